@@ -1,0 +1,6 @@
+// Element types, shapes and errors.
+#pragma once
+
+#include <heddle/base/dtype.h>
+#include <heddle/base/error.h>
+#include <heddle/base/shape.h>

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace heddle {
+
+/// The base of everything Heddle throws. A message is one line that opens with the operation.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// An argument, a setting or a file's content is wrong.
+class ValueError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// An index or an axis is out of range.
+class IndexError : public ValueError {
+ public:
+  using ValueError::ValueError;
+};
+
+/// The request is valid, but this device or this version of Heddle cannot do it.
+class UnsupportedError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A file, a folder or a download could not be read or written.
+class IoError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A device is absent or has failed, or its compiler has.
+class DeviceError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A device has too little free memory. It stays usable.
+class OutOfMemoryError : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
+/// A fault in Heddle itself, never the caller's.
+class InternalError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace heddle

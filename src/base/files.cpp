@@ -1,0 +1,83 @@
+#include "base/files.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstdlib>
+#include <system_error>
+
+#include "base/fail.h"
+
+namespace heddle {
+namespace {
+
+[[noreturn]] void fail_on(const char* action, const std::string& path, int error = errno) {
+  fail<IoError>("cannot {} {}: {}", action, path, std::generic_category().message(error));
+}
+
+class Descriptor {
+ public:
+  Descriptor(int number, const char* action, const std::string& path) : number_(number) {
+    if (number < 0) fail_on(action, path);
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { close(number_); }
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
+
+}  // namespace
+
+std::string read_file(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open", path);
+  std::string content;
+  std::array<char, 1 << 16> chunk{};
+  while (true) {
+    const ssize_t count = read(file.get(), chunk.data(), chunk.size());
+    if (count == 0) return content;
+    if (count > 0) content.append(chunk.data(), count);
+    if (count < 0 && errno != EINTR) fail_on("read", path);
+  }
+}
+
+void write_file_atomically(const std::string& path, std::string_view content) {
+  std::string temporary = path + ".XXXXXX";
+  const Descriptor file(mkostemp(temporary.data(), O_CLOEXEC), "write", path);
+  while (!content.empty()) {
+    const ssize_t count = write(file.get(), content.data(), content.size());
+    if (count < 0 && errno != EINTR) break;
+    if (count > 0) content.remove_prefix(count);
+  }
+  if (!content.empty() || std::rename(temporary.c_str(), path.c_str()) != 0) {
+    const int error = errno;
+    unlink(temporary.c_str());
+    fail_on("write", path, error);
+  }
+}
+
+MappedFile::MappedFile(const std::string& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC), "open", path);
+  struct stat status{};
+  if (fstat(file.get(), &status) != 0) fail_on("read", path);
+  if (S_ISDIR(status.st_mode)) fail_on("read", path, EISDIR);
+  size_ = status.st_size;
+  if (size_ == 0) return;
+  void* address =
+      mmap(nullptr, size_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_NORESERVE, file.get(), 0);
+  if (address == MAP_FAILED) fail_on("map", path);
+  data_ = static_cast<std::byte*>(address);
+}
+
+MappedFile::~MappedFile() {
+  if (data_ != nullptr) munmap(data_, size_);
+}
+
+}  // namespace heddle

@@ -1,0 +1,21 @@
+find_package(GTest REQUIRED)
+
+# heddle_test(name SOURCES ... USES layers... [PRIVATE third-party targets...])
+# Defines the program test_<name>.
+function(heddle_test name)
+  cmake_parse_arguments(arg "" "" "SOURCES;USES;PRIVATE" ${ARGN})
+  add_executable(test_${name} ${arg_SOURCES})
+  heddle_configure_target(test_${name})
+  target_include_directories(test_${name} PRIVATE "${PROJECT_SOURCE_DIR}/tests")
+  # The work under test is in the library and in generated kernels: optimising this only slows builds.
+  target_compile_options(test_${name} PRIVATE -O0)
+  list(TRANSFORM arg_USES PREPEND heddle::)
+  target_link_libraries(test_${name} PRIVATE ${arg_USES} ${arg_PRIVATE} GTest::gmock GTest::gtest_main)
+  add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+endfunction()
+
+foreach(layer IN LISTS heddle_layers)
+  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt")
+    add_subdirectory(${layer})
+  endif()
+endforeach()

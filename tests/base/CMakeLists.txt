@@ -1,0 +1,1 @@
+heddle_test(base SOURCES base_test.cpp USES base)

@@ -1,0 +1,58 @@
+#include <heddle/base.h>
+
+#include <cmath>
+
+#include "support/errors.h"
+
+namespace heddle {
+namespace {
+
+using test::fails_with;
+
+template <class T>
+void expect_round_trip(int codes) {
+  for (int code = 0; code < codes; ++code) {
+    T value;
+    value.bits = code;
+    if (!std::isnan(static_cast<float>(value))) {
+      ASSERT_EQ(T(static_cast<float>(value)).bits, code);
+    }
+  }
+}
+
+TEST(SmallFloat, EveryCodeSurvivesARoundTrip) {
+  expect_round_trip<Half>(1 << 16);
+  expect_round_trip<BFloat16>(1 << 16);
+  expect_round_trip<Float8E4M3>(1 << 8);
+  expect_round_trip<Float8E5M2>(1 << 8);
+}
+
+TEST(SmallFloat, RoundsToNearestEvenAndOverflows) {
+  EXPECT_EQ(Half(1.0).bits, 0x3c00);
+  EXPECT_EQ(Half(2049.0), 2048.0F);
+  EXPECT_EQ(Half(2051.0), 2052.0F);
+  EXPECT_EQ(Half(65519.0), 65504.0F);
+  EXPECT_EQ(Half(65520.0).bits, 0x7c00);
+  EXPECT_EQ(Half(std::ldexp(1.0, -24)).bits, 1);
+  EXPECT_EQ(BFloat16(-2.0).bits, 0xc000);
+  EXPECT_EQ(Float8E4M3(448.0).bits, 0x7e);
+  EXPECT_TRUE(std::isnan(static_cast<float>(Float8E4M3(500.0))));
+}
+
+TEST(DType, NamesParseBack) {
+  EXPECT_EQ(parse_dtype(to_string(DType::bf16)), DType::bf16);
+  EXPECT_EQ(dtype_of<std::uint16_t>, DType::u16);
+  EXPECT_EQ(dtype_of<std::int64_t>, DType::i64);
+  EXPECT_THAT([] { parse_dtype("float"); }, fails_with("'float' is not one of bool, i8"));
+}
+
+TEST(Shape, CountsAndStrides) {
+  EXPECT_EQ(element_count({}), 1);
+  EXPECT_EQ(element_count({2, 0, 3}), 0);
+  EXPECT_EQ(contiguous_strides({2, 3, 4}), (Strides{12, 4, 1}));
+  EXPECT_THAT([] { element_count({2, -1}); }, fails_with("[2, -1] has a negative size"));
+  EXPECT_THAT([] { element_count({1LL << 40, 1LL << 40}); }, fails_with("more than 2^63"));
+}
+
+}  // namespace
+}  // namespace heddle
