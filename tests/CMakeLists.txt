@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 # heddle_test(name SOURCES ... USES layers... [PRIVATE third-party targets...])
 # Defines the program test_<name>.
 function(heddle_test name)
