@@ -1,0 +1,116 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include <heddle/ir.h>
+
+namespace heddle::ir {
+
+enum class Op : std::uint8_t {
+#define OPERATION(name, ...) name,
+#include "ir/operations.def"
+#undef OPERATION
+};
+
+enum class Signature : std::uint8_t {
+  // Lane by lane, in the order that `is_lanewise` relies on.
+  number1,
+  number2,
+  bits1,
+  bits2,
+  integer2,
+  float1,
+  float2,
+  float3,
+  compare,
+  select,
+  cast,
+  // The rest.
+  none,
+  count,
+  constant,
+  axis,
+  position,
+  size,
+  bitcast,
+  splat,
+  concatenate,
+  pick_lanes,
+  reduce_lanes,
+  load,
+  store,
+  prefetch,
+  atomic,
+  fence,
+  registers,
+  read_register,
+  write_register,
+  if_,
+  for_,
+  while_,
+  shuffle,
+  ballot,
+  subgroup_reduce,
+  named_barrier,
+  mma,
+  load_matrix,
+  store_matrix,
+  copy_async,
+  mbarrier_value,
+  mbarrier_arrive,
+  tensor_load,
+  tensor_store,
+  wgmma,
+  accumulators,
+  register_budget,
+};
+
+enum class Effect : std::uint8_t { pure, read, write };
+
+/// Among which threads of a block a value can differ. Ordered: the larger of two holds for both.
+enum class Variance : std::uint8_t { uniform, subgroup, thread };
+
+struct OpInfo {
+  std::string_view name;
+  Signature signature;
+  Effect effect;  ///< Its own; an operation with regions has theirs too.
+  /// What it gives when its operands are uniform. `subgroup` holds whatever the operands.
+  Variance variance;
+  std::optional<Feature> feature;
+};
+
+const OpInfo& info(Op op);
+
+/// Whether each lane of the result depends on the same lane of the operands alone.
+inline bool is_lanewise(Op op) { return info(op).signature <= Signature::cast; }
+
+/// Bits of the attribute of `load` and `store`.
+enum AccessFlags : std::uint8_t {
+  /// The scalar index is a multiple of the lanes.
+  kAligned = 1,
+  /// The data is read once: keep it out of the nearest cache, and issue the load where it stands.
+  kStreaming = 2,
+};
+
+enum class Atomic : std::uint8_t {
+  load,
+  exchange,
+  compare_exchange,
+  add,
+  min,
+  max,
+  bit_and,
+  bit_or,
+  bit_xor,
+};
+
+/// The three attributes that describe a `wgmma` operand in shared memory.
+struct WgmmaOperand {
+  bool transposed;    ///< Whether the summed axis runs down the rows rather than along them.
+  int swizzle_bytes;  ///< The length of a row within a panel: 32, 64 or 128.
+  int panel_bytes;    ///< From one panel to the next.
+};
+
+}  // namespace heddle::ir

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/kernel.h"
+
+namespace heddle::ir {
+
+/// Throws `ValueError`, naming the operation and its source line, unless the kernel is well formed.
+void verify(const Kernel& kernel);
+
+/// Checks one node's operands, attributes and results, as `verify` does.
+void verify_node(const Kernel& kernel, const Node& node);
+
+/// Throws `UnsupportedError`, naming the cause, unless `target` can run the kernel.
+void check_support(const Kernel& kernel, const Target& target);
+
+/// Turns a traced kernel into the form that back ends take, by running the passes below in order.
+void optimize(Kernel& kernel);
+
+/// Replaces variables by values that regions carry.
+void promote_variables(Kernel& kernel);
+
+/// Leaves floats narrower than f32 only in moves, `select`, and casts to and from f32.
+void widen_small_floats(Kernel& kernel);
+
+/// Folds constants, identities and decided branches, and shares common subexpressions.
+void simplify(Kernel& kernel);
+
+/// Removes what no effect depends on: loads, carried values and shared arrays too.
+void remove_dead_code(Kernel& kernel);
+
+/// How each value differs among the threads that compute it together.
+struct Uniformity {
+  std::vector<Variance> variance;  ///< Indexed by `ValueId`.
+  /// For scalar integers, where it is known: the step from one lane of a subgroup to the next,
+  /// assuming that nothing wraps between them. 0 unless the variance is `thread`.
+  std::vector<std::optional<std::int64_t>> stride;
+};
+Uniformity analyze_uniformity(const Kernel& kernel, int subgroup_size);
+
+/// For each parameter: whether it may be read before `await_previous`. Empty without one.
+std::vector<bool> early_reads(const Kernel& kernel);
+
+}  // namespace heddle::ir

@@ -1,0 +1,132 @@
+// What a back end implements. The runtime above it validates arguments, keeps memory alive while
+// work uses it, caches allocations and records graphs, so a driver does none of that.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "ir/kernel.h"
+
+namespace heddle::runtime {
+
+class KernelCache;
+
+/// A driver's own object, freed with its handle. Each driver derives its kinds from these.
+struct Resource {
+  Resource() = default;
+  Resource(const Resource&) = delete;
+  Resource& operator=(const Resource&) = delete;
+  virtual ~Resource() = default;
+};
+struct DriverMemory : Resource {
+  /// Null where the device has no pointers.
+  virtual void* address() const { return nullptr; }
+};
+struct DriverStream : Resource {
+  virtual void* native_handle() const { return nullptr; }
+};
+struct DriverEvent : Resource {};
+struct DriverKernel : Resource {};
+struct DriverGraph : Resource {};
+
+/// Bytes of one allocation. `memory` is null only when `bytes` is zero.
+struct Range {
+  DriverMemory* memory = nullptr;
+  std::int64_t offset = 0;
+  std::int64_t bytes = 0;
+};
+
+/// A scalar's bytes, in the low end.
+struct ScalarBits {
+  std::uint64_t bits;
+};
+
+/// An array that tensor copies cut boxes from. Axes are innermost first, and the first has
+/// stride 1.
+struct TensorMap {
+  static constexpr int kMaxRank = 5;
+
+  Range range;
+  DType dtype;
+  int rank;
+  std::array<std::int64_t, kMaxRank> sizes;
+  std::array<std::int64_t, kMaxRank> strides;  ///< In elements.
+  std::array<int, kMaxRank> box;
+  int swizzle_bytes;  ///< 0, 32, 64 or 128.
+};
+
+using Argument = std::variant<ScalarBits, Range, TensorMap>;
+
+struct Launch {
+  const DriverKernel* kernel;
+  std::array<std::int64_t, 3> blocks;  ///< Each from 1 to 2^31 - 1.
+  std::int64_t dynamic_shared_bytes = 0;
+  /// Whether it may start before the stream's previous kernel ends (see `await_previous`).
+  bool overlap_previous = false;
+  std::vector<Argument> arguments;  ///< One for each parameter.
+};
+struct Copy {
+  Range destination;
+  Range source;
+};
+struct Zero {
+  Range destination;
+};
+using Command = std::variant<Launch, Copy, Zero>;
+
+/// One device. Every function may be called from any thread, though for one stream at a time, and
+/// reports a failure as `DeviceError`.
+class Driver : public Resource {
+ public:
+  virtual const Target& target() const = 0;
+  virtual std::string description() const = 0;
+
+  /// Aligned to 256 bytes. Null when the device has too little.
+  virtual std::unique_ptr<DriverMemory> allocate(std::int64_t bytes) = 0;
+  /// Wraps foreign memory without owning it. Throws `UnsupportedError` by default.
+  virtual std::unique_ptr<DriverMemory> adopt(void* address, std::int64_t bytes);
+  /// Whether unrelated buffers may share one allocation.
+  virtual bool allows_suballocation() const { return true; }
+
+  /// Takes an optimised kernel that `target()` supports. The compiler's output goes through
+  /// `cache`.
+  virtual std::unique_ptr<DriverKernel> compile(const ir::Kernel& kernel, KernelCache& cache) = 0;
+
+  virtual std::unique_ptr<DriverStream> create_stream() = 0;
+  /// Queues the command, or runs it at once.
+  virtual void submit(DriverStream& stream, const Command& command) = 0;
+  /// In stream order; `source` is free to change on return.
+  virtual void write(DriverStream& stream, Range destination, const void* source) = 0;
+  /// In stream order; complete on return.
+  virtual void read(DriverStream& stream, void* destination, Range source) = 0;
+  virtual void synchronize(DriverStream& stream) = 0;
+
+  virtual std::unique_ptr<DriverEvent> record(DriverStream& stream) = 0;
+  virtual void wait(DriverStream& stream, DriverEvent& event) = 0;
+  virtual bool done(DriverEvent& event) = 0;
+  virtual void synchronize(DriverEvent& event) = 0;
+  /// Both events are done.
+  virtual double seconds_between(DriverEvent& start, DriverEvent& end) = 0;
+
+  /// A native form of the commands, or null to have the runtime submit them one by one.
+  virtual std::unique_ptr<DriverGraph> instantiate(std::span<const Command> commands);
+  /// Called only with what `instantiate` gave.
+  virtual void replay(DriverStream& stream, DriverGraph& graph);
+};
+
+/// A kind of device. Both functions throw `DeviceError` with the reason where it cannot be used.
+struct Backend {
+  std::string name;
+  int (*count)();
+  std::unique_ptr<Driver> (*open)(int ordinal);
+};
+
+/// The back ends of this build, the fastest kind first. The drivers layer defines it.
+std::vector<Backend> builtin_drivers();
+
+}  // namespace heddle::runtime

@@ -1,0 +1,54 @@
+// What the layers above use of the runtime beyond its public face.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <span>
+#include <variant>
+
+#include <heddle/runtime.h>
+
+#include "runtime/driver.h"
+
+namespace heddle::runtime {
+
+/// A kernel compiled for one device. It stays loaded while queued work or a graph uses it.
+struct Program;
+
+/// Takes an optimised kernel. Throws `UnsupportedError` for what the device lacks.
+std::shared_ptr<const Program> compile(const Device& device, const ir::Kernel& kernel);
+
+/// A tensor map over `buffer`; the runtime fills in `map.range`.
+struct MappedBuffer {
+  AnyBuffer buffer;
+  TensorMap map;
+};
+using LaunchArgument = std::variant<ScalarBits, AnyBuffer, MappedBuffer>;
+
+/// Queues the program, after the stream's flush hook. The arguments match its parameters in kind
+/// and dtype; an undefined buffer is an empty one. An empty grid does nothing.
+///
+/// Throws `ValueError` for a buffer of another device, or for a grid or shared memory past the
+/// device's limits. A kernel with `await_previous` overlaps earlier kernels only when none of them
+/// can still be writing what it reads early.
+void launch(const Stream& stream, const std::shared_ptr<const Program>& program,
+            std::array<std::int64_t, 3> blocks, std::int64_t dynamic_shared_bytes,
+            std::span<const LaunchArgument> arguments);
+
+/// Sets the one function that runs before the stream's launches, copies, events and waits, and at
+/// both ends of a capture. It may use the stream, and is not called again from inside itself.
+/// The allocator never calls it.
+void set_flush_hook(const Stream& stream, std::function<void()> hook);
+
+bool is_capturing(const Stream& stream);
+
+/// Whether the buffer starts at a multiple of `bytes`.
+bool is_aligned(const AnyBuffer& buffer, int bytes);
+
+/// A device on the caller's own driver, which `Device(name)` does not find. `disabled` is a comma-
+/// separated list of features to hide from schedules, as `HEDDLE_DISABLE_FEATURES` is for the rest.
+Device open_device(std::string name, std::unique_ptr<Driver> driver,
+                   std::string_view disabled = {});
+
+}  // namespace heddle::runtime
