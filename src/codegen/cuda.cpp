@@ -1,0 +1,417 @@
+#include "codegen/cuda.h"
+
+#include "base/fail.h"
+#include "codegen/cuda_printer.h"
+
+namespace heddle::codegen {
+
+using ir::Kind;
+using ir::Node;
+using ir::Op;
+using ir::ValueId;
+
+namespace {
+
+constexpr int kWarpSize = 32;
+
+constexpr std::string_view kPrelude = R"(#define HEDDLE_INLINE static __device__ __forceinline__
+struct __align__(64) TensorMap { u64 opaque[16]; };
+HEDDLE_INLINE f32 from_bf16(u16 x) { return __uint_as_float((u32)x << 16); }
+HEDDLE_INLINE f32 from_f16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }
+HEDDLE_INLINE u16 to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+#if __CUDA_ARCH__ >= 800
+HEDDLE_INLINE u16 to_bf16(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; }
+HEDDLE_INLINE u32 to_bf16x2(f32 a, f32 b) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(y) : "f"(a), "f"(b)); return y; }
+HEDDLE_INLINE u32 to_f16x2(f32 a, f32 b) { u32 y; asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(y) : "f"(a), "f"(b)); return y; }
+#else
+HEDDLE_INLINE u16 to_bf16(f32 x) { u32 b = __float_as_uint(x); return x != x ? 0x7fff : (b + 0x7fff + (b >> 16 & 1)) >> 16; }
+HEDDLE_INLINE u32 to_bf16x2(f32 a, f32 b) { return to_bf16(a) | (u32)to_bf16(b) << 16; }
+HEDDLE_INLINE u32 to_f16x2(f32 a, f32 b) { return to_f16(a) | (u32)to_f16(b) << 16; }
+#endif
+)";
+
+std::string to_bits(DType dtype, const std::string& value) {
+  if (dtype == DType::f32) return "__float_as_uint(" + value + ")";
+  if (dtype == DType::f64) return "(u64)__double_as_longlong(" + value + ")";
+  return fmt::format("(u{}){}", 8 * size_of(dtype), value);
+}
+
+std::string from_bits(DType dtype, const std::string& scalar_type, const std::string& bits) {
+  if (dtype == DType::f32) return "__uint_as_float((u32)(" + bits + "))";
+  if (dtype == DType::f64) return "__longlong_as_double(" + bits + ")";
+  return fmt::format("({})({})", scalar_type, bits);
+}
+
+}  // namespace
+
+CudaPrinter::CudaPrinter(const ir::Kernel& kernel, const Target& target)
+    : CPrinter(kernel), target_(target) {}
+
+std::string CudaPrinter::print() {
+  const std::string parameters = declare_parameters();
+  declare_shared();
+  const auto& block = kernel().block;
+  line(kernel().block_threads() == block[0]
+           ? "const i32 thread = threadIdx.x;"
+           : fmt::format("const i32 thread = threadIdx.x + {} * (threadIdx.y + {} * threadIdx.z);",
+                         block[0], block[1]));
+  const int last_lanes = kernel().block_threads() % kWarpSize;
+  line(last_lanes == 0
+           ? "const u32 lanes = ~0u;"
+           : fmt::format("const u32 lanes = thread < {} ? ~0u : {}u;",
+                         kernel().block_threads() - last_lanes, (1U << last_lanes) - 1));
+  // The shuffle tells the compiler that a warp agrees on it, which frees the uniform registers.
+  if (ir::contains(kernel().body, Op::subgroup_index))
+    line("const i32 warp = __shfl_sync(lanes, thread >> 5, 0);");
+  print_region(kernel().body);
+
+  std::string attributes = fmt::format("__launch_bounds__({}", kernel().block_threads());
+  attributes += kernel().resident_blocks > 0 ? fmt::format(", {})", kernel().resident_blocks) : ")";
+  if (kernel().cluster > 1)
+    attributes += fmt::format(" __cluster_dims__({}, 1, 1)", kernel().cluster);
+  return fmt::format("{}{}{}extern \"C\" __global__ void {} {}({}) {{\n{}}}\n", scalar_typedefs(),
+                     kPrelude, fmt::join(declarations_, ""), attributes, ir::symbol_name(kernel()),
+                     parameters, body());
+}
+
+std::string CudaPrinter::declare_parameters() {
+  std::vector<std::string> list;
+  for (const ir::Parameter& parameter : kernel().parameters) {
+    const std::string id = name(parameter.value);
+    const std::string element = scalar_type(type(parameter.value).dtype);
+    if (kernel().kind(parameter.value) == Kind::data) {
+      list.push_back(fmt::format("{} {}", element, id));
+    } else if (kernel().kind(parameter.value) == Kind::tensor_map) {
+      list.push_back("const __grid_constant__ TensorMap " + id);
+    } else {
+      // Never __restrict__: arguments may overlap, and read-only loads may cross await_previous.
+      list.push_back(fmt::format("{0}* {1}, i64 {1}_size", element, id));
+      if (parameter.small) line(fmt::format("{0}_size = (i32){0}_size;", id));
+    }
+  }
+  return fmt::format("{}", fmt::join(list, ", "));
+}
+
+void CudaPrinter::declare_shared() {
+  if (kernel().shared.empty()) return;
+  int alignment = 16;
+  for (const ir::SharedArray& array : kernel().shared)
+    alignment = std::max(alignment, array.alignment);
+  declarations_.insert(fmt::format("extern __shared__ __align__({}) u8 shared[];\n", alignment));
+  const ir::SharedLayout layout = ir::shared_layout(kernel());
+  for (std::size_t i = 0; i < kernel().shared.size(); ++i) {
+    const ir::SharedArray& array = kernel().shared[i];
+    const std::string id = name(array.value);
+    line(fmt::format("{0}* const {1} = ({0}*)(shared + {2});", scalar_type(type(array.value).dtype),
+                     id, layout.offsets[i]));
+    line(fmt::format("const u32 {}_address = (u32)__cvta_generic_to_shared(shared) + {};", id,
+                     layout.offsets[i]));
+    if (array.count != ir::SharedArray::kDynamic) continue;
+    line("u32 shared_bytes;");
+    print_asm("mov.u32 %0, %%dynamic_smem_size;", {{"=r", "shared_bytes"}});
+    line(fmt::format("const i64 {}_size = (shared_bytes - {}) / {};", id, layout.offsets[i],
+                     type(array.value).bytes()));
+  }
+}
+
+CudaPrinter::Words CudaPrinter::words_of(Type type) {
+  const int size = size_of(type.dtype);
+  if (!type.is_vector() || size >= 4 || type.dtype == DType::boolean)
+    return {type.dtype, type.lanes, 1};
+  if (type.bytes() == 2) return {DType::u16, 1, 2};
+  return {DType::u32, type.bytes() / 4, 4 / size};
+}
+
+std::string CudaPrinter::register_class(DType dtype) {
+  if (dtype == DType::f32) return "f";
+  if (dtype == DType::f64) return "d";
+  if (size_of(dtype) == 8) return "l";
+  return size_of(dtype) == 4 ? "r" : "h";
+}
+
+std::string CudaPrinter::type_name(Type type) {
+  if (!type.is_vector()) return scalar_type(type.dtype);
+  const Words words = words_of(type);
+  std::string id = to_string(type);
+  declarations_.insert(
+      fmt::format("struct {} {{ {} w[{}]; }};\n", id, scalar_type(words.dtype), words.count));
+  return id;
+}
+
+std::string CudaPrinter::unroll_hint(int unroll) {
+  return unroll > 0 ? fmt::format("#pragma unroll {}", unroll) : "";
+}
+
+std::string CudaPrinter::float_from_bits(DType dtype, std::uint64_t bits) {
+  return from_bits(dtype, "", fmt::format("{:#x}ULL", bits));
+}
+
+std::string CudaPrinter::word(ValueId value, int index) {
+  return type(value).is_vector() ? fmt::format("{}.w[{}]", name(value), index) : name(value);
+}
+
+std::string CudaPrinter::lane(ValueId value, int index) {
+  const int each = words_of(type(value)).lanes_each;
+  if (each == 1) return word(value, index);
+  const DType dtype = type(value).dtype;
+  return fmt::format("(({})({} >> {}))", scalar_type(dtype), word(value, index / each),
+                     index % each * 8 * size_of(dtype));
+}
+
+void CudaPrinter::define_words(ValueId value, const std::vector<std::string>& words) {
+  define(value,
+         type(value).is_vector() ? fmt::format("{{{{{}}}}}", fmt::join(words, ", ")) : words[0]);
+}
+
+void CudaPrinter::define_lanes(ValueId value, const std::function<std::string(int)>& lane_at) {
+  const Words layout = words_of(type(value));
+  const int bits = 8 * size_of(type(value).dtype);
+  std::vector<std::string> words;
+  for (int i = 0; i < layout.count; ++i) {
+    std::vector<std::string> parts;
+    for (int j = 0; j < layout.lanes_each; ++j) {
+      const std::string text = lane_at(i * layout.lanes_each + j);
+      parts.push_back(
+          layout.lanes_each == 1 ? text : fmt::format("(u32)(u{}){} << {}", bits, text, j * bits));
+    }
+    words.push_back(type(value).is_vector() ? fmt::format("({})({})", scalar_type(layout.dtype),
+                                                          fmt::join(parts, " | "))
+                                            : parts[0]);
+  }
+  define_words(value, words);
+}
+
+void CudaPrinter::print_lanewise(const Node& node) {
+  define_lanes(node.result(), [&](int i) {
+    std::vector<std::string> operands;
+    operands.reserve(node.operands.size());
+    for (const ValueId value : node.operands) operands.push_back(lane(value, i));
+    return scalar_expression(node.op, type(node.operands.back()).dtype, type(node.result()).dtype,
+                             operands);
+  });
+}
+
+void CudaPrinter::print_cast(const Node& node) {
+  const ValueId source = node.operands[0];
+  const Type from = type(source);
+  const DType to = type(node.result()).dtype;
+  for (const DType dtype : {from.dtype, to}) {
+    if (is_floating(dtype) && size_of(dtype) == 1) {
+      fail<UnsupportedError>("kernel {}: {} can be moved but not converted on cuda", kernel().name,
+                             dtype);
+    }
+  }
+  const auto is_half = [](DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; };
+  if (is_half(to) && from.is_vector()) {
+    std::vector<std::string> words;
+    for (int i = 0; i < from.lanes; i += 2) {
+      words.push_back(fmt::format("to_{}x2({}, {})", to, lane(source, i), lane(source, i + 1)));
+    }
+    define_words(node.result(), words);
+  } else if (is_half(to)) {
+    define(node.result(), fmt::format("to_{}({})", to, name(source)));
+  } else if (from.dtype == DType::bf16 && from.is_vector()) {
+    define_lanes(node.result(), [&](int i) {
+      return fmt::format("__uint_as_float({} {})", word(source, i / 2),
+                         i % 2 == 0 ? "<< 16" : "& 0xffff0000u");
+    });
+  } else if (is_half(from.dtype)) {
+    define_lanes(node.result(),
+                 [&](int i) { return fmt::format("from_{}({})", from.dtype, lane(source, i)); });
+  } else {
+    print_lanewise(node);
+  }
+}
+
+/// Works on words, so that it is free wherever both sides have words of one size.
+void CudaPrinter::print_bitcast(const Node& node) {
+  const ValueId source = node.operands[0];
+  const Words from = words_of(type(source));
+  const Words to = words_of(type(node.result()));
+  const int from_bits_each = 8 * size_of(from.dtype);
+  const int to_bits_each = 8 * size_of(to.dtype);
+  std::vector<std::string> words;
+  for (int i = 0; i < to.count; ++i) {
+    const int first_bit = i * to_bits_each;
+    const int first_word = first_bit / from_bits_each;
+    std::string bits = to_bits(from.dtype, word(source, first_word));
+    if (to_bits_each > from_bits_each) {
+      bits += fmt::format(" | (u64){} << 32", to_bits(from.dtype, word(source, first_word + 1)));
+    } else if (first_bit % from_bits_each != 0) {
+      bits += " >> 32";
+    }
+    words.push_back(from_bits(to.dtype, scalar_type(to.dtype), bits));
+  }
+  define_words(node.result(), words);
+}
+
+std::string CudaPrinter::shuffle(const char* kind, DType dtype, const std::string& value,
+                                 const std::string& source) {
+  const std::string carrier = size_of(dtype) < 4 ? "i32" : scalar_type(dtype);
+  return fmt::format("({})__shfl{}_sync(lanes, ({}){}, {})", scalar_type(dtype), kind, carrier,
+                     value, source);
+}
+
+void CudaPrinter::print_subgroup_reduce(const Node& node) {
+  const DType dtype = type(node.result()).dtype;
+  const std::string total = name(node.result());
+  const std::string other = total + "_other";
+  const std::string combined = scalar_expression(static_cast<Op>(node.attributes[0]), dtype, dtype,
+                                                 std::array{total, other});
+  const bool whole_warps = kernel().block_threads() % kWarpSize == 0;
+  line(fmt::format("{} {} = {}, {};", scalar_type(dtype), total, operand(node, 0), other));
+  for (int step = kWarpSize / 2; step > 0; step /= 2) {
+    line(fmt::format("{} = {};", other,
+                     shuffle(whole_warps ? "_xor" : "_down", dtype, total, std::to_string(step))));
+    const std::string guard =
+        whole_warps ? "" : fmt::format("if ((u64)lanes >> ((thread & 31) + {}) & 1) ", step);
+    line(fmt::format("{}{} = {};", guard, total, combined));
+  }
+  if (!whole_warps) line(fmt::format("{} = {};", total, shuffle("", dtype, total, "0")));
+}
+
+std::string CudaPrinter::placeholders(std::size_t first, std::size_t count, bool braces) {
+  std::string text;
+  for (std::size_t i = 0; i < count; ++i)
+    text += fmt::format("{}%{}", i == 0 ? "" : ", ", first + i);
+  return braces ? "{" + text + "}" : text;
+}
+
+void CudaPrinter::print_asm(const std::string& text, const AsmOperands& outputs,
+                            const AsmOperands& inputs) {
+  const auto list = [](const AsmOperands& operands) {
+    std::string joined;
+    for (const auto& [constraint, expression] : operands) {
+      joined += fmt::format("{}\"{}\"({})", joined.empty() ? "" : ", ", constraint, expression);
+    }
+    return joined;
+  };
+  line(fmt::format(R"(asm volatile("{}" : {} : {} : "memory");)", text, list(outputs),
+                   list(inputs)));
+}
+
+void CudaPrinter::print_operation(const Node& node) {
+  const auto axis = [&](const char* variable) {
+    define(node.result(), fmt::format("{}.{}", variable, "xyz"[node.attributes[0]]));
+  };
+  switch (node.op) {
+    case Op::constant:
+      define_lanes(node.result(),
+                   [&](int) { return literal(type(node.result()).dtype, node.attributes[0]); });
+      break;
+    case Op::thread_index:
+      axis("threadIdx");
+      break;
+    case Op::block_index:
+      axis("blockIdx");
+      break;
+    case Op::block_count:
+      axis("gridDim");
+      break;
+    case Op::subgroup_index:
+      define(node.result(), "warp");
+      break;
+    case Op::lane_index:
+      define(node.result(), "thread & 31");
+      break;
+    case Op::size:
+      define(node.result(), operand(node, 0) + "_size");
+      break;
+    case Op::cast:
+      print_cast(node);
+      break;
+    case Op::bitcast:
+      print_bitcast(node);
+      break;
+    case Op::splat:
+      define_lanes(node.result(), [&](int) { return operand(node, 0); });
+      break;
+    case Op::concatenate: {
+      std::vector<std::string> lanes;
+      for (const ValueId part : node.operands) {
+        for (int i = 0; i < type(part).lanes; ++i) lanes.push_back(lane(part, i));
+      }
+      define_lanes(node.result(), [&](int i) { return lanes[i]; });
+      break;
+    }
+    case Op::pick_lanes:
+      define_lanes(node.result(), [&](int i) {
+        return lane(node.operands[0], static_cast<int>(node.attributes[i]));
+      });
+      break;
+    case Op::reduce_lanes: {
+      const DType dtype = type(node.result()).dtype;
+      const std::string total = name(node.result());
+      line(fmt::format("{} {} = {};", scalar_type(dtype), total, lane(node.operands[0], 0)));
+      for (int i = 1; i < type(node.operands[0]).lanes; ++i) {
+        const std::array pair{total, lane(node.operands[0], i)};
+        line(fmt::format(
+            "{} = {};", total,
+            scalar_expression(static_cast<Op>(node.attributes[0]), dtype, dtype, pair)));
+      }
+      break;
+    }
+    case Op::load:
+    case Op::store:
+      print_access(node);
+      break;
+    case Op::prefetch:
+      print_prefetch(node);
+      break;
+    case Op::atomic:
+      print_atomic(node);
+      break;
+    case Op::fence:
+      print_asm(fmt::format("fence.acq_rel.{};", scope_name(node.attributes[0])));
+      break;
+    case Op::barrier:
+      line("__syncthreads();");
+      break;
+    case Op::subgroup_barrier:
+      line("__syncwarp(lanes);");
+      break;
+    case Op::shuffle:
+    case Op::shuffle_xor:
+      define(node.result(), shuffle(node.op == Op::shuffle ? "" : "_xor", type(node.result()).dtype,
+                                    operand(node, 0), operand(node, 1) + " & 31"));
+      break;
+    case Op::ballot:
+      define(node.result(), fmt::format("__ballot_sync(lanes, {})", operand(node, 0)));
+      break;
+    case Op::subgroup_reduce:
+      print_subgroup_reduce(node);
+      break;
+    default:
+      if (ir::is_lanewise(node.op)) {
+        print_lanewise(node);
+      } else {
+        print_special(node);
+      }
+  }
+}
+
+std::string cuda_source(const ir::Kernel& kernel, const Target& target) {
+  return CudaPrinter(kernel, target).print();
+}
+
+Target cuda_target(int major, int minor, int processors, int shared_bytes, std::int64_t l2_bytes) {
+  // wgmma exists only in Hopper's own variant of the instruction set.
+  const bool hopper = major == 9 && minor == 0;
+  Target target{.backend = "cuda",
+                .architecture = fmt::format("sm_{}{}{}", major, minor, hopper ? "a" : ""),
+                .processors = processors,
+                .subgroup_size = kWarpSize,
+                .shared_bytes = shared_bytes,
+                .l1_bytes = shared_bytes,
+                .l2_bytes = l2_bytes};
+  target.set(Feature::named_barriers);
+  target.set(Feature::subgroup_matrix, major >= 8);
+  target.set(Feature::async_copy, major >= 8);
+  target.set(Feature::tensor_copy, major >= 9);
+  target.set(Feature::clusters, major >= 9);
+  target.set(Feature::dependent_launch, major >= 9);
+  target.set(Feature::warpgroup_matrix, hopper);
+  return target;
+}
+
+}  // namespace heddle::codegen

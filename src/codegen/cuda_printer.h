@@ -1,0 +1,83 @@
+#pragma once
+
+#include <set>
+
+#include "codegen/c_printer.h"
+
+namespace heddle::codegen {
+
+/// The CUDA dialect. A vector is a struct of words: lanes narrower than 32 bits share a word, as
+/// they do in memory and in the matrix instructions, so moving them costs nothing.
+class CudaPrinter final : public CPrinter {
+ public:
+  CudaPrinter(const ir::Kernel& kernel, const Target& target);
+  std::string print();
+
+ private:
+  /// An operand of inline PTX: its constraint, such as "r" or "=f", and its expression.
+  struct AsmOperand {
+    std::string constraint;
+    std::string expression;
+  };
+  using AsmOperands = std::vector<AsmOperand>;
+
+  /// How a type lies in words.
+  struct Words {
+    DType dtype;
+    int count;
+    int lanes_each;
+  };
+  static Words words_of(Type type);
+  static const char* scope_name(std::int64_t scope);
+  /// The constraint letter for a register of that type.
+  static std::string register_class(DType dtype);
+
+  std::string type_name(Type type) override;
+  void print_operation(const ir::Node& node) override;
+  std::string unroll_hint(int unroll) override;
+  std::string float_from_bits(DType dtype, std::uint64_t bits) override;
+
+  // cuda.cpp: the function, arithmetic and vectors.
+  std::string declare_parameters();
+  void declare_shared();
+  std::string word(ir::ValueId value, int index);
+  std::string lane(ir::ValueId value, int index);
+  void define_lanes(ir::ValueId value, const std::function<std::string(int)>& lane_at);
+  void define_words(ir::ValueId value, const std::vector<std::string>& words);
+  void print_lanewise(const ir::Node& node);
+  void print_cast(const ir::Node& node);
+  void print_bitcast(const ir::Node& node);
+  std::string shuffle(const char* kind, DType dtype, const std::string& value,
+                      const std::string& source);
+  void print_subgroup_reduce(const ir::Node& node);
+  void print_asm(const std::string& text, const AsmOperands& outputs = {},
+                 const AsmOperands& inputs = {});
+
+  // cuda_memory.cpp.
+  /// The address that operands `first` (memory) and `first + 1` (index) name.
+  AsmOperand address(const ir::Node& node, std::size_t first, int extra_bytes = 0);
+  bool is_wide_access(const ir::Node& node, ir::ValueId value) const;
+  void print_access(const ir::Node& node);
+  void print_wide_access(const ir::Node& node, ir::ValueId value, const std::string& guard);
+  void print_atomic(const ir::Node& node);
+  void print_prefetch(const ir::Node& node);
+
+  // cuda_matrix.cpp: tensor cores, asynchronous copies and their barriers.
+  void print_special(const ir::Node& node);
+  AsmOperands word_operands(ir::ValueId value, const char* modifier);
+  AsmOperands register_operands(ir::ValueId registers);
+  void print_mma(const ir::Node& node);
+  void print_matrix_move(const ir::Node& node);
+  void print_mbarrier(const ir::Node& node);
+  void print_tensor_copy(const ir::Node& node);
+  AsmOperand wgmma_descriptor(const ir::Node& node, std::size_t operand, std::size_t attribute);
+  void print_wgmma(const ir::Node& node);
+
+  /// "%first, %first+1, ...", in braces unless `braces` is false.
+  static std::string placeholders(std::size_t first, std::size_t count, bool braces = true);
+
+  const Target& target_;
+  std::set<std::string> declarations_;
+};
+
+}  // namespace heddle::codegen
