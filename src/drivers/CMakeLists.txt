@@ -1,0 +1,13 @@
+heddle_layer(drivers
+  SOURCES builtin.cpp
+  USES runtime
+  PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# The one upward link: the runtime calls builtin_drivers().
+target_link_libraries(heddle_runtime PRIVATE heddle_drivers)
+
+if(HEDDLE_WITH_CPU)
+  include(cpu/sources.cmake OPTIONAL)
+endif()
+if(HEDDLE_WITH_CUDA)
+  include(cuda/sources.cmake)
+endif()

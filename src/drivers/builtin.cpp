@@ -1,0 +1,51 @@
+#include "base/fail.h"
+#include "runtime/driver.h"
+
+#ifdef HEDDLE_HAS_CPU
+#include "drivers/cpu/driver.h"
+#endif
+#ifdef HEDDLE_HAS_CUDA
+#include "drivers/cuda/driver.h"
+#endif
+
+namespace heddle::runtime {
+namespace {
+
+constexpr char kCuda[] = "cuda";
+constexpr char kCpu[] = "cpu";
+constexpr char kHip[] = "hip";
+constexpr char kWebGpu[] = "webgpu";
+constexpr char kCheck[] = "check";
+constexpr char kRemote[] = "remote";
+
+constexpr char kSwitchedOff[] =
+    "this build was configured without it (see the HEDDLE_WITH options)";
+constexpr char kNotInVersion[] = "this version of Heddle has no such back end; use cpu or cuda";
+
+/// A back end that only says why it cannot be used.
+template <const char* Name, const char* Reason>
+Backend absent() {
+  return {Name, []() -> int { fail<DeviceError>("{}: {}", Name, Reason); },
+          [](int) -> std::unique_ptr<Driver> { fail<DeviceError>("{}: {}", Name, Reason); }};
+}
+
+}  // namespace
+
+std::vector<Backend> builtin_drivers() {
+  Backend cuda = absent<kCuda, kSwitchedOff>();
+  Backend cpu = absent<kCpu, kSwitchedOff>();
+#ifdef HEDDLE_HAS_CUDA
+  cuda = drivers::cuda_backend();
+#endif
+#ifdef HEDDLE_HAS_CPU
+  cpu = drivers::cpu_backend();
+#endif
+  return {cuda,
+          cpu,
+          absent<kHip, kNotInVersion>(),
+          absent<kWebGpu, kNotInVersion>(),
+          absent<kCheck, kNotInVersion>(),
+          absent<kRemote, kNotInVersion>()};
+}
+
+}  // namespace heddle::runtime

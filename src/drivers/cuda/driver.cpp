@@ -1,0 +1,236 @@
+#include "drivers/cuda/driver.h"
+
+#include "base/fail.h"
+#include "base/settings.h"
+#include "codegen/cuda.h"
+#include "drivers/cuda/kernel.h"
+#include "drivers/cuda/memory.h"
+#include "drivers/cuda/nvrtc.h"
+#include "runtime/kernel_cache.h"
+
+namespace heddle::drivers {
+namespace cuda {
+namespace {
+
+using runtime::Command;
+using runtime::DriverEvent;
+using runtime::DriverGraph;
+using runtime::DriverStream;
+using runtime::Range;
+
+// Before CUDA 12.3 a graph has no edges that let one kernel overlap another.
+constexpr int kFirstVersionWithGraphOverlap = 12030;
+
+struct CudaStream : DriverStream {
+  explicit CudaStream(ContextHandle context) : handle(context), staging(context) {
+    check(api().create_stream(handle.out(), kNonBlockingStream), "create a stream");
+  }
+  void* native_handle() const override { return handle.get(); }
+
+  Owned<StreamHandle, &Api::destroy_stream> handle;
+  Staging staging;
+};
+
+struct CudaEvent : DriverEvent {
+  explicit CudaEvent(ContextHandle context) : handle(context) {}
+  OwnedEvent handle;
+};
+
+struct CudaGraph : DriverGraph {
+  explicit CudaGraph(ContextHandle context) : handle(context) {}
+  Owned<GraphExecHandle, &Api::destroy_graph_exec> handle;
+};
+
+StreamHandle handle(DriverStream& stream) { return static_cast<CudaStream&>(stream).handle.get(); }
+EventHandle handle(DriverEvent& event) { return static_cast<CudaEvent&>(event).handle.get(); }
+
+void enqueue(StreamHandle stream, const Command& command, bool allow_overlap) {
+  if (const auto* launch = std::get_if<runtime::Launch>(&command)) {
+    static_cast<const LoadedKernel*>(launch->kernel)->launch(stream, *launch, allow_overlap);
+  } else if (const auto* copy = std::get_if<runtime::Copy>(&command)) {
+    check(api().copy_on_device(address_of(copy->destination), address_of(copy->source),
+                               copy->source.bytes, stream),
+          "copy on the device");
+  } else {
+    const Range& range = std::get<runtime::Zero>(command).destination;
+    check(api().fill(address_of(range), 0, range.bytes, stream), "fill memory");
+  }
+}
+
+/// A driver cannot load what a compiler of a later major version made.
+int newest_compiler() { return api().version / 1000; }
+
+class CudaDriver : public runtime::Driver {
+ public:
+  explicit CudaDriver(int ordinal) : ordinal_(ordinal) {
+    check(api().get_device(&device_, ordinal), "find the device");
+    target_ = codegen::cuda_target(attribute(kCapabilityMajor), attribute(kCapabilityMinor),
+                                   attribute(kProcessorCount), attribute(kMostSharedBytes),
+                                   attribute(kL2Bytes));
+    toolchain_ = nvrtc::toolchain(target_.architecture, newest_compiler());
+    check(api().retain_context(&context_, device_), "open the device");
+  }
+
+  const Target& target() const override { return target_; }
+
+  std::string description() const override {
+    std::array<char, 256> name{};
+    std::size_t bytes = 0;
+    check(api().device_name(name.data(), name.size() - 1, device_), "query the device");
+    check(api().device_bytes(&bytes, device_), "query the device");
+    return fmt::format("{} ({}, {} multiprocessors, {:.0f} GiB)", name.data(), target_.architecture,
+                       target_.processors, static_cast<double>(bytes) / (1 << 30));
+  }
+
+  std::unique_ptr<runtime::DriverMemory> allocate(std::int64_t bytes) override {
+    const ScopedContext scope(context_);
+    auto memory = std::make_unique<Memory>(context_);
+    const Result result = api().allocate(&memory->start, bytes);
+    if (result == kOutOfMemory) return nullptr;
+    check(result, "allocate memory");
+    *memory->owned.out() = memory->start;
+    return memory;
+  }
+
+  std::unique_ptr<runtime::DriverMemory> adopt(void* address, std::int64_t /*bytes*/) override {
+    const ScopedContext scope(context_);
+    auto memory = std::make_unique<Memory>(context_);
+    memory->start = reinterpret_cast<Address>(address);
+    int ordinal = -1;
+    const Result result = api().pointer_attribute(&ordinal, kPointerOrdinal, memory->start);
+    HEDDLE_REQUIRE(result == kSuccess && ordinal == ordinal_,
+                   "adopt: {} is not memory of cuda:{}; upload a copy", fmt::ptr(address),
+                   ordinal_);
+    return memory;
+  }
+
+  std::unique_ptr<runtime::DriverKernel> compile(const ir::Kernel& kernel,
+                                                 runtime::KernelCache& cache) override {
+    const std::string source = codegen::cuda_source(kernel, target_);
+    const std::string cubin = cache.get(toolchain_, source, [&] {
+      return nvrtc::compile(source, target_.architecture, newest_compiler()).cubin;
+    });
+    const ScopedContext scope(context_);
+    return std::make_unique<LoadedKernel>(context_, kernel, cubin, target_);
+  }
+
+  std::unique_ptr<DriverStream> create_stream() override {
+    const ScopedContext scope(context_);
+    return std::make_unique<CudaStream>(context_);
+  }
+
+  void submit(DriverStream& stream, const Command& command) override {
+    const ScopedContext scope(context_);
+    enqueue(handle(stream), command, /*allow_overlap=*/true);
+  }
+
+  void write(DriverStream& stream, Range destination, const void* source) override {
+    const ScopedContext scope(context_);
+    static_cast<CudaStream&>(stream).staging.write(handle(stream), address_of(destination), source,
+                                                   destination.bytes);
+  }
+
+  void read(DriverStream& stream, void* destination, Range source) override {
+    const ScopedContext scope(context_);
+    static_cast<CudaStream&>(stream).staging.read(handle(stream), destination, address_of(source),
+                                                  source.bytes);
+  }
+
+  void synchronize(DriverStream& stream) override {
+    const ScopedContext scope(context_);
+    check(api().synchronize_stream(handle(stream)), "finish queued work");
+  }
+
+  std::unique_ptr<DriverEvent> record(DriverStream& stream) override {
+    const ScopedContext scope(context_);
+    auto event = std::make_unique<CudaEvent>(context_);
+    check(api().create_event(event->handle.out(), kTimedEvent), "create an event");
+    check(api().record_event(event->handle.get(), handle(stream)), "record an event");
+    return event;
+  }
+
+  void wait(DriverStream& stream, DriverEvent& event) override {
+    const ScopedContext scope(context_);
+    check(api().wait_for_event(handle(stream), handle(event), 0), "wait for an event");
+  }
+
+  bool done(DriverEvent& event) override {
+    const ScopedContext scope(context_);
+    const Result result = api().query_event(handle(event));
+    if (result == kNotReady) return false;
+    check(result, "finish queued work");
+    return true;
+  }
+
+  void synchronize(DriverEvent& event) override {
+    const ScopedContext scope(context_);
+    check(api().synchronize_event(handle(event)), "finish queued work");
+  }
+
+  double seconds_between(DriverEvent& start, DriverEvent& end) override {
+    const ScopedContext scope(context_);
+    float milliseconds = 0;
+    check(api().elapsed_milliseconds(&milliseconds, handle(start), handle(end)), "time events");
+    return milliseconds / 1e3;
+  }
+
+  std::unique_ptr<DriverGraph> instantiate(std::span<const Command> commands) override {
+    const ScopedContext scope(context_);
+    // A stream of its own and the relaxed mode leave every other thread free to do anything.
+    CudaStream stream(context_);
+    Owned<GraphHandle, &Api::destroy_graph> captured(context_);
+    check(api().begin_capture(handle(stream), kRelaxedCapture), "capture a graph");
+    try {
+      for (const Command& command : commands) {
+        enqueue(handle(stream), command, api().version >= kFirstVersionWithGraphOverlap);
+      }
+    } catch (...) {
+      api().end_capture(handle(stream), captured.out());
+      throw;
+    }
+    check(api().end_capture(handle(stream), captured.out()), "capture a graph");
+    auto graph = std::make_unique<CudaGraph>(context_);
+    check(api().instantiate(graph->handle.out(), captured.get(), 0), "instantiate a graph");
+    return graph;
+  }
+
+  void replay(DriverStream& stream, DriverGraph& graph) override {
+    const ScopedContext scope(context_);
+    check(api().launch_graph(static_cast<CudaGraph&>(graph).handle.get(), handle(stream)),
+          "launch a graph");
+  }
+
+ private:
+  int attribute(int which) const {
+    int value = 0;
+    check(api().device_attribute(&value, which, device_), "query the device");
+    return value;
+  }
+
+  int ordinal_;
+  int device_ = 0;
+  ContextHandle context_ = nullptr;  // The primary context, kept until the process ends.
+  Target target_;
+  std::string toolchain_;
+};
+
+int count_devices() {
+  int count = 0;
+  check(api().device_count(&count), "count devices");
+  return count;
+}
+
+std::unique_ptr<runtime::Driver> open(int ordinal) {
+  if (const auto compiler = setting("HEDDLE_CUDA_COMPILER"); compiler && *compiler != "nvrtc") {
+    fail<UnsupportedError>("HEDDLE_CUDA_COMPILER: this version has only nvrtc, not '{}'",
+                           *compiler);
+  }
+  return std::make_unique<CudaDriver>(ordinal);
+}
+
+}  // namespace
+}  // namespace cuda
+
+runtime::Backend cuda_backend() { return {"cuda", cuda::count_devices, cuda::open}; }
+
+}  // namespace heddle::drivers

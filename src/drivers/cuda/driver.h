@@ -1,0 +1,10 @@
+#pragma once
+
+#include "runtime/driver.h"
+
+namespace heddle::drivers {
+
+/// NVIDIA GPUs, through the driver API and NVRTC. Both are loaded at first use.
+runtime::Backend cuda_backend();
+
+}  // namespace heddle::drivers

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include "drivers/cuda/api.h"
+#include "runtime/driver.h"
+
+namespace heddle::drivers::cuda {
+
+/// A loaded kernel. The context must be current for both functions.
+class LoadedKernel : public runtime::DriverKernel {
+ public:
+  LoadedKernel(ContextHandle context, const ir::Kernel& kernel, const std::string& cubin,
+               const Target& target);
+
+  void launch(StreamHandle stream, const runtime::Launch& launch, bool allow_overlap) const;
+
+ private:
+  Owned<ModuleHandle, &Api::unload_module> module_;
+  FunctionHandle function_ = nullptr;
+  std::string name_;
+  std::string launch_action_;  // For `check`.
+  std::array<unsigned, 3> block_{};
+  std::int64_t static_shared_bytes_;
+  std::vector<int> element_bytes_;  // For each parameter.
+  std::size_t tensor_maps_ = 0;
+};
+
+}  // namespace heddle::drivers::cuda

@@ -1,0 +1,118 @@
+// Finds devices by name, and opens each once.
+#include <algorithm>
+#include <charconv>
+#include <map>
+
+#include "base/fail.h"
+#include "base/settings.h"
+#include "runtime/device_state.h"
+#include "runtime/program.h"
+
+namespace heddle {
+namespace {
+
+using runtime::Access;
+using runtime::Backend;
+using runtime::DeviceState;
+
+struct Registry {
+  const std::vector<Backend> backends = runtime::builtin_drivers();
+  std::recursive_mutex mutex;
+  std::vector<std::unique_ptr<DeviceState>> devices;
+  std::map<std::string, Device> by_name;
+};
+
+Registry& registry() {
+  static auto* const instance = new Registry;  // Never destroyed: see `DeviceState`.
+  return *instance;
+}
+
+Device open(const Backend& backend, int ordinal) {
+  // A host has one set of cores, which needs no number.
+  const std::string name =
+      backend.name == "cpu" && ordinal == 0 ? "cpu" : fmt::format("{}:{}", backend.name, ordinal);
+  Registry& known = registry();
+  const std::lock_guard lock(known.mutex);
+  if (const auto found = known.by_name.find(name); found != known.by_name.end()) {
+    return found->second;
+  }
+  if (const int count = backend.count(); ordinal >= count) {
+    fail<DeviceError>("{}: no such device, as {} has {}; run `heddle devices` to list them", name,
+                      backend.name, count);
+  }
+  const Device device = runtime::open_device(name, backend.open(ordinal),
+                                             setting("HEDDLE_DISABLE_FEATURES").value_or(""));
+  known.by_name.emplace(name, device);
+  return device;
+}
+
+Device open(std::string_view name) {
+  const std::size_t colon = name.find(':');
+  const auto& backends = registry().backends;
+  const auto backend = std::ranges::find(backends, name.substr(0, colon), &Backend::name);
+  // Control characters would break the message's one line.
+  std::string shown(name.substr(0, 80));
+  std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, '?');
+  if (backend == backends.end()) {
+    fail<DeviceError>("device: '{}' is unknown; use cpu or cuda:0, or run `heddle devices`", shown);
+  }
+  int ordinal = 0;
+  if (colon != std::string_view::npos) {
+    const char* end = name.data() + name.size();
+    const auto [stop, error] = std::from_chars(name.data() + colon + 1, end, ordinal);
+    if (error != std::errc() || stop != end || ordinal < 0) {
+      backend->count();  // That the whole back end is absent is the more useful thing to hear.
+      fail<DeviceError>("device: '{}' has no valid ordinal; write it as in {}:0", shown,
+                        backend->name);
+    }
+  }
+  return open(*backend, ordinal);
+}
+
+}  // namespace
+
+Device::Device(std::string_view name) : Device(open(name)) {}
+
+Device Device::best() {
+  if (const auto name = setting("HEDDLE_DEVICE")) return Device(*name);
+  // Remembered, as looking for an absent driver costs a search of the disk.
+  static const Device fastest = [] {
+    std::string problem;  // The cpu's, which is the one that every machine should have.
+    for (const Backend& backend : registry().backends) {
+      try {
+        return open(backend, 0);
+      } catch (const DeviceError& error) {
+        if (backend.name == "cpu") problem = error.what();
+      }
+    }
+    throw DeviceError(problem);
+  }();
+  return fastest;
+}
+
+std::vector<BackendReport> find_devices() {
+  std::vector<BackendReport> reports;
+  for (const Backend& backend : registry().backends) {
+    BackendReport& report = reports.emplace_back(BackendReport{backend.name});
+    try {
+      const int count = backend.count();
+      if (count == 0) report.problem = backend.name + ": no device found";
+      for (int ordinal = 0; ordinal < count; ++ordinal) {
+        report.devices.push_back(open(backend, ordinal));
+      }
+    } catch (const DeviceError& error) {
+      report.problem = error.what();
+    }
+  }
+  return reports;
+}
+
+Device runtime::open_device(std::string name, std::unique_ptr<Driver> driver,
+                            std::string_view disabled) {
+  auto state = std::make_unique<DeviceState>(std::move(name), std::move(driver), disabled);
+  Registry& known = registry();
+  const std::lock_guard lock(known.mutex);
+  return Access::device(*known.devices.emplace_back(std::move(state)));
+}
+
+}  // namespace heddle

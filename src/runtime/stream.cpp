@@ -1,0 +1,138 @@
+#include "base/fail.h"
+#include "runtime/program.h"
+#include "runtime/stream_state.h"
+
+namespace heddle {
+
+using runtime::Access;
+using runtime::DriverStream;
+
+bool Event::done() const { return state_->device.driver->done(*state_->event); }
+
+void Event::wait() const {
+  state_->device.driver->synchronize(*state_->event);
+  state_->device.collect();
+}
+
+double Event::seconds_since(const Event& start) const {
+  HEDDLE_REQUIRE(&start.state_->device == &state_->device,
+                 "seconds_since: the events are on {} and {}, which share no clock",
+                 start.state_->device.name, state_->device.name);
+  start.wait();
+  wait();
+  return state_->device.driver->seconds_between(*start.state_->event, *state_->event);
+}
+
+Stream::Stream(const Device& device) {
+  const auto state = Access::state(device).add_stream();
+  // Handles have a count of their own: the last one closes the stream, whatever buffers name it.
+  state_ = {state.get(), [owner = state](runtime::StreamState*) mutable {
+              owner->close();
+              owner.reset();
+            }};
+}
+
+Device Stream::device() const { return Access::device(state_->device); }
+
+AnyBuffer Stream::allocate(DType dtype, std::int64_t count) const {
+  runtime::Recording* recording = state_->capture();
+  if (recording == nullptr) return runtime::allocate(*state_, dtype, count);
+  AnyBuffer buffer = runtime::allocate(*state_, dtype, count, recording->pool);
+  recording->scratch.emplace_back(Access::allocation(buffer));
+  return buffer;
+}
+
+void Stream::write(const AnyBuffer& destination, const void* source) const {
+  state_->begin("write");
+  const runtime::Range range = state_->use("write", destination);
+  if (range.bytes == 0) return;
+  HEDDLE_REQUIRE(source != nullptr, "write: the source of {} bytes is null", range.bytes);
+  const auto write_to = [&](runtime::Range to) {
+    state_->enqueue(
+        [&](DriverStream& native) { state_->device.driver->write(native, to, source); });
+  };
+  if (state_->capture() == nullptr) {
+    write_to(range);
+    return;
+  }
+  // The bytes go to memory that the graph keeps, and each replay copies them from there.
+  const AnyBuffer kept = runtime::allocate(*state_, DType::u8, range.bytes);
+  write_to(runtime::range_of(kept));
+  Access::allocation(kept)->ready_after = state_->queued();
+  state_->submit(runtime::Copy{range, state_->use("write", kept)});
+}
+
+void Stream::read(void* destination, const AnyBuffer& source) const {
+  state_->require_no_capture("read");
+  state_->begin("read");
+  const runtime::Range range = state_->use("read", source);
+  if (range.bytes == 0) {
+    state_->synchronize();
+  } else {
+    HEDDLE_REQUIRE(destination != nullptr, "read: the destination of {} bytes is null",
+                   range.bytes);
+    state_->read(destination, range);
+  }
+  state_->device.collect();
+}
+
+void Stream::copy(const AnyBuffer& destination, const AnyBuffer& source) const {
+  HEDDLE_REQUIRE(destination.dtype() == source.dtype() && destination.size() == source.size(),
+                 "copy: the source has {} elements of {} but the destination has {} of {}",
+                 source.size(), source.dtype(), destination.size(), destination.dtype());
+  HEDDLE_REQUIRE(!destination.overlaps(source),
+                 "copy: the source and the destination overlap; copy through a third buffer");
+  state_->begin("copy");
+  const runtime::Copy copy{state_->use("copy", destination), state_->use("copy", source)};
+  if (copy.source.bytes > 0) state_->submit(copy);
+}
+
+void Stream::zero(const AnyBuffer& destination) const {
+  state_->begin("zero");
+  const runtime::Range range = state_->use("zero", destination);
+  if (range.bytes > 0) state_->submit(runtime::Zero{range});
+}
+
+Event Stream::record() const {
+  state_->require_no_capture("record");
+  state_->begin("record");
+  auto event = std::make_shared<runtime::EventState>(runtime::EventState{state_->device});
+  state_->enqueue(
+      [&](DriverStream& native) { event->event = state_->device.driver->record(native); });
+  return Access::event(std::move(event));
+}
+
+void Stream::wait(const Event& event) const {
+  state_->require_no_capture("wait");
+  state_->begin("wait");
+  const runtime::EventState& awaited = Access::state(event);
+  if (&awaited.device != &state_->device) {
+    event.wait();  // Drivers know nothing of each other's events.
+    return;
+  }
+  state_->enqueue(
+      [&](DriverStream& native) { state_->device.driver->wait(native, *awaited.event); });
+}
+
+void Stream::synchronize() const {
+  state_->require_no_capture("synchronize");
+  state_->begin("synchronize");
+  state_->synchronize();
+  state_->device.collect();
+}
+
+void* Stream::native_handle() const {
+  // The caller may queue work of its own, which the next launch must not overlap.
+  state_->break_chain();
+  return state_->native_handle();
+}
+
+void runtime::set_flush_hook(const Stream& stream, std::function<void()> hook) {
+  Access::state(stream).set_hook(std::move(hook));
+}
+
+bool runtime::is_capturing(const Stream& stream) {
+  return Access::state(stream).capture() != nullptr;
+}
+
+}  // namespace heddle

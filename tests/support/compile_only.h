@@ -1,0 +1,99 @@
+// A GPU that is not there: whatever is launched on it is compiled, judged, and not run.
+//
+//   const auto device = heddle::test::compile_only_device();
+//   if (!device) GTEST_SKIP() << "NVRTC is absent";
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <cstring>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "codegen/cuda.h"
+#include "drivers/cuda/nvrtc.h"
+#include "runtime/kernel_cache.h"
+#include "runtime/program.h"
+
+namespace heddle::test {
+
+/// Memory is only address ranges, commands do nothing and reads give zeros. Compiling fails the
+/// running test on a spill, a stack frame, a serialised wgmma or an ignored setmaxnreg.
+class CompileOnlyDriver : public runtime::Driver {
+ public:
+  explicit CompileOnlyDriver(Target target) : target_(std::move(target)) {}
+
+  const Target& target() const override { return target_; }
+  std::string description() const override { return "a compiler for " + target_.architecture; }
+
+  std::unique_ptr<runtime::DriverMemory> allocate(std::int64_t bytes) override {
+    return std::make_unique<Addresses>(next_address_.fetch_add((bytes + 255) / 256 * 256));
+  }
+
+  std::unique_ptr<runtime::DriverKernel> compile(const ir::Kernel& kernel,
+                                                 runtime::KernelCache& cache) override {
+    namespace nvrtc = drivers::nvrtc;
+    const std::string source = codegen::cuda_source(kernel, target_);
+    const std::string log =
+        cache.get("log of " + nvrtc::toolchain(target_.architecture), source,
+                  [&] { return nvrtc::compile(source, target_.architecture).log; });
+    const nvrtc::Report report = nvrtc::parse_log(log);
+    SCOPED_TRACE(kernel.name + " for " + target_.architecture + ":\n" + log);
+    EXPECT_GT(report.registers, 0) << "the log was not understood";
+    EXPECT_EQ(report.spill_bytes, 0);
+    EXPECT_EQ(report.stack_frame_bytes, 0);
+    EXPECT_FALSE(report.serialized_wgmma);
+    EXPECT_FALSE(report.ignored_setmaxnreg);
+    return std::make_unique<runtime::DriverKernel>();
+  }
+
+  std::unique_ptr<runtime::DriverStream> create_stream() override {
+    return std::make_unique<runtime::DriverStream>();
+  }
+  void submit(runtime::DriverStream&, const runtime::Command&) override {}
+  void write(runtime::DriverStream&, runtime::Range, const void*) override {}
+  void read(runtime::DriverStream&, void* destination, runtime::Range source) override {
+    std::memset(destination, 0, source.bytes);
+  }
+  void synchronize(runtime::DriverStream&) override {}
+
+  std::unique_ptr<runtime::DriverEvent> record(runtime::DriverStream&) override {
+    return std::make_unique<runtime::DriverEvent>();
+  }
+  void wait(runtime::DriverStream&, runtime::DriverEvent&) override {}
+  bool done(runtime::DriverEvent&) override { return true; }
+  void synchronize(runtime::DriverEvent&) override {}
+  double seconds_between(runtime::DriverEvent&, runtime::DriverEvent&) override { return 0; }
+
+ private:
+  struct Addresses : runtime::DriverMemory {
+    explicit Addresses(std::uintptr_t start) : start(start) {}
+    void* address() const override { return reinterpret_cast<void*>(start); }
+    std::uintptr_t start;
+  };
+
+  Target target_;
+  std::atomic<std::uintptr_t> next_address_ = 1 << 20;
+};
+
+/// A device of compute capability `major.minor`, with an H100's sizes (less shared memory before
+/// Hopper) and without the `disabled` features. Nothing where NVRTC is absent.
+inline std::optional<Device> compile_only_device(int major = 9, int minor = 0,
+                                                 const std::string& disabled = "") {
+  if (!drivers::nvrtc::available()) return std::nullopt;
+  const Target target =
+      codegen::cuda_target(major, minor, 132, major >= 9 ? 232448 : 101376, 50 << 20);
+  const std::string name =
+      "compile-only " + target.architecture + (disabled.empty() ? "" : " without " + disabled);
+  static std::map<std::string, Device> opened;
+  if (!opened.contains(name)) {
+    opened.emplace(
+        name, runtime::open_device(name, std::make_unique<CompileOnlyDriver>(target), disabled));
+  }
+  return opened.at(name);
+}
+
+}  // namespace heddle::test

@@ -1,0 +1,53 @@
+// Runs tests on every device present:
+//
+//   using Softmax = heddle::test::OnEachDevice;
+//   TEST_P(Softmax, SumsToOne) { ... device() ... }
+//   HEDDLE_ON_EACH_DEVICE(Softmax);
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <cctype>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+#include <heddle/runtime.h>
+
+namespace heddle::test {
+
+/// The device that `HEDDLE_DEVICE` names, else every device present.
+inline std::vector<Device> devices() {
+  const char* chosen = std::getenv("HEDDLE_DEVICE");
+  if (chosen != nullptr && *chosen != '\0') return {Device(chosen)};
+  std::vector<Device> all;
+  for (const BackendReport& report : find_devices()) {
+    all.insert(all.end(), report.devices.begin(), report.devices.end());
+  }
+  return all;
+}
+
+inline std::vector<std::string> device_names() {
+  std::vector<std::string> names;
+  for (const Device& device : devices()) names.push_back(device.name());
+  return names;
+}
+
+class OnEachDevice : public testing::TestWithParam<std::string> {
+ public:
+  static Device device() { return Device(GetParam()); }
+  static Stream stream() { return device().stream(); }
+
+  /// "cuda0" for "cuda:0", as a test's name holds only letters and digits.
+  static std::string label(const testing::TestParamInfo<std::string>& info) {
+    std::string name = info.param;
+    std::erase_if(name, [](unsigned char c) { return std::isalnum(c) == 0; });
+    return name;
+  }
+};
+
+}  // namespace heddle::test
+
+#define HEDDLE_ON_EACH_DEVICE(suite)                                                   \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(::heddle::test::device_names()), \
+                           ::heddle::test::OnEachDevice::label)
