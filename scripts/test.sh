@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# Runs the C++ and the Python tests of a finished build, and fails at the end if any did.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+has_system_nvrtc() {
+  compgen -G "${CUDA_PATH:-${CUDA_HOME:-/usr/local/cuda}}/lib*/libnvrtc.so.1[23]" >/dev/null ||
+    grep -q 'libnvrtc\.so\.1[23]' <(PATH="$PATH:/sbin" ldconfig -p)
+}
+
+if ! has_system_nvrtc; then
+  for wheel in "$PWD"/.venv/lib/python*/site-packages/nvidia/{cuda_nvrtc,cu13}; do
+    if [[ -d $wheel/lib ]]; then export CUDA_PATH=$wheel; fi
+  done
+fi
+
+status=0
+ctest --test-dir build --output-on-failure --no-tests=error || status=1
+.venv/bin/python -m pytest || status=1
+exit "$status"
