@@ -1,0 +1,5 @@
+// File formats and the model hub.
+#pragma once
+
+#include <heddle/io/checkpoint.h>
+#include <heddle/io/hub.h>
