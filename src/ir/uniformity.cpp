@@ -128,6 +128,10 @@ class Analysis {
       case Op::thread_index:
         return rows_hold_subgroups_ ? Stride(1) : std::nullopt;
       case Op::cast:
+        // A u32 wraps at zero, where `thread - 1` goes, and widening it makes a leap of that.
+        if (kernel_.type(in[0]) == DType::u32 && kernel_.type(node.result()).bytes() == 8) {
+          return std::nullopt;
+        }
         return is_index(in[0]) ? stride(0) : std::nullopt;
       case Op::negate:
         return scaled(stride(0), -1);
