@@ -1,0 +1,5 @@
+// Language models and their text.
+#pragma once
+
+#include <heddle/llm/chat_template.h>
+#include <heddle/llm/tokenizer.h>

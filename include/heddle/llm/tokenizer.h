@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace heddle::llm {
+
+/// The pipeline that a Hugging Face `tokenizer.json` declares, without its padding and truncation.
+/// It is immutable: copies are cheap, and threads may share one.
+class Tokenizer {
+ public:
+  /// Throws `IoError`, `ValueError`, or `UnsupportedError` naming a stage that Heddle lacks.
+  static Tokenizer from_file(const std::string& path);
+
+  /// `add_special_tokens` adds what the file puts around a text, such as a BOS token; pass false
+  /// for the output of a chat template. Throws `ValueError` unless `text` is UTF-8.
+  std::vector<std::int32_t> encode(std::string_view text, bool add_special_tokens = true) const;
+
+  /// Always gives UTF-8: bytes that form no character become U+FFFD. An id without a token gives
+  /// no text, as a model may have more rows than its vocabulary.
+  std::string decode(const std::vector<std::int32_t>& ids, bool skip_special_tokens = true) const;
+
+  std::optional<std::int32_t> token_to_id(std::string_view token) const;
+  std::optional<std::string> id_to_token(std::int32_t id) const;
+
+  /// One more than the largest id, added tokens included.
+  std::int32_t vocabulary_size() const;
+
+ private:
+  friend class StreamDecoder;
+  struct Pipeline;
+  explicit Tokenizer(std::shared_ptr<const Pipeline> pipeline);
+
+  std::shared_ptr<const Pipeline> pipeline_;
+};
+
+/// Decodes one token at a time. Each piece is UTF-8, and the pieces join to what `decode` gives.
+class StreamDecoder {
+ public:
+  explicit StreamDecoder(Tokenizer tokenizer, bool skip_special_tokens = true);
+
+  /// The text that `id` completes. The start of an unfinished character is held back.
+  std::string push(std::int32_t id);
+  /// Ends the text, giving U+FFFD for a character that was never finished.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  bool skip_special_tokens_;
+  std::string pending_;
+};
+
+}  // namespace heddle::llm
