@@ -11,7 +11,6 @@
 namespace heddle {
 namespace {
 
-using runtime::Access;
 using runtime::Backend;
 using runtime::DeviceState;
 

@@ -1,0 +1,6 @@
+if(HEDDLE_WITH_CPU AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt")
+  add_subdirectory(cpu)
+endif()
+if(HEDDLE_WITH_CUDA)
+  add_subdirectory(cuda)
+endif()

@@ -1,0 +1,1 @@
+heddle_test(runtime SOURCES device_test.cpp kernel_cache_test.cpp ordering_test.cpp USES runtime)

@@ -1,0 +1,338 @@
+// What the runtime promises about memory and order, on a driver that runs work as late as it may.
+#include <algorithm>
+#include <map>
+#include <random>
+
+#include "runtime/scripted_driver.h"
+#include "support/errors.h"
+
+namespace heddle {
+namespace {
+
+using test::fails_with;
+using testing::ElementsAre;
+using Ints = std::vector<std::int32_t>;
+constexpr std::int64_t kMiB = 1 << 20;
+
+class Scripted : public testing::Test {
+ protected:
+  explicit Scripted(std::string_view disabled = {})
+      : device(
+            runtime::open_device("scripted", std::unique_ptr<runtime::Driver>(driver), disabled)) {}
+
+  AnyBuffer bytes(std::int64_t count) const { return stream.allocate(DType::u8, count); }
+  Buffer<std::int32_t> ints() const { return device.allocate<std::int32_t>(3); }
+
+  /// A kernel of three buffers: one read before `await_previous`, one read after it, one written.
+  std::shared_ptr<const runtime::Program> program(bool awaits = true) const {
+    ir::Kernel kernel{.name = "step"};
+    for (int i = 0; i < 3; ++i) {
+      kernel.parameters.push_back({kernel.add_value(DType::i32, ir::Kind::global), i == 2});
+    }
+    const ir::ValueId zero = kernel.add_value(DType::i32);
+    kernel.body.nodes.push_back({ir::Op::constant, {}, {0}, {zero}});
+    kernel.body.nodes.push_back({ir::Op::load, {0, zero}, {0}, {kernel.add_value(DType::i32)}});
+    if (awaits) kernel.body.nodes.push_back({ir::Op::await_previous});
+    return runtime::compile(device, kernel);
+  }
+
+  void launch(const std::shared_ptr<const runtime::Program>& kernel, const AnyBuffer& early,
+              const AnyBuffer& late, const AnyBuffer& written) const {
+    const runtime::LaunchArgument arguments[] = {early, late, written};
+    runtime::launch(stream, kernel, {1, 1, 1}, 0, arguments);
+  }
+
+  test::ScriptedDriver* driver = new test::ScriptedDriver;
+  Device device;
+  Stream stream = device.stream();
+  Stream other{device};
+};
+
+using Allocator = Scripted;
+
+TEST_F(Allocator, ReusesAtOnceOnOneStream) {
+  AnyBuffer first = bytes(1000);
+  void* address = first.address();
+  stream.zero(first);
+  const Event event = stream.record();
+  first = {};
+  EXPECT_EQ(bytes(1000).address(), address);
+  EXPECT_FALSE(event.done());
+}
+
+TEST_F(Allocator, ReuseWaitsForAnotherStreamsRead) {
+  const auto result = ints();
+  void* address = nullptr;
+  {
+    const auto source = device.upload(Ints{1, 2, 3});
+    address = source.address();
+    other.copy(result, source);
+  }
+  const auto next = device.upload(Ints{7, 7, 7});
+  stream.synchronize();
+  EXPECT_THAT(result.download(), ElementsAre(1, 2, 3));
+  EXPECT_EQ(ints().address(), address);
+}
+
+TEST_F(Allocator, AnotherStreamWaitsForABlocksEarlierHolder) {
+  const auto result = ints();
+  stream.copy(result, device.upload(Ints{1, 2, 3}));
+  const auto reused = ints();
+  other.write(reused, Ints{7, 7, 7}.data());
+  other.synchronize();
+  EXPECT_THAT(result.download(), ElementsAre(1, 2, 3));
+  EXPECT_THAT(reused.download(), ElementsAre(7, 7, 7));
+}
+
+TEST_F(Allocator, SplitsAndCoalesces) {
+  bytes(48 * kMiB);
+  {
+    const AnyBuffer parts[] = {bytes(16 * kMiB), bytes(20 * kMiB), bytes(12 * kMiB)};
+    EXPECT_EQ(device.memory_stats().allocated_bytes, 48 * kMiB);
+  }
+  bytes(48 * kMiB);
+  EXPECT_EQ(driver->allocations, 1);
+  bytes(100);
+  EXPECT_EQ(driver->allocations, 2) << "a small block has a segment of its own kind";
+}
+
+TEST_F(Allocator, KeepsBuffersApartWhereTheDriverAsks) {
+  driver->suballocation = false;
+  const AnyBuffer a = bytes(100);
+  bytes(100);
+  bytes(100);
+  EXPECT_EQ(driver->allocations, 2);
+}
+
+TEST_F(Allocator, DropsCachedBlocksBeforeFailing) {
+  driver->capacity = 64 * kMiB;
+  other.zero(bytes(20 * kMiB));
+  other.allocate(DType::u8, 40 * kMiB);
+  const AnyBuffer large = bytes(60 * kMiB);
+  EXPECT_THAT([&] { bytes(5 * kMiB); }, fails_with<OutOfMemoryError>("5242880 more bytes"));
+  EXPECT_EQ(bytes(3 * kMiB).size(), 3 * kMiB) << "less than a whole segment is still usable";
+}
+
+TEST_F(Allocator, LiveBuffersNeverOverlapAndTheCountsAddUp) {
+  std::mt19937 random(1);
+  std::map<char*, AnyBuffer> live;
+  std::int64_t total = 0;
+  std::int64_t peak = 0;
+  for (int step = 0; step < 5000; ++step) {
+    if (live.size() > random() % 64) {
+      const auto victim = std::next(live.begin(), random() % live.size());
+      total -= victim->second.bytes();
+      live.erase(victim);
+      continue;
+    }
+    const Stream& chosen = random() % 2 == 0 ? stream : other;
+    const AnyBuffer buffer = chosen.allocate(DType::u8, 1 + random() % (1 << random() % 25));
+    char* start = static_cast<char*>(buffer.address());
+    ASSERT_TRUE(runtime::is_aligned(buffer, 256));
+    const auto next = live.lower_bound(start);
+    ASSERT_TRUE(next == live.end() || start + buffer.bytes() <= next->first);
+    ASSERT_TRUE(next == live.begin() ||
+                std::prev(next)->first + std::prev(next)->second.bytes() <= start);
+    live.emplace(start, buffer);
+    peak = std::max(peak, total += buffer.bytes());
+    ASSERT_EQ(device.memory_stats().allocated_bytes, total);
+    ASSERT_EQ(device.memory_stats().reserved_bytes, driver->held_bytes);
+  }
+  EXPECT_EQ(device.memory_stats().peak_allocated_bytes, peak);
+  live.clear();
+  device.empty_cache();
+  EXPECT_EQ(driver->held_bytes, 0);
+}
+
+using Lifetime = Scripted;
+
+TEST_F(Lifetime, AnAdoptedOwnerOutlivesQueuedWork) {
+  auto owner = std::make_shared<Ints>(3, 5);
+  const std::weak_ptr<Ints> watch = owner;
+  stream.zero(device.adopt(DType::i32, owner->data(), 3, owner));
+  owner.reset();
+  EXPECT_FALSE(watch.expired());
+  stream.synchronize();
+  EXPECT_TRUE(watch.expired());
+}
+
+TEST_F(Lifetime, AProgramOutlivesQueuedWork) {
+  launch(program(), {}, {}, {});
+  EXPECT_EQ(driver->loaded_kernels, 1);
+  device.synchronize();
+  EXPECT_EQ(driver->loaded_kernels, 0);
+}
+
+TEST_F(Lifetime, ABufferOutlivesItsStream) {
+  AnyBuffer buffer;
+  {
+    const Stream brief(device);
+    buffer = brief.allocate(DType::i32, 3);
+    brief.write(buffer, Ints{1, 2, 3}.data());
+  }
+  EXPECT_THAT(Buffer<std::int32_t>(buffer).download(), ElementsAre(1, 2, 3));
+  buffer = {};
+  EXPECT_EQ(driver->held_bytes, 0);
+}
+
+using GraphMemory = Scripted;
+
+TEST_F(GraphMemory, ScratchIsReusedOnlyWithinTheCapture) {
+  void* scratch = nullptr;
+  const Graph graph = Graph::capture(stream, [&] {
+    {
+      const AnyBuffer first = bytes(4 * kMiB);
+      scratch = first.address();
+      stream.zero(first);
+    }
+    EXPECT_EQ(bytes(4 * kMiB).address(), scratch);
+  });
+  device.empty_cache();
+  EXPECT_GE(driver->held_bytes, 4 * kMiB);
+  EXPECT_NE(bytes(4 * kMiB).address(), scratch);
+}
+
+TEST_F(GraphMemory, IsHeldUntilTheLastReplayEnds) {
+  const auto result = ints();
+  {
+    auto input = device.upload(Ints{1, 2, 3});
+    const Graph graph = Graph::capture(stream, [&] {
+      const auto scratch = ints();
+      stream.copy(scratch, input);
+      launch(program(), {}, {}, {});
+      stream.copy(result, scratch);
+    });
+    input = {};
+    graph.launch(other);
+  }
+  device.upload(Ints{7, 7, 7});
+  stream.synchronize();
+  EXPECT_EQ(driver->loaded_kernels, 1);
+  EXPECT_THAT(result.download(), ElementsAre(1, 2, 3));
+  device.empty_cache();
+  EXPECT_EQ(driver->loaded_kernels, 0);
+  EXPECT_EQ(device.memory_stats().allocated_bytes, result.bytes());
+}
+
+TEST_F(GraphMemory, ReplaysOnTwoStreamsTakeTurns) {
+  const Graph graph = Graph::capture(stream, [&] { stream.zero(ints()); });
+  graph.launch(stream);
+  const Event first = stream.record();
+  graph.launch(other);
+  other.synchronize();
+  EXPECT_TRUE(first.done());
+}
+
+using Overlap = Scripted;
+
+TEST_F(Overlap, NeedsALaunchJustBeforeAndAnAwait) {
+  const auto step = program();
+  const AnyBuffer weights = ints();
+  const AnyBuffer x = ints();
+  const Graph graph = Graph::capture(stream, [&] { stream.zero(x); });
+  const std::function<void()> breaks[] = {[] {},
+                                          [&] { stream.zero(x); },
+                                          [&] { stream.copy(x, weights); },
+                                          [&] { stream.write(x, Ints(3).data()); },
+                                          [&] { stream.wait(other.record()); },
+                                          [&] { graph.launch(stream); }};
+  for (const auto& interrupt : breaks) {
+    driver->overlaps.clear();
+    interrupt();
+    launch(step, weights, x, x);
+    launch(step, weights, x, x);
+    launch(program(false), weights, x, x);
+    EXPECT_THAT(driver->overlaps, ElementsAre(false, true, false));
+  }
+}
+
+TEST_F(Overlap, NeverWhileAnEarlyReadMayStillBeWritten) {
+  const auto step = program();
+  const AnyBuffer a = ints();
+  const AnyBuffer b = ints();
+  const auto work = [&] {
+    launch(step, {}, {}, a);
+    launch(step, {}, a, b);
+    launch(step, a.slice(1, 1), {}, {});  // The writer is two launches back, in the same chain.
+    launch(step, a, {}, a);
+    launch(step, b, {}, {});
+    launch(step, a, {}, {});
+  };
+  const auto expected = ElementsAre(false, true, false, true, true, false);
+  work();
+  EXPECT_THAT(std::exchange(driver->overlaps, {}), expected);
+  const Graph graph = Graph::capture(stream, work);
+  launch(step, {}, {}, {});
+  EXPECT_THAT(std::exchange(driver->overlaps, {}), ElementsAre(false));
+  graph.launch(stream);
+  EXPECT_THAT(driver->overlaps, expected);
+}
+
+TEST_F(Overlap, SeesThroughTwoAdoptionsOfOneArray) {
+  const auto step = program();
+  Ints host(3);
+  const AnyBuffer a = device.adopt(DType::i32, host.data(), 3, nullptr);
+  const AnyBuffer b = device.adopt(DType::i32, host.data(), 3, nullptr);
+  EXPECT_TRUE(a.overlaps(b));
+  launch(step, {}, {}, a);
+  launch(step, b, {}, {});
+  EXPECT_THAT(driver->overlaps, ElementsAre(false, false));
+}
+
+using Launching = Scripted;
+
+TEST_F(Launching, ChecksItsArguments) {
+  const auto step = program();
+  const runtime::LaunchArgument none[] = {AnyBuffer(), AnyBuffer(), AnyBuffer()};
+  const auto with = [&](std::array<std::int64_t, 3> blocks, std::int64_t shared) {
+    return [=, this] { runtime::launch(stream, step, blocks, shared, none); };
+  };
+  EXPECT_THAT(with({-1, 1, 1}, 0), fails_with<ValueError>("[-1, 1, 1]"));
+  EXPECT_THAT(with({std::int64_t{1} << 31, 1, 1}, 0), fails_with<ValueError>("out of range"));
+  EXPECT_THAT(with({1, 1, 1}, 1025), fails_with<ValueError>("1025 bytes of dynamic shared"));
+  const Device second = runtime::open_device("second", std::make_unique<test::ScriptedDriver>());
+  EXPECT_THAT([&] { launch(step, second.allocate<float>(1), {}, {}); },
+              fails_with<ValueError>("is on second but the stream is on scripted"));
+  with({4, 0, 1}, 0)();
+  EXPECT_EQ(device.kernel_stats().launches, 0);
+  with({4, 1, 1}, 1024)();
+  EXPECT_EQ(device.kernel_stats().launches, 1);
+}
+
+struct Disabled : Scripted {
+  Disabled() : Scripted("clusters, dependent_launch") {}
+};
+
+TEST_F(Disabled, FeaturesAreHidden) {
+  EXPECT_FALSE(device.target().has(Feature::dependent_launch));
+  EXPECT_THAT([&] { program(); }, fails_with<UnsupportedError>("dependent_launch"));
+  EXPECT_THAT([] { runtime::open_device("x", std::make_unique<test::ScriptedDriver>(), "warp9"); },
+              fails_with<ValueError>("warp9"));
+}
+
+using FlushHook = Scripted;
+
+TEST_F(FlushHook, RunsBeforeEachOperationButNotInsideItself) {
+  const auto x = ints();
+  int calls = 0;
+  runtime::set_flush_hook(other, [&] {
+    ++calls;
+    other.write(x, Ints{calls, 0, 0}.data());
+  });
+  other.allocate(DType::u8, 1);
+  EXPECT_EQ(calls, 0);
+  other.record();
+  other.synchronize();
+  device.synchronize();
+  EXPECT_EQ(calls, 3);
+  EXPECT_EQ(x.download()[0], 4);
+  const Graph graph = Graph::capture(other, [] {});
+  EXPECT_EQ(calls, 6);
+  runtime::set_flush_hook(other, nullptr);
+  EXPECT_EQ(x.download()[0], 5);
+  graph.launch(other);
+  EXPECT_EQ(x.download()[0], 6);
+}
+
+}  // namespace
+}  // namespace heddle
