@@ -47,6 +47,7 @@ TEST(Jinja, RendersAsJinja2Does) {
       {"{% macro f(n, s='.') %}{{ s }}{{ f(n - 1) if n }}{% endmacro %}{{ f(2, s='!') }}", "!.."},
       {"{% set x | upper %}a{% endset %}{{ x }}{{ d|dictsort|map('first')|join('-') }}",
        "Aa-items-z"},
+      {"{% for i in [1] %}{{ d is defined }}{% endfor %}{% set d = 1 %}", "False"},
       {"{{ 'yes' if []|select else 'no' }}", "yes"}};
   for (const Case& c : cases) EXPECT_EQ(render(c.source), c.expected) << c.source;
 }

@@ -51,6 +51,13 @@ TEST(Tokenizer, AddsSpecialTokensOnlyWhenAsked) {
   EXPECT_THAT(roberta.encode("b"), ElementsAre(8, 1, 0));
 }
 
+TEST(Tokenizer, NormalizesAddedTokensToo) {
+  const Tokenizer tokenizer = tiny(R"("normalizer": {"type": "Lowercase"},
+    "added_tokens": [{"id": 8, "content": "<X>", "normalized": true}])");
+  EXPECT_THAT(tokenizer.encode("A<x><X>"), ElementsAre(0, 8, 8));
+  EXPECT_EQ(tokenizer.decode({8}), "<x>");
+}
+
 TEST(Tokenizer, StreamsWholeCharacters) {
   StreamDecoder stream(tiny());
   EXPECT_EQ(stream.push(6), "");

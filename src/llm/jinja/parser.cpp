@@ -180,7 +180,9 @@ Node parse(std::string_view source) {
   HEDDLE_REQUIRE(source.size() <= kMaxSourceBytes, "the source has {} bytes, and the limit is {}",
                  source.size(), kMaxSourceBytes);
   require_utf8(source, "the source");
-  return StatementParser(tokenize(source)).block({});
+  Node root = StatementParser(tokenize(source)).block({});
+  declare_variables(root);
+  return root;
 }
 
 }  // namespace heddle::llm::jinja

@@ -53,6 +53,10 @@ struct Node {
   Node& add(Node child);
 };
 
+/// In Jinja, a name that a scope sets before it reads it hides the context's from the scope's very
+/// start, for inner loops and macros too. This opens the scope by setting such names to undefined.
+void declare_variables(Node& root);
+
 /// The template as a block. Throws `ValueError` or `UnsupportedError`, naming the line.
 Node parse(std::string_view source);
 

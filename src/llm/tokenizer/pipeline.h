@@ -21,6 +21,8 @@ struct TokenizerStages {
 
   std::shared_ptr<Vocabulary> vocabulary = std::make_shared<Vocabulary>();
   Vocabulary added_vocabulary;
+  /// An added token that matches normalized text also decodes to it.
+  std::unordered_map<TokenId, std::string> normalized_spellings;
   std::unordered_set<TokenId> special_ids;
 
   std::string normalize(std::string text) const {
@@ -30,6 +32,7 @@ struct TokenizerStages {
 
   /// Null where no token has the id.
   const std::string* token_of(TokenId id) const {
+    if (normalized_spellings.contains(id)) return &normalized_spellings.at(id);
     const std::string* added = added_vocabulary.token_of(id);
     return added != nullptr ? added : vocabulary->token_of(id);
   }

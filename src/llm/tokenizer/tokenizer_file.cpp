@@ -136,7 +136,8 @@ void read_added_token(const Json& json, TokenizerStages& stages) {
   const AddedToken token{id, flag(json, "single_word", false), flag(json, "lstrip", false),
                          flag(json, "rstrip", false)};
   if (flag(json, "normalized", !special)) {
-    stages.normalized_tokens.add(stages.normalize(content), token);
+    stages.normalized_spellings[id] = stages.normalize(content);
+    stages.normalized_tokens.add(stages.normalized_spellings[id], token);
   } else {
     stages.raw_tokens.add(content, token);
   }
