@@ -25,7 +25,7 @@ using CpuEntry = void (*)(const std::uint64_t* arguments, const std::int64_t* gr
 
 struct CpuProgram {
   /// Header-free C that defines `symbol_name(kernel)` as a `CpuEntry`. It needs -fwrapv,
-  /// -fno-strict-aliasing and the C maths library.
+  /// -fno-strict-aliasing, -flax-vector-conversions and the C maths library.
   std::string source;
   std::int64_t scratch_bytes = 0;
   /// Roughly the instructions that a block runs; nothing where that depends on the arguments.

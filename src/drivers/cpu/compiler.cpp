@@ -27,7 +27,7 @@ namespace {
 constexpr std::string_view kOptions =
     "-std=gnu11 -O2 -w -pipe -fPIC -shared -nostartfiles -fwrapv -fno-strict-aliasing "
     "-fno-math-errno -fno-trapping-math -ffp-contract=fast -fno-stack-protector "
-    "-fno-asynchronous-unwind-tables --param=avoid-fma-max-bits=0";
+    "-flax-vector-conversions -fno-asynchronous-unwind-tables --param=avoid-fma-max-bits=0";
 
 class TemporaryFolder {
  public:

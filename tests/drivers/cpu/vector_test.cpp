@@ -1,0 +1,318 @@
+// Each operation on vectors of each type, against the IR's reference semantics and the C library.
+#include <bit>
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "codegen/cpu/emitter.h"
+#include "drivers/cpu/toolchains.h"
+#include "ir/evaluate.h"
+#include "ir/passes.h"
+
+namespace heddle {
+namespace {
+
+using codegen::cpu::Emitter;
+using codegen::cpu::Values;
+using ir::Op;
+using ir::ValueId;
+using Bits = std::vector<std::uint64_t>;
+
+constexpr DType kTypes[] = {DType::boolean, DType::i8,  DType::u8,  DType::i16,
+                            DType::u16,     DType::i32, DType::u32, DType::i64,
+                            DType::u64,     DType::f32, DType::f64};
+
+/// Edge values first, each paired with each in operands 0 and 1, and then random ones.
+Bits samples(DType dtype, int operand, int count) {
+  constexpr double kReals[] = {0, 1, -1, 2.5, -3.5, 1e-40, INFINITY, NAN};
+  const std::int64_t lowest = std::numeric_limits<std::int64_t>::min() >> (64 - 8 * size_of(dtype));
+  const std::int64_t integers[] = {0, 1, -1, 2, 7, -128, lowest, ~lowest};
+  std::mt19937_64 random(operand);
+  Bits bits;
+  for (int i = 0; i < count; ++i) {
+    const int edge = operand == 0 ? i % 8 : i / 8 % 8;
+    const auto any = static_cast<std::int64_t>(random()) >> (random() % 64);
+    if (is_floating(dtype)) {
+      bits.push_back(ir::real_bits(dtype, i < 64 ? kReals[edge] : double(any % 100000) / 1024));
+    } else {
+      bits.push_back(dtype == DType::boolean
+                         ? any & 1
+                         : ir::integer_bits(dtype, i < 64 ? integers[edge] : any));
+    }
+  }
+  return bits;
+}
+
+/// A one-thread kernel that is built together with its buffers. Block `b` handles element
+/// `b * lanes` onwards.
+class Bench {
+ public:
+  Bench(const Device& device, int count, int lanes)
+      : device_(device), count_(count), lanes_(lanes) {
+    index =
+        out.binary(Op::multiply, out.emit(Op::block_index, DType::i32, {}, {0}), out.i32(lanes));
+  }
+
+  ValueId buffer(DType dtype, const Bits& bits) {
+    std::vector<std::byte> bytes(bits.size() * size_of(dtype));
+    for (std::size_t i = 0; i < bits.size(); ++i) {
+      std::memcpy(&bytes[i * size_of(dtype)], &bits[i], size_of(dtype));
+    }
+    const ValueId value = out.scratch(dtype, 1);  // `run` makes a parameter of it.
+    buffers_[value] = device_.upload(dtype, bytes.data(), std::ssize(bits));
+    return value;
+  }
+  ValueId input(DType dtype, const Bits& bits) {
+    return out.emit(Op::load, {dtype, lanes_}, {buffer(dtype, bits), index}, {0});
+  }
+  ValueId output(ValueId value) {
+    const ValueId memory = buffer(out.type(value).dtype, Bits(count_));
+    out.effect(Op::store, {memory, index, value}, {0});
+    return memory;
+  }
+
+  void run() {
+    ir::Kernel kernel = out.finish();
+    kernel.shared.clear();
+    std::vector<runtime::LaunchArgument> arguments;
+    for (const auto& [value, buffer] : buffers_) {
+      kernel.values[value].kind = ir::Kind::global;
+      kernel.parameters.push_back({.value = value, .writable = true});
+      arguments.emplace_back(buffer);
+    }
+    ir::optimize(kernel);
+    runtime::launch(device_.stream(), runtime::compile(device_, kernel), {count_ / lanes_, 1, 1}, 0,
+                    arguments);
+  }
+
+  Bits read(ValueId memory) const {
+    const AnyBuffer& buffer = buffers_.at(memory);
+    const auto bytes = Buffer<std::uint8_t>(buffer.reinterpret(DType::u8)).download();
+    const int size = size_of(buffer.dtype());
+    Bits bits(bytes.size() / size);
+    for (std::size_t i = 0; i < bits.size(); ++i) std::memcpy(&bits[i], &bytes[i * size], size);
+    return bits;
+  }
+
+  Emitter out{ir::Kernel{.name = "vectors"}};
+  ValueId index;
+
+ private:
+  Device device_;
+  int count_;
+  int lanes_;
+  std::map<ValueId, AnyBuffer> buffers_;
+};
+
+bool same(DType dtype, std::uint64_t a, std::uint64_t b) {
+  if (!is_floating(dtype)) return a == b;
+  const double x = ir::as_real(dtype, a);
+  const double y = ir::as_real(dtype, b);
+  return x == y || (std::isnan(x) && std::isnan(y));
+}
+
+/// The operations on `dtype` whose results are fixed to the bit.
+std::vector<Op> exact_operations(DType dtype) {
+  using enum Op;
+  std::vector<Op> ops{equal, not_equal, less, less_equal, select};
+  if (dtype != DType::boolean) {
+    ops.insert(ops.end(), {add, subtract, multiply, divide, remainder, min, max, negate, abs});
+  }
+  if (is_integer(dtype)) ops.insert(ops.end(), {shift_left, shift_right});
+  if (is_floating(dtype)) {
+    ops.insert(ops.end(), {fma, sqrt, floor, ceil, round});
+  } else {
+    ops.insert(ops.end(), {bit_and, bit_or, bit_xor, bit_not});
+  }
+  return ops;
+}
+
+int arity(Op op) {
+  using enum ir::Signature;
+  const ir::Signature signature = ir::info(op).signature;
+  if (signature == float3 || signature == select) return 3;
+  return signature == number1 || signature == bits1 || signature == float1 || signature == cast ? 1
+                                                                                                : 2;
+}
+
+/// Whether the IR leaves the result open.
+bool unspecified(Op op, DType input, DType result, const Bits& operands) {
+  if (op == Op::divide || op == Op::remainder) return is_integer(input) && operands[1] == 0;
+  if (op != Op::cast || !is_floating(input) || !is_integer(result)) return false;
+  const double value = ir::as_real(input, operands[0]);
+  return !(value < 128 && value > (is_signed_integer(result) ? -128 : -1));
+}
+
+class Vectors : public test::OnEachToolchain {
+ protected:
+  /// A register's worth of 32-bit lanes, as in vectorised kernels.
+  int width() const { return device().target().subgroup_size; }
+
+  void check_lanewise(int lanes, std::span<const DType> dtypes) {
+    constexpr int kCount = 256;
+    struct Case {
+      Op op;
+      DType input;
+      DType result;
+      std::vector<Bits> operands;
+      ValueId output;
+    };
+    Bench bench(device(), kCount, lanes);
+    std::vector<Case> cases;
+    const Bits conditions = samples(DType::boolean, 2, kCount);
+    const ValueId condition = bench.input(DType::boolean, conditions);
+    for (const DType dtype : dtypes) {
+      std::vector<Bits> data;
+      Values inputs;
+      for (int i = 0; i < 3; ++i) {
+        data.push_back(samples(dtype, i, kCount));
+        inputs.push_back(bench.input(dtype, data.back()));
+      }
+      const auto add = [&](Op op, DType result) {
+        Case next{op, dtype, result, {data.begin(), data.begin() + arity(op)}};
+        Values operands(inputs.begin(), inputs.begin() + arity(op));
+        if (op == Op::select)
+          std::tie(next.operands[0], operands[0]) = std::pair(conditions, condition);
+        next.output = bench.output(bench.out.emit(op, {result, lanes}, operands));
+        cases.push_back(std::move(next));
+      };
+      for (const Op op : exact_operations(dtype)) {
+        add(op, ir::info(op).signature == ir::Signature::compare ? DType::boolean : dtype);
+      }
+      for (const DType result : dtypes) add(Op::cast, result);
+    }
+    bench.run();
+    for (const Case& next : cases) {
+      const Bits results = bench.read(next.output);
+      for (int i = 0; i < kCount; ++i) {
+        Bits operands;
+        for (const Bits& operand : next.operands) operands.push_back(operand[i]);
+        if (unspecified(next.op, next.input, next.result, operands)) continue;
+        const std::uint64_t expected = ir::evaluate(next.op, next.input, next.result, operands);
+        ASSERT_TRUE(same(next.result, results[i], expected))
+            << ir::info(next.op).name << ' ' << to_string(next.input) << " to "
+            << to_string(next.result) << " of " << testing::PrintToString(operands) << " gave "
+            << results[i] << ", not " << expected;
+      }
+    }
+  }
+};
+
+TEST_P(Vectors, ScalarsFollowTheReference) { check_lanewise(1, kTypes); }
+TEST_P(Vectors, RegistersFollowTheReference) { check_lanewise(width(), kTypes); }
+TEST_P(Vectors, ShortAndLongOnesFollowTheReference) {
+  check_lanewise(2, std::array{DType::boolean, DType::i8, DType::f32, DType::f64});
+  check_lanewise(4 * width(), std::array{DType::u8, DType::f32});
+}
+
+TEST_P(Vectors, SixteenBitFloatsConvertExactly) {
+  constexpr int kCount = 1 << 16;
+  // Every pattern of 16 bits; and for narrowing, ties and their neighbours at every exponent.
+  Bits narrow;
+  Bits wide;
+  for (std::uint64_t i = 0; i < kCount; ++i) {
+    narrow.push_back(i);
+    wide.push_back((i >> 7 << 23 | (i >> 2 & 31) << 12 | (i & 4 ? 0x7e0000 : 0)) + i % 3 - 1 &
+                   0xffffffff);
+  }
+  for (const int lanes : {1, 4, width()}) {
+    Bench bench(device(), kCount, lanes);
+    std::vector<std::array<ValueId, 2>> outputs;
+    constexpr DType kSmall[] = {DType::f16, DType::bf16};
+    for (const DType dtype : kSmall) {
+      const ValueId widened = bench.output(bench.out.cast(bench.input(dtype, narrow), DType::f32));
+      outputs.push_back(
+          {widened, bench.output(bench.out.cast(bench.input(DType::f32, wide), dtype))});
+    }
+    bench.run();
+    for (int kind = 0; kind < 2; ++kind) {
+      const DType dtype = kSmall[kind];
+      const Bits widened = bench.read(outputs[kind][0]);
+      const Bits narrowed = bench.read(outputs[kind][1]);
+      for (int i = 0; i < kCount; ++i) {
+        ASSERT_TRUE(same(DType::f32, widened[i], ir::real_bits(DType::f32, ir::as_real(dtype, i))))
+            << to_string(dtype) << " from " << i;
+        ASSERT_TRUE(
+            same(dtype, narrowed[i], ir::real_bits(dtype, ir::as_real(DType::f32, wide[i]))))
+            << to_string(dtype) << " to " << wide[i];
+      }
+    }
+  }
+}
+
+TEST_P(Vectors, FunctionsAreWithinTwoAndAHalfUlp) {
+  constexpr int kCount = 1 << 16;
+  constexpr std::pair<Op, double (*)(double)> kFunctions[] = {
+      {Op::exp, std::exp},   {Op::exp2, std::exp2}, {Op::log, std::log}, {Op::log2, std::log2},
+      {Op::tanh, std::tanh}, {Op::erf, std::erf},   {Op::sin, std::sin}, {Op::cos, std::cos}};
+  // Edge values, then all magnitudes, then the ranges in which the functions change most.
+  Bits inputs = samples(DType::f32, 0, 8);
+  inputs.push_back(ir::real_bits(DType::f32, -INFINITY));
+  std::mt19937 random(1);
+  while (inputs.size() < kCount / 4) inputs.push_back(random());
+  for (const float limit : {2.0F, 160.0F, 5e5F}) {
+    std::uniform_real_distribution<float> within(-limit, limit);
+    for (int i = 0; i < kCount / 4; ++i)
+      inputs.push_back(ir::real_bits(DType::f32, within(random)));
+  }
+  Bench bench(device(), kCount, width());
+  const ValueId x = bench.input(DType::f32, inputs);
+  Values outputs;
+  for (const auto& [op, reference] : kFunctions) {
+    outputs.push_back(bench.output(bench.out.emit(op, bench.out.type(x), {x})));
+  }
+  bench.run();
+  for (int f = 0; const auto& [op, reference] : kFunctions) {
+    const Bits results = bench.read(outputs[f++]);
+    for (int i = 0; i < kCount; ++i) {
+      const double argument = ir::as_real(DType::f32, inputs[i]);
+      const double expected = reference(argument);
+      if (same(DType::f32, results[i], ir::real_bits(DType::f32, expected))) continue;
+      const double ulp = std::ldexp(1.0, std::max(std::ilogb(expected), -126) - 23);
+      ASSERT_LE(std::abs(ir::as_real(DType::f32, results[i]) - expected) / ulp, 2.5)
+          << ir::info(op).name << " of " << argument;
+    }
+  }
+}
+
+TEST_P(Vectors, MaskedAndIndexedAccessesTouchOnlyTheirLanes) {
+  constexpr int kCount = 256;
+  Bits active = samples(DType::boolean, 0, kCount);
+  std::fill_n(active.begin(), 32, 1);
+  std::fill_n(active.begin() + 32, 32, 0);
+  // A reversal, with wild indices in the lanes that are off.
+  Bits places;
+  for (int i = 0; i < kCount; ++i) places.push_back(active[i] != 0 ? kCount - 1 - i : 0x7fffff00);
+
+  Bench bench(device(), kCount, width());
+  const ValueId mask = bench.input(DType::boolean, active);
+  std::vector<std::tuple<ValueId, Bits>> expectations;
+  for (const DType dtype : {DType::boolean, DType::u8, DType::i16, DType::f32, DType::f64}) {
+    const Bits data = samples(dtype, 0, kCount);
+    const ValueId memory = bench.buffer(dtype, data);
+    const ValueId value = bench.input(dtype, data);
+    for (const ValueId index :
+         {bench.index, bench.input(DType::i32, places), bench.input(DType::i64, places)}) {
+      Bits loaded(kCount);
+      Bits stored(kCount, 1);
+      const ValueId target = bench.buffer(dtype, stored);
+      for (int i = 0; i < kCount; ++i) {
+        if (active[i] == 0) continue;
+        const std::uint64_t place = index == bench.index ? i : places[i];
+        loaded[i] = data[place];
+        stored[place] = data[i];
+      }
+      const ValueId load = bench.out.emit(Op::load, {dtype, width()}, {memory, index, mask}, {0});
+      bench.out.effect(Op::store, {target, index, value, mask}, {0});
+      expectations.emplace_back(bench.output(load), loaded);
+      expectations.emplace_back(target, stored);
+    }
+  }
+  bench.run();
+  for (const auto& [memory, expected] : expectations) EXPECT_EQ(bench.read(memory), expected);
+}
+
+HEDDLE_ON_EACH_TOOLCHAIN(Vectors);
+
+}  // namespace
+}  // namespace heddle
