@@ -1,0 +1,225 @@
+// Kernels, and launching them.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include <heddle/kernel/hopper.h>
+#include <heddle/runtime.h>
+
+namespace heddle::kernel {
+
+/// One to three sizes, x first.
+struct Extent {
+  /// Not given.
+  Extent() = default;
+  template <class X, class Y = int, class Z = int>
+    requires(std::is_integral_v<X> && std::is_integral_v<Y> && std::is_integral_v<Z>)
+  Extent(X x, Y y = 1, Z z = 1)
+      : sizes{static_cast<std::int64_t>(x), static_cast<std::int64_t>(y),
+              static_cast<std::int64_t>(z)},
+        given(true) {}
+
+  std::array<std::int64_t, 3> sizes{};
+  bool given = false;
+};
+
+struct KernelOptions {
+  /// Threads a block. By default 256, as 16 x 16 for a launch of threads on two or three axes.
+  Extent block{};
+  /// Blocks a cluster, along x. Past 1 it needs `Feature::clusters`.
+  int cluster = 1;
+  /// Limits a thread's registers so that this many blocks fit on one multiprocessor.
+  int resident_blocks = 0;
+};
+
+/// Give `threads` or `blocks`. A launch of none does nothing.
+struct LaunchOptions {
+  /// Rounded up to whole blocks.
+  Extent threads{};
+  Extent blocks{};
+  /// For a kernel that has no block size of its own.
+  Extent block{};
+  /// The size of `Shared<T>::dynamic()`.
+  std::int64_t shared_bytes = 0;
+};
+
+/// The argument for a `TensorMap`: tiles are cut from the view's last two axes. The last has
+/// stride 1, and the start and the other strides are multiples of 16 bytes.
+struct TiledView {
+  View view;
+  TileLayout layout;
+
+  /// Whether a view meets those conditions.
+  static bool accepts(const View& view);
+};
+
+/// What a kernel is specialised on about one argument. Sizes, addresses and values are not.
+struct ArgumentClass {
+  enum class Kind : std::uint8_t { scalar, buffer, tensor_map };
+
+  Kind kind = Kind::scalar;
+  DType dtype = DType::u8;
+  bool writable = false;
+  bool aligned = true;  ///< The buffer starts at a multiple of 16 bytes.
+  bool small = true;    ///< It has fewer than 2^31 elements.
+  int rank = 0;
+  TileLayout layout{};
+
+  friend bool operator==(const ArgumentClass&, const ArgumentClass&) = default;
+};
+
+/// An argument of an `AnyKernel`.
+class Argument {
+ public:
+  /// Converts as a constant in a kernel does.
+  static Argument scalar(DType dtype, const Operand<>& number);
+  static Argument buffer(const AnyBuffer& buffer, bool writable);
+  static Argument tensor_map(const TiledView& tiled, bool writable);
+
+ private:
+  friend class AnyKernel;
+  ArgumentClass class_;
+  std::uint64_t bits_ = 0;
+  AnyBuffer buffer_;
+  View view_;
+};
+
+/// The parameters of the kernel being traced.
+class Parameters {
+ public:
+  Parameters(std::span<const ArgumentClass> classes, std::span<const detail::Handle> handles)
+      : classes_(classes), handles_(handles) {}
+
+  /// Parameter `index` as a `Val`, `In`, `InOut`, `Out` or `TensorMap`.
+  template <class P>
+  P get(std::size_t index) const {
+    const ArgumentClass& about = describe(index);
+    if constexpr (std::is_base_of_v<TensorMap, P>) {
+      return P(handles_[index], about.layout, about.rank);
+    } else {
+      return P(handles_[index]);
+    }
+  }
+  const ArgumentClass& describe(std::size_t index) const;
+
+ private:
+  std::span<const ArgumentClass> classes_;
+  std::span<const detail::Handle> handles_;
+};
+
+/// A kernel whose signature is whatever it is launched with. It keeps its body, and traces and
+/// compiles it at first use, once for each device and list of argument classes. Copies share that.
+class AnyKernel {
+ public:
+  AnyKernel(std::string name, const KernelOptions& options,
+            std::function<void(const Parameters&)> body);
+
+  void launch(const Stream& stream, const LaunchOptions& options,
+              std::span<const Argument> arguments) const;
+
+  /// The optimised IR as text. It needs no device.
+  std::string ir(const Target& target, std::span<const ArgumentClass> signature) const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+namespace detail {
+
+/// How a parameter's type gives its class and its argument.
+template <class P>
+struct Parameter {
+  static_assert(std::is_base_of_v<TensorMap, P>,
+                "a kernel's parameters are Val, In, InOut, Out or TensorMap");
+  using Host = TiledView;
+  static Argument bind(const Host& tiled) {
+    return Argument::tensor_map(tiled, std::is_same_v<P, OutTensorMap>);
+  }
+};
+template <Element T>
+struct Parameter<Val<T>> {
+  using Host = Operand<T>;
+  static ArgumentClass usual() { return {.dtype = dtype_of<T>}; }
+  static Argument bind(const Host& number) {
+    Operand<> any;
+    static_cast<Input&>(any) = number;
+    return Argument::scalar(dtype_of<T>, any);
+  }
+};
+template <class T>
+struct HostBuffer {
+  using Type = Buffer<T>;
+};
+template <>
+struct HostBuffer<Dynamic> {
+  using Type = AnyBuffer;
+};
+template <template <class> class Memory, class T>
+  requires std::is_base_of_v<In<T>, Memory<T>>
+struct Parameter<Memory<T>> {
+  static constexpr bool kWritable = std::is_base_of_v<InOut<T>, Memory<T>>;
+  using Host = typename HostBuffer<T>::Type;
+  static ArgumentClass usual() { return {ArgumentClass::Kind::buffer, dtype_of<T>, kWritable}; }
+  static Argument bind(const Host& buffer) { return Argument::buffer(buffer, kWritable); }
+};
+
+template <class F, class... P>
+auto signature_of(void (F::*)(P...) const) -> void (*)(std::remove_cvref_t<P>...);
+template <class... P>
+auto signature_of(void (*)(P...)) -> void (*)(std::remove_cvref_t<P>...);
+template <class F>
+auto signature_of(const F&) -> decltype(signature_of(&F::operator()));
+template <class F>
+using SignatureOf = std::remove_pointer_t<decltype(signature_of(std::declval<F>()))>;
+
+}  // namespace detail
+
+template <class Signature>
+class Kernel;
+
+/// A kernel with a typed launch, deduced from its lambda. A `Val<T>` parameter takes a host number,
+/// and `In<T>`, `InOut<T>` and `Out<T>` take a `Buffer<T>`, or any buffer if `T` is `Dynamic`.
+/// Buffers may overlap. The lambda is kept, so capture host values by copy.
+template <class... P>
+class Kernel<void(P...)> {
+ public:
+  template <class Body>
+  Kernel(std::string name, Body body) : Kernel(std::move(name), {}, std::move(body)) {}
+
+  template <class Body>
+  Kernel(std::string name, const KernelOptions& options, Body body)
+      : kernel_(std::move(name), options, [body = std::move(body)](const Parameters& parameters) {
+          [&]<std::size_t... I>(std::index_sequence<I...>) {
+            body(parameters.get<P>(I)...);
+          }(std::index_sequence_for<P...>{});
+        }) {}
+
+  /// Queues the kernel, compiling it first if need be.
+  void launch(const Stream& stream, const LaunchOptions& options,
+              const typename detail::Parameter<P>::Host&... arguments) const {
+    const std::array<Argument, sizeof...(P)> bound{detail::Parameter<P>::bind(arguments)...};
+    kernel_.launch(stream, options, bound);
+  }
+
+  /// The optimised IR as text, for aligned buffers of under 2^31 elements.
+  std::string ir(const Target& target) const {
+    return kernel_.ir(target,
+                      std::array<ArgumentClass, sizeof...(P)>{detail::Parameter<P>::usual()...});
+  }
+
+ private:
+  AnyKernel kernel_;
+};
+
+template <class Body>
+Kernel(std::string, Body) -> Kernel<detail::SignatureOf<Body>>;
+template <class Body>
+Kernel(std::string, const KernelOptions&, Body) -> Kernel<detail::SignatureOf<Body>>;
+
+}  // namespace heddle::kernel

@@ -1,0 +1,122 @@
+// Tracing of accesses to memory and registers.
+#include <heddle/kernel/memory.h>
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "kernel/builder.h"
+
+namespace heddle::kernel::detail {
+
+using ir::Op;
+using ir::ValueId;
+
+namespace {
+
+/// Any integer serves as an index; the IR's are i32 or i64.
+Value as_index(const Input& index) {
+  const Value value(convert(index, std::nullopt));
+  const DType dtype = value.dtype();
+  if (!is_integer(dtype))
+    Builder::current().fail_at(index.where,
+                               fmt::format("an index must be an integer, not {}", dtype));
+  const bool narrow = dtype == DType::i32 || size_of(dtype) < 4;
+  return kernel::cast({value, index.where}, narrow ? DType::i32 : DType::i64);
+}
+
+Builder::Ids place(Handle memory, const Input& index) {
+  return {Builder::current().use(memory, index.where), as_index(index).handle().id};
+}
+
+/// Appends the mask, if there is one, and gives the flags.
+std::int64_t describe(const Access& access, Builder::Ids& operands) {
+  if (access.when.form != Input::Form::absent)
+    operands.push_back(Builder::current().coerce(access.when));
+  return (access.aligned ? ir::kAligned : 0) | (access.streaming ? ir::kStreaming : 0);
+}
+
+}  // namespace
+
+Handle size_of_memory(Handle memory, Location where) {
+  Builder& builder = Builder::current();
+  return builder.emit(Op::size, DType::i64, {builder.use(memory, where)}, {}, where);
+}
+
+Handle load(Handle memory, const Input& index, int lanes, const Access& access) {
+  Builder& builder = Builder::current();
+  Builder::Ids operands = place(memory, index);
+  const Type type(type_of(memory).dtype,
+                  lanes == 0 ? builder.kernel().type(operands[1]).lanes : lanes);
+  const std::int64_t flags = describe(access, operands);
+  return builder.emit(Op::load, type, std::move(operands), {flags}, index.where);
+}
+
+Handle load_or(Handle memory, const Input& index, const Input& fallback) {
+  const Location at = index.where;
+  const Value position = as_index(index);
+  const Value size(size_of_memory(memory, at));
+  const Value not_negative = position >= 0;
+  const Value inside = not_negative & (position < size);
+  const Value loaded(load(memory, Operand<>(position, at), 0, {.when = inside}));
+  return select(Operand<>(inside, at), Operand<>(loaded, at), fallback, loaded.type());
+}
+
+void store(Handle memory, const Input& index, const Input& value, const Access& access) {
+  Builder& builder = Builder::current();
+  Builder::Ids operands = place(memory, index);
+  const int lanes =
+      std::max(builder.common_type({value}).lanes, builder.kernel().type(operands[1]).lanes);
+  operands.push_back(builder.coerce(value, Type(type_of(memory).dtype, lanes)));
+  const std::int64_t flags = describe(access, operands);
+  builder.emit_effect(Op::store, std::move(operands), {flags}, index.where);
+}
+
+void prefetch(Handle memory, const Input& index, int bytes) {
+  Builder::current().emit_effect(Op::prefetch, place(memory, index), {bytes}, index.where);
+}
+
+Handle atomic(std::string_view kind, Handle memory, const Input& index, const Input& value,
+              const Input& expected, Ordering ordering) {
+  // In the order of ir::Atomic.
+  constexpr std::array<std::string_view, 9> kKinds{
+      "load", "exchange", "compare_exchange", "add", "min", "max", "and", "or", "xor"};
+  Builder& builder = Builder::current();
+  const Type type = type_of(memory);
+  Builder::Ids operands = place(memory, index);
+  operands.push_back(builder.coerce(value, type));
+  if (expected.form != Input::Form::absent) operands.push_back(builder.coerce(expected, type));
+  return builder.emit(Op::atomic, type, std::move(operands),
+                      {std::ranges::find(kKinds, kind) - kKinds.begin(),
+                       static_cast<int>(ordering.order), static_cast<int>(ordering.scope)},
+                      index.where);
+}
+
+Handle make_shared(DType dtype, std::optional<std::int64_t> count, int alignment) {
+  Builder& builder = Builder::current();
+  HEDDLE_REQUIRE(count.value_or(0) >= 0, "kernel {}: a shared array cannot have {} elements",
+                 builder.kernel().name, count.value_or(0));
+  const Handle memory = builder.declare(dtype, ir::Kind::shared, true);
+  builder.kernel().shared.push_back(
+      {memory.id, count.value_or(ir::SharedArray::kDynamic), alignment});
+  return memory;
+}
+
+Handle make_registers(Type type, int count, Location where) {
+  return Builder::current().emit(Op::registers, type, {}, {count}, where);
+}
+
+Handle read_register(Handle registers, int index, Location where) {
+  Builder& builder = Builder::current();
+  return builder.emit(Op::read_register, type_of(registers), {builder.use(registers, where)},
+                      {index}, where);
+}
+
+void write_register(Handle registers, int index, const Input& value) {
+  Builder& builder = Builder::current();
+  builder.emit_effect(
+      Op::write_register,
+      {builder.use(registers, value.where), builder.coerce(value, type_of(registers))}, {index},
+      value.where);
+}
+
+}  // namespace heddle::kernel::detail
