@@ -1,0 +1,6 @@
+// The compute libraries: kernels on views of buffers, usable without tensors.
+#pragma once
+
+#include <heddle/blas.h>
+#include <heddle/dnn.h>
+#include <heddle/rng.h>

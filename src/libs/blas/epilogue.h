@@ -1,0 +1,53 @@
+// What every schedule does with its sums.
+#pragma once
+
+#include <functional>
+
+#include "libs/blas/problem.h"
+#include "libs/family.h"
+
+namespace heddle::blas {
+
+/// The epilogue works on items: single columns, or for `swiglu` and `heads`, pairs of columns.
+class Epilogue {
+ public:
+  /// Takes f32 sums, one for each column of the item, and stores the result.
+  using Finish = std::function<void(const std::vector<kernel::Value>& sums)>;
+
+  /// Adds "out", the i64 sizes "m", "n" and "items", and what the fusion needs after the product.
+  static void bind(libs::Arguments& arguments, const Problem& problem);
+  static std::int64_t count_items(const Problem& problem) {
+    return problem.n() / (problem.paired() ? 2 : 1);
+  }
+
+  explicit Epilogue(const libs::Inputs& inputs) : inputs_(inputs) {}
+
+  /// 1, or 2 for pairs.
+  int columns_per_item() const { return inputs_.has("swiglu") || inputs_.has("angles") ? 2 : 1; }
+  /// The product's column that is `part` (0 or 1) of the item.
+  kernel::Value column(const kernel::Value& item, int part) const;
+
+  /// Loads what `lanes` consecutive items of a row need, so that a schedule can do so before it has
+  /// their sums. `access.when` must be false outside the matrix, and `access.aligned` promises that
+  /// `item` is a multiple of `lanes`.
+  Finish prepare(const kernel::Value& row, const kernel::Value& item, int lanes,
+                 const kernel::Access& access = {}) const;
+
+  /// For single columns: the f32 result, for a schedule that stores it by itself.
+  kernel::Value apply(const kernel::Value& row, const kernel::Value& item,
+                      const kernel::Value& sums, const kernel::Access& access) const;
+
+ private:
+  using Compute = std::function<kernel::Value(const std::vector<kernel::Value>& sums)>;
+  using Scale = std::function<kernel::Value(const kernel::Value& sums)>;
+
+  Scale prepare_scale(const kernel::Value& column, int lanes, const kernel::Access& access) const;
+  Compute prepare_result(const kernel::Value& row, const kernel::Value& item, int lanes,
+                         const kernel::Access& access) const;
+  Finish prepare_heads(const kernel::Value& row, const kernel::Value& items,
+                       const kernel::Value& valid) const;
+
+  const libs::Inputs& inputs_;
+};
+
+}  // namespace heddle::blas

@@ -1,0 +1,39 @@
+// A checked `gemm` call, and the schedules that can run it.
+#pragma once
+
+#include <heddle/blas.h>
+
+namespace heddle::blas {
+
+/// M and N are at least 1; K may be 0.
+struct Problem {
+  View out;
+  View a;
+  View b;
+  Fusion fusion;
+
+  std::int64_t m() const { return a.size(0); }
+  std::int64_t n() const { return b.size(1); }
+  std::int64_t k() const { return a.size(1); }
+  /// Whether the epilogue works on pairs of columns.
+  bool paired() const { return fusion.swiglu || fusion.heads.angles.defined(); }
+};
+
+/// The most rows of `a` for which reading `b` once a row beats tiling.
+inline constexpr std::int64_t kMatvecRows = 4;
+
+// Matrix-vector schedules take every fusion. M is at most `kMatvecRows`, K is at least 1, and the
+// columns of `b` are contiguous.
+void matvec_gpu(const Stream& stream, const Problem& problem);
+void matvec_cpu(const Stream& stream, const Problem& problem);
+
+// Tiled schedules take neither the norm nor a paired epilogue, which run apart.
+void gemm_general(const Stream& stream, const Problem& problem);
+void gemm_cpu(const Stream& stream, const Problem& problem);
+bool suits_hopper(const Target& target, const Problem& problem);
+void gemm_hopper(const Stream& stream, const Problem& problem);
+
+/// Applies the problem's epilogue to `sums`, an f32 [M, N] product.
+void run_epilogue(const Stream& stream, const Problem& problem, const View& sums);
+
+}  // namespace heddle::blas

@@ -1,0 +1,63 @@
+#include "libs/checks.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace heddle::libs {
+namespace {
+
+bool may_overlap_itself(const View& view) {
+  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    if (view.size(axis) == 0) return false;
+    if (view.size(axis) > 1) axes.emplace_back(view.stride(axis), view.size(axis));
+  }
+  std::ranges::sort(axes);
+  std::int64_t span = 1;
+  for (const auto& [stride, size] : axes) {
+    if (stride < span) return true;
+    span += stride * (size - 1);
+  }
+  return false;
+}
+
+bool is_same(const View& a, const View& b) {
+  // Ranges of one length start together if their first elements overlap.
+  return a.dtype() == b.dtype() && a.shape() == b.shape() && a.strides() == b.strides() &&
+         a.buffer().slice(0, 1).overlaps(b.buffer().slice(0, 1));
+}
+
+}  // namespace
+
+void Checks::array(std::string_view name, const View& view, Sizes shape,
+                   std::initializer_list<DType> dtypes) const {
+  HEDDLE_REQUIRE(view.defined(), "{}: {} is missing", operation_, name);
+  if (!std::ranges::equal(shape, view.shape(), [](std::int64_t wanted, std::int64_t size) {
+        return wanted == kAny || wanted == size;
+      })) {
+    std::vector<std::string> sizes;
+    for (const std::int64_t size : shape)
+      sizes.push_back(size == kAny ? "any" : std::to_string(size));
+    fail("{}: {} has shape {}, and must have [{}]", operation_, name, to_string(view.shape()),
+         fmt::join(sizes, ", "));
+  }
+  HEDDLE_REQUIRE(std::ranges::count(dtypes, view.dtype()) > 0, "{}: {} holds {}, and must hold {}",
+                 operation_, name, view.dtype(), fmt::join(dtypes, " or "));
+}
+
+void Checks::writable(std::string_view name, const View& out,
+                      std::initializer_list<const View*> inputs, const View& in_place) const {
+  if (!out.defined()) return;
+  HEDDLE_REQUIRE(!may_overlap_itself(out),
+                 "{}: the elements of {} overlap one another (shape {}, strides {})", operation_,
+                 name, to_string(out.shape()), to_string(out.strides()));
+  const auto overlaps = [&](const View* input) {
+    return input->defined() && out.buffer().overlaps(input->buffer());
+  };
+  HEDDLE_REQUIRE(
+      std::ranges::none_of(inputs, overlaps) && (!overlaps(&in_place) || is_same(out, in_place)),
+      "{}: {} overlaps an input; write to other memory", operation_, name);
+}
+
+}  // namespace heddle::libs

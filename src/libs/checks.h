@@ -1,0 +1,35 @@
+// Checks of a library call's arguments.
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include <heddle/runtime.h>
+
+namespace heddle::libs {
+
+/// Each check throws `ValueError` with the operation's and the argument's names.
+class Checks {
+ public:
+  /// In a shape, any size.
+  static constexpr std::int64_t kAny = -1;
+  using Sizes = std::initializer_list<std::int64_t>;
+
+  explicit Checks(std::string_view operation) : operation_(operation) {}
+
+  void array(std::string_view name, const View& view, Sizes shape,
+             std::initializer_list<DType> dtypes) const;
+  /// An array of f32, f16 or bf16.
+  void floats(std::string_view name, const View& view, Sizes shape) const {
+    array(name, view, shape, {DType::f32, DType::f16, DType::bf16});
+  }
+  /// No two elements of `out` are one, and it shares no memory with `inputs`, or with `in_place`
+  /// unless it is that very view. Undefined views are passed over.
+  void writable(std::string_view name, const View& out, std::initializer_list<const View*> inputs,
+                const View& in_place = {}) const;
+
+ private:
+  std::string_view operation_;
+};
+
+}  // namespace heddle::libs

@@ -1,0 +1,123 @@
+#include "libs/family.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "runtime/program.h"
+
+namespace heddle::libs {
+
+using namespace kernel;
+
+namespace {
+
+/// The stride of an axis of size 1 is never used, and must not make a class of its own.
+std::int64_t effective_stride(const View& view, int axis) {
+  if (view.size(axis) != 1) return view.stride(axis);
+  return axis == view.rank() - 1 ? 1 : 0;
+}
+
+bool is_aligned(const View& view) {
+  for (int axis = 0; axis + 1 < view.rank(); ++axis) {
+    if (effective_stride(view, axis) * size_of(view.dtype()) % 16 != 0) return false;
+  }
+  return runtime::is_aligned(view.buffer(), 16);
+}
+
+}  // namespace
+
+bool has_whole_vectors(const View& view) {
+  return is_aligned(view) && view.stride(-1) == 1 &&
+         view.size(-1) * size_of(view.dtype()) % 16 == 0;
+}
+
+bool same_options(const KernelOptions& a, const KernelOptions& b) {
+  return a.block.sizes == b.block.sizes && a.cluster == b.cluster &&
+         a.resident_blocks == b.resident_blocks;
+}
+
+Arguments& Arguments::array(std::string_view name, const View& view, bool writable) {
+  if (!view.defined()) return *this;
+  Slot slot{.name = name, .first = list_.size(), .rank = view.rank(), .aligned = is_aligned(view)};
+  list_.push_back(Argument::buffer(view.buffer(), writable));
+  for (int axis = 0; axis < view.rank(); ++axis) {
+    const std::int64_t stride = effective_stride(view, axis);
+    if (stride == 1) {
+      slot.unit_axes |= 1U << axis;
+    } else {
+      list_.push_back(Argument::scalar(DType::i64, stride));
+    }
+  }
+  slots_.push_back(slot);
+  return *this;
+}
+
+Arguments& Arguments::scalar(std::string_view name, DType dtype, const Operand<>& number) {
+  slots_.push_back({name, list_.size()});
+  list_.push_back(Argument::scalar(dtype, number));
+  return *this;
+}
+
+Arguments& Arguments::tensor_map(std::string_view name, const TiledView& tiled, bool writable) {
+  slots_.push_back({name, list_.size()});
+  list_.push_back(Argument::tensor_map(tiled, writable));
+  return *this;
+}
+
+Arguments& Arguments::flag(std::string_view name, bool holds) {
+  if (holds) slots_.push_back({name});
+  return *this;
+}
+
+Array::Array(const Slot& slot, const Parameters& parameters)
+    : slot_(slot), memory_(parameters.get<InOut<Dynamic>>(slot.first)) {
+  std::size_t next = slot.first + 1;
+  for (int axis = 0; axis < slot.rank; ++axis) {
+    strides_.push_back(has_unit_stride(axis) ? constant(DType::i64, 1)
+                                             : parameters.get<Value>(next++));
+  }
+}
+
+Value Array::index(Position position) const {
+  if (std::ssize(position) != slot_.rank)
+    fail<InternalError>("{} has {} axes, not {}", slot_.name, slot_.rank, position.size());
+  std::vector<Value> sums{constant(DType::i64, 0)};
+  for (const Operand<>& coordinate : position)
+    sums.push_back(sums.back() + coordinate * strides_[sums.size() - 1]);
+  return sums.back();
+}
+
+Value Array::run_index(Position position, int lanes, Access& access) const {
+  const Value first = index(position);
+  const int last = slot_.rank - 1;
+  const bool consecutive = lanes > 1 && !first.type().is_vector();
+  access.aligned = access.aligned && consecutive && slot_.aligned && has_unit_stride(last);
+  return consecutive && !has_unit_stride(last) ? first + iota(DType::i64, lanes) * stride(last)
+                                               : first;
+}
+
+Value Array::load(Position position, int lanes, Access access) const {
+  const Value at = run_index(position, lanes, access);
+  return memory_.load(at, std::max(lanes, at.lanes()), access);
+}
+
+Value Array::load_f32(Position position, int lanes, const Access& access) const {
+  return cast(load(position, lanes, access), DType::f32);
+}
+
+void Array::store(Position position, const Value& value, Access access) const {
+  const Value at = run_index(position, value.lanes(), access);
+  memory_.store(at, cast(value, dtype()), access);
+}
+
+bool Inputs::has(std::string_view name) const {
+  return std::ranges::find(slots_, name, &Slot::name) != slots_.end();
+}
+
+const Slot& Inputs::find(std::string_view name) const {
+  const auto slot = std::ranges::find(slots_, name, &Slot::name);
+  if (slot == slots_.end()) fail<InternalError>("kernel: no argument is named {}", name);
+  return *slot;
+}
+
+}  // namespace heddle::libs
