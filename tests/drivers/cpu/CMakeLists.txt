@@ -1,1 +1,4 @@
-heddle_test(cpu SOURCES random_kernel_test.cpp thread_pool_test.cpp vector_test.cpp USES drivers)
+heddle_test(cpu
+  SOURCES driver_test.cpp random_kernel_test.cpp thread_pool_test.cpp threads_test.cpp
+          vector_test.cpp
+  USES kernel drivers)

@@ -212,7 +212,7 @@ TEST_P(Vectors, SixteenBitFloatsConvertExactly) {
   Bits wide;
   for (std::uint64_t i = 0; i < kCount; ++i) {
     narrow.push_back(i);
-    wide.push_back((i >> 7 << 23 | (i >> 2 & 31) << 12 | (i & 4 ? 0x7e0000 : 0)) + i % 3 - 1 &
+    wide.push_back(((i >> 7 << 23 | (i >> 2 & 31) << 12 | (i & 4 ? 0x7e0000 : 0)) + i % 3 - 1) &
                    0xffffffff);
   }
   for (const int lanes : {1, 4, width()}) {
