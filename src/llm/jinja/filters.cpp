@@ -218,6 +218,7 @@ std::optional<Value> filter_without_arguments(const std::string& name, const Val
     return Value(value.is(Type::undefined) ? Items() : items_of(value.dict()), Type::generator);
   }
   if (name == "first" || name == "last") {
+    if (name == "last" && value.is(Type::generator)) value.fail_as("a list");
     return get_item(value.is_indexed() ? value : Value(iterate(value)),
                     Value(std::int64_t{name == "first" ? 0 : -1}));
   }

@@ -10,9 +10,9 @@
 namespace heddle::llm::jinja {
 namespace {
 
-template <class T, class Data>
-T& held(const Data& data) {
-  return *static_cast<T*>(std::get<std::shared_ptr<void>>(data).get());
+template <class T>
+T& held(const std::shared_ptr<void>& data) {
+  return *static_cast<T*>(data.get());
 }
 
 }  // namespace
@@ -60,12 +60,12 @@ void Value::include(const Value& part) {
 
 std::int64_t Value::integer() const {
   if (!is_integral()) fail_as("an integer");
-  return std::get<std::int64_t>(data_);
+  return bits_;
 }
 
 double Value::number() const {
   if (!is_number()) fail_as("a number");
-  return is_integral() ? static_cast<double>(integer()) : std::get<double>(data_);
+  return is_integral() ? static_cast<double>(integer()) : std::bit_cast<double>(bits_);
 }
 
 const std::string& Value::text() const {

@@ -1,6 +1,7 @@
 // The Python values that a template sees. All are immutable but a namespace.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -8,7 +9,6 @@
 #include <string>
 #include <string_view>
 #include <unordered_map>
-#include <variant>
 #include <vector>
 
 namespace heddle::llm::jinja {
@@ -43,9 +43,9 @@ class Value {
  public:
   /// None.
   Value() = default;
-  explicit Value(bool value) : type_(Type::boolean), data_(std::int64_t{value}) {}
-  explicit Value(std::int64_t value) : type_(Type::integer), data_(value) {}
-  explicit Value(double value) : type_(Type::floating), data_(value) {}
+  explicit Value(bool value) : type_(Type::boolean), bits_(value ? 1 : 0) {}
+  explicit Value(std::int64_t value) : type_(Type::integer), bits_(value) {}
+  explicit Value(double value) : type_(Type::floating), bits_(std::bit_cast<std::int64_t>(value)) {}
   explicit Value(std::string text, Type type = Type::string);
   explicit Value(const char*) = delete;
   explicit Value(Items items, Type type = Type::list);
@@ -86,7 +86,9 @@ class Value {
   Type type_ = Type::none;
   std::uint8_t depth_ = 0;
   std::uint32_t weight_ = sizeof(Value);
-  std::variant<std::int64_t, double, std::shared_ptr<void>> data_;
+  // A number lives in `bits_`, and everything larger in `data_`.
+  std::int64_t bits_ = 0;
+  std::shared_ptr<void> data_;
 };
 
 /// Keeps its keys in order of insertion.
