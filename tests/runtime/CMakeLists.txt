@@ -1,1 +1,3 @@
-heddle_test(runtime SOURCES device_test.cpp kernel_cache_test.cpp ordering_test.cpp USES runtime)
+heddle_test(runtime
+  SOURCES device_test.cpp kernel_cache_test.cpp launch_test.cpp ordering_test.cpp
+  USES kernel runtime)
