@@ -148,6 +148,7 @@ void CudaPrinter::print_atomic(const Node& node) {
 }
 
 void CudaPrinter::print_prefetch(const Node& node) {
+  if (kernel().kind(node.operands[0]) == ir::Kind::shared) return;  // No cache is nearer.
   constexpr int kLineBytes = 128;
   const auto bytes = static_cast<int>(node.attributes[0]);
   if (bytes > kLineBytes && target_.has(Feature::tensor_copy)) {

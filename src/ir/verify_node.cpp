@@ -259,7 +259,7 @@ class SignatureCheck {
         break;
       }
       case Signature::prefetch:
-        take_place(Kind::global);
+        take_place(memory_kind());
         attribute(1, 1 << 20);
         break;
       case Signature::atomic:
