@@ -157,7 +157,8 @@ class Var : public Expression<T> {
     detail::assign(this->handle(), value);
     return *this;
   }
-  Var& operator=(const Var& other) {
+  // Not const, or any operand could also get here by way of a new variable.
+  Var& operator=(Var& other) {  // NOLINT(misc-unconventional-assign-operator)
     detail::assign(this->handle(), Operand<T>(other));
     return *this;
   }
