@@ -1,0 +1,285 @@
+// The packed matrix product, for targets whose blocks run on one core.
+//
+// A block owns a rectangle of the result and goes through K a slab at a time. It packs the slab of
+// `b` as f32 panels that stay in the second-level cache, and then passes each strip of `a` over
+// them, a tile of registers at a time.
+#include <algorithm>
+#include <limits>
+
+#include "base/math.h"
+#include "libs/blas/epilogue.h"
+
+namespace heddle::blas {
+namespace {
+
+using namespace kernel;
+
+constexpr int kCacheLine = 64;
+constexpr int kLineFloats = kCacheLine / 4;
+// Two vectors a row leave the most registers for rows, and so read the least of `b` for each sum.
+constexpr int kTileVectors = 2;
+constexpr int kUnroll = 4;
+// How many steps of K ahead a panel is fetched into the first-level cache.
+constexpr int kPrefetchSteps = 8;
+
+/// The sizes of a register tile and the largest sizes of a block.
+struct Blocking {
+  explicit Blocking(const Target& target)
+      : width(target.vector_bytes / 4),
+        // Three quarters of the registers hold sums: 12 x 32 with AVX-512, 6 x 16 with AVX2.
+        tile_rows(target.vector_registers * 3 / 4 / kTileVectors),
+        tile_columns(width * kTileVectors),
+        // A strip of `a` takes up to half of the first-level cache, and the panels of the second.
+        depth(fit(target.l1_bytes / 2 / 4 / tile_rows, 512, kLineFloats)),
+        columns(fit(target.l2_bytes / 2 / 4 / depth, 1024, tile_columns)),
+        rows(fit(target.shared_bytes / 2 / 4 / columns, 4096, tile_rows)) {}
+
+  static int fit(std::int64_t room, std::int64_t most, int unit) {
+    return static_cast<int>(std::max<std::int64_t>(std::min(room, most) / unit, 1) * unit);
+  }
+
+  int width;
+  int tile_rows;
+  int tile_columns;
+  int depth;
+  int columns;
+  int rows;
+};
+
+/// Exchanges the rows and the lanes of a square of vectors.
+std::vector<Value> transpose(std::vector<Value> rows) {
+  const int count = static_cast<int>(rows.size());
+  for (int round = 1; round < count; round *= 2) {
+    std::vector<Value> next;
+    for (int i = 0; i < count; ++i) {
+      std::vector<int> lanes;
+      for (int lane = 0; lane < count; ++lane) {
+        lanes.push_back((i % 2 * count + lane) / 2 + lane % 2 * count);
+      }
+      next.push_back(pick_lanes(concatenate({rows[i / 2], rows[(i + count) / 2]}), lanes));
+    }
+    rows.swap(next);
+  }
+  return rows;
+}
+
+class PackedGemm {
+ public:
+  explicit PackedGemm(const libs::Inputs& inputs) : inputs_(inputs) {}
+
+  void run() const {
+    const Value k = inputs_.scalar("k");
+    const Value slab_depth = inputs_.scalar("slab_depth");
+    // With a single slab no sums are kept, and every tile passes through the same place.
+    const Value tile_step = select(k > slab_depth, constant(DType::i64, 1), 0);
+    for (const Value start : range(0, max(k, 1), slab_depth)) {
+      const Slab slab{start, min(k - start, slab_depth)};
+      pack_b(slab);
+      for (const Value row : range(0, rows_, size_.tile_rows)) {
+        pack_a(slab, row);
+        for (const Value column : range(0, columns_, size_.tile_columns)) {
+          const Value tile = (row * size_.columns + column * size_.tile_rows) * tile_step;
+          multiply(slab, row, column, tile);
+          if_(start + slab_depth >= k, [&] { finish(row, column, tile); });
+        }
+      }
+    }
+  }
+
+ private:
+  /// A stretch of K. Packing pads it with zeros to whole vectors.
+  struct Slab {
+    Value start;
+    Value depth;
+  };
+
+  Value below(const Value& first, const Value& end) const {
+    return iota(DType::i32, width_) < cast(max(min(end - first, width_), 0), DType::i32);
+  }
+  Value padded(const Slab& slab) const { return (slab.depth + (width_ - 1)) & -width_; }
+
+  Value panel_index(const Value& k, const Value& column) const {
+    const Value within = column & (size_.tile_columns - 1);
+    return (column - within) * panel_depth_ + k * size_.tile_columns + within;
+  }
+
+  /// A strip lies as `a` does, so that packing never turns it.
+  bool strip_by_columns() const { return a_.has_unit_stride(0) && !a_.has_unit_stride(1); }
+  Value strip_index(const Value& row, const Value& k) const {
+    return strip_by_columns() ? k * strip_rows_ + row : row * panel_depth_ + k;
+  }
+
+  void pack_b(const Slab& slab) const {
+    const Value columns = (columns_ + (size_.tile_columns - 1)) & -size_.tile_columns;
+    if (b_.has_unit_stride(1) || !b_.has_unit_stride(0)) {
+      for (const Value k : range(padded(slab))) {
+        const Value end = select(k < slab.depth, columns_, 0);
+        for (const Value column : range(0, columns, width_)) {
+          const Value n = first_column_ + column;
+          b_.memory().prefetch(b_.index({slab.start + k + 2, n}));
+          panels_.store(panel_index(k, column),
+                        b_.load_f32({slab.start + k, n}, width_, {.when = below(column, end)}));
+        }
+      }
+      return;
+    }
+    for (const Value column : range(0, columns, width_)) {
+      for (const Value k : range(0, slab.depth, width_)) {
+        const Access inside{.when = below(k, slab.depth)};
+        std::vector<Value> square;
+        for (int i = 0; i < width_; ++i) {
+          // Columns past the edge repeat the last one, and their sums are dropped.
+          const Value n = first_column_ + min(column + i, columns_ - 1);
+          const Value index = b_.index({slab.start + k, n});
+          b_.memory().prefetch(index + b_.stride(1) * width_);
+          square.push_back(cast(b_.memory().load(index, width_, inside), DType::f32));
+        }
+        for (int i = 0; const Value& vector : transpose(square)) {
+          panels_.store(panel_index(k + i++, column), vector);
+        }
+      }
+    }
+  }
+
+  void pack_a(const Slab& slab, const Value& row) const {
+    const Value m = first_row_ + row;
+    const Value count = min(rows_ - row, size_.tile_rows);
+    if (strip_by_columns()) {
+      for (const Value k : range(padded(slab))) {
+        const Value end = select(k < slab.depth, count, 0);
+        for (const Value i : range(0, constant(DType::i64, strip_rows_), width_)) {
+          const Value index = a_.index({m + i, slab.start + k});
+          const Value part = a_.memory().load(index, width_, {.when = below(i, end)});
+          strip_.store(strip_index(i, k), cast(part, DType::f32));
+        }
+      }
+      return;
+    }
+    for (const Value i : range(constant(DType::i64, size_.tile_rows))) {
+      const Value end = select(i < count, slab.depth, 0);
+      for (const Value k : range(0, slab.depth, width_)) {
+        strip_.store(strip_index(i, k),
+                     a_.load_f32({m + i, slab.start + k}, width_, {.when = below(k, end)}));
+      }
+    }
+  }
+
+  /// Adds the product of the strip and one panel to the tile's sums.
+  void multiply(const Slab& slab, const Value& row, const Value& column, const Value& tile) const {
+    const Registers totals({DType::f32, width_}, size_.tile_rows * kTileVectors);
+    const Value panel = column * panel_depth_;
+    // Each tile of a strip fetches two more rows of the next strip, a little at each step.
+    const Value share = min(column / size_.tile_columns * 2, size_.tile_rows - 2);
+    const Value next = a_.index({first_row_ + row + size_.tile_rows + share, slab.start});
+    for (const Value first : range(0, slab.depth, kUnroll).unroll(1)) {
+      sums_.prefetch(tile + first);
+      for (int i = 0; i < 2 && a_.has_unit_stride(1); ++i) {
+        a_.memory().prefetch(next + a_.stride(0) * i + first);
+      }
+      for (int step = 0; step < kUnroll; ++step) {
+        const Value k = first + step;
+        const Value place = panel + k * size_.tile_columns;
+        if (step * size_.tile_columns % kLineFloats == 0) {
+          panels_.prefetch(place + kPrefetchSteps * size_.tile_columns, 4 * size_.tile_columns);
+        }
+        std::vector<Value> b;
+        for (int j = 0; j < kTileVectors; ++j)
+          b.push_back(panels_.load(place + j * width_, width_));
+        for (int i = 0; i < size_.tile_rows; ++i) {
+          const Value a = strip_[strip_index(constant(DType::i64, i), k)];
+          for (int j = 0; j < kTileVectors; ++j) {
+            const int total = i * kTileVectors + j;
+            totals.set(total, totals.get(total) + a * b[j]);
+          }
+        }
+      }
+    }
+    if_(slab.start > 0, [&] {
+      for (int i = 0; i < totals.size(); ++i) {
+        totals.set(i, totals.get(i) + sums_.load(tile + i * width_, width_));
+      }
+    });
+    for (int i = 0; i < totals.size(); ++i) sums_.store(tile + i * width_, totals.get(i));
+  }
+
+  void finish(const Value& row, const Value& column, const Value& tile) const {
+    for (const Value i : range(min(rows_ - row, size_.tile_rows))) {
+      for (int j = 0; j < size_.tile_columns; j += width_) {
+        const Epilogue::Finish store =
+            epilogue_.prepare(first_row_ + row + i, first_column_ + column + j, width_,
+                              {.when = below(column + j, columns_)});
+        store({sums_.load(tile + i * size_.tile_columns + j, width_)});
+      }
+    }
+  }
+
+  const libs::Inputs& inputs_;
+  const Epilogue epilogue_{inputs_};
+  const Blocking size_{target()};
+  const int width_ = size_.width;
+  // The extra line keeps rows and panels from falling into the same sets of the cache.
+  const int panel_depth_ = size_.depth + kLineFloats;
+  const int strip_rows_ = static_cast<int>(round_up(size_.tile_rows, width_));
+  const libs::Array a_ = inputs_.array("a");
+  const libs::Array b_ = inputs_.array("b");
+  const Value first_row_ = inputs_.scalar("block_rows") * block_index(0);
+  const Value first_column_ = inputs_.scalar("block_columns") * block_index(1);
+  const Value rows_ = min(inputs_.scalar("m") - first_row_, inputs_.scalar("block_rows"));
+  const Value columns_ = min(inputs_.scalar("n") - first_column_, inputs_.scalar("block_columns"));
+  const Shared<Dynamic> strip_{DType::f32, strip_rows_* panel_depth_, kCacheLine};
+  const Shared<Dynamic> panels_{DType::f32, size_.columns* panel_depth_, kCacheLine};
+  const Shared<Dynamic> sums_{DType::f32, size_.rows* size_.columns, kCacheLine};
+};
+
+libs::Family<> gemm_kernel{"gemm_cpu", [](const libs::NoConfig&, const libs::Inputs& inputs) {
+                             PackedGemm(inputs).run();
+                           }};
+
+struct Rectangle {
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+/// The block that should finish soonest when each thread takes whole blocks.
+Rectangle choose_block(const Problem& problem, const Blocking& size, std::int64_t threads) {
+  // Packing an element of `b` takes about as long as this many products, and one of `a` half that.
+  constexpr std::int64_t kPackingCost = 32;
+  const std::int64_t least_down = ceil_div(problem.m(), size.rows);
+  const std::int64_t least_across = ceil_div(problem.n(), size.columns);
+  Rectangle best{};
+  std::int64_t best_cost = std::numeric_limits<std::int64_t>::max();
+  for (std::int64_t across = least_across; across < least_across + threads; ++across) {
+    const std::int64_t down = round_up(least_down * across, threads) / across;
+    const Rectangle block{round_up(ceil_div(problem.m(), down), size.tile_rows),
+                          round_up(ceil_div(problem.n(), across), size.tile_columns)};
+    const std::int64_t blocks =
+        ceil_div(problem.m(), block.rows) * ceil_div(problem.n(), block.columns);
+    const std::int64_t cost = ceil_div(blocks, threads) * (block.rows + kPackingCost) *
+                              (block.columns + kPackingCost / 2);
+    if (cost < best_cost) {
+      best = block;
+      best_cost = cost;
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+void gemm_cpu(const Stream& stream, const Problem& problem) {
+  const Target& target = stream.device().target();
+  const Blocking size(target);
+  const Rectangle block = choose_block(problem, size, target.processors);
+  const std::int64_t k = std::max<std::int64_t>(problem.k(), 1);
+  libs::Arguments arguments;
+  arguments.in("a", problem.a).in("b", problem.b).size("k", problem.k());
+  arguments.size("slab_depth", round_up(ceil_div(k, ceil_div(k, size.depth)), kLineFloats));
+  arguments.size("block_rows", block.rows).size("block_columns", block.columns);
+  Epilogue::bind(arguments, problem);
+  gemm_kernel.launch(
+      stream, {}, {.block = 1},
+      {.blocks = {ceil_div(problem.m(), block.rows), ceil_div(problem.n(), block.columns)}},
+      arguments);
+}
+
+}  // namespace heddle::blas
