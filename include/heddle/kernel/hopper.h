@@ -78,6 +78,8 @@ void fence_async(Location at = {});
 struct Transposed {
   bool a = false;  ///< The tile is K x 64 rather than 64 x K.
   bool b = false;  ///< The tile is K x N rather than N x K.
+
+  friend bool operator==(const Transposed&, const Transposed&) = default;
 };
 
 /// A 64 x N matrix of f32, spread over the registers of a warpgroup (four subgroups, the first of

@@ -1,6 +1,6 @@
 #include "libs/blas/epilogue.h"
 
-#include "base/math.h"
+#include "libs/blocks.h"
 #include "libs/dnn/rotary.h"
 
 namespace heddle::blas {
@@ -117,33 +117,26 @@ Value Epilogue::apply(const Value& row, const Value& item, const Value& sums,
 
 namespace {
 
-constexpr int kThreads = 256;
-
-libs::Family<> epilogue_kernel{
-    "gemm_epilogue", [](const libs::NoConfig&, const libs::Inputs& inputs) {
-      const Epilogue epilogue(inputs);
-      const Value blocks_per_row = inputs.scalar("blocks_per_row");
-      const Value row = block_index() / blocks_per_row;
-      const Value item =
-          cast(block_index() % blocks_per_row, DType::i64) * kThreads + thread_index();
-      if_(item < inputs.scalar("items"), [&] {
-        std::vector<Value> sums;
-        for (int part = 0; part < epilogue.columns_per_item(); ++part) {
-          sums.push_back(inputs.array("sums").load({row, epilogue.column(item, part)}));
-        }
-        epilogue.prepare(row, item, 1)(sums);
-      });
-    }};
+void trace_epilogue(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
+  const Epilogue epilogue(inputs);
+  libs::Cells::each(inputs, [&](const Value& row, const Value& item) {
+    std::vector<Value> sums;
+    for (int part = 0; part < epilogue.columns_per_item(); ++part) {
+      sums.push_back(inputs.array("sums").load({row, epilogue.column(item, part)}));
+    }
+    epilogue.prepare(row, item, 1)(sums);
+  });
+}
 
 }  // namespace
 
 void run_epilogue(const Stream& stream, const Problem& problem, const View& sums) {
-  const std::int64_t blocks_per_row = ceil_div(Epilogue::count_items(problem), kThreads);
+  static libs::Family<> family("gemm_epilogue", trace_epilogue);
   libs::Arguments arguments;
-  arguments.in("sums", sums).scalar("blocks_per_row", DType::i32, blocks_per_row);
-  Epilogue::bind(arguments, problem);
-  epilogue_kernel.launch(stream, {}, {.block = kThreads}, {.blocks = blocks_per_row * problem.m()},
-                         arguments);
+  Epilogue::bind(arguments.in("sums", sums), problem);
+  const LaunchOptions size =
+      libs::Cells::bind(arguments, problem.m(), Epilogue::count_items(problem));
+  family.launch(stream, {}, {}, size, arguments);
 }
 
 }  // namespace heddle::blas

@@ -3,6 +3,7 @@
 
 #include "base/fail.h"
 #include "base/math.h"
+#include "libs/blocks.h"
 #include "libs/checks.h"
 #include "libs/dnn/attention_problem.h"
 
@@ -36,19 +37,15 @@ struct SlotsConfig {
   friend bool operator==(const SlotsConfig&, const SlotsConfig&) = default;
 };
 
-libs::Family<SlotsConfig> slots_kernel{
-    "cache_slots", [](const SlotsConfig& config, const libs::Inputs& inputs) {
-      release_next();
-      await_previous();
-      const Value query = global_index();
-      if_(query < inputs.scalar("count"), [&] {
-        const Sequence sequence(inputs, query, config.page_size);
-        const Value last = sequence.length() - 1;
-        const Value page = sequence.page(last, last >= 0);
-        const Value slot = page * config.page_size + (last & (config.page_size - 1));
-        inputs.array("slots").store({query}, select((last >= 0) & sequence.holds(page), slot, -1));
-      });
-    }};
+void trace_slots(const SlotsConfig& config, const libs::Inputs& inputs) {
+  libs::Cells::each(inputs, [&](const Value& /*row*/, const Value& query) {
+    const Sequence sequence(inputs, query, config.page_size);
+    const Value last = sequence.length() - 1;
+    const Value page = sequence.page(last, last >= 0);
+    const Value slot = page * config.page_size + (last & (config.page_size - 1));
+    inputs.array("slots").store({query}, select((last >= 0) & sequence.holds(page), slot, -1));
+  });
+}
 
 }  // namespace
 
@@ -116,11 +113,11 @@ void cache_slots(const Stream& stream, const View& slots, const PagedKeys& keys)
   check.array("the slots", slots, {kAny}, {DType::i32});
   check_keys(check, "cache_slots", keys, slots.size(0));
   check.writable("the slots", slots, {&keys.page_table, &keys.sequences, &keys.positions});
+  static libs::Family<SlotsConfig> family("cache_slots", trace_slots);
   libs::Arguments arguments;
-  arguments.out("slots", slots).size("count", slots.size(0));
-  Sequence::bind(arguments, keys);
-  slots_kernel.launch(stream, {static_cast<int>(keys.cache.size(2))}, {.block = 64},
-                      {.threads = slots.size(0)}, arguments);
+  Sequence::bind(arguments.out("slots", slots), keys);
+  const LaunchOptions size = libs::Cells::bind(arguments, 1, slots.size(0));
+  family.launch(stream, {static_cast<int>(keys.cache.size(2))}, {}, size, arguments);
 }
 
 }  // namespace heddle::dnn

@@ -1,0 +1,202 @@
+// A few rows of `a` times a matrix that is read once, at the speed of memory.
+//
+// A block takes a few columns of `b`. Its threads ask for all their weights before they wait for
+// the previous kernel, so memory stays busy across the boundary between two kernels.
+#include <algorithm>
+#include <bit>
+
+#include "base/math.h"
+#include "libs/blas/epilogue.h"
+
+namespace heddle::blas {
+
+using namespace kernel;
+
+namespace {
+
+constexpr int kThreads = 256;
+// Eight 16-byte loads are half of a thread's 64 registers, with four blocks on a multiprocessor.
+constexpr int kLoadsInFlight = 8;
+constexpr int kResidentBlocks = 4;
+
+struct Config {
+  int width;    // Elements in one load.
+  int team;     // Threads that share a column.
+  int chunks;   // Loads that a thread makes from each column in one pass.
+  int items;    // Epilogue items for each team.
+  bool looped;  // Whether K needs more than one pass.
+  bool ragged;  // Whether the last pass ends early.
+
+  int pass() const { return width * team * chunks; }
+  int block_items() const { return kThreads / team * items; }
+  friend bool operator==(const Config&, const Config&) = default;
+};
+
+class Matvec {
+ public:
+  Matvec(const Config& config, const libs::Inputs& inputs)
+      : config_(config),
+        inputs_(inputs),
+        epilogue_(inputs),
+        row_(block_index() % inputs.scalar("rows")),
+        first_item_(cast(block_index() / inputs.scalar("rows"), DType::i64) * config.block_items()),
+        offset_(cast((thread_index() & (config.team - 1)) * config.width, DType::i64)) {
+    const Value team_item = first_item_ + thread_index() / config.team * config.items;
+    for (int i = 0; i < config.items; ++i) {
+      // Past the edge, reading the last item again is cheaper than a mask.
+      const Value item = min(team_item + i, inputs.scalar("items") - 1);
+      for (int part = 0; part < epilogue_.columns_per_item(); ++part)
+        columns_.push_back(epilogue_.column(item, part));
+    }
+    // With a norm, the last sum is that of the squares.
+    sums_.resize(columns_.size() + (inputs.has("norm_weight") ? 1 : 0), Variable(0.0F));
+  }
+
+  void trace() {
+    const std::vector<Value> weights = load_weights(offset_);
+    release_next();
+    await_previous();
+    const Value item = first_item_ + thread_index();
+    const Value finishes =
+        (thread_index() < config_.block_items()) & (item < inputs_.scalar("items"));
+    const Epilogue::Finish finish = epilogue_.prepare(row_, item, 1, {.when = finishes});
+    accumulate(offset_, weights);
+    if (config_.looped) {
+      for (const Value start :
+           range(config_.pass(), inputs_.scalar("k"), config_.pass()).unroll(1)) {
+        accumulate(start + offset_, load_weights(start + offset_));
+      }
+    }
+    const Shared<Dynamic> partial = share_sums();
+    if_(finishes, [&] { finish(item_sums(partial)); });
+  }
+
+ private:
+  Value position(const Value& start, int chunk) const {
+    return start + chunk * config_.team * config_.width;
+  }
+
+  Access access(const Value& start, int chunk) const {
+    const bool may_end = config_.ragged && (config_.looped || chunk == config_.chunks - 1);
+    return {.when = may_end ? Operand<>(position(start, chunk) < inputs_.scalar("k")) : Operand<>(),
+            .aligned = true};
+  }
+
+  std::vector<Value> load_weights(const Value& start) const {
+    std::vector<Value> weights;
+    for (int chunk = 0; chunk < config_.chunks; ++chunk) {
+      Access once = access(start, chunk);
+      once.streaming = true;
+      for (const Value& column : columns_) {
+        weights.push_back(
+            inputs_.array("weights").load({column, position(start, chunk)}, config_.width, once));
+      }
+    }
+    return weights;
+  }
+
+  void accumulate(const Value& start, const std::vector<Value>& weights) {
+    const auto add_products = [&](Variable& sum, const Value& x, const Value& y) {
+      for (int i = 0; i < config_.width; ++i) sum = fma(lane(x, i), lane(y, i), sum);
+    };
+    for (int chunk = 0; chunk < config_.chunks; ++chunk) {
+      const Value k = position(start, chunk);
+      Variable x = inputs_.array("a").load_f32({row_, k}, config_.width, access(start, chunk));
+      if (inputs_.has("norm_weight")) {
+        add_products(sums_.back(), x, x);
+        x *= inputs_.array("norm_weight").load_f32({k}, config_.width, access(start, chunk));
+      }
+      for (std::size_t i = 0; i < columns_.size(); ++i) {
+        add_products(sums_[i], x, cast(weights[chunk * columns_.size() + i], DType::f32));
+      }
+    }
+  }
+
+  int subgroups() const { return kThreads / target().subgroup_size; }
+
+  /// Leaves each subgroup's total of sum `i` at `i * subgroups() + subgroup`.
+  Shared<Dynamic> share_sums() const {
+    const int count = static_cast<int>(sums_.size());
+    Shared<Dynamic> partial(DType::f32, std::int64_t{count} * subgroups());
+    for (int i = 0; i < count; ++i) {
+      const Value total = subgroup_reduce(sums_[i]);
+      partial.store(i * subgroups() + thread_index() / target().subgroup_size, total,
+                    {.when = lane_index() == 0});
+    }
+    barrier();
+    return partial;
+  }
+
+  /// The finished sums of the block's item `thread_index()`.
+  std::vector<Value> item_sums(const Shared<Dynamic>& partial) const {
+    const int team_subgroups = config_.team / target().subgroup_size;
+    const Value team = thread_index() / config_.items;
+    const auto total = [&](const Value& sum) {
+      return reduce_lanes(partial.load(sum * subgroups() + team * team_subgroups, team_subgroups,
+                                       {.aligned = true}));
+    };
+    // A row's norm is one factor, so it can be applied to the products.
+    Variable scale = 1.0F;
+    if (inputs_.has("norm_weight")) {
+      const Value mean =
+          total(static_cast<int>(columns_.size())) / cast(inputs_.scalar("k"), DType::f32);
+      scale = rsqrt(mean + inputs_.scalar("norm_epsilon"));
+    }
+    const int parts = epilogue_.columns_per_item();
+    std::vector<Value> sums;
+    sums.reserve(parts);
+    for (int part = 0; part < parts; ++part)
+      sums.push_back(total(thread_index() % config_.items * parts + part) * scale);
+    return sums;
+  }
+
+  const Config& config_;
+  const libs::Inputs& inputs_;
+  Epilogue epilogue_;
+  Value row_;
+  Value first_item_;
+  Value offset_;
+  std::vector<Value> columns_;
+  std::vector<Variable> sums_;
+};
+
+Config configure(const Target& target, const Problem& problem, const View& weights) {
+  const int width = libs::has_whole_vectors(weights) ? 16 / size_of(weights.dtype()) : 1;
+  const std::int64_t loads = problem.k() / width;
+  const int team = static_cast<int>(std::clamp<std::uint64_t>(std::bit_ceil<std::uint64_t>(loads),
+                                                              target.subgroup_size, kThreads));
+  const int most_chunks = kLoadsInFlight / (problem.paired() ? 2 : 1);
+  const std::int64_t passes = ceil_div(loads, std::int64_t{team} * most_chunks);
+  const int chunks = static_cast<int>(ceil_div(loads, team * passes));
+  const int items = std::min(most_chunks / chunks, team);
+  return {width, team, chunks, items, passes > 1, loads % (std::int64_t{team} * chunks) != 0};
+}
+
+}  // namespace
+
+void matvec_gpu(const Stream& stream, const Problem& problem) {
+  static libs::Family<Config> family(
+      "matvec",
+      [](const Config& config, const libs::Inputs& inputs) { Matvec(config, inputs).trace(); });
+  const View weights = problem.b.transpose(0, 1);
+  const Config config = configure(stream.device().target(), problem, weights);
+  libs::Arguments arguments;
+  arguments.in("a", problem.a)
+      .in("weights", weights)
+      .size("k", problem.k())
+      .scalar("rows", DType::i32, problem.m());
+  arguments.in("norm_weight", problem.fusion.norm_weight)
+      .scalar("norm_epsilon", DType::f32, problem.fusion.norm_epsilon);
+  Epilogue::bind(arguments, problem);
+  // Neighbouring blocks take the rows of `a` for the same columns, and share them through the
+  // cache.
+  const std::int64_t blocks =
+      ceil_div(Epilogue::count_items(problem), config.block_items()) * problem.m();
+  // Scattered or wider activations need more registers than four blocks leave.
+  const bool lean =
+      libs::has_whole_vectors(problem.a) && problem.a.dtype() == weights.dtype() && !config.looped;
+  family.launch(stream, config, {.block = kThreads, .resident_blocks = lean ? kResidentBlocks : 2},
+                {.blocks = blocks}, arguments);
+}
+
+}  // namespace heddle::blas

@@ -1,0 +1,38 @@
+#include "libs/blocks.h"
+
+#include "base/math.h"
+
+namespace heddle::libs {
+
+using namespace kernel;
+
+LaunchOptions Cells::bind(Arguments& arguments, std::int64_t rows, std::int64_t columns) {
+  const std::int64_t blocks_per_row = ceil_div(columns, kThreads);
+  arguments.scalar("blocks_per_row", DType::i32, blocks_per_row).size("cells_per_row", columns);
+  return {.blocks = rows * blocks_per_row, .block = kThreads};
+}
+
+void Cells::each(const Inputs& inputs,
+                 const std::function<void(const Value&, const Value&)>& body) {
+  release_next();
+  await_previous();
+  const Value blocks_per_row = inputs.scalar("blocks_per_row");
+  const Value row = block_index() / blocks_per_row;
+  const Value column = cast(block_index() % blocks_per_row, DType::i64) * kThreads + thread_index();
+  if_(column < inputs.scalar("cells_per_row"), [&] { body(row, column); });
+}
+
+Value block_reduce(const Value& value, Combine how) {
+  const int subgroups = block_size() / target().subgroup_size;
+  Variable total = subgroup_reduce(value, how);
+  if (subgroups == 1) return total;
+  const Shared<Dynamic> parts(value.dtype(), subgroups);
+  parts.store(subgroup_index(), total, {.when = lane_index() == 0});
+  barrier();
+  total = parts[0];
+  for (int i = 1; i < subgroups; ++i)
+    total = how == Combine::max ? max(total, parts[i]) : total + parts[i];
+  return total;
+}
+
+}  // namespace heddle::libs

@@ -1,0 +1,292 @@
+// Paged attention with a block for each head of each query.
+//
+// A team of neighbouring lanes shares one key, and keeps a running softmax over its keys. The teams
+// are then merged within each subgroup, within the block, and for long contexts across a cluster.
+#include <algorithm>
+#include <bit>
+#include <limits>
+#include <numbers>
+
+#include "base/math.h"
+#include "base/settings.h"
+#include "libs/dnn/attention_problem.h"
+
+namespace heddle::dnn {
+
+using namespace kernel;
+
+namespace {
+
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+// Below this many keys, merging a cluster's blocks takes longer than sharing the keys saves.
+constexpr int kShortContext = 512;
+constexpr int kPrefetchedKeys = 4096;
+
+struct Config {
+  int head_size;
+  int page_size;
+  int width;   // Elements in one load.
+  int splits;  // Blocks of a cluster that share a head's keys.
+  friend bool operator==(const Config&, const Config&) = default;
+};
+
+/// One element of a softmax-weighted sum in progress: the result is `sum / weight`, where both are
+/// scaled by `2^-peak`.
+struct Partial {
+  Value peak;
+  Value weight;
+  Value sum;
+};
+
+Partial merge(const std::vector<Partial>& parts) {
+  Variable peak = parts[0].peak;
+  for (const Partial& part : parts) peak = max(peak, part.peak);
+  Variable weight = 0.0F;
+  Variable sum = 0.0F;
+  for (const Partial& part : parts) {
+    const Value factor = exp2(part.peak - peak);
+    weight += part.weight * factor;
+    sum += part.sum * factor;
+  }
+  return {peak, weight, sum};
+}
+
+class Attention {
+ public:
+  Attention(const Config& config, const libs::Inputs& inputs)
+      : config_(config),
+        inputs_(inputs),
+        cache_(inputs.array("cache")),
+        team_(std::min<int>(target().subgroup_size,
+                            std::bit_ceil<unsigned>(config.head_size / config.width))),
+        chunks_(static_cast<int>(ceil_div(config.head_size / config.width, team_))),
+        keys_in_flight_(std::max(1, 4 / chunks_)),
+        split_(block_index() % config.splits),
+        task_(block_index() / config.splits),
+        query_(task_ / inputs.scalar("heads")),
+        head_(task_ % inputs.scalar("heads")),
+        key_head_(head_ / (inputs.scalar("heads") / inputs.scalar("key_heads"))),
+        value_head_(key_head_ + inputs.scalar("key_heads")),
+        sequence_(inputs, query_, config.page_size),
+        sums_(chunks_, Variable(constant({DType::f32, config.width}, 0))),
+        shared_(DType::f32, std::int64_t{subgroups()} * record_size()) {}
+
+  void trace() {
+    const Value splits = select(sequence_.length() > kShortContext, config_.splits, 1);
+    release_next();
+    if (target().has(Feature::dependent_launch)) prefetch(splits);
+    await_previous();
+    if_(split_ < splits, [&] {
+      attend(splits);
+      share_subgroup_result();
+      barrier();
+      if_(
+          splits == 1,
+          [&] { for_each_element([&](const Value& i) { finish(i, merge_block(i)); }); },
+          [&] {
+            if (config_.splits > 1) merge_cluster();
+          });
+    });
+  }
+
+ private:
+  static int subgroups() { return block_size() / target().subgroup_size; }
+  /// A subgroup's or a block's result is its sums, then its peak and its weight.
+  int record_size() const { return config_.head_size + 2; }
+  Value element(int chunk) const {
+    return ((thread_index() & (team_ - 1)) + chunk * team_) * config_.width;
+  }
+  Value inside(int chunk) const {
+    return (chunk + 1) * team_ * config_.width <= config_.head_size
+               ? Value(true)
+               : element(chunk) < config_.head_size;
+  }
+
+  /// While the previous kernel runs, brings the keys and values from memory to the cache.
+  void prefetch(const Value& splits) const {
+    const Value end = select(split_ < splits, min(sequence_.length(), kPrefetchedKeys), 0);
+    for (const Value key :
+         range(split_ * block_size() + thread_index(), end, splits * block_size())) {
+      const Value page = sequence_.page(key, true);
+      if_(sequence_.holds(page), [&] {
+        for (const Value& head : {key_head_, value_head_}) {
+          const Value start = cache_.index({page, head, key & (config_.page_size - 1), 0});
+          for (int i = 0; i < config_.head_size; i += 128 / size_of(cache_.dtype()))
+            cache_.memory().prefetch(start + i);
+        }
+      });
+    }
+  }
+
+  std::vector<Value> load_row(const Value& page, const Value& head, const Value& key,
+                              const Value& when) const {
+    std::vector<Value> row;
+    row.reserve(chunks_);
+    for (int chunk = 0; chunk < chunks_; ++chunk) {
+      row.push_back(cache_.load({page, head, key & (config_.page_size - 1), element(chunk)},
+                                config_.width, {.when = when & inside(chunk), .aligned = true}));
+    }
+    return row;
+  }
+
+  Value score(const std::vector<Value>& query, const std::vector<Value>& key) const {
+    Variable total = 0.0F;
+    for (int chunk = 0; chunk < chunks_; ++chunk)
+      total += reduce_lanes(query[chunk] * cast(key[chunk], DType::f32));
+    for (int step = team_ / 2; step > 0; step /= 2) total += shuffle_xor(total, step);
+    return total;
+  }
+
+  void attend(const Value& splits) {
+    const Value scale = inputs_.scalar("scale") * std::numbers::log2e_v<float>;
+    std::vector<Value> query;
+    query.reserve(chunks_);
+    for (int chunk = 0; chunk < chunks_; ++chunk) {
+      query.push_back(inputs_.array("queries").load_f32({query_, head_, element(chunk)},
+                                                        config_.width,
+                                                        {.when = inside(chunk), .aligned = true}));
+    }
+    const int teams = block_size() / team_;
+    const int round = teams * keys_in_flight_;
+    for (const Value first : range(split_ * round, sequence_.length(), splits * round).unroll(1)) {
+      std::vector<std::vector<Value>> keys;
+      std::vector<std::vector<Value>> values;
+      std::vector<Value> penalties;
+      for (int i = 0; i < keys_in_flight_; ++i) {
+        const Value key = first + i * teams + thread_index() / team_;
+        const Value wanted = key < sequence_.length();
+        const Value page = sequence_.page(key, wanted);
+        const Value present = wanted & sequence_.holds(page);
+        keys.push_back(load_row(page, key_head_, key, present));
+        values.push_back(load_row(page, value_head_, key, present));
+        penalties.push_back(select(present, 0.0F, select(wanted, kNan, -kInfinity)));
+      }
+      std::vector<Value> scores;
+      Variable peak = peak_;
+      for (int i = 0; i < keys_in_flight_; ++i) {
+        scores.push_back(score(query, keys[i]) * scale + penalties[i]);
+        peak = max(peak, scores.back());
+      }
+      rescale(peak);
+      for (int i = 0; i < keys_in_flight_; ++i) {
+        const Value weight = exp2(scores[i] - peak_);
+        weight_ += weight;
+        for (int chunk = 0; chunk < chunks_; ++chunk)
+          sums_[chunk] += weight * cast(values[i][chunk], DType::f32);
+      }
+    }
+  }
+
+  void rescale(const Value& peak) {
+    const Value factor = exp2(peak_ - peak);
+    peak_ = peak;
+    weight_ *= factor;
+    for (Variable& sum : sums_) sum *= factor;
+  }
+
+  void share_subgroup_result() {
+    const int size = target().subgroup_size;
+    Variable peak = peak_;
+    for (int step = team_; step < size; step *= 2) peak = max(peak, shuffle_xor(peak, step));
+    rescale(peak);
+    for (int step = team_; step < size; step *= 2) {
+      weight_ += shuffle_xor(weight_, step);
+      for (Variable& sum : sums_) sum += shuffle_xor(sum, step);
+    }
+    const Value record = thread_index() / size * record_size();
+    for (int chunk = 0; chunk < chunks_; ++chunk) {
+      shared_.store(record + element(chunk), sums_[chunk],
+                    {.when = (lane_index() < team_) & inside(chunk)});
+    }
+    shared_.store(record + config_.head_size, concatenate({peak_, weight_}),
+                  {.when = lane_index() == 0});
+  }
+
+  void for_each_element(const std::function<void(const Value&)>& body) const {
+    for (const Value i : range(thread_index(), config_.head_size, block_size()).unroll(1)) body(i);
+  }
+
+  Partial merge_records(const In<Dynamic>& records, const Value& first, int count,
+                        const Value& i) const {
+    std::vector<Partial> parts;
+    for (int n = 0; n < count; ++n) {
+      const Value record = first + n * record_size();
+      parts.push_back({records[record + config_.head_size], records[record + config_.head_size + 1],
+                       records[record + i]});
+    }
+    return merge(parts);
+  }
+
+  Partial merge_block(const Value& i) const { return merge_records(shared_, 0, subgroups(), i); }
+
+  void merge_cluster() const {
+    const InOut<Dynamic> records = inputs_.array("records").memory();
+    const Value first = task_ * config_.splits * record_size();
+    for_each_element([&](const Value& i) {
+      const Partial own = merge_block(i);
+      const Value record = first + split_ * record_size();
+      records.store(record + i, own.sum);
+      records.store(record + config_.head_size, concatenate({own.peak, own.weight}),
+                    {.when = i == 0});
+    });
+    cluster_barrier();
+    if_(split_ == 0, [&] {
+      for_each_element(
+          [&](const Value& i) { finish(i, merge_records(records, first, config_.splits, i)); });
+    });
+  }
+
+  void finish(const Value& i, const Partial& total) const {
+    const Value mean = select(total.weight == 0, 0.0F, total.sum / total.weight);
+    inputs_.array("out").store({query_, head_, i}, select(sequence_.valid(), mean, kNan));
+  }
+
+  const Config& config_;
+  const libs::Inputs& inputs_;
+  libs::Array cache_;
+  int team_;
+  int chunks_;  // Loads that a lane makes from each key.
+  int keys_in_flight_;
+  Value split_;
+  Value task_;
+  Value query_;
+  Value head_;
+  Value key_head_;
+  Value value_head_;
+  Sequence sequence_;
+  // Finite, so that a team with no keys has factors of 0 or 1 and never NaN.
+  Variable peak_ = std::numeric_limits<float>::lowest();
+  Variable weight_ = 0.0F;
+  std::vector<Variable> sums_;
+  Shared<Dynamic> shared_;
+};
+
+}  // namespace
+
+void attention_gpu(const Stream& stream, const AttentionProblem& problem) {
+  static libs::Family<Config> family(
+      "paged_attention",
+      [](const Config& config, const libs::Inputs& inputs) { Attention(config, inputs).trace(); });
+  const Target& target = stream.device().target();
+  const View& cache = problem.keys.cache;
+  const std::int64_t tasks = problem.queries.size(0) * problem.queries.size(1);
+  // With few tasks, as in decoding, latency counts: each gets more threads, and a cluster if it
+  // can.
+  const bool few = tasks <= target.processors / 2;
+  const int splits =
+      few && target.has(Feature::clusters) ? integer_setting("X_SPLITS", 4, 1, 8) : 1;
+  const int width = libs::has_whole_vectors(cache) ? 16 / size_of(cache.dtype()) : 1;
+  libs::Arguments arguments;
+  problem.bind(arguments);
+  if (splits > 1) {
+    const std::int64_t size = tasks * splits * (problem.head_size() + 2);
+    arguments.out("records", View(stream.allocate(DType::f32, size), {size}));
+  }
+  family.launch(
+      stream, {problem.head_size(), problem.page_size(), width, splits},
+      {.block = few ? integer_setting("X_THREADS", 512, 32, 1024) : 128, .cluster = splits},
+      {.blocks = tasks * splits}, arguments);
+}
+
+}  // namespace heddle::dnn

@@ -1,0 +1,75 @@
+// A ring of stages in shared memory, which one thread fills by tensor copies and others drain.
+#pragma once
+
+#include <heddle/kernel.h>
+
+namespace heddle::libs {
+
+/// Each thread keeps its own place in the ring. With a cluster, every block's producer writes to
+/// the stages of all, so a stage is free once the consumers of all have released it.
+class Pipeline {
+ public:
+  /// Every thread calls this, and it ends with a barrier. `consumers` counts a block's subgroups.
+  Pipeline(int stages, int consumers, int cluster)
+      : stages_(stages), cluster_(cluster), full_(stages), free_(stages) {
+    kernel::if_(kernel::thread_index() == 0, [&] {
+      for (int i = 0; i < stages; ++i) {
+        full_[i].init(1);
+        free_[i].init(consumers * cluster);
+      }
+      kernel::fence_async();
+    });
+    if (cluster > 1) {
+      kernel::cluster_barrier();
+    } else {
+      kernel::barrier();
+    }
+  }
+
+  kernel::Value stage() const { return stage_; }
+
+  void advance() {
+    const kernel::Value wraps = stage_ == stages_ - 1;
+    stage_ = select(wraps, 0, stage_ + 1);
+    parity_ ^= cast(wraps, DType::i32);
+  }
+
+  /// For the producer: waits until the stage is free, and gives the barrier for `bytes` of copies.
+  kernel::MBarrier acquire(int bytes) const {
+    free_[stage_].wait(parity_ ^ 1);
+    full_[stage_].arrive_expecting(bytes);
+    return full_[stage_];
+  }
+
+  /// For the producer, at the end: other blocks may signal this one until every stage is free.
+  void drain() {
+    for (int i = 0; cluster_ > 1 && i < stages_; ++i) {
+      free_[stage_].wait(parity_ ^ 1);
+      advance();
+    }
+  }
+
+  void wait_until_full() const { full_[stage_].wait(parity_); }
+
+  /// For a whole subgroup of consumers, once it has finished with the stage before the current one.
+  void release_previous() const {
+    const kernel::MBarrier barrier = free_[select(stage_ == 0, stages_, stage_) - 1];
+    kernel::if_(kernel::lane_index() < cluster_, [&] {
+      if (cluster_ > 1) {
+        barrier.arrive_in(kernel::lane_index());
+      } else {
+        barrier.arrive();
+      }
+    });
+  }
+
+ private:
+  int stages_;
+  int cluster_;
+  kernel::MBarrier full_;
+  kernel::MBarrier free_;
+  kernel::Variable stage_ = 0;
+  kernel::Variable parity_ = 0;
+};
+
+}  // namespace heddle::libs
