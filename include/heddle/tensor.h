@@ -1,0 +1,11 @@
+// Tensors, with PyTorch's semantics and names. A call checks its arguments at once and joins a
+// short queue on the device's stream, where neighbouring calls fuse. Whatever uses that stream or
+// reads a result runs the queue first.
+#pragma once
+
+#include <heddle/runtime.h>
+#include <heddle/tensor/factories.h>
+#include <heddle/tensor/layers.h>
+#include <heddle/tensor/pointwise.h>
+#include <heddle/tensor/reductions.h>
+#include <heddle/tensor/tensor.h>

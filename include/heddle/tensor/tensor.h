@@ -1,0 +1,157 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <heddle/runtime.h>
+#include <heddle/tensor/scalar.h>
+
+namespace heddle {
+
+namespace tensors {
+struct Access;
+struct TensorState;
+}  // namespace tensors
+
+class Operand;
+
+/// Axes of a tensor. A negative one counts from the end.
+using Dims = std::vector<int>;
+
+/// A strided view of storage on a device. Copies are handles to the same tensor, so even a `const`
+/// one can be written through. A bad axis or index throws `IndexError`, and any other bad argument
+/// `ValueError`.
+class Tensor {
+ public:
+  /// No tensor, which stands for an absent optional argument.
+  Tensor() = default;
+
+  bool defined() const { return state_ != nullptr; }
+  Device device() const;
+  DType dtype() const;
+  const Shape& shape() const;
+  const Strides& strides() const;
+  int dim() const;
+  std::int64_t size(int dim) const;
+  std::int64_t stride(int dim) const;
+  std::int64_t numel() const;
+  std::int64_t storage_offset() const;
+  bool is_contiguous() const;
+  /// How many in-place writes the storage has had, through any of its views.
+  std::int64_t version() const;
+  bool shares_storage_with(const Tensor& other) const;
+
+  // Views, which share this tensor's storage.
+
+  /// One size may be -1. Throws where the strides do not allow the shape.
+  Tensor view(const Shape& shape) const;
+  /// A view where the strides allow one, else a copy.
+  Tensor reshape(const Shape& shape) const;
+  Tensor flatten(int start_dim = 0, int end_dim = -1) const;
+  Tensor permute(const Dims& dims) const;
+  Tensor transpose(int dim0, int dim1) const;
+  Tensor t() const;
+  /// A size of -1 keeps that axis as it is.
+  Tensor expand(const Shape& shape) const;
+  Tensor squeeze(std::optional<int> dim = {}) const;
+  Tensor unsqueeze(int dim) const;
+  Tensor narrow(int dim, std::int64_t start, std::int64_t length) const;
+  Tensor select(int dim, std::int64_t index) const;
+  Tensor operator[](std::int64_t index) const { return select(0, index); }
+  /// Python's `start:end:step`, for a positive step.
+  Tensor slice(int dim, std::optional<std::int64_t> start, std::optional<std::int64_t> end = {},
+               std::int64_t step = 1) const;
+  std::vector<Tensor> split(std::int64_t size, int dim = 0) const;
+  std::vector<Tensor> split_with_sizes(const Shape& sizes, int dim = 0) const;
+  std::vector<Tensor> chunk(std::int64_t chunks, int dim = 0) const;
+
+  // Copies. All but `clone` give this tensor itself where nothing would change.
+
+  Tensor clone() const;
+  Tensor contiguous() const;
+  Tensor to(DType dtype) const;
+  /// A move between devices waits for this tensor's device.
+  Tensor to(const Device& device) const;
+  Tensor to(const Device& device, DType dtype) const;
+
+  // In-place writes. The operand broadcasts to this shape, and is read as it was before the write.
+
+  /// Converts from any dtype and device.
+  const Tensor& copy_(const Tensor& source) const;
+  const Tensor& fill_(Scalar value) const;
+  const Tensor& zero_() const;
+  const Tensor& add_(const Operand& other) const;
+  const Tensor& sub_(const Operand& other) const;
+  const Tensor& mul_(const Operand& other) const;
+  const Tensor& div_(const Operand& other) const;
+  const Tensor& operator+=(const Operand& other) const { return add_(other); }
+  const Tensor& operator-=(const Operand& other) const { return sub_(other); }
+  const Tensor& operator*=(const Operand& other) const { return mul_(other); }
+  const Tensor& operator/=(const Operand& other) const { return div_(other); }
+  /// Queues a copy of row-major host elements of this dtype, which may be changed once this
+  /// returns. A contiguous tensor takes them with no kernel and no second copy.
+  const Tensor& copy_from_host(const void* elements) const;
+
+  // Reads on the host, which wait for the device.
+
+  /// Writes `numel()` row-major elements of this dtype.
+  void copy_to_host(void* elements) const;
+
+  /// The elements in row-major order, converted to `T`.
+  template <Element T>
+  std::vector<T> to_vector() const {
+    if constexpr (std::is_same_v<T, bool>) {
+      const auto bytes = to(DType::boolean).template to_vector<std::uint8_t>();
+      return {bytes.begin(), bytes.end()};
+    } else {
+      std::vector<T> values(numel());
+      to(dtype_of<T>).copy_to_host(values.data());
+      return values;
+    }
+  }
+
+  /// The only element.
+  Scalar item() const;
+  template <Element T>
+  T item() const {
+    return item().to<T>();
+  }
+
+  /// This tensor's memory, for the libraries and your own kernels on the device's stream.
+  View buffer_view() const;
+  /// The first element's address, for another framework. From now on, calls on this storage are
+  /// not queued; on a GPU they are still ordered only by the device's stream.
+  void* data_ptr() const;
+
+ private:
+  friend struct tensors::Access;
+  std::shared_ptr<tensors::TensorState> state_;
+};
+
+/// An argument of a pointwise operator: a tensor or a host number.
+class Operand {
+ public:
+  Operand(Tensor tensor) : tensor_(std::move(tensor)) {}
+  Operand(Scalar scalar) : scalar_(scalar) {}
+  template <Element T>
+  Operand(T value) : scalar_(value) {}
+
+ private:
+  friend struct tensors::Access;
+  Tensor tensor_;
+  std::optional<Scalar> scalar_;
+};
+
+/// Joins tensors along an axis, in the dtype that they promote to.
+Tensor cat(const std::vector<Tensor>& tensors, int dim = 0);
+
+/// The values, with the middle of a large tensor left out. Waits for the device.
+std::string to_string(const Tensor& tensor);
+std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);
+
+}  // namespace heddle
