@@ -16,32 +16,29 @@ using namespace kernel;
 
 constexpr int kCacheLine = 64;
 constexpr int kLineFloats = kCacheLine / 4;
-// Two vectors a row leave the most registers for rows, and so read the least of `b` for each sum.
-constexpr int kTileVectors = 2;
-constexpr int kUnroll = 4;
-// How many steps of K ahead a panel is fetched into the first-level cache.
-constexpr int kPrefetchSteps = 8;
+// Six rows read little enough of `a` for each sum. Twelve, half as wide, ran an eighth slower.
+constexpr int kTileRows = 6;
+// The deepest slab. More saves little traffic in sums, and leaves room for fewer panels.
+constexpr int kDepth = 256;
+// The extra line keeps rows and panels from falling into the same sets of the cache.
+constexpr int kPaddedDepth = kDepth + kLineFloats;
 
-/// The sizes of a register tile and the largest sizes of a block.
+/// The width of a register tile and the largest sizes of a block.
 struct Blocking {
   explicit Blocking(const Target& target)
       : width(target.vector_bytes / 4),
-        // Three quarters of the registers hold sums: 12 x 32 with AVX-512, 6 x 16 with AVX2.
-        tile_rows(target.vector_registers * 3 / 4 / kTileVectors),
-        tile_columns(width * kTileVectors),
-        // A strip of `a` takes up to half of the first-level cache, and the panels of the second.
-        depth(fit(target.l1_bytes / 2 / 4 / tile_rows, 512, kLineFloats)),
-        columns(fit(target.l2_bytes / 2 / 4 / depth, 1024, tile_columns)),
-        rows(fit(target.shared_bytes / 2 / 4 / columns, 4096, tile_rows)) {}
+        // Three quarters of the registers hold sums: 6 x 64 with AVX-512, 6 x 16 with AVX2.
+        tile_columns(width * target.vector_registers / 8),
+        // The panels leave most of the second-level cache to what streams past them.
+        columns(fit(target.l2_bytes * 2 / 5 / 4 / kDepth, 1024, tile_columns)),
+        rows(fit(target.shared_bytes * 3 / 4 / 4 / columns, 4096, kTileRows)) {}
 
   static int fit(std::int64_t room, std::int64_t most, int unit) {
     return static_cast<int>(std::max<std::int64_t>(std::min(room, most) / unit, 1) * unit);
   }
 
   int width;
-  int tile_rows;
   int tile_columns;
-  int depth;
   int columns;
   int rows;
 };
@@ -75,10 +72,10 @@ class PackedGemm {
     for (const Value start : range(0, max(k, 1), slab_depth)) {
       const Slab slab{start, min(k - start, slab_depth)};
       pack_b(slab);
-      for (const Value row : range(0, rows_, size_.tile_rows)) {
+      for (const Value row : range(0, rows_, kTileRows)) {
         pack_a(slab, row);
         for (const Value column : range(0, columns_, size_.tile_columns)) {
-          const Value tile = (row * size_.columns + column * size_.tile_rows) * tile_step;
+          const Value tile = (row * size_.columns + column * kTileRows) * tile_step;
           multiply(slab, row, column, tile);
           if_(start + slab_depth >= k, [&] { finish(row, column, tile); });
         }
@@ -87,7 +84,7 @@ class PackedGemm {
   }
 
  private:
-  /// A stretch of K. Packing pads it with zeros to whole vectors.
+  /// A stretch of K.
   struct Slab {
     Value start;
     Value depth;
@@ -96,29 +93,27 @@ class PackedGemm {
   Value below(const Value& first, const Value& end) const {
     return iota(DType::i32, width_) < cast(max(min(end - first, width_), 0), DType::i32);
   }
-  Value padded(const Slab& slab) const { return (slab.depth + (width_ - 1)) & -width_; }
 
   Value panel_index(const Value& k, const Value& column) const {
     const Value within = column & (size_.tile_columns - 1);
-    return (column - within) * panel_depth_ + k * size_.tile_columns + within;
+    return (column - within) * kPaddedDepth + k * size_.tile_columns + within;
   }
 
   /// A strip lies as `a` does, so that packing never turns it.
   bool strip_by_columns() const { return a_.has_unit_stride(0) && !a_.has_unit_stride(1); }
   Value strip_index(const Value& row, const Value& k) const {
-    return strip_by_columns() ? k * strip_rows_ + row : row * panel_depth_ + k;
+    return strip_by_columns() ? k * strip_rows_ + row : row * kPaddedDepth + k;
   }
 
   void pack_b(const Slab& slab) const {
     const Value columns = (columns_ + (size_.tile_columns - 1)) & -size_.tile_columns;
     if (b_.has_unit_stride(1) || !b_.has_unit_stride(0)) {
-      for (const Value k : range(padded(slab))) {
-        const Value end = select(k < slab.depth, columns_, 0);
+      for (const Value k : range(slab.depth)) {
         for (const Value column : range(0, columns, width_)) {
           const Value n = first_column_ + column;
           b_.memory().prefetch(b_.index({slab.start + k + 2, n}));
-          panels_.store(panel_index(k, column),
-                        b_.load_f32({slab.start + k, n}, width_, {.when = below(column, end)}));
+          panels_.store(panel_index(k, column), b_.load_f32({slab.start + k, n}, width_,
+                                                            {.when = below(column, columns_)}));
         }
       }
       return;
@@ -143,19 +138,18 @@ class PackedGemm {
 
   void pack_a(const Slab& slab, const Value& row) const {
     const Value m = first_row_ + row;
-    const Value count = min(rows_ - row, size_.tile_rows);
+    const Value count = min(rows_ - row, kTileRows);
     if (strip_by_columns()) {
-      for (const Value k : range(padded(slab))) {
-        const Value end = select(k < slab.depth, count, 0);
+      for (const Value k : range(slab.depth)) {
         for (const Value i : range(0, constant(DType::i64, strip_rows_), width_)) {
           const Value index = a_.index({m + i, slab.start + k});
-          const Value part = a_.memory().load(index, width_, {.when = below(i, end)});
+          const Value part = a_.memory().load(index, width_, {.when = below(i, count)});
           strip_.store(strip_index(i, k), cast(part, DType::f32));
         }
       }
       return;
     }
-    for (const Value i : range(constant(DType::i64, size_.tile_rows))) {
+    for (const Value i : range(constant(DType::i64, kTileRows))) {
       const Value end = select(i < count, slab.depth, 0);
       for (const Value k : range(0, slab.depth, width_)) {
         strip_.store(strip_index(i, k),
@@ -166,31 +160,26 @@ class PackedGemm {
 
   /// Adds the product of the strip and one panel to the tile's sums.
   void multiply(const Slab& slab, const Value& row, const Value& column, const Value& tile) const {
-    const Registers totals({DType::f32, width_}, size_.tile_rows * kTileVectors);
-    const Value panel = column * panel_depth_;
+    const int vectors = size_.tile_columns / width_;
+    const Registers totals({DType::f32, width_}, kTileRows * vectors);
+    const Value panel = column * kPaddedDepth;
     // Each tile of a strip fetches two more rows of the next strip, a little at each step.
-    const Value share = min(column / size_.tile_columns * 2, size_.tile_rows - 2);
-    const Value next = a_.index({first_row_ + row + size_.tile_rows + share, slab.start});
-    for (const Value first : range(0, slab.depth, kUnroll).unroll(1)) {
-      sums_.prefetch(tile + first);
+    const Value share = min(column / size_.tile_columns * 2, kTileRows - 2);
+    const Value next = a_.index({first_row_ + row + kTileRows + share, slab.start});
+    // Unrolled while tracing, this loop makes gcc spill sums; unrolled by gcc, it does not.
+    for (const Value k : range(slab.depth).unroll(4)) {
+      sums_.prefetch(tile + k * 2);
       for (int i = 0; i < 2 && a_.has_unit_stride(1); ++i) {
-        a_.memory().prefetch(next + a_.stride(0) * i + first);
+        a_.memory().prefetch(next + a_.stride(0) * i + k);
       }
-      for (int step = 0; step < kUnroll; ++step) {
-        const Value k = first + step;
-        const Value place = panel + k * size_.tile_columns;
-        if (step * size_.tile_columns % kLineFloats == 0) {
-          panels_.prefetch(place + kPrefetchSteps * size_.tile_columns, 4 * size_.tile_columns);
-        }
-        std::vector<Value> b;
-        for (int j = 0; j < kTileVectors; ++j)
-          b.push_back(panels_.load(place + j * width_, width_));
-        for (int i = 0; i < size_.tile_rows; ++i) {
-          const Value a = strip_[strip_index(constant(DType::i64, i), k)];
-          for (int j = 0; j < kTileVectors; ++j) {
-            const int total = i * kTileVectors + j;
-            totals.set(total, totals.get(total) + a * b[j]);
-          }
+      std::vector<Value> b;
+      for (int j = 0; j < size_.tile_columns; j += width_) {
+        b.push_back(panels_.load(panel + k * size_.tile_columns + j, width_));
+      }
+      for (int i = 0; i < kTileRows; ++i) {
+        const Value a = strip_[strip_index(constant(DType::i64, i), k)];
+        for (int j = 0; j < vectors; ++j) {
+          totals.set(i * vectors + j, totals.get(i * vectors + j) + a * b[j]);
         }
       }
     }
@@ -203,7 +192,7 @@ class PackedGemm {
   }
 
   void finish(const Value& row, const Value& column, const Value& tile) const {
-    for (const Value i : range(min(rows_ - row, size_.tile_rows))) {
+    for (const Value i : range(min(rows_ - row, kTileRows))) {
       for (int j = 0; j < size_.tile_columns; j += width_) {
         const Epilogue::Finish store =
             epilogue_.prepare(first_row_ + row + i, first_column_ + column + j, width_,
@@ -217,17 +206,15 @@ class PackedGemm {
   const Epilogue epilogue_{inputs_};
   const Blocking size_{target()};
   const int width_ = size_.width;
-  // The extra line keeps rows and panels from falling into the same sets of the cache.
-  const int panel_depth_ = size_.depth + kLineFloats;
-  const int strip_rows_ = static_cast<int>(round_up(size_.tile_rows, width_));
+  const int strip_rows_ = static_cast<int>(round_up(kTileRows, width_));
   const libs::Array a_ = inputs_.array("a");
   const libs::Array b_ = inputs_.array("b");
   const Value first_row_ = inputs_.scalar("block_rows") * block_index(0);
   const Value first_column_ = inputs_.scalar("block_columns") * block_index(1);
   const Value rows_ = min(inputs_.scalar("m") - first_row_, inputs_.scalar("block_rows"));
   const Value columns_ = min(inputs_.scalar("n") - first_column_, inputs_.scalar("block_columns"));
-  const Shared<Dynamic> strip_{DType::f32, strip_rows_* panel_depth_, kCacheLine};
-  const Shared<Dynamic> panels_{DType::f32, size_.columns* panel_depth_, kCacheLine};
+  const Shared<Dynamic> strip_{DType::f32, strip_rows_* kPaddedDepth, kCacheLine};
+  const Shared<Dynamic> panels_{DType::f32, size_.columns* kPaddedDepth, kCacheLine};
   const Shared<Dynamic> sums_{DType::f32, size_.rows* size_.columns, kCacheLine};
 };
 
@@ -250,7 +237,7 @@ Rectangle choose_block(const Problem& problem, const Blocking& size, std::int64_
   std::int64_t best_cost = std::numeric_limits<std::int64_t>::max();
   for (std::int64_t across = least_across; across < least_across + threads; ++across) {
     const std::int64_t down = round_up(least_down * across, threads) / across;
-    const Rectangle block{round_up(ceil_div(problem.m(), down), size.tile_rows),
+    const Rectangle block{round_up(ceil_div(problem.m(), down), kTileRows),
                           round_up(ceil_div(problem.n(), across), size.tile_columns)};
     const std::int64_t blocks =
         ceil_div(problem.m(), block.rows) * ceil_div(problem.n(), block.columns);
@@ -273,7 +260,7 @@ void gemm_cpu(const Stream& stream, const Problem& problem) {
   const std::int64_t k = std::max<std::int64_t>(problem.k(), 1);
   libs::Arguments arguments;
   arguments.in("a", problem.a).in("b", problem.b).size("k", problem.k());
-  arguments.size("slab_depth", round_up(ceil_div(k, ceil_div(k, size.depth)), kLineFloats));
+  arguments.size("slab_depth", round_up(ceil_div(k, ceil_div(k, kDepth)), kLineFloats));
   arguments.size("block_rows", block.rows).size("block_columns", block.columns);
   Epilogue::bind(arguments, problem);
   gemm_kernel.launch(
