@@ -103,7 +103,8 @@ class Expression {
   friend Val<T> operator>>(In a, In b) { return Val<T>(detail::apply("shift_right", {a, b})); }
   friend Val<T> operator-(In a) { return Val<T>(detail::apply("negate", {a})); }
   friend Val<T> operator~(In a) { return Val<T>(detail::apply("bit_not", {a})); }
-  friend Mask operator!(In a) { return Mask(detail::logical_not(a)); }
+  // A member, or the built-in `!` on `operator bool` would match as well.
+  Mask operator!() const { return Mask(detail::logical_not(Operand<T>(*this))); }
   friend Mask operator==(In a, In b) { return Mask(detail::apply("equal", {a, b})); }
   friend Mask operator!=(In a, In b) { return Mask(detail::apply("not_equal", {a, b})); }
   friend Mask operator<(In a, In b) { return Mask(detail::apply("less", {a, b})); }

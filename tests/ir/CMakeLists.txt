@@ -1,0 +1,1 @@
+heddle_test(ir SOURCES analysis_test.cpp passes_test.cpp USES kernel)

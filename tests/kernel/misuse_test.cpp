@@ -1,0 +1,93 @@
+// Each mistake gives a message that names it.
+#include <optional>
+
+#include "common.h"
+
+namespace heddle::kernel {
+namespace {
+
+using Misuse = test::OnEachDevice;
+using test::fails_with;
+
+/// A call that launches one block of `body`.
+std::function<void()> launching(const std::function<void(InOut<int>)>& body,
+                                const KernelOptions& options = {}, std::int64_t shared_bytes = 0) {
+  return [=] {
+    const Kernel kernel{"faulty", options, [&](InOut<int> x) { body(x); }};
+    kernel.launch(Misuse::stream(), {.blocks = 1, .shared_bytes = shared_bytes},
+                  Misuse::device().allocate<int>(4));
+  };
+}
+
+TEST_P(Misuse, AValueOutsideItsBranch) {
+  const auto launch = launching([](InOut<int> x) {
+    std::optional<Val<int>> leaked;
+    if_(x[0] > 0, [&] { leaked.emplace(x[1] + 1); });
+    x[2] = leaked.value();
+  });
+  EXPECT_THAT(launch, fails_with<ValueError>("outside the branch or loop that made it"));
+  EXPECT_THAT(launch, fails_with("misuse_test.cpp:"));
+}
+
+TEST_P(Misuse, AValueOutsideItsKernel) {
+  std::optional<Val<int>> leaked;
+  launching([&](InOut<int>) { leaked.emplace(thread_index()); })();
+  EXPECT_THAT(launching([&](InOut<int> x) { x[0] = leaked.value(); }),
+              fails_with("a value of another kernel"));
+  EXPECT_THAT([&] { return leaked.value() + 1; }, fails_with("outside any kernel"));
+}
+
+TEST_P(Misuse, ANativeBreak) {
+  EXPECT_THAT(launching([](InOut<int> x) {
+                for (auto i : range(4)) {
+                  x[i] = i;
+                  break;
+                }
+              }),
+              fails_with("a native break or return left this device loop"));
+}
+
+TEST_P(Misuse, AHostNumberOutOfRange) {
+  EXPECT_THAT(launching([](InOut<int> x) { x[0] = 1LL << 40; }),
+              fails_with("1099511627776 does not fit i32"));
+  EXPECT_THAT(launching([](InOut<int> x) { x[0] = cast<int>(cast<unsigned>(x[1]) + -1); }),
+              fails_with("-1 does not fit u32"));
+  EXPECT_THAT(launching([](InOut<int>) { constant(DType::f16, 1e6); }),
+              fails_with("does not fit f16"));
+  const Kernel scalar{"scalar", [](Val<std::uint8_t>) {}};
+  EXPECT_THAT([&] { scalar.launch(stream(), {.blocks = 1}, 256); },
+              fails_with("256 does not fit u8"));
+}
+
+TEST_P(Misuse, MixedTypes) {
+  EXPECT_THAT(launching([](InOut<int> x) { x.store(0, Value(x[0]) + constant(DType::f32, 1)); }),
+              fails_with("f32 is used where i32 is needed; convert it with cast"));
+  EXPECT_THAT(launching([](InOut<int> x) { x.store(0, Value(x[0]) * 0.5); }),
+              fails_with("0.5 does not fit i32"));
+}
+
+TEST_P(Misuse, TooMuchSharedMemory) {
+  const int limit = device().target().shared_bytes;
+  EXPECT_THAT(launching([=](InOut<int> x) { x[0] = Shared<int>(limit / 4 + 1)[0]; }),
+              fails_with<UnsupportedError>("bytes of shared memory are past the limit"));
+  EXPECT_THAT(launching([](InOut<int> x) { x[0] = Shared<int>::dynamic()[0]; }, {}, limit + 4),
+              fails_with("shared memory"));
+}
+
+TEST_P(Misuse, TooLargeABlock) {
+  const auto nothing = [](InOut<int>) {};
+  EXPECT_THAT(launching(nothing, {.block = 2048}), fails_with("from 1 to 1024 threads"));
+  EXPECT_THAT(launching(nothing, {.block = {64, 32}}),
+              fails_with("2048 threads is past the limit"));
+}
+
+TEST_P(Misuse, AMissingFeature) {
+  if (device().target().has(Feature::named_barriers)) GTEST_SKIP() << "the device has it";
+  EXPECT_THAT(launching([](InOut<int>) { named_barrier(1, 32); }),
+              fails_with<UnsupportedError>("needs named_barriers, which is absent"));
+}
+
+HEDDLE_ON_EACH_DEVICE(Misuse);
+
+}  // namespace
+}  // namespace heddle::kernel
