@@ -75,6 +75,22 @@ constexpr Helper kHelpers[] = {
   r = @select.B(a < 0x38800000, ($B)(($F)a + 0.5f) - 0x3f000000, r);
   r = @select.B(a >= 0x47800000, (a > 0x7f800000) & 0x200 | 0x7c00, r);
   return @narrow(($W)r | ($W)x >> 16 & 0x8000);)"},
+
+    // The same for 8 bits. e5m2 is the high half of an f16, and e4m3 has a NaN but no infinity.
+    {"from_f8_e5m2", "$F", "$C c", "return @from_f16(__builtin_convertvector(c, $H) << 8);"},
+    {"to_f8_e5m2", "$C", "$F x", R"($B a = ($B)x & 0x7fffffff;
+  $B r = a - 0x38000000 + 0xfffff + (a >> 21 & 1) >> 21;
+  r = @select.B(a < 0x38800000, ($B)(($F)a + 0x1p7f) - 0x43000000, r);
+  r = @select.B(a >= 0x47800000, (a > 0x7f800000) & 2 | 0x7c, r);
+  return __builtin_convertvector(@narrow(($W)r | ($W)x >> 24 & 0x80), $C);)"},
+    {"from_f8_e4m3", "$F", "$C c", R"($W w = @widen(__builtin_convertvector(c, $H));
+  $W size = ($W)(($F)((w & 0x7f) << 20) * 0x1p120f) | ($W)((w & 0x7f) == 0x7f) & 0x7fc00000;
+  return ($F)(size | (w & 0x80) << 24);)"},
+    {"to_f8_e4m3", "$C", "$F x", R"($B a = ($B)x & 0x7fffffff;
+  $B r = a - 0x3c000000 + 0x7ffff + (a >> 20 & 1) >> 20;
+  r = @select.B(a < 0x3c800000, ($B)(($F)a + 0x1p14f) - 0x46800000, r);
+  r = (r | a >= 0x43f00000) & 0x7f;
+  return __builtin_convertvector(@narrow(($W)r | ($W)x >> 24 & 0x80), $C);)"},
 };
 
 }  // namespace

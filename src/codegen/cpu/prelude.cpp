@@ -31,6 +31,8 @@ Type related(char letter, Type type) {
       return {DType::u32, type.lanes};
     case 'H':
       return {DType::u16, type.lanes};
+    case 'C':
+      return {DType::u8, type.lanes};
     case 'L':
       return {DType::i64, type.lanes};
     case 'F':

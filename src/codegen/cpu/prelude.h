@@ -15,7 +15,7 @@ namespace heddle::codegen::cpu {
 /// Helpers are templates over a type T, in which `$` and a letter name a type with T's lanes:
 ///
 ///   $T  T itself    $E  its element     $I, $U  signed and unsigned integers of that size
-///   $B  i32 (a mask: -1 or 0)   $W  u32   $H  u16   $L  i64   $F  f32   $D  f64
+///   $B  i32 (a mask: -1 or 0)   $W  u32   $H  u16   $C  u8   $L  i64   $F  f32   $D  f64
 ///
 /// `$N` is the number of lanes and `$S` the element's size. `@name` is that helper for T, and
 /// `@name.B` that for `$B`.

@@ -96,10 +96,6 @@ std::string Printer::pick_lanes(const ir::Node& node) {
 
 std::string Printer::convert_small_float(const std::string& value, Type from, DType to) {
   const DType small = is_small_float(to) ? to : from.dtype;
-  if (size_of(small) == 1) {
-    fail<UnsupportedError>("kernel '{}': cpu stores and moves {} but cannot convert it; use f16",
-                           kernel().name, small);
-  }
   const std::string name = fmt::format("{}_{}", small == to ? "to" : "from", small);
   if (from.is_vector()) {
     return fmt::format("{}({})", prelude_.helper(name, {DType::f32, from.lanes}), value);
@@ -177,6 +173,7 @@ std::string Printer::vector_expression(Op op, Type input,
   std::vector<std::string> lanes;
   for (int i = 0; i < input.lanes; ++i) {
     std::vector<std::string> scalars;
+    scalars.reserve(operands.size());
     for (const std::string& operand : operands)
       scalars.push_back(fmt::format("{}[{}]", operand, i));
     lanes.push_back(scalar_expression(op, input.dtype, input.dtype, scalars));
@@ -188,6 +185,7 @@ std::string Printer::lanewise(const ir::Node& node) {
   const Type input = type(node.operands.back());
   const DType result = type(node.result()).dtype;
   std::vector<std::string> operands;
+  operands.reserve(node.operands.size());
   for (const ValueId value : node.operands) operands.push_back(name(value));
   if (node.op == Op::cast) {
     if (input.dtype == result) return operands[0];

@@ -82,6 +82,7 @@ class Splitter {
   void control(const ir::Node& node) {
     const Values operands = flatten(node.operands);
     std::vector<ir::Region> regions;
+    regions.reserve(node.regions.size());
     for (const ir::Region& region : node.regions) {
       regions.push_back(out_.region(flat_types(region.arguments), [&](const Values& arguments) {
         unflatten(region.arguments, arguments);
@@ -160,6 +161,7 @@ class Splitter {
     }
     step = std::min(step, total);
     std::vector<Type> types;
+    types.reserve(node.results.size());
     for (const ValueId result : node.results) types.emplace_back(source_.type(result).dtype, step);
     const bool access = node.op == Op::load || node.op == Op::store;
     Values pieces;

@@ -88,6 +88,7 @@ Spread Subgroup::lanewise(Op op, DType result, const std::vector<Spread>& operan
   }
   if (std::ranges::all_of(operands, &Spread::uniform)) return spread;
   std::vector<Values> inputs;
+  inputs.reserve(operands.size());
   for (const Spread& operand : operands) inputs.push_back(parts(operand));
   for (std::size_t lane = 0; lane < inputs[0].size(); ++lane) {
     Values vectors;

@@ -83,6 +83,7 @@ Values Subgroup::blend(ValueId mask, const Values& fresh, const Values& old) {
 
 void Subgroup::uniform_if(const ir::Node& node) {
   std::vector<ir::Region> regions;
+  regions.reserve(node.regions.size());
   for (const ir::Region& branch : node.regions) {
     regions.push_back(out_.region({}, [&](const Values&) {
       emit_under(mask_, branch);

@@ -99,6 +99,7 @@ std::vector<std::string> find_compiler() {
 /// Runs `command` with its output in the file `log`, and says whether it may have succeeded.
 bool run(std::vector<std::string> command, const std::string& log) {
   std::vector<char*> arguments;
+  arguments.reserve(command.size() + 1);
   for (std::string& word : command) arguments.push_back(word.data());
   arguments.push_back(nullptr);
   posix_spawn_file_actions_t actions;

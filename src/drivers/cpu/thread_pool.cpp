@@ -125,7 +125,7 @@ class ThreadPool::Workers {
       const auto start = [&](std::int64_t chunk) { return chunk * size + std::min(chunk, longer); };
       loop_.body(loop_.context, start(chunks_ - left), start(chunks_ - left + 1));
     }
-    if (done > 0 && (unfinished_ -= done) == 0 && caller_asleep_) wake(finished_);
+    if (done > 0 && unfinished_.fetch_sub(done) == done && caller_asleep_) wake(finished_);
   }
 
   void serve() {

@@ -50,6 +50,7 @@ std::vector<Value> transpose(std::vector<Value> rows) {
     std::vector<Value> next;
     for (int i = 0; i < count; ++i) {
       std::vector<int> lanes;
+      lanes.reserve(count);
       for (int lane = 0; lane < count; ++lane) {
         lanes.push_back((i % 2 * count + lane) / 2 + lane % 2 * count);
       }
@@ -59,6 +60,8 @@ std::vector<Value> transpose(std::vector<Value> rows) {
   }
   return rows;
 }
+
+Shared<Dynamic> floats(int count) { return {DType::f32, count, kCacheLine}; }
 
 class PackedGemm {
  public:
@@ -213,9 +216,9 @@ class PackedGemm {
   const Value first_column_ = inputs_.scalar("block_columns") * block_index(1);
   const Value rows_ = min(inputs_.scalar("m") - first_row_, inputs_.scalar("block_rows"));
   const Value columns_ = min(inputs_.scalar("n") - first_column_, inputs_.scalar("block_columns"));
-  const Shared<Dynamic> strip_{DType::f32, strip_rows_* kPaddedDepth, kCacheLine};
-  const Shared<Dynamic> panels_{DType::f32, size_.columns* kPaddedDepth, kCacheLine};
-  const Shared<Dynamic> sums_{DType::f32, size_.rows* size_.columns, kCacheLine};
+  const Shared<Dynamic> strip_ = floats(strip_rows_ * kPaddedDepth);
+  const Shared<Dynamic> panels_ = floats(size_.columns * kPaddedDepth);
+  const Shared<Dynamic> sums_ = floats(size_.rows * size_.columns);
 };
 
 libs::Family<> gemm_kernel{"gemm_cpu", [](const libs::NoConfig&, const libs::Inputs& inputs) {

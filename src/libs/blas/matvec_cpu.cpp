@@ -31,6 +31,8 @@ struct Config {
   friend bool operator==(const Config&, const Config&) = default;
 };
 
+Shared<Dynamic> floats(int count) { return {DType::f32, count, kCacheLine}; }
+
 class Matvec {
  public:
   Matvec(const Config& config, const libs::Inputs& inputs)
@@ -108,7 +110,7 @@ class Matvec {
   }
 
   void finish() const {
-    const Shared<Dynamic> scales(DType::f32, rows_);
+    const Shared<Dynamic> scales = floats(rows_);
     for (int row = 0; row < rows_ && inputs_.has("norm"); ++row) {
       const Value mean = reduce_lanes(squares_.get(row)) / cast(inputs_.scalar("k"), DType::f32);
       scales[row] = rsqrt(mean + inputs_.scalar("epsilon"));
@@ -118,6 +120,7 @@ class Matvec {
       const Value scale = inputs_.has("norm") ? scales.load(row, 1) : constant(DType::f32, 1);
       for (const Value item : range(0, count, width_)) {
         std::vector<Value> sums;
+        sums.reserve(parts_);
         for (int part = 0; part < parts_; ++part) {
           sums.push_back(sums_.load(sum_index(row, part, item), width_) * scale);
         }
@@ -136,8 +139,8 @@ class Matvec {
   const Value run_ = inputs_.scalar("run");
   const Value block_items_ = run_ * (streams_ / parts_);
   const Value first_ = block_items_ * block_index();
-  const Shared<Dynamic> x_{DType::f32, rows_* kDepth, kCacheLine};
-  const Shared<Dynamic> sums_{DType::f32, rows_* parts_* kMostItems, kCacheLine};
+  const Shared<Dynamic> x_ = floats(rows_ * kDepth);
+  const Shared<Dynamic> sums_ = floats(rows_ * parts_ * kMostItems);
   const Registers squares_{vector_, rows_};
 };
 

@@ -40,6 +40,8 @@ Value sum_each(std::vector<Value> vectors) {
   return vectors[0];
 }
 
+Shared<Dynamic> floats(int count) { return {DType::f32, count, kCacheLine}; }
+
 class Attention {
  public:
   Attention(const Config& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {}
@@ -113,6 +115,7 @@ class Attention {
     Variable highest = splat(previous, width_);
     for (const Value key : range(0, count, width_)) {
       std::vector<Value> products;
+      products.reserve(width_);
       for (int i = 0; i < width_; ++i) {
         products.push_back(products_.load((first + key + i) * width_, width_));
       }
@@ -175,11 +178,11 @@ class Attention {
   Variable valid_ = sequence_.valid();
   std::vector<Value> queries_;
   const Registers results_{vector_, config_.heads* parts_};
-  const Shared<Dynamic> products_{DType::f32, config_.heads* kTileKeys* width_, kCacheLine};
-  const Shared<Dynamic> weights_{DType::f32, config_.heads* kTileKeys, kCacheLine};
-  const Shared<Dynamic> totals_{DType::f32, config_.heads* width_, kCacheLine};
-  const Shared<Dynamic> maxima_{DType::f32, config_.heads};
-  const Shared<Dynamic> fades_{DType::f32, config_.heads};
+  const Shared<Dynamic> products_ = floats(config_.heads * kTileKeys * width_);
+  const Shared<Dynamic> weights_ = floats(config_.heads * kTileKeys);
+  const Shared<Dynamic> totals_ = floats(config_.heads * width_);
+  const Shared<Dynamic> maxima_ = floats(config_.heads);
+  const Shared<Dynamic> fades_ = floats(config_.heads);
 };
 
 libs::Family<Config> attention_kernel{

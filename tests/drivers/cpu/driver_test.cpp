@@ -92,16 +92,5 @@ TEST_F(CpuDriver, AdoptsMemoryThatNoVectorIsAlignedIn) {
   EXPECT_EQ(values, expected);
 }
 
-TEST_F(CpuDriver, RefusesToConvertEightBitFloats) {
-  const Device device("cpu");
-  const Kernel widen{"widen", [](In<Float8E4M3> x, Out<float> y) { y[0] = cast<float>(x[0]); }};
-  EXPECT_THAT(
-      [&] {
-        widen.launch(device.stream(), {.blocks = 1}, device.allocate<Float8E4M3>(1),
-                     device.allocate<float>(1));
-      },
-      fails_with<UnsupportedError>("f8_e4m3"));
-}
-
 }  // namespace
 }  // namespace heddle

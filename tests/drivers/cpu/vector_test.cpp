@@ -205,36 +205,35 @@ TEST_P(Vectors, ShortAndLongOnesFollowTheReference) {
   check_lanewise(4 * width(), std::array{DType::u8, DType::f32});
 }
 
-TEST_P(Vectors, SixteenBitFloatsConvertExactly) {
+TEST_P(Vectors, SmallFloatsConvertExactly) {
   constexpr int kCount = 1 << 16;
-  // Every pattern of 16 bits; and for narrowing, ties and their neighbours at every exponent.
+  constexpr DType kSmall[] = {DType::f16, DType::bf16, DType::f8_e4m3, DType::f8_e5m2};
+  // Every small pattern; and for narrowing, ties and their neighbours at every exponent.
   Bits narrow;
   Bits wide;
-  for (std::uint64_t i = 0; i < kCount; ++i) {
+  for (std::uint32_t i = 0; i < kCount; ++i) {
+    const std::uint32_t fraction = i % 16 << (i & 16 ? 19 : 12) | (i & 32 ? 0x7e0000 : 0);
     narrow.push_back(i);
-    wide.push_back(((i >> 7 << 23 | (i >> 2 & 31) << 12 | (i & 4 ? 0x7e0000 : 0)) + i % 3 - 1) &
-                   0xffffffff);
+    wide.push_back((i >> 7 << 23 | fraction) + (i & 64 ? i % 2 * 2 - 1 : 0));
   }
   for (const int lanes : {1, 4, width()}) {
     Bench bench(device(), kCount, lanes);
-    std::vector<std::array<ValueId, 2>> outputs;
-    constexpr DType kSmall[] = {DType::f16, DType::bf16};
+    Values outputs;
     for (const DType dtype : kSmall) {
-      const ValueId widened = bench.output(bench.out.cast(bench.input(dtype, narrow), DType::f32));
-      outputs.push_back(
-          {widened, bench.output(bench.out.cast(bench.input(DType::f32, wide), dtype))});
+      outputs.push_back(bench.output(bench.out.cast(bench.input(dtype, narrow), DType::f32)));
+      outputs.push_back(bench.output(bench.out.cast(bench.input(DType::f32, wide), dtype)));
     }
     bench.run();
-    for (int kind = 0; kind < 2; ++kind) {
-      const DType dtype = kSmall[kind];
-      const Bits widened = bench.read(outputs[kind][0]);
-      const Bits narrowed = bench.read(outputs[kind][1]);
+    for (int next = 0; const DType dtype : kSmall) {
+      const Bits widened = bench.read(outputs[next++]);
+      const Bits narrowed = bench.read(outputs[next++]);
       for (int i = 0; i < kCount; ++i) {
-        ASSERT_TRUE(same(DType::f32, widened[i], ir::real_bits(DType::f32, ir::as_real(dtype, i))))
+        const double small = ir::as_real(dtype, i % (1 << 8 * size_of(dtype)));
+        ASSERT_TRUE(same(DType::f32, widened[i], ir::real_bits(DType::f32, small)))
             << to_string(dtype) << " from " << i;
-        ASSERT_TRUE(
-            same(dtype, narrowed[i], ir::real_bits(dtype, ir::as_real(DType::f32, wide[i]))))
-            << to_string(dtype) << " to " << wide[i];
+        const double large = ir::as_real(DType::f32, wide[i]);
+        ASSERT_TRUE(same(dtype, narrowed[i], ir::real_bits(dtype, large)))
+            << to_string(dtype) << " of " << large;
       }
     }
   }
