@@ -1,4 +1,4 @@
-"""Runs clang-tidy on the product's sources, skipping those that passed with the same content."""
+"""Runs clang-tidy on the project's sources, skipping those that passed with the same content."""
 
 import argparse
 import functools
@@ -14,8 +14,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TIDY = "clang-tidy-19"
-# Tests are left out: GoogleTest's macros take longer to analyse than all the rest.
-PRODUCT = [ROOT / name for name in ("src", "python", "examples", "bench")]
+FOLDERS = [ROOT / name for name in ("src", "python", "examples", "bench", "tests")]
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ def main() -> int:
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
 
-    units = read_units(options.build, [path.resolve() for path in options.paths] or PRODUCT)
+    units = read_units(options.build, [path.resolve() for path in options.paths] or FOLDERS)
     if not units:
         parser.error(f"{options.build} compiles no file under those paths")
     options.cache.mkdir(parents=True, exist_ok=True)
