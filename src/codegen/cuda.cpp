@@ -14,7 +14,8 @@ namespace {
 
 constexpr int kWarpSize = 32;
 
-constexpr std::string_view kPrelude = R"(#define HEDDLE_INLINE static __device__ __forceinline__
+constexpr std::string_view kPrelude = R"(#pragma nv_diag_suppress declared_but_not_referenced
+#define HEDDLE_INLINE static __device__ __forceinline__
 struct __align__(64) TensorMap { u64 opaque[16]; };
 HEDDLE_INLINE f32 from_bf16(u16 x) { return __uint_as_float((u32)x << 16); }
 HEDDLE_INLINE f32 from_f16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; }

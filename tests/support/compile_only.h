@@ -44,7 +44,10 @@ class CompileOnlyDriver : public runtime::Driver {
     SCOPED_TRACE(kernel.name + " for " + target_.architecture + ":\n" + log);
     EXPECT_GT(report.registers, 0) << "the log was not understood";
     EXPECT_EQ(report.spill_bytes, 0);
-    EXPECT_EQ(report.stack_frame_bytes, 0);
+    // CUDA's exact sine and cosine keep a small array for reducing huge arguments.
+    if (!ir::contains(kernel.body, ir::Op::sin) && !ir::contains(kernel.body, ir::Op::cos)) {
+      EXPECT_EQ(report.stack_frame_bytes, 0);
+    }
     EXPECT_FALSE(report.serialized_wgmma);
     EXPECT_FALSE(report.ignored_setmaxnreg);
     return std::make_unique<runtime::DriverKernel>();

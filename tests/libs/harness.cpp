@@ -1,0 +1,117 @@
+#include "libs/harness.h"
+
+#include <cstring>
+
+#include "drivers/cpu/driver.h"
+#include "ir/evaluate.h"
+#include "support/compile_only.h"
+
+namespace heddle::test {
+namespace {
+
+/// The buffer index of each element, in row-major order.
+std::vector<std::int64_t> offsets(const Shape& shape, const Strides& strides) {
+  std::vector<std::int64_t> all{0};
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    std::vector<std::int64_t> next;
+    next.reserve(all.size() * shape[axis]);
+    for (const std::int64_t start : all) {
+      for (std::int64_t i = 0; i < shape[axis]; ++i) next.push_back(start + i * strides[axis]);
+    }
+    all = std::move(next);
+  }
+  return all;
+}
+
+double decode(DType dtype, std::uint64_t bits) {
+  return is_floating(dtype) ? ir::as_real(dtype, bits)
+                            : static_cast<double>(ir::as_integer(dtype, bits));
+}
+
+}  // namespace
+
+std::vector<std::string> LibraryTest::names() {
+  std::vector<std::string> all = device_names();
+  if (std::ranges::count(all, "cpu") > 0)
+    all.insert(all.end(), {"gpu_schedules", "sm_90a", "sm_80"});
+  return all;
+}
+
+void LibraryTest::SetUp() {
+  if (GetParam() == "gpu_schedules") {
+    static const Device masked =
+        runtime::open_device("gpu_schedules", drivers::cpu_backend().open(0), "serial_blocks");
+    device_ = masked;
+  } else if (runs()) {
+    device_ = Device(GetParam());
+  } else {
+    device_ = compile_only_device(GetParam() == "sm_80" ? 8 : 9);
+    if (!device_) GTEST_SKIP() << "NVRTC is absent";
+  }
+}
+
+Array LibraryTest::make(DType dtype, const Shape& shape, std::vector<double> values,
+                        Layout layout) const {
+  Shape stored = shape;
+  if (layout == Layout::transposed) std::ranges::reverse(stored);
+  if (layout == Layout::padded) stored.back() += 1 + stored.back() % 2;
+  Strides strides = contiguous_strides(stored);
+  if (layout == Layout::transposed) std::ranges::reverse(strides);
+  const std::int64_t start = layout == Layout::padded ? 1 : 0;
+  const std::int64_t count = start + element_count(stored);
+  // Gaps hold NaN, so that reading one shows.
+  std::vector<std::uint8_t> bytes(count * size_of(dtype), 0xff);
+  const std::vector<std::int64_t> places = offsets(shape, strides);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const std::uint64_t bits =
+        is_floating(dtype)
+            ? ir::real_bits(dtype, values[i])
+            : ir::integer_bits(dtype, std::isnan(values[i]) ? -7 : std::llround(values[i]));
+    std::memcpy(&bytes[(start + places.at(i)) * size_of(dtype)], &bits, size_of(dtype));
+    values[i] = decode(dtype, bits);
+  }
+  return {
+      View(device().upload(dtype, bytes.data(), count).slice(start, count - start), shape, strides),
+      std::move(values)};
+}
+
+Array LibraryTest::random(DType dtype, const Shape& shape, Layout layout, double scale) {
+  std::vector<double> values(element_count(shape));
+  for (double& value : values) value = (static_cast<double>(generator_()) * 0x1p-31 - 1) * scale;
+  return make(dtype, shape, std::move(values), layout);
+}
+
+std::vector<double> LibraryTest::read(const View& view) {
+  const auto bytes = Buffer<std::uint8_t>(view.buffer().reinterpret(DType::u8)).download();
+  const int size = size_of(view.dtype());
+  std::vector<double> values;
+  for (const std::int64_t place : offsets(view.shape(), view.strides())) {
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, &bytes.at(place * size), size);
+    values.push_back(decode(view.dtype(), bits));
+  }
+  return values;
+}
+
+void LibraryTest::expect_close(const View& actual, const std::vector<double>& expected,
+                               double roundings) const {
+  if (!runs()) return;
+  const std::vector<double> values = read(actual);
+  ASSERT_EQ(values.size(), expected.size());
+  double squares = 0;
+  for (const double value : expected) squares += std::isnan(value) ? 0 : value * value;
+  const double typical = std::sqrt(squares / static_cast<double>(expected.size()));
+  double unit = actual.dtype() == DType::bf16 ? 0x1p-8 : 0;
+  if (actual.dtype() == DType::f16) unit = 0x1p-11;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (std::isnan(expected[i])) {
+      ASSERT_TRUE(std::isnan(values[i])) << "element " << i << " is " << values[i];
+    } else {
+      ASSERT_NEAR(values[i], expected[i],
+                  (roundings * unit + 2e-5) * std::max(std::abs(expected[i]), typical))
+          << "element " << i << " of " << to_string(actual.shape());
+    }
+  }
+}
+
+}  // namespace heddle::test

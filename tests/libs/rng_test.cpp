@@ -1,0 +1,69 @@
+#include "libs/harness.h"
+
+namespace heddle::test {
+namespace {
+
+using enum DType;
+
+class Random : public LibraryTest {
+ protected:
+  /// Row `i` is draw `i` of the seed.
+  std::vector<double> sample(const View& logits, double temperature, double seed = 1) {
+    const std::int64_t rows = logits.size(0);
+    std::vector<double> draws(rows);
+    std::iota(draws.begin(), draws.end(), 0);
+    const View tokens = poisoned(i32, {rows});
+    rng::sample(stream(), tokens, logits,
+                {make(f32, {rows}, std::vector(rows, temperature)).view,
+                 make(i64, {rows}, std::vector(rows, seed)).view, make(i32, {rows}, draws).view});
+    return read(tokens);
+  }
+};
+
+// Known answers published with the generator.
+TEST_P(Random, IsPhilox) {
+  const View out = poisoned(u32, {1, 4});
+  const auto expect_words = [&](const std::vector<double>& words) {
+    EXPECT_TRUE(!runs() || read(out) == words);
+  };
+  rng::philox(stream(), out, 0);
+  expect_words({0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
+  rng::philox(stream(), out, 0x299f31d0a4093822, 0x0370734413198a2e, 0x85a308d3243f6a88);
+  expect_words({0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1});
+}
+
+TEST_P(Random, GreedySamplingTakesTheFirstLargest) {
+  constexpr std::int64_t kCount = 140'001;
+  std::vector<double> logits(4 * kCount, -3);
+  logits[kCount - 1] = -2;
+  logits[kCount + 70'000] = -0.0;
+  logits[kCount + 139'000] = 0.0;
+  logits[2 * kCount + 5] = NAN;
+  std::fill_n(logits.begin() + 3 * kCount, kCount, -INFINITY);
+  const std::vector<double> tokens = sample(make(bf16, {4, kCount}, logits).view, 0);
+  if (runs()) {
+    EXPECT_THAT(tokens, testing::ElementsAre(kCount - 1, 70'000, -1, -1));
+  }
+}
+
+TEST_P(Random, SamplesFollowTheSoftmaxAndTheSeed) {
+  constexpr std::int64_t kDraws = 20'000;
+  const std::vector<double> chances{0.5, 0, 0.25, 0.2, 0.045, 0.005};
+  std::vector<double> logits;
+  logits.reserve(chances.size());
+  for (const double chance : chances) logits.push_back(0.7 * std::log(chance));
+  const View rows(make(f32, {6}, logits).view.buffer(), {kDraws, 6}, {0, 1});
+  const std::vector<double> tokens = sample(rows, 0.7);
+  if (!runs()) return;
+  for (int i = 0; i < 6; ++i) {
+    const double mean = chances[i] * kDraws;
+    EXPECT_NEAR(static_cast<double>(std::ranges::count(tokens, i)), mean, 4 * std::sqrt(mean));
+  }
+  EXPECT_EQ(sample(rows, 0.7), tokens);
+  EXPECT_NE(sample(rows, 0.7, 2), tokens);
+}
+
+HEDDLE_LIBRARY_TESTS(Random);
+
+}  // namespace
+}  // namespace heddle::test
