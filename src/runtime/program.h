@@ -41,7 +41,9 @@ void launch(const Stream& stream, const std::shared_ptr<const Program>& program,
 /// The allocator never calls it.
 void set_flush_hook(const Stream& stream, std::function<void()> hook);
 
+/// Whether this thread is capturing the stream.
 bool is_capturing(const Stream& stream);
+bool is_captured_by_another_thread(const Stream& stream);
 
 /// Whether the buffer starts at a multiple of `bytes`.
 bool is_aligned(const AnyBuffer& buffer, int bytes);

@@ -135,4 +135,8 @@ bool runtime::is_capturing(const Stream& stream) {
   return Access::state(stream).capture() != nullptr;
 }
 
+bool runtime::is_captured_by_another_thread(const Stream& stream) {
+  return Access::state(stream).captured_by_another_thread();
+}
+
 }  // namespace heddle

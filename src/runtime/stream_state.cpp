@@ -28,10 +28,6 @@ class RunningHook {
   const RunningHook* outer_;
 };
 
-bool is_another_thread(std::thread::id id) {
-  return id != std::thread::id() && id != std::this_thread::get_id();
-}
-
 }  // namespace
 
 StreamState::StreamState(DeviceState& device)
@@ -59,7 +55,7 @@ void StreamState::set_hook(std::function<void()> hook) {
 }
 
 void StreamState::flush() {
-  if (RunningHook::exists_for(this) || is_another_thread(capturer_)) return;
+  if (RunningHook::exists_for(this) || captured_by_another_thread()) return;
   std::unique_lock lock(hook_mutex_);
   const auto hook = hook_;
   lock.unlock();
@@ -69,10 +65,15 @@ void StreamState::flush() {
 }
 
 void StreamState::begin(const char* operation) {
-  HEDDLE_REQUIRE(!is_another_thread(capturer_),
+  HEDDLE_REQUIRE(!captured_by_another_thread(),
                  "{}: another thread is capturing this stream; give each thread its own stream",
                  operation);
   flush();
+}
+
+bool StreamState::captured_by_another_thread() const {
+  const std::thread::id id = capturer_;
+  return id != std::thread::id() && id != std::this_thread::get_id();
 }
 
 void StreamState::begin_capture(Recording& recording) {

@@ -41,6 +41,7 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   Recording* capture() const {
     return capturer_.load() == std::this_thread::get_id() ? recording_ : nullptr;
   }
+  bool captured_by_another_thread() const;
   void begin_capture(Recording& recording);
   void end_capture();
   void require_no_capture(const char* operation) const;

@@ -6,25 +6,25 @@
 
 namespace heddle {
 
-Tensor add(const Operand& a, const Operand& b);
-Tensor sub(const Operand& a, const Operand& b);
-Tensor mul(const Operand& a, const Operand& b);
+Tensor add(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor sub(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor mul(const TensorOrScalar& a, const TensorOrScalar& b);
 /// True division: integers give f32.
-Tensor div(const Operand& a, const Operand& b);
-Tensor pow(const Operand& base, const Operand& exponent);
+Tensor div(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor pow(const TensorOrScalar& base, const TensorOrScalar& exponent);
 /// A NaN on either side gives NaN.
-Tensor maximum(const Operand& a, const Operand& b);
-Tensor minimum(const Operand& a, const Operand& b);
+Tensor maximum(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor minimum(const TensorOrScalar& a, const TensorOrScalar& b);
 
-Tensor eq(const Operand& a, const Operand& b);
-Tensor ne(const Operand& a, const Operand& b);
-Tensor lt(const Operand& a, const Operand& b);
-Tensor le(const Operand& a, const Operand& b);
-Tensor gt(const Operand& a, const Operand& b);
-Tensor ge(const Operand& a, const Operand& b);
+Tensor eq(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor ne(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor lt(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor le(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor gt(const TensorOrScalar& a, const TensorOrScalar& b);
+Tensor ge(const TensorOrScalar& a, const TensorOrScalar& b);
 
 /// `a` where the bool `condition` holds, else `b`.
-Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+Tensor where(const Tensor& condition, const TensorOrScalar& a, const TensorOrScalar& b);
 
 Tensor neg(const Tensor& x);
 Tensor abs(const Tensor& x);
@@ -51,11 +51,11 @@ concept TensorOperands = TensorOrNumber<A> && TensorOrNumber<B> &&
 
 inline Tensor operator-(const Tensor& x) { return neg(x); }
 
-#define HEDDLE_TENSOR_OPERATOR(symbol, function)   \
-  template <class A, class B>                      \
-    requires detail::TensorOperands<A, B>          \
-  Tensor operator symbol(const A& a, const B& b) { \
-    return function(Operand(a), Operand(b));       \
+#define HEDDLE_TENSOR_OPERATOR(symbol, function)           \
+  template <class A, class B>                              \
+    requires detail::TensorOperands<A, B>                  \
+  Tensor operator symbol(const A& a, const B& b) {         \
+    return function(TensorOrScalar(a), TensorOrScalar(b)); \
   }
 HEDDLE_TENSOR_OPERATOR(+, add)
 HEDDLE_TENSOR_OPERATOR(-, sub)

@@ -18,7 +18,7 @@ struct Access;
 struct TensorState;
 }  // namespace tensors
 
-class Operand;
+class TensorOrScalar;
 
 /// Axes of a tensor. A negative one counts from the end.
 using Dims = std::vector<int>;
@@ -85,14 +85,14 @@ class Tensor {
   const Tensor& copy_(const Tensor& source) const;
   const Tensor& fill_(Scalar value) const;
   const Tensor& zero_() const;
-  const Tensor& add_(const Operand& other) const;
-  const Tensor& sub_(const Operand& other) const;
-  const Tensor& mul_(const Operand& other) const;
-  const Tensor& div_(const Operand& other) const;
-  const Tensor& operator+=(const Operand& other) const { return add_(other); }
-  const Tensor& operator-=(const Operand& other) const { return sub_(other); }
-  const Tensor& operator*=(const Operand& other) const { return mul_(other); }
-  const Tensor& operator/=(const Operand& other) const { return div_(other); }
+  const Tensor& add_(const TensorOrScalar& other) const;
+  const Tensor& sub_(const TensorOrScalar& other) const;
+  const Tensor& mul_(const TensorOrScalar& other) const;
+  const Tensor& div_(const TensorOrScalar& other) const;
+  const Tensor& operator+=(const TensorOrScalar& other) const { return add_(other); }
+  const Tensor& operator-=(const TensorOrScalar& other) const { return sub_(other); }
+  const Tensor& operator*=(const TensorOrScalar& other) const { return mul_(other); }
+  const Tensor& operator/=(const TensorOrScalar& other) const { return div_(other); }
   /// Queues a copy of row-major host elements of this dtype, which may be changed once this
   /// returns. A contiguous tensor takes them with no kernel and no second copy.
   const Tensor& copy_from_host(const void* elements) const;
@@ -134,12 +134,12 @@ class Tensor {
 };
 
 /// An argument of a pointwise operator: a tensor or a host number.
-class Operand {
+class TensorOrScalar {
  public:
-  Operand(Tensor tensor) : tensor_(std::move(tensor)) {}
-  Operand(Scalar scalar) : scalar_(scalar) {}
+  TensorOrScalar(Tensor tensor) : tensor_(std::move(tensor)) {}
+  TensorOrScalar(Scalar scalar) : scalar_(scalar) {}
   template <Element T>
-  Operand(T value) : scalar_(value) {}
+  TensorOrScalar(T value) : scalar_(value) {}
 
  private:
   friend struct tensors::Access;

@@ -1,0 +1,130 @@
+#include "tensor/fuser/plan.h"
+
+#include <algorithm>
+
+namespace heddle::tensors {
+namespace {
+
+// Each array costs a thread registers, and the launch an argument for each axis.
+constexpr std::size_t kMostArrays = 16;
+
+/// Walks the queue backwards, and knows which storage is read after the place it has reached.
+class Liveness {
+ public:
+  /// Storage that has memory counts too, since a graph or a `View` may read it.
+  bool is_live(const Region& region) const {
+    const Storage& storage = *region.storage;
+    return storage.holders > 0 || storage.buffer.defined() ||
+           std::ranges::find(read_, &storage) != read_.end();
+  }
+  void pass(const Record& record) {
+    for (const Region& region : record.reads) read_.push_back(region.storage.get());
+  }
+
+ private:
+  std::vector<const Storage*> read_;
+};
+
+std::vector<Record> without_dead_records(std::vector<Record> records) {
+  Liveness liveness;
+  std::vector<Record> live;
+  for (auto record = records.rbegin(); record != records.rend(); ++record) {
+    if (std::ranges::none_of(record->writes, [&](const Region& r) { return liveness.is_live(r); }))
+      continue;
+    liveness.pass(*record);
+    live.push_back(std::move(*record));
+  }
+  std::ranges::reverse(live);
+  return live;
+}
+
+enum class Dependence : std::uint8_t {
+  none,
+  same_element,  ///< Each position depends only on that position of the earlier records.
+  any_element,
+};
+
+Dependence dependence(const Group& earlier, const Record& later) {
+  Dependence found = Dependence::none;
+  const auto compare = [&](const std::vector<Region>& writes, const std::vector<Region>& others) {
+    for (const Region& write : writes) {
+      for (const Region& other : others) {
+        if (!write.may_overlap(other)) continue;
+        found = std::max(found, write.coincides_with(other) ? Dependence::same_element
+                                                            : Dependence::any_element);
+      }
+    }
+  };
+  for (const Record& record : earlier.records) {
+    compare(record.writes, later.reads);
+    compare(record.writes, later.writes);
+    compare(later.writes, record.reads);
+  }
+  return found;
+}
+
+/// The arrays that the group's kernel would load or store, were `next` to join it.
+std::size_t count_arrays(const Group& group, const Record& next) {
+  std::vector<const Region*> seen;
+  const auto is_new = [&](const Region& region) {
+    if (std::ranges::any_of(seen, [&](const Region* r) { return r->coincides_with(region); }))
+      return false;
+    seen.push_back(&region);
+    return true;
+  };
+  std::size_t count = 0;
+  const auto add = [&](const Record& record) {
+    count += std::ranges::count_if(record.reads, is_new);
+    if (is_new(record.writes[0]) && Liveness().is_live(record.writes[0])) ++count;
+  };
+  std::ranges::for_each(group.records, add);
+  add(next);
+  return count;
+}
+
+bool is_pointwise(const Record& record) {
+  return std::holds_alternative<PointwiseCall>(record.call);
+}
+
+/// The latest group that the record can join. It may move ahead of groups that it has nothing to do
+/// with.
+Group* find_group(std::vector<Group>& groups, const Record& record) {
+  if (!is_pointwise(record)) return nullptr;
+  for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
+    const Record& first = group->records.front();
+    const Dependence found = dependence(*group, record);
+    if (found != Dependence::any_element && is_pointwise(first) &&
+        first.writes[0].shape == record.writes[0].shape &&
+        count_arrays(*group, record) <= kMostArrays) {
+      return &*group;
+    }
+    if (found != Dependence::none) break;
+  }
+  return nullptr;
+}
+
+void mark_unstored(std::vector<Group>& groups) {
+  Liveness liveness;
+  for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
+    for (const Record& record : group->records) {
+      for (const Region& region : record.writes) {
+        if (!liveness.is_live(region)) group->unstored.push_back(region.storage.get());
+      }
+    }
+    for (const Record& record : group->records) liveness.pass(record);
+  }
+}
+
+}  // namespace
+
+std::vector<Group> plan(std::vector<Record> records) {
+  std::vector<Group> groups;
+  for (Record& record : without_dead_records(std::move(records))) {
+    Group* group = find_group(groups, record);
+    (group ? *group : groups.emplace_back()).records.push_back(std::move(record));
+  }
+  mark_unstored(groups);
+  return groups;
+}
+
+}  // namespace heddle::tensors

@@ -1,0 +1,180 @@
+// Copies within a device, between devices, and to and from the host.
+#include <cmath>
+#include <cstddef>
+
+#include <heddle/tensor/factories.h>
+
+#include "base/fail.h"
+#include "tensor/checks.h"
+#include "tensor/pointwise.h"
+#include "tensor/promotion.h"
+#include "tensor/queue.h"
+
+namespace heddle {
+
+using namespace tensors;
+
+namespace {
+
+Tensor copy_as(const Tensor& source, DType dtype, const Strides& strides) {
+  return apply_into(make_result(queue_of(source), dtype, source.shape(), strides), kCopy, {source});
+}
+
+/// Copies between two devices into a contiguous tensor of the source's shape and dtype.
+void transfer(const Tensor& destination, const Tensor& source) {
+  if (source.numel() == 0) return;
+  const Region& region = region_of(destination);
+  if (is_host(source.device())) {
+    const View memory = source.contiguous().buffer_view();
+    queue_of(source).stream().synchronize();
+    destination.copy_from_host(memory.buffer().address());
+  } else if (is_host(destination.device())) {
+    const View memory = queue_of(destination).memory_to_overwrite(region);
+    queue_of(destination).stream().synchronize();
+    source.copy_to_host(memory.buffer().address());
+    ++region.storage->version;
+  } else {
+    std::vector<std::byte> bytes(source.numel() * size_of(source.dtype()));
+    source.copy_to_host(bytes.data());
+    destination.copy_from_host(bytes.data());
+  }
+}
+
+/// Reals are truncated, and an unsigned dtype takes small negative numbers as their complements.
+bool fits(const Scalar& value, DType dtype) {
+  if (!is_integer(dtype)) return true;
+  if (size_of(dtype) == 8 && !is_floating(value.dtype())) return true;
+  const double number = std::trunc(value.to<double>());
+  const int bits = std::min(8 * size_of(dtype) - (is_signed_integer(dtype) ? 1 : 0), 63);
+  return number >= -std::ldexp(1, bits) && number < std::ldexp(1, bits);
+}
+
+}  // namespace
+
+Tensor Tensor::clone() const {
+  return copy_as(*this, dtype(), dense_strides_like(region_of(*this)));
+}
+
+Tensor Tensor::contiguous() const {
+  return is_contiguous() ? *this : copy_as(*this, dtype(), contiguous_strides(shape()));
+}
+
+Tensor Tensor::to(DType dtype) const {
+  return dtype == this->dtype() ? *this
+                                : copy_as(*this, dtype, dense_strides_like(region_of(*this)));
+}
+
+Tensor Tensor::to(const Device& device) const {
+  if (device == this->device()) return *this;
+  Tensor result = empty(shape(), {dtype(), device});
+  transfer(result, *this);
+  region_of(result).storage->version = 0;
+  return result;
+}
+
+Tensor Tensor::to(const Device& device, DType dtype) const {
+  // The narrower of the two dtypes is the one that crosses.
+  return size_of(dtype) < size_of(this->dtype()) ? to(dtype).to(device) : to(device).to(dtype);
+}
+
+const Tensor& Tensor::copy_(const Tensor& source) const {
+  if (source.device() != device() && source.dtype() == dtype() && source.shape() == shape() &&
+      is_contiguous()) {
+    transfer(*this, source);
+    return *this;
+  }
+  return apply_in_place(*this, kCopy, {source.to(device())});
+}
+
+const Tensor& Tensor::fill_(Scalar value) const {
+  HEDDLE_REQUIRE(fits(value, dtype()), "fill: {} does not fit {}", value.to<double>(), dtype());
+  return apply_in_place(*this, kCopy, {value});
+}
+
+const Tensor& Tensor::zero_() const { return fill_(0); }
+
+const Tensor& Tensor::copy_from_host(const void* elements) const {
+  if (!is_contiguous()) return copy_(from_host(elements, dtype(), shape(), {.device = device()}));
+  const Region& region = region_of(*this);
+  Queue& queue = queue_of(*this);
+  queue.stream().write(queue.memory_to_overwrite(region).buffer(), elements);
+  ++region.storage->version;
+  return *this;
+}
+
+void Tensor::copy_to_host(void* elements) const {
+  queue_of(*this).stream().read(elements, contiguous().buffer_view().buffer());
+}
+
+Scalar Tensor::item() const {
+  HEDDLE_REQUIRE(numel() == 1, "item: the shape {} has {} elements, and must have one",
+                 to_string(shape()), numel());
+  // Converting on the host spares a kernel.
+  const auto read = [&](auto value) {
+    copy_to_host(&value);
+    return Scalar(value);
+  };
+  switch (dtype()) {
+    case DType::boolean:
+      return read(std::uint8_t{}).to<bool>();
+    case DType::i8:
+      return read(std::int8_t{});
+    case DType::i16:
+      return read(std::int16_t{});
+    case DType::i32:
+      return read(std::int32_t{});
+    case DType::i64:
+      return read(std::int64_t{});
+    case DType::u8:
+      return read(std::uint8_t{});
+    case DType::u16:
+      return read(std::uint16_t{});
+    case DType::u32:
+      return read(std::uint32_t{});
+    case DType::u64:
+      return read(std::uint64_t{});
+    case DType::f8_e4m3:
+      return read(Float8E4M3{});
+    case DType::f8_e5m2:
+      return read(Float8E5M2{});
+    case DType::f16:
+      return read(Half{});
+    case DType::bf16:
+      return read(BFloat16{});
+    case DType::f32:
+      return read(float{});
+    case DType::f64:
+      break;
+  }
+  return read(double{});
+}
+
+Tensor cat(const std::vector<Tensor>& tensors, int dim) {
+  HEDDLE_REQUIRE(!tensors.empty(), "cat: there are no tensors to join");
+  const Tensor& first = tensors.front();
+  const int axis = existing_axis("cat", first, dim);
+  Shape shape = first.shape();
+  shape[axis] = 0;
+  DType dtype = first.dtype();
+  for (const Tensor& part : tensors) {
+    require_same_device("cat", first, part);
+    Shape others = part.shape();
+    if (part.dim() == first.dim()) others[axis] = first.size(axis);
+    HEDDLE_REQUIRE(others == first.shape(), "cat: the shapes {} and {} differ outside axis {}",
+                   to_string(first.shape()), to_string(part.shape()), axis);
+    HEDDLE_REQUIRE(!__builtin_add_overflow(shape[axis], part.size(axis), &shape[axis]),
+                   "cat: the joined size of axis {} overflows", axis);
+    if (part.dtype() == dtype) continue;
+    for (const DType mixed : {dtype, part.dtype()}) require_arithmetic("cat", mixed);
+    dtype = promote(dtype, part.dtype());
+  }
+  Tensor out = make_result(queue_of(first), dtype, shape);
+  std::int64_t start = 0;
+  for (const Tensor& part : tensors) {
+    apply_into(out.narrow(axis, start, part.size(axis)), kCopy, {part});
+    start += part.size(axis);
+  }
+  return out;
+}
+
+}  // namespace heddle

@@ -1,0 +1,60 @@
+#include "tensor/promotion.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+
+#include "base/fail.h"
+#include "tensor/storage.h"
+
+namespace heddle::tensors {
+namespace {
+
+int kind_of(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+
+}  // namespace
+
+void require_arithmetic(const char* operation, DType dtype) {
+  if (dtype > DType::u8 && dtype < DType::f16) {
+    fail<UnsupportedError>("{}: {} has no arithmetic; convert the tensor with `to` first",
+                           operation, dtype);
+  }
+}
+
+DType promote(DType a, DType b) {
+  if (a == b) return a;
+  if (kind_of(a) != kind_of(b)) return kind_of(a) > kind_of(b) ? a : b;
+  if (is_floating(a)) return std::max({a, b, DType::f32});
+  if (a == DType::u8 || b == DType::u8) return std::max(std::min(a, b), DType::i16);
+  return std::max(a, b);
+}
+
+DType common_dtype(const char* operation, std::span<const TensorOrScalar> operands) {
+  std::array<std::optional<DType>, 3> by_priority;
+  for (const TensorOrScalar& operand : operands) {
+    const auto& scalar = Access::scalar_of(operand);
+    const Tensor& tensor = Access::tensor_of(operand);
+    const DType dtype = scalar ? default_dtype(*scalar) : tensor.dtype();
+    require_arithmetic(operation, dtype);
+    auto& common = by_priority.at(scalar ? 2 : tensor.dim() == 0 ? 1 : 0);
+    common = promote(common.value_or(dtype), dtype);
+  }
+  std::optional<DType> result;
+  for (const auto& dtype : by_priority) {
+    if (dtype && (!result || kind_of(*dtype) > kind_of(*result))) result = dtype;
+  }
+  return *result;
+}
+
+bool keeps_kind(DType from, DType to) { return kind_of(from) <= kind_of(to); }
+
+DType computed_dtype(DType dtype) {
+  if (dtype == DType::boolean) return DType::i32;
+  return is_floating(dtype) ? std::max(dtype, DType::f32) : dtype;
+}
+
+DType default_dtype(const Scalar& scalar) {
+  return is_floating(scalar.dtype()) ? DType::f32 : scalar.dtype();
+}
+
+}  // namespace heddle::tensors

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "tensor/record.h"
+
+namespace heddle::tensors {
+
+/// The calls on one stream that have not run. It is that stream's flush hook, lives until the
+/// process ends, and may be used from several threads.
+class Queue {
+ public:
+  /// The queue of the device's own stream.
+  static Queue& of(const Device& device);
+
+  const Stream& stream() const { return stream_; }
+  Device device() const { return stream_.device(); }
+
+  /// Takes a record whose arguments have been checked. It runs at once where its storage is
+  /// exposed or fusion is off.
+  void submit(Record record);
+  /// Runs the queue and then the record, for a library call that checks its own arguments.
+  void run(Record record);
+
+  /// Runs every record. Where one fails, what depends on it is marked as lost, the others still
+  /// run, and the first error is thrown.
+  void flush();
+
+  /// Runs the queue, and gives the region's memory. Throws where its content was lost.
+  View memory_to_read(const Region& region);
+  /// The same, for a caller that is about to set every element of the region.
+  View memory_to_overwrite(const Region& region);
+
+ private:
+  explicit Queue(Stream stream) : stream_(std::move(stream)) {}
+
+  void require_stream(const char* operation) const;
+
+  const Stream stream_;
+  // Recursive, since each launch of a flush calls the hook again.
+  std::recursive_mutex mutex_;
+  bool running_ = false;
+  // A capture can begin just after another thread has queued a call, which must stay out of it.
+  std::vector<Record> eager_;
+  std::vector<Record> captured_;
+};
+
+}  // namespace heddle::tensors

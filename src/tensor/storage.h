@@ -1,0 +1,92 @@
+// What a `Tensor` points to.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <heddle/tensor/tensor.h>
+
+namespace heddle::tensors {
+
+class Queue;
+
+/// Kernels take a stride for each axis of each array, and their arguments must fit in 4 KiB.
+inline constexpr int kMaxRank = 16;
+
+/// The elements that a tensor and its views share. A queued result has no memory until it is
+/// stored, and never gets any if fusion makes that needless.
+struct Storage {
+  Storage(Queue& queue, DType dtype, std::int64_t count)
+      : queue(queue), dtype(dtype), count(count) {}
+
+  Queue& queue;
+  const DType dtype;
+  const std::int64_t count;
+  std::atomic<std::int64_t> version = 0;
+  /// The tensors that point here. Queued records do not count.
+  std::atomic<int> holders = 0;
+  /// Whether its memory can be reached in ways that do not run the queue first.
+  std::atomic<bool> exposed = false;
+
+  // The queue's lock guards the rest.
+
+  AnyBuffer buffer;
+  /// Why a queued write did not happen, if one did not.
+  std::string failure;
+};
+
+/// Some elements of a storage, as an array.
+struct Region {
+  std::shared_ptr<Storage> storage;
+  std::int64_t offset = 0;
+  Shape shape;
+  Strides strides;
+
+  DType dtype() const { return storage->dtype; }
+  int rank() const { return static_cast<int>(shape.size()); }
+  std::int64_t count() const { return element_count(shape); }
+  /// How many elements lie from the first to the last.
+  std::int64_t extent() const;
+  bool is_contiguous() const;
+  /// Whether an axis shows one element at several positions.
+  bool repeats_elements() const;
+  /// Whether the two have the same element at every position.
+  bool coincides_with(const Region& other) const;
+  /// False only where the two are known to have no element of one storage in common.
+  bool may_overlap(const Region& other) const;
+};
+
+/// A region that someone holds.
+struct TensorState {
+  explicit TensorState(Region held) : region(std::move(held)) { ++region.storage->holders; }
+  TensorState(const TensorState&) = delete;
+  TensorState& operator=(const TensorState&) = delete;
+  ~TensorState() { --region.storage->holders; }
+
+  const Region region;
+};
+
+struct Access {
+  /// Throws `ValueError` for an undefined tensor.
+  static const Region& region(const Tensor& tensor);
+  static Tensor tensor(Region region);
+  static const Tensor& tensor_of(const TensorOrScalar& operand) { return operand.tensor_; }
+  static const std::optional<Scalar>& scalar_of(const TensorOrScalar& operand) {
+    return operand.scalar_;
+  }
+};
+
+inline const Region& region_of(const Tensor& tensor) { return Access::region(tensor); }
+inline Queue& queue_of(const Tensor& tensor) { return region_of(tensor).storage->queue; }
+
+/// A tensor without gaps and without memory, for a record to write. It is row-major unless strides
+/// are given.
+Tensor make_result(Queue& queue, DType dtype, const Shape& shape,
+                   std::optional<Strides> strides = {});
+
+/// A tensor on the view's memory.
+Tensor wrap(const View& view);
+
+}  // namespace heddle::tensors
