@@ -25,6 +25,8 @@ foreach(layer IN LISTS heddle_layers)
   endif()
 endforeach()
 
+include(cmake/Install.cmake)
+
 if(HEDDLE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -16,6 +16,7 @@ function(heddle_fetch name repository tag)
   FetchContent_Declare(${name}
     URL "https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz" ${ARGN})
   FetchContent_MakeAvailable(${name})
+  set_property(GLOBAL APPEND PROPERTY HEDDLE_FETCHED ${name})
   set(${name}_SOURCE_DIR "${${name}_SOURCE_DIR}" PARENT_SCOPE)
 endfunction()
 

@@ -2,4 +2,5 @@
 #pragma once
 
 #include <heddle/llm/chat_template.h>
+#include <heddle/llm/model.h>
 #include <heddle/llm/tokenizer.h>

@@ -1,13 +1,14 @@
 heddle_layer(llm
   SOURCES
-    chat_template.cpp unicode.cpp
+    chat_template.cpp config.cpp generator.cpp kv_cache.cpp load.cpp model.cpp rope.cpp unicode.cpp
+    families/llama.cpp
     jinja/context.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/globals.cpp
     jinja/interpreter.cpp jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp
     jinja/predicates.cpp jinja/printing.cpp jinja/scoping.cpp jinja/strings.cpp jinja/value.cpp
     tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/byte_level.cpp tokenizer/normalizers.cpp
     tokenizer/regex.cpp tokenizer/split.cpp tokenizer/tokenizer.cpp tokenizer/tokenizer_file.cpp
     tokenizer/vocabulary.cpp
-  USES base io
+  USES io nn
   PRIVATE nlohmann_json::nlohmann_json ${HEDDLE_PCRE2_LIBRARY} ${HEDDLE_UTF8PROC_LIBRARY})
 target_include_directories(heddle_llm SYSTEM PRIVATE
   ${HEDDLE_PCRE2_INCLUDE} ${HEDDLE_UTF8PROC_INCLUDE})

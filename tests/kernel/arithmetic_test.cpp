@@ -122,16 +122,8 @@ TEST_P(Arithmetic, FloatsAreWithinAFewUnitsInTheLastPlace) {
   check_floats<float>(device(), 4 * 0x1p-23);
   check_floats<Half>(device(), 0x1p-10);
   check_floats<BFloat16>(device(), 0x1p-7);
-}
-
-TEST_P(Arithmetic, EightBitFloatsComputeOrAreRefusedByName) {
-  try {
-    check_floats<Float8E4M3>(device(), 0x1p-3);
-    check_floats<Float8E5M2>(device(), 0x1p-2);
-  } catch (const UnsupportedError& error) {
-    EXPECT_THAT(error.what(), testing::HasSubstr("f8_e4m3"));
-    GTEST_SKIP() << error.what();
-  }
+  check_floats<Float8E4M3>(device(), 0x1p-3);
+  check_floats<Float8E5M2>(device(), 0x1p-2);
 }
 
 TEST_P(Arithmetic, NanLosesInMinAndMaxAndEqualsNothing) {
@@ -149,7 +141,8 @@ TEST_P(Arithmetic, CastsRoundToNearestAndTruncateToIntegers) {
   const std::vector<float> b{0, -0.3f, -1.9f, 1.9f, -2.5f, -99.9f, 127};
   std::vector<double> expected;
   for (std::size_t i = 0; i < a.size(); ++i) {
-    expected.insert(expected.end(), {Half(a[i]), BFloat16(a[i]), a[i] != 0 ? 1.0 : 0.0});
+    expected.insert(expected.end(), {Half(a[i]), BFloat16(a[i]), Float8E4M3(a[i]), Float8E5M2(a[i]),
+                                     a[i] != 0 ? 1.0 : 0.0});
     expected.insert(expected.end(), 4, std::trunc(a[i]));
     expected.insert(expected.end(), 4, std::trunc(b[i]));
     expected.push_back(static_cast<std::uint8_t>(static_cast<int>(b[i])));
@@ -158,7 +151,8 @@ TEST_P(Arithmetic, CastsRoundToNearestAndTruncateToIntegers) {
   evaluate(device().upload(a), device().upload(b), out, [](const Value& x, const Value& y) {
     using enum DType;
     std::vector<Value> results;
-    for (const DType to : {f16, bf16, boolean, u8, u16, u32, u64}) results.push_back(cast(x, to));
+    for (const DType to : {f16, bf16, f8_e4m3, f8_e5m2, boolean, u8, u16, u32, u64})
+      results.push_back(cast(x, to));
     for (const DType to : {i8, i16, i32, i64}) results.push_back(cast(y, to));
     results.push_back(cast(cast(y, i32), u8));
     return results;

@@ -2,3 +2,8 @@ heddle_test(text
   SOURCES chat_template_test.cpp conformance_test.cpp tokenizer_test.cpp
   USES llm
   PRIVATE nlohmann_json::nlohmann_json)
+
+heddle_test(llm SOURCES generate_test.cpp USES llm)
+if(HEDDLE_WITH_CUDA)
+  target_sources(test_llm PRIVATE compile_test.cpp)
+endif()

@@ -1,0 +1,9 @@
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+find_dependency(fmt)
+# Only heddle::io and the layers after it link these.
+find_package(nlohmann_json QUIET)
+find_package(CURL QUIET)
+find_package(OpenSSL QUIET COMPONENTS Crypto)
+
+include("${CMAKE_CURRENT_LIST_DIR}/heddle-targets.cmake")

@@ -1,0 +1,28 @@
+// The program's commands, apart from the parsing of their arguments. Each throws on failure.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace heddle::cli {
+
+struct GenerateArguments {
+  std::string model;
+  std::string prompt;
+  std::optional<std::string> system;
+  std::optional<std::string> device;
+  std::optional<std::string> dtype;
+  std::optional<std::int64_t> max_tokens;
+  std::optional<float> temperature;
+  std::optional<std::uint64_t> seed;
+  bool raw = false;
+  bool ignore_eos = false;
+  bool json = false;
+};
+
+void generate(const GenerateArguments& arguments);
+
+void list_devices();
+
+}  // namespace heddle::cli

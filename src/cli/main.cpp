@@ -1,0 +1,83 @@
+// The command line. CLI11 is slow to compile, so it appears nowhere else.
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+
+namespace heddle::cli {
+namespace {
+
+/// Reads decimal only, where CLI11 would take "010" for 8 and let "-1" wrap.
+template <class Number>
+CLI::Option* add_number(CLI::App& command, const std::string& name, std::optional<Number>& number,
+                        const std::string& help) {
+  const auto parse = [&number, name](const std::string& text) {
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data(), end, number.emplace());
+    if (error != std::errc() || stop != end || text.starts_with('-')) {
+      throw CLI::ValidationError(
+          name, "'" + text +
+                    (std::is_integral_v<Number> ? "' is not a whole number of 0 or more"
+                                                : "' is not a number of 0 or more"));
+    }
+  };
+  return command.add_option_function<std::string>(name, parse, help);
+}
+
+void add_generate(CLI::App& app, GenerateArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("generate", "Answer a prompt with a language model");
+  command.add_option("MODEL", arguments.model, "A hub name such as org/name, or a folder")
+      ->required();
+  command.add_option("--prompt", arguments.prompt, "The user's message")->required();
+  CLI::Option* system =
+      command.add_option("--system", arguments.system, "A system message to put before it");
+  command.add_flag("--raw", arguments.raw, "Continue the prompt, with no chat template")
+      ->excludes(system);
+  add_number(command, "--max-tokens", arguments.max_tokens, "The longest answer (default: 512)")
+      ->type_name("N");
+  add_number(command, "--temperature", arguments.temperature,
+             "0 takes the likeliest token (default: the model's)")
+      ->type_name("T");
+  add_number(command, "--seed", arguments.seed, "Makes sampling repeatable")->type_name("N");
+  command.add_flag("--ignore-eos", arguments.ignore_eos, "Go on past the model's stop tokens");
+  command.add_option("--dtype", arguments.dtype, "Default: the checkpoint's")
+      ->check(CLI::IsMember({"f32", "f16", "bf16"}));
+  command.add_option("--device", arguments.device,
+                     "Such as cpu or cuda:0 (default: the best present)");
+  command.add_flag("--json", arguments.json, "Print one JSON object in place of the text");
+  command.callback([&] { generate(arguments); });
+}
+
+int run(int argc, char** argv) {
+  constexpr int kUsageError = 2;
+  CLI::App app("Runs language models on a GPU or a CPU.", "heddle");
+  app.set_version_flag("--version", "heddle " HEDDLE_VERSION);
+  app.require_subcommand(0, 1);
+  GenerateArguments arguments;
+  add_generate(app, arguments);
+  app.add_subcommand("devices", "List the devices, and say why other back ends have none")
+      ->callback(list_devices);
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
+  } catch (const CLI::Success& request) {
+    return app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    report(std::string("heddle: ") + error.what() + "; see --help");
+    return kUsageError;
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace heddle::cli
+
+int main(int argc, char** argv) {
+  try {
+    return heddle::cli::run(argc, argv);
+  } catch (const std::exception& error) {
+    heddle::cli::report(std::string("heddle: ") + error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,46 @@
+// Every kernel of a generation compiles for an H100 without a spill, at real models' widths.
+#include <heddle/llm.h>
+
+#include "llama_folder.h"
+#include "support/compile_only.h"
+
+namespace heddle::llm {
+namespace {
+
+void compile_generation(test::LlamaShape shape, std::initializer_list<DType> dtypes) {
+  const auto device = test::compile_only_device();
+  if (!device) GTEST_SKIP() << "NVRTC is absent";
+  shape.layers = 1;
+  shape.random = false;
+  for (const DType dtype : dtypes) {
+    SCOPED_TRACE(heddle::to_string(dtype));
+    shape.dtype = dtype;
+    const auto model = load(test::LlamaFolder(shape).path(), {.device = device});
+    for (const int length : {4, 40, 512}) {
+      const Generation result =
+          model->generate(std::vector<std::int32_t>(length), {.max_tokens = 3, .ignore_eos = true});
+      EXPECT_EQ(result.token_ids.size(), 3);
+    }
+  }
+}
+
+TEST(CompileGeneration, SmolLM2) {
+  compile_generation(
+      {.width = 576, .inner_width = 1536, .heads = 9, .key_heads = 3, .vocabulary = 49152},
+      {DType::bf16, DType::f16, DType::f32});
+}
+
+TEST(CompileGeneration, Llama1B) {
+  compile_generation(
+      {.width = 2048, .inner_width = 8192, .heads = 32, .key_heads = 8, .vocabulary = 128256},
+      {DType::bf16, DType::f32});
+}
+
+TEST(CompileGeneration, Llama8B) {
+  compile_generation(
+      {.width = 4096, .inner_width = 14336, .heads = 32, .key_heads = 8, .vocabulary = 128256},
+      {DType::bf16, DType::f16});
+}
+
+}  // namespace
+}  // namespace heddle::llm

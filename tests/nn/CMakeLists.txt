@@ -1,0 +1,1 @@
+heddle_test(nn SOURCES module_test.cpp USES nn)

@@ -1,0 +1,110 @@
+#include <heddle/nn.h>
+
+#include <cmath>
+
+#include "support/devices.h"
+#include "support/errors.h"
+
+namespace heddle::nn {
+namespace {
+
+using Modules = test::OnEachDevice;
+using test::fails_with;
+using Names = std::vector<std::string>;
+using Floats = std::vector<float>;
+
+Names names_of(const NamedTensors& tensors) {
+  Names names;
+  for (const auto& named : tensors) names.push_back(named.first);
+  return names;
+}
+
+struct Tied : Module {
+  explicit Tied(const Device& device)
+      : table(register_module("table",
+                              std::make_shared<Embedding>(3, 2, ModuleOptions{.device = device}))) {
+    register_module("list", std::make_shared<ModuleList<>>())
+        ->append(std::make_shared<Linear>(table->weight()));
+    register_buffer("count", zeros({1}, {.device = device}));
+    register_buffer("scratch", zeros({1}, {.device = device}), false);
+  }
+  std::shared_ptr<Embedding> table;
+};
+
+TEST_P(Modules, NamesFollowPyTorch) {
+  const Tied model(device());
+  EXPECT_EQ(names_of(model.state_dict()), (Names{"count", "table.weight", "list.0.weight"}));
+  EXPECT_EQ(names_of(model.named_parameters()), Names{"table.weight"});
+  EXPECT_EQ(names_of(model.named_buffers()), (Names{"count", "scratch"}));
+}
+
+TEST_P(Modules, OneNameLoadsATiedTensorFromAnyDtype) {
+  Tied model(device());
+  model.load_state_dict({{"count", ones({1})}, {"list.0.weight", arange(6).view({3, 2})}});
+  EXPECT_EQ(model.table->forward(tensor({2, 0})).to_vector<float>(), (Floats{4, 5, 0, 1}));
+}
+
+TEST_P(Modules, AFailedLoadChangesNothing) {
+  Tied model(device());
+  const auto load = [&](const NamedTensors& state) {
+    return [&model, state] { model.load_state_dict(state); };
+  };
+  const std::pair<std::string, Tensor> count{"count", ones({1})};
+  EXPECT_THAT(load({count}), fails_with("'table.weight' is missing"));
+  EXPECT_THAT(load({count, {"table.weight", ones({2, 3})}}),
+              fails_with("has the shape [2, 3], but the module needs [3, 2]"));
+  EXPECT_THAT(load({count, {"table.weight", ones({3, 2})}, {"scratch", ones({1})}}),
+              fails_with("'scratch' is not in the module"));
+  EXPECT_EQ(model.state_dict()[0].second.item<float>(), 0);
+
+  const LoadReport report = model.load_state_dict({count, {"other", ones({1})}}, false);
+  EXPECT_EQ(report.missing_keys, (Names{"table.weight", "list.0.weight"}));
+  EXPECT_EQ(report.unexpected_keys, Names{"other"});
+  EXPECT_EQ(model.state_dict()[0].second.item<float>(), 1);
+}
+
+TEST_P(Modules, PackedPartsAreViewsOfOneProduct) {
+  Module owner;
+  const PackedLinear packed(owner, 2, {{"a", 1}, {"b", 2}}, true,
+                            {.device = device(), .initialize = false});
+  EXPECT_EQ(names_of(owner.named_parameters()),
+            (Names{"a.weight", "a.bias", "b.weight", "b.bias"}));
+  owner.load_state_dict({{"a.weight", tensor({1, 2}).view({1, 2})},
+                         {"a.bias", tensor({100})},
+                         {"b.weight", tensor({3, 4, 5, 6}).view({2, 2})},
+                         {"b.bias", tensor({200, 300})}});
+  EXPECT_EQ(packed.forward(tensor({1.0F, 10.0F}, {.device = device()})).to_vector<float>(),
+            (Floats{121, 243, 365}));
+}
+
+TEST_P(Modules, ANormFusesIntoTheLinearLayerAfterIt) {
+  const RMSNorm norm(2, 0, {.device = device()});
+  const Linear layer(2, 3, true, {.device = device()});
+  const Tensor x = tensor({1.0F, -7.0F}, {.device = device()});
+  EXPECT_THAT(norm.forward(x).to_vector<float>(),
+              testing::Pointwise(testing::FloatNear(1e-6F), Floats{0.2F, -1.4F}));
+  EXPECT_THAT(layer.forward(x, norm.before()).to_vector<float>(),
+              testing::Pointwise(testing::FloatNear(1e-6F),
+                                 layer.forward(norm.forward(x)).to_vector<float>()));
+}
+
+TEST_P(Modules, LinearWeightsStartUniformWithinTheFanInsBound) {
+  manual_seed(1);
+  const Tensor weight = Linear(100, 100, false, {.device = device()}).weight();
+  EXPECT_LE(amax(abs(weight)).item<float>(), 0.1F);
+  EXPECT_NEAR(mean(weight).item<float>(), 0, 0.003);
+  EXPECT_NEAR(mean(abs(weight)).item<float>(), 0.05, 0.003);
+}
+
+TEST(Module, RefusesBadNamesAndCycles) {
+  const auto parent = std::make_shared<Module>();
+  const auto child = parent->register_module("child", std::make_shared<Module>());
+  EXPECT_THAT([&] { parent->register_parameter("a.b", ones({1})); }, fails_with("hold a dot"));
+  EXPECT_THAT([&] { parent->register_buffer("child", ones({1})); }, fails_with("is taken"));
+  EXPECT_THAT([&] { child->register_module("parent", parent); }, fails_with("a part of itself"));
+}
+
+HEDDLE_ON_EACH_DEVICE(Modules);
+
+}  // namespace
+}  // namespace heddle::nn
