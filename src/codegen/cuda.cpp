@@ -29,6 +29,17 @@ HEDDLE_INLINE u16 to_bf16(f32 x) { u32 b = __float_as_uint(x); return x != x ? 0
 HEDDLE_INLINE u32 to_bf16x2(f32 a, f32 b) { return to_bf16(a) | (u32)to_bf16(b) << 16; }
 HEDDLE_INLINE u32 to_f16x2(f32 a, f32 b) { return to_f16(a) | (u32)to_f16(b) << 16; }
 #endif
+HEDDLE_INLINE f32 from_f8_e5m2(u8 x) { return from_f16(x << 8); }
+HEDDLE_INLINE f32 from_f8_e4m3(u8 x) { return from_f16((x & 0x7f) == 0x7f ? 0x7fff : (x & 0x80) << 8 | (x & 0x7f) << 7) * 256; }
+// The hardware's conversions saturate, where the IR overflows. Adding `unit` rounds a subnormal.
+HEDDLE_INLINE u8 to_f8(f32 x, int dropped, u32 smallest, f32 unit, u32 overflow) {
+  u32 size = __float_as_uint(x) & 0x7fffffff;
+  u32 code = (size - smallest + 0x800000 + (1 << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
+  if (size < smallest) code = __float_as_uint(fabsf(x) + unit) - __float_as_uint(unit);
+  return (x != x ? 0x7f : min(code, overflow)) | (__float_as_uint(x) >> 24 & 0x80);
+}
+HEDDLE_INLINE u8 to_f8_e5m2(f32 x) { return to_f8(x, 21, 0x38800000, 0x1p7f, 0x7c); }
+HEDDLE_INLINE u8 to_f8_e4m3(f32 x) { return to_f8(x, 20, 0x3c800000, 0x1p14f, 0x7f); }
 )";
 
 std::string to_bits(DType dtype, const std::string& value) {
@@ -196,27 +207,22 @@ void CudaPrinter::print_cast(const Node& node) {
   const ValueId source = node.operands[0];
   const Type from = type(source);
   const DType to = type(node.result()).dtype;
-  for (const DType dtype : {from.dtype, to}) {
-    if (is_floating(dtype) && size_of(dtype) == 1) {
-      fail<UnsupportedError>("kernel {}: {} can be moved but not converted on cuda", kernel().name,
-                             dtype);
-    }
-  }
-  const auto is_half = [](DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; };
-  if (is_half(to) && from.is_vector()) {
+  const auto is_small = [](DType dtype) { return is_floating(dtype) && size_of(dtype) < 4; };
+  if (is_small(to) && size_of(to) == 2 && from.is_vector()) {
     std::vector<std::string> words;
     for (int i = 0; i < from.lanes; i += 2) {
       words.push_back(fmt::format("to_{}x2({}, {})", to, lane(source, i), lane(source, i + 1)));
     }
     define_words(node.result(), words);
-  } else if (is_half(to)) {
-    define(node.result(), fmt::format("to_{}({})", to, name(source)));
+  } else if (is_small(to)) {
+    define_lanes(node.result(),
+                 [&](int i) { return fmt::format("to_{}({})", to, lane(source, i)); });
   } else if (from.dtype == DType::bf16 && from.is_vector()) {
     define_lanes(node.result(), [&](int i) {
       return fmt::format("__uint_as_float({} {})", word(source, i / 2),
                          i % 2 == 0 ? "<< 16" : "& 0xffff0000u");
     });
-  } else if (is_half(from.dtype)) {
+  } else if (is_small(from.dtype)) {
     define_lanes(node.result(),
                  [&](int i) { return fmt::format("from_{}({})", from.dtype, lane(source, i)); });
   } else {
