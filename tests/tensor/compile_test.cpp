@@ -1,0 +1,61 @@
+// The generated kernels' GPU forms compile, without a spill.
+#include "support/compile_only.h"
+#include "tensor/tensors.h"
+
+namespace heddle::test {
+namespace {
+
+class GeneratedForHopper : public testing::Test {
+ protected:
+  void SetUp() override {
+    device_ = compile_only_device();
+    if (!device_) GTEST_SKIP() << "NVRTC is absent";
+  }
+
+  Tensor make(const Shape& shape, DType dtype) const { return empty(shape, {dtype, device_}); }
+
+  /// Runs the queue while the results are held, and gives the launches.
+  std::int64_t launches(const std::vector<Tensor>& /*results*/) const {
+    const std::int64_t before = device_->kernel_stats().launches;
+    device_->synchronize();
+    return device_->kernel_stats().launches - before;
+  }
+
+  std::optional<Device> device_;
+};
+
+TEST_F(GeneratedForHopper, PointwiseOperators) {
+  for (const DType dtype : {DType::f32, DType::bf16, DType::i64, DType::u8}) {
+    const Tensor x = make({1001}, dtype);
+    const Tensor y = make({1001}, dtype);
+    EXPECT_EQ(launches({where(x < y, maximum(x, 1) * -y, minimum(abs(x) - y, relu(y))) / 2}), 1);
+    EXPECT_EQ(launches({tanh(silu(x)) + sigmoid(log(y)) * rsqrt(sqrt(x)), pow(x, y), x == 1}), 1);
+  }
+}
+
+TEST_F(GeneratedForHopper, Layouts) {
+  const Tensor x = make({64, 64}, DType::f16);
+  EXPECT_EQ(launches({x + x.t() * x[0] - x.narrow(1, 0, 1)}), 1);
+  EXPECT_EQ(launches({x.slice(1, 1).to(DType::f64)}), 1);
+  EXPECT_EQ(launches({x.to(DType::boolean)}), 1);
+  EXPECT_EQ(launches({make({std::int64_t{1} << 32}, DType::boolean).clone()}), 1);
+}
+
+TEST_F(GeneratedForHopper, Factories) {
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    const TensorOptions options{dtype, device_};
+    EXPECT_EQ(launches({arange(100, options) + ones({100}, options) + rand({100}, options)}), 2);
+  }
+}
+
+TEST_F(GeneratedForHopper, Reductions) {
+  for (const DType dtype : {DType::bf16, DType::i32}) {
+    const Tensor x = make({64, 64}, dtype);
+    EXPECT_EQ(launches({sum(x, {0}), amax(x, {1}), argmax(x.t())}), 3);
+    const Tensor large = make({1 << 22}, dtype);
+    EXPECT_EQ(launches({sum(large), argmax(large)}), 4);
+  }
+}
+
+}  // namespace
+}  // namespace heddle::test
