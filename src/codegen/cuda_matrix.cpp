@@ -219,6 +219,17 @@ void CudaPrinter::print_special(const Node& node) {
       line(fmt::format("i32 {};", name(node.result())));
       print_asm("mov.u32 %0, %%cluster_ctarank;", {{"=r", name(node.result())}});
       break;
+    case Op::cluster_send:
+      print_asm(
+          "{ .reg .b32 to, done; mapa.shared::cluster.u32 to, %0, %3; "
+          "mapa.shared::cluster.u32 done, %2, %3; "
+          "st.async.shared::cluster.mbarrier::complete_tx::bytes.b32 [to], %1, [done]; }",
+          {},
+          {address(node, 0),
+           word_operands(node.operands[2], "")[0],
+           address(node, 3),
+           {"r", operand(node, 5)}});
+      break;
     case Op::cluster_barrier:
       print_asm("barrier.cluster.arrive; barrier.cluster.wait;");
       break;

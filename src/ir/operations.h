@@ -65,6 +65,7 @@ enum class Signature : std::uint8_t {
   wgmma,
   accumulators,
   register_budget,
+  cluster_send,
 };
 
 enum class Effect : std::uint8_t { pure, read, write };

@@ -321,6 +321,14 @@ class SignatureCheck {
         while (more()) take(Kind::registers);
         if (node_.op == Op::wgmma_wait) attribute(0, 7);
         break;
+      case Signature::cluster_send: {
+        const DType dtype = take_place(Kind::shared);
+        require(size_of(dtype) == 4, "it sends 32 bits");
+        take_exactly(dtype);
+        take_mbarrier();
+        take_exactly(DType::i32);
+        break;
+      }
       case Signature::register_budget:
         require(attribute(24, 256) % 8 == 0, "a budget is a multiple of 8");
         attribute(0, 1);

@@ -95,6 +95,15 @@ void MBarrier::wait(const Operand<>& parity) const {
   with_number(Op::mbarrier_wait, place(memory_, index_, parity.where), parity);
 }
 
+void MBarrier::send(const Operand<>& rank, const InOut<Dynamic>& shared, const Operand<>& index,
+                    const Operand<>& value) const {
+  Builder& builder = Builder::current();
+  Builder::Ids operands = place(memory_, index_, rank.where);
+  operands.insert(operands.begin(), {builder.use(shared.handle(), rank.where),
+                                     builder.coerce(index), builder.coerce(value, shared.dtype())});
+  with_number(Op::cluster_send, std::move(operands), rank);
+}
+
 void TensorMap::load(const SharedTile& tile, const std::vector<Value>& corner, const MBarrier& done,
                      int blocks, Location at) const {
   copy(tile, corner, &done, blocks, at);

@@ -126,6 +126,29 @@ TEST_P(Arithmetic, FloatsAreWithinAFewUnitsInTheLastPlace) {
   check_floats<Float8E5M2>(device(), 0x1p-2);
 }
 
+// Every f16 lies on or between the codes of each type, and some lie past its range.
+template <class Narrow>
+void check_rounding(const Device& device) {
+  std::vector<Half> inputs(1 << 16);
+  for (std::size_t i = 0; i < inputs.size(); ++i) inputs[i].bits = i;
+  const auto out = device.allocate<float>(std::ssize(inputs));
+  const Kernel round_trip{"round_trip", [](In<Half> x, Out<float> y) {
+                            y[global_index()] = cast<float>(cast<Narrow>(x[global_index()]));
+                          }};
+  round_trip.launch(device.stream(), {.threads = out.size()}, device.upload(inputs), out);
+  const std::vector<float> results = out.download();
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const float expected = Narrow(inputs[i]);
+    ASSERT_TRUE(results[i] == expected || (std::isnan(expected) && std::isnan(results[i]))) << i;
+  }
+}
+
+TEST_P(Arithmetic, NarrowFloatsRoundAsOnTheHost) {
+  check_rounding<Float8E4M3>(device());
+  check_rounding<Float8E5M2>(device());
+  check_rounding<BFloat16>(device());
+}
+
 TEST_P(Arithmetic, NanLosesInMinAndMaxAndEqualsNothing) {
   const auto out = device().allocate<float>(5);
   evaluate(device().upload(std::vector{NAN}), device().upload(std::vector{2.0f}), out,

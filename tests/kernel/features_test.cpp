@@ -237,5 +237,21 @@ TEST(Features, TheBlocksOfAClusterWaitForOneAnother) {
                });
 }
 
+TEST(Features, BlocksSendValuesToOneAnother) {
+  const Kernel kernel{"send", {.block = 1, .cluster = 2}, [](Out<float> out) {
+                        const Shared<float> inbox(1);
+                        const MBarrier arrived;
+                        arrived.init(1);
+                        arrived.arrive_expecting(4);
+                        cluster_barrier();
+                        arrived.send(cluster_rank() ^ 1, inbox, 0, cast<float>(block_index() + 10));
+                        arrived.wait(0);
+                        out[block_index()] = inbox[0];
+                      }};
+  expect_where(Feature::clusters, {11, 10, 13, 12}, [&](const Device& device, const auto& out) {
+    kernel.launch(device.stream(), {.blocks = 4}, out);
+  });
+}
+
 }  // namespace
 }  // namespace heddle::kernel

@@ -25,6 +25,10 @@ class MBarrier {
   /// Waits for the end of the phase with that parity. A new barrier counts as having ended a
   /// phase 1.
   void wait(const Operand<>& parity) const;
+  /// Stores a 32-bit scalar in the shared memory of the cluster's block of that rank, and counts
+  /// its bytes on this barrier there.
+  void send(const Operand<>& rank, const InOut<Dynamic>& shared, const Operand<>& index,
+            const Operand<>& value) const;
 
  private:
   friend class TensorMap;
