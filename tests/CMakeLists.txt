@@ -17,3 +17,9 @@ foreach(layer IN LISTS heddle_layers)
     add_subdirectory(${layer})
   endif()
 endforeach()
+
+if(NOT heddle_fetched)
+  add_test(NAME install
+    COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}" "-DGENERATOR=${CMAKE_GENERATOR}"
+            "-DCOMPILER=${CMAKE_CXX_COMPILER}" -P "${CMAKE_CURRENT_SOURCE_DIR}/install/run.cmake")
+endif()
