@@ -27,6 +27,9 @@ endforeach()
 
 include(cmake/Install.cmake)
 
+if(HEDDLE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(HEDDLE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

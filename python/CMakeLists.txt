@@ -1,0 +1,37 @@
+# The target heddle_python leaves an importable package in <build>/python/heddle.
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+set(package "${CMAKE_CURRENT_BINARY_DIR}/heddle")
+
+nanobind_add_module(heddle_python NB_SUPPRESS_WARNINGS NOMINSIZE
+  src/exchange.cpp src/factories.cpp src/llm.cpp src/module.cpp src/nn.cpp src/operators.cpp
+  src/runtime.cpp src/tensor.cpp)
+heddle_configure_target(heddle_python)
+# The bindings only pass arguments on, so more optimisation would only slow the build.
+target_compile_options(heddle_python PRIVATE -Og)
+target_link_libraries(heddle_python PRIVATE heddle::tensor heddle::io heddle::llm)
+set_target_properties(heddle_python PROPERTIES
+  OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}")
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  # Keeps Heddle's symbols, and those of the libraries inside it, apart from PyTorch's.
+  target_link_options(heddle_python PRIVATE "LINKER:--exclude-libs,ALL")
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/heddle"
+  heddle/*.py heddle/*.pyi heddle/py.typed)
+foreach(source IN LISTS sources)
+  add_custom_command(OUTPUT "${package}/${source}"
+    COMMAND "${CMAKE_COMMAND}" -E copy "${CMAKE_CURRENT_SOURCE_DIR}/heddle/${source}"
+            "${package}/${source}"
+    DEPENDS "heddle/${source}" COMMENT "Copying heddle/${source}")
+endforeach()
+list(TRANSFORM sources PREPEND "${package}/")
+add_custom_target(heddle_python_sources DEPENDS ${sources})
+add_dependencies(heddle_python heddle_python_sources)
+
+if(SKBUILD)
+  install(TARGETS heddle_python LIBRARY DESTINATION heddle COMPONENT python)
+endif()

@@ -1,0 +1,112 @@
+// What the binding files share.
+//
+// Release the GIL around every call that can use a stream or a tensor's queue. Such a call may wait
+// for another thread that is freeing NumPy's or PyTorch's memory, which takes the GIL.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <heddle/tensor.h>
+
+namespace heddle::python {
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
+
+template <class Work>
+auto without_gil(Work work) {
+  const nb::gil_scoped_release released;
+  return work();
+}
+
+/// An argument that is a `Device` or its name. It is opened inside the call, so that an absent
+/// device is reported as that and not as an argument of the wrong type.
+struct DeviceName {
+  std::string name;
+  operator Device() const { return Device(name); }
+};
+
+inline TensorOptions to_options(std::optional<DType> dtype,
+                                const std::optional<DeviceName>& device) {
+  return {dtype, device ? std::optional<Device>(*device) : std::nullopt};
+}
+
+void bind_runtime(nb::module_& module);
+void bind_tensor(nb::class_<Tensor>& tensor);
+void bind_factories(nb::module_& module);
+void bind_operators(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_nn(nb::module_& module);
+void bind_llm(nb::module_& module);
+
+/// Nothing unless the object is a bool, an integer of 64 bits or a real number.
+std::optional<Scalar> to_scalar(nb::handle object) noexcept;
+nb::object from_scalar(const Scalar& scalar);
+
+/// Integers that were given one by one, or as one sequence.
+Shape to_shape(const nb::args& sizes);
+
+/// A `str`, or an `os.PathLike`.
+std::string to_path(nb::handle path);
+
+}  // namespace heddle::python
+
+namespace nanobind::detail {
+
+/// For `Scalar` and `TensorOrScalar`, which have no default value.
+template <class T>
+struct NumberCaster {
+  using Value = T;
+  template <class U>
+  using Cast = movable_cast_t<U>;
+  template <class U>
+  static constexpr bool can_cast() {
+    return true;
+  }
+  explicit operator T&() { return value; }
+  explicit operator T&&() { return std::move(value); }
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if constexpr (std::is_same_v<T, heddle::TensorOrScalar>) {
+      if (isinstance<heddle::Tensor>(source) && inst_ready(source)) {
+        value = *inst_ptr<heddle::Tensor>(source);
+        return true;
+      }
+    }
+    const auto scalar = heddle::python::to_scalar(source);
+    if (scalar) value = *scalar;
+    return scalar.has_value();
+  }
+
+  T value = 0;
+};
+
+template <>
+struct type_caster<heddle::Scalar> : NumberCaster<heddle::Scalar> {
+  static constexpr auto Name = const_name("float");
+};
+
+template <>
+struct type_caster<heddle::TensorOrScalar> : NumberCaster<heddle::TensorOrScalar> {
+  static constexpr auto Name = const_name("Tensor | float");
+};
+
+template <>
+struct type_caster<heddle::python::DeviceName> {
+  NB_TYPE_CASTER(heddle::python::DeviceName, const_name("Device | str"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    if (!isinstance<heddle::Device>(source) || !inst_ready(source))
+      return try_cast(source, value.name);
+    value.name = inst_ptr<heddle::Device>(source)->name();
+    return true;
+  }
+};
+
+}  // namespace nanobind::detail

@@ -1,0 +1,110 @@
+// The extension module `heddle._core`, and the conversions that its parts share.
+#include "bindings.h"
+
+namespace heddle::python {
+namespace {
+
+void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
+  // A message may quote a file's bytes, which need not be UTF-8.
+  const auto raise = [](PyObject* type, const Error& error) {
+    PyErr_Format(type, "%s", error.what());
+  };
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const IndexError& error) {
+    raise(PyExc_IndexError, error);
+  } catch (const ValueError& error) {
+    raise(PyExc_ValueError, error);
+  } catch (const UnsupportedError& error) {
+    raise(PyExc_NotImplementedError, error);
+  } catch (const IoError& error) {
+    raise(PyExc_OSError, error);
+  } catch (const OutOfMemoryError& error) {
+    raise(PyExc_MemoryError, error);
+  } catch (const Error& error) {
+    raise(PyExc_RuntimeError, error);
+  }
+}
+
+void bind_dtypes(nb::module_& module) {
+  nb::enum_<DType> dtype(module, "dtype");
+  dtype.value("bool", DType::boolean)
+      .value("int8", DType::i8)
+      .value("int16", DType::i16)
+      .value("int32", DType::i32)
+      .value("int64", DType::i64)
+      .value("uint8", DType::u8)
+      .value("uint16", DType::u16)
+      .value("uint32", DType::u32)
+      .value("uint64", DType::u64)
+      .value("float8_e4m3fn", DType::f8_e4m3)
+      .value("float8_e5m2", DType::f8_e5m2)
+      .value("float16", DType::f16)
+      .value("bfloat16", DType::bf16)
+      .value("float32", DType::f32)
+      .value("float64", DType::f64)
+      .def_prop_ro("itemsize", [](DType self) { return size_of(self); })
+      .def_prop_ro("is_floating_point", [](DType self) { return is_floating(self); });
+  for (const char* method : {"__repr__", "__str__"}) {
+    dtype.attr(method) = nb::cpp_function(
+        [](nb::handle self) { return nb::str("heddle.{}").format(self.attr("name")); },
+        nb::is_method());
+  }
+}
+
+}  // namespace
+
+std::optional<Scalar> to_scalar(nb::handle object) noexcept {
+  if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
+  if (PyFloat_Check(object.ptr())) return PyFloat_AsDouble(object.ptr());
+  if (PyLong_Check(object.ptr())) {
+    int overflow = 0;
+    const std::int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
+    return overflow == 0 ? std::optional<Scalar>(value) : std::nullopt;
+  }
+  try {
+    if (!nb::isinstance(object, nb::module_::import_("numpy").attr("generic"))) return {};
+    const nb::object item = object.attr("item")();
+    return item.type().is(object.type()) ? std::nullopt : to_scalar(item);
+  } catch (const nb::python_error&) {
+    return {};
+  }
+}
+
+nb::object from_scalar(const Scalar& scalar) {
+  if (scalar.dtype() == DType::boolean) return nb::bool_(scalar.to<bool>());
+  if (is_floating(scalar.dtype())) return nb::float_(scalar.to<double>());
+  return nb::int_(scalar.to<std::int64_t>());
+}
+
+Shape to_shape(const nb::args& sizes) {
+  Shape shape;
+  if (nb::try_cast(sizes, shape) || (sizes.size() == 1 && nb::try_cast(sizes[0], shape)))
+    return shape;
+  throw nb::type_error("give the sizes as integers, or as one sequence of integers");
+}
+
+std::string to_path(nb::handle path) {
+  const nb::bytes encoded(nb::module_::import_("os").attr("fsencode")(path));
+  std::string text(encoded.c_str(), encoded.size());
+  if (text.find('\0') != std::string::npos) throw nb::value_error("the path holds a null byte");
+  return text;
+}
+
+}  // namespace heddle::python
+
+NB_MODULE(_core, module) {
+  using namespace heddle::python;
+  // Memory that another framework still holds at exit is no leak.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate_error);
+  bind_dtypes(module);
+  bind_runtime(module);
+  nb::class_<heddle::Tensor> tensor(module, "Tensor", nb::is_weak_referenceable());
+  bind_tensor(tensor);
+  bind_factories(module);
+  bind_operators(module, tensor);
+  bind_exchange(module, tensor);
+  bind_nn(module);
+  bind_llm(module);
+}

@@ -1,0 +1,76 @@
+// Devices, streams, events and graphs.
+#include "bindings.h"
+
+namespace heddle::python {
+namespace {
+
+std::vector<Device> present_devices() {
+  std::vector<Device> all;
+  for (const BackendReport& report : find_devices())
+    all.insert(all.end(), report.devices.begin(), report.devices.end());
+  return all;
+}
+
+Graph capture(const Stream& stream, const nb::callable& work) {
+  return Graph::capture(stream, [&] {
+    const nb::gil_scoped_acquire acquired;
+    work();
+  });
+}
+
+}  // namespace
+
+void bind_runtime(nb::module_& module) {
+  nb::class_<KernelStats>(module, "KernelStats")
+      .def_ro("compiled", &KernelStats::compiled)
+      .def_ro("from_disk", &KernelStats::from_disk)
+      .def_ro("launches", &KernelStats::launches);
+
+  nb::class_<MemoryStats>(module, "MemoryStats")
+      .def_ro("allocated_bytes", &MemoryStats::allocated_bytes)
+      .def_ro("reserved_bytes", &MemoryStats::reserved_bytes)
+      .def_ro("peak_allocated_bytes", &MemoryStats::peak_allocated_bytes);
+
+  nb::class_<Device>(module, "Device")
+      .def(nb::init<std::string_view>(), "name"_a)
+      .def(nb::init<const Device&>(), "name"_a)
+      .def_static("best", &Device::best)
+      .def_prop_ro("name", &Device::name)
+      .def_prop_ro("type", [](const Device& self) { return self.target().backend; })
+      .def_prop_ro("description", &Device::description)
+      .def("stream", &Device::stream)
+      .def("synchronize", &Device::synchronize, ReleaseGil())
+      .def("kernel_stats", &Device::kernel_stats)
+      .def("memory_stats", &Device::memory_stats)
+      .def("empty_cache", &Device::empty_cache, ReleaseGil())
+      .def(
+          "__eq__", [](const Device& a, const Device& b) { return a == b; }, nb::is_operator(),
+          "other"_a.noconvert())
+      .def("__hash__", [](const Device& self) { return nb::hash(nb::cast(self.name())); })
+      .def("__str__", &Device::name)
+      .def("__repr__", [](const Device& self) { return "Device('" + self.name() + "')"; });
+  module.def("devices", present_devices);
+
+  nb::class_<Event>(module, "Event")
+      .def("done", &Event::done)
+      .def("wait", &Event::wait, ReleaseGil())
+      .def("seconds_since", &Event::seconds_since, "start"_a, ReleaseGil());
+
+  nb::class_<Stream>(module, "Stream")
+      .def(
+          "__init__", [](Stream* self, const DeviceName& device) { new (self) Stream(device); },
+          "device"_a)
+      .def_prop_ro("device", &Stream::device)
+      .def_prop_ro(
+          "native_handle",
+          [](const Stream& self) { return reinterpret_cast<std::uintptr_t>(self.native_handle()); })
+      .def("record", &Stream::record, ReleaseGil())
+      .def("wait", &Stream::wait, "event"_a, ReleaseGil())
+      .def("synchronize", &Stream::synchronize, ReleaseGil());
+
+  nb::class_<Graph>(module, "Graph")
+      .def_static("capture", capture, "stream"_a, "work"_a, ReleaseGil())
+      .def("launch", &Graph::launch, "stream"_a, ReleaseGil());
+}
+
+}  // namespace heddle::python
