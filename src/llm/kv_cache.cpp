@@ -22,6 +22,7 @@ void KvCache::grow(std::int64_t positions) {
   const std::int64_t pages = round_up(ceil_div(positions, kPageSize), 4);
   // The sequences take pages in turn, so new pages always come after the old ones.
   std::vector<std::int32_t> table;
+  table.reserve(sequences_ * pages);
   for (std::int64_t i = 0; i < sequences_ * pages; ++i)
     table.push_back(static_cast<std::int32_t>(i % pages * sequences_ + i / pages));
   // Should memory run out half way, the next user finds no room and resets.

@@ -34,8 +34,8 @@ void check_integers(const Device& device) {
   for (std::size_t i = 0; i < a.size(); ++i) {
     const T x = a[i];
     const T y = b[i];
-    const auto p = static_cast<std::uint64_t>(x);
-    const auto q = static_cast<std::uint64_t>(y);
+    const std::uint64_t p = static_cast<std::make_unsigned_t<T>>(x);
+    const std::uint64_t q = static_cast<std::make_unsigned_t<T>>(y);
     const auto shift = q % (8 * sizeof(T));
     for (const T result :
          {T(p + q),       T(p - q),       T(p * q), T(x / y),        T(x % y),      T(-p),

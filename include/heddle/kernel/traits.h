@@ -58,6 +58,7 @@ consteval bool converts() {
   if (!to || !from) return !to;
   const bool widens =
       is_signed_integer(from->dtype) && is_signed_integer(to->dtype) && from->dtype < to->dtype;
+  // NOLINTNEXTLINE(misc-redundant-expression): the sides are alike only where `To` has one lane.
   return (from->dtype == to->dtype || widens) && (from->lanes == to->lanes || from->lanes == 1);
 }
 
