@@ -13,3 +13,9 @@ def present_devices() -> list[str]:
 def device(request: pytest.FixtureRequest) -> str:
     """Runs the test on each device present. PyTorch takes the same names."""
     return request.param
+
+
+@pytest.fixture(params=["fused", "unfused"])
+def fusion(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
+    """Runs the test with fusion on and off."""
+    monkeypatch.setenv("HEDDLE_FUSION", "1" if request.param == "fused" else "0")

@@ -1,0 +1,83 @@
+"""Devices, streams, graphs and threads, from Python."""
+
+import ast
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import heddle
+
+
+def test_devices_and_events(device: str) -> None:
+    opened = heddle.Device(device)
+    assert (opened.name, str(opened)) == (device, device)
+    stream = opened.stream()
+    assert (stream.native_handle == 0) == (device == "cpu")
+    start = stream.record()
+    x = heddle.ones(1 << 20, device=opened)
+    end = stream.record()
+    other = heddle.Stream(device)
+    other.wait(end)
+    other.synchronize()
+    assert end.done() and end.seconds_since(start) > 0
+    held = opened.memory_stats().allocated_bytes
+    del x
+    assert opened.memory_stats().allocated_bytes == held - (4 << 20)
+    with pytest.raises(RuntimeError, match="cuda"):
+        heddle.zeros(1, device="cuda:99")
+
+
+def test_graph(device: str) -> None:
+    stream = heddle.Device(device).stream()
+    x = heddle.ones(3, device=device)
+    graph = heddle.Graph.capture(stream, lambda: x.mul_(2).add_(x.amax()))
+    assert x.tolist() == [1, 1, 1]
+    graph.launch(stream)
+    graph.launch(stream)
+    assert x.tolist() == [16, 16, 16]
+
+    def fail() -> None:
+        x.zero_()
+        raise KeyError("from the capture")
+
+    with pytest.raises(KeyError, match="from the capture"):
+        heddle.Graph.capture(stream, fail)
+    assert x.tolist() == [16, 16, 16]
+
+
+def test_threads_that_free_foreign_memory(device: str) -> None:
+    def work(number: int) -> float:
+        total = 0.0
+        for _ in range(200):
+            total += heddle.from_numpy(np.full(8, number, np.float32)).to(device).sum().item()
+        return total
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(work, range(4))) == [0, 1600, 3200, 4800]
+
+
+def test_exit_with_work_queued_and_memory_shared(device: str) -> None:
+    program = (
+        "import sys, heddle, numpy;"
+        "x = heddle.from_numpy(numpy.ones(9)).to(sys.argv[1]);"
+        "y = (x + 1).cpu().numpy();"
+        "z = x * 2 + 1"
+    )
+    folder = Path(heddle.__file__).parents[1]
+    done = subprocess.run([sys.executable, "-c", program, device], cwd=folder, capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_the_stub_names_what_the_module_has() -> None:
+    def public(names: list[str]) -> set[str]:
+        return {name for name in names if not name.startswith("_")}
+
+    stub = ast.parse(Path(heddle.__file__).with_name("_core.pyi").read_text())
+    definitions = [node for node in stub.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
+    assert public([node.name for node in definitions]) == public(dir(heddle._core))
+    tensor = next(node for node in definitions if node.name == "Tensor")
+    assert public([node.name for node in tensor.body]) == public(dir(heddle.Tensor))
