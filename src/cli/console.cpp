@@ -40,10 +40,11 @@ void ProgressBar::show(const io::DownloadProgress& progress) {
   const auto total = static_cast<double>(progress.total_bytes);
   const double share =
       finished ? 1 : std::min(static_cast<double>(progress.done_bytes) / std::max(total, 1.0), 1.0);
+  const std::string size =
+      total < 1e6 ? fmt::format("{:.1f} kB", total / 1e3) : fmt::format("{:.1f} MB", total / 1e6);
   const std::string bar(static_cast<std::size_t>(share * kWidth), '#');
-  const std::string line =
-      printable(fmt::format("{:<32.32} [{:<{}}] {:3}% of {:.1f} MB", progress.file, bar, kWidth,
-                            static_cast<int>(share * 100), total / 1e6));
+  const std::string line = printable(fmt::format("{:<32.32} [{:<{}}] {:3}% of {}", progress.file,
+                                                 bar, kWidth, static_cast<int>(share * 100), size));
   if (line == shown_) return;
   std::fputs(fmt::format("{}{}{}", terminal_ ? "\r" : "", line, finished ? "\n" : "").c_str(),
              stderr);

@@ -58,9 +58,8 @@ std::string summary(const Ids& prompt, const llm::Generation& generation, const 
                                ? fmt::format(" at {:.1f} tokens/s", static_cast<double>(count - 1) /
                                                                         generation.decode_seconds)
                                : "";
-  return fmt::format("[{}, {}] prompt of {} in {:.2f} s; answer of {}{} ({})",
-                     model.device().name(), model.dtype(), prompt.size(),
-                     generation.prefill_seconds, count, rate,
+  return fmt::format("[{}, {}] read {} tokens in {:.2f} s, wrote {}{} ({})", model.device().name(),
+                     model.dtype(), prompt.size(), generation.prefill_seconds, count, rate,
                      llm::to_string(generation.finish_reason));
 }
 
