@@ -112,7 +112,7 @@ std::string CPrinter::scalar_expression(Op op, DType input, DType result,
   switch (op) {
     case Op::divide:
     case Op::remainder:
-      return integer_division(op, input, a, b);
+      return integer_division(op, result, a, b);
     case Op::min:
       return fmt::format("({0} < {1} ? {0} : {1})", a, b);
     case Op::max:

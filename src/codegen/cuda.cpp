@@ -29,6 +29,7 @@ HEDDLE_INLINE u16 to_bf16(f32 x) { u32 b = __float_as_uint(x); return x != x ? 0
 HEDDLE_INLINE u32 to_bf16x2(f32 a, f32 b) { return to_bf16(a) | (u32)to_bf16(b) << 16; }
 HEDDLE_INLINE u32 to_f16x2(f32 a, f32 b) { return to_f16(a) | (u32)to_f16(b) << 16; }
 #endif
+HEDDLE_INLINE u16 low_half(i32 x) { u16 y; asm("cvt.u16.u32 %0, %1;" : "=h"(y) : "r"(x)); return y; }
 HEDDLE_INLINE f32 from_f8_e5m2(u8 x) { return from_f16(x << 8); }
 HEDDLE_INLINE f32 from_f8_e4m3(u8 x) { return from_f16((x & 0x7f) == 0x7f ? 0x7fff : (x & 0x80) << 8 | (x & 0x7f) << 7) * 256; }
 // The hardware's conversions saturate, where the IR overflows. Adding `unit` rounds a subnormal.
@@ -198,8 +199,18 @@ void CudaPrinter::print_lanewise(const Node& node) {
     std::vector<std::string> operands;
     operands.reserve(node.operands.size());
     for (const ValueId value : node.operands) operands.push_back(lane(value, i));
-    return scalar_expression(node.op, type(node.operands.back()).dtype, type(node.result()).dtype,
-                             operands);
+    const DType input = type(node.operands.back()).dtype;
+    const DType result = type(node.result()).dtype;
+    // ptxas 13.0 does not wrap a 16-bit negation that is then widened: -(-32768) comes out as
+    // 32768. So whatever could become one is computed in 32 bits, and narrowed where it cannot be
+    // undone.
+    const bool may_negate = node.op == Op::negate || node.op == Op::subtract ||
+                            node.op == Op::multiply || node.op == Op::divide;
+    if (may_negate && size_of(result) == 2) {
+      return fmt::format("({})low_half({})", scalar_type(result),
+                         scalar_expression(node.op, input, DType::i32, operands));
+    }
+    return scalar_expression(node.op, input, result, operands);
   });
 }
 
