@@ -2,3 +2,11 @@ heddle_test(tensor SOURCES capture_test.cpp fusion_test.cpp tensor_test.cpp USES
 if(HEDDLE_WITH_CUDA)
   target_sources(test_tensor PRIVATE compile_test.cpp)
 endif()
+
+# Without serial_blocks, the cpu device runs the forms that are generated for a GPU.
+if(HEDDLE_WITH_CPU)
+  add_test(NAME tensor_gpu_forms COMMAND test_tensor "--gtest_filter=Fusion.*:Tensors.*-*ThirtyFirst*"
+           WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_tests_properties(tensor_gpu_forms PROPERTIES
+    ENVIRONMENT "HEDDLE_DEVICE=cpu;HEDDLE_DISABLE_FEATURES=serial_blocks")
+endif()

@@ -30,6 +30,7 @@ TEST_F(GeneratedForHopper, PointwiseOperators) {
     const Tensor y = make({1001}, dtype);
     EXPECT_EQ(launches({where(x < y, maximum(x, 1) * -y, minimum(abs(x) - y, relu(y))) / 2}), 1);
     EXPECT_EQ(launches({tanh(silu(x)) + sigmoid(log(y)) * rsqrt(sqrt(x)), pow(x, y), x == 1}), 1);
+    EXPECT_EQ(launches({sin(x) * cos(y)}), 1);
   }
 }
 
@@ -41,10 +42,23 @@ TEST_F(GeneratedForHopper, Layouts) {
   EXPECT_EQ(launches({make({std::int64_t{1} << 32}, DType::boolean).clone()}), 1);
 }
 
+TEST_F(GeneratedForHopper, Conversions) {
+  const std::array dtypes{DType::boolean, DType::i8,  DType::i16,  DType::u32,
+                          DType::i64,     DType::f16, DType::bf16, DType::f64};
+  for (const DType from : dtypes) {
+    const Tensor x = make({100}, from);
+    std::vector<Tensor> copies{x.clone()};
+    for (const DType to : dtypes) copies.push_back(x.to(to));
+    EXPECT_EQ(launches(copies), 1);
+  }
+  EXPECT_EQ(launches({make({100}, DType::f8_e4m3).clone()}), 1);
+}
+
 TEST_F(GeneratedForHopper, Factories) {
   for (const DType dtype : {DType::f32, DType::bf16}) {
     const TensorOptions options{dtype, device_};
     EXPECT_EQ(launches({arange(100, options) + ones({100}, options) + rand({100}, options)}), 2);
+    EXPECT_EQ(launches({randn({100}, options)}), 2);
   }
 }
 
