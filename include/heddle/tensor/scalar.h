@@ -14,7 +14,7 @@ class Scalar {
   Scalar(T value) {
     if constexpr (std::is_integral_v<T>) {
       dtype_ = std::is_same_v<T, bool> ? DType::boolean : DType::i64;
-      integer_ = static_cast<std::int64_t>(value);
+      integer_ = static_cast<std::int64_t>(value);  // NOLINT(bugprone-signed-char-misuse)
     }
     real_ = static_cast<double>(value);
   }
