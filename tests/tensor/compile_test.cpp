@@ -30,10 +30,8 @@ TEST_F(GeneratedForHopper, PointwiseOperators) {
     const Tensor y = make({1001}, dtype);
     EXPECT_EQ(launches({where(x < y, maximum(x, 1) * -y, minimum(abs(x) - y, relu(y))) / 2}), 1);
     EXPECT_EQ(launches({tanh(silu(x)) + sigmoid(log(y)) * rsqrt(sqrt(x)), pow(x, y), x == 1}), 1);
+    EXPECT_EQ(launches({sin(x) * cos(y)}), 1);
   }
-  // For wider arguments, NVRTC's own sine keeps an array on the stack.
-  const Tensor half = make({1001}, DType::f16);
-  EXPECT_EQ(launches({sin(half) * cos(half)}), 1);
 }
 
 TEST_F(GeneratedForHopper, Layouts) {

@@ -69,8 +69,9 @@ class GeneratedKernels {
       kernel::await_previous();
       body(key, parameters);
     };
-    return kernels_.emplace(key, kernel::AnyKernel(name_, {.block = key.block}, trace))
-        .first->second;
+    // Without a bound, ptxas may spill to fit as many blocks as a multiprocessor can hold.
+    const kernel::KernelOptions options{.block = key.block, .resident_blocks = 2};
+    return kernels_.emplace(key, kernel::AnyKernel(name_, options, trace)).first->second;
   }
 
  private:
