@@ -38,6 +38,7 @@ void bind_runtime(nb::module_& module) {
       .def_prop_ro("name", &Device::name)
       .def_prop_ro("type", [](const Device& self) { return self.target().backend; })
       .def_prop_ro("description", &Device::description)
+      .def_prop_ro("processors", [](const Device& device) { return device.target().processors; })
       .def("stream", &Device::stream)
       .def("synchronize", &Device::synchronize, ReleaseGil())
       .def("kernel_stats", &Device::kernel_stats)

@@ -1,0 +1,66 @@
+"""Matrix multiplication against PyTorch's cuBLAS and MKL."""
+
+import torch
+from measure import (
+    Figure,
+    Result,
+    alternate,
+    gpu,
+    heddle_seconds,
+    host_seconds,
+    require_close,
+    torch_gpu_seconds,
+)
+
+import heddle
+
+
+def own_copy(tensor: torch.Tensor) -> heddle.Tensor:
+    return heddle.from_dlpack(tensor).clone()
+
+
+def gpu_shape(device: heddle.Device, m: int, n: int, k: int) -> Figure:
+    """A times B transposed. The three matrices of the smallest shape are twice the L2 cache."""
+    a = torch.randn(m, k, device="cuda", dtype=torch.bfloat16)
+    b = torch.randn(n, k, device="cuda", dtype=torch.bfloat16)
+    our_a, our_b = own_copy(a), own_copy(b)
+    require_close(torch.from_dlpack(our_a @ our_b.t()), a @ b.t(), 2**-8)
+    operations = 2e-12 * m * n * k
+    return alternate(
+        lambda: operations / heddle_seconds(device, lambda: our_a @ our_b.t(), 5),
+        lambda: operations / torch_gpu_seconds(lambda: a @ b.t(), 5),
+        rounds=30,
+    )
+
+
+def gpu_large() -> Result:
+    device = gpu()
+    shapes = [(4096, 4096, 4096), (8192, 8192, 8192), (8192, 14336, 4096), (8192, 4096, 14336)]
+    figures = {f"{m}x{n}x{k}": gpu_shape(device, m, n, k) for m, n, k in shapes}
+    return Result("TFLOP/s", device.description, figures)
+
+
+def cpu_shape(device: heddle.Device, size: int) -> Figure:
+    a, b = torch.randn(size, size), torch.randn(size, size)
+    our_a, our_b = own_copy(a), own_copy(b)
+
+    def ours() -> heddle.Tensor:
+        product = our_a @ our_b
+        device.synchronize()
+        return product
+
+    require_close(torch.from_dlpack(ours()), a @ b, 1e-5)
+    operations = 2e-9 * size**3
+    calls = max(2, round(20 / operations))
+    return alternate(
+        lambda: operations / host_seconds(ours, calls),
+        lambda: operations / host_seconds(lambda: a @ b, calls),
+        rounds=15,
+    )
+
+
+def cpu_f32() -> Result:
+    device = heddle.Device("cpu")
+    torch.set_num_threads(device.processors)
+    figures = {f"{size}x{size}x{size}": cpu_shape(device, size) for size in (512, 2048)}
+    return Result("GFLOP/s", device.description, figures, {"threads": device.processors})

@@ -1,0 +1,83 @@
+"""What the cases share: results, clocks and the check before timing."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import torch
+
+import heddle
+
+Work = Callable[[], object]
+Sample = Callable[[], float]
+
+
+class Unavailable(Exception):
+    """This machine lacks the device or the peer."""
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Two rates, so that more is better."""
+
+    ours: float
+    peer: float
+
+
+@dataclass(frozen=True)
+class Result:
+    unit: str
+    device: str
+    shapes: dict[str, Figure]
+    notes: dict[str, object] = field(default_factory=dict)
+
+
+def gpu() -> heddle.Device:
+    if not torch.cuda.is_available():
+        raise Unavailable("PyTorch finds no CUDA device")
+    return heddle.Device("cuda:0")
+
+
+def require_close(ours: torch.Tensor, reference: torch.Tensor, limit: float) -> None:
+    error = float((ours.float() - reference.float()).norm() / reference.float().norm())
+    if not error <= limit:
+        raise AssertionError(f"the relative error is {error:.3g}, past {limit:.3g}")
+
+
+def alternate(ours: Sample, peer: Sample, rounds: int) -> Figure:
+    """The median of each side's rates, taken in turns after one round of warm-up."""
+    pairs = [(ours(), peer()) for _ in range(rounds + 1)][1:]
+    return Figure(*(statistics.median(side) for side in zip(*pairs, strict=True)))
+
+
+# Each clock gives the seconds of one call. An untimed call comes first: on a GPU it keeps the
+# device busy while the timed ones are queued, and on a CPU it wakes the threads. Results are held,
+# since a lazy one that nobody holds is never computed.
+
+
+def heddle_seconds(device: heddle.Device, work: Work, calls: int) -> float:
+    held = [work()]
+    start = device.stream().record()
+    held += [work() for _ in range(calls)]
+    return device.stream().record().seconds_since(start) / calls
+
+
+def torch_gpu_seconds(work: Work, calls: int) -> float:
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    held = [work()]
+    start.record()
+    held += [work() for _ in range(calls)]
+    end.record()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1e3 / calls
+
+
+def host_seconds(finished_work: Work, calls: int) -> float:
+    # The other side's threads spin for a while after its turn.
+    time.sleep(0.25)
+    finished_work()
+    start = time.perf_counter()
+    for _ in range(calls):
+        finished_work()
+    return (time.perf_counter() - start) / calls

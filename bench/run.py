@@ -1,0 +1,80 @@
+"""Measures Heddle against its peers. docs/performance.md has the method of each case."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import cpu_decode
+import gemm
+import gpu_decode
+from measure import Result, Unavailable
+
+CASES: dict[str, Callable[[], Result]] = {
+    "gpu.gemm.bf16.large": gemm.gpu_large,
+    "gpu.decode.1b": gpu_decode.decode_1b,
+    "gpu.decode.8b": gpu_decode.decode_8b,
+    "cpu.gemm.f32": gemm.cpu_f32,
+    "cpu.decode": cpu_decode.decode,
+}
+
+
+def current_commit() -> str:
+    command = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty"]
+    try:
+        return subprocess.check_output(command, text=True, stderr=subprocess.DEVNULL).strip()
+    except (OSError, subprocess.CalledProcessError):
+        return "unknown"
+
+
+def to_row(case: str, result: Result, commit: str) -> dict[str, object]:
+    shapes = result.shapes
+    ours = statistics.geometric_mean(figure.ours for figure in shapes.values())
+    peer = statistics.geometric_mean(figure.peer for figure in shapes.values())
+    return {
+        "case": case,
+        "ratio": ours / peer,
+        "ours": ours,
+        "peer": peer,
+        "unit": result.unit,
+        "device": result.device,
+        "commit": commit,
+        "shapes": {
+            name: {"ours": figure.ours, "peer": figure.peer, "ratio": figure.ours / figure.peer}
+            for name, figure in shapes.items()
+        },
+        **result.notes,
+    }
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefixes", nargs="*", metavar="CASE_PREFIX", help="default: every case")
+    parser.add_argument("--out", type=Path, required=True, help="gains one JSON object a case")
+    parser.add_argument("--commit", default=current_commit(), help="for a copy without git")
+    options = parser.parse_args()
+    for prefix in options.prefixes:
+        if not any(case.startswith(prefix) for case in CASES):
+            parser.error(f"no case starts with {prefix}; there are {', '.join(CASES)}")
+
+    missed = 0
+    with options.out.open("a", encoding="utf-8") as out:
+        for case, run in CASES.items():
+            if not case.startswith(tuple(options.prefixes) or ""):
+                continue
+            try:
+                row = to_row(case, run(), options.commit)
+            except Unavailable as reason:
+                print(f"{case}: not measured: {reason}", file=sys.stderr)
+                missed += 1
+                continue
+            print(json.dumps(row), file=out, flush=True)
+            print("{case}: {ratio:.3f} ({ours:.1f} against {peer:.1f} {unit})".format_map(row))
+    return 1 if missed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
