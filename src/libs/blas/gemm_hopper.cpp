@@ -6,7 +6,6 @@
 #include <algorithm>
 
 #include "base/math.h"
-#include "base/settings.h"
 #include "libs/blas/epilogue.h"
 #include "libs/pipeline.h"
 
@@ -18,6 +17,8 @@ namespace {
 
 constexpr int kTileRows = 128;
 constexpr int kDepth = 64;  // One 128-byte swizzled row.
+// 132 tiles in a band of this height are nearly a square, which has the least operands to fetch.
+constexpr int kBandTiles = 16;
 constexpr int kWarpgroupRows = 64;
 constexpr int kWarpRows = 16;
 constexpr int kConsumerWarps = kTileRows / kWarpRows;
@@ -83,7 +84,7 @@ class HopperGemm {
   void for_each_tile(const std::function<void(const Value& row, const Value& column)>& body) const {
     const Value rows = inputs_.scalar("cluster_rows");
     const Value columns = inputs_.scalar("tile_columns");
-    const Value band_rows = inputs_.scalar("band_rows");
+    const Value band_rows = kBandTiles / config_.cluster;
     const Value first_tile = block_index() / config_.cluster;
     for (const Value tile :
          range(first_tile, rows * columns, block_count() / config_.cluster).unroll(1)) {
@@ -257,7 +258,7 @@ void gemm_hopper(const Stream& stream, const Problem& problem) {
   // few.
   const bool pairs =
       target.has(Feature::clusters) && columns > 64 && (tile_rows % 2 == 0 || tile_rows > 16);
-  const int cluster = integer_setting("X_CLUSTER", pairs ? 2 : 1, 1, 2);
+  const int cluster = pairs ? 2 : 1;
   constexpr int kBarrierBytes = 1024;
   const int stages = std::min(8, (target.shared_bytes - kPieceBytes - kBarrierBytes) /
                                      ((kTileRows + columns) * kDepth * 2));
@@ -275,7 +276,6 @@ void gemm_hopper(const Stream& stream, const Problem& problem) {
   arguments.scalar("k", DType::i32, problem.k()).flag("odd_columns", problem.n() % 2 != 0);
   arguments.scalar("cluster_rows", DType::i32, cluster_rows)
       .scalar("tile_columns", DType::i32, tile_columns);
-  arguments.scalar("band_rows", DType::i32, integer_setting("X_BAND", 16, 1, 64) / cluster);
   Epilogue::bind(arguments, problem);
   const std::int64_t clusters =
       std::min<std::int64_t>(cluster_rows * tile_columns, target.processors / cluster);

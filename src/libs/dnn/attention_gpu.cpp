@@ -1,14 +1,13 @@
 // Paged attention with a block for each head of each query.
 //
 // A team of neighbouring lanes shares one key, and keeps a running softmax over its keys. The teams
-// are then merged within each subgroup, within the block, and for long contexts across a cluster.
+// are then merged within each subgroup, within the block, and across a cluster.
 #include <algorithm>
 #include <bit>
 #include <limits>
 #include <numbers>
 
 #include "base/math.h"
-#include "base/settings.h"
 #include "libs/dnn/attention_problem.h"
 
 namespace heddle::dnn {
@@ -19,9 +18,10 @@ namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-// Below this many keys, merging a cluster's blocks takes longer than sharing the keys saves.
-constexpr int kShortContext = 512;
-constexpr int kPrefetchedKeys = 4096;
+// Loads of keys that a thread has in flight, and as many of values.
+constexpr int kLoadsInFlight = 4;
+// The largest cluster that every GPU with clusters can run.
+constexpr int kSplits = 8;
 
 struct Config {
   int head_size;
@@ -61,7 +61,7 @@ class Attention {
         team_(std::min<int>(target().subgroup_size,
                             std::bit_ceil<unsigned>(config.head_size / config.width))),
         chunks_(static_cast<int>(ceil_div(config.head_size / config.width, team_))),
-        keys_in_flight_(std::max(1, 4 / chunks_)),
+        keys_in_flight_(std::max(1, kLoadsInFlight / chunks_)),
         split_(block_index() % config.splits),
         task_(block_index() / config.splits),
         query_(task_ / inputs.scalar("heads")),
@@ -73,21 +73,21 @@ class Attention {
         shared_(DType::f32, std::int64_t{subgroups()} * record_size()) {}
 
   void trace() {
-    const Value splits = select(sequence_.length() > kShortContext, config_.splits, 1);
     release_next();
-    if (target().has(Feature::dependent_launch)) prefetch(splits);
+    std::vector<Variable> pages;
+    pages.reserve(keys_in_flight_);
+    for (int i = 0; i < keys_in_flight_; ++i) pages.emplace_back(page_of(key_at(0, i)));
+    const std::optional<MBarrier> arrived =
+        config_.splits > 1 ? std::optional(expect_records()) : std::nullopt;
     await_previous();
-    if_(split_ < splits, [&] {
-      attend(splits);
-      share_subgroup_result();
-      barrier();
-      if_(
-          splits == 1,
-          [&] { for_each_element([&](const Value& i) { finish(i, merge_block(i)); }); },
-          [&] {
-            if (config_.splits > 1) merge_cluster();
-          });
-    });
+    attend(pages);
+    share_subgroup_result();
+    barrier();
+    if (arrived) {
+      merge_cluster(*arrived);
+    } else {
+      for_each_element([&](const Value& i) { finish(i, merge_records(shared_, subgroups(), i)); });
+    }
   }
 
  private:
@@ -103,21 +103,12 @@ class Attention {
                : element(chunk) < config_.head_size;
   }
 
-  /// While the previous kernel runs, brings the keys and values from memory to the cache.
-  void prefetch(const Value& splits) const {
-    const Value end = select(split_ < splits, min(sequence_.length(), kPrefetchedKeys), 0);
-    for (const Value key :
-         range(split_ * block_size() + thread_index(), end, splits * block_size())) {
-      const Value page = sequence_.page(key, true);
-      if_(sequence_.holds(page), [&] {
-        for (const Value& head : {key_head_, value_head_}) {
-          const Value start = cache_.index({page, head, key & (config_.page_size - 1), 0});
-          for (int i = 0; i < config_.head_size; i += 128 / size_of(cache_.dtype()))
-            cache_.memory().prefetch(start + i);
-        }
-      });
-    }
+  /// The keys that the cluster takes at once, one for each team.
+  int sweep() const { return block_size() / team_ * config_.splits; }
+  Value key_at(const Value& first, int i) const {
+    return first + i * sweep() + split_ * (block_size() / team_) + thread_index() / team_;
   }
+  Value page_of(const Value& key) const { return sequence_.page(key, key < sequence_.length()); }
 
   std::vector<Value> load_row(const Value& page, const Value& head, const Value& key,
                               const Value& when) const {
@@ -138,7 +129,8 @@ class Attention {
     return total;
   }
 
-  void attend(const Value& splits) {
+  /// `pages` holds those of the first round's keys: each round looks up the next one's.
+  void attend(std::vector<Variable>& pages) {
     const Value scale = inputs_.scalar("scale") * std::numbers::log2e_v<float>;
     std::vector<Value> query;
     query.reserve(chunks_);
@@ -147,16 +139,16 @@ class Attention {
                                                         config_.width,
                                                         {.when = inside(chunk), .aligned = true}));
     }
-    const int teams = block_size() / team_;
-    const int round = teams * keys_in_flight_;
-    for (const Value first : range(split_ * round, sequence_.length(), splits * round).unroll(1)) {
+    const int round = sweep() * keys_in_flight_;
+    for (const Value first : range(0, sequence_.length(), round).unroll(1)) {
       std::vector<std::vector<Value>> keys;
       std::vector<std::vector<Value>> values;
       std::vector<Value> penalties;
       for (int i = 0; i < keys_in_flight_; ++i) {
-        const Value key = first + i * teams + thread_index() / team_;
+        const Value key = key_at(first, i);
         const Value wanted = key < sequence_.length();
-        const Value page = sequence_.page(key, wanted);
+        const Value page = pages[i];
+        pages[i] = page_of(key + round);
         const Value present = wanted & sequence_.holds(page);
         keys.push_back(load_row(page, key_head_, key, present));
         values.push_back(load_row(page, value_head_, key, present));
@@ -207,33 +199,43 @@ class Attention {
     for (const Value i : range(thread_index(), config_.head_size, block_size()).unroll(1)) body(i);
   }
 
-  Partial merge_records(const In<Dynamic>& records, const Value& first, int count,
-                        const Value& i) const {
+  Partial merge_records(const In<Dynamic>& records, int count, const Value& i) const {
     std::vector<Partial> parts;
     for (int n = 0; n < count; ++n) {
-      const Value record = first + n * record_size();
-      parts.push_back({records[record + config_.head_size], records[record + config_.head_size + 1],
-                       records[record + i]});
+      const int start = n * record_size();
+      parts.push_back({records[start + config_.head_size], records[start + config_.head_size + 1],
+                       records[start + i]});
     }
     return merge(parts);
   }
 
-  Partial merge_block(const Value& i) const { return merge_records(shared_, 0, subgroups(), i); }
-
-  void merge_cluster() const {
-    const InOut<Dynamic> records = inputs_.array("records").memory();
-    const Value first = task_ * config_.splits * record_size();
-    for_each_element([&](const Value& i) {
-      const Partial own = merge_block(i);
-      const Value record = first + split_ * record_size();
-      records.store(record + i, own.sum);
-      records.store(record + config_.head_size, concatenate({own.peak, own.weight}),
-                    {.when = i == 0});
+  MBarrier expect_records() const {
+    MBarrier arrived;
+    if_(thread_index() == 0, [&] {
+      arrived.init(1);
+      arrived.arrive_expecting(config_.splits * record_size() * 4);
     });
     cluster_barrier();
+    return arrived;
+  }
+
+  /// Each block sends its result straight to the first one's shared memory.
+  void merge_cluster(const MBarrier& arrived) const {
+    const Shared<Dynamic> records(DType::f32, std::int64_t{config_.splits} * record_size());
+    const Value start = split_ * record_size();
+    for_each_element([&](const Value& i) {
+      const Partial own = merge_records(shared_, subgroups(), i);
+      arrived.send(0, records, start + i, own.sum);
+      if_(i == 0, [&] {
+        arrived.send(0, records, start + config_.head_size, own.peak);
+        arrived.send(0, records, start + config_.head_size + 1, own.weight);
+      });
+    });
     if_(split_ == 0, [&] {
-      for_each_element(
-          [&](const Value& i) { finish(i, merge_records(records, first, config_.splits, i)); });
+      for_each_element([&](const Value& i) {
+        arrived.wait(0);
+        finish(i, merge_records(records, config_.splits, i));
+      });
     });
   }
 
@@ -274,19 +276,13 @@ void attention_gpu(const Stream& stream, const AttentionProblem& problem) {
   // With few tasks, as in decoding, latency counts: each gets more threads, and a cluster if it
   // can.
   const bool few = tasks <= target.processors / 2;
-  const int splits =
-      few && target.has(Feature::clusters) ? integer_setting("X_SPLITS", 4, 1, 8) : 1;
+  const int splits = few && target.has(Feature::clusters) ? kSplits : 1;
   const int width = libs::has_whole_vectors(cache) ? 16 / size_of(cache.dtype()) : 1;
   libs::Arguments arguments;
   problem.bind(arguments);
-  if (splits > 1) {
-    const std::int64_t size = tasks * splits * (problem.head_size() + 2);
-    arguments.out("records", View(stream.allocate(DType::f32, size), {size}));
-  }
-  family.launch(
-      stream, {problem.head_size(), problem.page_size(), width, splits},
-      {.block = few ? integer_setting("X_THREADS", 512, 32, 1024) : 128, .cluster = splits},
-      {.blocks = tasks * splits}, arguments);
+  family.launch(stream, {problem.head_size(), problem.page_size(), width, splits},
+                {.block = few ? 256 : 128, .cluster = splits}, {.blocks = tasks * splits},
+                arguments);
 }
 
 }  // namespace heddle::dnn
