@@ -20,9 +20,7 @@ include(cmake/Dependencies.cmake)
 # Each layer may use only those before it.
 set(heddle_layers base ir codegen runtime drivers kernel libs tensor io nn llm cli)
 foreach(layer IN LISTS heddle_layers)
-  if(EXISTS "${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt")
-    add_subdirectory(src/${layer})
-  endif()
+  add_subdirectory(src/${layer})
 endforeach()
 
 include(cmake/Install.cmake)

@@ -12,6 +12,7 @@ function(heddle_test name)
   add_test(NAME ${name} COMMAND test_${name} WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 endfunction()
 
+# Not every layer has a folder: generated code is tested by running it, and the program from Python.
 foreach(layer IN LISTS heddle_layers)
   if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${layer}/CMakeLists.txt")
     add_subdirectory(${layer})

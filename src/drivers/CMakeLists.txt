@@ -6,7 +6,7 @@ heddle_layer(drivers
 target_link_libraries(heddle_runtime PRIVATE heddle_drivers)
 
 if(HEDDLE_WITH_CPU)
-  include(cpu/sources.cmake OPTIONAL)
+  include(cpu/sources.cmake)
 endif()
 if(HEDDLE_WITH_CUDA)
   include(cuda/sources.cmake)

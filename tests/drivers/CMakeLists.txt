@@ -1,4 +1,4 @@
-if(HEDDLE_WITH_CPU AND EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/cpu/CMakeLists.txt")
+if(HEDDLE_WITH_CPU)
   add_subdirectory(cpu)
 endif()
 if(HEDDLE_WITH_CUDA)
