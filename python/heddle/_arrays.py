@@ -8,6 +8,16 @@ from heddle import _core
 from heddle._core import Device, Tensor
 
 
+def _require_fit(array: np.ndarray, dtype: _core.dtype) -> None:
+    """As in `fill_`, an unsigned dtype takes small negative numbers as their complements."""
+    if "int" not in dtype.name or array.size == 0:
+        return
+    end = np.iinfo(dtype.name).max + 1
+    for number in (array.min().item(), array.max().item()):
+        if not -end - 1 < number < end:
+            raise ValueError(f"tensor: {number} does not fit {dtype.name}; give a wider dtype")
+
+
 def tensor(
     data: Any, *, dtype: _core.dtype | None = None, device: Device | str | None = None
 ) -> Tensor:
@@ -19,8 +29,11 @@ def tensor(
     if array.dtype.kind not in "biuf" or array.itemsize > 8:
         raise TypeError(f"tensor: the data must be real numbers or bools, not {array.dtype}")
     stored = array.dtype.newbyteorder("=")
-    if stored == np.float64 and not isinstance(data, np.ndarray | np.generic):
-        dtype = _core.dtype.float32 if dtype is None else dtype
+    if not isinstance(data, np.ndarray | np.generic):
+        if dtype is not None:
+            _require_fit(array, dtype)
+        elif stored == np.float64:
+            dtype = _core.dtype.float32
     # Converting here spares a kernel.
     if dtype == _core.dtype.float32:
         stored = np.dtype(np.float32)

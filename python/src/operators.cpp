@@ -77,6 +77,7 @@ void bind_pointwise(Binder& bind) {
   bind.in_place("sub_", &Tensor::sub_, "__isub__");
   bind.in_place("mul_", &Tensor::mul_, "__imul__");
   bind.in_place("div_", &Tensor::div_, "__itruediv__");
+  bind.in_place("pow_", &Tensor::pow_, "__ipow__");
   bind.unary("neg", neg, "__neg__");
   bind.unary("abs", abs, "__abs__");
   bind.unary("exp", exp);

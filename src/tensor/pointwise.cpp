@@ -34,12 +34,18 @@ DType result_dtype(const Pointwise& op, DType operands) {
   return op.typing == Typing::predicate ? DType::boolean : operands;
 }
 
+/// For a host number or a tensor without axes. `x * 0.1` keeps all of the factor that f32 can, but
+/// `x == 0.1` holds for the nearest `x`.
+PointwiseOperand describe_number(const Pointwise& op, Source source, DType common) {
+  const DType computed = computed_dtype(common);
+  return {source, op.typing == Typing::predicate ? common : computed, computed};
+}
+
 PointwiseOperand describe_scalar(const Pointwise& op, const Scalar& scalar, DType common) {
   if (op.typing == Typing::generating) return {Source::scalar, scalar.dtype(), scalar.dtype()};
   if (op.typing == Typing::converting) return {Source::scalar, common, common};
-  const DType computed = computed_dtype(common);
-  // `x * 0.1` keeps all of the factor that f32 can, but `x == 0.1` holds for the nearest `x`.
-  return {Source::scalar, op.typing == Typing::predicate ? common : computed, computed};
+  if (op.typing == Typing::selection) require_fit(op.name, scalar, common);
+  return describe_number(op, Source::scalar, common);
 }
 
 /// Whether writing `out` element by element could change what is read from `in`.
@@ -70,8 +76,13 @@ void submit(const Tensor& out, const Pointwise& op, Operands operands, DType com
     reads.push_back(std::move(read));
     const bool as_it_is =
         keeps_dtypes(op) || (op.typing == Typing::selection && call.operands.empty());
-    call.operands.push_back({Source::read, as_it_is ? tensor.dtype() : common,
-                             as_it_is ? tensor.dtype() : computed_dtype(common)});
+    if (as_it_is) {
+      call.operands.push_back({Source::read, tensor.dtype(), tensor.dtype()});
+    } else if (tensor.dim() == 0 && tensor.dtype() != common) {
+      call.operands.push_back(describe_number(op, Source::read, common));
+    } else {
+      call.operands.push_back({Source::read, common, computed_dtype(common)});
+    }
   }
   if (write.count() > 0)
     queue_of(out).submit({op.name, std::move(call), {write}, std::move(reads)});

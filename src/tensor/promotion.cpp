@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <optional>
 
 #include "base/fail.h"
@@ -12,7 +13,20 @@ namespace {
 
 int kind_of(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
 
+bool fits(const Scalar& value, DType dtype) {
+  if (!is_integer(dtype)) return true;
+  if (size_of(dtype) == 8 && !is_floating(value.dtype())) return true;
+  const double number = std::trunc(value.to<double>());
+  const int bits = std::min(8 * size_of(dtype) - (is_signed_integer(dtype) ? 1 : 0), 63);
+  return number >= -std::ldexp(1, bits) && number < std::ldexp(1, bits);
+}
+
 }  // namespace
+
+void require_fit(const char* operation, const Scalar& value, DType dtype) {
+  HEDDLE_REQUIRE(fits(value, dtype), "{}: {} does not fit {}", operation, value.to<double>(),
+                 dtype);
+}
 
 void require_arithmetic(const char* operation, DType dtype) {
   if (dtype > DType::u8 && dtype < DType::f16) {

@@ -10,6 +10,10 @@ namespace heddle::tensors {
 /// Throws `UnsupportedError` for a dtype that can only be stored, viewed and converted.
 void require_arithmetic(const char* operation, DType dtype);
 
+/// Throws `ValueError` for a host number that an integer dtype cannot hold. Reals are truncated,
+/// and an unsigned dtype takes small negative numbers as their complements.
+void require_fit(const char* operation, const Scalar& value, DType dtype);
+
 /// The narrowest dtype that takes the place of both.
 DType promote(DType a, DType b);
 

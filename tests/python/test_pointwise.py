@@ -121,11 +121,19 @@ def test_fusion_rounds_as_single_operators_do(device: str) -> None:
 
 
 @pytest.mark.usefixtures("fusion")
+@pytest.mark.parametrize("number", [1e5, 100_000])
+def test_a_tensor_without_axes_is_not_narrowed_first(device: str, number: float) -> None:
+    x, scale = torch.tensor([1e4, 1e-3], dtype=torch.float16), torch.tensor(number)
+    assert_same(ours(x, device) / ours(scale, device), x / scale)
+    assert_same(ours(x, device).mul_(ours(scale, device)), x * scale)
+
+
 def test_in_place_forms(device: str) -> None:
     def compute(x: Any, wide: Any) -> Any:
         same = x
         x += wide
         x[1:] *= 3
+        x **= 2
         x[:, ::2].sub_(wide[::2]).div_(2)
         assert x is same and x.mul_(x) is same
         return x

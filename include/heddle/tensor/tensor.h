@@ -89,6 +89,7 @@ class Tensor {
   const Tensor& sub_(const TensorOrScalar& other) const;
   const Tensor& mul_(const TensorOrScalar& other) const;
   const Tensor& div_(const TensorOrScalar& other) const;
+  const Tensor& pow_(const TensorOrScalar& exponent) const;
   const Tensor& operator+=(const TensorOrScalar& other) const { return add_(other); }
   const Tensor& operator-=(const TensorOrScalar& other) const { return sub_(other); }
   const Tensor& operator*=(const TensorOrScalar& other) const { return mul_(other); }

@@ -84,5 +84,8 @@ const Tensor& Tensor::mul_(Argument other) const {
 const Tensor& Tensor::div_(Argument other) const {
   return apply_in_place(*this, kDiv, {*this, other});
 }
+const Tensor& Tensor::pow_(Argument exponent) const {
+  return apply_in_place(*this, kPow, {*this, exponent});
+}
 
 }  // namespace heddle

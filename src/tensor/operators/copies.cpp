@@ -1,5 +1,4 @@
 // Copies within a device, between devices, and to and from the host.
-#include <cmath>
 #include <cstddef>
 
 #include <heddle/tensor/factories.h>
@@ -40,15 +39,6 @@ void transfer(const Tensor& destination, const Tensor& source) {
   }
 }
 
-/// Reals are truncated, and an unsigned dtype takes small negative numbers as their complements.
-bool fits(const Scalar& value, DType dtype) {
-  if (!is_integer(dtype)) return true;
-  if (size_of(dtype) == 8 && !is_floating(value.dtype())) return true;
-  const double number = std::trunc(value.to<double>());
-  const int bits = std::min(8 * size_of(dtype) - (is_signed_integer(dtype) ? 1 : 0), 63);
-  return number >= -std::ldexp(1, bits) && number < std::ldexp(1, bits);
-}
-
 }  // namespace
 
 Tensor Tensor::clone() const {
@@ -87,7 +77,7 @@ const Tensor& Tensor::copy_(const Tensor& source) const {
 }
 
 const Tensor& Tensor::fill_(Scalar value) const {
-  HEDDLE_REQUIRE(fits(value, dtype()), "fill: {} does not fit {}", value.to<double>(), dtype());
+  require_fit("fill", value, dtype());
   return apply_in_place(*this, kCopy, {value});
 }
 
