@@ -97,7 +97,7 @@ void CudaPrinter::print_wide_access(const Node& node, ValueId value, const std::
       for (const std::string& part : parts)
         outputs.push_back({(guard.empty() ? "=" : "+") + register_class(words.dtype), part});
       AsmOperands inputs{address(node, 0, first * word_bytes)};
-      std::string text = fmt::format("ld.relaxed.gpu.global{}.b{} {}, [%{}];",
+      std::string text = fmt::format("ld.relaxed.gpu.global.L1::no_allocate{}.b{} {}, [%{}];",
                                      each > 1 ? fmt::format(".v{}", each) : "", 8 * word_bytes,
                                      placeholders(0, each, each > 1), each);
       if (!guard.empty()) {

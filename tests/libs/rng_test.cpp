@@ -63,6 +63,14 @@ TEST_P(Random, SamplesFollowTheSoftmaxAndTheSeed) {
   EXPECT_NE(sample(rows, 0.7, 2), tokens);
 }
 
+TEST_P(Random, TheLargestTemperatureIsUniform) {
+  const View rows(make(f32, {8}, {9, 8, 7, 6, 5, 4, 3, 2}).view.buffer(), {8000, 8}, {0, 1});
+  const std::vector<double> tokens = sample(rows, 3e38);
+  for (int i = 0; runs() && i < 8; ++i) {
+    EXPECT_NEAR(static_cast<double>(std::ranges::count(tokens, i)), 1000, 4 * std::sqrt(1000));
+  }
+}
+
 HEDDLE_LIBRARY_TESTS(Random);
 
 }  // namespace

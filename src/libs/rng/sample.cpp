@@ -60,7 +60,10 @@ void trace_parts(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
     }
     if_(temperature > 0, [&] {
       const std::array words = philox_words(seed, first / kWordsPerDraw, draw);
-      for (int i = 0; i < kWordsPerDraw; ++i) scores[i] += temperature * gumbel(words.at(i));
+      // Either term may be scaled. Scaling down never overflows.
+      for (int i = 0; i < kWordsPerDraw; ++i) {
+        scores[i] = scores[i] / max(temperature, 1) + min(temperature, 1) * gumbel(words.at(i));
+      }
     });
     for (int i = 0; i < kWordsPerDraw; ++i)
       best = max(best, select(first + i < count, rank(scores[i], first + i), 0));
