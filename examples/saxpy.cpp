@@ -12,7 +12,7 @@ Kernel saxpy{"saxpy", [](Val<float> a, In<float> x, InOut<float> y) {
              }};
 
 int main() {
-  Device device = Device::best();  // or Device("cuda:0"), Device("check")
+  Device device = Device::best();  // or Device("cuda:0"), Device("cpu")
   Buffer<float> x = device.upload(std::vector<float>{1, 2, 3});
   Buffer<float> y = device.upload(std::vector<float>{4, 5, 6});
   saxpy.launch(device.stream(), {.threads = y.size()}, 2.0f, x, y);

@@ -1,9 +1,12 @@
 """The heddle program, as a user runs it."""
 
+import hashlib
 import json
 import os
 import shutil
 import subprocess
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
 
@@ -171,6 +174,38 @@ def test_bad_settings(model: Path, changes: dict[str, Any], part: str) -> None:
 )
 def test_bad_flags(model: Path, flags: list[str], part: str) -> None:
     assert_one_line(run("generate", model, "--prompt", "Hello", *flags), part)
+
+
+def test_a_download_shows_its_progress(model: Path, tmp_path: Path) -> None:
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            file = model / Path(self.path).name
+            content = file.read_bytes() if file.is_file() else b""
+            self.send_response(200 if content else 404)
+            self.send_header("X-Repo-Commit", "1" * 40)
+            self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
+        threading.Thread(target=hub.serve_forever, daemon=True).start()
+        settings = {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
+            "HF_HOME": str(tmp_path / "home"),
+            "HF_HUB_CACHE": str(tmp_path / "home" / "hub"),
+            "HF_HUB_OFFLINE": "0",
+        }
+        flags = ["--prompt", "Hello", "--json", "--max-tokens", 4]
+        first, second = (run("generate", "org/model", *flags, **settings) for _ in range(2))
+        hub.shutdown()
+    assert any(
+        "model.safetensors" in line and "#] 100%" in line for line in first.stderr.splitlines()
+    )
+    assert "100%" not in second.stderr
+    assert json.loads(first.stdout)["token_ids"] == generate(model, "--max-tokens", 4)["token_ids"]
 
 
 def test_a_missing_model(tmp_path: Path) -> None:
