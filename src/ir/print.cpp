@@ -13,6 +13,7 @@ class Printer {
 
   std::string print() {
     std::vector<std::string> parameters;
+    parameters.reserve(kernel_.parameters.size());
     for (const Parameter& parameter : kernel_.parameters) {
       parameters.push_back(declare(parameter.value) + (parameter.writable ? " writable" : "") +
                            (parameter.aligned ? " aligned" : "") +

@@ -25,9 +25,11 @@ class Attention : public LibraryTest {
       return 2 * (pages - 1 - key / kPageSize) + sequence;
     };
     std::vector<double> table;
+    table.reserve(2 * pages);
     for (std::int64_t i = 0; i < 2 * pages; ++i)
       table.push_back(static_cast<double>(page_of(i / pages, i % pages * kPageSize)));
     std::vector<double> sequences;
+    sequences.reserve(count);
     for (std::int64_t i = 0; i < count; ++i) sequences.push_back(static_cast<double>(i % 2));
 
     const Shape cache_shape{2 * pages, 2 * c.key_heads, kPageSize, c.size};

@@ -121,6 +121,7 @@ TEST_P(Streams, ServeSeveralThreads) {
   const Stream streams[] = {stream(), Stream(device()), Stream(device())};
   const auto ones = device().upload(Ints(64, 1));
   std::vector<std::jthread> threads;
+  threads.reserve(6);
   for (int t = 0; t < 6; ++t) {
     threads.emplace_back([&, t] {
       for (int round = 0; round < 100; ++round) {

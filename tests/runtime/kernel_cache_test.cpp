@@ -15,7 +15,7 @@ class KernelCache : public testing::Test {
   /// Gets a binary through a new cache, as a new process would, and says whether it was compiled.
   static bool compiles(const std::string& toolchain = "cc", const std::string& source = "code") {
     runtime::KernelCache cache;
-    const std::string binary = toolchain + '\0' + source;
+    std::string binary = toolchain + '\0' + source;
     EXPECT_EQ(cache.get(toolchain, source, [&] { return binary; }), binary);
     EXPECT_EQ(cache.compiled() + cache.from_disk(), 1);
     return cache.compiled() == 1;

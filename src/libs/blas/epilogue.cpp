@@ -121,6 +121,7 @@ void trace_epilogue(const libs::NoConfig& /*config*/, const libs::Inputs& inputs
   const Epilogue epilogue(inputs);
   libs::Cells::each(inputs, [&](const Value& row, const Value& item) {
     std::vector<Value> sums;
+    sums.reserve(epilogue.columns_per_item());
     for (int part = 0; part < epilogue.columns_per_item(); ++part) {
       sums.push_back(inputs.array("sums").load({row, epilogue.column(item, part)}));
     }

@@ -189,7 +189,7 @@ Value filter_indent(const Value& value, const Arguments& given) {
 }
 
 Value filter_int(const Value& value, const Arguments& given) {
-  const Value fallback = given.bind({"default"})[0].value_or(Value(std::int64_t{0}));
+  Value fallback = given.bind({"default"})[0].value_or(Value(std::int64_t{0}));
   if (value.is(Type::undefined) || value.is_integral()) return Value(value.integer());
   if (value.is(Type::floating)) {
     if (!(std::fabs(value.number()) < 0x1p63)) refuse("an integer of more than 64 bits");

@@ -97,7 +97,7 @@ void read_bpe(const Json& json, TokenizerStages& stages) {
   for (const char* key :
        {"byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const Json* value = find_member(json, key);
-    if (value != nullptr && *value != false && *value != 0 && *value != "")
+    if (value != nullptr && *value != false && *value != 0 && *value != Json(""))
       refuse("BPE option", key);
   }
   const auto& tokens = member(json, "vocab").get_ref<const Json::object_t&>();

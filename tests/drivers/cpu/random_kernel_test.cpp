@@ -177,6 +177,7 @@ class RandomKernel {
     const Expression condition = binary(Op::less, left, constant(4));
     std::array<Statement, 2> sides;
     std::vector<ir::Region> regions;
+    regions.reserve(sides.size());
     for (Statement& side : sides) {
       regions.push_back(out_.region({}, [&](const Values&) {
         side = statements(depth - 1, together);

@@ -43,6 +43,7 @@ TEST(ThreadPool, WakesWorkersThatSleep) {
 TEST(ThreadPool, ServesSeveralCallers) {
   ThreadPool pool(3);
   std::vector<std::jthread> callers;
+  callers.reserve(4);
   for (int caller = 0; caller < 4; ++caller) {
     callers.emplace_back([&] {
       for (int count = 0; count < 1000; ++count) ASSERT_TRUE(covers_once(pool, count)) << count;

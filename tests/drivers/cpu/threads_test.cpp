@@ -16,6 +16,7 @@ class Threads : public test::OnEachToolchain {
   template <class T>
   Buffer<T> counting(int count) const {
     std::vector<T> values;
+    values.reserve(count);
     for (int i = 0; i < count; ++i) values.push_back(static_cast<T>(i));
     return device().upload(values);
   }
