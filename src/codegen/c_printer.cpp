@@ -54,7 +54,7 @@ CPrinter::CPrinter(const ir::Kernel& kernel)
 }
 
 std::string CPrinter::scalar_type(DType dtype) {
-  if (is_floating(dtype) && size_of(dtype) < 4) return size_of(dtype) == 2 ? "u16" : "u8";
+  if (ir::is_small_float(dtype)) return size_of(dtype) == 2 ? "u16" : "u8";
   return std::string(to_string(dtype));
 }
 

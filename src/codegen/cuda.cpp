@@ -218,14 +218,13 @@ void CudaPrinter::print_cast(const Node& node) {
   const ValueId source = node.operands[0];
   const Type from = type(source);
   const DType to = type(node.result()).dtype;
-  const auto is_small = [](DType dtype) { return is_floating(dtype) && size_of(dtype) < 4; };
-  if (is_small(to) && size_of(to) == 2 && from.is_vector()) {
+  if (ir::is_small_float(to) && size_of(to) == 2 && from.is_vector()) {
     std::vector<std::string> words;
     for (int i = 0; i < from.lanes; i += 2) {
       words.push_back(fmt::format("to_{}x2({}, {})", to, lane(source, i), lane(source, i + 1)));
     }
     define_words(node.result(), words);
-  } else if (is_small(to)) {
+  } else if (ir::is_small_float(to)) {
     define_lanes(node.result(),
                  [&](int i) { return fmt::format("to_{}({})", to, lane(source, i)); });
   } else if (from.dtype == DType::bf16 && from.is_vector()) {
@@ -233,7 +232,7 @@ void CudaPrinter::print_cast(const Node& node) {
       return fmt::format("__uint_as_float({} {})", word(source, i / 2),
                          i % 2 == 0 ? "<< 16" : "& 0xffff0000u");
     });
-  } else if (is_small(from.dtype)) {
+  } else if (ir::is_small_float(from.dtype)) {
     define_lanes(node.result(),
                  [&](int i) { return fmt::format("from_{}({})", from.dtype, lane(source, i)); });
   } else {

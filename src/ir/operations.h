@@ -87,6 +87,9 @@ const OpInfo& info(Op op);
 /// Whether each lane of the result depends on the same lane of the operands alone.
 inline bool is_lanewise(Op op) { return info(op).signature <= Signature::cast; }
 
+/// Whether it is a float narrower than f32, and so is computed in f32.
+inline bool is_small_float(DType dtype) { return is_floating(dtype) && size_of(dtype) < 4; }
+
 /// Bits of the attribute of `load` and `store`.
 enum AccessFlags : std::uint8_t {
   /// The scalar index is a multiple of the lanes.

@@ -3,8 +3,6 @@
 namespace heddle::ir {
 namespace {
 
-bool is_small_float(DType dtype) { return is_floating(dtype) && size_of(dtype) < 4; }
-
 bool needs_widening(const Kernel& kernel, const Node& node) {
   const bool computes =
       is_lanewise(node.op) || node.op == Op::reduce_lanes || node.op == Op::subgroup_reduce;

@@ -8,8 +8,6 @@
 namespace heddle::codegen::cpu {
 namespace {
 
-bool is_small_float(DType dtype) { return is_floating(dtype) && size_of(dtype) < 4; }
-
 DType signed_integer(int size) {
   return size == 1 ? DType::i8 : size == 2 ? DType::i16 : size == 4 ? DType::i32 : DType::i64;
 }
@@ -95,7 +93,7 @@ std::string Printer::pick_lanes(const ir::Node& node) {
 }
 
 std::string Printer::convert_small_float(const std::string& value, Type from, DType to) {
-  const DType small = is_small_float(to) ? to : from.dtype;
+  const DType small = ir::is_small_float(to) ? to : from.dtype;
   const std::string name = fmt::format("{}_{}", small == to ? "to" : "from", small);
   if (from.is_vector()) {
     return fmt::format("{}({})", prelude_.helper(name, {DType::f32, from.lanes}), value);
@@ -189,7 +187,7 @@ std::string Printer::lanewise(const ir::Node& node) {
   for (const ValueId value : node.operands) operands.push_back(name(value));
   if (node.op == Op::cast) {
     if (input.dtype == result) return operands[0];
-    if (is_small_float(input.dtype) || is_small_float(result)) {
+    if (ir::is_small_float(input.dtype) || ir::is_small_float(result)) {
       return convert_small_float(operands[0], input, result);
     }
     if (input.is_vector()) return convert(operands[0], input, result);

@@ -8,14 +8,15 @@
 
 #include "base/math.h"
 #include "libs/blas/epilogue.h"
+#include "libs/serial.h"
 
 namespace heddle::blas {
 namespace {
 
 using namespace kernel;
+using libs::floats;
 
-constexpr int kCacheLine = 64;
-constexpr int kLineFloats = kCacheLine / 4;
+constexpr int kLineFloats = libs::kCacheLine / 4;
 // Six rows read little enough of `a` for each sum. Twelve, half as wide, ran an eighth slower.
 constexpr int kTileRows = 6;
 // The deepest slab. More saves little traffic in sums, and leaves room for fewer panels.
@@ -60,8 +61,6 @@ std::vector<Value> transpose(std::vector<Value> rows) {
   }
   return rows;
 }
-
-Shared<Dynamic> floats(int count) { return {DType::f32, count, kCacheLine}; }
 
 class PackedGemm {
  public:

@@ -8,13 +8,14 @@
 
 #include "base/math.h"
 #include "libs/blas/epilogue.h"
+#include "libs/serial.h"
 
 namespace heddle::blas {
 namespace {
 
 using namespace kernel;
+using libs::floats;
 
-constexpr int kCacheLine = 64;
 constexpr int kPrefetchBytes = 512;
 // Columns of `b` read at once. Eight drew a third more bandwidth than one on an Ice Lake core.
 constexpr int kMostStreams = 8;
@@ -30,8 +31,6 @@ struct Config {
   int streams;
   friend bool operator==(const Config&, const Config&) = default;
 };
-
-Shared<Dynamic> floats(int count) { return {DType::f32, count, kCacheLine}; }
 
 class Matvec {
  public:
@@ -94,7 +93,7 @@ class Matvec {
         }
       }
     };
-    const int line = kCacheLine / size_of(b.dtype());
+    const int line = libs::kCacheLine / size_of(b.dtype());
     const Value whole = depth & -line;
     for (const Value k : range(0, whole, line)) {
       for (const Value& column : columns) {

@@ -8,13 +8,14 @@
 
 #include "base/math.h"
 #include "libs/dnn/attention_problem.h"
+#include "libs/serial.h"
 
 namespace heddle::dnn {
 namespace {
 
 using namespace kernel;
+using libs::floats;
 
-constexpr int kCacheLine = 64;
 constexpr int kTileKeys = 64;
 constexpr int kMostHeads = 4;
 
@@ -39,8 +40,6 @@ Value sum_each(std::vector<Value> vectors) {
   }
   return vectors[0];
 }
-
-Shared<Dynamic> floats(int count) { return {DType::f32, count, kCacheLine}; }
 
 class Attention {
  public:
