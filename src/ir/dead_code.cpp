@@ -94,6 +94,8 @@ void remove_dead_code(Kernel& kernel) {
   liveness.sweep(kernel.body);
   std::erase_if(kernel.shared,
                 [&](const SharedArray& array) { return !liveness.is_live(array.value); });
+  std::erase_if(kernel.local,
+                [&](const LocalArray& array) { return !liveness.is_live(array.value); });
 }
 
 }  // namespace heddle::ir

@@ -8,6 +8,9 @@
 namespace heddle::ir {
 namespace {
 
+__extension__ using Int128 = __int128;
+__extension__ using Unsigned128 = unsigned __int128;
+
 template <class T>
 T evaluate_real(Op op, T a, T b, T c) {
   switch (op) {
@@ -34,23 +37,32 @@ T evaluate_real(Op op, T a, T b, T c) {
     case Op::pow:
       return std::pow(a, b);
     case Op::sqrt:
+    case Op::fast_sqrt:
       return std::sqrt(a);
     case Op::rsqrt:
+    case Op::fast_rsqrt:
       return 1 / std::sqrt(a);
     case Op::exp:
       return std::exp(a);
     case Op::exp2:
+    case Op::fast_exp2:
       return std::exp2(a);
     case Op::log:
       return std::log(a);
     case Op::log2:
+    case Op::fast_log2:
       return std::log2(a);
     case Op::sin:
+    case Op::fast_sin:
       return std::sin(a);
     case Op::cos:
+    case Op::fast_cos:
       return std::cos(a);
     case Op::tanh:
+    case Op::fast_tanh:
       return std::tanh(a);
+    case Op::fast_reciprocal:
+      return 1 / a;
     case Op::erf:
       return std::erf(a);
     case Op::floor:
@@ -101,6 +113,19 @@ std::uint64_t evaluate_integer(Op op, T a, T b, int width) {
       return x << (y % width);
     case Op::shift_right:
       return a >> (y % width);
+    case Op::multiply_high: {
+      using Wide = std::conditional_t<std::is_signed_v<T>, Int128, Unsigned128>;
+      return static_cast<std::uint64_t>(static_cast<Wide>(a) * b >> width);
+    }
+    case Op::count_ones:
+      return std::popcount(x << (64 - width));
+    case Op::leading_zeros:
+      return std::min(std::countl_zero(x << (64 - width)), width);
+    case Op::reverse_bits: {
+      std::uint64_t reversed = 0;
+      for (int bit = 0; bit < width; ++bit) reversed = reversed << 1 | (x >> bit & 1);
+      return reversed;
+    }
     default:
       fail<InternalError>("evaluate: {} is not an operation on integers", info(op).name);
   }

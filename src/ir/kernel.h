@@ -14,7 +14,7 @@ namespace heddle::ir {
 using ValueId = std::int32_t;
 
 /// What a value stands for. Only `data` is carried by regions or computed on.
-enum class Kind : std::uint8_t { data, global, shared, registers, tensor_map };
+enum class Kind : std::uint8_t { data, global, shared, registers, tensor_map, local };
 
 struct ValueInfo {
   Type type;  ///< For memory, registers and tensor maps, that of an element.
@@ -47,6 +47,7 @@ struct Parameter {
   bool writable = false;
   bool aligned = false;  ///< The buffer starts at a multiple of 16 bytes.
   bool small = false;    ///< The buffer has fewer than 2^31 elements, so offsets fit 32 bits.
+  int argument = 0;      ///< For messages: which of the user's arguments it is, or is a part of.
 };
 
 /// An array in a block's shared memory. Its content starts undefined.
@@ -58,6 +59,12 @@ struct SharedArray {
   int alignment = 16;
 };
 
+/// An array that each thread has to itself, aligned to 16 bytes. Its content starts undefined.
+struct LocalArray {
+  ValueId value;
+  std::int64_t count;
+};
+
 struct Kernel {
   std::string name;  ///< Any text; `symbol_name` makes an identifier of it.
   std::array<int, 3> block{1, 1, 1};
@@ -65,7 +72,9 @@ struct Kernel {
   int resident_blocks = 0;  ///< Blocks that should fit on one processor at once; 0 for no wish.
   std::vector<Parameter> parameters;
   std::vector<SharedArray> shared;
-  std::vector<ValueInfo> values;  ///< Indexed by `ValueId`.
+  std::vector<LocalArray> local;
+  std::vector<std::string> messages;  ///< Formats for `print` and `assert_`, with a {} a value.
+  std::vector<ValueInfo> values;      ///< Indexed by `ValueId`.
   Region body;
 
   ValueId add_value(Type type, Kind kind = Kind::data) {

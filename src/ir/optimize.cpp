@@ -2,9 +2,9 @@
 
 namespace heddle::ir {
 
-void optimize(Kernel& kernel) {
+void optimize(Kernel& kernel, const Target& target) {
   promote_variables(kernel);
-  widen_small_floats(kernel);
+  widen_small_floats(kernel, target);
   simplify(kernel);
   remove_dead_code(kernel);
   verify(kernel);

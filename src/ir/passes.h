@@ -16,13 +16,14 @@ void verify_node(const Kernel& kernel, const Node& node);
 void check_support(const Kernel& kernel, const Target& target);
 
 /// Turns a traced kernel into the form that back ends take, by running the passes below in order.
-void optimize(Kernel& kernel);
+void optimize(Kernel& kernel, const Target& target);
 
 /// Replaces variables by values that regions carry.
 void promote_variables(Kernel& kernel);
 
-/// Leaves floats narrower than f32 only in moves, `select`, and casts to and from f32.
-void widen_small_floats(Kernel& kernel);
+/// Leaves floats narrower than f32 only in moves, `select`, casts to and from f32, and the
+/// arithmetic of `Feature::packed_halves`.
+void widen_small_floats(Kernel& kernel, const Target& target);
 
 /// Folds constants, identities and decided branches, and shares common subexpressions.
 void simplify(Kernel& kernel);

@@ -29,6 +29,8 @@ class Printer {
       text_ += fmt::format("  {}[{}] align {}\n", declare(array.value),
                            dynamic ? "dynamic" : std::to_string(array.count), array.alignment);
     }
+    for (const LocalArray& array : kernel_.local)
+      text_ += fmt::format("  {}[{}]\n", declare(array.value), array.count);
     print_nodes(kernel_.body, "  ");
     return text_ + "}\n";
   }
@@ -40,7 +42,7 @@ class Printer {
   }
 
   std::string declare(ValueId value) {
-    constexpr std::array kKinds{"", "global ", "shared ", "registers ", "tensor_map "};
+    constexpr std::array kKinds{"", "global ", "shared ", "registers ", "tensor_map ", "local "};
     return fmt::format("{}: {}{}", name(value), kKinds.at(static_cast<int>(kernel_.kind(value))),
                        to_string(kernel_.type(value)));
   }
@@ -61,6 +63,8 @@ class Printer {
       if (!node.operands.empty()) text_ += " " + list(node.operands, false);
       if (node.op == Op::constant) {
         text_ += " " + number_text(kernel_.type(node.result()).dtype, node.attributes[0]);
+      } else if (info(node.op).signature == Signature::message) {
+        text_ += fmt::format(" {:?}", kernel_.messages.at(node.attributes[0]));
       } else if (!node.attributes.empty()) {
         text_ += fmt::format(" [{}]", fmt::join(node.attributes, ", "));
       }

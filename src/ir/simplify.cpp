@@ -88,6 +88,8 @@ class Simplifier {
       const auto array = std::ranges::find(kernel_.shared, node.operands[0], &SharedArray::value);
       if (array != kernel_.shared.end() && array->count != SharedArray::kDynamic)
         return array->count;
+      const auto own = std::ranges::find(kernel_.local, node.operands[0], &LocalArray::value);
+      if (own != kernel_.local.end()) return own->count;
     }
     if (!is_lanewise(node.op)) return std::nullopt;
     std::vector<std::uint64_t> operands;

@@ -22,6 +22,7 @@ class Analysis {
 
   Uniformity run() {
     result_.variance.assign(kernel_.values.size(), Variance::uniform);
+    for (const LocalArray& array : kernel_.local) result_.variance[array.value] = Variance::thread;
     // Variance only rises, so this ends.
     do {
       changed_ = false;

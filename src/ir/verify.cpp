@@ -33,7 +33,7 @@ class Verifier {
     for (const Parameter& parameter : kernel_.parameters) {
       define(parameter.value);
       const Kind kind = kernel_.kind(parameter.value);
-      require(kind != Kind::shared && kind != Kind::registers &&
+      require((kind == Kind::data || kind == Kind::global || kind == Kind::tensor_map) &&
                   !kernel_.type(parameter.value).is_vector(),
               "a parameter must be a scalar, a buffer of scalars or a tensor map");
     }
@@ -48,6 +48,12 @@ class Verifier {
           "a shared array must have under 2^31 scalars, aligned to a power of two from 16 to 1024");
     }
     require(dynamic_arrays <= 1, "only one shared array can be dynamic");
+    for (const LocalArray& array : kernel_.local) {
+      define(array.value);
+      require(kernel_.kind(array.value) == Kind::local && !kernel_.type(array.value).is_vector() &&
+                  array.count >= 0 && array.count < 1LL << 31,
+              "a local array must have under 2^31 scalars");
+    }
     before_await_ = contains(kernel_.body, Op::await_previous);
     check(kernel_.body);
   }

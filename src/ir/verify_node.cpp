@@ -62,6 +62,7 @@ class SignatureCheck {
     return type;
   }
   Kind memory_kind() const { return next_is(Kind::shared) ? Kind::shared : Kind::global; }
+  Kind any_memory_kind() const { return next_is(Kind::local) ? Kind::local : memory_kind(); }
 
   /// Takes memory and an index of one lane or `lanes`, and gives the element type.
   DType take_place(Kind kind, int lanes = 1) {
@@ -108,6 +109,8 @@ class SignatureCheck {
         return alike(1, is_bits, "it takes an integer or a bool");
       case Signature::bits2:
         return alike(2, is_bits, "it takes integers or bools");
+      case Signature::integer1:
+        return alike(1, is_integer, "it takes an integer");
       case Signature::integer2:
         return alike(2, is_integer, "it takes integers");
       case Signature::float1:
@@ -116,6 +119,8 @@ class SignatureCheck {
         return alike(2, is_floating, "it takes floats");
       case Signature::float3:
         return alike(3, is_floating, "it takes floats");
+      case Signature::fast:
+        return alike(1, [](DType t) { return t == DType::f32; }, "it takes f32");
       case Signature::compare:
         return {DType::boolean, alike(2, is_anything, "").lanes};
       case Signature::select:
@@ -222,7 +227,7 @@ class SignatureCheck {
       case Signature::position:
         return DType::i32;
       case Signature::size:
-        take(memory_kind());
+        take(any_memory_kind());
         return DType::i64;
       case Signature::bitcast: {
         const Type from = alike(1, is_number, "a bool has no fixed bits");
@@ -246,14 +251,14 @@ class SignatureCheck {
         return dtype;
       }
       case Signature::load: {
-        const Type type(take_place(memory_kind(), declared().lanes), declared().lanes);
+        const Type type(take_place(any_memory_kind(), declared().lanes), declared().lanes);
         take_mask(type.lanes);
         attribute(0, kAligned | kStreaming);
         return type;
       }
       case Signature::store: {
         const int lanes = node_.operands.size() > 2 ? kernel_.type(node_.operands[2]).lanes : 1;
-        take_exactly({take_place(memory_kind(), lanes), lanes});
+        take_exactly({take_place(any_memory_kind(), lanes), lanes});
         take_mask(lanes);
         attribute(0, kAligned | kStreaming);
         break;
@@ -276,6 +281,14 @@ class SignatureCheck {
       case Signature::write_register:
         attribute(0, 1023);
         take_exactly(take(Kind::registers));
+        break;
+      case Signature::exit:
+        take_exactly(DType::boolean);
+        break;
+      case Signature::message:
+        if (node_.op == Op::assert_) take_exactly(DType::boolean);
+        while (more()) take_scalar();
+        attribute(0, std::ssize(kernel_.messages) - 1);
         break;
       case Signature::shuffle: {
         const Type type = take_scalar();

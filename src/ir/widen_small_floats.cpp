@@ -3,6 +3,13 @@
 namespace heddle::ir {
 namespace {
 
+bool is_packed_arithmetic(const Kernel& kernel, const Node& node) {
+  const bool known = node.op == Op::add || node.op == Op::subtract || node.op == Op::multiply ||
+                     node.op == Op::fma;
+  return known && kernel.type(node.result()).is_vector() &&
+         size_of(kernel.type(node.result()).dtype) == 2;
+}
+
 bool needs_widening(const Kernel& kernel, const Node& node) {
   const bool computes =
       is_lanewise(node.op) || node.op == Op::reduce_lanes || node.op == Op::subgroup_reduce;
@@ -13,14 +20,14 @@ bool needs_widening(const Kernel& kernel, const Node& node) {
   return is_small_float(from) || is_small_float(to);
 }
 
-void widen(Kernel& kernel, Region& region) {
+void widen(Kernel& kernel, Region& region, bool packed) {
   std::vector<Node> nodes;
   const auto wide_value = [&](ValueId like) {
     return kernel.add_value({DType::f32, kernel.type(like).lanes});
   };
   for (Node& node : region.nodes) {
-    for (Region& inner : node.regions) widen(kernel, inner);
-    if (!needs_widening(kernel, node)) {
+    for (Region& inner : node.regions) widen(kernel, inner, packed);
+    if (!needs_widening(kernel, node) || (packed && is_packed_arithmetic(kernel, node))) {
       nodes.push_back(std::move(node));
       continue;
     }
@@ -40,6 +47,8 @@ void widen(Kernel& kernel, Region& region) {
 
 }  // namespace
 
-void widen_small_floats(Kernel& kernel) { widen(kernel, kernel.body); }
+void widen_small_floats(Kernel& kernel, const Target& target) {
+  widen(kernel, kernel.body, target.has(Feature::packed_halves));
+}
 
 }  // namespace heddle::ir

@@ -156,12 +156,13 @@ struct AnyKernel::State {
       constexpr std::array kKinds{ir::Kind::data, ir::Kind::global, ir::Kind::tensor_map};
       handles.push_back(builder.declare(about.dtype, kKinds.at(static_cast<int>(about.kind))));
       const bool buffer = about.kind == Kind::buffer;
-      builder.kernel().parameters.push_back(
-          {handles.back().id, about.writable, buffer && about.aligned, buffer && about.small});
+      builder.kernel().parameters.push_back({handles.back().id, about.writable,
+                                             buffer && about.aligned, buffer && about.small,
+                                             static_cast<int>(handles.size()) - 1});
     }
     body(Parameters(signature, handles));
     ir::Kernel kernel = builder.finish();
-    ir::optimize(kernel);
+    ir::optimize(kernel, target);
     return kernel;
   }
 

@@ -93,6 +93,9 @@ class Driver : public Resource {
   /// Whether unrelated buffers may share one allocation.
   virtual bool allows_suballocation() const { return true; }
 
+  /// Whether it reports accesses out of bounds itself, so that the runtime need add no checks.
+  virtual bool checks_bounds() const { return false; }
+
   /// Takes an optimised kernel that `target()` supports. The compiler's output goes through
   /// `cache`.
   virtual std::unique_ptr<DriverKernel> compile(const ir::Kernel& kernel, KernelCache& cache) = 0;

@@ -46,6 +46,14 @@ class OutOfMemoryError : public DeviceError {
   using DeviceError::DeviceError;
 };
 
+/// A running kernel did something wrong: it failed an `assert_` or a bounds check, or the `check`
+/// device found a fault in it. The device stays usable, but what the kernel wrote is not to be
+/// used.
+class KernelError : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
+
 /// A fault in Heddle itself, never the caller's.
 class InternalError : public Error {
  public:

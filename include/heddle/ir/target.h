@@ -25,8 +25,10 @@ enum class Feature : std::uint8_t {
   clusters,
   /// A kernel can start while the one before it finishes.
   dependent_launch,
+  /// Adding and multiplying two f16 or bf16 lanes at once, without widening them.
+  packed_halves,
 };
-inline constexpr int kFeatureCount = 8;
+inline constexpr int kFeatureCount = 9;
 
 std::string_view to_string(Feature feature);
 /// The inverse of `to_string`. Throws `ValueError` for any other text.
@@ -34,7 +36,7 @@ Feature parse_feature(std::string_view name);
 
 /// What a device can do. Choose a schedule by its features and sizes, never by its names.
 struct Target {
-  std::string backend;       ///< "cpu" or "cuda".
+  std::string backend;       ///< "cpu", "cuda" or "check".
   std::string architecture;  ///< Such as "sm_90a".
   int processors = 1;        ///< Multiprocessors, or the host threads in use.
   int subgroup_size = 1;
@@ -45,6 +47,8 @@ struct Target {
   std::int64_t l1_bytes = 0;
   std::int64_t l2_bytes = 0;  ///< For one core with `serial_blocks`, else for the device.
   std::uint32_t features = 0;
+  /// Whether an index out of bounds is reported: on `check`, and with `HEDDLE_CHECK_BOUNDS`.
+  bool checks_bounds = false;
 
   bool has(Feature feature) const { return ((features >> static_cast<int>(feature)) & 1U) != 0; }
   void set(Feature feature, bool present = true) {

@@ -57,7 +57,7 @@ class RandomKernel {
       kernel.values[memory].kind = ir::Kind::global;
       kernel.parameters.push_back({.value = memory, .writable = true});
     }
-    ir::optimize(kernel);
+    ir::optimize(kernel, {});
     const Buffer<int> results = device.allocate<int>(std::ssize(state_));
     const runtime::LaunchArgument arguments[] = {device.upload(table_), results};
     runtime::launch(device.stream(), runtime::compile(device, kernel), {1, 1, 1}, 0, arguments);

@@ -80,7 +80,7 @@ class Bench {
       kernel.parameters.push_back({.value = value, .writable = true});
       arguments.emplace_back(buffer);
     }
-    ir::optimize(kernel);
+    ir::optimize(kernel, {});
     runtime::launch(device_.stream(), runtime::compile(device_, kernel), {count_ / lanes_, 1, 1}, 0,
                     arguments);
   }

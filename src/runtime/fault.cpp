@@ -1,0 +1,44 @@
+#include "runtime/fault.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+
+namespace heddle::runtime {
+
+std::string describe_place(Location where, const ThreadPlace& place) {
+  return fmt::format("{}:{}: thread ({}) of block ({})", where.file, where.line,
+                     fmt::join(place.thread, ", "), fmt::join(place.block, ", "));
+}
+
+std::string describe_memory(const ir::Kernel& kernel, ir::ValueId memory) {
+  const auto position = [&](const auto& list) {
+    return std::ranges::find(list, memory, [](const auto& item) { return item.value; }) -
+           list.begin();
+  };
+  switch (kernel.kind(memory)) {
+    case ir::Kind::shared:
+      return fmt::format("shared array {}", position(kernel.shared));
+    case ir::Kind::local:
+      return fmt::format("local array {}", position(kernel.local));
+    default:
+      return fmt::format("argument {}", kernel.parameters.at(position(kernel.parameters)).argument);
+  }
+}
+
+std::string describe_element(const ElementPlace& element) {
+  return fmt::format("element {} of {} (address {:#x})", element.index, element.memory,
+                     element.address);
+}
+
+std::string out_of_bounds(std::string_view access, const ElementPlace& element, std::int64_t size) {
+  return fmt::format("{} out of bounds: {}, which has {} elements", access,
+                     describe_element(element), size);
+}
+
+void throw_fault(std::string_view kernel, Location where, const ThreadPlace& place,
+                 std::string_view problem) {
+  fail<KernelError>("kernel {}: {} {}", kernel, describe_place(where, place), problem);
+}
+
+}  // namespace heddle::runtime
