@@ -90,6 +90,17 @@ std::string CPrinter::integer_division(Op op, DType dtype, const std::string& a,
   return fmt::format("({})({} {} {})", scalar_type(dtype), a, operator_symbol(op), b);
 }
 
+/// Integers of under 32 bits are worked on in 32.
+std::string CPrinter::bit_expression(Op op, DType dtype, const std::string& a,
+                                     const std::string& b) {
+  const int bits = 8 * size_of(dtype);
+  if (bits >= 32) return bit_function(op, dtype, a, b);
+  if (op == Op::multiply_high) return fmt::format("(u32){} * (u32){} >> {}", a, b, bits);
+  const std::string wide = bit_function(op, DType::u32, fmt::format("(u{}){}", bits, a), b);
+  if (op == Op::count_ones) return wide;
+  return fmt::format("{} {} {}", wide, op == Op::leading_zeros ? "-" : ">>", 32 - bits);
+}
+
 std::string CPrinter::scalar_expression(Op op, DType input, DType result,
                                         std::span<const std::string> operands) {
   const std::string& a = operands[0];
@@ -113,6 +124,11 @@ std::string CPrinter::scalar_expression(Op op, DType input, DType result,
     case Op::divide:
     case Op::remainder:
       return integer_division(op, result, a, b);
+    case Op::multiply_high:
+    case Op::count_ones:
+    case Op::leading_zeros:
+    case Op::reverse_bits:
+      return fmt::format("({})({})", to, bit_expression(op, input, a, b));
     case Op::min:
       return fmt::format("({0} < {1} ? {0} : {1})", a, b);
     case Op::max:

@@ -35,6 +35,9 @@ class CPrinter {
   /// Integer `divide` or `remainder`. By default C's operator, for devices on which it cannot trap.
   virtual std::string integer_division(ir::Op op, DType dtype, const std::string& a,
                                        const std::string& b);
+  /// `multiply_high`, `count_ones`, `leading_zeros` or `reverse_bits` of a 32- or 64-bit `dtype`.
+  virtual std::string bit_function(ir::Op op, DType dtype, const std::string& a,
+                                   const std::string& b) = 0;
 
   /// "bool", "i8" ... "u64", "f32", "f64". Narrower floats are their bits, as "u16" or "u8".
   static std::string scalar_type(DType dtype);
@@ -65,6 +68,7 @@ class CPrinter {
   const std::string& body() const { return body_; }
 
  private:
+  std::string bit_expression(ir::Op op, DType dtype, const std::string& a, const std::string& b);
   void print_if(const ir::Node& node);
   void print_for(const ir::Node& node);
   void print_while(const ir::Node& node);

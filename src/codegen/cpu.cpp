@@ -53,6 +53,8 @@ std::optional<double> cost(const ir::Kernel& kernel, const ir::Region& region,
 
 CpuProgram cpu_program(const ir::Kernel& source, InstructionSet set) {
   ir::Kernel kernel = source;
+  cpu::lower_operations(kernel);
+  ir::simplify(kernel);
   cpu::promote_registers(kernel);
   if (needs_lanes(kernel)) {
     kernel = cpu::vectorize(kernel, vector_bytes(set) / size_of(DType::f32));

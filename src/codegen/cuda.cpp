@@ -2,6 +2,7 @@
 
 #include "base/fail.h"
 #include "codegen/cuda_printer.h"
+#include "ir/evaluate.h"
 
 namespace heddle::codegen {
 
@@ -63,6 +64,7 @@ CudaPrinter::CudaPrinter(const ir::Kernel& kernel, const Target& target)
 std::string CudaPrinter::print() {
   const std::string parameters = declare_parameters();
   declare_shared();
+  declare_local();
   const auto& block = kernel().block;
   line(kernel().block_threads() == block[0]
            ? "const i32 thread = threadIdx.x;"
@@ -124,6 +126,13 @@ void CudaPrinter::declare_shared() {
     print_asm("mov.u32 %0, %%dynamic_smem_size;", {{"=r", "shared_bytes"}});
     line(fmt::format("const i64 {}_size = (shared_bytes - {}) / {};", id, layout.offsets[i],
                      type(array.value).bytes()));
+  }
+}
+
+void CudaPrinter::declare_local() {
+  for (const ir::LocalArray& array : kernel().local) {
+    line(fmt::format("__align__(16) {} {}[{}];", scalar_type(type(array.value).dtype),
+                     name(array.value), std::max<std::int64_t>(array.count, 1)));
   }
 }
 
@@ -194,7 +203,56 @@ void CudaPrinter::define_lanes(ValueId value, const std::function<std::string(in
   define_words(value, words);
 }
 
+std::string CudaPrinter::bit_function(Op op, DType dtype, const std::string& a,
+                                      const std::string& b) {
+  const bool wide = size_of(dtype) == 8;
+  if (op == Op::multiply_high) {
+    return fmt::format("__{}mul{}hi({}, {})", is_signed_integer(dtype) ? "" : "u", wide ? "64" : "",
+                       a, b);
+  }
+  const char* function = op == Op::count_ones ? "popc" : op == Op::leading_zeros ? "clz" : "brev";
+  return fmt::format("__{}{}({})", function, wide ? "ll" : "", a);
+}
+
+void CudaPrinter::print_approximation(const Node& node) {
+  const std::string_view function = ir::info(node.op).name;
+  const std::string_view instruction = node.op == Op::fast_reciprocal ? "rcp"
+                                       : node.op == Op::fast_exp2     ? "ex2"
+                                       : node.op == Op::fast_log2     ? "lg2"
+                                                                      : function.substr(5);
+  declarations_.insert(fmt::format(
+      R"(HEDDLE_INLINE f32 {}(f32 x) {{ asm("{}.approx{}.f32 %0, %0;" : "+f"(x)); return x; }}{})",
+      function, instruction, node.op == Op::fast_tanh ? "" : ".ftz", '\n'));
+  define_lanes(node.result(),
+               [&](int i) { return fmt::format("{}({})", function, lane(node.operands[0], i)); });
+}
+
+/// Each is one fused multiply-add, which is all that bf16 has before sm_90. Adding -0 changes
+/// nothing.
+void CudaPrinter::print_packed_arithmetic(const Node& node) {
+  const DType dtype = type(node.result()).dtype;
+  declarations_.insert(fmt::format(
+      R"(HEDDLE_INLINE u32 fma_{0}x2(u32 a, u32 b, u32 c) {{ asm("fma.rn.{0}x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c)); return a; }}{1})",
+      dtype, '\n'));
+  const auto twice = [&](double number) {
+    return fmt::format("{:#x}u", ir::real_bits(dtype, number) * 0x10001);
+  };
+  std::vector<std::string> words;
+  for (int i = 0; i < type(node.result()).lanes / 2; ++i) {
+    std::array in{word(node.operands[0], i), word(node.operands[1], i),
+                  word(node.operands.back(), i)};
+    if (node.op == Op::add) in[1] = twice(1);
+    if (node.op == Op::subtract) in = {in[1], twice(-1), in[0]};
+    if (node.op == Op::multiply) in[2] = twice(-0.0);
+    words.push_back(fmt::format("fma_{}x2({})", dtype, fmt::join(in, ", ")));
+  }
+  define_words(node.result(), words);
+}
+
 void CudaPrinter::print_lanewise(const Node& node) {
+  if (ir::info(node.op).signature == ir::Signature::fast) return print_approximation(node);
+  if (ir::is_small_float(type(node.result()).dtype) && node.op != Op::select && node.op != Op::cast)
+    return print_packed_arithmetic(node);
   define_lanes(node.result(), [&](int i) {
     std::vector<std::string> operands;
     operands.reserve(node.operands.size());
@@ -424,6 +482,7 @@ Target cuda_target(int major, int minor, int processors, int shared_bytes, std::
   target.set(Feature::named_barriers);
   target.set(Feature::subgroup_matrix, major >= 8);
   target.set(Feature::async_copy, major >= 8);
+  target.set(Feature::packed_halves, major >= 8);
   target.set(Feature::tensor_copy, major >= 9);
   target.set(Feature::clusters, major >= 9);
   target.set(Feature::dependent_launch, major >= 9);

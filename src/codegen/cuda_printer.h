@@ -36,15 +36,20 @@ class CudaPrinter final : public CPrinter {
   void print_operation(const ir::Node& node) override;
   std::string unroll_hint(int unroll) override;
   std::string float_from_bits(DType dtype, std::uint64_t bits) override;
+  std::string bit_function(ir::Op op, DType dtype, const std::string& a,
+                           const std::string& b) override;
 
   // cuda.cpp: the function, arithmetic and vectors.
   std::string declare_parameters();
   void declare_shared();
+  void declare_local();
   std::string word(ir::ValueId value, int index);
   std::string lane(ir::ValueId value, int index);
   void define_lanes(ir::ValueId value, const std::function<std::string(int)>& lane_at);
   void define_words(ir::ValueId value, const std::vector<std::string>& words);
   void print_lanewise(const ir::Node& node);
+  void print_approximation(const ir::Node& node);
+  void print_packed_arithmetic(const ir::Node& node);
   void print_cast(const ir::Node& node);
   void print_bitcast(const ir::Node& node);
   std::string shuffle(const char* kind, DType dtype, const std::string& value,

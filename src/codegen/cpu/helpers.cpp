@@ -22,6 +22,25 @@ constexpr Helper kHelpers[] = {
      R"($I negates = ($I)(b < 0) & ($I)(~b == 0);
   return @select(negates, -a, a / @select(negates | ($I)(b == 0), ($T){0} + 1, b));)"},
 
+    {"count_ones_scalar", "$T", "$T a", "return __builtin_popcountll(a);"},
+    {"leading_zeros_scalar", "$T", "$T a",
+     "return a == 0 ? 8 * $S : __builtin_clzll(a) - (64 - 8 * $S);"},
+    {"reverse_bits_scalar", "$T", "$T a", R"(u64 x = __builtin_bswap64(a);
+  x = (x & 0x0f0f0f0f0f0f0f0f) << 4 | x >> 4 & 0x0f0f0f0f0f0f0f0f;
+  x = (x & 0x3333333333333333) << 2 | x >> 2 & 0x3333333333333333;
+  x = (x & 0x5555555555555555) << 1 | x >> 1 & 0x5555555555555555;
+  return x >> (64 - 8 * $S);)"},
+    // Sums of neighbouring bits, pairs, nibbles and then bytes.
+    {"count_ones", "$T", "$T a", R"($U x = ($U)a, ones = ~($U){0};
+  x -= x >> 1 & ones / 3;
+  x = (x & ones / 5) + (x >> 2 & ones / 5);
+  x = x + (x >> 4) & ones / 17;
+  for (int step = 8; step < 8 * $S; step *= 2) x += x >> step;
+  return ($T)(x & 127);)"},
+    {"leading_zeros", "$T", "$T a", R"($U x = ($U)a;
+  for (int step = 1; step < 8 * $S; step *= 2) x |= x >> step;
+  return @count_ones(($T)~x);)"},
+
     {"sqrt", "$T", "$T a",
      "for (int i = 0; i < $N; ++i) a[i] = $S == 4 ? __builtin_sqrtf(a[i]) : __builtin_sqrt(a[i]);"
      " return a;"},

@@ -5,6 +5,10 @@
 
 namespace heddle::codegen::cpu {
 
+/// Leaves no `fast_` operation, no `multiply_high` of under 64 bits, and no local array: those of a
+/// block become one shared array.
+void lower_operations(ir::Kernel& kernel);
+
 /// Replaces register arrays by values that regions carry.
 void promote_registers(ir::Kernel& kernel);
 

@@ -47,6 +47,15 @@ std::string Printer::integer_division(Op op, DType dtype, const std::string& a,
   return op == Op::divide ? quotient : fmt::format("{} - {} * {}", a, quotient, b);
 }
 
+std::string Printer::bit_function(Op op, DType dtype, const std::string& a, const std::string& b) {
+  if (op == Op::multiply_high) {
+    const char* sign = is_signed_integer(dtype) ? "" : "unsigned ";
+    return fmt::format("({}__int128){} * {} >> {}", sign, a, b, 8 * size_of(dtype));
+  }
+  const std::string name = fmt::format("{}_scalar", ir::info(op).name);
+  return fmt::format("{}({})", prelude_.helper(name, bits_of(dtype)), a);
+}
+
 std::string Printer::filled(Type type, const std::string& scalar) {
   if (!type.is_vector()) return scalar;
   const std::string lane = type.dtype == DType::boolean ? "-" + scalar : scalar;

@@ -20,6 +20,8 @@ class Printer : public CPrinter {
   std::string unroll_hint(int unroll) override;
   std::string float_from_bits(DType dtype, std::uint64_t bits) override;
   std::string math_function(ir::Op op, DType dtype) override;
+  std::string bit_function(ir::Op op, DType dtype, const std::string& a,
+                           const std::string& b) override;
   std::string integer_division(ir::Op op, DType dtype, const std::string& a,
                                const std::string& b) override;
 

@@ -1,20 +1,14 @@
-#include "codegen/cpu/emitter.h"
+#include "ir/emitter.h"
 
 #include <bit>
+#include <unordered_map>
 #include <utility>
 
-namespace heddle::codegen::cpu {
+namespace heddle::ir {
 
 DType bits_of(DType dtype) {
   const int step = std::countr_zero(static_cast<unsigned>(size_of(dtype)));
   return static_cast<DType>(static_cast<int>(DType::u8) + step);
-}
-
-Emitter::Emitter(const ir::Kernel& source) {
-  kernel_.name = source.name;
-  kernel_.parameters = source.parameters;
-  kernel_.shared = source.shared;
-  kernel_.values = source.values;
 }
 
 std::vector<Type> Emitter::types(const Values& values) const {
@@ -24,7 +18,7 @@ std::vector<Type> Emitter::types(const Values& values) const {
 }
 
 Values Emitter::emit(Op op, const std::vector<Type>& types, Values operands, Attributes attributes,
-                     std::vector<ir::Region> regions) {
+                     std::vector<Region> regions) {
   Values results;
   for (const Type type : types) results.push_back(kernel_.add_value(type));
   region_->nodes.push_back(
@@ -40,15 +34,15 @@ void Emitter::effect(Op op, Values operands, Attributes attributes) {
   emit(op, {}, std::move(operands), std::move(attributes), {});
 }
 
-Values Emitter::clone(const ir::Node& node, Values operands) {
+Values Emitter::clone(const Node& node, Values operands) {
   return emit(node.op, types(node.results), std::move(operands), node.attributes, {});
 }
 
-ir::Region Emitter::region(const std::vector<Type>& arguments,
-                           const std::function<Values(const Values&)>& body) {
-  ir::Region result;
+Region Emitter::region(const std::vector<Type>& arguments,
+                       const std::function<Values(const Values&)>& body) {
+  Region result;
   for (const Type type : arguments) result.arguments.push_back(kernel_.add_value(type));
-  ir::Region* outer = std::exchange(region_, &result);
+  Region* outer = std::exchange(region_, &result);
   result.yields = body(result.arguments);
   region_ = outer;
   return result;
@@ -115,7 +109,7 @@ ValueId Emitter::offset(ValueId index, std::int64_t count) {
 }
 
 Values Emitter::when(ValueId condition, const std::function<Values()>& body) {
-  std::vector<ir::Region> regions;
+  std::vector<Region> regions;
   regions.push_back(region({}, [&](const Values&) { return body(); }));
   const std::vector<Type> results = types(regions[0].yields);
   regions.push_back(region({}, [&](const Values&) {
@@ -129,7 +123,7 @@ Values Emitter::when(ValueId condition, const std::function<Values()>& body) {
 void Emitter::repeat(int count, const std::function<void(ValueId)>& body) {
   if (count == 1) return body(i32(0));
   Values bounds{i32(0), i32(count), i32(1)};
-  std::vector<ir::Region> regions;
+  std::vector<Region> regions;
   regions.push_back(region({DType::i32}, [&](const Values& arguments) {
     body(arguments[0]);
     return Values{};
@@ -139,9 +133,36 @@ void Emitter::repeat(int count, const std::function<void(ValueId)>& body) {
 }
 
 ValueId Emitter::scratch(DType dtype, std::int64_t count) {
-  const ValueId array = kernel_.add_value(dtype, ir::Kind::shared);
+  const ValueId array = kernel_.add_value(dtype, Kind::shared);
   kernel_.shared.push_back({array, count, 64});
   return array;
 }
 
-}  // namespace heddle::codegen::cpu
+void replace_nodes(Kernel& kernel,
+                   const std::function<std::optional<Values>(Node&, Emitter&)>& replace) {
+  std::unordered_map<ValueId, ValueId> replacements;
+  const auto update = [&](Values& values) {
+    for (ValueId& value : values) {
+      if (const auto found = replacements.find(value); found != replacements.end())
+        value = found->second;
+    }
+  };
+  const std::function<void(Region&)> rewrite = [&](Region& region) {
+    Emitter out(kernel, region);
+    for (Node& node : std::exchange(region.nodes, {})) {
+      update(node.operands);
+      for (Region& inner : node.regions) rewrite(inner);
+      out.locate(node.location);
+      const Values results = node.results;
+      if (const std::optional<Values> values = replace(node, out)) {
+        for (std::size_t i = 0; i < results.size(); ++i) replacements[results[i]] = values->at(i);
+      } else {
+        out.keep(std::move(node));
+      }
+    }
+    update(region.yields);
+  };
+  rewrite(kernel.body);
+}
+
+}  // namespace heddle::ir
