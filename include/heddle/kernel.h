@@ -3,6 +3,7 @@
 #pragma once
 
 #include <heddle/kernel/control.h>
+#include <heddle/kernel/functions.h>
 #include <heddle/kernel/hopper.h>
 #include <heddle/kernel/launch.h>
 #include <heddle/kernel/math.h>

@@ -31,6 +31,23 @@ void simplify(Kernel& kernel);
 /// Removes what no effect depends on: loads, carried values and shared arrays too.
 void remove_dead_code(Kernel& kernel);
 
+/// What `expand_math` may count on. The defaults suit a GPU.
+struct MathOptions {
+  /// The `fast_` operations are instructions, as accurate as PTX's.
+  bool approximations = true;
+  /// `fma` is an instruction. Without, pow, remainder and the sin and cos of f64 stay as they are.
+  bool fma = true;
+  /// Whether to expand functions of scalars, and not only those of vectors.
+  bool scalars = true;
+};
+
+/// For back ends with no maths library: rewrites exp, exp2, log, log2, sin, cos, tanh, erf, pow,
+/// rsqrt and the remainder of floats, in an optimised kernel, into the other operations.
+///
+/// The back end must keep subnormals, round `fma`, `divide` and `sqrt` correctly, and not
+/// reassociate. It may fuse any multiply with an add, and should: polynomials are written that way.
+void expand_math(Kernel& kernel, const MathOptions& options = {});
+
 /// How each value differs among the threads that compute it together.
 struct Uniformity {
   std::vector<Variance> variance;  ///< Indexed by `ValueId`.

@@ -27,50 +27,9 @@ Val<T> call(std::string_view operation, Location where, const X&... x) {
 
 }  // namespace detail
 
-// Within a few units in the last place, in the operand's type.
 template <class T>
 Val<T> abs(const Expression<T>& x, Location at = {}) {
   return detail::call<T>("abs", at, x);
-}
-template <class T>
-Val<T> sqrt(const Expression<T>& x, Location at = {}) {
-  return detail::call<T>("sqrt", at, x);
-}
-template <class T>
-Val<T> rsqrt(const Expression<T>& x, Location at = {}) {
-  return detail::call<T>("rsqrt", at, x);
-}
-template <class T>
-Val<T> exp(const Expression<T>& x, Location at = {}) {
-  return detail::call<T>("exp", at, x);
-}
-template <class T>
-Val<T> exp2(const Expression<T>& x, Location at = {}) {
-  return detail::call<T>("exp2", at, x);
-}
-template <class T>
-Val<T> log(const Expression<T>& x, Location at = {}) {
-  return detail::call<T>("log", at, x);
-}
-template <class T>
-Val<T> log2(const Expression<T>& x, Location at = {}) {
-  return detail::call<T>("log2", at, x);
-}
-template <class T>
-Val<T> sin(const Expression<T>& x, Location at = {}) {
-  return detail::call<T>("sin", at, x);
-}
-template <class T>
-Val<T> cos(const Expression<T>& x, Location at = {}) {
-  return detail::call<T>("cos", at, x);
-}
-template <class T>
-Val<T> tanh(const Expression<T>& x, Location at = {}) {
-  return detail::call<T>("tanh", at, x);
-}
-template <class T>
-Val<T> erf(const Expression<T>& x, Location at = {}) {
-  return detail::call<T>("erf", at, x);
 }
 template <class T>
 Val<T> floor(const Expression<T>& x, Location at = {}) {
@@ -96,11 +55,6 @@ template <class A, class B>
   requires(Traced<A> || Traced<B>)
 auto max(const A& a, const B& b, Location at = {}) {
   return detail::call<detail::Common<A, B>>("max", at, a, b);
-}
-template <class A, class B>
-  requires(Traced<A> || Traced<B>)
-auto pow(const A& a, const B& b, Location at = {}) {
-  return detail::call<detail::Common<A, B>>("pow", at, a, b);
 }
 /// `a * b + c`, rounded once.
 template <class A, class B, class C>

@@ -85,7 +85,6 @@ std::string Prelude::helper(std::string_view name, Type type) {
   std::string function = fmt::format("{}_{}", name, to_string(type));
   if (!written_.insert(function).second) return function;
   const Helper* found = find_helper(name);
-  if (found == nullptr) found = find_math_helper(name);
   if (found == nullptr) fail<InternalError>("cpu: there is no helper named {}", name);
 
   std::string body;

@@ -45,9 +45,8 @@ struct Helper {
   std::string_view body;
 };
 
-/// The helper of that name, or null: from helpers.cpp, and from math.cpp (for f32 vectors).
+/// The helper of that name, or null.
 const Helper* find_helper(std::string_view name);
-const Helper* find_math_helper(std::string_view name);
 
 /// A faster body for a helper: `prefix __builtin_ia32_builtin(arguments);`.
 struct Builtin {

@@ -163,8 +163,6 @@ std::string Printer::vector_expression(Op op, Type input,
       return "~" + a;
     case Op::abs:
       return call(is_floating(input.dtype) ? "fabs" : "abs");
-    case Op::rsqrt:
-      return "1 / " + call("sqrt");
     case Op::select: {
       const std::string condition = convert(a, {DType::i32, input.lanes}, mask.dtype);
       return fmt::format("{}({}, {}, {})", prelude_.helper(name, input), condition, operands[1], b);
@@ -173,9 +171,7 @@ std::string Printer::vector_expression(Op op, Type input,
       if (is_integer(input.dtype)) return fmt::format("{} - {} * {}", a, call("divide"), b);
       break;
     default:
-      if (find_helper(name) || (input.dtype == DType::f32 && find_math_helper(name))) {
-        return call(name);
-      }
+      if (find_helper(name)) return call(name);
   }
   std::vector<std::string> lanes;
   for (int i = 0; i < input.lanes; ++i) {

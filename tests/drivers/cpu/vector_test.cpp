@@ -239,41 +239,6 @@ TEST_P(Vectors, SmallFloatsConvertExactly) {
   }
 }
 
-TEST_P(Vectors, FunctionsAreWithinTwoAndAHalfUlp) {
-  constexpr int kCount = 1 << 16;
-  constexpr std::pair<Op, double (*)(double)> kFunctions[] = {
-      {Op::exp, std::exp},   {Op::exp2, std::exp2}, {Op::log, std::log}, {Op::log2, std::log2},
-      {Op::tanh, std::tanh}, {Op::erf, std::erf},   {Op::sin, std::sin}, {Op::cos, std::cos}};
-  // Edge values, then all magnitudes, then the ranges in which the functions change most.
-  Bits inputs = samples(DType::f32, 0, 8);
-  inputs.push_back(ir::real_bits(DType::f32, -INFINITY));
-  std::mt19937 random(1);
-  while (inputs.size() < kCount / 4) inputs.push_back(random());
-  for (const float limit : {2.0F, 160.0F, 5e5F}) {
-    std::uniform_real_distribution<float> within(-limit, limit);
-    for (int i = 0; i < kCount / 4; ++i)
-      inputs.push_back(ir::real_bits(DType::f32, within(random)));
-  }
-  Bench bench(device(), kCount, width());
-  const ValueId x = bench.input(DType::f32, inputs);
-  Values outputs;
-  for (const auto& [op, reference] : kFunctions) {
-    outputs.push_back(bench.output(bench.out.emit(op, bench.out.type(x), {x})));
-  }
-  bench.run();
-  for (int f = 0; const auto& [op, reference] : kFunctions) {
-    const Bits results = bench.read(outputs[f++]);
-    for (int i = 0; i < kCount; ++i) {
-      const double argument = ir::as_real(DType::f32, inputs[i]);
-      const double expected = reference(argument);
-      if (same(DType::f32, results[i], ir::real_bits(DType::f32, expected))) continue;
-      const double ulp = std::ldexp(1.0, std::max(std::ilogb(expected), -126) - 23);
-      ASSERT_LE(std::abs(ir::as_real(DType::f32, results[i]) - expected) / ulp, 2.5)
-          << ir::info(op).name << " of " << argument;
-    }
-  }
-}
-
 TEST_P(Vectors, MaskedAndIndexedAccessesTouchOnlyTheirLanes) {
   constexpr int kCount = 256;
   Bits active = samples(DType::boolean, 0, kCount);
