@@ -299,7 +299,12 @@ std::string Printer::declarations() {
 std::string Printer::source() {
   const std::string locals = declarations();
   print_region(kernel().body);
-  return fmt::format(R"(#define bool _Bool
+  // The partial redundancy elimination of gcc 12 can move a bitcast of a vector that is built lane
+  // by lane above the lanes' definitions.
+  return fmt::format(R"(#ifndef __clang__
+#pragma GCC optimize("no-tree-pre")
+#endif
+#define bool _Bool
 {}{}
 void {}(const u64* arguments, const i64* grid, i64 first, i64 end, char* restrict scratch,
     i64 dynamic_bytes) {{
