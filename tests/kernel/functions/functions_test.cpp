@@ -88,7 +88,8 @@ TEST_P(Functions, FastOnesAreCloseOnModerateOperands) {
         const double bound = dtype == DType::f64   ? function.f64_ulps
                              : dtype == DType::f32 ? function.f32_ulps
                                                    : 0.5 + function.f32_ulps * 0x1p-13;
-        ASSERT_LE(error, bound) << "fast::" << function.name << " of " << to_string(dtype) << ' ' << x;
+        ASSERT_LE(error, bound) << "fast::" << function.name << " of " << to_string(dtype) << ' '
+                                << x;
       }
     }
   }
@@ -96,9 +97,9 @@ TEST_P(Functions, FastOnesAreCloseOnModerateOperands) {
 
 TEST_P(Functions, ClampTakesIntegersAndWidens) {
   const Kernel limit{"limit", [](Val<std::int64_t> high, In<int> x, Out<std::int64_t> y) {
-    const auto i = global_index();
-    if_(i < y.size(), [&] { y[i] = clamp(x[i], -2, high); });
-  }};
+                       const auto i = global_index();
+                       if_(i < y.size(), [&] { y[i] = clamp(x[i], -2, high); });
+                     }};
   const auto y = device().allocate<std::int64_t>(4);
   limit.launch(stream(), {.threads = 4}, 5, device().upload(std::vector{-9, -2, 4, 7}), y);
   EXPECT_THAT(y.download(), testing::ElementsAre(-2, -2, 4, 5));
@@ -118,7 +119,9 @@ HEDDLE_ON_EACH_TOOLCHAIN(CpuFunctions);
 /// What a GPU's approximation may give at worst, on one side: `sign` is 1 or -1.
 std::optional<ir::Term> worst_approximation(ir::Op op, ir::Term x, int sign) {
   if (ir::info(op).signature != ir::Signature::fast) return std::nullopt;
-  const auto flushed = [](ir::Term value) { return select(abs(value) < 0x1p-126, value * 0.0, value); };
+  const auto flushed = [](ir::Term value) {
+    return select(abs(value) < 0x1p-126, value * 0.0, value);
+  };
   const ir::Term wide = flushed(x).cast(DType::f64);
   const auto off_by = [&](ir::Term exact, int steps) {
     const ir::Term rounded = flushed(exact.cast(DType::f32));
@@ -126,7 +129,8 @@ std::optional<ir::Term> worst_approximation(ir::Op op, ir::Term x, int sign) {
     // The error is in the last place of the exact result, and that changes with the exponent.
     const auto exponent = [](ir::Term value) { return value.as_unsigned() >> 52; };
     const ir::Term crosses = exponent(moved.cast(DType::f64)) != exponent(exact);
-    return select(crosses | (rounded == 0.0) | (abs(rounded) > 0x1.fffffep127) | (rounded != rounded), rounded, moved);
+    const ir::Term normal = (abs(rounded) > 0.0) & (abs(rounded) <= 0x1.fffffep127);
+    return select(normal & ~crosses & (rounded.cast(DType::f64) != exact), moved, rounded);
   };
   if (op == ir::Op::fast_exp2) return off_by(apply(ir::Op::exp2, {wide}), 2);
   if (op == ir::Op::fast_reciprocal) return off_by(1.0 / wide, 1);
