@@ -1,2 +1,3 @@
-heddle_layer(codegen SOURCES c_printer.cpp cuda.cpp cuda_matrix.cpp cuda_memory.cpp USES ir)
+heddle_layer(codegen SOURCES c_printer.cpp cuda.cpp cuda_memory.cpp inline_ptx.cpp USES ir)
 include(cpu/sources.cmake)
+include(ptx/sources.cmake)

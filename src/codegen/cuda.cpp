@@ -123,7 +123,7 @@ void CudaPrinter::declare_shared() {
                      layout.offsets[i]));
     if (array.count != ir::SharedArray::kDynamic) continue;
     line("u32 shared_bytes;");
-    print_asm("mov.u32 %0, %%dynamic_smem_size;", {{"=r", "shared_bytes"}});
+    print_asm("mov.u32 %0, %%dynamic_smem_size;", {{"=r", "shared_bytes"}}, {});
     line(fmt::format("const i64 {}_size = (shared_bytes - {}) / {};", id, layout.offsets[i],
                      type(array.value).bytes()));
   }
@@ -345,13 +345,6 @@ void CudaPrinter::print_subgroup_reduce(const Node& node) {
   if (!whole_warps) line(fmt::format("{} = {};", total, shuffle("", dtype, total, "0")));
 }
 
-std::string CudaPrinter::placeholders(std::size_t first, std::size_t count, bool braces) {
-  std::string text;
-  for (std::size_t i = 0; i < count; ++i)
-    text += fmt::format("{}%{}", i == 0 ? "" : ", ", first + i);
-  return braces ? "{" + text + "}" : text;
-}
-
 void CudaPrinter::print_asm(const std::string& text, const AsmOperands& outputs,
                             const AsmOperands& inputs) {
   const auto list = [](const AsmOperands& operands) {
@@ -430,15 +423,6 @@ void CudaPrinter::print_operation(const Node& node) {
     case Op::store:
       print_access(node);
       break;
-    case Op::prefetch:
-      print_prefetch(node);
-      break;
-    case Op::atomic:
-      print_atomic(node);
-      break;
-    case Op::fence:
-      print_asm(fmt::format("fence.acq_rel.{};", scope_name(node.attributes[0])));
-      break;
     case Op::barrier:
       line("__syncthreads();");
       break;
@@ -460,7 +444,7 @@ void CudaPrinter::print_operation(const Node& node) {
       if (ir::is_lanewise(node.op)) {
         print_lanewise(node);
       } else {
-        print_special(node);
+        print_inline_ptx(kernel(), target_, node, *this);
       }
   }
 }

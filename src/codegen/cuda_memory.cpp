@@ -1,20 +1,15 @@
-// CUDA's loads, stores and atomics.
-#include <algorithm>
-
+// CUDA's loads and stores, and the operands of inline PTX.
 #include "base/fail.h"
 #include "codegen/cuda_printer.h"
 
 namespace heddle::codegen {
 
-using ir::Atomic;
 using ir::Kind;
 using ir::Node;
 using ir::Op;
 using ir::ValueId;
 
 namespace {
-
-constexpr int kWidestAccess = 16;
 
 /// The mask is an access's last operand, where it has one.
 std::optional<ValueId> mask_of(const Node& node) {
@@ -24,11 +19,42 @@ std::optional<ValueId> mask_of(const Node& node) {
 
 }  // namespace
 
-const char* CudaPrinter::scope_name(std::int64_t scope) {
-  return std::array{"cta", "gpu", "sys"}.at(scope);
+AsmOperands CudaPrinter::input_words(ValueId value) {
+  const Words words = words_of(type(value));
+  AsmOperands operands;
+  for (int i = 0; i < words.count; ++i)
+    operands.push_back({register_class(words.dtype), word(value, i)});
+  return operands;
 }
 
-CudaPrinter::AsmOperand CudaPrinter::address(const Node& node, std::size_t first, int extra_bytes) {
+AsmOperands CudaPrinter::output_words(ValueId value) {
+  line(fmt::format("{} {};", type_name(type(value)), name(value)));
+  AsmOperands operands = input_words(value);
+  for (AsmOperand& output : operands) output.constraint.insert(0, "=");
+  return operands;
+}
+
+AsmOperands CudaPrinter::accumulators(ValueId registers) {
+  AsmOperands operands;
+  for (int i = 0; i < definition(registers)->attributes[0]; ++i) {
+    operands.push_back(
+        {"+" + register_class(type(registers).dtype), fmt::format("{}[{}]", name(registers), i)});
+  }
+  return operands;
+}
+
+AsmOperand CudaPrinter::number_if(ValueId condition, int number) {
+  return {"r", fmt::format("{} ? {} : 0", name(condition), number)};
+}
+
+AsmOperand CudaPrinter::tensor_map_address(ValueId map) { return {"l", "&" + name(map)}; }
+
+AsmOperand CudaPrinter::descriptor(const Node& node, std::size_t first, std::uint64_t fixed) {
+  return {"l", fmt::format("{:#x}ULL | (({}) & 0x3ffff) >> 4", fixed,
+                           address(node, first, 0).expression)};
+}
+
+AsmOperand CudaPrinter::address(const Node& node, std::size_t first, int extra_bytes) {
   const ValueId memory = node.operands[first];
   const std::string index = operand(node, first + 1);
   if (kernel().kind(memory) == Kind::shared) {
@@ -39,20 +65,10 @@ CudaPrinter::AsmOperand CudaPrinter::address(const Node& node, std::size_t first
                            extra_bytes)};
 }
 
-bool CudaPrinter::is_wide_access(const Node& node, ValueId value) const {
-  const auto mask = mask_of(node);
-  const auto parameter =
-      std::ranges::find(kernel().parameters, node.operands[0], &ir::Parameter::value);
-  const bool aligned = (node.attributes[0] & ir::kAligned) != 0 &&
-                       (parameter == kernel().parameters.end() || parameter->aligned);
-  return aligned && type(value).is_vector() && type(value).dtype != DType::boolean &&
-         !type(node.operands[1]).is_vector() && !(mask && type(*mask).is_vector());
-}
-
 void CudaPrinter::print_access(const Node& node) {
   const ValueId value = node.op == Op::load ? node.result() : node.operands[2];
   const auto mask = mask_of(node);
-  if (is_wide_access(node, value)) {
+  if (wide_access_bytes(kernel(), node) > 0) {
     print_wide_access(node, value, mask ? name(*mask) : "");
     return;
   }
@@ -80,7 +96,7 @@ void CudaPrinter::print_wide_access(const Node& node, ValueId value, const std::
   const bool loading = node.op == Op::load;
   const Words words = words_of(type(value));
   const int word_bytes = size_of(words.dtype);
-  const int each = std::min(words.count, kWidestAccess / word_bytes);
+  const int each = wide_access_bytes(kernel(), node) / word_bytes;
   const bool streaming = loading && (node.attributes[0] & ir::kStreaming) != 0 &&
                          kernel().kind(node.operands[0]) == Kind::global;
   const std::string chunk = fmt::format("Chunk_{}_{}", scalar_type(words.dtype), each);
@@ -92,12 +108,11 @@ void CudaPrinter::print_wide_access(const Node& node, ValueId value, const std::
     parts.reserve(each);
     for (int i = 0; i < each; ++i) parts.push_back(word(value, first + i));
     if (streaming) {
-      // ptxas keeps a relaxed load where it stands, above a griddepcontrol.wait too.
       AsmOperands outputs;
       for (const std::string& part : parts)
         outputs.push_back({(guard.empty() ? "=" : "+") + register_class(words.dtype), part});
       AsmOperands inputs{address(node, 0, first * word_bytes)};
-      std::string text = fmt::format("ld.relaxed.gpu.global.L1::no_allocate{}.b{} {}, [%{}];",
+      std::string text = fmt::format("{}{}.b{} {}, [%{}];", kStreamingLoad,
                                      each > 1 ? fmt::format(".v{}", each) : "", 8 * word_bytes,
                                      placeholders(0, each, each > 1), each);
       if (!guard.empty()) {
@@ -115,50 +130,6 @@ void CudaPrinter::print_wide_access(const Node& node, ValueId value, const std::
       for (int i = 0; i < each; ++i) text += fmt::format(" {} = chunk.w[{}];", parts[i], i);
     }
     line(fmt::format("{}{{ {} }}", guard.empty() ? "" : "if (" + guard + ") ", text));
-  }
-}
-
-void CudaPrinter::print_atomic(const Node& node) {
-  constexpr std::array kNames{"", "exch", "cas", "add", "min", "max", "and", "or", "xor"};
-  constexpr std::array kOrders{"relaxed", "acquire", "release", "acq_rel"};
-  const auto kind = static_cast<Atomic>(node.attributes[0]);
-  const DType dtype = type(node.result()).dtype;
-  const std::string constraint = register_class(dtype);
-  const char* space = kernel().kind(node.operands[0]) == Kind::shared ? "shared" : "global";
-  const char* scope = scope_name(node.attributes[2]);
-  const int bits = 8 * size_of(dtype);
-  line(fmt::format("{} {};", scalar_type(dtype), name(node.result())));
-  const AsmOperands result{{"=" + constraint, name(node.result())}};
-  AsmOperands inputs{address(node, 0)};
-  if (kind == Atomic::load) {
-    print_asm(fmt::format("ld.{}.{}.{}.b{} %0, [%1];", kOrders.at(node.attributes[1] % 2), scope,
-                          space, bits),
-              result, inputs);
-    return;
-  }
-  char letter = 'b';
-  if (kind == Atomic::add) letter = is_floating(dtype) ? 'f' : 'u';
-  if (kind == Atomic::min || kind == Atomic::max) letter = is_signed_integer(dtype) ? 's' : 'u';
-  if (kind == Atomic::compare_exchange) inputs.push_back({constraint, operand(node, 3)});
-  inputs.push_back({constraint, operand(node, 2)});
-  print_asm(fmt::format("atom.{}.{}.{}.{}.{}{} %0, [%1], {};", kOrders.at(node.attributes[1]),
-                        scope, space, kNames.at(node.attributes[0]), letter, bits,
-                        placeholders(2, inputs.size() - 1, false)),
-            result, inputs);
-}
-
-void CudaPrinter::print_prefetch(const Node& node) {
-  if (kernel().kind(node.operands[0]) == ir::Kind::shared) return;  // No cache is nearer.
-  constexpr int kLineBytes = 128;
-  const auto bytes = static_cast<int>(node.attributes[0]);
-  if (bytes > kLineBytes && target_.has(Feature::tensor_copy)) {
-    // The bulk form moves whole 16-byte units; rounding both ends down stays in the allocation.
-    print_asm(fmt::format("cp.async.bulk.prefetch.L2.global [%0], {};", bytes / 16 * 16), {},
-              {{"l", address(node, 0).expression + " & ~15ULL"}});
-    return;
-  }
-  for (int offset = 0; offset < bytes; offset += kLineBytes) {
-    print_asm("prefetch.global.L2 [%0];", {}, {address(node, 0, offset)});
   }
 }
 

@@ -3,24 +3,18 @@
 #include <set>
 
 #include "codegen/c_printer.h"
+#include "codegen/inline_ptx.h"
 
 namespace heddle::codegen {
 
 /// The CUDA dialect. A vector is a struct of words: lanes narrower than 32 bits share a word, as
 /// they do in memory and in the matrix instructions, so moving them costs nothing.
-class CudaPrinter final : public CPrinter {
+class CudaPrinter final : public CPrinter, private AsmWriter {
  public:
   CudaPrinter(const ir::Kernel& kernel, const Target& target);
   std::string print();
 
  private:
-  /// An operand of inline PTX: its constraint, such as "r" or "=f", and its expression.
-  struct AsmOperand {
-    std::string constraint;
-    std::string expression;
-  };
-  using AsmOperands = std::vector<AsmOperand>;
-
   /// How a type lies in words.
   struct Words {
     DType dtype;
@@ -28,7 +22,6 @@ class CudaPrinter final : public CPrinter {
     int lanes_each;
   };
   static Words words_of(Type type);
-  static const char* scope_name(std::int64_t scope);
   /// The constraint letter for a register of that type.
   static std::string register_class(DType dtype);
 
@@ -55,31 +48,19 @@ class CudaPrinter final : public CPrinter {
   std::string shuffle(const char* kind, DType dtype, const std::string& value,
                       const std::string& source);
   void print_subgroup_reduce(const ir::Node& node);
-  void print_asm(const std::string& text, const AsmOperands& outputs = {},
-                 const AsmOperands& inputs = {});
+  void print_asm(const std::string& text, const AsmOperands& outputs,
+                 const AsmOperands& inputs) override;
 
-  // cuda_memory.cpp.
-  /// The address that operands `first` (memory) and `first + 1` (index) name.
-  AsmOperand address(const ir::Node& node, std::size_t first, int extra_bytes = 0);
-  bool is_wide_access(const ir::Node& node, ir::ValueId value) const;
+  // cuda_memory.cpp: loads, stores, and the operands of inline PTX.
   void print_access(const ir::Node& node);
   void print_wide_access(const ir::Node& node, ir::ValueId value, const std::string& guard);
-  void print_atomic(const ir::Node& node);
-  void print_prefetch(const ir::Node& node);
-
-  // cuda_matrix.cpp: tensor cores, asynchronous copies and their barriers.
-  void print_special(const ir::Node& node);
-  AsmOperands word_operands(ir::ValueId value, const char* modifier);
-  AsmOperands register_operands(ir::ValueId registers);
-  void print_mma(const ir::Node& node);
-  void print_matrix_move(const ir::Node& node);
-  void print_mbarrier(const ir::Node& node);
-  void print_tensor_copy(const ir::Node& node);
-  AsmOperand wgmma_descriptor(const ir::Node& node, std::size_t operand, std::size_t attribute);
-  void print_wgmma(const ir::Node& node);
-
-  /// "%first, %first+1, ...", in braces unless `braces` is false.
-  static std::string placeholders(std::size_t first, std::size_t count, bool braces = true);
+  AsmOperands input_words(ir::ValueId value) override;
+  AsmOperands output_words(ir::ValueId value) override;
+  AsmOperands accumulators(ir::ValueId registers) override;
+  AsmOperand number_if(ir::ValueId condition, int number) override;
+  AsmOperand address(const ir::Node& node, std::size_t first, int extra_bytes) override;
+  AsmOperand tensor_map_address(ir::ValueId map) override;
+  AsmOperand descriptor(const ir::Node& node, std::size_t first, std::uint64_t fixed) override;
 
   const Target& target_;
   std::set<std::string> declarations_;

@@ -2,6 +2,8 @@
 //
 //   const auto device = heddle::test::compile_only_device();
 //   if (!device) GTEST_SKIP() << "NVRTC is absent";
+//
+// `compile_only_names()` lists one for each compiler and architecture.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -12,19 +14,25 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "codegen/cuda.h"
+#include "codegen/ptx.h"
 #include "drivers/cuda/nvrtc.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/program.h"
+#include "support/ptxas.h"
 
 namespace heddle::test {
+
+enum class CudaCompiler : std::uint8_t { nvrtc, ptx };
 
 /// Memory is only address ranges, commands do nothing and reads give zeros. Compiling fails the
 /// running test on a spill, a stack frame, a serialised wgmma or an ignored setmaxnreg.
 class CompileOnlyDriver : public runtime::Driver {
  public:
-  explicit CompileOnlyDriver(Target target) : target_(std::move(target)) {}
+  CompileOnlyDriver(Target target, CudaCompiler compiler)
+      : target_(std::move(target)), compiler_(compiler) {}
 
   const Target& target() const override { return target_; }
   std::string description() const override { return "a compiler for " + target_.architecture; }
@@ -35,17 +43,15 @@ class CompileOnlyDriver : public runtime::Driver {
 
   std::unique_ptr<runtime::DriverKernel> compile(const ir::Kernel& kernel,
                                                  runtime::KernelCache& cache) override {
-    namespace nvrtc = drivers::nvrtc;
-    const std::string source = codegen::cuda_source(kernel, target_);
-    const std::string log =
-        cache.get("log of " + nvrtc::toolchain(target_.architecture), source,
-                  [&] { return nvrtc::compile(source, target_.architecture).log; });
-    const nvrtc::Report report = nvrtc::parse_log(log);
+    const std::string log = compile_for_log(kernel, cache);
+    const auto report = drivers::nvrtc::parse_log(log);
     SCOPED_TRACE(kernel.name + " for " + target_.architecture + ":\n" + log);
     EXPECT_GT(report.registers, 0) << "the log was not understood";
     EXPECT_EQ(report.spill_bytes, 0);
     // CUDA's exact sine and cosine keep a small array for reducing huge arguments.
-    if (!ir::contains(kernel.body, ir::Op::sin) && !ir::contains(kernel.body, ir::Op::cos)) {
+    const bool has_waves =
+        ir::contains(kernel.body, ir::Op::sin) || ir::contains(kernel.body, ir::Op::cos);
+    if (kernel.local.empty() && !(has_waves && compiler_ == CudaCompiler::nvrtc)) {
       EXPECT_EQ(report.stack_frame_bytes, 0);
     }
     EXPECT_FALSE(report.serialized_wgmma);
@@ -78,25 +84,57 @@ class CompileOnlyDriver : public runtime::Driver {
     std::uintptr_t start;
   };
 
+  std::string compile_for_log(const ir::Kernel& kernel, runtime::KernelCache& cache) const {
+    if (compiler_ == CudaCompiler::ptx) {
+      const std::string source = codegen::ptx_source(kernel, target_);
+      return cache.get("log of " + Ptxas::find()->version(), source,
+                       [&] { return Ptxas::find()->assemble(source, target_.architecture); });
+    }
+    namespace nvrtc = drivers::nvrtc;
+    const std::string source = codegen::cuda_source(kernel, target_);
+    return cache.get("log of " + nvrtc::toolchain(target_.architecture), source,
+                     [&] { return nvrtc::compile(source, target_.architecture).log; });
+  }
+
   Target target_;
+  CudaCompiler compiler_;
   std::atomic<std::uintptr_t> next_address_ = 1 << 20;
 };
 
-/// A device of compute capability `major.minor`, with an H100's sizes (less shared memory before
-/// Hopper) and without the `disabled` features. Nothing where NVRTC is absent.
+/// A device of compute capability `major.minor`, with an H100's sizes (less shared memory on other
+/// GPUs) and without the `disabled` features. Nothing where the compiler is absent: NVRTC, or ptxas
+/// for direct PTX.
 inline std::optional<Device> compile_only_device(int major = 9, int minor = 0,
-                                                 const std::string& disabled = "") {
-  if (!drivers::nvrtc::available()) return std::nullopt;
-  const Target target =
-      codegen::cuda_target(major, minor, 132, major >= 9 ? 232448 : 101376, 50 << 20);
-  const std::string name =
-      "compile-only " + target.architecture + (disabled.empty() ? "" : " without " + disabled);
+                                                 const std::string& disabled = "",
+                                                 CudaCompiler compiler = CudaCompiler::nvrtc) {
+  const bool direct = compiler == CudaCompiler::ptx;
+  if (direct ? !Ptxas::find() : !drivers::nvrtc::available()) return std::nullopt;
+  const int shared_bytes = major == 9 ? 232448 : major == 7 ? 65536 : 101376;
+  const Target target = codegen::cuda_target(major, minor, 132, shared_bytes, 50 << 20);
+  const std::string name = "compile-only " + target.architecture + (direct ? " ptx" : "") +
+                           (disabled.empty() ? "" : " without " + disabled);
   static std::map<std::string, Device> opened;
   if (!opened.contains(name)) {
-    opened.emplace(
-        name, runtime::open_device(name, std::make_unique<CompileOnlyDriver>(target), disabled));
+    opened.emplace(name,
+                   runtime::open_device(name, std::make_unique<CompileOnlyDriver>(target, compiler),
+                                        disabled));
   }
   return opened.at(name);
+}
+
+/// "sm_75_nvrtc", "sm_75_ptx" and so on, for both compilers and each architecture that is tested.
+inline std::vector<std::string> compile_only_names() {
+  std::vector<std::string> names;
+  for (const std::string architecture : {"sm_75", "sm_80", "sm_89", "sm_90a", "sm_120"})
+    names.insert(names.end(), {architecture + "_nvrtc", architecture + "_ptx"});
+  return names;
+}
+
+/// The device of one of those names.
+inline std::optional<Device> compile_only_device(const std::string& name) {
+  const int capability = std::stoi(name.substr(3));
+  return compile_only_device(capability / 10, capability % 10, "",
+                             name.ends_with("_ptx") ? CudaCompiler::ptx : CudaCompiler::nvrtc);
 }
 
 }  // namespace heddle::test

@@ -1,0 +1,32 @@
+// The direct PTX compiler's passes, in order.
+#include "base/fail.h"
+#include "codegen/ptx.h"
+#include "codegen/ptx/printer.h"
+#include "ir/passes.h"
+
+namespace heddle::codegen {
+namespace {
+
+ir::Kernel lower(ir::Kernel kernel) {
+  ir::simplify(kernel);
+  ir::remove_dead_code(kernel);
+  return kernel;
+}
+
+}  // namespace
+
+std::string ptx_source(const ir::Kernel& kernel, const Target& target,
+                       std::optional<PtxVersion> version) {
+  const PtxVersion lowest = lowest_ptx_version(kernel, target);
+  if (version && *version < lowest) {
+    fail<UnsupportedError>("kernel {}: it needs PTX {} or later on {}, not {}", kernel.name,
+                           to_string(lowest), target.architecture, to_string(*version));
+  }
+  const std::string architecture = ptx_architecture(target);
+  const ir::Kernel lowered = lower(kernel);
+  return fmt::format(".version {}\n.target {}\n.address_size 64\n\n{}",
+                     to_string(version.value_or(lowest)), architecture,
+                     ptx::Printer(lowered, target, std::stoi(architecture.substr(3))).print());
+}
+
+}  // namespace heddle::codegen
