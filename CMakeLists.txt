@@ -5,6 +5,7 @@ option(HEDDLE_BUILD_TESTS "Build the test programs" OFF)
 option(HEDDLE_BUILD_EXAMPLES "Build the examples" OFF)
 option(HEDDLE_BUILD_PYTHON "Build the Python module" OFF)
 option(HEDDLE_WITH_CPU "Build the cpu driver" ON)
+option(HEDDLE_WITH_CHECK "Build the check driver" ON)
 option(HEDDLE_WITH_CUDA "Build the cuda driver (needs no toolkit)" ON)
 option(HEDDLE_WERROR "Treat warnings as errors" OFF)
 

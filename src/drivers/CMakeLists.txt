@@ -5,6 +5,9 @@ heddle_layer(drivers
 # The one upward link: the runtime calls builtin_drivers().
 target_link_libraries(heddle_runtime PRIVATE heddle_drivers)
 
+if(HEDDLE_WITH_CHECK)
+  include(check/sources.cmake)
+endif()
 if(HEDDLE_WITH_CPU)
   include(cpu/sources.cmake)
 endif()

@@ -1,6 +1,9 @@
 #include "base/fail.h"
 #include "runtime/driver.h"
 
+#ifdef HEDDLE_HAS_CHECK
+#include "drivers/check/driver.h"
+#endif
 #ifdef HEDDLE_HAS_CPU
 #include "drivers/cpu/driver.h"
 #endif
@@ -34,6 +37,10 @@ Backend absent() {
 std::vector<Backend> builtin_drivers() {
   Backend cuda = absent<kCuda, kSwitchedOff>();
   Backend cpu = absent<kCpu, kSwitchedOff>();
+  Backend check = absent<kCheck, kSwitchedOff>();
+#ifdef HEDDLE_HAS_CHECK
+  check = drivers::check_backend();
+#endif
 #ifdef HEDDLE_HAS_CUDA
   cuda = drivers::cuda_backend();
 #endif
@@ -44,7 +51,7 @@ std::vector<Backend> builtin_drivers() {
           cpu,
           absent<kHip, kNotInVersion>(),
           absent<kWebGpu, kNotInVersion>(),
-          absent<kCheck, kNotInVersion>(),
+          check,
           absent<kRemote, kNotInVersion>()};
 }
 

@@ -66,6 +66,7 @@ AnyBuffer allocate(StreamState& stream, DType dtype, std::int64_t count,
         device.name, bytes, device.memory.allocated.load(), device.memory.reserved.load());
   }
   allocation->range = {(*block)->range.memory, (*block)->range.offset, bytes};
+  device.driver->forget(allocation->range);
   allocation->ready_after = (*block)->busy_until;
   allocation->lease = std::make_shared<Lease>(pool, *block);
   if (!graph_pool) allocation->home = stream.shared_from_this();

@@ -90,6 +90,8 @@ class Driver : public Resource {
   virtual std::unique_ptr<DriverMemory> allocate(std::int64_t bytes) = 0;
   /// Wraps foreign memory without owning it. Throws `UnsupportedError` by default.
   virtual std::unique_ptr<DriverMemory> adopt(void* address, std::int64_t bytes);
+  /// Says that the bytes now belong to a new buffer, so that their content is undefined.
+  virtual void forget(Range /*range*/) {}
   /// Whether unrelated buffers may share one allocation.
   virtual bool allows_suballocation() const { return true; }
 

@@ -53,7 +53,8 @@ Device open(std::string_view name) {
   std::string shown(name.substr(0, 80));
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' '; }, '?');
   if (backend == backends.end()) {
-    fail<DeviceError>("device: '{}' is unknown; use cpu or cuda:0, or run `heddle devices`", shown);
+    fail<DeviceError>("device: '{}' is unknown; use cpu, cuda:0 or check, or run `heddle devices`",
+                      shown);
   }
   int ordinal = 0;
   if (colon != std::string_view::npos) {
@@ -78,6 +79,7 @@ Device Device::best() {
   static const Device fastest = [] {
     std::string problem;  // The cpu's, which is the one that every machine should have.
     for (const Backend& backend : registry().backends) {
+      if (backend.name == "check") continue;  // It is for debugging, and far too slow for work.
       try {
         return open(backend, 0);
       } catch (const DeviceError& error) {

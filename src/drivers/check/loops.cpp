@@ -1,0 +1,94 @@
+// The ends of loops' trips, where a loop that can never end is recognised.
+#include <algorithm>
+
+#include "drivers/check/machine.h"
+#include "drivers/check/operations.h"
+
+namespace heddle::drivers::check::operations {
+namespace {
+
+// A loop may be waiting for another thread even though its values change, as with a back-off.
+constexpr int kTripsInATurn = 256;
+
+void count_trip(Grid& grid) {
+  if (grid.unwritten_read && --grid.unwritten_read->trips_left == 0) grid.fail_on_unwritten_read();
+}
+
+}  // namespace
+
+void count(Step& step) {
+  count_trip(step.grid);
+  const Slot& counter = step.operand(0);
+  const int unused = 64 - 8 * counter.bytes;
+  const auto value_of = [&](const Slot& slot, int lane) {
+    return static_cast<std::int64_t>(step.frame.bits(slot, lane) << unused) >> unused;
+  };
+  for_each_lane(step.lanes, [&](int lane) {
+    const std::int64_t value = value_of(counter, lane);
+    const std::int64_t stride = value_of(step.operand(1), lane);
+    if (stride <= 0) step.fail(lane, "runs a range whose step, {}, is not positive", stride);
+    if (value > (INT64_MAX >> unused) - stride) {
+      step.fail(lane, "overflows a range's counter: {} + {} does not fit {}; count in a wider type",
+                value, stride, counter.dtype);
+    }
+    step.frame.set(counter, lane, value + stride);
+  });
+}
+
+void watch(Step& step) {
+  count_trip(step.grid);
+  const Frame& frame = step.frame;
+  step.idle = true;
+  for_each_lane(step.lanes, [&](int lane) {
+    std::uint64_t& changes_before = frame.row<std::uint64_t>(step.operand(0))[lane];
+    step.idle &= std::exchange(changes_before, step.grid.changes) == step.grid.changes;
+    for (std::size_t i = 1; step.idle && i < step.instruction->operands.size(); i += 2) {
+      for (int element = 0; element < step.operand(i).elements; ++element) {
+        step.idle &= frame.bits(step.operand(i), lane, element) ==
+                     frame.bits(step.operand(i + 1), lane, element);
+      }
+    }
+  });
+  step.yields = step.idle || ++step.subgroup.trips % kTripsInATurn == 0;
+}
+
+void note_change(Step& step) {
+  const Slot& before = step.operand(0);
+  for_each_lane(step.lanes, [&](int lane) {
+    for (int i = 0; i < before.elements; ++i) {
+      if (step.frame.bits(before, lane, i) != step.frame.bits(step.operand(1), lane, i))
+        ++step.grid.changes;
+    }
+  });
+}
+
+std::vector<bool> steering_values(const ir::Kernel& kernel, const ir::Node& loop) {
+  const ir::Region& test = loop.regions[0];
+  const ir::Region& body = loop.regions[1];
+  std::vector<bool> steers(kernel.values.size());
+  bool grew = true;
+  const auto mark = [&](ir::ValueId value) {
+    grew |= !steers[value];
+    steers[value] = true;
+  };
+  const auto visit = [&](const ir::Node& node) {
+    const bool is_plain = ir::info(node.op).effect == ir::Effect::pure && node.regions.empty();
+    if (is_plain && !steers[node.result()]) return;
+    std::ranges::for_each(node.operands, mark);
+    for (const ir::Region& region : node.regions) std::ranges::for_each(region.yields, mark);
+  };
+  mark(test.yields[0]);
+  while (std::exchange(grew, false)) {
+    for (const ir::Region& region : loop.regions) ir::walk(region, visit);
+    for (std::size_t i = 0; i < loop.results.size(); ++i) {
+      if (steers[test.arguments[i]]) mark(body.yields[i]);
+      if (steers[body.arguments[i]]) mark(test.yields[i + 1]);
+    }
+  }
+  std::vector<bool> steering;
+  steering.reserve(test.arguments.size());
+  for (const ir::ValueId argument : test.arguments) steering.push_back(steers[argument]);
+  return steering;
+}
+
+}  // namespace heddle::drivers::check::operations
