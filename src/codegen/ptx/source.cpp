@@ -8,6 +8,7 @@ namespace heddle::codegen {
 namespace {
 
 ir::Kernel lower(ir::Kernel kernel) {
+  ir::expand_math(kernel);
   ir::simplify(kernel);
   ir::remove_dead_code(kernel);
   return kernel;

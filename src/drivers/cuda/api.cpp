@@ -1,5 +1,6 @@
 #include "drivers/cuda/api.h"
 
+#include <sstream>
 #include <string>
 
 #include "drivers/cuda/library.h"
@@ -42,9 +43,11 @@ const Api& api() {
   return functions;
 }
 
-void check(Result result, const char* action) {
+void check(Result result, const char* action, const char* log) {
   if (result == kSuccess) return;
-  const std::string message = fmt::format("cuda: cannot {}: {}", action, describe(api(), result));
+  std::string message = fmt::format("cuda: cannot {}: {}", action, describe(api(), result));
+  std::istringstream lines(log);
+  for (std::string line; std::getline(lines, line);) message += "; " + line;
   if (result == kOutOfMemory) throw OutOfMemoryError(message);
   throw DeviceError(message);
 }

@@ -32,6 +32,8 @@ using StreamHandle = struct OpaqueStream*;
   X(kDynamicSharedLimit, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8)      \
   X(kAllowLargeClusters, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 14) \
   X(kOverlapPrevious, CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, 6)   \
+  X(kErrorLog, CU_JIT_ERROR_LOG_BUFFER, 5)                                        \
+  X(kErrorLogBytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                        \
   X(kNonBlockingStream, CU_STREAM_NON_BLOCKING, 1)                                \
   X(kRelaxedCapture, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                           \
   X(kTimedEvent, CU_EVENT_DEFAULT, 0)                                             \
@@ -100,7 +102,7 @@ struct alignas(128) EncodedTensorMap {
   X(copy_to_host, cuMemcpyDtoHAsync, "_v2", void*, Address, std::size_t, StreamHandle)           \
   X(copy_on_device, cuMemcpyDtoDAsync, "_v2", Address, Address, std::size_t, StreamHandle)       \
   X(fill, cuMemsetD8Async, "", Address, unsigned char, std::size_t, StreamHandle)                \
-  X(load_module, cuModuleLoadData, "", ModuleHandle*, const void*)                               \
+  X(load_module, cuModuleLoadDataEx, "", ModuleHandle*, const void*, unsigned, int*, void**)     \
   X(unload_module, cuModuleUnload, "", ModuleHandle)                                             \
   X(get_function, cuModuleGetFunction, "", FunctionHandle*, ModuleHandle, const char*)           \
   X(set_function_attribute, cuFuncSetAttribute, "", FunctionHandle, int, int)                    \
@@ -136,7 +138,8 @@ struct Api {
 const Api& api();
 
 /// Throws `DeviceError` (or `OutOfMemoryError`), "cuda: cannot <action>: <reason>", for a failure.
-void check(Result result, const char* action);
+/// The lines of `log` follow on the same line.
+void check(Result result, const char* action, const char* log = "");
 
 /// Makes a context current, and then restores the thread's own, which other frameworks rely on.
 class ScopedContext {

@@ -1,12 +1,10 @@
 #include "drivers/cuda/driver.h"
 
 #include "base/fail.h"
-#include "base/settings.h"
 #include "codegen/cuda.h"
+#include "drivers/cuda/compiler.h"
 #include "drivers/cuda/kernel.h"
 #include "drivers/cuda/memory.h"
-#include "drivers/cuda/nvrtc.h"
-#include "runtime/kernel_cache.h"
 
 namespace heddle::drivers {
 namespace cuda {
@@ -57,29 +55,42 @@ void enqueue(StreamHandle stream, const Command& command, bool allow_overlap) {
   }
 }
 
-/// A driver cannot load what a compiler of a later major version made.
-int newest_compiler() { return api().version / 1000; }
+int find_device(int ordinal) {
+  int device = 0;
+  check(api().get_device(&device, ordinal), "find the device");
+  return device;
+}
+
+Target target_of(int device) {
+  const auto attribute = [&](int which) {
+    int value = 0;
+    check(api().device_attribute(&value, which, device), "query the device");
+    return value;
+  };
+  return codegen::cuda_target(attribute(kCapabilityMajor), attribute(kCapabilityMinor),
+                              attribute(kProcessorCount), attribute(kMostSharedBytes),
+                              attribute(kL2Bytes));
+}
 
 class CudaDriver : public runtime::Driver {
  public:
-  explicit CudaDriver(int ordinal) : ordinal_(ordinal) {
-    check(api().get_device(&device_, ordinal), "find the device");
-    target_ = codegen::cuda_target(attribute(kCapabilityMajor), attribute(kCapabilityMinor),
-                                   attribute(kProcessorCount), attribute(kMostSharedBytes),
-                                   attribute(kL2Bytes));
-    toolchain_ = nvrtc::toolchain(target_.architecture, newest_compiler());
+  explicit CudaDriver(int ordinal)
+      : ordinal_(ordinal),
+        device_(find_device(ordinal)),
+        compiler_(target_of(device_), api().version) {
     check(api().retain_context(&context_, device_), "open the device");
   }
 
-  const Target& target() const override { return target_; }
+  const Target& target() const override { return compiler_.target(); }
 
   std::string description() const override {
     std::array<char, 256> name{};
     std::size_t bytes = 0;
     check(api().device_name(name.data(), name.size() - 1, device_), "query the device");
     check(api().device_bytes(&bytes, device_), "query the device");
-    return fmt::format("{} ({}, {} multiprocessors, {:.0f} GiB)", name.data(), target_.architecture,
-                       target_.processors, static_cast<double>(bytes) / (1 << 30));
+    return fmt::format("{} ({}, {} multiprocessors, {:.0f} GiB, {})", name.data(),
+                       target().architecture, target().processors,
+                       static_cast<double>(bytes) / (1 << 30), compiler_.name());
   }
 
   std::unique_ptr<runtime::DriverMemory> allocate(std::int64_t bytes) override {
@@ -106,12 +117,9 @@ class CudaDriver : public runtime::Driver {
 
   std::unique_ptr<runtime::DriverKernel> compile(const ir::Kernel& kernel,
                                                  runtime::KernelCache& cache) override {
-    const std::string source = codegen::cuda_source(kernel, target_);
-    const std::string cubin = cache.get(toolchain_, source, [&] {
-      return nvrtc::compile(source, target_.architecture, newest_compiler()).cubin;
-    });
+    const std::string image = compiler_.compile(kernel, cache);
     const ScopedContext scope(context_);
-    return std::make_unique<LoadedKernel>(context_, kernel, cubin, target_);
+    return std::make_unique<LoadedKernel>(context_, kernel, image, target());
   }
 
   std::unique_ptr<DriverStream> create_stream() override {
@@ -201,17 +209,10 @@ class CudaDriver : public runtime::Driver {
   }
 
  private:
-  int attribute(int which) const {
-    int value = 0;
-    check(api().device_attribute(&value, which, device_), "query the device");
-    return value;
-  }
-
   int ordinal_;
-  int device_ = 0;
+  int device_;
+  Compiler compiler_;
   ContextHandle context_ = nullptr;  // The primary context, kept until the process ends.
-  Target target_;
-  std::string toolchain_;
 };
 
 int count_devices() {
@@ -220,13 +221,7 @@ int count_devices() {
   return count;
 }
 
-std::unique_ptr<runtime::Driver> open(int ordinal) {
-  if (const auto compiler = setting("HEDDLE_CUDA_COMPILER"); compiler && *compiler != "nvrtc") {
-    fail<UnsupportedError>("HEDDLE_CUDA_COMPILER: this version has only nvrtc, not '{}'",
-                           *compiler);
-  }
-  return std::make_unique<CudaDriver>(ordinal);
-}
+std::unique_ptr<runtime::Driver> open(int ordinal) { return std::make_unique<CudaDriver>(ordinal); }
 
 }  // namespace
 }  // namespace cuda

@@ -4,7 +4,7 @@
 
 namespace heddle::drivers {
 
-/// NVIDIA GPUs, through the driver API and NVRTC. Both are loaded at first use.
+/// NVIDIA GPUs, through the driver API, which is loaded at first use.
 runtime::Backend cuda_backend();
 
 }  // namespace heddle::drivers

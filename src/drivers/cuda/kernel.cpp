@@ -79,10 +79,18 @@ void encode(const std::string& kernel, const runtime::TensorMap& map, EncodedTen
   check(result, action.c_str());
 }
 
+void load_module(ModuleHandle* module, const std::string& image, const std::string& action) {
+  std::array<char, 1024> log{};
+  std::array options{kErrorLog, kErrorLogBytes};
+  std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
+  check(api().load_module(module, image.c_str(), options.size(), options.data(), values.data()),
+        action.c_str(), log.data());
+}
+
 }  // namespace
 
 LoadedKernel::LoadedKernel(ContextHandle context, const ir::Kernel& kernel,
-                           const std::string& cubin, const Target& target)
+                           const std::string& image, const Target& target)
     : module_(context),
       name_(kernel.name),
       launch_action_("launch " + kernel.name),
@@ -94,7 +102,7 @@ LoadedKernel::LoadedKernel(ContextHandle context, const ir::Kernel& kernel,
   }
 
   const std::string action = "load " + name_;
-  check(api().load_module(module_.out(), cubin.data()), action.c_str());
+  load_module(module_.out(), image, action);
   check(api().get_function(&function_, module_.get(), ir::symbol_name(kernel).c_str()),
         action.c_str());
   const bool sized_at_launch = std::ranges::any_of(

@@ -12,7 +12,8 @@ namespace heddle::drivers::cuda {
 /// A loaded kernel. The context must be current for both functions.
 class LoadedKernel : public runtime::DriverKernel {
  public:
-  LoadedKernel(ContextHandle context, const ir::Kernel& kernel, const std::string& cubin,
+  /// The image is a cubin or PTX.
+  LoadedKernel(ContextHandle context, const ir::Kernel& kernel, const std::string& image,
                const Target& target);
 
   void launch(StreamHandle stream, const runtime::Launch& launch, bool allow_overlap) const;

@@ -65,10 +65,7 @@ const Api* find(int newest_major) {
 
 const Api& require(int newest_major) {
   if (const Api* api = find(newest_major)) return *api;
-  fail<DeviceError>(
-      "cuda: no NVRTC found (tried {}libnvrtc.so.12); set CUDA_PATH to the folder that holds its "
-      "lib folder, or pass --device cpu",
-      newest_major >= kNewestMajor ? "libnvrtc.so.13 and " : "");
+  fail<DeviceError>("cuda: no NVRTC found; set CUDA_PATH to the folder that holds its lib folder");
 }
 
 std::vector<std::string> options(const Api& api, const std::string& architecture) {
@@ -113,6 +110,20 @@ int number_before(std::string_view line, std::string_view unit) {
 }  // namespace
 
 bool available() { return find(kNewestMajor) != nullptr; }
+
+std::optional<int> release(int newest_major) {
+  const Api* api = find(newest_major);
+  return api == nullptr ? std::nullopt : std::optional(1000 * api->major + 10 * api->minor);
+}
+
+bool knows(const std::string& architecture, int newest_major) {
+  const Api& api = require(newest_major);
+  int count = 0;
+  api.architecture_count(&count);
+  std::vector<int> capabilities(count);
+  api.architectures(capabilities.data());
+  return std::ranges::count(capabilities, std::stoi(architecture.substr(3))) > 0;
+}
 
 std::string toolchain(const std::string& architecture, int newest_major) {
   const Api& api = require(newest_major);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,8 +13,14 @@ inline constexpr int kNewestMajor = 13;
 /// Whether NVRTC is under `CUDA_PATH` or `CUDA_HOME`, on the loader's path, or in /usr/local/cuda.
 bool available();
 
-/// The compiler's version and options, for a cache key. Like `compile`, it uses the newest NVRTC up
-/// to `newest_major`, and throws `DeviceError` where there is none.
+/// The release (13000 for 13.0) of the newest NVRTC up to `newest_major`, if there is one. The
+/// functions below use that one, and throw `DeviceError` where there is none.
+std::optional<int> release(int newest_major);
+
+/// Whether it can compile for an architecture such as "sm_90a".
+bool knows(const std::string& architecture, int newest_major);
+
+/// The compiler's version and options, for a cache key.
 std::string toolchain(const std::string& architecture, int newest_major = kNewestMajor);
 
 struct Output {
@@ -40,6 +47,8 @@ using ProgramHandle = struct OpaqueProgram*;
 // X(our name, the name in nvrtc.h, parameters...). A test holds these against that header.
 #define HEDDLE_NVRTC_FUNCTIONS(X)                                                                  \
   X(version, nvrtcVersion, int*, int*)                                                             \
+  X(architecture_count, nvrtcGetNumSupportedArchs, int*)                                           \
+  X(architectures, nvrtcGetSupportedArchs, int*)                                                   \
   X(create, nvrtcCreateProgram, ProgramHandle*, const char*, const char*, int, const char* const*, \
     const char* const*)                                                                            \
   X(destroy, nvrtcDestroyProgram, ProgramHandle*)                                                  \
