@@ -17,6 +17,9 @@ class KernelCache {
   std::string get(std::string_view toolchain, std::string_view source,
                   const std::function<std::string()>& compile);
 
+  /// Counts a kernel that a driver made ready with no binary to keep.
+  void count_compilation() { ++compiled_; }
+
   std::int64_t compiled() const { return compiled_; }
   std::int64_t from_disk() const { return from_disk_; }
 

@@ -151,7 +151,7 @@ TEST_P(Generate, NanLogitsAreAnError) {
   EXPECT_THAT([&] { answer(5, 5); }, fails_with("are NaN"));
 }
 
-HEDDLE_ON_EACH_DEVICE(Generate);
+HEDDLE_ON_EACH_FAST_DEVICE(Generate);
 
 }  // namespace
 }  // namespace heddle::llm

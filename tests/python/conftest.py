@@ -6,7 +6,8 @@ import heddle
 
 
 def present_devices() -> list[str]:
-    return [device.name for device in heddle.devices()]
+    """All but `check`, which is too slow for these sizes and which PyTorch lacks."""
+    return [device.name for device in heddle.devices() if device.type != "check"]
 
 
 @pytest.fixture(params=present_devices())

@@ -33,6 +33,13 @@ inline std::vector<std::string> device_names() {
   return names;
 }
 
+/// The same without `check`, for tests that take too long to interpret.
+inline std::vector<std::string> fast_device_names() {
+  std::vector<std::string> names = device_names();
+  std::erase_if(names, [](const std::string& name) { return name.starts_with("check:"); });
+  return names;
+}
+
 class OnEachDevice : public testing::TestWithParam<std::string> {
  public:
   static Device device() { return Device(GetParam()); }
@@ -50,4 +57,9 @@ class OnEachDevice : public testing::TestWithParam<std::string> {
 
 #define HEDDLE_ON_EACH_DEVICE(suite)                                                   \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(::heddle::test::device_names()), \
+                           ::heddle::test::OnEachDevice::label)
+
+#define HEDDLE_ON_EACH_FAST_DEVICE(suite)                                                   \
+  GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(suite);                                     \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(::heddle::test::fast_device_names()), \
                            ::heddle::test::OnEachDevice::label)

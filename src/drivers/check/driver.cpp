@@ -6,6 +6,7 @@
 
 #include "base/math.h"
 #include "drivers/check/machine.h"
+#include "runtime/kernel_cache.h"
 
 namespace heddle::drivers {
 namespace check {
@@ -41,10 +42,6 @@ struct Event : DriverEvent {
   std::chrono::steady_clock::time_point time = std::chrono::steady_clock::now();
 };
 
-Storage& storage_of(const Range& range) {
-  return static_cast<DeviceMemory&>(*range.memory).storage;
-}
-
 /// Commands run when they are submitted, one at a time.
 class CheckDriver : public Driver {
  public:
@@ -66,7 +63,9 @@ class CheckDriver : public Driver {
   std::unique_ptr<DriverMemory> allocate(std::int64_t bytes) override {
     const std::scoped_lock lock(mutex_);
     try {
-      auto memory = std::make_unique<DeviceMemory>(bytes, next_address_);
+      auto memory = std::make_unique<DeviceMemory>(std::make_shared<Storage>(bytes), next_address_);
+      std::erase_if(allocations_, [](const auto& entry) { return entry.second.expired(); });
+      allocations_[next_address_] = memory->storage;
       next_address_ += round_up(bytes + 1, 1 << 20);
       return memory;
     } catch (const std::bad_alloc&) {
@@ -74,12 +73,24 @@ class CheckDriver : public Driver {
     }
   }
 
-  void forget(Range range) override {
+  std::unique_ptr<DriverMemory> adopt(void* address, std::int64_t bytes) override {
     const std::scoped_lock lock(mutex_);
-    storage_of(range).mark(range.offset, range.bytes, false);
+    const auto wanted = reinterpret_cast<std::uintptr_t>(address);
+    const auto below = allocations_.lower_bound(wanted);
+    auto storage = below != allocations_.end() ? below->second.lock() : nullptr;
+    HEDDLE_REQUIRE(
+        storage && wanted - below->first + bytes <= static_cast<std::uint64_t>(storage->size()),
+        "adopt: {} bytes at {} are not this check device's memory; upload a copy", bytes, address);
+    return std::make_unique<DeviceMemory>(std::move(storage), wanted, wanted - below->first);
   }
 
-  std::unique_ptr<DriverKernel> compile(const ir::Kernel& kernel, KernelCache&) override {
+  void forget(Range range) override {
+    const std::scoped_lock lock(mutex_);
+    storage_of(range).mark(start_of(range), range.bytes, false);
+  }
+
+  std::unique_ptr<DriverKernel> compile(const ir::Kernel& kernel, KernelCache& cache) override {
+    cache.count_compilation();
     return decode(kernel, target_);
   }
 
@@ -93,7 +104,8 @@ class CheckDriver : public Driver {
       run(*launch);
     } else if (const auto* copy = std::get_if<Copy>(&command)) {
       const auto& [to, from] = *copy;
-      if (from.bytes > 0) storage_of(to).copy(to.offset, storage_of(from), from.offset, from.bytes);
+      if (from.bytes > 0)
+        storage_of(to).copy(start_of(to), storage_of(from), start_of(from), from.bytes);
     } else if (const Range& range = std::get<Zero>(command).destination; range.bytes > 0) {
       std::memset(overwrite(range), 0, range.bytes);
     }
@@ -106,7 +118,7 @@ class CheckDriver : public Driver {
   void read(DriverStream&, void* destination, Range source) override {
     const std::scoped_lock lock(mutex_);
     if (source.bytes > 0)
-      std::memcpy(destination, storage_of(source).data() + source.offset, source.bytes);
+      std::memcpy(destination, storage_of(source).data() + start_of(source), source.bytes);
   }
   void synchronize(DriverStream&) override {}
 
@@ -121,14 +133,15 @@ class CheckDriver : public Driver {
 
  private:
   static std::byte* overwrite(const Range& range) {
-    storage_of(range).mark(range.offset, range.bytes, true);
-    return storage_of(range).data() + range.offset;
+    storage_of(range).mark(start_of(range), range.bytes, true);
+    return storage_of(range).data() + start_of(range);
   }
 
   Target target_;
   std::mutex mutex_;
   // Addresses are made up, so that a fault's message is the same in every run.
   std::uint64_t next_address_ = std::uint64_t{1} << 32;
+  std::map<std::uint64_t, std::weak_ptr<Storage>, std::greater<>> allocations_;
 };
 
 }  // namespace

@@ -19,11 +19,10 @@ void bind_buffer(Memory& memory, const runtime::Argument& argument) {
   memory.map = std::get_if<runtime::TensorMap>(&argument);
   const runtime::Range& range = memory.map ? memory.map->range : std::get<runtime::Range>(argument);
   if (range.memory == nullptr) return;
-  auto& allocation = static_cast<DeviceMemory&>(*range.memory);
   memory.elements = range.bytes / memory.element_bytes;
-  memory.storage = &allocation.storage;
-  memory.start = range.offset;
-  memory.address = allocation.start + range.offset;
+  memory.storage = &storage_of(range);
+  memory.start = start_of(range);
+  memory.address = reinterpret_cast<std::uintptr_t>(range.memory->address()) + range.offset;
 }
 
 /// Gives one shadow to each group of overlapping buffers that the kernel writes to.

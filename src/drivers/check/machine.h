@@ -18,12 +18,21 @@ struct Cluster;
 struct Grid;
 
 struct DeviceMemory : runtime::DriverMemory {
-  DeviceMemory(std::int64_t bytes, std::uint64_t start) : storage(bytes), start(start) {}
-  void* address() const override { return reinterpret_cast<void*>(start); }
+  DeviceMemory(std::shared_ptr<Storage> storage, std::uint64_t base, std::int64_t start = 0)
+      : storage(std::move(storage)), base(base), start(start) {}
+  void* address() const override { return reinterpret_cast<void*>(base); }
 
-  Storage storage;
-  std::uint64_t start;
+  std::shared_ptr<Storage> storage;  ///< Adopted memory shares that of an allocation.
+  std::uint64_t base;
+  std::int64_t start;  ///< In the storage.
 };
+
+inline Storage& storage_of(const runtime::Range& range) {
+  return *static_cast<const DeviceMemory&>(*range.memory).storage;
+}
+inline std::int64_t start_of(const runtime::Range& range) {
+  return static_cast<const DeviceMemory&>(*range.memory).start + range.offset;
+}
 
 /// A buffer argument or an array, as one block sees it. Offsets into it count bytes.
 struct Memory {

@@ -16,6 +16,7 @@ class Storage {
   explicit Storage(std::int64_t bytes);
 
   std::byte* data() const { return data_.get(); }
+  std::int64_t size() const { return marks_ - data(); }
 
   void mark(std::int64_t offset, std::int64_t bytes, bool written) {
     for (const std::int64_t end = offset + bytes; offset < end; offset += kPiece)
