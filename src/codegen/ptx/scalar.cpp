@@ -153,7 +153,7 @@ class IntegerArithmetic {
 
   /// A 64-bit division is a long subroutine, which operands that fit 32 bits go around.
   Operand divide(const std::string& name, const Operands& in) {
-    if (bits_ < 64 || !is_register(in[1])) return numeric(name, in);
+    if (bits_ < 64) return numeric(name, in);
     const Operand high = bitwise("and", {bitwise("or", in), "0xffffffff00000000"});
     const Operand wide = out_.compute(Width::predicate, "setp.ne.u64", {high, "0"});
     Operand result = out_.fresh(width_);

@@ -1,6 +1,7 @@
 // The direct PTX compiler's passes, in order.
 #include "base/fail.h"
 #include "codegen/ptx.h"
+#include "codegen/ptx/passes.h"
 #include "codegen/ptx/printer.h"
 #include "ir/passes.h"
 
@@ -8,7 +9,12 @@ namespace heddle::codegen {
 namespace {
 
 ir::Kernel lower(ir::Kernel kernel) {
+  ptx::unroll_loops(kernel);
+  ir::simplify(kernel);
   ir::expand_math(kernel);
+  ptx::use_ranges(kernel);
+  ir::simplify(kernel);
+  ptx::split_indices(kernel);
   ir::simplify(kernel);
   ir::remove_dead_code(kernel);
   return kernel;
