@@ -7,6 +7,8 @@ void optimize(Kernel& kernel, const Target& target) {
   widen_small_floats(kernel, target);
   simplify(kernel);
   remove_dead_code(kernel);
+  divide_by_constants(kernel);
+  widen_accesses(kernel, target);
   verify(kernel);
 }
 

@@ -31,6 +31,14 @@ void simplify(Kernel& kernel);
 /// Removes what no effect depends on: loads, carried values and shared arrays too.
 void remove_dead_code(Kernel& kernel);
 
+/// Turns division and remainder by a constant into multiplication and shifts, with the same result
+/// for every dividend. Of floats, only division by a power of two changes.
+void divide_by_constants(Kernel& kernel);
+
+/// Marks the vector accesses whose index is a multiple of their lanes, and merges neighbouring
+/// accesses into such vectors. With `Target::checks_bounds` it merges none.
+void widen_accesses(Kernel& kernel, const Target& target);
+
 /// What `expand_math` may count on. The defaults suit a GPU.
 struct MathOptions {
   /// The `fast_` operations are instructions, as accurate as PTX's.

@@ -63,8 +63,9 @@ class Analysis {
     if (variance == Variance::subgroup) return variance;
     if (rows_hold_subgroups_) {
       if (node.op == Op::thread_index && node.attributes[0] > 0) return Variance::subgroup;
-      if (node.op == Op::divide && is_thread_x(node.operands[0])) {
-        const std::int64_t divisor = constant(node.operands[1]).value_or(0);
+      if ((node.op == Op::divide || node.op == Op::shift_right) && is_thread_x(node.operands[0])) {
+        const std::int64_t by = constant(node.operands[1]).value_or(0);
+        const std::int64_t divisor = node.op == Op::divide ? by : std::int64_t{1} << (by & 31);
         if (divisor > 0 && divisor % subgroup_size_ == 0) return Variance::subgroup;
       }
     }

@@ -4,20 +4,17 @@
 
 #include <heddle/kernel.h>
 
+#include "ir/count.h"
+
 namespace heddle::kernel {
 namespace {
 
+using test::count;
 using testing::HasSubstr;
 using testing::Not;
 
 std::string text_of(const std::function<void(Val<int>, InOut<int>)>& body) {
   return Kernel{"k", [&](Val<int> n, InOut<int> x) { body(n, x); }}.ir(Target{});
-}
-
-int count(const std::string& text, const std::string& part) {
-  int found = 0;
-  for (auto at = text.find(part); at != std::string::npos; at = text.find(part, at + 1)) ++found;
-  return found;
 }
 
 TEST(Passes, VariablesBecomeCarriedValues) {
