@@ -51,6 +51,21 @@ std::optional<double> cost(const ir::Kernel& kernel, const ir::Region& region,
 
 }  // namespace
 
+Target cpu_target(InstructionSet set) {
+  constexpr std::array kNames{"portable", "avx2", "avx512"};
+  Target target{.backend = "cpu",
+                .architecture = kNames.at(static_cast<int>(set)),
+                .subgroup_size = vector_bytes(set) / size_of(DType::f32),
+                // Room for a matrix product's panels. A page costs nothing until it is touched.
+                .shared_bytes = 8 << 20,
+                .vector_bytes = vector_bytes(set),
+                .vector_registers = set == InstructionSet::avx512 ? 32 : 16,
+                .l1_bytes = 32 << 10,
+                .l2_bytes = 512 << 10};
+  target.set(Feature::serial_blocks);
+  return target;
+}
+
 CpuProgram cpu_program(const ir::Kernel& source, InstructionSet set) {
   ir::Kernel kernel = source;
   cpu::lower_operations(kernel);

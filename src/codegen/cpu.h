@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -12,7 +13,13 @@ namespace heddle::codegen {
 /// the C compiler makes of them: SSE2 or NEON. Ordered: each has all that those before it have.
 enum class InstructionSet : std::uint8_t { portable, avx2, avx512 };
 
+inline constexpr std::array kInstructionSets{InstructionSet::portable, InstructionSet::avx2,
+                                             InstructionSet::avx512};
+
 constexpr int vector_bytes(InstructionSet set) { return 16 << static_cast<int>(set); }
+
+/// One core with those instructions, and caches small enough for any recent one.
+Target cpu_target(InstructionSet set);
 
 /// Runs the blocks numbered `first` to `end - 1`, x fastest, of a grid of three extents.
 ///

@@ -57,12 +57,14 @@ struct SharedArray {
   ValueId value;
   std::int64_t count;  ///< `kDynamic` for the one array, at most, that a launch gives a size to.
   int alignment = 16;
+  Location location{};
 };
 
 /// An array that each thread has to itself, aligned to 16 bytes. Its content starts undefined.
 struct LocalArray {
   ValueId value;
   std::int64_t count;
+  Location location{};
 };
 
 struct Kernel {

@@ -3,6 +3,7 @@
 namespace heddle::ir {
 
 void optimize(Kernel& kernel, const Target& target) {
+  structure_exits(kernel);
   promote_variables(kernel);
   widen_small_floats(kernel, target);
   simplify(kernel);

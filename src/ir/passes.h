@@ -18,6 +18,9 @@ void check_support(const Kernel& kernel, const Target& target);
 /// Turns a traced kernel into the form that back ends take, by running the passes below in order.
 void optimize(Kernel& kernel, const Target& target);
 
+/// Replaces `break_if`, `continue_if` and `return_if` by variables and branches.
+void structure_exits(Kernel& kernel);
+
 /// Replaces variables by values that regions carry.
 void promote_variables(Kernel& kernel);
 

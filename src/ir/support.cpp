@@ -23,6 +23,15 @@ void check_support(const Kernel& kernel, const Target& target) {
     refuse(fmt::format("{} bytes of shared memory are past the limit of {}", bytes,
                        target.shared_bytes));
   }
+  // One limit for every device, so that a kernel that runs on one runs on all.
+  constexpr std::int64_t kMostLocalBytes = 16 << 10;
+  std::int64_t local_bytes = 0;
+  for (const LocalArray& array : kernel.local)
+    local_bytes += array.count * kernel.type(array.value).bytes();
+  if (local_bytes > kMostLocalBytes) {
+    refuse(fmt::format("{} bytes of local arrays a thread are past the limit of {}", local_bytes,
+                       kMostLocalBytes));
+  }
   if (kernel.cluster > 1) require(Feature::clusters, "a cluster");
   for (const Parameter& parameter : kernel.parameters) {
     if (kernel.kind(parameter.value) == Kind::tensor_map)

@@ -287,7 +287,7 @@ class SignatureCheck {
         break;
       case Signature::message:
         if (node_.op == Op::assert_) take_exactly(DType::boolean);
-        while (more()) take_scalar();
+        while (more()) take();
         attribute(0, std::ssize(kernel_.messages) - 1);
         break;
       case Signature::shuffle: {

@@ -1,3 +1,5 @@
 heddle_layer(kernel
-  SOURCES builder.cpp functions.cpp hopper.cpp launch.cpp matrix.cpp memory.cpp threads.cpp value.cpp
+  SOURCES
+    algorithms.cpp arguments.cpp bits.cpp builder.cpp debug.cpp functions.cpp hopper.cpp launch.cpp
+    matrix.cpp memory.cpp source.cpp threads.cpp tile.cpp tile_layout.cpp value.cpp view.cpp
   USES runtime drivers)

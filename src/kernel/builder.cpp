@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <ranges>
 
 #include "base/fail.h"
 #include "base/math.h"
@@ -78,9 +79,8 @@ Builder& Builder::current() {
   HEDDLE_REQUIRE(current_builder != nullptr,
                  "kernel: a traced value is used outside any kernel's body");
   if (const auto& where = current_builder->abandoned_) {
-    current_builder->fail_at(*where,
-                             "a native break or return left this device loop; put the rest of its "
-                             "body in if_, or use while_");
+    current_builder->fail_at(
+        *where, "a native break or return left this device loop; use break_if or return_if");
   }
   return *current_builder;
 }
@@ -198,6 +198,22 @@ ir::Node& Builder::advance() {
   innermost.scope = new_scope();
   innermost.region = 1;
   return innermost.node;
+}
+
+void Builder::emit_exit(Op op, const Input& condition) {
+  const auto refuse = [&](std::string_view problem) {
+    fail_at(condition.where, fmt::format("{} {}", ir::info(op).name, problem));
+  };
+  bool in_loop = false;
+  for (const OpenNode& outer : open_ | std::views::reverse) {
+    if (outer.node.op == Op::while_ && outer.region == 0)
+      refuse("cannot leave the test of a while_; make it a part of the condition");
+    in_loop = in_loop || outer.node.op != Op::if_;
+    if (in_loop && op != Op::return_if) break;
+  }
+  if (!in_loop && op != Op::return_if)
+    refuse("stands outside every range and while_; a native loop is unrolled, so use if_ in it");
+  emit_effect(op, {coerce(condition, DType::boolean)}, {}, condition.where);
 }
 
 void Builder::close() {

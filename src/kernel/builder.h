@@ -52,6 +52,8 @@ class Builder {
   /// Moves on to the open node's second region, and gives the node.
   ir::Node& advance();
   void close();
+  /// Adds `break_if`, `continue_if` or `return_if`, having checked that it can stand here.
+  void emit_exit(ir::Op op, const detail::Input& condition);
 
   [[noreturn]] void fail_at(Location where, std::string_view problem) const;
 

@@ -71,7 +71,8 @@ void require_same_depth(int a, int b, Location at) {
 
 }  // namespace
 
-MBarrier::MBarrier(int count) : memory_(Shared<std::uint64_t>(count)), index_(0) {}
+MBarrier::MBarrier(int count, Location at)
+    : memory_(Shared<std::uint64_t>(count, 16, at)), index_(0) {}
 
 MBarrier MBarrier::operator[](const Operand<>& index) const { return {memory_, index_ + index}; }
 

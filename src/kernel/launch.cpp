@@ -5,88 +5,16 @@
 
 #include "base/fail.h"
 #include "ir/passes.h"
-#include "kernel/builder.h"
+#include "kernel/arguments.h"
+#include "kernel/source.h"
 #include "runtime/program.h"
 
 namespace heddle::kernel {
 namespace {
 
 using Block = std::array<int, 3>;
-using Kind = ArgumentClass::Kind;
-
-constexpr std::int64_t kLargestSize = (1LL << 31) - 1;
-
-runtime::TensorMap describe_map(const View& view, const TileLayout& layout) {
-  runtime::TensorMap map{
-      .dtype = view.dtype(), .rank = view.rank(), .swizzle_bytes = layout.swizzle_bytes};
-  for (int i = 0; i < view.rank(); ++i) {
-    map.sizes.at(i) = view.size(-1 - i);
-    // A lone row's stride is never used, but must be encodable.
-    const std::int64_t lone = i == 0 ? 1 : 16;
-    map.strides.at(i) = view.size(-1 - i) == 1 ? lone : view.stride(-1 - i);
-    map.box.at(i) = 1;
-  }
-  map.box[0] = layout.panel_columns();
-  map.box[1] = layout.rows;
-  return map;
-}
 
 }  // namespace
-
-bool TiledView::accepts(const View& view) {
-  if (view.rank() < 2 || view.rank() > runtime::TensorMap::kMaxRank ||
-      !runtime::is_aligned(view.buffer(), 16))
-    return false;
-  for (int axis = 0; axis < view.rank(); ++axis) {
-    const std::int64_t size = view.size(axis);
-    const std::int64_t step = view.stride(axis) * size_of(view.dtype());
-    const bool fits = axis == view.rank() - 1 ? view.stride(axis) == 1
-                                              : step > 0 && step % 16 == 0 && step < 1LL << 40;
-    if (size == 0 || size > kLargestSize || (size > 1 && !fits)) return false;
-  }
-  return true;
-}
-
-Argument Argument::scalar(DType dtype, const Operand<>& number) {
-  HEDDLE_REQUIRE(number.form == Operand<>::Form::integer || number.form == Operand<>::Form::real,
-                 "launch: a scalar argument must be a host number");
-  const auto bits = host_bits(number, dtype);
-  if (!bits) fail("launch: the argument {}", misfit(number, dtype));
-  Argument argument;
-  argument.class_.dtype = dtype;
-  argument.bits_ = *bits;
-  return argument;
-}
-
-Argument Argument::buffer(const AnyBuffer& buffer, bool writable) {
-  HEDDLE_REQUIRE(buffer.defined(), "launch: a buffer argument was never allocated");
-  Argument argument;
-  argument.class_ = {Kind::buffer, buffer.dtype(), writable, runtime::is_aligned(buffer, 16),
-                     buffer.size() <= kLargestSize};
-  argument.buffer_ = buffer;
-  return argument;
-}
-
-Argument Argument::tensor_map(const TiledView& tiled, bool writable) {
-  const auto& [view, layout] = tiled;
-  HEDDLE_REQUIRE(view.defined() && TiledView::accepts(view),
-                 "launch: a tensor map needs 2 to 5 axes, a last stride of 1, and a start and "
-                 "other strides that are "
-                 "multiples of 16 bytes; the view has shape {} and strides {}",
-                 to_string(view.shape()), to_string(view.strides()));
-  HEDDLE_REQUIRE(view.dtype() == layout.dtype,
-                 "launch: a view of {} cannot be cut into tiles of {}", view.dtype(), layout.dtype);
-  HEDDLE_REQUIRE(layout.rows <= 256 && layout.panel_columns() <= 256,
-                 "launch: a tensor map's tile has at most 256 rows, and 256 columns a panel");
-  Argument argument;
-  argument.class_ = {.kind = Kind::tensor_map,
-                     .dtype = view.dtype(),
-                     .writable = writable,
-                     .rank = view.rank(),
-                     .layout = layout};
-  argument.view_ = view;
-  return argument;
-}
 
 const ArgumentClass& Parameters::describe(std::size_t index) const {
   if (index >= classes_.size())
@@ -151,16 +79,10 @@ struct AnyKernel::State {
                      .cluster = options.cluster,
                      .resident_blocks = options.resident_blocks},
                     target);
-    std::vector<detail::Handle> handles;
-    for (const ArgumentClass& about : signature) {
-      constexpr std::array kKinds{ir::Kind::data, ir::Kind::global, ir::Kind::tensor_map};
-      handles.push_back(builder.declare(about.dtype, kKinds.at(static_cast<int>(about.kind))));
-      const bool buffer = about.kind == Kind::buffer;
-      builder.kernel().parameters.push_back({handles.back().id, about.writable,
-                                             buffer && about.aligned, buffer && about.small,
-                                             static_cast<int>(handles.size()) - 1});
-    }
-    body(Parameters(signature, handles));
+    std::vector<detail::Traces> traces;
+    for (const ArgumentClass& about : signature)
+      traces.push_back(Binding::declare(builder, about, static_cast<int>(traces.size())));
+    body(Parameters(signature, traces));
     ir::Kernel kernel = builder.finish();
     ir::optimize(kernel, target);
     return kernel;
@@ -171,12 +93,13 @@ struct AnyKernel::State {
     const std::scoped_lock lock(mutex);
     for (const Variant& variant : variants) {
       if (variant.device == device && variant.block == block &&
-          std::ranges::equal(variant.signature, arguments, {}, {}, &Argument::class_)) {
+          std::ranges::equal(variant.signature, arguments, {}, {}, &Argument::argument_class)) {
         return variant.program;
       }
     }
     Variant variant{device, block};
-    for (const Argument& argument : arguments) variant.signature.push_back(argument.class_);
+    for (const Argument& argument : arguments)
+      variant.signature.push_back(argument.argument_class());
     variant.program = runtime::compile(device, trace(device.target(), block, variant.signature));
     return variants.emplace_back(std::move(variant)).program;
   }
@@ -197,22 +120,18 @@ void AnyKernel::launch(const Stream& stream, const LaunchOptions& options,
   if (std::ranges::count(blocks, 0) > 0) return;
   std::vector<runtime::LaunchArgument> bound;
   bound.reserve(arguments.size());
-  for (const Argument& argument : arguments) {
-    if (argument.class_.kind == Kind::scalar) {
-      bound.emplace_back(runtime::ScalarBits{argument.bits_});
-    } else if (argument.class_.kind == Kind::buffer) {
-      bound.emplace_back(argument.buffer_);
-    } else {
-      bound.emplace_back(runtime::MappedBuffer{
-          argument.view_.buffer(), describe_map(argument.view_, argument.class_.layout)});
-    }
-  }
+  for (const Argument& argument : arguments) Binding::pass(argument, bound);
   runtime::launch(stream, state_->program(stream.device(), block, arguments), blocks,
                   options.shared_bytes, bound);
 }
 
 std::string AnyKernel::ir(const Target& target, std::span<const ArgumentClass> signature) const {
   return ir::to_string(state_->trace(target, state_->choose_block({}), signature));
+}
+
+std::string AnyKernel::source(const Target& target, std::span<const ArgumentClass> signature,
+                              Language language) const {
+  return source_text(state_->trace(target, state_->choose_block({}), signature), target, language);
 }
 
 }  // namespace heddle::kernel

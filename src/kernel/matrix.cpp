@@ -27,10 +27,10 @@ const TileLayout& checked(const TileLayout& layout) {
 }  // namespace
 
 // The swizzle is a function of the address, and repeats every eight rows.
-SharedTile::SharedTile(const TileLayout& layout, int stages)
+SharedTile::SharedTile(const TileLayout& layout, int stages, Location at)
     : layout_(checked(layout)),
       memory_(Shared<Dynamic>(layout.dtype, std::int64_t{stages} * layout.rows * layout.columns,
-                              std::max(128, 8 * layout.swizzle_bytes))),
+                              std::max(128, 8 * layout.swizzle_bytes), at)),
       start_(0),
       panel_step_(layout.rows * layout.panel_columns()),
       stage_step_(layout.rows * layout.columns) {}

@@ -81,6 +81,8 @@ Handle atomic(std::string_view kind, Handle memory, const Input& index, const In
   constexpr std::array<std::string_view, 9> kKinds{
       "load", "exchange", "compare_exchange", "add", "min", "max", "and", "or", "xor"};
   Builder& builder = Builder::current();
+  if (builder.kernel().kind(builder.use(memory, index.where)) == ir::Kind::local)
+    builder.fail_at(index.where, "a local array is one thread's, and takes no atomic operation");
   const Type type = type_of(memory);
   Builder::Ids operands = place(memory, index);
   operands.push_back(builder.coerce(value, type));
@@ -91,13 +93,22 @@ Handle atomic(std::string_view kind, Handle memory, const Input& index, const In
                       index.where);
 }
 
-Handle make_shared(DType dtype, std::optional<std::int64_t> count, int alignment) {
+Handle make_shared(DType dtype, std::optional<std::int64_t> count, int alignment, Location where) {
   Builder& builder = Builder::current();
   HEDDLE_REQUIRE(count.value_or(0) >= 0, "kernel {}: a shared array cannot have {} elements",
                  builder.kernel().name, count.value_or(0));
   const Handle memory = builder.declare(dtype, ir::Kind::shared, true);
   builder.kernel().shared.push_back(
-      {memory.id, count.value_or(ir::SharedArray::kDynamic), alignment});
+      {memory.id, count.value_or(ir::SharedArray::kDynamic), alignment, where});
+  return memory;
+}
+
+Handle make_local(DType dtype, std::int64_t count, Location where) {
+  Builder& builder = Builder::current();
+  if (count < 0)
+    builder.fail_at(where, fmt::format("a local array cannot have {} elements", count));
+  const Handle memory = builder.declare(dtype, ir::Kind::local, true);
+  builder.kernel().local.push_back({memory.id, count, where});
   return memory;
 }
 

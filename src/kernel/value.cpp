@@ -139,6 +139,14 @@ void abandon_region(Location where) noexcept { Builder::abandon_region(where); }
 
 }  // namespace detail
 
+void break_if(const Operand<>& condition) { Builder::current().emit_exit(Op::break_if, condition); }
+void continue_if(const Operand<>& condition) {
+  Builder::current().emit_exit(Op::continue_if, condition);
+}
+void return_if(const Operand<>& condition) {
+  Builder::current().emit_exit(Op::return_if, condition);
+}
+
 Value concatenate(const std::vector<Value>& parts, Location at) {
   Builder& builder = Builder::current();
   if (parts.empty()) builder.fail_at(at, "there is nothing to concatenate");

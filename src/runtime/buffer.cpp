@@ -88,6 +88,7 @@ void detail::download(const AnyBuffer& buffer, void* destination) {
     Access::state(*device.default_stream).read(destination, range);
   }
   device.collect();
+  for (const auto& user : users) user->report();
 }
 
 }  // namespace heddle

@@ -15,6 +15,7 @@ void Device::synchronize() const {
   const runtime::Streams streams = state_->streams();
   for (const auto& stream : streams) stream->flush();
   for (const auto& stream : streams) stream->synchronize();
+  for (const auto& stream : streams) stream->report();
   state_->collect();
 }
 

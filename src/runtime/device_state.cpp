@@ -1,19 +1,22 @@
 #include "runtime/device_state.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/fail.h"
+#include "base/settings.h"
 #include "runtime/stream_state.h"
 
 namespace heddle::runtime {
 namespace {
 
-Target without_features(Target target, std::string_view names) {
+Target with_settings(Target target, std::string_view disabled) {
+  target.checks_bounds = flag_setting("HEDDLE_CHECK_BOUNDS", false) || target.checks_bounds;
   constexpr std::string_view kSeparators = ", ";
-  for (auto first = names.find_first_not_of(kSeparators); first != std::string_view::npos;) {
-    const auto end = names.find_first_of(kSeparators, first);
-    target.set(parse_feature(names.substr(first, end - first)), false);
-    first = names.find_first_not_of(kSeparators, end);
+  for (auto first = disabled.find_first_not_of(kSeparators); first != std::string_view::npos;) {
+    const auto end = disabled.find_first_of(kSeparators, first);
+    target.set(parse_feature(disabled.substr(first, end - first)), false);
+    first = disabled.find_first_not_of(kSeparators, end);
   }
   return target;
 }
@@ -25,7 +28,7 @@ DeviceState::DeviceState(std::string name, std::unique_ptr<Driver> driver,
     : name(std::move(name)),
       driver(std::move(driver)),
       description(this->driver->description()),
-      target(without_features(this->driver->target(), disabled)) {
+      target(with_settings(this->driver->target(), disabled)) {
   default_stream.emplace(Access::device(*this));
 }
 
@@ -44,6 +47,16 @@ Streams DeviceState::streams() {
     if (auto stream = known.lock()) live.push_back(std::move(stream));
   }
   return live;
+}
+
+void DeviceState::keep_fault(std::exception_ptr fault) {
+  const std::lock_guard lock(mutex_);
+  if (!kept_fault_) kept_fault_ = std::move(fault);
+}
+
+void DeviceState::throw_kept_fault() {
+  const std::lock_guard lock(mutex_);
+  if (kept_fault_) std::rethrow_exception(std::exchange(kept_fault_, nullptr));
 }
 
 void DeviceState::retire(std::shared_ptr<void> resource, const Streams& users) noexcept {

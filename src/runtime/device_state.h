@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <deque>
+#include <exception>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -14,6 +15,7 @@
 
 #include "runtime/driver.h"
 #include "runtime/kernel_cache.h"
+#include "runtime/log.h"
 #include "runtime/pool.h"
 
 namespace heddle::runtime {
@@ -38,10 +40,14 @@ struct DeviceState {
   /// Throws `ValueError` if this thread is capturing one of the device's streams.
   void require_no_capture(const char* operation);
 
+  /// Holds the first fault of a stream that has closed, until it is thrown.
+  void keep_fault(std::exception_ptr fault);
+  void throw_kept_fault();
+
   const std::string name;
   const std::unique_ptr<Driver> driver;
   const std::string description;
-  const Target target;  ///< The driver's, less the disabled features.
+  const Target target;  ///< The driver's, as the settings change it.
 
   KernelCache kernel_cache;
   MemoryCounters memory;
@@ -60,13 +66,17 @@ struct DeviceState {
 
   std::mutex mutex_;
   std::vector<std::weak_ptr<StreamState>> streams_;
+  std::exception_ptr kept_fault_;
   std::deque<Retired> retired_;
   std::atomic<bool> any_retired_ = false;
 };
 
 struct EventState {
+  explicit EventState(DeviceState& device) : device(device) {}
+
   DeviceState& device;
   std::unique_ptr<DriverEvent> event;
+  PendingLogs logs;  ///< Of the work before it.
 };
 
 struct Access {

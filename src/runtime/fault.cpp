@@ -12,18 +12,17 @@ std::string describe_place(Location where, const ThreadPlace& place) {
 }
 
 std::string describe_memory(const ir::Kernel& kernel, ir::ValueId memory) {
-  const auto position = [&](const auto& list) {
-    return std::ranges::find(list, memory, [](const auto& item) { return item.value; }) -
-           list.begin();
+  const auto declared = [](std::string_view kind, Location where) {
+    return fmt::format("the {} array of {}:{}", kind, where.file, where.line);
   };
-  switch (kernel.kind(memory)) {
-    case ir::Kind::shared:
-      return fmt::format("shared array {}", position(kernel.shared));
-    case ir::Kind::local:
-      return fmt::format("local array {}", position(kernel.local));
-    default:
-      return fmt::format("argument {}", kernel.parameters.at(position(kernel.parameters)).argument);
-  }
+  if (kernel.kind(memory) == ir::Kind::shared)
+    return declared("shared",
+                    std::ranges::find(kernel.shared, memory, &ir::SharedArray::value)->location);
+  if (kernel.kind(memory) == ir::Kind::local)
+    return declared("local",
+                    std::ranges::find(kernel.local, memory, &ir::LocalArray::value)->location);
+  return fmt::format("argument {}",
+                     std::ranges::find(kernel.parameters, memory, &ir::Parameter::value)->argument);
 }
 
 std::string describe_element(const ElementPlace& element) {

@@ -18,7 +18,7 @@ struct ThreadPlace {
 /// "file.cpp:12: thread (3, 0, 0) of block (1, 0, 0)".
 std::string describe_place(Location where, const ThreadPlace& place);
 
-/// "argument 2", "shared array 0" or "local array 1", counting from 0.
+/// "argument 2", counting from 0; or "the shared array of file.cpp:9", and likewise "local".
 std::string describe_memory(const ir::Kernel& kernel, ir::ValueId memory);
 
 /// An element of some memory.

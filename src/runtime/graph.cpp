@@ -40,6 +40,9 @@ class ScopedCapture {
 void append(StreamState& stream, Recording& outer, const Recording& inner) {
   outer.memory.insert(inner.memory.begin(), inner.memory.end());
   outer.scratch.insert(outer.scratch.end(), inner.scratch.begin(), inner.scratch.end());
+  for (const auto& log : inner.logs) {
+    if (std::ranges::find(outer.logs, log) == outer.logs.end()) outer.logs.push_back(log);
+  }
   for (const Command& command : inner.commands) stream.submit(command);
 }
 
@@ -112,6 +115,11 @@ void Graph::launch(const Stream& stream) const {
     }
   });
   ++device.launches;
+  for (const auto& log : content.recording.logs) {
+    const auto held = log->lock();
+    log->expect(state);
+    state.pending_logs.add(log);
+  }
 }
 
 }  // namespace heddle

@@ -27,6 +27,7 @@ struct Program : Resource {
   int cluster = 1;
   std::int64_t static_shared_bytes = 0;
   bool can_overlap = false;
+  std::shared_ptr<const LogFormat> log_format;  ///< Null unless it writes to a log.
 };
 
 namespace {
@@ -83,12 +84,43 @@ void bind_arguments(StreamState& stream, const Program& program,
   }
 }
 
+void submit_logged(StreamState& stream, const Program& program, Command& command,
+                   const std::function<void()>& submit) {
+  const std::shared_ptr<Log> log = stream.log();
+  const bool runs = stream.capture() == nullptr;
+  try {
+    const auto held = log->lock();
+    log->enroll(program.log_format, std::get<Launch>(command).arguments);
+    if (runs) {
+      log->expect(stream);
+      stream.pending_logs.add(log);
+    }
+    submit();
+  } catch (const KernelError&) {
+    log->report();  // An assertion that failed earlier is the likelier cause.
+    throw;
+  }
+  // Such a driver reports its own faults at the launch, and these should not come later.
+  if (runs && stream.device.driver->checks_bounds()) log->report();
+}
+
 }  // namespace
 
-std::shared_ptr<const Program> compile(const Device& device, const ir::Kernel& kernel) {
+std::optional<std::vector<Site>> prepare(ir::Kernel& kernel, const Target& target,
+                                         bool driver_checks_bounds) {
+  ir::check_support(kernel, target);
+  const bool check_bounds =
+      !driver_checks_bounds && (target.checks_bounds || contains(kernel.body, ir::Op::assert_));
+  if (!needs_log(kernel, check_bounds)) return std::nullopt;
+  return instrument(kernel, check_bounds);
+}
+
+std::shared_ptr<const Program> compile(const Device& device, ir::Kernel kernel) {
   DeviceState& state = Access::state(device);
-  ir::check_support(kernel, state.target);
   auto program = std::make_shared<Program>(state);
+  const std::size_t parameters = kernel.parameters.size();
+  if (auto sites = prepare(kernel, state.target, state.driver->checks_bounds()))
+    program->log_format = std::make_shared<LogFormat>(LogFormat{kernel.name, std::move(*sites)});
   program->kernel = state.driver->compile(kernel, state.kernel_cache);
   program->name = kernel.name;
   program->cluster = kernel.cluster;
@@ -96,7 +128,7 @@ std::shared_ptr<const Program> compile(const Device& device, const ir::Kernel& k
 
   const std::vector<bool> early = ir::early_reads(kernel);
   program->can_overlap = !early.empty() && state.target.has(Feature::dependent_launch);
-  for (std::size_t i = 0; i < kernel.parameters.size(); ++i) {
+  for (std::size_t i = 0; i < parameters; ++i) {
     const ir::Parameter& parameter = kernel.parameters[i];
     program->parameters.push_back(
         {kernel.kind(parameter.value), parameter.writable, !early.empty() && early[i]});
@@ -133,7 +165,12 @@ void launch(const Stream& stream, const std::shared_ptr<const Program>& program,
       if (memory) raise_to(memory->last_write(), serial);
     }
   };
-  state.submit_launch(command, may_overlap, stamp);
+  if (program->log_format) {
+    submit_logged(state, *program, command,
+                  [&] { state.submit_launch(command, may_overlap, stamp); });
+  } else {
+    state.submit_launch(command, may_overlap, stamp);
+  }
 }
 
 }  // namespace heddle::runtime

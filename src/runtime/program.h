@@ -4,20 +4,27 @@
 #include <array>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <variant>
 
 #include <heddle/runtime.h>
 
 #include "runtime/driver.h"
+#include "runtime/instrument.h"
 
 namespace heddle::runtime {
 
 /// A kernel compiled for one device. It stays loaded while queued work or a graph uses it.
 struct Program;
 
-/// Takes an optimised kernel. Throws `UnsupportedError` for what the device lacks.
-std::shared_ptr<const Program> compile(const Device& device, const ir::Kernel& kernel);
+/// Brings an optimised kernel to the form that a driver takes, and gives its sites if it then
+/// writes to a log. Throws `UnsupportedError` for what the target lacks.
+std::optional<std::vector<Site>> prepare(ir::Kernel& kernel, const Target& target,
+                                         bool driver_checks_bounds = false);
+
+/// Prepares and compiles an optimised kernel.
+std::shared_ptr<const Program> compile(const Device& device, ir::Kernel kernel);
 
 /// A tensor map over `buffer`; the runtime fills in `map.range`.
 struct MappedBuffer {

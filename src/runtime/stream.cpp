@@ -12,6 +12,7 @@ bool Event::done() const { return state_->device.driver->done(*state_->event); }
 void Event::wait() const {
   state_->device.driver->synchronize(*state_->event);
   state_->device.collect();
+  state_->logs.report();
 }
 
 double Event::seconds_since(const Event& start) const {
@@ -74,6 +75,7 @@ void Stream::read(void* destination, const AnyBuffer& source) const {
     state_->read(destination, range);
   }
   state_->device.collect();
+  state_->report();
 }
 
 void Stream::copy(const AnyBuffer& destination, const AnyBuffer& source) const {
@@ -96,7 +98,8 @@ void Stream::zero(const AnyBuffer& destination) const {
 Event Stream::record() const {
   state_->require_no_capture("record");
   state_->begin("record");
-  auto event = std::make_shared<runtime::EventState>(runtime::EventState{state_->device});
+  auto event = std::make_shared<runtime::EventState>(state_->device);
+  event->logs.add(state_->pending_logs);
   state_->enqueue(
       [&](DriverStream& native) { event->event = state_->device.driver->record(native); });
   return Access::event(std::move(event));
@@ -110,6 +113,7 @@ void Stream::wait(const Event& event) const {
     event.wait();  // Drivers know nothing of each other's events.
     return;
   }
+  state_->pending_logs.add(awaited.logs);
   state_->enqueue(
       [&](DriverStream& native) { state_->device.driver->wait(native, *awaited.event); });
 }
@@ -119,6 +123,7 @@ void Stream::synchronize() const {
   state_->begin("synchronize");
   state_->synchronize();
   state_->device.collect();
+  state_->report();
 }
 
 void* Stream::native_handle() const {

@@ -39,6 +39,15 @@ void StreamState::close() noexcept {
   set_hook(nullptr);
   try {
     synchronize();
+    // No one is left to wait for this stream, so the device's next wait throws its faults.
+    for (bool done = false; !done;) {
+      try {
+        pending_logs.report();
+        done = true;
+      } catch (const KernelError&) {
+        device.keep_fault(std::current_exception());
+      }
+    }
   } catch (const DeviceError&) {
     finished_ = queued_.load();  // A device that has failed or shut down runs nothing more.
   }
@@ -149,6 +158,22 @@ void StreamState::synchronize() {
   if (!native_) return;
   device.driver->synchronize(*native_);
   finished_ = queued_.load();
+}
+
+void StreamState::report() {
+  pending_logs.report();
+  device.throw_kept_fault();
+}
+
+std::shared_ptr<Log> StreamState::log() {
+  Recording* recording = capture();
+  if (recording == nullptr) {
+    std::call_once(log_made_, [&] { log_ = std::make_shared<Log>(*this, false); });
+    return log_;
+  }
+  if (!recording->log)
+    recording->log = recording->logs.emplace_back(std::make_shared<Log>(*this, true));
+  return recording->log;
 }
 
 std::unique_ptr<DriverEvent> StreamState::mark_pending_work() {

@@ -20,6 +20,8 @@ struct Recording {
   std::vector<std::weak_ptr<Allocation>> scratch;
   std::unordered_set<std::shared_ptr<Allocation>> memory;  ///< All other memory in use.
   std::unordered_set<std::shared_ptr<const void>> held;    ///< Programs, and inner graphs.
+  std::shared_ptr<Log> log;                                ///< For its own launches that need one.
+  std::vector<std::shared_ptr<Log>> logs;                  ///< That, and those of inner graphs.
 };
 
 /// Outlives the stream's handles for as long as allocations name it. A thread locks one stream at a
@@ -81,6 +83,11 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   /// Copies to the host after the queued work; false if the stream is closed.
   bool read(void* destination, Range source);
   void synchronize();
+  /// Prints what kernels have logged, and throws `KernelError` for a fault among it. It follows
+  /// each wait that the user asks for.
+  void report();
+  /// The log for a launch that is about to be queued or recorded.
+  std::shared_ptr<Log> log();
   /// An event after the queued work, or null where that is known to have ended.
   std::unique_ptr<DriverEvent> mark_pending_work();
   /// Makes later work wait for what `other` has queued.
@@ -94,6 +101,7 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
 
   DeviceState& device;
   const std::shared_ptr<Pool> pool;
+  PendingLogs pending_logs;
 
  private:
   static constexpr std::int64_t kNoChain = 0;
@@ -110,6 +118,9 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   std::int64_t chain_start_ = kNoChain;
   std::atomic<std::thread::id> capturer_;
   Recording* recording_ = nullptr;
+
+  std::once_flag log_made_;
+  std::shared_ptr<Log> log_;
 
   std::mutex hook_mutex_;
   std::shared_ptr<const std::function<void()>> hook_;

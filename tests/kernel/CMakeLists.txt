@@ -1,13 +1,40 @@
 heddle_test(kernel
-  SOURCES arithmetic_test.cpp control_test.cpp memory_test.cpp misuse_test.cpp
+  SOURCES
+    algorithms_test.cpp arithmetic_test.cpp bits_test.cpp control_test.cpp debug_test.cpp
+    exits_test.cpp memory_test.cpp misuse_test.cpp source_test.cpp tile_test.cpp view_test.cpp
   USES kernel)
 if(HEDDLE_WITH_CUDA)
   target_sources(test_kernel PRIVATE features_test.cpp)
 endif()
 
-add_test(NAME kernel_native_if
-  COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -fsyntax-only "-I${PROJECT_SOURCE_DIR}/include"
-          "${CMAKE_CURRENT_SOURCE_DIR}/native_if.cc")
-set_tests_properties(kernel_native_if PROPERTIES PASS_REGULAR_EXPRESSION "use if_ in place of if")
-
 heddle_test(functions SOURCES functions/accuracy.cpp functions/functions_test.cpp USES kernel)
+
+# Compiles does_not_compile.cc with that macro, and expects that in the compiler's message.
+function(heddle_misuse_test macro message)
+  string(TOLOWER "kernel_${macro}" name)
+  add_test(NAME ${name}
+    COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -fsyntax-only "-D${macro}"
+            "-I${PROJECT_SOURCE_DIR}/include" "${CMAKE_CURRENT_SOURCE_DIR}/does_not_compile.cc")
+  if(message)
+    set_tests_properties(${name} PROPERTIES PASS_REGULAR_EXPRESSION "error.*${message}")
+  endif()
+endfunction()
+
+heddle_misuse_test(NO_MISUSE "")
+heddle_misuse_test(NATIVE_IF "use if_ in place of if")
+heddle_misuse_test(NATIVE_CONDITIONAL "select in place of")
+heddle_misuse_test(NATIVE_AND "in place of &&")
+heddle_misuse_test(NATIVE_OR "in place of &&")
+heddle_misuse_test(FLOAT_INTO_INTEGER "a host float cannot become a traced integer")
+heddle_misuse_test(MIXED_OPERANDS "convert one of them with cast")
+heddle_misuse_test(MIXED_SIGNS "convert one of them with cast")
+heddle_misuse_test(MIXED_STORE "convert one of them with cast")
+heddle_misuse_test(ASSIGNED_VAL "a Val cannot be assigned")
+heddle_misuse_test(ASSIGNED_SNAPSHOT "is a value and not an alias")
+heddle_misuse_test(WRITTEN_INPUT "a Val cannot be assigned")
+
+# Bounds checks must report each fault, and change no right result.
+add_test(NAME kernel_with_bounds_checks
+  COMMAND test_kernel
+    "--gtest_filter=Bounds.*:Memory.*:Exits.*:Views.*:Features.*:Tiles.MultiplyAt*-*check*")
+set_tests_properties(kernel_with_bounds_checks PROPERTIES ENVIRONMENT HEDDLE_CHECK_BOUNDS=1)

@@ -47,6 +47,47 @@ TEST_P(Misuse, ANativeBreak) {
               fails_with("a native break or return left this device loop"));
 }
 
+TEST_P(Misuse, ANativeReturn) {
+  EXPECT_THAT(launching([](InOut<int> x) {
+                for (auto i : range(4)) {
+                  x[i] = i;
+                  return;
+                }
+              }),
+              fails_with("use break_if or return_if"));
+}
+
+TEST_P(Misuse, AnExitWithNothingToLeave) {
+  EXPECT_THAT(launching([](InOut<int> x) { break_if(x[0] > 0); }),
+              fails_with("break_if stands outside every range and while_"));
+  EXPECT_THAT(launching([](InOut<int> x) { if_(x[0] > 0, [] { continue_if(true); }); }),
+              fails_with("continue_if stands outside every range and while_"));
+  EXPECT_THAT(launching([](InOut<int> x) {
+                const auto test = [&] {
+                  return_if(x[0] > 0);
+                  return x[1] > 0;
+                };
+                while_(test, [] {});
+              }),
+              fails_with("return_if cannot leave the test of a while_"));
+}
+
+TEST_P(Misuse, ABufferOfAnotherDevice) {
+  const Device other(device().name() == "cpu" ? "check" : "cpu");
+  const Kernel kernel{"faulty", [](Out<int> x) { x[0] = 1; }};
+  EXPECT_THAT([&] { kernel.launch(stream(), {.blocks = 1}, other.allocate<int>(4)); },
+              fails_with<ValueError>("faulty: a buffer is on " + other.name() +
+                                     " but the stream is on " + device().name()));
+}
+
+TEST_P(Misuse, LocalArrays) {
+  EXPECT_THAT(
+      launching([](InOut<int> x) { x[0] = Local<int>(4097)[x[0]]; }),
+      fails_with<UnsupportedError>("16388 bytes of local arrays a thread are past the limit"));
+  EXPECT_THAT(launching([](InOut<int>) { Local<int>(4).atomic_add(0, 1); }),
+              fails_with("takes no atomic operation"));
+}
+
 TEST_P(Misuse, AHostNumberOutOfRange) {
   EXPECT_THAT(launching([](InOut<int> x) { x[0] = 1LL << 40; }),
               fails_with("1099511627776 does not fit i32"));

@@ -44,6 +44,12 @@ void while_(Test&& test, Body&& body, Location where = {}) {
   detail::close_region();
 }
 
+/// Where the condition holds, these leave the innermost device loop, go on to its next trip, or end
+/// the thread. Threads that leave reach no later barrier, so all must agree where one follows.
+void break_if(const Operand<>& condition);
+void continue_if(const Operand<>& condition);
+void return_if(const Operand<>& condition);
+
 /// A counted loop on the device, for `for (auto i : range(...))`. A native `break` or `return`
 /// inside it is an error.
 template <class T>

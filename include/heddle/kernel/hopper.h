@@ -12,7 +12,7 @@ namespace heddle::kernel {
 class MBarrier {
  public:
   /// Allocates `count` barriers; this is the first.
-  explicit MBarrier(int count = 1);
+  explicit MBarrier(int count = 1, Location at = {});
   MBarrier operator[](const Operand<>& index) const;
 
   /// One thread calls this, and a `barrier` or `cluster_barrier` follows.

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include <heddle/kernel/hopper.h>
+#include <heddle/kernel/view.h>
 #include <heddle/runtime.h>
 
 namespace heddle::kernel {
@@ -60,7 +61,7 @@ struct TiledView {
 
 /// What a kernel is specialised on about one argument. Sizes, addresses and values are not.
 struct ArgumentClass {
-  enum class Kind : std::uint8_t { scalar, buffer, tensor_map };
+  enum class Kind : std::uint8_t { scalar, buffer, tensor_map, view };
 
   Kind kind = Kind::scalar;
   DType dtype = DType::u8;
@@ -69,6 +70,10 @@ struct ArgumentClass {
   bool small = true;    ///< It has fewer than 2^31 elements.
   int rank = 0;
   TileLayout layout{};
+  // For a view, a bit for each axis: whose stride is 1, is 0, or else is a multiple of 16 bytes.
+  std::uint32_t unit_axes = 0;
+  std::uint32_t zero_axes = 0;
+  std::uint32_t aligned_axes = 0;
 
   friend bool operator==(const ArgumentClass&, const ArgumentClass&) = default;
 };
@@ -79,10 +84,15 @@ class Argument {
   /// Converts as a constant in a kernel does.
   static Argument scalar(DType dtype, const Operand<>& number);
   static Argument buffer(const AnyBuffer& buffer, bool writable);
+  /// Throws `ValueError` unless it has the `dtype` and the `rank`, where those are given.
+  static Argument view(const View& view, bool writable, std::optional<DType> dtype = std::nullopt,
+                       int rank = kAnyRank);
   static Argument tensor_map(const TiledView& tiled, bool writable);
 
+  const ArgumentClass& argument_class() const { return class_; }
+
  private:
-  friend class AnyKernel;
+  friend struct Binding;
   ArgumentClass class_;
   std::uint64_t bits_ = 0;
   AnyBuffer buffer_;
@@ -92,25 +102,36 @@ class Argument {
 /// The parameters of the kernel being traced.
 class Parameters {
  public:
-  Parameters(std::span<const ArgumentClass> classes, std::span<const detail::Handle> handles)
-      : classes_(classes), handles_(handles) {}
+  Parameters(std::span<const ArgumentClass> classes, std::span<const detail::Traces> traces)
+      : classes_(classes), traces_(traces) {}
 
-  /// Parameter `index` as a `Val`, `In`, `InOut`, `Out` or `TensorMap`.
+  /// Parameter `index` as a `Val`, `In`, `InOut`, `Out`, one of their views, or a `TensorMap`.
   template <class P>
   P get(std::size_t index) const {
     const ArgumentClass& about = describe(index);
     if constexpr (std::is_base_of_v<TensorMap, P>) {
-      return P(handles_[index], about.layout, about.rank);
+      return P(traces_[index].handle, about.layout, about.rank);
+    } else if constexpr (std::is_base_of_v<AnyView, P>) {
+      return P(AnyView(traces_[index]));
     } else {
-      return P(handles_[index]);
+      return P(traces_[index].handle);
     }
   }
   const ArgumentClass& describe(std::size_t index) const;
 
  private:
   std::span<const ArgumentClass> classes_;
-  std::span<const detail::Handle> handles_;
+  std::span<const detail::Traces> traces_;
 };
+
+enum class Language : std::uint8_t {
+  native,  ///< CUDA C++ for `cuda`, and C for `cpu`.
+  ptx,     ///< For `cuda`, as the direct compiler writes it.
+};
+
+/// A typical device of an architecture, which need not be present: "sm_75", "sm_80", "sm_86",
+/// "sm_89", "sm_90a", "sm_100" or "sm_120", or a CPU's "avx512", "avx2" or "portable".
+Target named_target(std::string_view architecture);
 
 /// A kernel whose signature is whatever it is launched with. It keeps its body, and traces and
 /// compiles it at first use, once for each device and list of argument classes. Copies share that.
@@ -124,6 +145,10 @@ class AnyKernel {
 
   /// The optimised IR as text. It needs no device.
   std::string ir(const Target& target, std::span<const ArgumentClass> signature) const;
+  /// The source that the target's compiler would be given. It needs no device either. Throws
+  /// `UnsupportedError` for what the target lacks.
+  std::string source(const Target& target, std::span<const ArgumentClass> signature,
+                     Language language = Language::native) const;
 
  private:
   struct State;
@@ -136,7 +161,7 @@ namespace detail {
 template <class P>
 struct Parameter {
   static_assert(std::is_base_of_v<TensorMap, P>,
-                "a kernel's parameters are Val, In, InOut, Out or TensorMap");
+                "a kernel's parameters are Val, In, InOut, Out, their views, or TensorMap");
   using Host = TiledView;
   static Argument bind(const Host& tiled) {
     return Argument::tensor_map(tiled, std::is_same_v<P, OutTensorMap>);
@@ -169,6 +194,28 @@ struct Parameter<Memory<T>> {
   static Argument bind(const Host& buffer) { return Argument::buffer(buffer, kWritable); }
 };
 
+template <template <class, int> class Array, class T, int Rank>
+  requires std::is_base_of_v<InView<T, Rank>, Array<T, Rank>>
+struct Parameter<Array<T, Rank>> {
+  static constexpr bool kWritable = std::is_base_of_v<InOutView<T, Rank>, Array<T, Rank>>;
+  using Host = View;
+  static ArgumentClass usual() {
+    static_assert(Rank != kAnyRank,
+                  "a view of any rank has no usual class; pass example arguments");
+    const std::uint32_t last = (1U << Rank) / 2;
+    return {.kind = ArgumentClass::Kind::view,
+            .dtype = dtype_of<T>,
+            .writable = kWritable,
+            .rank = Rank,
+            .unit_axes = last,
+            .aligned_axes = (1U << Rank) - 1 - last};
+  }
+  static Argument bind(const Host& view) {
+    constexpr std::optional<Type> type = Traits<T>::type;
+    return Argument::view(view, kWritable, type ? std::optional(type->dtype) : std::nullopt, Rank);
+  }
+};
+
 template <class F, class... P>
 auto signature_of(void (F::*)(P...) const) -> void (*)(std::remove_cvref_t<P>...);
 template <class... P>
@@ -185,7 +232,8 @@ class Kernel;
 
 /// A kernel with a typed launch, deduced from its lambda. A `Val<T>` parameter takes a host number,
 /// and `In<T>`, `InOut<T>` and `Out<T>` take a `Buffer<T>`, or any buffer if `T` is `Dynamic`.
-/// Buffers may overlap. The lambda is kept, so capture host values by copy.
+/// Their views take a `View`. Buffers may overlap. The lambda is kept, so capture host values by
+/// copy.
 template <class... P>
 class Kernel<void(P...)> {
  public:
@@ -207,13 +255,31 @@ class Kernel<void(P...)> {
     kernel_.launch(stream, options, bound);
   }
 
-  /// The optimised IR as text, for aligned buffers of under 2^31 elements.
-  std::string ir(const Target& target) const {
-    return kernel_.ir(target,
-                      std::array<ArgumentClass, sizeof...(P)>{detail::Parameter<P>::usual()...});
+  /// As `AnyKernel`'s, for aligned, row-major arguments of under 2^31 elements.
+  std::string ir(const Target& target) const { return kernel_.ir(target, usual()); }
+  std::string source(const Target& target, Language language = Language::native) const {
+    return kernel_.source(target, usual(), language);
+  }
+  /// The same for arguments like these, which may be on any device.
+  std::string ir(const Target& target, const typename detail::Parameter<P>::Host&... like) const
+    requires(sizeof...(P) > 0)
+  {
+    return kernel_.ir(target, classes(like...));
+  }
+  std::string source(const Target& target, Language language,
+                     const typename detail::Parameter<P>::Host&... like) const
+    requires(sizeof...(P) > 0)
+  {
+    return kernel_.source(target, classes(like...), language);
   }
 
  private:
+  using Classes = std::array<ArgumentClass, sizeof...(P)>;
+  static Classes usual() { return {detail::Parameter<P>::usual()...}; }
+  static Classes classes(const typename detail::Parameter<P>::Host&... like) {
+    return {detail::Parameter<P>::bind(like).argument_class()...};
+  }
+
   AnyKernel kernel_;
 };
 

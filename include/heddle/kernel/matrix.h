@@ -28,7 +28,7 @@ class SharedTile {
  public:
   /// Allocates `stages` tiles; this is the first. A swizzled tile has a multiple of 8 rows and
   /// whole panels.
-  explicit SharedTile(const TileLayout& layout, int stages = 1);
+  explicit SharedTile(const TileLayout& layout, int stages = 1, Location at = {});
 
   const TileLayout& layout() const { return layout_; }
   const InOut<Dynamic>& memory() const { return memory_; }

@@ -32,7 +32,8 @@ void store(Handle memory, const Input& index, const Input& value, const Access& 
 void prefetch(Handle memory, const Input& index, int bytes);
 Handle atomic(std::string_view kind, Handle memory, const Input& index, const Input& value,
               const Input& expected, Ordering ordering);
-Handle make_shared(DType dtype, std::optional<std::int64_t> count, int alignment);
+Handle make_shared(DType dtype, std::optional<std::int64_t> count, int alignment, Location where);
+Handle make_local(DType dtype, std::int64_t count, Location where);
 Handle make_registers(Type type, int count, Location where);
 Handle read_register(Handle registers, int index, Location where);
 void write_register(Handle registers, int index, const Input& value);
@@ -57,6 +58,11 @@ class ElementRef : public Val<T> {
   void operator=(const ElementRef& other) && {
     detail::store(memory_, index_, Operand<T>(other, index_.where), {});
   }
+  template <class X>
+  void operator=(const X& /*value*/) & {
+    static_assert(std::is_void_v<X>,
+                  "after `auto v = x[i]`, v is a value and not an alias: assign to x[i] itself");
+  }
   // NOLINTEND(misc-unconventional-assign-operator)
   void operator+=(In value) && { update("add", value); }
   void operator-=(In value) && { update("subtract", value); }
@@ -79,7 +85,8 @@ class ElementRef : public Val<T> {
   Operand<> index_;
 };
 
-/// A buffer that the kernel only reads. Indices are not checked.
+/// A buffer that the kernel only reads. Indices are checked only on the `check` device, and with
+/// `HEDDLE_CHECK_BOUNDS`.
 template <class T>
 class In {
  public:
@@ -185,22 +192,40 @@ class Out : public InOut<T> {
 template <class T>
 class Shared : public InOut<T> {
  public:
-  explicit Shared(std::int64_t count, int alignment = 16)
+  explicit Shared(std::int64_t count, int alignment = 16, Location at = {})
     requires Element<T>
-      : InOut<T>(detail::make_shared(dtype_of<T>, count, alignment)) {}
-  Shared(DType dtype, std::int64_t count, int alignment = 16)
+      : InOut<T>(detail::make_shared(dtype_of<T>, count, alignment, at)) {}
+  Shared(DType dtype, std::int64_t count, int alignment = 16, Location at = {})
     requires std::is_same_v<T, Dynamic>
-      : InOut<T>(detail::make_shared(dtype, count, alignment)) {}
+      : InOut<T>(detail::make_shared(dtype, count, alignment, at)) {}
 
   /// The one array whose size is the launch's `shared_bytes`.
-  static Shared dynamic()
+  static Shared dynamic(Location at = {})
     requires Element<T>
   {
-    return Shared(detail::make_shared(dtype_of<T>, std::nullopt, 16));
+    return Shared(detail::make_shared(dtype_of<T>, std::nullopt, 16, at));
+  }
+  static Shared dynamic(DType dtype, Location at = {})
+    requires std::is_same_v<T, Dynamic>
+  {
+    return Shared(detail::make_shared(dtype, std::nullopt, 16, at));
   }
 
  private:
   explicit Shared(detail::Handle handle) : InOut<T>(handle) {}
+};
+
+/// A thread's own array, which takes traced indices but no atomics. Its content starts undefined.
+/// A thread has at most 16 KiB of these; on a GPU they are much slower than `Registers`.
+template <class T>
+class Local : public InOut<T> {
+ public:
+  explicit Local(std::int64_t count, Location at = {})
+    requires Element<T>
+      : InOut<T>(detail::make_local(dtype_of<T>, count, at)) {}
+  Local(DType dtype, std::int64_t count, Location at = {})
+    requires std::is_same_v<T, Dynamic>
+      : InOut<T>(detail::make_local(dtype, count, at)) {}
 };
 
 /// A thread's own array, which starts at zero. Its indices are host numbers, so it stays in

@@ -62,6 +62,16 @@ consteval bool converts() {
   return (from->dtype == to->dtype || widens) && (from->lanes == to->lanes || from->lanes == 1);
 }
 
+template <class A, class B>
+concept Unmixable = !converts<A, B>() && !converts<B, A>();
+
+template <class A, class B>
+struct Mismatch {
+  static_assert(!Unmixable<A, B>,
+                "these traced types do not mix: only signed integers widen by themselves, so "
+                "convert one of them with cast<T>");
+};
+
 /// Whether a host number can take the type `To`: a float never becomes an integer.
 template <class Host, class To>
 consteval bool takes_host() {

@@ -68,6 +68,20 @@ struct Operand : detail::Input {
       real = number;
     }
   }
+
+  // These two are here for their messages.
+  template <class U>
+    requires detail::Unmixable<U, T>
+  Operand(const Expression<U>& /*value*/, Location /*at*/ = {}) {
+    detail::Mismatch<U, T>();
+  }
+  template <Element Host>
+    requires(!detail::takes_host<Host, T>())
+  Operand(Host /*number*/, Location /*at*/ = {}) {
+    static_assert(detail::takes_host<Host, T>(),
+                  "a host float cannot become a traced integer: write an integer, or cast the "
+                  "traced value to a float");
+  }
 };
 
 /// What `Val`, `Var` and elements share. The operators work lane by lane and evaluate every
@@ -119,6 +133,40 @@ class Expression {
   detail::Handle handle_;
 };
 
+// Operators on types that do not mix, which are here for the message of `Mismatch`.
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator+(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator-(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator*(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator/(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator%(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator&(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator|(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator^(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator<<(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator>>(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator==(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator!=(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator<(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator<=(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator>(const Expression<A>&, const Expression<B>&);
+template <class A, detail::Unmixable<A> B>
+detail::Mismatch<A, B> operator>=(const Expression<A>&, const Expression<B>&);
+
 /// An immutable device value. It can be used only within the kernel and the branch that made it.
 template <class T>
 class Val : public Expression<T> {
@@ -138,7 +186,13 @@ class Val : public Expression<T> {
 
   Val(const Val&) = default;
   /// Rebinding a name would not change what the device computes in a loop: use `Var`.
-  Val& operator=(const Val&) = delete;
+  Val& operator=(const volatile Val&) volatile = delete;
+  template <class X>
+  void operator=(const X& /*value*/) {  // NOLINT(misc-unconventional-assign-operator)
+    static_assert(
+        std::is_void_v<X>,
+        "a Val cannot be assigned: declare a Var, and write to buffers through InOut or Out");
+  }
 };
 
 /// A device variable. Assigning writes it, copying makes a new one, and reading takes a snapshot.

@@ -19,9 +19,6 @@ namespace {
 using codegen::InstructionSet;
 
 constexpr int kMaxThreads = 1024;
-// Room for the packed panels of a matrix product. A page costs nothing until it is touched.
-constexpr int kSharedBytes = 8 << 20;
-constexpr std::array<std::string_view, 3> kSetNames{"portable", "avx2", "avx512"};
 
 /// The value of the first line of /proc/cpuinfo that starts with `key`; empty without one.
 std::string cpu_information(std::string_view key) {
@@ -81,19 +78,16 @@ InstructionSet best_instruction_set() {
 InstructionSet chosen_instruction_set(InstructionSet best) {
   const std::optional<std::string> name = setting("HEDDLE_CPU_ISA");
   if (!name) return best;
-  const auto index = std::ranges::find(kSetNames, *name) - kSetNames.begin();
-  HEDDLE_REQUIRE(index < std::ssize(kSetNames),
+  const auto name_of = [](InstructionSet set) { return codegen::cpu_target(set).architecture; };
+  const auto* const set = std::ranges::find(codegen::kInstructionSets, *name, name_of);
+  HEDDLE_REQUIRE(set != codegen::kInstructionSets.end(),
                  "HEDDLE_CPU_ISA: '{}' is not one of portable, avx2 and avx512", *name);
-  HEDDLE_REQUIRE(index <= static_cast<int>(best),
-                 "HEDDLE_CPU_ISA: this processor lacks {}; the best it has is {}", *name,
-                 kSetNames.at(static_cast<int>(best)));
-  return static_cast<InstructionSet>(index);
+  HEDDLE_REQUIRE(*set <= best, "HEDDLE_CPU_ISA: this processor lacks {}; the best it has is {}",
+                 *name, name_of(best));
+  return *set;
 }
 
 void find_cache_sizes(Target& target) {
-  // Small enough for any recent core, where the system does not say.
-  target.l1_bytes = 32 << 10;
-  target.l2_bytes = 512 << 10;
 #ifdef _SC_LEVEL1_DCACHE_SIZE
   if (const long bytes = sysconf(_SC_LEVEL1_DCACHE_SIZE); bytes > 0) target.l1_bytes = bytes;
   if (const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE); bytes > 0) target.l2_bytes = bytes;
@@ -109,14 +103,8 @@ Host inspect_host() {
   if (host.model.empty()) host.model = "host processor";
 
   Target& target = host.target;
-  target.backend = "cpu";
-  target.architecture = kSetNames.at(static_cast<int>(set));
+  target = codegen::cpu_target(set);
   target.processors = integer_setting("HEDDLE_NUM_THREADS", usable_processors(), 1, kMaxThreads);
-  target.vector_bytes = codegen::vector_bytes(set);
-  target.subgroup_size = target.vector_bytes / size_of(DType::f32);
-  target.vector_registers = set == InstructionSet::avx512 ? 32 : 16;
-  target.shared_bytes = kSharedBytes;
-  target.set(Feature::serial_blocks);
   find_cache_sizes(target);
 
 #if defined(__x86_64__)

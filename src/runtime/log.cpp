@@ -1,0 +1,147 @@
+#include "runtime/log.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <utility>
+
+#include "base/fail.h"
+#include "runtime/fault.h"
+#include "runtime/stream_state.h"
+
+namespace heddle::runtime {
+namespace {
+
+using Words = std::span<const std::uint64_t>;
+
+constexpr std::int64_t kWordBytes = sizeof(std::uint64_t);
+
+std::string describe_problem(const Site& site, Words addresses, Words words) {
+  if (site.kind == Site::Kind::assertion) {
+    const std::string text = site.message.text(words);
+    return text.empty() ? "fails an assertion" : "fails an assertion: " + text;
+  }
+  const std::uint64_t start = site.parameter < 0 ? site.offset : addresses[site.parameter];
+  const ElementPlace element{site.memory, static_cast<std::int64_t>(words[0]),
+                             start + words[0] * site.element_bytes};
+  if (site.kind == Site::Kind::out_of_bounds)
+    return out_of_bounds(site.message.format, element, static_cast<std::int64_t>(words[1]));
+  return fmt::format("{} a misaligned vector: it starts at {}", site.message.format,
+                     describe_element(element));
+}
+
+ThreadPlace read_place(Words words) {
+  ThreadPlace place{};
+  for (std::size_t axis = 0; axis < 3; ++axis) {
+    place.thread.at(axis) = static_cast<int>(words[axis]);
+    place.block.at(axis) = static_cast<int>(words[3 + axis]);
+  }
+  return place;
+}
+
+}  // namespace
+
+Log::Log(StreamState& stream, bool lasting)
+    : lasting_(lasting), memory_(stream.device.driver->allocate(LogLayout::kWords * kWordBytes)) {
+  if (!memory_) {
+    fail<OutOfMemoryError>("launch: {} has no room for the log that print and assert_ write to",
+                           stream.device.name);
+  }
+  clear(stream);
+}
+
+Range Log::words(std::int64_t first, std::int64_t count) const {
+  return {memory_.get(), first * kWordBytes, count * kWordBytes};
+}
+
+/// Complete on return, since a graph's next replay may be on any stream.
+void Log::clear(StreamState& stream) const {
+  stream.enqueue([&](DriverStream& native) {
+    stream.device.driver->submit(native, Zero{words(0, LogLayout::kFirstPrint)});
+  });
+  stream.synchronize();
+}
+
+void Log::enroll(std::shared_ptr<const LogFormat> format, std::vector<Argument>& arguments) {
+  Entry entry{std::move(format), std::vector<std::uint64_t>(arguments.size())};
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const auto* range = std::get_if<Range>(&arguments[i]);
+    if (range == nullptr || range->memory == nullptr) continue;
+    entry.addresses[i] = reinterpret_cast<std::uintptr_t>(range->memory->address()) + range->offset;
+  }
+  arguments.emplace_back(words(0, LogLayout::kWords));
+  arguments.emplace_back(ScalarBits{launches_.size()});
+  launches_.push_back(std::move(entry));
+}
+
+void Log::expect(StreamState& stream) { writer_ = stream.weak_from_this(); }
+
+void Log::report() {
+  const std::lock_guard lock(mutex_);
+  const std::shared_ptr<StreamState> stream = std::exchange(writer_, {}).lock();
+  std::array<std::uint64_t, LogLayout::kFirstPrint> head{};
+  if (!stream || !stream->read(head.data(), words(0, head.size()))) return;
+  const std::vector<Entry> launches = lasting_ ? launches_ : std::exchange(launches_, {});
+  const std::uint64_t printed = head[LogLayout::kPrinted];
+  if (printed == 0 && head[LogLayout::kFaulted] == 0) return;
+
+  // The last record that starts within the room may end past it, and its size is not known yet.
+  std::vector<std::uint64_t> records(std::min<std::uint64_t>(printed, LogLayout::kPrintRoom));
+  const auto fetch = [&](std::int64_t first) {
+    if (first < std::ssize(records))
+      stream->read(&records[first],
+                   words(LogLayout::kFirstPrint + first, std::ssize(records) - first));
+  };
+  const auto need = [&](std::size_t end) {
+    const std::int64_t had = std::ssize(records);
+    records.resize(std::max(records.size(), end));
+    fetch(had);
+  };
+  fetch(0);
+  std::string text;
+  std::size_t next = 0;
+  while (next < std::min<std::uint64_t>(printed, LogLayout::kPrintRoom)) {
+    need(next + 2);
+    const ir::Message& message =
+        launches.at(records[next]).format->sites.at(records[next + 1]).message;
+    need(next + 2 + message.lanes());
+    text += message.text(Words(records).subspan(next + 2)) + '\n';
+    next += 2 + message.lanes();
+  }
+  if (next < printed) text += "print: later lines were lost; wait for the stream more often\n";
+  std::fwrite(text.data(), 1, text.size(), stdout);
+  std::fflush(stdout);
+  clear(*stream);
+
+  if (head[LogLayout::kFaulted] == 0) return;
+  const Words record = Words(head).subspan(LogLayout::kFaultRecord);
+  const Entry& launch = launches.at(record[0]);
+  const Site& site = launch.format->sites.at(record[1]);
+  throw_fault(launch.format->kernel, site.location,
+              read_place(Words(head).subspan(LogLayout::kFaultPlace)),
+              describe_problem(site, launch.addresses, record.subspan(2)));
+}
+
+void PendingLogs::add(const std::shared_ptr<Log>& log) {
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::find(logs_, log) == logs_.end()) logs_.push_back(log);
+}
+
+void PendingLogs::add(const PendingLogs& other) {
+  std::unique_lock lock(other.mutex_);
+  const auto logs = other.logs_;
+  lock.unlock();
+  for (const auto& log : logs) add(log);
+}
+
+void PendingLogs::report() {
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (logs_.empty()) return;
+    const std::shared_ptr<Log> log = logs_.front();
+    logs_.erase(logs_.begin());
+    lock.unlock();
+    log->report();
+  }
+}
+
+}  // namespace heddle::runtime
