@@ -1,10 +1,31 @@
-# Each example is also a test of what it prints.
-function(heddle_example name expected)
+# Each example is also a test of what it prints, on the best device and on check.
+function(heddle_example name layer expected)
   add_executable(example_${name} ${name}.cpp)
-  target_link_libraries(example_${name} PRIVATE heddle::kernel)
+  target_link_libraries(example_${name} PRIVATE heddle::${layer})
   add_test(NAME example_${name} COMMAND example_${name})
-  set_tests_properties(example_${name} PROPERTIES PASS_REGULAR_EXPRESSION "^${expected}\n$")
+  set(tests example_${name})
+  if(HEDDLE_WITH_CHECK)
+    add_test(NAME example_${name}_on_check COMMAND example_${name})
+    set_tests_properties(example_${name}_on_check PROPERTIES ENVIRONMENT HEDDLE_DEVICE=check)
+    list(APPEND tests example_${name}_on_check)
+  endif()
+  set_tests_properties(${tests} PROPERTIES PASS_REGULAR_EXPRESSION "^${expected}\n$")
 endfunction()
 
-heddle_example(saxpy "6, 9, 12")
-heddle_example(sum "50000")
+heddle_example(saxpy kernel "6, 9, 12")
+heddle_example(sum kernel "50000")
+
+set(lines "")
+foreach(length 1 63 64 65 257)
+  string(APPEND lines "length ${length}: 0 wrong, 0 guards touched\n")
+endforeach()
+heddle_example(1_vector_add kernel "${lines}5 launches, 1 kernel built")
+heddle_example(2_strided_tensors tensor "rows: 6 22 38\ncolumns: 12 15 18 21\neven columns: 2 10 18")
+heddle_example(3_shared_memory kernel "transpose: 0 wrong\nkept: 3 1 4 5 2 6")
+heddle_example(4_half_precision kernel
+  "scaled: 0.5 1 1.5 2 2.5 3 3.5 4 4.5 5 5.5\nsummed in f16: 2048\nsummed in f32: 4096")
+heddle_example(5_tiled_matmul kernel "by hand: 0 wrong\nwith tiles: 0 wrong\nsm_90a uses wgmma: yes")
+if(HEDDLE_WITH_CHECK)
+  heddle_example(6_finding_a_race kernel
+    "kernel reverse: [^\n]*6_finding_a_race.cpp:[0-9]+: thread [^\n]*race[^\n]*\nwith the barrier: 63 62 61")
+endif()

@@ -77,8 +77,9 @@ TEST_P(Debug, AFormatMustFitItsValues) {
   const auto launching = [](const std::function<void()>& body) {
     return [=] { Kernel{"faulty", [&] { body(); }}.launch(stream(), {.blocks = 1}); };
   };
-  EXPECT_THAT(launching([] { print("{} {}", 1); }),
-              fails_with<ValueError>(place(__LINE__) + "the format"));
+  const int line = __LINE__ + 1;
+  const auto too_few = [] { print("{} {}", 1); };
+  EXPECT_THAT(launching(too_few), fails_with<ValueError>(place(line) + "the format"));
   EXPECT_THAT(launching([] { print("{}", 1, 2); }), fails_with("has no place for its last value"));
   EXPECT_THAT(launching([] { print("{:.2f}", thread_index()); }),
               fails_with("does not fit its 1 values"));
