@@ -134,6 +134,17 @@ class Spelling {
           outputs, inputs);
       return;
     }
+    if (bits == 16) {
+      // One compiler keeps halves in 16-bit registers and the other in 32; `cvt` takes either.
+      append(inputs, words(3));
+      append(inputs, words(2));
+      writer_.print_asm(
+          fmt::format("{{ .reg .b16 old, next; cvt.u16.u16 old, %2; cvt.u16.u16 next, %3; "
+                      "atom.{}.{}.cas.b16 old, [%1], old, next; cvt.u16.u16 %0, old; }}",
+                      kOrders.at(attributes_[1]), place),
+          outputs, inputs);
+      return;
+    }
     char letter = 'b';
     if (kind == Atomic::add) letter = is_floating(dtype(0)) ? 'f' : 'u';
     if (kind == Atomic::min || kind == Atomic::max)

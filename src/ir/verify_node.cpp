@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "ir/atomics.h"
 #include "ir/carried.h"
 #include "ir/passes.h"
 
@@ -155,9 +156,7 @@ class SignatureCheck {
     attribute(0, static_cast<int>(Scope::system));
     take_exactly(dtype);
     if (kind == Atomic::compare_exchange) take_exactly(dtype);
-    const bool for_floats = kind == Atomic::load || kind == Atomic::exchange || kind == Atomic::add;
-    require(size_of(dtype) >= 4 && (is_integer(dtype) || for_floats),
-            "no such atomic operation on that type");
+    require(has_atomic(kind, dtype), "no such atomic operation on that type");
     return dtype;
   }
 

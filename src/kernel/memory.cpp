@@ -1,9 +1,12 @@
 // Tracing of accesses to memory and registers.
+#include <heddle/kernel/control.h>
 #include <heddle/kernel/memory.h>
 
 #include <algorithm>
 
 #include "base/fail.h"
+#include "ir/atomics.h"
+#include "ir/emitter.h"
 #include "kernel/builder.h"
 
 namespace heddle::kernel::detail {
@@ -33,6 +36,24 @@ std::int64_t describe(const Access& access, Builder::Ids& operands) {
   if (access.when.form != Input::Form::absent)
     operands.push_back(Builder::current().coerce(access.when));
   return (access.aligned ? ir::kAligned : 0) | (access.streaming ? ir::kStreaming : 0);
+}
+
+/// An exchange, or the lanewise operation of that name, for a type that has no such instruction.
+Handle update_by_retrying(std::string_view name, Handle memory, const Input& index,
+                          const Value& given, Ordering ordering) {
+  const Location at = index.where;
+  const Type bits = ir::bits_of(given.dtype());
+  Variable old = Value(atomic("load", memory, index, Operand<>(0), {}, {.scope = ordering.scope}));
+  const auto lost = [&] {
+    const Value seen = old;
+    const Value next = name == "exchange" ? given : call<Dynamic>(name, at, seen, given);
+    old = Value(
+        atomic("compare_exchange", memory, index, Operand<>(next), Operand<>(seen), ordering));
+    const Value found = kernel::bitcast(old, bits);
+    return found != kernel::bitcast(seen, bits);
+  };
+  while_(lost, [] {}, at);
+  return Value(old).handle();
 }
 
 }  // namespace
@@ -75,22 +96,29 @@ void prefetch(Handle memory, const Input& index, int bytes) {
   Builder::current().emit_effect(Op::prefetch, place(memory, index), {bytes}, index.where);
 }
 
-Handle atomic(std::string_view kind, Handle memory, const Input& index, const Input& value,
+Handle atomic(std::string_view name, Handle memory, const Input& index, const Input& value,
               const Input& expected, Ordering ordering) {
   // In the order of ir::Atomic.
-  constexpr std::array<std::string_view, 9> kKinds{
+  constexpr std::array<std::string_view, 9> kNames{
       "load", "exchange", "compare_exchange", "add", "min", "max", "and", "or", "xor"};
+  const auto kind = static_cast<ir::Atomic>(std::ranges::find(kNames, name) - kNames.begin());
   Builder& builder = Builder::current();
-  if (builder.kernel().kind(builder.use(memory, index.where)) == ir::Kind::local)
-    builder.fail_at(index.where, "a local array is one thread's, and takes no atomic operation");
-  const Type type = type_of(memory);
+  const Location at = index.where;
+  if (builder.kernel().kind(builder.use(memory, at)) == ir::Kind::local)
+    builder.fail_at(at, "a local array is one thread's, and takes no atomic operation");
+  const DType dtype = type_of(memory).dtype;
+  if (!ir::has_atomic(kind, dtype)) {
+    if (!ir::has_atomic(ir::Atomic::compare_exchange, dtype) || kind > ir::Atomic::max)
+      builder.fail_at(at, fmt::format("there is no atomic_{} on {}", name, dtype));
+    return update_by_retrying(name, memory, index, Value(convert(value, dtype)), ordering);
+  }
   Builder::Ids operands = place(memory, index);
-  operands.push_back(builder.coerce(value, type));
-  if (expected.form != Input::Form::absent) operands.push_back(builder.coerce(expected, type));
-  return builder.emit(Op::atomic, type, std::move(operands),
-                      {std::ranges::find(kKinds, kind) - kKinds.begin(),
-                       static_cast<int>(ordering.order), static_cast<int>(ordering.scope)},
-                      index.where);
+  operands.push_back(builder.coerce(value, dtype));
+  if (expected.form != Input::Form::absent) operands.push_back(builder.coerce(expected, dtype));
+  return builder.emit(
+      Op::atomic, dtype, std::move(operands),
+      {static_cast<int>(kind), static_cast<int>(ordering.order), static_cast<int>(ordering.scope)},
+      at);
 }
 
 Handle make_shared(DType dtype, std::optional<std::int64_t> count, int alignment, Location where) {

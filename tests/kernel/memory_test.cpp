@@ -122,6 +122,44 @@ TEST_P(Memory, AtomicsCountEveryThread) {
   EXPECT_EQ(drawn, counting<int>(kThreads));
 }
 
+template <class T>
+void expect_float_atomics(const Device& device) {
+  const Kernel kernel{"float_atomics", {.block = 64}, [](InOut<Dynamic> cells, InOut<int> firsts) {
+                        const Value number = cast(global_index() - 20, cells.dtype());
+                        const auto count_first = [&](const Value& old) {
+                          firsts.atomic_add(0, cast<int>(Val<bool>(old != old)));
+                        };
+                        cells.atomic_add(0, 1);
+                        cells.atomic_min(1, number);
+                        count_first(cells.atomic_max(2, number));
+                        count_first(cells.atomic_exchange(3, 5));
+                        // Bits are compared, so a NaN is found and 0 is not taken for -0.
+                        count_first(cells.atomic_compare_exchange(4, cells.atomic_load(6), 7));
+                        cells.atomic_compare_exchange(5, 0, 9);
+                        const Shared<Dynamic> largest(cells.dtype(), 2);
+                        largest.store(1, 0, {.when = thread_index() == 0});
+                        barrier();
+                        largest.atomic_max(1, number, {.scope = Scope::block});
+                        barrier();
+                        if_(thread_index() == 0, [&] { cells.atomic_add(7, largest[1]); });
+                      }};
+  constexpr std::array<float, 8> kStart{0, 0, NAN, NAN, NAN, -0.0F, NAN, 0};
+  const auto cells = device.upload(tabulate<T>(8, [&](int i) { return kStart.at(i); }));
+  const auto firsts = zeros<int>(device, 1);
+  kernel.launch(device.stream(), {.threads = 128}, cells, firsts);
+  std::vector<float> values;
+  for (const T cell : cells.download()) values.push_back(static_cast<float>(cell));
+  EXPECT_THAT(values, testing::ElementsAre(128, -20, 107, 5, 7, 0, testing::IsNan(), 150));
+  EXPECT_EQ(firsts.download()[0], 3);
+}
+
+TEST_P(Memory, EveryFloatOf16BitsOrMoreHasAtomics) {
+  expect_float_atomics<Half>(device());
+  expect_float_atomics<BFloat16>(device());
+  expect_float_atomics<float>(device());
+  expect_float_atomics<double>(device());
+}
+
 TEST_P(Memory, SubgroupsShuffleVoteAndReduce) {
   const int width = device().target().subgroup_size;
   const Kernel kernel{"subgroups", {.block = 2 * width}, [=](Out<std::int64_t> out) {

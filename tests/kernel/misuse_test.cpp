@@ -80,6 +80,13 @@ TEST_P(Misuse, ABufferOfAnotherDevice) {
                                      " but the stream is on " + device().name()));
 }
 
+TEST_P(Misuse, AnAtomicThatTheTypeLacks) {
+  EXPECT_THAT(launching([](InOut<int>) { Shared<std::int8_t>(4).atomic_add(0, 1); }),
+              fails_with("there is no atomic_add on i8"));
+  EXPECT_THAT(launching([](InOut<int>) { Shared<float>(4).atomic_or(0, 1); }),
+              fails_with("there is no atomic_or on f32"));
+}
+
 TEST_P(Misuse, LocalArrays) {
   EXPECT_THAT(
       launching([](InOut<int> x) { x[0] = Local<int>(4097)[x[0]]; }),

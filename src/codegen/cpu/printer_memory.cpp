@@ -22,7 +22,8 @@ std::string updated(ir::Atomic kind, const std::string& old, const std::string& 
     case ir::Atomic::exchange:
       return value;
     case ir::Atomic::compare_exchange:
-      return fmt::format("{0} == {2} ? {1} : {0}", old, value, expected);
+      return fmt::format("__builtin_memcmp(&{0}, &{2}, sizeof {0}) == 0 ? {1} : {0}", old, value,
+                         expected);
     case ir::Atomic::min:
       return fmt::format("{0} < {1} ? {0} : {1}", old, value);
     case ir::Atomic::max:
@@ -111,13 +112,13 @@ void Printer::print_atomic(const ir::Node& node) {
     return define(node.result(),
                   fmt::format("__atomic_fetch_add({}, {}, {})", place, operand(node, 2), order));
   }
-  line(fmt::format("{} {};", dtype, old));
+  line(fmt::format("{} {};", scalar_type(dtype), old));
   line(fmt::format("__atomic_load({}, &{}, {});", place, old, order));
   if (kind == ir::Atomic::load) return;
   line(
       fmt::format("for ({} next; next = {}, !__atomic_compare_exchange({}, &{}, &next, 1, {}, "
                   "__ATOMIC_RELAXED);) {{}}",
-                  dtype, next, place, old, order));
+                  scalar_type(dtype), next, place, old, order));
 }
 
 }  // namespace heddle::codegen::cpu
