@@ -38,3 +38,11 @@ add_test(NAME kernel_with_bounds_checks
   COMMAND test_kernel
     "--gtest_filter=Bounds.*:Memory.*:Exits.*:Views.*:Features.*:Tiles.MultiplyAt*-*check*")
 set_tests_properties(kernel_with_bounds_checks PROPERTIES ENVIRONMENT HEDDLE_CHECK_BOUNDS=1)
+heddle_test(random
+  SOURCES random/control.cpp random/memory.cpp random/model.cpp random/random_test.cpp
+          random/values.cpp
+  USES kernel)
+if(HEDDLE_WITH_CUDA)
+  target_sources(test_functions PRIVATE functions/assemble_test.cpp)
+  target_compile_definitions(test_random PRIVATE HEDDLE_TEST_CUDA)
+endif()

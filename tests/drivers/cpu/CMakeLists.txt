@@ -1,4 +1,4 @@
 heddle_test(cpu
-  SOURCES driver_test.cpp random_kernel_test.cpp thread_pool_test.cpp threads_test.cpp
+  SOURCES driver_test.cpp thread_pool_test.cpp threads_test.cpp
           vector_test.cpp
   USES kernel drivers)

@@ -77,7 +77,14 @@ class Sampler {
   double uniform(double limit) { return std::uniform_real_distribution(-limit, limit)(random_); }
   double magnitude(double binades) { return std::exp2(uniform(binades)); }
 
+  /// C does not say what functions make of a signalling NaN, and this makes it quiet.
   std::uint64_t sample() {
+    const std::uint64_t found = any_bits();
+    const double value = ir::as_real(dtype_, found);
+    return std::isnan(value) ? bits(std::copysign(NAN, value)) : found;
+  }
+
+  std::uint64_t any_bits() {
     switch (random_() % 8) {
       case 0:
         return wrapped(random_());
@@ -112,10 +119,15 @@ class Sampler {
   std::mt19937_64 random_{1};
 };
 
-/// Narrow floats are computed in f32, and rounded once more.
-double bound(const Function& function, DType dtype) {
+double bound(Function function, DType dtype, const Target& target) {
+  // NVRTC brings CUDA's own pow.
+  if (target.backend == "cuda" && function.name == "pow") {
+    function.f32_ulps = 4.5;
+    function.f64_ulps = 2.5;
+  }
   if (dtype == DType::f64) return function.f64_ulps;
   if (dtype == DType::f32 || function.f32_ulps == 0) return function.f32_ulps;
+  // Narrow floats are computed in f32, and rounded once more.
   return 0.5 + std::ldexp(function.f32_ulps, format_of(dtype).digits - 24);
 }
 
@@ -147,6 +159,7 @@ std::vector<Bits> compute(const Device& device, DType dtype, int lanes,
              device.upload(joined.y), out);
   const Bits flat = out.download();
   std::vector<Bits> results;
+  results.reserve(functions.size());
   for (auto first = flat.begin(); first != flat.end(); first += count) {
     results.emplace_back(first, first + count);
   }
@@ -195,7 +208,7 @@ void expect_within_bounds(const Device& device, DType dtype, int lanes,
                           ir::as_real(dtype, results[f][i]), static_cast<double>(exact));
     }
     const std::string title = fmt::format("{} of {}", functions[f].name, dtype);
-    EXPECT_LE(worst, bound(functions[f], dtype)) << title << " at " << where;
+    EXPECT_LE(worst, bound(functions[f], dtype, device.target())) << title << " at " << where;
     if (asked) fmt::print("{}: {}: {:.2f} ulps\n", device.name(), title, worst);
   }
 }

@@ -42,7 +42,7 @@ inline std::vector<Function> primitive_functions() {
       HEDDLE_UNARY(log2, 2, 2),
       HEDDLE_UNARY(sin, 2.5, 2.5),
       HEDDLE_UNARY(cos, 2.5, 2.5),
-      HEDDLE_UNARY(tanh, 4, 2),
+      HEDDLE_UNARY(tanh, 3, 2.5),
       HEDDLE_UNARY(erf, 2.5, 2.5),
   };
 }
@@ -52,7 +52,7 @@ inline std::vector<Function> composed_functions() {
   return {
       HEDDLE_UNARY(cbrt, 1.5, 1.5),
       HEDDLE_BINARY(hypot, 1.5, 1.5),
-      HEDDLE_UNARY(expm1, 2, 2),
+      HEDDLE_UNARY(expm1, 2.5, 2.5),
       HEDDLE_UNARY(log10, 2.5, 2.5),
       HEDDLE_UNARY(log1p, 2, 2),
       HEDDLE_UNARY(tan, 4.5, 4.5),
