@@ -6,6 +6,9 @@
 
 namespace heddle::codegen::ptx {
 
+/// Takes an optimised kernel to the form that is printed: the passes below, and `expand_math`.
+void lower(ir::Kernel& kernel);
+
 /// Unrolls the loops that ask for it, and short ones of a known length. PTX can only forbid it.
 void unroll_loops(ir::Kernel& kernel);
 

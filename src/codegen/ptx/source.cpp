@@ -6,21 +6,17 @@
 #include "ir/passes.h"
 
 namespace heddle::codegen {
-namespace {
 
-ir::Kernel lower(ir::Kernel kernel) {
-  ptx::unroll_loops(kernel);
+void ptx::lower(ir::Kernel& kernel) {
+  unroll_loops(kernel);
   ir::simplify(kernel);
   ir::expand_math(kernel);
-  ptx::use_ranges(kernel);
+  use_ranges(kernel);
   ir::simplify(kernel);
-  ptx::split_indices(kernel);
+  split_indices(kernel);
   ir::simplify(kernel);
   ir::remove_dead_code(kernel);
-  return kernel;
 }
-
-}  // namespace
 
 std::string ptx_source(const ir::Kernel& kernel, const Target& target,
                        std::optional<PtxVersion> version) {
@@ -30,7 +26,8 @@ std::string ptx_source(const ir::Kernel& kernel, const Target& target,
                            to_string(lowest), target.architecture, to_string(*version));
   }
   const std::string architecture = ptx_architecture(target);
-  const ir::Kernel lowered = lower(kernel);
+  ir::Kernel lowered = kernel;
+  ptx::lower(lowered);
   return fmt::format(".version {}\n.target {}\n.address_size 64\n\n{}",
                      to_string(version.value_or(lowest)), architecture,
                      ptx::Printer(lowered, target, std::stoi(architecture.substr(3))).print());

@@ -1,4 +1,20 @@
-heddle_test(cuda SOURCES nvrtc_test.cpp USES runtime)
+heddle_test(cuda
+  SOURCES compiler_test.cpp nvrtc_test.cpp operations_test.cpp passes_test.cpp
+  USES kernel)
+heddle_test(no_nvrtc SOURCES no_nvrtc_test.cpp USES llm)
+
+# A GPU runs each suite through NVRTC where that is found. These run them through direct PTX too.
+add_executable(on_gpu on_gpu.cpp)
+heddle_configure_target(on_gpu)
+target_link_libraries(on_gpu PRIVATE heddle::runtime)
+target_compile_definitions(on_gpu PRIVATE HEDDLE_SKIPPED=77)
+foreach(suite IN ITEMS cuda functions kernel libs llm tensor)
+  add_test(NAME ${suite}_through_ptx
+    COMMAND on_gpu $<TARGET_FILE:test_${suite}> "--gtest_filter=-*sm_*"
+    WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+  set_tests_properties(${suite}_through_ptx PROPERTIES
+    ENVIRONMENT "HEDDLE_CUDA_COMPILER=ptx;HEDDLE_DEVICE=cuda:0" SKIP_RETURN_CODE 77)
+endforeach()
 
 find_path(HEDDLE_CUDA_INCLUDE nvrtc.h
   HINTS ENV CUDA_PATH ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)
