@@ -4,6 +4,7 @@ import torch
 from measure import (
     Figure,
     Result,
+    Sample,
     alternate,
     gpu,
     heddle_seconds,
@@ -14,29 +15,33 @@ from measure import (
 
 import heddle
 
+LARGE_SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (8192, 14336, 4096), (8192, 4096, 14336)]
+GPU_ROUNDS = 30
+
 
 def own_copy(tensor: torch.Tensor) -> heddle.Tensor:
     return heddle.from_dlpack(tensor).clone()
 
 
-def gpu_shape(device: heddle.Device, m: int, n: int, k: int) -> Figure:
+def gpu_samples(device: heddle.Device, m: int, n: int, k: int) -> tuple[Sample, Sample]:
     """A times B transposed. The three matrices of the smallest shape are twice the L2 cache."""
     a = torch.randn(m, k, device="cuda", dtype=torch.bfloat16)
     b = torch.randn(n, k, device="cuda", dtype=torch.bfloat16)
     our_a, our_b = own_copy(a), own_copy(b)
     require_close(torch.from_dlpack(our_a @ our_b.t()), a @ b.t(), 2**-8)
     operations = 2e-12 * m * n * k
-    return alternate(
+    return (
         lambda: operations / heddle_seconds(device, lambda: our_a @ our_b.t(), 5),
         lambda: operations / torch_gpu_seconds(lambda: a @ b.t(), 5),
-        rounds=30,
     )
 
 
 def gpu_large() -> Result:
     device = gpu()
-    shapes = [(4096, 4096, 4096), (8192, 8192, 8192), (8192, 14336, 4096), (8192, 4096, 14336)]
-    figures = {f"{m}x{n}x{k}": gpu_shape(device, m, n, k) for m, n, k in shapes}
+    figures = {
+        f"{m}x{n}x{k}": alternate(*gpu_samples(device, m, n, k), rounds=GPU_ROUNDS)
+        for m, n, k in LARGE_SHAPES
+    }
     return Result("TFLOP/s", device.description, figures)
 
 

@@ -4,12 +4,13 @@ import tempfile
 
 import torch
 import transformers
-from measure import Result, alternate, gpu, require_close, torch_gpu_seconds
+from measure import Result, Sample, alternate, gpu, require_close, torch_gpu_seconds
 
 import heddle
 
 PROMPT_TOKENS = 128
 NEW_TOKENS = 256
+ROUNDS = 5
 
 
 def llama3(
@@ -43,8 +44,8 @@ def copy_rate() -> float:
     return 2e-9 * source.nbytes / torch_gpu_seconds(lambda: destination.copy_(source), 20)
 
 
-def decode(config: transformers.LlamaConfig) -> Result:
-    device = gpu()
+def decode_sample(device: heddle.Device, config: transformers.LlamaConfig) -> tuple[Sample, int]:
+    """The rate in GB/s, and the bytes that a step reads."""
     torch.manual_seed(0)
     with torch.device("cuda"):
         oracle = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
@@ -72,13 +73,23 @@ def decode(config: transformers.LlamaConfig) -> Result:
         # The prefill gives the first token.
         return 1e-9 * weight_bytes * (len(result.token_ids) - 1) / result.decode_seconds
 
-    figure = alternate(ours, copy_rate, rounds=5)
+    return ours, weight_bytes
+
+
+def decode(config: transformers.LlamaConfig) -> Result:
+    device = gpu()
+    ours, weight_bytes = decode_sample(device, config)
+    figure = alternate(ours, copy_rate, rounds=ROUNDS)
     notes: dict[str, object] = {"tokens_per_second": figure.ours * 1e9 / weight_bytes}
     return Result("GB/s", device.description, {f"{PROMPT_TOKENS}+{NEW_TOKENS}": figure}, notes)
 
 
+def config_1b() -> transformers.LlamaConfig:
+    return llama3(layers=16, width=2048, mlp=8192, factor=32.0, tied=True)
+
+
 def decode_1b() -> Result:
-    return decode(llama3(layers=16, width=2048, mlp=8192, factor=32.0, tied=True))
+    return decode(config_1b())
 
 
 def decode_8b() -> Result:

@@ -11,12 +11,14 @@ from pathlib import Path
 import cpu_decode
 import gemm
 import gpu_decode
+import ptx
 from measure import Result, Unavailable
 
 CASES: dict[str, Callable[[], Result]] = {
     "gpu.gemm.bf16.large": gemm.gpu_large,
     "gpu.decode.1b": gpu_decode.decode_1b,
     "gpu.decode.8b": gpu_decode.decode_8b,
+    "gpu.ptx": ptx.against_nvrtc,
     "cpu.gemm.f32": gemm.cpu_f32,
     "cpu.decode": cpu_decode.decode,
 }
