@@ -1,4 +1,5 @@
-// The operations that need a `Feature`. They run where a device has it, and compile for an H100.
+// The operations that need a `Feature`. They run where a device has it, and assemble for GPUs that
+// do.
 #include "common.h"
 #include "support/compile_only.h"
 
@@ -17,9 +18,13 @@ void expect_where(Feature feature, const std::vector<float>& expected,
     launch(device, out);
     return out.download();
   };
-  const auto compiler = test::compile_only_device();
-  if (compiler) run(*compiler);
-  bool tested = compiler.has_value();
+  bool tested = false;
+  for (const std::string& name : test::compile_only_names()) {
+    const auto compiler = test::compile_only_device(name);
+    if (!compiler || !compiler->target().has(feature)) continue;
+    run(*compiler);
+    tested = true;
+  }
   for (const Device& device : test::devices()) {
     if (!device.target().has(feature)) continue;
     EXPECT_EQ(run(device), expected) << "on " << device.name();

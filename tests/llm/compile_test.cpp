@@ -7,9 +7,11 @@
 namespace heddle::llm {
 namespace {
 
+using CompileGeneration = testing::TestWithParam<std::string>;
+
 void compile_generation(test::LlamaShape shape, std::initializer_list<DType> dtypes) {
-  const auto device = test::compile_only_device();
-  if (!device) GTEST_SKIP() << "NVRTC is absent";
+  const auto device = test::compile_only_device(CompileGeneration::GetParam());
+  if (!device) GTEST_SKIP() << "the compiler is absent";
   shape.layers = 1;
   shape.random = false;
   for (const DType dtype : dtypes) {
@@ -24,23 +26,25 @@ void compile_generation(test::LlamaShape shape, std::initializer_list<DType> dty
   }
 }
 
-TEST(CompileGeneration, SmolLM2) {
+TEST_P(CompileGeneration, SmolLM2) {
   compile_generation(
       {.width = 576, .inner_width = 1536, .heads = 9, .key_heads = 3, .vocabulary = 49152},
       {DType::bf16, DType::f16, DType::f32});
 }
 
-TEST(CompileGeneration, Llama1B) {
+TEST_P(CompileGeneration, Llama1B) {
   compile_generation(
       {.width = 2048, .inner_width = 8192, .heads = 32, .key_heads = 8, .vocabulary = 128256},
       {DType::bf16, DType::f32});
 }
 
-TEST(CompileGeneration, Llama8B) {
+TEST_P(CompileGeneration, Llama8B) {
   compile_generation(
       {.width = 4096, .inner_width = 14336, .heads = 32, .key_heads = 8, .vocabulary = 128256},
       {DType::bf16, DType::f16});
 }
+
+HEDDLE_WITH_EACH_CUDA_COMPILER(CompileGeneration);
 
 }  // namespace
 }  // namespace heddle::llm

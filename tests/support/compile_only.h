@@ -138,3 +138,8 @@ inline std::optional<Device> compile_only_device(const std::string& name) {
 }
 
 }  // namespace heddle::test
+
+/// Instantiates a suite with the names of the two compilers' H100s.
+#define HEDDLE_WITH_EACH_CUDA_COMPILER(suite)                                      \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("sm_90a_nvrtc", "sm_90a_ptx"), \
+                           [](const auto& info) { return info.param; })

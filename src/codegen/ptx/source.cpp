@@ -11,6 +11,7 @@ void ptx::lower(ir::Kernel& kernel) {
   unroll_loops(kernel);
   ir::simplify(kernel);
   ir::expand_math(kernel);
+  ir::divide_by_constants(kernel);
   use_ranges(kernel);
   ir::simplify(kernel);
   split_indices(kernel);

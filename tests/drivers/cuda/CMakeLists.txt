@@ -1,6 +1,7 @@
-heddle_test(cuda
-  SOURCES compiler_test.cpp nvrtc_test.cpp operations_test.cpp passes_test.cpp
-  USES kernel)
+heddle_test(cuda SOURCES compiler_test.cpp nvrtc_test.cpp operations_test.cpp USES kernel)
+if(HEDDLE_WITH_CHECK)
+  target_sources(test_cuda PRIVATE passes_test.cpp)
+endif()
 heddle_test(no_nvrtc SOURCES no_nvrtc_test.cpp USES llm)
 
 # A GPU runs each suite through NVRTC where that is found. These run them through direct PTX too.

@@ -6,9 +6,11 @@
 #include <limits>
 #include <set>
 
+#include "drivers/check/driver.h"
 #include "ir/passes.h"
+#include "runtime/program.h"
 #include "support/errors.h"
-#include "support/tampering.h"
+#include "support/rewriting_driver.h"
 
 namespace heddle::kernel {
 namespace {
@@ -28,11 +30,14 @@ class PtxPasses : public testing::Test {
           out.store(global_index(), cast(body(scalar, table), DType::i64));
         }};
     const Device plain("check");
-    const Device lowering = test::tampering_device(plain, [this](ir::Kernel& edited) {
+    const auto lower = [this](ir::Kernel& edited) {
       codegen::ptx::lower(edited);
       ir::verify(edited);
       lowered_ = edited;
-    });
+    };
+    const Device lowering = runtime::open_device(
+        "lowering",
+        std::make_unique<test::RewritingDriver>(drivers::check_backend().open(0), lower));
     std::vector<int> squares(1024);
     for (int i = 0; i < std::ssize(squares); ++i) squares[i] = i * i;
     for (const int scalar : scalars) {
@@ -97,7 +102,7 @@ TEST_F(PtxPasses, DivideWithoutASignOnlyWhereThereIsNone) {
   compare(
       [](auto n, auto) {
         const Value wraps = thread_index() * (1 << 26);
-        return (thread_index() - 50) / n + wraps / n + wraps % n + (thread_index() - 9) % 8;
+        return (thread_index() - 50) / n + wraps / n + wraps % n + (thread_index() - 9) % n;
       },
       {1, 4, -7});
 }
@@ -106,12 +111,16 @@ TEST_F(PtxPasses, DecideOnlyTheComparisonsThatBoundsDecide) {
   const auto bit = [](const Value& condition, int place) {
     return cast(condition, DType::i32) << place;
   };
-  compare([&](auto, auto) { return bit(thread_index() < kThreads, 0) + bit(lane_index() > 31, 1); },
-          {0});
+  compare(
+      [&](auto, auto) {
+        return bit(thread_index() < kThreads, 0) + bit(thread_index() > kThreads, 1);
+      },
+      {0});
   EXPECT_EQ(count(Op::less), 0);
   compare(
       [&](auto n, auto) {
-        return bit(thread_index() < kThreads - 1, 0) + bit(thread_index() + kLargest > 0, 1) +
+        return bit(thread_index() < kThreads - 1, 0) + bit(thread_index() >= kThreads - 1, 12) +
+               bit(thread_index() > 0, 13) + bit(thread_index() + kLargest > 0, 1) +
                bit((thread_index() ^ 32) < kThreads, 2) + bit((n & -2) >= 0, 3) +
                bit(cast(thread_index() * 3, DType::i8) >= 0, 4) + ((thread_index() & 63) << 5);
       },
