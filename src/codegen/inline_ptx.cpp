@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "codegen/ptx.h"
 
 namespace heddle::codegen {
 
@@ -233,7 +234,11 @@ class Spelling {
     const std::string box = fmt::format("[%0, {}]", placeholders(inputs.size(), rank));
     for (std::size_t i = 0; i < rank; ++i) append(inputs, words(first + i));
     const std::string copy = fmt::format("cp.async.bulk.tensor.{}d.", rank);
-    const std::string load = copy + "shared::cluster.global.mbarrier::complete_tx::bytes";
+    // PTX 8.6 can name the block's own memory, without which sm_120 calls a subroutine.
+    const bool own =
+        loading && attributes_[0] == 0 && lowest_ptx_version(target_) >= PtxVersion{8, 6};
+    const std::string load = fmt::format("{}shared::{}.global.mbarrier::complete_tx::bytes", copy,
+                                         own ? "cta" : "cluster");
     if (!loading) {
       emit(fmt::format("{}global.shared::cta.bulk_group {}, [%1];", copy, box), inputs);
     } else if (attributes_[0] == 0) {

@@ -26,6 +26,7 @@ class RewritingDriver : public runtime::Driver {
 
   const Target& target() const override { return inner_->target(); }
   std::string description() const override { return inner_->description(); }
+  bool checks_bounds() const override { return inner_->checks_bounds(); }
   std::unique_ptr<runtime::DriverMemory> allocate(std::int64_t bytes) override {
     return inner_->allocate(bytes);
   }
