@@ -1,6 +1,7 @@
 #include "libs/family.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "base/fail.h"
 #include "runtime/program.h"
@@ -25,6 +26,14 @@ bool is_aligned(const View& view) {
 }
 
 }  // namespace
+
+std::string_view KernelName::claim() const {
+  static std::array<std::atomic_flag, kKernels.size()> claimed;
+  const std::string_view name = kKernels[index_].name;
+  if (claimed[index_].test_and_set())
+    fail<InternalError>("libs: two families are named {}; list each under its own name", name);
+  return name;
+}
 
 bool has_whole_vectors(const View& view) {
   return is_aligned(view) && view.stride(-1) == 1 &&

@@ -13,6 +13,8 @@
 
 #include <heddle/kernel.h>
 
+#include "libs/kernels.h"
+
 namespace heddle::libs {
 
 /// What a kernel is specialised on about one named argument, beyond its `ArgumentClass`.
@@ -122,7 +124,7 @@ class Family {
  public:
   using Body = void (*)(const Config&, const Inputs&);
 
-  Family(const char* name, Body body) : name_(name), body_(body) {}
+  Family(KernelName name, Body body) : name_(name.claim()), body_(body) {}
 
   void launch(const Stream& stream, const Config& config, const kernel::KernelOptions& options,
               const kernel::LaunchOptions& size, const Arguments& arguments) {
@@ -145,14 +147,15 @@ class Family {
         return member.kernel;
     }
     const kernel::AnyKernel kernel(
-        name_, options, [body = body_, config, slots](const kernel::Parameters& parameters) {
+        std::string(name_), options,
+        [body = body_, config, slots](const kernel::Parameters& parameters) {
           body(config, Inputs(slots, parameters));
         });
     members_.push_back({config, options, slots, kernel});
     return members_.back().kernel;
   }
 
-  const char* name_;
+  std::string_view name_;
   Body body_;
   std::mutex mutex_;
   std::list<Member> members_;

@@ -1,3 +1,6 @@
+if(HEDDLE_WITH_CHECK)
+  add_subdirectory(check)
+endif()
 if(HEDDLE_WITH_CPU)
   add_subdirectory(cpu)
 endif()

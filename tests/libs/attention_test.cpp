@@ -76,6 +76,7 @@ TEST_P(Attention, Decodes) {
   for (const double position : {0, 15, 16, 300, 512, 2500}) check({bf16, 8, 2, 64, {position}});
   check({f16, 4, 4, 128, {700, 3}});
   check({f32, 9, 3, 256, {530}});
+  check({bf16, 2, 1, 64, {1100}});  // So few heads that a cluster shares each even on `check`.
 }
 
 TEST_P(Attention, TakesManyQueriesAndAnyHeadSize) {

@@ -65,9 +65,9 @@ TEST_P(Gemm, TakesEveryLayout) {
 
 // Enough tiles for each width, for clusters, and for a resident block to take several.
 TEST_P(Gemm, TakesManyTiles) {
-  check({bf16, 500, 4100, 72});
-  check({f16, 2200, 3800, 8, dense, dense});
-  check({bf16, 1024, 4096, 16, transposed, transposed, dense, f32});
+  check({bf16, 500, large(4100, 760), 72});
+  check({f16, 2200, large(3800, 200), 8, dense, dense});
+  check({bf16, large(1024, 256), large(4096, 512), 16, transposed, transposed, dense, f32});
   check({bf16, 130, 40, 1000});
 }
 
@@ -88,7 +88,7 @@ TEST_P(Gemm, TakesEmptySizes) {
 
 TEST_P(Gemm, ScalesAndAddsABiasAndAResidualInPlace) {
   for (const std::int64_t m : {1, 3, 150}) {
-    const std::int64_t n = m == 150 ? 8456 : 88;
+    const std::int64_t n = m == 150 ? large(8456, 1032) : 88;
     const Array a = random(bf16, {m, 40});
     const Array b = random(bf16, {40, n}, transposed);
     const Array bias = random(f32, {n});

@@ -2,6 +2,7 @@
 
 #include <cstring>
 
+#include "drivers/check/driver.h"
 #include "drivers/cpu/driver.h"
 #include "ir/evaluate.h"
 #include "support/compile_only.h"
@@ -28,25 +29,53 @@ double decode(DType dtype, std::uint64_t bits) {
                             : static_cast<double>(ir::as_integer(dtype, bits));
 }
 
+/// Like a host with AVX2, whatever this one has.
+Device open_serial_check(const std::string& name) {
+  Target target{.architecture = "serial",
+                .processors = 3,
+                .subgroup_size = 8,
+                .shared_bytes = 8 << 20,
+                .vector_bytes = 32,
+                .vector_registers = 16,
+                .l1_bytes = 32 << 10,
+                .l2_bytes = 512 << 10};
+  target.set(Feature::serial_blocks);
+  return runtime::open_device(name, drivers::check_driver(target), "");
+}
+
 }  // namespace
 
-std::vector<std::string> LibraryTest::names() {
+std::vector<std::string> LibraryTest::all_names() {
   std::vector<std::string> all = device_names();
-  if (std::ranges::count(all, "cpu") > 0)
-    all.insert(all.end(), {"gpu_schedules", "sm_90a", "sm_80"});
+  if (std::ranges::count(all, "check:0") > 0) all.emplace_back("check_cpu_schedules");
+  if (std::ranges::count(all, "cpu") == 0) return all;
+  all.emplace_back("gpu_schedules");
+  std::ranges::copy(compile_only_names(), std::back_inserter(all));
   return all;
+}
+
+std::vector<std::string> LibraryTest::names() {
+  std::vector<std::string> some = all_names();
+  // Hopper is what the kernels are tuned for, and sm_80 stands for the GPUs before it.
+  std::erase_if(some, [](const std::string& name) {
+    return name.starts_with("sm_") && !name.starts_with("sm_90a") && !name.starts_with("sm_80");
+  });
+  return some;
 }
 
 void LibraryTest::SetUp() {
   if (GetParam() == "gpu_schedules") {
     static const Device masked =
-        runtime::open_device("gpu_schedules", drivers::cpu_backend().open(0), "serial_blocks");
+        runtime::open_device(GetParam(), drivers::cpu_backend().open(0), "serial_blocks");
     device_ = masked;
+  } else if (GetParam() == "check_cpu_schedules") {
+    static const Device serial = open_serial_check(GetParam());
+    device_ = serial;
   } else if (runs()) {
     device_ = Device(GetParam());
   } else {
-    device_ = compile_only_device(GetParam() == "sm_80" ? 8 : 9);
-    if (!device_) GTEST_SKIP() << "NVRTC is absent";
+    device_ = compile_only_device(GetParam());
+    if (!device_) GTEST_SKIP() << "the compiler is absent";
   }
 }
 

@@ -32,17 +32,25 @@ enum class Layout : std::uint8_t {
 };
 
 /// Besides each device present there are "gpu_schedules", the cpu device running the schedules of
-/// GPUs, and "sm_90a" and "sm_80", which compile every kernel and run none.
+/// GPUs; "check_cpu_schedules", the reverse on `check`; and those such as "sm_80_ptx", which
+/// compile every kernel and run none.
 class LibraryTest : public testing::TestWithParam<std::string> {
  public:
+  static std::vector<std::string> all_names();
+  /// With only some of the compilers, as a test has many variants of each kernel.
   static std::vector<std::string> names();
 
  protected:
   void SetUp() override;
 
   const Device& device() const { return *device_; }
+  void use(const Device& device) { device_ = device; }
   Stream stream() const { return device().stream(); }
   bool runs() const { return !GetParam().starts_with("sm_"); }
+  /// For the sizes that only fill a real device or give a good sample: `check` gets a smaller one.
+  std::int64_t large(std::int64_t size, std::int64_t on_check) const {
+    return device().target().backend == "check" ? on_check : size;
+  }
 
   /// The values are rounded to the dtype.
   Array make(DType dtype, const Shape& shape, std::vector<double> values,

@@ -47,16 +47,16 @@ TEST_P(Random, GreedySamplingTakesTheFirstLargest) {
 }
 
 TEST_P(Random, SamplesFollowTheSoftmaxAndTheSeed) {
-  constexpr std::int64_t kDraws = 20'000;
+  const std::int64_t draws = large(20'000, 1000);
   const std::vector<double> chances{0.5, 0, 0.25, 0.2, 0.045, 0.005};
   std::vector<double> logits;
   logits.reserve(chances.size());
   for (const double chance : chances) logits.push_back(0.7 * std::log(chance));
-  const View rows(make(f32, {6}, logits).view.buffer(), {kDraws, 6}, {0, 1});
+  const View rows(make(f32, {6}, logits).view.buffer(), {draws, 6}, {0, 1});
   const std::vector<double> tokens = sample(rows, 0.7);
   if (!runs()) return;
   for (int i = 0; i < 6; ++i) {
-    const double mean = chances[i] * kDraws;
+    const double mean = chances[i] * static_cast<double>(draws);
     EXPECT_NEAR(static_cast<double>(std::ranges::count(tokens, i)), mean, 4 * std::sqrt(mean));
   }
   EXPECT_EQ(sample(rows, 0.7), tokens);
@@ -64,10 +64,11 @@ TEST_P(Random, SamplesFollowTheSoftmaxAndTheSeed) {
 }
 
 TEST_P(Random, TheLargestTemperatureIsUniform) {
-  const View rows(make(f32, {8}, {9, 8, 7, 6, 5, 4, 3, 2}).view.buffer(), {8000, 8}, {0, 1});
+  const std::int64_t each = large(1000, 100);
+  const View rows(make(f32, {8}, {9, 8, 7, 6, 5, 4, 3, 2}).view.buffer(), {8 * each, 8}, {0, 1});
   const std::vector<double> tokens = sample(rows, 3e38);
   for (int i = 0; runs() && i < 8; ++i) {
-    EXPECT_NEAR(static_cast<double>(std::ranges::count(tokens, i)), 1000, 4 * std::sqrt(1000));
+    EXPECT_NEAR(static_cast<double>(std::ranges::count(tokens, i)), each, 4 * std::sqrt(each));
   }
 }
 

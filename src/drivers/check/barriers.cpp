@@ -11,7 +11,7 @@ void barrier(Step& step) {
   std::vector<Subgroup*>& waiting = step.block.at_barrier;
   if (!waiting.empty() && waiting[0]->held_at != step.instruction)
     fail_unreached(step.stamp(), *waiting[0], 0);
-  step.subgroup.held_at = step.instruction;
+  step.hold();
   waiting.push_back(&step.subgroup);
   if (waiting.size() < step.block.subgroups.size()) return;
   synchronize(step.block);
@@ -21,7 +21,7 @@ void barrier(Step& step) {
 
 void cluster_barrier(Step& step) {
   Cluster& cluster = step.block.cluster;
-  step.subgroup.held_at = step.instruction;
+  step.hold();
   if (++cluster.at_barrier < cluster.blocks.size() * step.block.subgroups.size()) return;
   cluster.at_barrier = 0;
   Knowledge all;
@@ -60,7 +60,7 @@ void named_barrier(Step& step) {
   }
   barrier.gathered.join(release(step.subgroup, step.lanes));
   if (step.attribute(1) != 0) {
-    step.subgroup.held_at = step.instruction;
+    step.hold();
     barrier.waiting.push_back(&step.subgroup);
   }
   barrier.missing_threads -= size;

@@ -23,7 +23,7 @@ Step step_of(Subgroup& subgroup, const Strand& strand) {
   return {grid, subgroup.block, subgroup, subgroup.frame, at, strand.lanes};
 }
 
-/// Reports an operation at which the step waits for a thread that has ended, if it is one.
+/// Reports an operation at which the step waits for a thread that has gone past it, if it is one.
 void check_reachable(const Step& step) {
   const Stamp waiter = step.stamp(first(step.lanes));
   const auto check = [&](std::span<Subgroup> partners) {
@@ -33,8 +33,12 @@ void check_reachable(const Step& step) {
     }
   };
   if (step.instruction->form != Form::collective) return;
-  if (step.lanes != step.subgroup.present)
-    fail_unreached(waiter, step.subgroup, first(step.subgroup.present & ~step.lanes));
+  check({&step.subgroup, 1});
+  for (const Strand& other : step.subgroup.strands) {
+    if (other.lanes != step.lanes &&
+        step.grid.program.instructions[other.at].form == Form::collective)
+      fail_unreached(waiter, step.subgroup, first(other.lanes));
+  }
   if (step.op() == Op::barrier) check(step.block.subgroups);
   if (step.op() == Op::wgmma) check(warpgroup_of(step.subgroup));
   if (step.op() != Op::cluster_barrier) return;
@@ -53,6 +57,8 @@ std::string describe_spin(const Step& step) {
 }
 
 std::string describe_wait(Step& step) {
+  if (step.instruction->form == Form::collective && step.lanes != step.subgroup.present)
+    return fmt::format("waits at a {} for the rest of its subgroup", ir::info(step.op()).name);
   switch (step.op()) {
     case Op::while_:
       return describe_spin(step);
@@ -125,7 +131,7 @@ void check_end(Block& block) {
   const Grid& grid = block.cluster.grid;
   for (const auto& [agent, visit] : block.visitors) {
     if (unaware_of(block.subgroups[0], only(0), visit) == 0) continue;
-    grid.fail(visit, fmt::format("starts a {} that may still be using the shared memory of block "
+    grid.fail(visit, fmt::format("runs {}, which may still be using the shared memory of block "
                                  "({}) when it ends; that block must wait for it",
                                  grid.operation(visit), fmt::join(block.index, ", ")));
   }

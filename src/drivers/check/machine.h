@@ -214,6 +214,12 @@ struct Step {
     stamp.site = static_cast<std::uint32_t>(instruction - grid.program.instructions.data());
     return stamp;
   }
+  /// Stops the subgroup until its `held_at` is cleared. Even if that is at once its turn ends, so
+  /// that subgroups go on in order and a fault is reported for the first thread that has it.
+  void hold() {
+    subgroup.held_at = instruction;
+    yields = true;
+  }
   /// The problem opens with a verb, whose subject is the thread.
   template <class... Args>
   [[noreturn]] void fail(int lane, fmt::format_string<Args...> format, Args&&... args) const {

@@ -130,11 +130,13 @@ void MBarrierUse::end_copy(std::int64_t bytes) {
 
 std::string MBarrierUse::describe_wait() const {
   if (!exists()) return fmt::format("uses the mbarrier at {}, which is uninitialised", name());
-  return fmt::format(
-      "waits on the mbarrier at {}, whose phase {} lacks {} of {} arrivals and {} {} bytes", name(),
-      barrier_->phase - barrier_->first_phase, barrier_->missing_arrivals, barrier_->arrivals,
-      barrier_->missing_bytes < 0 ? "was not told to expect" : "expects another",
-      std::abs(barrier_->missing_bytes));
+  const std::int64_t bytes = barrier_->missing_bytes;
+  std::string rest;
+  if (bytes > 0) rest = fmt::format(" and {} bytes", bytes);
+  if (bytes < 0) rest = fmt::format(" and was not told to expect {} bytes", -bytes);
+  return fmt::format("waits on the mbarrier at {}, whose phase {} lacks {} of {} arrivals{}",
+                     name(), barrier_->phase - barrier_->first_phase, barrier_->missing_arrivals,
+                     barrier_->arrivals, rest);
 }
 
 namespace operations {

@@ -62,10 +62,10 @@ class Scheduler {
     const std::size_t room =
         std::max<std::int64_t>(resident_blocks(grid_) / program_.kernel.cluster, 1);
     for (int quiet = 0; started_ < clusters_ || !running_.empty();) {
-      if (started_ < clusters_ && (running_.empty() || (yielded_ && running_.size() < room))) {
+      if (started_ < clusters_ && (running_.empty() || (looped_ && running_.size() < room))) {
         running_.push_back(std::make_unique<Cluster>(grid_, started_++));
       }
-      yielded_ = progressed_ = false;
+      looped_ = progressed_ = false;
       std::erase_if(running_, [&](const auto& cluster) { return !take_turn(*cluster); });
       quiet = progressed_ ? 0 : quiet + 1;
       if (quiet == kQuietRounds) fail_all();
@@ -136,8 +136,11 @@ class Scheduler {
             return moved || strand.lanes != 0;
           }
           if (step.idle) strand.idle_since = grid_.changes;
-          if (step.yields) return yielded_ = strand.paused = true;
-          if (subgroup.held_at != nullptr) return true;
+          if (step.yields) {
+            looped_ |= step.op() == ir::Op::while_;
+            strand.paused = true;
+            return true;
+          }
           break;
         case Form::jump_unless:
         case Form::jump: {
@@ -197,7 +200,7 @@ class Scheduler {
   std::vector<std::unique_ptr<Cluster>> running_;
   bool moved_ = false;       // Whether a thread ran in this cluster's turn.
   bool progressed_ = false;  // Whether one did more than idle in this round.
-  bool yielded_ = false;
+  bool looped_ = false;      // Whether one gave up its turn in a loop.
 };
 
 }  // namespace

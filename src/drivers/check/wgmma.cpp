@@ -139,7 +139,7 @@ void wgmma(Step& step) {
   accumulator.pending_group = step.subgroup.wgmma_groups + 1;
   accumulator.pending_site = step.stamp().site;
 
-  step.subgroup.held_at = step.instruction;
+  step.hold();
   if (!std::ranges::all_of(group,
                            [&](const Subgroup& each) { return each.held_at == step.instruction; }))
     return;

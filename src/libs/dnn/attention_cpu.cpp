@@ -56,6 +56,12 @@ class Attention {
         queries_.push_back(query * inputs_.scalar("scale"));
       }
     }
+    // Scores are summed for whole vectors of keys, though some may be past the end or on a bad
+    // page.
+    for (const Value key : range(min((sequence_.length() + (width_ - 1)) & -width_, kTileKeys))) {
+      for (int head = 0; head < config_.heads; ++head)
+        products_.store((key + head * kTileKeys) * width_, constant(vector_, 0));
+    }
     for (const Value first : range(0, sequence_.length(), kTileKeys)) {
       const Value count = min(sequence_.length() - first, kTileKeys);
       multiply_keys(first, count);

@@ -1,0 +1,243 @@
+// Barriers that not all threads reach, deadlocks, and loops that cannot end.
+#include "planted.h"
+
+namespace heddle::kernel {
+namespace {
+
+using namespace test;
+using testing::ElementsAre;
+using testing::HasSubstr;
+using Waiting = OnCheck;
+
+/// Launches a kernel whose parameter is two zeros.
+Buffer<int> run(const Device& device, const KernelOptions& options, int blocks,
+                const std::function<void(InOut<int>)>& body) {
+  const Kernel kernel{"wait", options, [&](InOut<int> x) { body(x); }};
+  auto x = zeros<int>(device, 2);
+  kernel.launch(device.stream(), {.blocks = blocks}, x);
+  return x;
+}
+
+TEST_P(Waiting, AtABarrierTakesEveryThread) {
+  for (const auto& [reaching, fate] : {std::pair{5, "goes another way"}, {width(), "has ended"}}) {
+    const int count = reaching;
+    const std::string fault = fault_of([&](bool planted) {
+      run(device(), {.block = 2 * width()}, 1, [&](auto) {
+        if_(thread_index() < (planted ? count : 2 * width()), [&] { barrier(first.here()); });
+      });
+    });
+    EXPECT_EQ(fault,
+              fmt::format("kernel wait: {} is at a barrier that not all threads reach: thread "
+                          "({}, 0, 0) of block (0, 0, 0) {}",
+                          first.thread(0), count, fate));
+  }
+}
+
+TEST_P(Waiting, AtTwoDifferentBarriersIsAFault) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 2 * width()}, 2, [&](auto) {
+      if_((planted ? subgroup_index() : block_index()) == 0, [&] { barrier(first.here()); },
+          [&] { barrier(second.here()); });
+    });
+  });
+  EXPECT_THAT(fault, is_fault("wait", second.thread(width()),
+                              "is at a barrier that not all threads "
+                              "reach: thread (0, 0, 0) of block (0, 0, 0) is at the one at {}",
+                              first.line()));
+}
+
+TEST_P(Waiting, InALoopTakesTheSameTripsInEachThread) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 8}, 1, [&](auto) {
+      for ([[maybe_unused]] auto i : range(thread_index(), planted ? 22 : 24, 8))
+        barrier(first.here());
+    });
+  });
+  EXPECT_THAT(fault, is_fault("wait", first.thread(0),
+                              "is at a barrier that not all threads reach: thread (6,"));
+}
+
+TEST_P(Waiting, ForAShuffleTakesTheWholeSubgroup) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 2 * width()}, 1, [&](InOut<int> x) {
+      if_(thread_index() >= width() + (planted ? 1 : 0),
+          [&] { x.atomic_add(0, shuffle(thread_index(), first(1))); });
+    });
+  });
+  EXPECT_THAT(fault, is_fault("wait", first.thread(width() + 1),
+                              "is at a shuffle that not all "
+                              "threads reach: thread ({}, 0, 0)",
+                              width()));
+}
+
+TEST_P(Waiting, OnAnAtomicThatCannotChangeIsADeadlockThoughTheLoopCounts) {
+  const auto x = zeros<int>(device(), 2);
+  const Kernel kernel{"spin", {.block = 2 * width()}, [&](InOut<int> flags, Val<int> raised) {
+                        if_((block_index() == 1) & (thread_index() == 0),
+                            [&] { flags.atomic_max(1, raised); });
+                        if_((block_index() == 0) & (thread_index() == width()), [&] {
+                          Var<int> spins = 0;
+                          const auto lowered = [&] { return flags.atomic_load(1) == 0; };
+                          const auto count = [&] { spins += 1; };
+                          while_(lowered, count, first.here());
+                          flags[0] = spins;
+                        });
+                        if_(thread_index() >= width(), [] { subgroup_barrier(); });
+                      }};
+  const Kernel held{"held", {.block = 2 * width()}, [&](InOut<int> flags) {
+                      if_(subgroup_index() == 1,
+                          [&] { while_([&] { return flags.atomic_load(1) == 1; }, [] {}); });
+                      barrier(second.here());
+                    }};
+  const std::string fault =
+      fault_of([&](bool planted) { kernel.launch(stream(), {.blocks = 2}, x, planted ? 0 : 1); });
+  EXPECT_THAT(fault, is_fault("spin", first.thread(width()),
+                              "is in a deadlock: it spins on {}, which "
+                              "no thread can change",
+                              element(1, 0, x)));
+  EXPECT_THAT([&] { held.launch(stream(), {.blocks = 1}, x); },
+              fails_with<KernelError>("is in a deadlock: it waits at a barrier; "));
+}
+
+TEST_P(Waiting, ByAWholeBlockThroughItsBarriersMayEndOrNot) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 2 * width()}, 2, [&](InOut<int> x) {
+      const Shared<int> seen(1);
+      if_(
+          block_index() == 1, [&] { x.atomic_max(0, planted ? 0 : 1); },
+          [&] {
+            while_(
+                [&] {
+                  barrier();
+                  if_(thread_index() == 0, [&] { seen[0] = x.atomic_load(0); });
+                  barrier();
+                  return seen[0] == 0;
+                },
+                [] {});
+          });
+    });
+  });
+  EXPECT_THAT(fault, HasSubstr("is in a deadlock"));
+}
+
+TEST_P(Waiting, WithALimitIsNoDeadlock) {
+  const auto x = run(device(), {.block = 1}, 1, [](InOut<int> flag) {
+    Var<int> tries = 0;
+    while_([&] { return (flag.atomic_load(0) == 0) & (tries < 50'000); }, [&] { tries += 1; });
+    flag[1] = tries;
+  });
+  EXPECT_THAT(x.download(), ElementsAre(0, 50'000));
+}
+
+TEST_P(Waiting, ForTheWholeGridTakesBlocksThatAllFit) {
+  const int fitting = 2 * device().target().processors;
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 1024}, fitting + (planted ? 3 : 0), [](InOut<int> x) {
+      if_(thread_index() == 0, [&] {
+        x.atomic_add(0, 1);
+        while_([&] { return x.atomic_load(0) < block_count(); }, [] {});
+      });
+    });
+  });
+  EXPECT_THAT(
+      fault, HasSubstr(fmt::format("3 more blocks cannot start, as the device holds {}", fitting)));
+}
+
+TEST_P(Waiting, ForARangeThatNeverEndsIsAFault) {
+  const Kernel kernel{"count", {.block = 1}, [](InOut<int> x, Val<int> step) {
+                        for (auto i : range(1 << 30, INT32_MAX, step)) x[0] = i;
+                      }};
+  const auto count_by = [&](int step) {
+    kernel.launch(stream(), {.blocks = 1}, zeros<int>(device(), 1), step);
+  };
+  EXPECT_THAT([&] { count_by(0); }, fails_with<KernelError>("whose step, 0, is not positive"));
+  EXPECT_THAT([&] { count_by(1 << 30); }, fails_with<KernelError>("overflows a range's counter"));
+  EXPECT_NO_THROW(count_by((1 << 30) - 1));
+}
+
+HEDDLE_ON_CHECK(Waiting);
+
+using HopperWaiting = OnHopper;
+
+TEST_F(HopperWaiting, AtNamedBarriersSaysWhoWaitsOnWhat) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 64}, 1, [&](auto) {
+      if_(
+          subgroup_index() == 0, [&] { named_barrier(first(1), 64); },
+          [&] { named_barrier(second(planted ? 2 : 1), 64); });
+    });
+  });
+  EXPECT_EQ(fault,
+            fmt::format(
+                "kernel wait: {} is in a deadlock: it waits at named barrier 1, which "
+                "lacks 32 of 64 threads; {} waits at named barrier 2, which lacks 32 of 64 threads",
+                first.thread(0), second.thread(32)));
+}
+
+TEST_F(HopperWaiting, AtAClusterBarrierTakesEveryBlock) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 32, .cluster = 2}, 4, [&](auto) {
+      if_(block_index() < (planted ? 3 : 2), [&] { cluster_barrier(first.here()); });
+    });
+  });
+  EXPECT_THAT(fault, is_fault("wait", first.thread(0, 2),
+                              "is at a cluster_barrier that not all threads "
+                              "reach: thread (0, 0, 0) of block (3, 0, 0) has ended"));
+}
+
+TEST_F(HopperWaiting, OnAnMBarrierTakesAllOfItsArrivals) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 32}, 1, [&](auto) {
+      const MBarrier done;
+      if_(thread_index() == 0, [&] { done.init(planted ? 32 : 31); });
+      barrier();
+      if_(thread_index() == 0, [&] { done.wait(first(0)); }, [&] { done.arrive(); });
+    });
+  });
+  EXPECT_THAT(fault,
+              is_fault("wait", first.thread(0),
+                       "is in a deadlock: it waits on the mbarrier at element "
+                       "0 of shared array 0 (address 0x0), whose phase 0 lacks 1 of 32 arrivals"));
+}
+
+TEST_F(HopperWaiting, OnAnMBarrierMustFollowItsInitialisation) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 64}, 1, [&](auto) {
+      const MBarrier done;
+      if_(thread_index() == 32, [&] { done.init(1, first.here()); });
+      if (!planted) barrier();
+      if_(thread_index() == 0, [&] { done.arrive(second.here()); });
+    });
+  });
+  EXPECT_THAT(fault, is_fault("wait", second.thread(0),
+                              "uses, by mbarrier_arrive, element 0 of shared array "
+                              "0 (address 0x0) in a data race with the mbarrier_init at {}",
+                              first.thread(32)));
+}
+
+TEST_F(HopperWaiting, ForEachPhaseComesBeforeTheNextOnesArrivals) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 1}, 1, [&](auto) {
+      const MBarrier done;
+      done.init(1);
+      done.arrive();
+      if (!planted) done.wait(0);
+      done.arrive(first.here());
+    });
+  });
+  EXPECT_THAT(fault, is_fault("wait", first.thread(0), "signals phase 1 of the mbarrier"));
+}
+
+TEST_F(HopperWaiting, ForRegistersTakesOthersThatGiveThemUp) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 384, .resident_blocks = 1}, 1, [&](auto) {
+      if_(
+          subgroup_index() < 4, [&] { shrink_registers(planted ? 48 : 40); },
+          [&] { grow_registers(232, first.here()); });
+    });
+  });
+  EXPECT_THAT(fault, HasSubstr("is in a deadlock: it waits for 232 registers"));
+}
+
+}  // namespace
+}  // namespace heddle::kernel

@@ -1,0 +1,109 @@
+#include "planted.h"
+
+namespace heddle::kernel {
+namespace {
+
+using namespace test;
+using testing::HasSubstr;
+
+enum class Flaw : std::uint8_t {
+  none,
+  fence_async,
+  barrier,
+  fence,
+  late_write,
+  commit,
+  wait,
+  overwrite,
+  end_wait,
+  one_subgroup,
+};
+
+class Wgmma : public OnHopper {
+ protected:
+  std::string with(Flaw flaw) {
+    return fault_of([&](bool planted) { square(planted ? flaw : Flaw::none); });
+  }
+
+  /// Multiplies a tile of ones by its own transpose, and clears it.
+  void square(Flaw flaw) {
+    const Kernel kernel{"square", {.block = 128}, [&](Out<float> out) {
+                          const SharedTile tile({DType::f16, 64, 16, 32});
+                          const auto t = thread_index();
+                          const auto clear = [&] {
+                            tile.memory().store(cleared(t * 8), constant({DType::f16, 8}, 0));
+                          };
+                          tile.memory().store(written(t * 8), constant({DType::f16, 8}, 1));
+                          if (flaw != Flaw::fence_async) fence_async();
+                          if (flaw != Flaw::barrier) barrier();
+                          const Accumulator sums(64);
+                          if (flaw != Flaw::fence) sums.fence();
+                          if (flaw == Flaw::late_write) sums.set(0, 1.0F);
+                          if_(t < (flaw == Flaw::one_subgroup ? 32 : 128),
+                              [&] { sums.wgmma(tile, tile, started(true)); });
+                          if (flaw != Flaw::commit) Accumulator::commit();
+                          if (flaw == Flaw::end_wait || flaw == Flaw::one_subgroup) return;
+                          if (flaw == Flaw::overwrite) clear();
+                          sums.wait(flaw == Flaw::wait ? 1 : 0);
+                          out[t] = Val<float>(sums.get(5, read.here()));
+                          clear();
+                        }};
+    const auto out = device().allocate<float>(128);
+    kernel.launch(stream(), {.blocks = 1}, out);
+    EXPECT_THAT(out.download(), testing::Each(16));
+  }
+
+  Site written;
+  Site started;
+  Site read;
+  Site cleared;
+};
+
+TEST_F(Wgmma, ItsResultNeedsItsCommitAndItsWait) {
+  for (const Flaw flaw : {Flaw::commit, Flaw::wait}) {
+    const std::string fault = with(flaw);
+    EXPECT_THAT(fault, is_fault("square", read.thread(0),
+                                "reads register 5 of an accumulator before the "
+                                "wait for the wgmma at {}",
+                                started.thread(0)));
+  }
+}
+
+TEST_F(Wgmma, ItsAccumulatorNeedsAFenceAfterAnyOtherUse) {
+  for (const Flaw flaw : {Flaw::fence, Flaw::late_write}) {
+    const std::string fault = with(flaw);
+    EXPECT_THAT(fault, is_fault("square", started.thread(0), "starts a wgmma with no fence"));
+  }
+}
+
+TEST_F(Wgmma, ItsTilesNeedAFenceAndABarrierAfterTheirWrites) {
+  std::string fault = with(Flaw::fence_async);
+  EXPECT_THAT(fault, is_fault("square", started.thread(0),
+                              "reads, by wgmma, element 0 of shared array 0 "
+                              "(address 0x0) with no fence_async after the write at {}",
+                              written.thread(0)));
+  fault = with(Flaw::barrier);
+  EXPECT_THAT(fault, is_fault("square", started.thread(1),
+                              "reads, by wgmma, element 0 of shared array 0 "
+                              "(address 0x0) in a data race with the write at {}",
+                              written.thread(0)));
+}
+
+TEST_F(Wgmma, ItsTilesMustLastUntilItsWait) {
+  std::string fault = with(Flaw::overwrite);
+  EXPECT_THAT(fault, is_fault("square", cleared.thread(0),
+                              "writes element 0 of shared array 0 (address "
+                              "0x0) before the wait for the wgmma at {}",
+                              started.thread(0)));
+  fault = with(Flaw::end_wait);
+  EXPECT_THAT(fault, is_fault("square", started.thread(0), "runs wgmma, which may still be using"));
+}
+
+TEST_F(Wgmma, TakesTheWholeWarpgroup) {
+  const std::string fault = with(Flaw::one_subgroup);
+  EXPECT_THAT(fault, is_fault("square", started.thread(0),
+                              "is at a wgmma that not all threads reach: thread (32,"));
+}
+
+}  // namespace
+}  // namespace heddle::kernel

@@ -1,0 +1,4 @@
+// Must not compile.
+#include "libs/kernels.h"
+
+const heddle::libs::KernelName name = "unlisted";
