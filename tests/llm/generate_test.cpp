@@ -153,5 +153,22 @@ TEST_P(Generate, NanLogitsAreAnError) {
 
 HEDDLE_ON_EACH_FAST_DEVICE(Generate);
 
+using EveryDevice = test::OnEachDevice;
+
+// Small enough for `check`, on which any fault in a model's kernels throws.
+TEST_P(EveryDevice, GeneratesWhatTheCpuDoes) {
+  const test::LlamaFolder folder;
+  const auto answer = [&](const Device& on, DType dtype) {
+    return load(folder.path(), {.device = on, .dtype = dtype})
+        ->generate(prompt_of(19), {.max_tokens = 6, .ignore_eos = true})
+        .token_ids;
+  };
+  const Ids expected = answer(Device("cpu"), DType::f32);
+  EXPECT_EQ(answer(device(), DType::f32), expected);
+  EXPECT_EQ(answer(device(), DType::f16), expected);
+}
+
+HEDDLE_ON_EACH_DEVICE(EveryDevice);
+
 }  // namespace
 }  // namespace heddle::llm

@@ -92,14 +92,39 @@ TEST_P(Accesses, ToSharedArraysStopAtTheirOwnEnds) {
     kernel.launch(stream(), {.blocks = 1, .shared_bytes = 32}, x, planted ? 1 : 0);
   });
   EXPECT_THAT(fault, is_fault("shared", first.thread(7),
-                              "writes out of bounds: element 8 of shared "
-                              "array 0 (address 0x20), which has 8 elements"));
+                              "writes out of bounds: element 8 of a shared array (address 0x20), "
+                              "which has 8 elements"));
   fault = fault_of([&](bool planted) {
     kernel.launch(stream(), {.blocks = 1, .shared_bytes = planted ? 27 : 32}, x, 0);
   });
   EXPECT_THAT(fault, is_fault("shared", second.thread(6),
-                              "writes out of bounds: element 6 of shared "
-                              "array 1 (address 0x38), which has 6 elements"));
+                              "writes out of bounds: element 6 of a shared array (address 0x38), "
+                              "which has 6 elements"));
+}
+
+TEST_P(Accesses, ToLocalArraysAreCheckedInEachThread) {
+  Site declared;
+  const Kernel kernel{"local", {.block = 70}, [&](Out<int> out, Val<int> written, Val<int> read) {
+                        const Local<int> own(3, declared.here());
+                        const auto t = thread_index();
+                        for (auto i : range(select(t == 66, written, 3))) own[first(i)] = t + i;
+                        out[t] = own[second(read)];
+                      }};
+  const auto out = zeros<int>(device(), 70);
+  const auto run = [&](int written, int read) {
+    kernel.launch(stream(), {.blocks = 1}, out, written, read);
+  };
+  run(3, 2);
+  EXPECT_EQ(out.download(), tabulate<int>(70, [](int t) { return t + 2; }));
+  const std::string array = "the local array of " + declared.line();
+  EXPECT_THAT([&] { run(4, 2); },
+              testing::ThrowsMessage<KernelError>(
+                  is_fault("local", first.thread(66),
+                           "writes out of bounds: element 3 of {} (address 0xc)", array)));
+  EXPECT_THAT([&] { run(2, 2); },
+              testing::ThrowsMessage<KernelError>(
+                  is_fault("local", second.thread(66),
+                           "reads uninitialised memory: element 2 of {} (address 0x8)", array)));
 }
 
 TEST_P(Accesses, MustKeepAPromiseOfAlignment) {
@@ -193,8 +218,8 @@ TEST_P(Initialisation, OfSharedMemoryStartsAnewInEachBlock) {
     kernel.launch(stream(), {.blocks = 3}, zeros<int>(device(), 12));
   });
   EXPECT_THAT(fault, is_fault("stale", second.thread(0, 2),
-                              "reads uninitialised memory: element 3 "
-                              "of shared array 0 (address 0xc) was never written"));
+                              "reads uninitialised memory: element 3 of a shared array (address "
+                              "0xc) was never written"));
 }
 
 TEST_P(Initialisation, IsReportedRatherThanWhatFollowsFromIt) {

@@ -107,25 +107,27 @@ TEST_F(Copies, AnAsyncOneNeedsItsCommitItsWaitAndABarrier) {
   for (const Flaw flaw : {Flaw::commit, Flaw::wait, Flaw::barrier}) {
     const std::string fault = with(flaw, [&](Flaw f) { stage(f); });
     EXPECT_THAT(fault, is_fault("stage", second.thread(0),
-                                "reads element 4 of shared array 0 (address 0x10) "
-                                "before the wait for the copy_async at {}",
+                                "reads element 4 of a shared array (address 0x10) before the wait "
+                                "for the copy_async at {}",
                                 first.thread(1)));
   }
 }
 
 TEST_F(Copies, AnAsyncOneMustBeAligned) {
   const std::string fault = with(Flaw::alignment, [&](Flaw f) { stage(f); });
-  EXPECT_THAT(fault, is_fault("stage", first.thread(0),
-                              "reads, by copy_async, {}, which is misaligned: the "
-                              "address must be a multiple of 16",
-                              element(2, 0, source)));
+  EXPECT_THAT(
+      fault,
+      is_fault(
+          "stage", first.thread(0),
+          "reads, by copy_async, {}, which is misaligned: the address must be a multiple of 16",
+          element(2, 0, source)));
 }
 
 TEST_F(Copies, ATensorLoadNeedsItsWaitAndTheRightCountOfBytes) {
   std::string fault = with(Flaw::wait, [&](Flaw f) { twice(f); });
   EXPECT_THAT(fault, is_fault("twice", first.thread(0),
-                              "reads element 0 of shared array 0 (address 0x0) "
-                              "before the wait for the tensor_load at {}",
+                              "reads element 0 of a shared array (address 0x0) before the wait for "
+                              "the tensor_load at {}",
                               load.thread(0)));
   fault = with(Flaw::bytes, [&](Flaw f) { twice(f); });
   EXPECT_THAT(fault, is_fault("twice", wait.thread(0), "is in a deadlock"));
@@ -141,13 +143,13 @@ TEST_F(Copies, ATensorLoadMustStartAligned) {
 TEST_F(Copies, ATensorStoreNeedsAFenceAndABarrierAfterTheWrites) {
   std::string fault = with(Flaw::fence, [&](Flaw f) { twice(f); });
   EXPECT_THAT(fault, is_fault("twice", store.thread(0),
-                              "reads, by tensor_store, element 0 of shared array 0 "
-                              "(address 0x0) with no fence_async after the write at {}",
+                              "reads, by tensor_store, element 0 of a shared array (address 0x0) "
+                              "with no fence_async after the write at {}",
                               first.thread(0)));
   fault = with(Flaw::barrier, [&](Flaw f) { twice(f); });
   EXPECT_THAT(fault, is_fault("twice", store.thread(0),
-                              "reads, by tensor_store, element 1 of shared array 0 "
-                              "(address 0x4) in a data race with the write at {}",
+                              "reads, by tensor_store, element 1 of a shared array (address 0x4) "
+                              "in a data race with the write at {}",
                               first.thread(1)));
 }
 
@@ -155,14 +157,14 @@ TEST_F(Copies, WhatATensorStoreReadsMustLastUntilItsWait) {
   for (const Flaw flaw : {Flaw::commit, Flaw::store_wait}) {
     const std::string fault = with(flaw, [&](Flaw f) { twice(f); });
     EXPECT_THAT(fault, is_fault("twice", second.thread(0),
-                                "writes element 0 of shared array 0 (address 0x0) "
-                                "before the wait for the tensor_store at {}",
+                                "writes element 0 of a shared array (address 0x0) before the wait "
+                                "for the tensor_store at {}",
                                 store.thread(0)));
   }
   const std::string fault = with(Flaw::end_wait, [&](Flaw f) { twice(f); });
   EXPECT_THAT(fault, is_fault("twice", store.thread(0),
-                              "runs tensor_store, which may still be using the "
-                              "shared memory of block (0, 0, 0) when it ends"));
+                              "runs tensor_store, which may still be using the shared memory of "
+                              "block (0, 0, 0) when it ends"));
 }
 
 TEST_F(Copies, ASentValueNeedsItsReceiverToBeReadyAndToWait) {
@@ -171,13 +173,13 @@ TEST_F(Copies, ASentValueNeedsItsReceiverToBeReadyAndToWait) {
   EXPECT_THAT(fault, HasSubstr("in a data race with the mbarrier_init at " + load.thread(0, 1)));
   fault = with(Flaw::wait, [&](Flaw f) { send(f); });
   EXPECT_THAT(fault, is_fault("send", second.thread(0, 1),
-                              "reads element 0 of shared array 0 (address 0x0) "
-                              "before the wait for the cluster_send at {}",
+                              "reads element 0 of a shared array (address 0x0) before the wait for "
+                              "the cluster_send at {}",
                               first.thread(0)));
   fault = with(Flaw::end_wait, [&](Flaw f) { send(f); });
   EXPECT_THAT(fault, is_fault("send", first.thread(0),
-                              "runs cluster_send, which may still be using the "
-                              "shared memory of block (1, 0, 0) when it ends"));
+                              "runs cluster_send, which may still be using the shared memory of "
+                              "block (1, 0, 0) when it ends"));
 }
 
 TEST_F(Copies, RowsOfMatricesMustBeAligned) {
@@ -193,8 +195,8 @@ TEST_F(Copies, RowsOfMatricesMustBeAligned) {
     kernel.launch(stream(), {.blocks = 1}, device().allocate<Half>(64));
   });
   EXPECT_THAT(fault, is_fault("rows", first.thread(1),
-                              "reads, by load_matrix, element 12 of shared array 0 "
-                              "(address 0x18), which is misaligned"));
+                              "reads, by load_matrix, element 12 of a shared array (address 0x18), "
+                              "which is misaligned"));
 }
 
 }  // namespace

@@ -105,8 +105,8 @@ TEST(HopperGemm, NeedsEachSynchronisationInACluster) {
                     HasSubstr("in a data race with the mbarrier_init at ")));
   EXPECT_THAT(
       faults.at("subgroup_barrier 1"),
-      ContainsRegex("gemm_hopper.cpp:[0-9]+: .* reads, by tensor_store, .*address 0x.* in a "
-                    "data race with the store_matrix at .*gemm_hopper.cpp:[0-9]+: thread"));
+      ContainsRegex("gemm_hopper.cpp:[0-9]+: .* reads, by tensor_store, .*address 0x.* in a data "
+                    "race with the store_matrix at .*gemm_hopper.cpp:[0-9]+: thread"));
   EXPECT_THAT(faults.at("mbarrier_wait 5"), HasSubstr("before the wait for the tensor_load at "));
   EXPECT_THAT(faults.at("wgmma_wait 0"), HasSubstr("before the wait for the wgmma at "));
   // The producer ends with a wait for each of four stages. They are released in order, so the last
@@ -116,7 +116,7 @@ TEST(HopperGemm, NeedsEachSynchronisationInACluster) {
 }
 
 TEST(HopperGemm, NeedsEachSynchronisationAlone) {
-  const auto faults = delete_each(small_hopper(), multiply<300, 56, 296>);
+  const auto faults = delete_each(small_hopper(), multiply<300, 56, 456>);
   EXPECT_THAT(faults.at("barrier 0"),
               AllOf(StartsWith("kernel gemm_hopper: "), HasSubstr("in a data race with")));
   EXPECT_THAT(unnoticed(faults), ElementsAre(kSetUpFence));

@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <functional>
+#include <regex>
 
 #include "kernel/common.h"
 
@@ -28,7 +29,8 @@ class Site {
   Location at_{"not traced", 0};
 };
 
-/// The message that `run(true)` throws. `run(false)` must then pass.
+/// The message that `run(true)` throws, less the lines that declare arrays. `run(false)` must then
+/// pass.
 inline std::string fault_of(const std::function<void(bool planted)>& run) {
   std::string message = "no fault";
   try {
@@ -37,7 +39,8 @@ inline std::string fault_of(const std::function<void(bool planted)>& run) {
     message = error.what();
   }
   EXPECT_NO_THROW(run(false));
-  return message;
+  static const std::regex declared("the (shared|local) array of .*?:[0-9]+");
+  return std::regex_replace(message, declared, "a $1 array");
 }
 
 /// "element 3 of argument 1 (address 0x...)".

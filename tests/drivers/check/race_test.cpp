@@ -48,8 +48,7 @@ class Races : public OnCheck {
   }
   auto is_unordered_signal() const {
     return is_fault("signal", second.thread(0),
-                    "reads {} in a data race with the write at {}; only a "
-                    "release and an acquire",
+                    "reads {} in a data race with the write at {}; only a release and an acquire",
                     element(0, 0, data), first.thread(0, 1));
   }
   static void spin(const InOut<int>& flag, Ordering ordering) {
@@ -66,11 +65,11 @@ TEST_P(Races, WithinASubgroupNeedItsBarrierAndAShuffleIsNone) {
       if (!planted) subgroup_barrier();
     });
   });
-  EXPECT_EQ(fault,
-            fmt::format(
-                "kernel pass: {} reads element 3 of shared array 0 (address 0xc) in a "
-                "data race with the write at {}; put a subgroup_barrier or a barrier between them",
-                second.thread(2), first.thread(1)));
+  EXPECT_EQ(
+      fault,
+      fmt::format("kernel pass: {} reads element 3 of a shared array (address 0xc) in a data race "
+                  "with the write at {}; put a subgroup_barrier or a barrier between them",
+                  second.thread(2), first.thread(1)));
 }
 
 TEST_P(Races, BetweenSubgroupsAreFoundWhicheverRunsFirst) {
@@ -79,13 +78,13 @@ TEST_P(Races, BetweenSubgroupsAreFoundWhicheverRunsFirst) {
   };
   std::string fault = fault_of([&](bool planted) { pass(0, width(), between(planted)); });
   EXPECT_THAT(fault, is_fault("pass", second.thread(width()),
-                              "reads element 3 of shared array 0 (address "
-                              "0xc) in a data race with the write at {}; put a barrier",
+                              "reads element 3 of a shared array (address 0xc) in a data race with "
+                              "the write at {}; put a barrier",
                               first.thread(0)));
   fault = fault_of([&](bool planted) { pass(width(), 0, between(planted)); });
   EXPECT_THAT(fault, is_fault("pass", first.thread(width()),
-                              "writes element 3 of shared array 0 (address "
-                              "0xc) in a data race with the read at {}; put a barrier",
+                              "writes element 3 of a shared array (address 0xc) in a data race "
+                              "with the read at {}; put a barrier",
                               second.thread(0)));
 }
 
@@ -158,8 +157,8 @@ TEST_P(Races, AtomicsOfBlockScopeRaceBetweenBlocks) {
   const std::string fault =
       fault_of([&](bool planted) { kernel.launch(stream(), {.blocks = planted ? 2 : 1}, data); });
   EXPECT_THAT(fault, is_fault("scoped", first.thread(0, 1),
-                              "atomically updates {} in a data race with "
-                              "the atomic at {}; give both atomics device scope",
+                              "atomically updates {} in a data race with the atomic at {}; give "
+                              "both atomics device scope",
                               element(0, 0, data), first.thread(width())));
 }
 
@@ -281,8 +280,8 @@ TEST_F(Clusters, AreOrderedByTheirBarrier) {
                         }};
     kernel.launch(stream(), {.blocks = 2}, zeros<int>(device(), 4));
   });
-  EXPECT_THAT(fault, is_fault("swap", first.thread(0, 1), "writes element 1"));
-  EXPECT_THAT(fault, HasSubstr("the read at " + second.thread(0) + "; put a cluster_barrier"));
+  EXPECT_THAT(fault, is_fault("swap", second.thread(0), "reads element 1"));
+  EXPECT_THAT(fault, HasSubstr("the write at " + first.thread(0, 1) + "; put a cluster_barrier"));
 }
 
 }  // namespace

@@ -26,11 +26,21 @@ TEST_P(Waiting, AtABarrierTakesEveryThread) {
         if_(thread_index() < (planted ? count : 2 * width()), [&] { barrier(first.here()); });
       });
     });
-    EXPECT_EQ(fault,
-              fmt::format("kernel wait: {} is at a barrier that not all threads reach: thread "
-                          "({}, 0, 0) of block (0, 0, 0) {}",
-                          first.thread(0), count, fate));
+    EXPECT_EQ(fault, fmt::format("kernel wait: {} is at a barrier that not all threads reach: "
+                                 "thread ({}, 0, 0) of block (0, 0, 0) {}",
+                                 first.thread(0), count, fate));
   }
+}
+
+TEST_P(Waiting, AtABarrierAfterSomeThreadsHaveReturnedIsAFault) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 8}, 2, [&](auto) {
+      return_if(global_index() >= (planted ? 11 : 8));
+      barrier(first.here());
+    });
+  });
+  EXPECT_THAT(fault, is_fault("wait", first.thread(0, 1),
+                              "is at a barrier that not all threads reach: thread (3,"));
 }
 
 TEST_P(Waiting, AtTwoDifferentBarriersIsAFault) {
@@ -41,8 +51,8 @@ TEST_P(Waiting, AtTwoDifferentBarriersIsAFault) {
     });
   });
   EXPECT_THAT(fault, is_fault("wait", second.thread(width()),
-                              "is at a barrier that not all threads "
-                              "reach: thread (0, 0, 0) of block (0, 0, 0) is at the one at {}",
+                              "is at a barrier that not all threads reach: thread (0, 0, 0) of "
+                              "block (0, 0, 0) is at the one at {}",
                               first.line()));
 }
 
@@ -64,10 +74,9 @@ TEST_P(Waiting, ForAShuffleTakesTheWholeSubgroup) {
           [&] { x.atomic_add(0, shuffle(thread_index(), first(1))); });
     });
   });
-  EXPECT_THAT(fault, is_fault("wait", first.thread(width() + 1),
-                              "is at a shuffle that not all "
-                              "threads reach: thread ({}, 0, 0)",
-                              width()));
+  EXPECT_THAT(fault,
+              is_fault("wait", first.thread(width() + 1),
+                       "is at a shuffle that not all threads reach: thread ({}, 0, 0)", width()));
 }
 
 TEST_P(Waiting, OnAnAtomicThatCannotChangeIsADeadlockThoughTheLoopCounts) {
@@ -92,8 +101,7 @@ TEST_P(Waiting, OnAnAtomicThatCannotChangeIsADeadlockThoughTheLoopCounts) {
   const std::string fault =
       fault_of([&](bool planted) { kernel.launch(stream(), {.blocks = 2}, x, planted ? 0 : 1); });
   EXPECT_THAT(fault, is_fault("spin", first.thread(width()),
-                              "is in a deadlock: it spins on {}, which "
-                              "no thread can change",
+                              "is in a deadlock: it spins on {}, which no thread can change",
                               element(1, 0, x)));
   EXPECT_THAT([&] { held.launch(stream(), {.blocks = 1}, x); },
               fails_with<KernelError>("is in a deadlock: it waits at a barrier; "));
@@ -167,11 +175,11 @@ TEST_F(HopperWaiting, AtNamedBarriersSaysWhoWaitsOnWhat) {
           [&] { named_barrier(second(planted ? 2 : 1), 64); });
     });
   });
-  EXPECT_EQ(fault,
-            fmt::format(
-                "kernel wait: {} is in a deadlock: it waits at named barrier 1, which "
-                "lacks 32 of 64 threads; {} waits at named barrier 2, which lacks 32 of 64 threads",
-                first.thread(0), second.thread(32)));
+  EXPECT_EQ(
+      fault,
+      fmt::format("kernel wait: {} is in a deadlock: it waits at named barrier 1, which lacks 32 "
+                  "of 64 threads; {} waits at named barrier 2, which lacks 32 of 64 threads",
+                  first.thread(0), second.thread(32)));
 }
 
 TEST_F(HopperWaiting, AtAClusterBarrierTakesEveryBlock) {
@@ -181,8 +189,8 @@ TEST_F(HopperWaiting, AtAClusterBarrierTakesEveryBlock) {
     });
   });
   EXPECT_THAT(fault, is_fault("wait", first.thread(0, 2),
-                              "is at a cluster_barrier that not all threads "
-                              "reach: thread (0, 0, 0) of block (3, 0, 0) has ended"));
+                              "is at a cluster_barrier that not all threads reach: thread (0, 0, "
+                              "0) of block (3, 0, 0) has ended"));
 }
 
 TEST_F(HopperWaiting, OnAnMBarrierTakesAllOfItsArrivals) {
@@ -194,10 +202,9 @@ TEST_F(HopperWaiting, OnAnMBarrierTakesAllOfItsArrivals) {
       if_(thread_index() == 0, [&] { done.wait(first(0)); }, [&] { done.arrive(); });
     });
   });
-  EXPECT_THAT(fault,
-              is_fault("wait", first.thread(0),
-                       "is in a deadlock: it waits on the mbarrier at element "
-                       "0 of shared array 0 (address 0x0), whose phase 0 lacks 1 of 32 arrivals"));
+  EXPECT_THAT(fault, is_fault("wait", first.thread(0),
+                              "is in a deadlock: it waits on the mbarrier at element 0 of a shared "
+                              "array (address 0x0), whose phase 0 lacks 1 of 32 arrivals"));
 }
 
 TEST_F(HopperWaiting, OnAnMBarrierMustFollowItsInitialisation) {
@@ -210,8 +217,8 @@ TEST_F(HopperWaiting, OnAnMBarrierMustFollowItsInitialisation) {
     });
   });
   EXPECT_THAT(fault, is_fault("wait", second.thread(0),
-                              "uses, by mbarrier_arrive, element 0 of shared array "
-                              "0 (address 0x0) in a data race with the mbarrier_init at {}",
+                              "uses, by mbarrier_arrive, element 0 of a shared array (address 0x0) "
+                              "in a data race with the mbarrier_init at {}",
                               first.thread(32)));
 }
 

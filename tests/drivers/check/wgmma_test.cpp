@@ -62,10 +62,10 @@ class Wgmma : public OnHopper {
 TEST_F(Wgmma, ItsResultNeedsItsCommitAndItsWait) {
   for (const Flaw flaw : {Flaw::commit, Flaw::wait}) {
     const std::string fault = with(flaw);
-    EXPECT_THAT(fault, is_fault("square", read.thread(0),
-                                "reads register 5 of an accumulator before the "
-                                "wait for the wgmma at {}",
-                                started.thread(0)));
+    EXPECT_THAT(fault,
+                is_fault("square", read.thread(0),
+                         "reads register 5 of an accumulator before the wait for the wgmma at {}",
+                         started.thread(0)));
   }
 }
 
@@ -79,22 +79,24 @@ TEST_F(Wgmma, ItsAccumulatorNeedsAFenceAfterAnyOtherUse) {
 TEST_F(Wgmma, ItsTilesNeedAFenceAndABarrierAfterTheirWrites) {
   std::string fault = with(Flaw::fence_async);
   EXPECT_THAT(fault, is_fault("square", started.thread(0),
-                              "reads, by wgmma, element 0 of shared array 0 "
-                              "(address 0x0) with no fence_async after the write at {}",
+                              "reads, by wgmma, element 0 of a shared array (address 0x0) with no "
+                              "fence_async after the write at {}",
                               written.thread(0)));
   fault = with(Flaw::barrier);
   EXPECT_THAT(fault, is_fault("square", started.thread(1),
-                              "reads, by wgmma, element 0 of shared array 0 "
-                              "(address 0x0) in a data race with the write at {}",
+                              "reads, by wgmma, element 0 of a shared array (address 0x0) in a "
+                              "data race with the write at {}",
                               written.thread(0)));
 }
 
 TEST_F(Wgmma, ItsTilesMustLastUntilItsWait) {
   std::string fault = with(Flaw::overwrite);
-  EXPECT_THAT(fault, is_fault("square", cleared.thread(0),
-                              "writes element 0 of shared array 0 (address "
-                              "0x0) before the wait for the wgmma at {}",
-                              started.thread(0)));
+  EXPECT_THAT(
+      fault,
+      is_fault(
+          "square", cleared.thread(0),
+          "writes element 0 of a shared array (address 0x0) before the wait for the wgmma at {}",
+          started.thread(0)));
   fault = with(Flaw::end_wait);
   EXPECT_THAT(fault, is_fault("square", started.thread(0), "runs wgmma, which may still be using"));
 }
