@@ -60,6 +60,8 @@ void submit(const Tensor& out, const Pointwise& op, Operands operands, DType com
   const Region& write = region_of(out);
   PointwiseCall call{.op = &op, .result = result_dtype(op, common)};
   std::vector<Region> reads;
+  // Held until the record is queued, since a flush before then drops what no one holds.
+  std::vector<Tensor> copies;
   if (op.typing == Typing::generating)
     call.operands.push_back({Source::position, DType::i64, DType::i64});
   for (const TensorOrScalar& operand : operands) {
@@ -72,7 +74,7 @@ void submit(const Tensor& out, const Pointwise& op, Operands operands, DType com
     require_same_device(op.name, out, tensor);
     Region read = broadcast_to(op.name, region_of(tensor), write.shape);
     if (is_disturbed(read, write))
-      read = broadcast_to(op.name, region_of(tensor.clone()), write.shape);
+      read = broadcast_to(op.name, region_of(copies.emplace_back(tensor.clone())), write.shape);
     reads.push_back(std::move(read));
     const bool as_it_is =
         keeps_dtypes(op) || (op.typing == Typing::selection && call.operands.empty());

@@ -53,6 +53,7 @@ TEST_P(Capture, ADecodeStepAdvancesOnTheDevice) {
 }
 
 TEST_P(Capture, ReusesTheMemoryOfTemporaries) {
+  if (device().target().backend == "check") GTEST_SKIP() << "too large to interpret";
   const Tensor x = counting({1024, 1024});
   device().empty_cache();
   const std::int64_t before = device().memory_stats().reserved_bytes;
