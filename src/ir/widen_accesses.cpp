@@ -5,8 +5,7 @@
 #include <utility>
 
 #include "ir/emitter.h"
-#include "ir/evaluate.h"
-#include "ir/integer_facts.h"
+#include "ir/index_forms.h"
 #include "ir/passes.h"
 
 namespace heddle::ir {
@@ -17,12 +16,6 @@ constexpr int kAlignedBytes = 16;
 /// How many accesses apart two may be and still merge. It keeps the pass linear.
 constexpr std::size_t kReach = 256;
 
-/// An index as a constant plus multiples of values, in arithmetic that wraps as the index does.
-struct Sum {
-  std::map<ValueId, std::uint64_t> terms;
-  std::uint64_t constant = 0;
-};
-
 /// A load or a store; or several, which are to become one that stands where this does.
 struct Access {
   std::size_t position;
@@ -30,8 +23,8 @@ struct Access {
   ValueId memory;
   ValueId mask;
   std::int64_t flags;
-  int base;       ///< Equal for indices that differ by a constant; -1 for a vector of indices.
-  int zero_bits;  ///< Of the index less `first`.
+  int base;  ///< These three are the `IndexForm`.
+  int zero_bits;
   std::int64_t first;
   int lanes;
   std::vector<Access> parts;  ///< In the order of their elements.
@@ -47,10 +40,7 @@ class Widener {
       : kernel_(kernel),
         target_(target),
         facts_(find_integer_facts(kernel)),
-        arithmetic_(facts_.size()) {
-    walk(kernel.body, [&](const Node& node) {
-      if (is_lanewise(node.op)) arithmetic_[node.result()] = {node.op, node.operands};
-    });
+        forms_(kernel, facts_) {
     if (target.has(Feature::serial_blocks)) {
       stride_ = analyze_uniformity(kernel, target.subgroup_size).stride;
     }
@@ -97,57 +87,20 @@ class Widener {
     }
   }
 
-  void add_to(Sum& sum, ValueId value, std::uint64_t factor, int depth = 0) const {
-    constexpr int kDeepest = 8;
-    const DType dtype = kernel_.type(value).dtype;
-    const auto& [op, in] = arithmetic_[value];
-    const auto add_operand = [&](ValueId operand, std::uint64_t times) {
-      add_to(sum, operand, factor * times, depth + 1);
-    };
-    const auto constant = [&](ValueId operand) { return facts_[operand].constant; };
-    // Within a narrower type, only what is known not to wrap can be taken apart.
-    const bool opens = depth < kDeepest && (facts_[value].limit || dtype == index_type_);
-    if (constant(value)) {
-      sum.constant += factor * as_integer(dtype, *constant(value));
-    } else if (opens && (op == Op::add || op == Op::subtract)) {
-      add_operand(in[0], 1);
-      add_operand(in[1], op == Op::add ? 1 : -1);
-    } else if (opens && op == Op::multiply && (constant(in[0]) || constant(in[1]))) {
-      const int known = constant(in[0]) ? 0 : 1;
-      add_operand(in[1 - known], as_integer(dtype, *constant(in[known])));
-    } else if (opens && op == Op::cast && facts_[value].limit && facts_[in[0]].limit) {
-      add_operand(in[0], 1);
-    } else {
-      sum.terms[value] += factor;
-    }
-  }
-
   Access describe(const Node& node, std::size_t position) {
     const bool stores = node.op == Op::store;
     const ValueId index = node.operands[1];
     const bool masked = node.operands.size() == (stores ? 4 : 3);
-    Access access{.position = position,
-                  .stores = stores,
-                  .memory = node.operands[0],
-                  .mask = masked ? node.operands.back() : kNoValue,
-                  .flags = node.attributes[0] | kAligned,
-                  .base = -1,
-                  .lanes = lanes_of(kernel_, node)};
-    if (kernel_.type(index).is_vector()) return access;
-    index_type_ = kernel_.type(index).dtype;
-    Sum sum;
-    add_to(sum, index, 1);
-    access.first = as_integer(index_type_, sum.constant);
-    // Far from overflow, distinct constants are distinct elements.
-    if (access.first < -(1 << 30) || access.first > 1 << 30) return access;
-    access.zero_bits = 30;
-    for (const auto& [value, factor] : sum.terms) {
-      access.zero_bits =
-          std::min(access.zero_bits, std::countr_zero(factor) + facts_[value].zero_bits);
-    }
-    const int fresh = static_cast<int>(bases_.size());
-    access.base = bases_.try_emplace({index_type_, std::move(sum.terms)}, fresh).first->second;
-    return access;
+    const IndexForm form = forms_.find(index);
+    return {.position = position,
+            .stores = stores,
+            .memory = node.operands[0],
+            .mask = masked ? node.operands.back() : kNoValue,
+            .flags = node.attributes[0] | kAligned,
+            .base = form.base,
+            .zero_bits = form.zero_bits,
+            .first = form.offset,
+            .lanes = lanes_of(kernel_, node)};
   }
 
   /// The most lanes that an access at this one's index may have.
@@ -273,10 +226,8 @@ class Widener {
   Kernel& kernel_;
   const Target& target_;
   const std::vector<IntegerFacts> facts_;
-  std::vector<std::pair<std::optional<Op>, Values>> arithmetic_;  // Of lane-by-lane nodes.
-  std::vector<std::optional<std::int64_t>> stride_;               // Only with `serial_blocks`.
-  std::map<std::pair<DType, std::map<ValueId, std::uint64_t>>, int> bases_;
-  DType index_type_ = DType::i32;
+  IndexForms forms_;
+  std::vector<std::optional<std::int64_t>> stride_;  // Only with `serial_blocks`.
 };
 
 }  // namespace

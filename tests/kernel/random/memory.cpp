@@ -70,10 +70,11 @@ void Generator::access_neighbours() {
     if (kind != 0) visible_.push_back(model_.load(array, index, lanes, mask));
     if (kind != 1) model_.store(array, index, operand({array.traced.dtype(), lanes}), mask);
     if (one_in(8)) access_own();
-    if (one_in(8)) {
+    if (one_in(4)) {
+      const Array& same = array.sharers == 0 ? arrays_[below(2)] : array;
       const Term other = model_.apply(Op::add, first, below(plan_.owned));
-      visible_.push_back(model_.load(array, other, 1));
-      if (one_in(2)) model_.store(array, other, operand(array.traced.dtype()));
+      visible_.push_back(model_.load(same, other, 1));
+      if (one_in(2)) model_.store(same, other, operand(array.traced.dtype()));
     }
   }
 }

@@ -9,10 +9,13 @@
 
 #include "base/fail.h"
 #include "base/settings.h"
+#include "drivers/check/driver.h"
 #include "drivers/cpu/toolchains.h"
 #include "ir/evaluate.h"
+#include "ir/passes.h"
 #include "kernel/random/generator.h"
 #include "support/devices.h"
+#include "support/rewriting_driver.h"
 #ifdef HEDDLE_TEST_CUDA
 #include "support/compile_only.h"
 #endif
@@ -122,6 +125,13 @@ using RandomKernels = OnEachDevice;
 TEST_P(RandomKernels, MatchTheHost) { run_seeds(device(), 0, device().target().backend == "check" ? 60 : 8); }
 
 HEDDLE_ON_EACH_DEVICE(RandomKernels);
+
+/// `check` gets no merged accesses by itself, and `cpu` gets few.
+TEST(RandomKernelsWithMergedAccesses, MatchTheHost) {
+  const auto merge = [](ir::Kernel& kernel) { ir::widen_accesses(kernel, Target{}); };
+  auto driver = std::make_unique<RewritingDriver>(drivers::check_backend().open(0), merge);
+  run_seeds(runtime::open_device("merging check", std::move(driver)), 1000, 100);
+}
 
 using RandomCpuKernels = OnEachToolchain;
 
