@@ -4,16 +4,19 @@ import pytest
 
 import heddle
 
-
-def present_devices() -> list[str]:
-    """All but `check`, which is too slow for these sizes and which PyTorch lacks."""
-    return [device.name for device in heddle.devices() if device.type != "check"]
+# These need PyTorch or a native stream on the device, or are too large to interpret.
+NOT_ON_CHECK = {"test_exchange", "test_llm", "test_runtime"}
 
 
-@pytest.fixture(params=present_devices())
-def device(request: pytest.FixtureRequest) -> str:
-    """Runs the test on each device present. PyTorch takes the same names."""
-    return request.param
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    """Runs a test that takes `device` on each one present. PyTorch takes the same names."""
+    if "device" not in metafunc.fixturenames:
+        return
+    skipped = {"check:1"}
+    if metafunc.definition.path.stem in NOT_ON_CHECK:
+        skipped.add("check:0")
+    names = [device.name for device in heddle.devices() if device.name not in skipped]
+    metafunc.parametrize("device", names)
 
 
 @pytest.fixture(params=["fused", "unfused"])

@@ -236,9 +236,10 @@ def test_an_absent_c_compiler(model: Path, tmp_path: Path) -> None:
 def test_devices_version_and_usage() -> None:
     devices = run("devices")
     assert devices.returncode == 0
-    assert {"cpu", "cuda"} <= {
+    assert {"cpu", "cuda", "check"} <= {
         line.split()[0].split(":")[0] for line in devices.stdout.splitlines()
     }
+    assert "\ncheck:1 an interpreter" in devices.stdout
     assert run("--version").stdout.startswith("heddle 0.")
     assert_one_line(run(), "command is required")
     assert_one_line(run("weave"), "weave")

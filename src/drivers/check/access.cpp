@@ -20,10 +20,6 @@ bool has_block_scope(const ir::Node& atomic) {
   return atomic.op == Op::atomic && Scope(atomic.attributes[2]) == Scope::block;
 }
 
-bool in_one_block(const Stamp& a, const Stamp& b) {
-  return a.cluster == b.cluster && a.rank() == b.rank();
-}
-
 std::string verb(const ir::Node& node, Use use) {
   if (node.op == Op::atomic) return updates(node) ? "atomically updates" : "atomically reads";
   const char* plain = use == Use::read ? "reads" : use == Use::write ? "writes" : "uses";
@@ -260,8 +256,15 @@ void Accessor::follow(const Touch& touch, const Stamp& earlier, Use earlier_use)
                     scoped ? "give both atomics device scope"
                            : remedy(grid_, earlier, stamp_.of_lane(first(unaware)))));
   }
-  if (!by_proxy_ || earlier_use == Use::read || earlier.channel > kCopy) return;
+  if (earlier_use == Use::read || earlier.channel > kCopy) return;
   const bool is_shared = grid_.program.kernel.kind(touch.memory.value) == ir::Kind::shared;
+  if (const Lanes blind = is_shared ? 0 : blind_to(subgroup_, touch.lanes, earlier); blind != 0) {
+    return fail_race(touch, first(blind),
+                     fmt::format("in a data race with the {} at {}; an mbarrier does not publish a "
+                                 "buffer to another block, so put a cluster_barrier between them",
+                                 noun(node_of(grid_, earlier)), grid_.describe(earlier)));
+  }
+  if (!by_proxy_) return;
   const Lanes unfenced = is_shared ? unfenced_from(subgroup_, touch.lanes, earlier) : touch.lanes;
   if (unfenced == 0) return;
   fail_race(touch, first(unfenced),

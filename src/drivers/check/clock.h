@@ -47,8 +47,12 @@ class Clock {
 struct Knowledge {
   Clock ordered;
   Clock fenced;  ///< The part that a `fence_async` follows on its way here.
+  /// The part that has not passed to another block by an mbarrier, whose scope is the block. It is
+  /// kept only where there are clusters.
+  Clock visible;
 
   void join(const Knowledge& other) {
+    visible.join(other.visible);
     ordered.join(other.ordered);
     fenced.join(other.fenced);
   }

@@ -18,8 +18,9 @@ struct Waiter {
 
 Step step_of(Subgroup& subgroup, const Strand& strand) {
   Grid& grid = subgroup.block.cluster.grid;
-  const Instruction* at =
-      subgroup.held_at != nullptr ? subgroup.held_at : &grid.program.instructions[strand.at];
+  const Instruction* at = &grid.program.instructions[strand.at];
+  if (!strand.blocked && strand.idle_loop != nullptr) at = strand.idle_loop;
+  if (subgroup.held_at != nullptr) at = subgroup.held_at;
   return {grid, subgroup.block, subgroup, subgroup.frame, at, strand.lanes};
 }
 
@@ -35,7 +36,7 @@ void check_reachable(const Step& step) {
   if (step.instruction->form != Form::collective) return;
   check({&step.subgroup, 1});
   for (const Strand& other : step.subgroup.strands) {
-    if (other.lanes != step.lanes &&
+    if (other.lanes != step.lanes && other.blocked &&
         step.grid.program.instructions[other.at].form == Form::collective)
       fail_unreached(waiter, step.subgroup, first(other.lanes));
   }

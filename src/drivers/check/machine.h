@@ -55,6 +55,8 @@ struct Strand {
   bool paused = false;  ///< Until the subgroup's next turn.
   /// `Grid::changes` when it last went round a loop to no effect. While that stands, so will it.
   std::uint64_t idle_since = 0;
+  const Instruction* idle_loop = nullptr;
+  bool blocked = false;  ///< Whether it has to try its instruction again.
 };
 
 /// What one thread alone knows and has started.

@@ -75,7 +75,9 @@ void MBarrierUse::join_phase() {
 
 void MBarrierUse::end_phase_if_complete() {
   MBarrier& barrier = *barrier_;
-  barrier.gathered.join(release(step_.subgroup, lanes_));
+  Knowledge news = release(step_.subgroup, lanes_);
+  if (&block_ != &step_.block) news.visible = {};
+  barrier.gathered.join(news);
   if (barrier.missing_arrivals != 0 || barrier.missing_bytes != 0) return;
   ++barrier.phase;
   barrier.missing_arrivals = barrier.arrivals;

@@ -24,12 +24,17 @@ Lanes uncovered(const Subgroup& subgroup, Lanes lanes, const Stamp& stamp,
   return lanes;
 }
 
+void include(const Subgroup& subgroup, Knowledge& knowledge, std::uint64_t agent, Time time) {
+  knowledge.ordered.raise(agent, time);
+  if (subgroup.block.cluster.blocks.size() > 1) knowledge.visible.raise(agent, time);
+}
+
 /// What every thread of the subgroup knows, its barriers included.
 Knowledge common_knowledge(const Subgroup& subgroup) {
   Knowledge all = subgroup.known;
-  all.ordered.raise(block_agent(subgroup.now), subgroup.block_synced);
-  all.ordered.raise(subgroup.now.agent(kAllOfSubgroup, subgroup.now.thread),
-                    subgroup.itself_synced);
+  include(subgroup, all, block_agent(subgroup.now), subgroup.block_synced);
+  include(subgroup, all, subgroup.now.agent(kAllOfSubgroup, subgroup.now.thread),
+          subgroup.itself_synced);
   return all;
 }
 
@@ -64,15 +69,21 @@ Lanes unfenced_from(const Subgroup& subgroup, Lanes lanes, const Stamp& stamp) {
   return uncovered(subgroup, lanes, stamp, &Knowledge::fenced);
 }
 
+Lanes blind_to(const Subgroup& subgroup, Lanes lanes, const Stamp& stamp) {
+  if (subgroup.block.cluster.blocks.size() == 1 || in_one_block(stamp, subgroup.now)) return 0;
+  return uncovered(subgroup, lanes, stamp, &Knowledge::visible);
+}
+
 Knowledge release(Subgroup& subgroup, Lanes lanes) {
   Knowledge all = common_knowledge(subgroup);
   for_each_lane(lanes & subgroup.know_more,
                 [&](int lane) { all.join(subgroup.threads[lane].known); });
   const Stamp& now = subgroup.now;
   if (lanes == subgroup.present) {
-    all.ordered.raise(now.agent(kAllOfSubgroup, now.thread), now.time);
+    include(subgroup, all, now.agent(kAllOfSubgroup, now.thread), now.time);
   } else {
-    for_each_lane(lanes, [&](int lane) { all.ordered.raise(now.of_lane(lane).agent(), now.time); });
+    for_each_lane(lanes,
+                  [&](int lane) { include(subgroup, all, now.of_lane(lane).agent(), now.time); });
   }
   tick(subgroup);
   return all;

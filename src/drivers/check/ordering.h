@@ -8,9 +8,7 @@ namespace heddle::drivers::check {
 
 /// Whether a barrier of the subgroup or of its block has come since the access.
 inline bool is_behind_barrier(const Subgroup& subgroup, const Stamp& stamp) {
-  if (stamp.channel != kThread || stamp.cluster != subgroup.now.cluster ||
-      stamp.rank() != subgroup.now.rank())
-    return false;
+  if (stamp.channel != kThread || !in_one_block(stamp, subgroup.now)) return false;
   return stamp.time <= subgroup.block_synced ||
          (stamp.time <= subgroup.itself_synced &&
           static_cast<unsigned>(stamp.thread - subgroup.now.thread) <
@@ -21,6 +19,8 @@ inline bool is_behind_barrier(const Subgroup& subgroup, const Stamp& stamp) {
 Lanes unaware_of(const Subgroup& subgroup, Lanes lanes, const Stamp& stamp);
 /// Those of `lanes` for which no `fence_async` has come since the access.
 Lanes unfenced_from(const Subgroup& subgroup, Lanes lanes, const Stamp& stamp);
+/// Those of `lanes` that may not see a write to a buffer, though it happens before.
+Lanes blind_to(const Subgroup& subgroup, Lanes lanes, const Stamp& stamp);
 
 /// All that the threads know and have done.
 Knowledge release(Subgroup& subgroup, Lanes lanes);

@@ -24,15 +24,17 @@ void add_strand(Subgroup& subgroup, const Strand& strand) {
     strands.insert(place, strand);
     return;
   }
-  *place = {strand.at, place->lanes | strand.lanes, place->paused || strand.paused,
-            std::min(place->idle_since, strand.idle_since)};
+  place->lanes |= strand.lanes;
+  place->paused |= strand.paused;
+  place->blocked |= strand.blocked;
+  place->idle_since = std::min(place->idle_since, strand.idle_since);
   if (place->lanes == subgroup.present) subgroup.ran_ahead = false;
 }
 
 /// Moves some of a strand's threads to a strand of their own.
-void split(Subgroup& subgroup, Strand& strand, Lanes lanes, int at, bool paused) {
+void split(Subgroup& subgroup, Strand& strand, Lanes lanes, int at, bool blocked) {
   strand.lanes &= ~lanes;
-  add_strand(subgroup, {at, lanes, paused, strand.idle_since});
+  add_strand(subgroup, {at, lanes, blocked, strand.idle_since, strand.idle_loop, blocked});
 }
 
 /// The blocks that fit on the device at once, by the limits of a GPU's processor.
@@ -99,7 +101,7 @@ class Scheduler {
 
   void take_turn(Subgroup& subgroup) {
     std::vector<Strand>& strands = subgroup.strands;
-    for (Strand& strand : strands) strand.paused = false;
+    for (Strand& strand : strands) strand.paused = strand.blocked = false;
     while (subgroup.held_at == nullptr) {
       auto next = std::ranges::find(strands, false, &Strand::paused);
       if (next == strands.end()) return;
@@ -135,7 +137,10 @@ class Scheduler {
             split(subgroup, strand, step.blocked, strand.at - 1, true);
             return moved || strand.lanes != 0;
           }
-          if (step.idle) strand.idle_since = grid_.changes;
+          if (step.idle) {
+            strand.idle_since = grid_.changes;
+            strand.idle_loop = &instruction;
+          }
           if (step.yields) {
             looped_ |= step.op() == ir::Op::while_;
             strand.paused = true;

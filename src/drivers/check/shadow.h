@@ -49,6 +49,10 @@ struct Stamp {
   friend bool operator==(const Stamp&, const Stamp&) = default;
 };
 
+inline bool in_one_block(const Stamp& a, const Stamp& b) {
+  return a.cluster == b.cluster && a.rank() == b.rank();
+}
+
 /// The same access by some threads of one subgroup, in a linked list.
 struct Record {
   Stamp stamp;  ///< That of lane 0.

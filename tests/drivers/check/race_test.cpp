@@ -284,5 +284,26 @@ TEST_F(Clusters, AreOrderedByTheirBarrier) {
   EXPECT_THAT(fault, HasSubstr("the write at " + first.thread(0, 1) + "; put a cluster_barrier"));
 }
 
+TEST_F(Clusters, DoNotPublishBuffersThroughAnMBarrier) {
+  const std::string fault = fault_of([&](bool planted) {
+    const Kernel kernel{"publish", {.block = 1, .cluster = 2}, [&](InOut<int> x) {
+                          const MBarrier ready;
+                          ready.init(1);
+                          cluster_barrier();
+                          x[first(block_index())] = x[block_index() + 2];
+                          ready.arrive_in(cluster_rank() ^ 1);
+                          ready.wait(0);
+                          x[(block_index() ^ 1) + 2] =
+                              1;  // That the other has finished reading is known.
+                          if (!planted) cluster_barrier();
+                          x[block_index() + 4] = x[second(block_index() ^ 1)];
+                        }};
+    kernel.launch(stream(), {.blocks = 2}, zeros<int>(device(), 6));
+  });
+  EXPECT_THAT(fault, is_fault("publish", second.thread(0, 1), "reads element 0"));
+  EXPECT_THAT(fault,
+              HasSubstr("the write at " + first.thread(0) + "; an mbarrier does not publish"));
+}
+
 }  // namespace
 }  // namespace heddle::kernel

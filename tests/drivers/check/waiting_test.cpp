@@ -125,7 +125,7 @@ TEST_P(Waiting, ByAWholeBlockThroughItsBarriersMayEndOrNot) {
           });
     });
   });
-  EXPECT_THAT(fault, HasSubstr("is in a deadlock"));
+  EXPECT_THAT(fault, HasSubstr("is in a deadlock: it spins on element 0 of argument 0"));
 }
 
 TEST_P(Waiting, WithALimitIsNoDeadlock) {
