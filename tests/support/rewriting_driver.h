@@ -25,7 +25,6 @@ class RewritingDriver : public runtime::Driver {
   }
 
   const Target& target() const override { return inner_->target(); }
-  bool checks_bounds() const override { return inner_->checks_bounds(); }
   std::string description() const override { return inner_->description(); }
   bool checks_bounds() const override { return inner_->checks_bounds(); }
   std::unique_ptr<runtime::DriverMemory> allocate(std::int64_t bytes) override {
