@@ -1,4 +1,4 @@
-// Flattens a kernel's regions into jumps, and chooses each node's function once.
+// Flattens a kernel's regions into jumps, and finds how it uses memory.
 #include <algorithm>
 #include <map>
 #include <set>
@@ -15,67 +15,6 @@ using ir::Kind;
 using ir::Node;
 using ir::Op;
 using ir::ValueId;
-
-Compute compute_of(Op op) {
-  static const auto* const table =
-      new std::map<Op, Compute>{{Op::bitcast, operations::bitcast},
-                                {Op::splat, operations::splat},
-                                {Op::concatenate, operations::concatenate},
-                                {Op::pick_lanes, operations::pick_lanes},
-                                {Op::reduce_lanes, operations::reduce_lanes}};
-  if (ir::is_lanewise(op)) return operations::lanewise;
-  return table->contains(op) ? table->at(op) : nullptr;
-}
-
-std::pair<Form, Effect> effect_of(Op op) {
-  using namespace operations;
-  constexpr Form kAny = Form::effect;
-  constexpr Form kAll = Form::collective;
-  static const auto* const table =
-      new std::map<Op, std::pair<Form, Effect>>{{Op::thread_index, {kAny, position}},
-                                                {Op::block_index, {kAny, position}},
-                                                {Op::block_count, {kAny, position}},
-                                                {Op::subgroup_index, {kAny, position}},
-                                                {Op::lane_index, {kAny, position}},
-                                                {Op::cluster_rank, {kAny, position}},
-                                                {Op::size, {kAny, position}},
-                                                {Op::load, {kAny, load}},
-                                                {Op::store, {kAny, store}},
-                                                {Op::prefetch, {kAny, prefetch}},
-                                                {Op::atomic, {kAny, atomic}},
-                                                {Op::fence, {kAny, fence}},
-                                                {Op::barrier, {kAll, barrier}},
-                                                {Op::subgroup_barrier, {kAll, subgroup_barrier}},
-                                                {Op::named_barrier, {kAll, named_barrier}},
-                                                {Op::cluster_barrier, {kAll, cluster_barrier}},
-                                                {Op::shuffle, {kAll, shuffle}},
-                                                {Op::shuffle_xor, {kAll, shuffle}},
-                                                {Op::ballot, {kAll, ballot}},
-                                                {Op::subgroup_reduce, {kAll, subgroup_reduce}},
-                                                {Op::mma, {kAll, mma}},
-                                                {Op::load_matrix, {kAll, move_matrices}},
-                                                {Op::store_matrix, {kAll, move_matrices}},
-                                                {Op::copy_async, {kAny, copy_async}},
-                                                {Op::copy_commit, {kAny, commit_copies}},
-                                                {Op::copy_wait, {kAny, wait_for_copies}},
-                                                {Op::mbarrier_init, {kAny, mbarrier_init}},
-                                                {Op::mbarrier_arrive, {kAny, mbarrier_arrive}},
-                                                {Op::mbarrier_expect, {kAny, mbarrier_arrive}},
-                                                {Op::mbarrier_wait, {kAny, mbarrier_wait}},
-                                                {Op::cluster_send, {kAny, cluster_send}},
-                                                {Op::tensor_load, {kAny, tensor_load}},
-                                                {Op::tensor_store, {kAny, tensor_store}},
-                                                {Op::tensor_store_commit, {kAny, commit_copies}},
-                                                {Op::tensor_store_wait, {kAny, wait_for_copies}},
-                                                {Op::fence_async, {kAny, fence_async}},
-                                                {Op::wgmma, {kAll, wgmma}},
-                                                {Op::wgmma_fence, {kAll, wgmma_fence}},
-                                                {Op::wgmma_commit, {kAll, wgmma_commit}},
-                                                {Op::wgmma_wait, {kAll, wgmma_wait}},
-                                                {Op::register_budget, {kAll, register_budget}}};
-  if (!table->contains(op)) fail<InternalError>("check: cannot run {}", ir::info(op).name);
-  return table->at(op);
-}
 
 class Decoder {
  public:
@@ -298,9 +237,7 @@ class Decoder {
   }
 
   void decode_plain(const Node& node) {
-    Instruction instruction{.form = Form::compute, .node = &node, .compute = compute_of(node.op)};
-    if (instruction.compute == nullptr)
-      std::tie(instruction.form, instruction.effect) = effect_of(node.op);
+    Instruction instruction = operations::instruction_for(node);
     for (const ValueId operand : node.operands) instruction.operands.push_back(slots_[operand]);
     if (!node.results.empty()) instruction.result = define(node.result());
     const DType result = instruction.result.dtype;

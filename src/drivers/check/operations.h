@@ -5,6 +5,9 @@
 
 namespace heddle::drivers::check::operations {
 
+/// With its form and function, for a node that is one instruction.
+Instruction instruction_for(const ir::Node& node);
+
 // values.cpp
 void lanewise(const Instruction& instruction, const Frame& frame, std::byte* out);
 void concatenate(const Instruction& instruction, const Frame& frame, std::byte* out);

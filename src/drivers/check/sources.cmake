@@ -1,7 +1,7 @@
 set(check_sources
   access.cpp atomics.cpp barriers.cpp clock.cpp copies.cpp deadlock.cpp decode.cpp driver.cpp
-  lanewise.cpp loads.cpp loops.cpp machine.cpp matrices.cpp mbarriers.cpp ordering.cpp
-  scheduler.cpp shadow.cpp slots.cpp values.cpp wgmma.cpp storage.cpp)
+  lanewise.cpp loads.cpp loops.cpp machine.cpp matrices.cpp mbarriers.cpp operations.cpp
+  ordering.cpp scheduler.cpp shadow.cpp slots.cpp values.cpp wgmma.cpp storage.cpp)
 list(TRANSFORM check_sources PREPEND check/)
 target_sources(heddle_drivers PRIVATE ${check_sources})
 target_compile_definitions(heddle_drivers PRIVATE HEDDLE_HAS_CHECK)
