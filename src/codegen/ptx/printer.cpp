@@ -230,10 +230,12 @@ void Printer::print_asm(const std::string& text, const AsmOperands& outputs,
                         const AsmOperands& inputs) {
   std::string filled;
   for (std::size_t at = 0; at < text.size();) {
-    if (text[at] != '%' || text[++at] == '%') {
-      filled += text[at++];
+    if (text[at] != '%' || text[at + 1] == '%') {
+      filled += text[at];
+      at += text[at] == '%' ? 2 : 1;
       continue;
     }
+    ++at;
     const std::size_t end = text.find_first_not_of("0123456789", at);
     const std::size_t number = std::stoul(text.substr(at, end - at));
     filled +=

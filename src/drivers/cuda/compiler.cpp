@@ -104,7 +104,7 @@ std::string Compiler::compile(const ir::Kernel& kernel, runtime::KernelCache& ca
     // The driver assembles this as it loads, and keeps the machine code in a cache of its own. It
     // gives out a cubin only through cuLink, whose code is relocatable and ignores setmaxnreg.
     const std::string source = codegen::ptx_source(kernel, target_, ptx_version_);
-    return cache.get(toolchain_, source, [&] { return source; });
+    return cache.get(toolchain_, source, [&] { return std::string(source); });
   }
   const std::string source = codegen::cuda_source(kernel, target_);
   return cache.get(toolchain_, source, [&] {

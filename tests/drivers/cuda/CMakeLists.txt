@@ -9,7 +9,7 @@ add_executable(on_gpu on_gpu.cpp)
 heddle_configure_target(on_gpu)
 target_link_libraries(on_gpu PRIVATE heddle::runtime)
 target_compile_definitions(on_gpu PRIVATE HEDDLE_SKIPPED=77)
-foreach(suite IN ITEMS cuda functions kernel libs llm tensor)
+foreach(suite IN ITEMS cuda functions kernel libs llm random tensor)
   add_test(NAME ${suite}_through_ptx
     COMMAND on_gpu $<TARGET_FILE:test_${suite}> "--gtest_filter=-*sm_*"
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")

@@ -1,6 +1,7 @@
 // The choice of a compiler and a PTX version, for GPUs and drivers that are not there.
 #include "drivers/cuda/compiler.h"
 
+#include "drivers/cuda/kernel.h"
 #include "ir/emitter.h"
 #include "support/compile_only.h"
 #include "support/errors.h"
@@ -91,6 +92,24 @@ TEST(CudaCompiler, RefusesAnImpossibleChoice) {
               fails_with<UnsupportedError>("needs sm_75 or later, not sm_61"));
   EXPECT_THAT([] { choose("nvrtc", "8.4", 90, 13000); },
               fails_with<UnsupportedError>("applies to direct PTX"));
+}
+
+TEST(CudaCompiler, ARefusedModuleCarriesTheDriversLogOnOneLine) {
+  ContextHandle context = nullptr;
+  try {
+    int device = 0;
+    check(api().get_device(&device, 0), "find the device");
+    check(api().retain_context(&context, device), "open the device");
+  } catch (const DeviceError& error) {
+    GTEST_SKIP() << error.what();
+  }
+  const ScopedContext scope(context);
+  const ir::Kernel kernel{.name = "broken"};
+  std::string source = codegen::ptx_source(kernel, gpu(75));
+  source.insert(source.find("ret;"), "bra nowhere;");
+  EXPECT_THAT([&] { const LoadedKernel loaded(context, kernel, source, gpu(75)); },
+              testing::ThrowsMessage<DeviceError>(AllOf(
+                  HasSubstr("cannot load broken"), HasSubstr("nowhere"), Not(HasSubstr("\n")))));
 }
 
 TEST(PtxVersions, EachArchitectureAssemblesAtItsLowest) {
