@@ -280,9 +280,10 @@ void attention_gpu(const Stream& stream, const AttentionProblem& problem) {
   const int width = libs::has_whole_vectors(cache) ? 16 / size_of(cache.dtype()) : 1;
   libs::Arguments arguments;
   problem.bind(arguments);
+  // Unless told that a few small blocks are enough, ptxas spills to fit one more.
   family.launch(stream, {problem.head_size(), problem.page_size(), width, splits},
-                {.block = few ? 256 : 128, .cluster = splits}, {.blocks = tasks * splits},
-                arguments);
+                {.block = few ? 256 : 128, .cluster = splits, .resident_blocks = few ? 0 : 4},
+                {.blocks = tasks * splits}, arguments);
 }
 
 }  // namespace heddle::dnn
