@@ -30,14 +30,17 @@ class PtxPasses : public testing::Test {
           out.store(global_index(), cast(body(scalar, table), DType::i64));
         }};
     const Device plain("check");
-    const auto lower = [this](ir::Kernel& edited) {
-      codegen::ptx::lower(edited);
-      ir::verify(edited);
-      lowered_ = edited;
+    const auto lowering = [this](bool small) {
+      const auto lower = [this, small](ir::Kernel& edited) {
+        for (ir::Parameter& parameter : edited.parameters) parameter.small = small;
+        codegen::ptx::lower(edited);
+        ir::verify(edited);
+        lowered_ = edited;
+      };
+      return runtime::open_device("lowering", std::make_unique<test::RewritingDriver>(
+                                                  drivers::check_backend().open(0), lower));
     };
-    const Device lowering = runtime::open_device(
-        "lowering",
-        std::make_unique<test::RewritingDriver>(drivers::check_backend().open(0), lower));
+    const std::array devices{lowering(false), lowering(true)};
     std::vector<int> squares(1024);
     for (int i = 0; i < std::ssize(squares); ++i) squares[i] = i * i;
     for (const int scalar : scalars) {
@@ -46,7 +49,7 @@ class PtxPasses : public testing::Test {
         kernel.launch(device.stream(), {.blocks = 2}, scalar, device.upload(squares), out);
         return out.download();
       };
-      EXPECT_EQ(run(lowering), run(plain)) << "for " << scalar;
+      for (const Device& device : devices) EXPECT_EQ(run(device), run(plain)) << "for " << scalar;
     }
   }
 
