@@ -28,8 +28,9 @@ void join(Threads& threads, const Threads& more) {
 }  // namespace
 
 Plan::Plan(unsigned seed) : seed(seed) {
-  constexpr std::array<int, 3> kShapes[] = {{64, 1, 1}, {37, 1, 1}, {16, 3, 1}, {5, 3, 2}, {3, 1, 1},
-                                            {1, 1, 1},  {32, 1, 2}, {72, 1, 1}, {1, 9, 1}};
+  constexpr std::array<int, 3> kShapes[] = {{64, 1, 1}, {37, 1, 1}, {16, 3, 1},
+                                            {5, 3, 2},  {3, 1, 1},  {1, 1, 1},
+                                            {32, 1, 2}, {72, 1, 1}, {1, 9, 1}};
   constexpr DType kTotalTypes[] = {DType::i32, DType::u32, DType::i64, DType::u64};
   std::mt19937_64 random(~std::uint64_t{seed});
   block = kShapes[random() % std::size(kShapes)];
@@ -42,7 +43,8 @@ Plan::Plan(unsigned seed) : seed(seed) {
     // A third are at or beside the top bit of some width, or zero.
     const std::uint64_t edges[] = {0, 0x80, 0x8000, 0x80000000, 1ULL << 63};
     const std::uint64_t bits = random();
-    word = bits % 3 == 0 ? edges[bits / 3 % 5] + bits / 15 % 3 - 1 : random() >> (bits % 3 == 1 ? 0 : bits >> 58);
+    word = bits % 3 == 0 ? edges[bits / 3 % 5] + bits / 15 % 3 - 1
+                         : random() >> (bits % 3 == 1 ? 0 : bits >> 58);
   }
 }
 
@@ -67,13 +69,16 @@ std::vector<std::string_view> Generator::generate() {
 
 void Generator::locate_threads() {
   const int threads = plan_.block_threads();
-  block_ = model_.compute(block_index(), "block_index", true, [=](int thread) { return Bits(1, thread / threads); });
+  block_ = model_.compute(block_index(), "block_index", true,
+                          [=](int thread) { return Bits(1, thread / threads); });
   for (int axis = 0, below = 1; axis < 3; below *= plan_.block.at(axis++)) {
     const int size = plan_.block.at(axis);
     if (size == 1 && axis > 0) continue;
     const Term index = model_.compute(thread_index(axis), "thread_index", false,
                                       [=](int thread) { return Bits(1, thread / below % size); });
-    in_block_ = axis == 0 ? index : model_.apply(Op::add, {in_block_, model_.apply(Op::multiply, index, below)});
+    in_block_ = axis == 0
+                    ? index
+                    : model_.apply(Op::add, {in_block_, model_.apply(Op::multiply, index, below)});
     visible_.push_back(index);
   }
   const int row = plan_.block[0];
@@ -109,7 +114,8 @@ void Generator::branch(const Place& place) {
   inner.together = place.together && test->uniform;
   Step then;
   Step otherwise;
-  if_(test->traced, [&] { then = model_.collect([&] { statements(inner, 1 + below(3)); }); },
+  if_(
+      test->traced, [&] { then = model_.collect([&] { statements(inner, 1 + below(3)); }); },
       [&] { otherwise = model_.collect([&] { statements(inner, below(3)); }); });
   model_.add([=](Threads& active) {
     Threads others = take(active, test, false);
@@ -122,10 +128,12 @@ void Generator::branch(const Place& place) {
 void Generator::loop(const Place& place) {
   const bool uniform = !one_in(3);
   const DType dtype = any_of({DType::i32, DType::i32, DType::i64});
-  const Term begin = model_.cast(model_.apply(Op::subtract, small(3, uniform), below(3) / 2), dtype);
+  const Term begin =
+      model_.cast(model_.apply(Op::subtract, small(3, uniform), one_in(3) ? 1 : 0), dtype);
   const Term end = model_.cast(one_in(3) ? model_.number(DType::i32, 4) : small(7, uniform), dtype);
   const int stride = 1 + below(2);
-  const auto state = std::make_shared<Loop>(Loop{.together = place.together && uniform && !one_in(3)});
+  const auto state =
+      std::make_shared<Loop>(Loop{.together = place.together && uniform && !one_in(3)});
   const Place inner{place.depth + 1, state->together, place.last, state};
 
   // On the host, both kinds of loop are a test and then a body.
@@ -155,7 +163,8 @@ void Generator::loop(const Place& place) {
   } else {
     const auto next = std::make_shared<std::vector<std::int64_t>>(plan_.threads());
     model_.add([=](const Threads& active) {
-      for (const int thread : active) (*next)[thread] = ir::as_integer(dtype, begin->host[thread][0]);
+      for (const int thread : active)
+        (*next)[thread] = ir::as_integer(dtype, begin->host[thread][0]);
     });
     for (const Value counter : range(begin->traced, end->traced, stride).unroll(below(3))) {
       test = model_.collect([&] {
@@ -165,7 +174,8 @@ void Generator::loop(const Place& place) {
       });
       body = model_.collect([&] {
         trace_body(model_.compute(counter, "counter", uniform, [=](int thread) {
-          return Bits{ir::integer_bits(dtype, std::exchange((*next)[thread], (*next)[thread] + stride))};
+          return Bits{
+              ir::integer_bits(dtype, std::exchange((*next)[thread], (*next)[thread] + stride))};
         }));
       });
     }

@@ -10,7 +10,7 @@ namespace heddle::test {
 /// What is settled before tracing.
 struct Plan {
   static constexpr int kBlocks = 2;
-  static constexpr int kWords = 1024;
+  static constexpr int kWords = 2048;
   /// Rows of the log, each with a hash for every thread of the values seen at one place.
   static constexpr int kRows = 128;
   /// For each kind of atomic operation.
