@@ -7,7 +7,6 @@ namespace {
 
 using namespace test;
 using testing::ElementsAre;
-using testing::HasSubstr;
 using Accesses = OnCheck;
 
 TEST(CheckDevices, AreChosenOnlyByName) {

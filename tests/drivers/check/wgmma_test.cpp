@@ -4,7 +4,6 @@ namespace heddle::kernel {
 namespace {
 
 using namespace test;
-using testing::HasSubstr;
 
 enum class Flaw : std::uint8_t {
   none,
