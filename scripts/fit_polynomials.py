@@ -6,6 +6,8 @@ rest fitted again, so that the later ones make up for the rounding. Usage: fit_p
 
 import itertools
 import sys
+from collections.abc import Callable, Iterator
+from typing import Any, TypeAlias
 
 import mpmath as mp
 from mpmath import asin, atan, atanh, cos, erf, erfc, exp, expm1, log, sin, sinh, sqrt, tanh
@@ -13,8 +15,12 @@ from mpmath import asin, atan, atanh, cos, erf, erfc, exp, expm1, log, sin, sinh
 mp.mp.dps = 60
 POINTS = 400
 
+Real: TypeAlias = Any  # An mpmath number; mpmath has no annotations.
+Function: TypeAlias = Callable[[Real], Real]
+Interval: TypeAlias = tuple[float, float]
 
-def odd(function, end):
+
+def odd(function: Function, end: float) -> tuple[Function, Function, Interval]:
     """P, where function(x) = x + x^3 P(x^2), by relative error."""
     return (
         lambda s: (function(sqrt(s)) / sqrt(s) - 1) / s,
@@ -23,13 +29,13 @@ def odd(function, end):
     )
 
 
-def scaled_erfc(t):
+def scaled_erfc(t: Real) -> Real:
     x = 3 * (1 + t) / (1 - t)
     return erfc(x) * exp(x * x) * (1 + 2 * x)
 
 
 # name: (terms in f32, terms in f64, function, weight of its error, interval)
-FITS = {
+FITS: dict[str, tuple[int, int, Function, Function, Interval]] = {
     "exp": (5, 10, lambda r: (expm1(r) - r) / r**2, lambda r: r**2 / exp(r), (-0.3467, 0.3467)),
     "exp2": (6, 11, lambda r: (2**r - 1) / r, lambda r: abs(r) / 2**r, (-0.5, 0.5)),
     "log": (
@@ -62,15 +68,20 @@ FITS = {
 }
 
 
-def remez(xs, ys, weights, powers):
+def remez(
+    xs: list[Real], ys: list[Real], weights: list[Real], powers: range
+) -> Iterator[tuple[Real, list[Real]]]:
     """The coefficients of those powers that make the largest weighted error smallest."""
     count = len(powers)
     chosen = [(2 * i + 1) * len(xs) // (2 * count + 3) for i in range(count + 1)]
     for _ in range(8):
-        rows = [[xs[j] ** p for p in powers] + [(-1) ** i / weights[j]] for i, j in enumerate(chosen)]
+        rows = [
+            [xs[j] ** p for p in powers] + [(-1) ** i / weights[j]] for i, j in enumerate(chosen)
+        ]
         *found, _ = mp.lu_solve(rows, [ys[j] for j in chosen])
         errors = [
-            w * (mp.polyval(found[::-1], x) * x ** powers[0] - y) for x, y, w in zip(xs, ys, weights)
+            w * (mp.polyval(found[::-1], x) * x ** powers[0] - y)
+            for x, y, w in zip(xs, ys, weights)
         ]
         yield max(map(abs, errors)), found
         runs = itertools.groupby(range(len(xs)), lambda j: errors[j] > 0)
@@ -81,11 +92,14 @@ def remez(xs, ys, weights, powers):
             return
 
 
-def fit(terms, bits, function, weight, interval):
+def fit(
+    terms: int, bits: int, function: Function, weight: Function, interval: Interval
+) -> tuple[list[Real], Real]:
     low, high = map(mp.mpf, interval)
     xs = [low + (high - low) * (1 - cos(mp.pi * (i + 0.5) / POINTS)) / 2 for i in range(POINTS)]
     ys, weights = [function(x) for x in xs], [mp.mpf(weight(x)) for x in xs]
-    coefficients, rest = [], []
+    coefficients: list[Real] = []
+    rest: list[Real] = []
     for power in range(terms):
         candidates = list(remez(xs, ys, weights, range(power, terms)))
         if rest:
@@ -99,7 +113,7 @@ def fit(terms, bits, function, weight, interval):
 
 
 for name in sys.argv[1:] or FITS:
-    for terms, bits, digits in zip(FITS[name], (24, 53), (9, 17)):
+    for terms, bits, digits in zip(FITS[name][:2], (24, 53), (9, 17)):
         if terms:
             coefficients, error = fit(terms, bits, *FITS[name][2:])
             text = ", ".join(f"{float(c):.{digits}g}" for c in coefficients)

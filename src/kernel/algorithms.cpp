@@ -59,9 +59,10 @@ class Combiner {
                                          {static_cast<std::int64_t>(bits)}, at_));
   }
 
-  Value scan_lanes(const Value& value) const {
+  /// Right in the first `count` lanes.
+  Value scan_lanes(const Value& value, int count) const {
     Variable sum = value;
-    for (int step = 1; step < std::min(target().subgroup_size, block_threads()); step *= 2) {
+    for (int step = 1; step < std::min(target().subgroup_size, count); step *= 2) {
       const Value before = shuffle_up(sum, {step, at_});
       const Value both = combine(before, sum);
       sum = select(lane_index() >= step, both, sum);
@@ -70,7 +71,7 @@ class Combiner {
   }
 
   Scan<Dynamic> scan_subgroup() const {
-    const Value inclusive = scan_lanes(input());
+    const Value inclusive = scan_lanes(input(), block_threads());
     const Value before = shuffle_up(inclusive, {1, at_});
     const Value exclusive = select(lane_index() > 0, before, neutral());
     return {inclusive, exclusive, shuffle(inclusive, {last_lane(), at_})};
@@ -90,7 +91,7 @@ class Combiner {
       for (auto first : range(0, count, width, at_)) {
         const Value index = first + lane_index();
         const Value inside = index < count;
-        const Value own = scan_lanes(totals.load({index, at_}, 1, {.when = inside}));
+        const Value own = scan_lanes(totals.load({index, at_}, 1, {.when = inside}), count);
         const Value sum = count <= width ? own : select(first == 0, own, combine(carry, own));
         sums.store({index, at_}, sum, {.when = inside});
         if (count > width) carry = shuffle(sum, {width - 1, at_});

@@ -22,17 +22,4 @@ void Cells::each(const Inputs& inputs,
   if_(column < inputs.scalar("cells_per_row"), [&] { body(row, column); });
 }
 
-Value block_reduce(const Value& value, Combine how) {
-  const int subgroups = block_size() / target().subgroup_size;
-  Variable total = subgroup_reduce(value, how);
-  if (subgroups == 1) return total;
-  const Shared<Dynamic> parts(value.dtype(), subgroups);
-  parts.store(subgroup_index(), total, {.when = lane_index() == 0});
-  barrier();
-  total = parts[0];
-  for (int i = 1; i < subgroups; ++i)
-    total = how == Combine::max ? max(total, parts[i]) : total + parts[i];
-  return total;
-}
-
 }  // namespace heddle::libs

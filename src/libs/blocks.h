@@ -19,8 +19,4 @@ struct Cells {
       const std::function<void(const kernel::Value& row, const kernel::Value& column)>& body);
 };
 
-/// A scalar's sum or maximum over the block, given to every thread. The block is whole subgroups,
-/// and all its threads reach this once.
-kernel::Value block_reduce(const kernel::Value& value, kernel::Combine how);
-
 }  // namespace heddle::libs

@@ -18,7 +18,8 @@ class MBarrier {
   /// One thread calls this, and a `barrier` or `cluster_barrier` follows.
   void init(int arrivals, Location at = {}) const;
   void arrive(Location at = {}) const;
-  /// Arrives at the same barrier in the cluster's block of that rank.
+  /// Arrives at the same barrier in the cluster's block of that rank. That orders accesses to
+  /// shared memory, but does not publish writes to a buffer.
   void arrive_in(const Operand<>& rank) const;
   /// Arrives, and makes the phase wait for that many copied bytes too.
   void arrive_expecting(const Operand<>& bytes) const;

@@ -147,8 +147,8 @@ class InOut : public In<T> {
     detail::store(this->handle(), index, value, access);
   }
 
-  // Each gives what was there before. They take 32- and 64-bit integers; add and exchange take
-  // f32 and f64 too.
+  // Each gives what was there before. They take 32- and 64-bit integers, and all but the bit
+  // operations take floats of 16 bits or more.
   Val<T> atomic_add(Index i, Given value, Ordering o = {}) const {
     return atomic("add", i, value, o);
   }
@@ -170,7 +170,7 @@ class InOut : public In<T> {
   Val<T> atomic_exchange(Index i, Given value, Ordering o = {}) const {
     return atomic("exchange", i, value, o);
   }
-  /// Writes `value` only if `expected` is there.
+  /// Writes `value` only if the bits of `expected` are there.
   Val<T> atomic_compare_exchange(Index i, Given expected, Given value, Ordering o = {}) const {
     return Val<T>(detail::atomic("compare_exchange", this->handle(), i, value, expected, o));
   }

@@ -31,8 +31,8 @@ struct MemoryStats {
 /// A processor with its memory. It stays open until the process ends.
 class Device {
  public:
-  /// Opens "cpu" or "cuda:0"; the ordinal may be left out. Throws `DeviceError` with the reason
-  /// where the device is absent.
+  /// Opens "cpu", "cuda:0" or "check:0"; the ordinal may be left out. Throws `DeviceError` with the
+  /// reason where the device is absent.
   explicit Device(std::string_view name);
 
   /// The device that `HEDDLE_DEVICE` names, else the fastest kind that works here.

@@ -1,7 +1,7 @@
 #include <heddle/dnn.h>
 
-#include "libs/blocks.h"
 #include "libs/checks.h"
+#include "libs/family.h"
 
 namespace heddle::dnn {
 
@@ -28,7 +28,7 @@ void trace_rms_norm(const Config& config, const libs::Inputs& inputs) {
     const Value part = x.load_f32({row, column}, config.width, whole);
     squares += reduce_lanes(part * part);
   }
-  const Value mean = libs::block_reduce(squares, Combine::add) / cast(k, DType::f32);
+  const Value mean = block_reduce(squares, Combine::add) / cast(k, DType::f32);
   const Value scale = rsqrt(mean + inputs.scalar("epsilon"));
   for (const Value column : columns) {
     Variable result = x.load_f32({row, column}, config.width, whole) * scale;

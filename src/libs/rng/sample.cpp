@@ -7,8 +7,8 @@
 
 #include "base/fail.h"
 #include "base/math.h"
-#include "libs/blocks.h"
 #include "libs/checks.h"
+#include "libs/family.h"
 #include "libs/rng/philox.h"
 
 namespace heddle::rng {
@@ -68,7 +68,7 @@ void trace_parts(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
     for (int i = 0; i < kWordsPerDraw; ++i)
       best = max(best, select(first + i < count, rank(scores[i], first + i), 0));
   }
-  const Value winner = libs::block_reduce(best, Combine::max);
+  const Value winner = block_reduce(best, Combine::max);
   inputs.array("best").store({row, part}, winner, {.when = thread_index() == 0});
 }
 
@@ -78,7 +78,7 @@ void trace_winner(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) 
   const Value row = block_index();
   const Value own = inputs.array("best").load({row, thread_index()}, 1,
                                               {.when = thread_index() < inputs.scalar("parts")});
-  const Value best = libs::block_reduce(own, Combine::max);
+  const Value best = block_reduce(own, Combine::max);
   const Value score = cast(best >> 32, DType::u32);
   const Value token =
       select((score > kMinusInfinityRank) & (score < kNanRank), ~cast(best, DType::i32), -1);
