@@ -81,7 +81,7 @@ def remez(
         *found, _ = mp.lu_solve(rows, [ys[j] for j in chosen])
         errors = [
             w * (mp.polyval(found[::-1], x) * x ** powers[0] - y)
-            for x, y, w in zip(xs, ys, weights)
+            for x, y, w in zip(xs, ys, weights, strict=True)
         ]
         yield max(map(abs, errors)), found
         runs = itertools.groupby(range(len(xs)), lambda j: errors[j] > 0)
@@ -103,17 +103,17 @@ def fit(
     for power in range(terms):
         candidates = list(remez(xs, ys, weights, range(power, terms)))
         if rest:
-            kept = [mp.polyval(rest[::-1], x) * x**power - y for x, y in zip(xs, ys)]
-            candidates.append((max(abs(e * w) for e, w in zip(kept, weights)), rest))
+            kept = [mp.polyval(rest[::-1], x) * x**power - y for x, y in zip(xs, ys, strict=True)]
+            candidates.append((max(abs(e * w) for e, w in zip(kept, weights, strict=True)), rest))
         error, (first, *rest) = min(candidates)
         with mp.workprec(bits):
             coefficients.append(+first)
-        ys = [y - coefficients[-1] * x**power for x, y in zip(xs, ys)]
+        ys = [y - coefficients[-1] * x**power for x, y in zip(xs, ys, strict=True)]
     return coefficients, error
 
 
 for name in sys.argv[1:] or FITS:
-    for terms, bits, digits in zip(FITS[name][:2], (24, 53), (9, 17)):
+    for terms, bits, digits in zip(FITS[name][:2], (24, 53), (9, 17), strict=True):
         if terms:
             coefficients, error = fit(terms, bits, *FITS[name][2:])
             text = ", ".join(f"{float(c):.{digits}g}" for c in coefficients)
