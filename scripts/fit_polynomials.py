@@ -1,7 +1,9 @@
 """Prints the coefficients of src/ir/math, lowest power first.
 
 Each is a weighted minimax fit by Remez's exchange. Coefficients are rounded one at a time, and the
-rest fitted again, so that the later ones make up for the rounding. Usage: fit_polynomials.py [NAME...]
+rest fitted again, so that the later ones make up for the rounding.
+
+Usage: fit_polynomials.py [NAME...]
 """
 
 import itertools
@@ -84,8 +86,8 @@ def remez(
             for x, y, w in zip(xs, ys, weights, strict=True)
         ]
         yield max(map(abs, errors)), found
-        runs = itertools.groupby(range(len(xs)), lambda j: errors[j] > 0)
-        chosen = [max(run, key=lambda j: abs(errors[j])) for _, run in runs]
+        runs = itertools.groupby(enumerate(errors), lambda point: point[1] > 0)
+        chosen = [max(run, key=lambda point: abs(point[1]))[0] for _, run in runs]
         while len(chosen) > count + 1:
             chosen.pop(0 if abs(errors[chosen[0]]) < abs(errors[chosen[-1]]) else -1)
         if len(chosen) <= count:
