@@ -1,3 +1,5 @@
-heddle_layer(codegen SOURCES c_printer.cpp cuda.cpp cuda_memory.cpp inline_ptx.cpp USES ir)
+heddle_layer(codegen
+  SOURCES c_printer.cpp cuda.cpp cuda_arithmetic.cpp cuda_memory.cpp inline_ptx.cpp
+  USES ir)
 include(cpu/sources.cmake)
 include(ptx/sources.cmake)

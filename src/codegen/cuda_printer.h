@@ -32,7 +32,7 @@ class CudaPrinter final : public CPrinter, private AsmWriter {
   std::string bit_function(ir::Op op, DType dtype, const std::string& a,
                            const std::string& b) override;
 
-  // cuda.cpp: the function, arithmetic and vectors.
+  // cuda.cpp: the function, vectors and subgroups.
   std::string declare_parameters();
   void declare_shared();
   void declare_local();
@@ -40,16 +40,18 @@ class CudaPrinter final : public CPrinter, private AsmWriter {
   std::string lane(ir::ValueId value, int index);
   void define_lanes(ir::ValueId value, const std::function<std::string(int)>& lane_at);
   void define_words(ir::ValueId value, const std::vector<std::string>& words);
-  void print_lanewise(const ir::Node& node);
-  void print_approximation(const ir::Node& node);
-  void print_packed_arithmetic(const ir::Node& node);
-  void print_cast(const ir::Node& node);
-  void print_bitcast(const ir::Node& node);
   std::string shuffle(const char* kind, DType dtype, const std::string& value,
                       const std::string& source);
   void print_subgroup_reduce(const ir::Node& node);
   void print_asm(const std::string& text, const AsmOperands& outputs,
                  const AsmOperands& inputs) override;
+
+  // cuda_arithmetic.cpp.
+  void print_lanewise(const ir::Node& node);
+  void print_approximation(const ir::Node& node);
+  void print_packed_arithmetic(const ir::Node& node);
+  void print_cast(const ir::Node& node);
+  void print_bitcast(const ir::Node& node);
 
   // cuda_memory.cpp: loads, stores, and the operands of inline PTX.
   void print_access(const ir::Node& node);

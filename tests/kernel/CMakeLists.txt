@@ -4,7 +4,7 @@ heddle_test(kernel
     exits_test.cpp memory_test.cpp misuse_test.cpp source_test.cpp tile_test.cpp view_test.cpp
   USES kernel)
 if(HEDDLE_WITH_CUDA)
-  target_sources(test_kernel PRIVATE features_test.cpp)
+  target_sources(test_kernel PRIVATE assemble_test.cpp features_test.cpp)
 endif()
 
 heddle_test(functions SOURCES functions/accuracy.cpp functions/functions_test.cpp USES kernel)

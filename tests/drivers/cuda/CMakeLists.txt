@@ -17,6 +17,14 @@ foreach(suite IN ITEMS cuda functions kernel libs llm random tensor)
     ENVIRONMENT "HEDDLE_CUDA_COMPILER=ptx;HEDDLE_DEVICE=cuda:0" SKIP_RETURN_CODE 77)
 endforeach()
 
+foreach(compiler IN ITEMS nvrtc ptx)
+  add_test(NAME kernel_sanitized_${compiler}
+    COMMAND on_gpu compute-sanitizer --error-exitcode 1 $<TARGET_FILE:test_kernel>
+            "--gtest_filter=-*sm_*")
+  set_tests_properties(kernel_sanitized_${compiler} PROPERTIES
+    ENVIRONMENT "HEDDLE_CUDA_COMPILER=${compiler};HEDDLE_DEVICE=cuda:0" SKIP_RETURN_CODE 77)
+endforeach()
+
 find_path(HEDDLE_CUDA_INCLUDE nvrtc.h
   HINTS ENV CUDA_PATH ENV CUDA_HOME PATHS /usr/local/cuda PATH_SUFFIXES include)
 if(HEDDLE_CUDA_INCLUDE AND EXISTS "${HEDDLE_CUDA_INCLUDE}/cuda.h")

@@ -1,9 +1,12 @@
-// Runs the command in its arguments if there is a CUDA GPU, and else has ctest skip it.
+// Runs the command in its arguments if there is a CUDA GPU and such a program, and else has ctest
+// skip it.
 #include <unistd.h>
 
 #include <heddle/runtime.h>
 
+#include <cerrno>
 #include <cstdio>
+#include <cstring>
 
 int main(int /*count*/, char** arguments) {
   try {
@@ -13,7 +16,8 @@ int main(int /*count*/, char** arguments) {
     return HEDDLE_SKIPPED;
   }
   std::fflush(stdout);
-  execv(arguments[1], arguments + 1);
+  execvp(arguments[1], arguments + 1);
+  const bool optional = errno == ENOENT && std::strchr(arguments[1], '/') == nullptr;
   std::perror(arguments[1]);
-  return 1;
+  return optional ? HEDDLE_SKIPPED : 1;
 }
