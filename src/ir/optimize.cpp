@@ -3,7 +3,7 @@
 namespace heddle::ir {
 
 void optimize(Kernel& kernel, const Target& target) {
-  structure_exits(kernel);
+  structure_exits(kernel, target);
   promote_variables(kernel);
   widen_small_floats(kernel, target);
   simplify(kernel);

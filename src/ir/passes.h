@@ -19,7 +19,7 @@ void check_support(const Kernel& kernel, const Target& target);
 void optimize(Kernel& kernel, const Target& target);
 
 /// Replaces `break_if`, `continue_if` and `return_if` by variables and branches.
-void structure_exits(Kernel& kernel);
+void structure_exits(Kernel& kernel, const Target& target);
 
 /// Replaces variables by values that regions carry.
 void promote_variables(Kernel& kernel);

@@ -38,6 +38,7 @@ class Simplifier {
         }
         continue;
       }
+      if (node.op == Op::assert_ && is_integer_constant(node.operands[0], 1)) continue;
       for (Region& inner : node.regions) rewrite(inner);
       drop_true_mask(node);
       if (info(node.op).effect == Effect::pure && node.regions.empty()) {

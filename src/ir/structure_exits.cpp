@@ -25,7 +25,7 @@ bool exits_by(const Node& node, Op exit) {
 
 class Structurer {
  public:
-  explicit Structurer(Kernel& kernel) : kernel_(kernel) {}
+  Structurer(Kernel& kernel, bool checks_steps) : kernel_(kernel), checks_steps_(checks_steps) {}
 
   void run() { rewrite_trip(kernel_.body, kNoValue); }
 
@@ -115,12 +115,24 @@ class Structurer {
     out.keep(std::move(loop));
   }
 
+  /// `check` does this for a `for_`, but cannot once that has become a `while_`.
+  ValueId with_step_checked(ValueId goes_on, ValueId step, Emitter& out) {
+    const ValueId positive = out.compare(Op::less, out.constant(out.type(step), 0), step);
+    kernel_.messages.emplace_back("a range's step, {}, is not positive");
+    out.when(goes_on, [&] {
+      out.effect(Op::assert_, {positive, step}, {std::ssize(kernel_.messages) - 1});
+      return Values{};
+    });
+    return out.binary(Op::bit_and, goes_on, positive);
+  }
+
   void make_while(Node& loop, Emitter& out) {
     const Values bounds = std::exchange(loop.operands, {});
     const ValueId counter = variable(out, out.type(bounds[0]), loop.location);
     write(out, counter, bounds[0]);
     Region test = out.region({}, [&](const Values&) {
-      return Values{out.compare(Op::less, read(out, counter), bounds[1])};
+      const ValueId goes_on = out.compare(Op::less, read(out, counter), bounds[1]);
+      return Values{checks_steps_ ? with_step_checked(goes_on, bounds[2], out) : goes_on};
     });
     Region body = out.region({}, [&](const Values&) {
       const ValueId current = loop.regions[0].arguments[0];
@@ -148,15 +160,16 @@ class Structurer {
   }
 
   Kernel& kernel_;
+  bool checks_steps_;
   std::vector<Level> levels_;
 };
 
 }  // namespace
 
-void structure_exits(Kernel& kernel) {
+void structure_exits(Kernel& kernel, const Target& target) {
   const bool any = contains(kernel.body, Op::break_if) || contains(kernel.body, Op::continue_if) ||
                    contains(kernel.body, Op::return_if);
-  if (any) Structurer(kernel).run();
+  if (any) Structurer(kernel, target.checks_bounds).run();
 }
 
 }  // namespace heddle::ir

@@ -23,7 +23,12 @@ void check_support(const Kernel& kernel, const Target& target) {
     refuse(fmt::format("{} bytes of shared memory are past the limit of {}", bytes,
                        target.shared_bytes));
   }
-  // One limit for every device, so that a kernel that runs on one runs on all.
+  // These two hold on every device, so that a kernel that runs on one runs on all.
+  constexpr int kMostThreadsAlongZ = 64;
+  if (kernel.block[2] > kMostThreadsAlongZ) {
+    refuse(fmt::format("a block of {} threads along z is past the limit of {}", kernel.block[2],
+                       kMostThreadsAlongZ));
+  }
   constexpr std::int64_t kMostLocalBytes = 16 << 10;
   std::int64_t local_bytes = 0;
   for (const LocalArray& array : kernel.local)

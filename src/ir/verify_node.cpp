@@ -286,6 +286,7 @@ class SignatureCheck {
         break;
       case Signature::message:
         if (node_.op == Op::assert_) take_exactly(DType::boolean);
+        if (node_.op == Op::assert_ && next_is(Kind::global)) take_place(Kind::global);
         while (more()) take();
         attribute(0, std::ssize(kernel_.messages) - 1);
         break;

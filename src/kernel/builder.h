@@ -51,6 +51,9 @@ class Builder {
   ir::Node& open(ir::Op op, Ids operands, Attributes attributes, int regions, Location where);
   /// Moves on to the open node's second region, and gives the node.
   ir::Node& advance();
+  bool region_is_empty() const {
+    return open_.back().node.regions[open_.back().region].nodes.empty();
+  }
   void close();
   /// Adds `break_if`, `continue_if` or `return_if`, having checked that it can stand here.
   void emit_exit(ir::Op op, const detail::Input& condition);

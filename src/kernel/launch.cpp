@@ -22,6 +22,14 @@ const ArgumentClass& Parameters::describe(std::size_t index) const {
   return classes_[index];
 }
 
+const ArgumentClass& Parameters::require(std::size_t index, ArgumentClass::Kind kind) const {
+  constexpr std::array kNames{"scalar", "buffer", "tensor map", "view"};
+  const ArgumentClass& about = describe(index);
+  HEDDLE_REQUIRE(about.kind == kind, "kernel: argument {} is a {}, but its parameter is a {}",
+                 index, kNames.at(static_cast<int>(about.kind)), kNames.at(static_cast<int>(kind)));
+  return about;
+}
+
 struct AnyKernel::State {
   struct Variant {
     Device device;
@@ -37,14 +45,12 @@ struct AnyKernel::State {
   std::vector<Variant> variants;
 
   Block choose_block(const LaunchOptions& launch) const {
-    HEDDLE_REQUIRE(
-        !options.block.given || !launch.block.given || options.block.sizes == launch.block.sizes,
-        "kernel {}: it was made for blocks of [{}], and cannot be launched with [{}]", name,
-        fmt::join(options.block.sizes, ", "), fmt::join(launch.block.sizes, ", "));
-    const Extent& extent = options.block.given ? options.block : launch.block;
-    if (!extent.given)
-      return launch.threads.sizes[1] > 1 || launch.threads.sizes[2] > 1 ? Block{16, 16, 1}
-                                                                        : Block{256, 1, 1};
+    HEDDLE_REQUIRE(!options.block.given() || !launch.block.given() ||
+                       options.block.sizes == launch.block.sizes,
+                   "kernel {}: it was made for blocks of [{}], and cannot be launched with [{}]",
+                   name, fmt::join(options.block.sizes, ", "), fmt::join(launch.block.sizes, ", "));
+    const Extent& extent = options.block.given() ? options.block : launch.block;
+    if (!extent.given()) return launch.threads.axes > 1 ? Block{16, 16, 1} : Block{256, 1, 1};
     Block block{};
     for (int axis = 0; axis < 3; ++axis) {
       const std::int64_t size = extent.sizes.at(axis);
@@ -57,14 +63,14 @@ struct AnyKernel::State {
   }
 
   std::array<std::int64_t, 3> count_blocks(const LaunchOptions& launch, const Block& block) const {
-    HEDDLE_REQUIRE(launch.threads.given != launch.blocks.given,
+    HEDDLE_REQUIRE(launch.threads.given() != launch.blocks.given(),
                    "kernel {}: a launch needs either threads or blocks", name);
     std::array<std::int64_t, 3> blocks =
-        launch.threads.given ? launch.threads.sizes : launch.blocks.sizes;
+        launch.threads.given() ? launch.threads.sizes : launch.blocks.sizes;
     for (int axis = 0; axis < 3; ++axis) {
       std::int64_t& count = blocks.at(axis);
       HEDDLE_REQUIRE(count >= 0, "kernel {}: a launch cannot have the size {}", name, count);
-      if (launch.threads.given && count > 0) count = (count - 1) / block.at(axis) + 1;
+      if (launch.threads.given() && count > 0) count = (count - 1) / block.at(axis) + 1;
     }
     HEDDLE_REQUIRE(options.cluster < 1 || blocks[0] % options.cluster == 0,
                    "kernel {}: {} blocks are not whole clusters of {}", name, blocks[0],

@@ -133,6 +133,15 @@ Handle open_for(const Input& begin, const Input& end, const Input& step, std::op
   return counter;
 }
 
+void require_work(Location where) {
+  const Builder& builder = Builder::current();
+  if (builder.region_is_empty()) {
+    builder.fail_at(where,
+                    "this if_ does nothing: a native return leaves only its lambda, so end a "
+                    "thread with return_if");
+  }
+}
+
 void close_region() { Builder::current().close(); }
 
 void abandon_region(Location where) noexcept { Builder::abandon_region(where); }

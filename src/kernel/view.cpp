@@ -1,5 +1,4 @@
 // Tracing of accesses to strided arrays.
-#include <heddle/kernel/debug.h>
 #include <heddle/kernel/threads.h>
 #include <heddle/kernel/view.h>
 
@@ -28,17 +27,32 @@ Value is_within(const Value& coordinate, Handle size) {
   return not_negative & (coordinate < Value(size));
 }
 
-/// The buffer's own bounds do not show a coordinate that strays into the next row.
-void check_coordinate(const Value& coordinate, std::size_t axis, Handle size, const Access& access,
-                      Location at) {
-  if (!target().checks_bounds) return;
-  const Value outside = !is_within(coordinate, size);
-  const bool masked = access.when.form != Operand<>::Form::absent;
-  const Value wrong = masked ? outside & access.when : outside;
-  const Value lowest = reduce_lanes(select(wrong, coordinate, INT64_MAX), Combine::min);
-  assert_({!reduce_lanes(wrong, Combine::bit_or), at},
-          "coordinate {} is out of bounds for axis {}, whose size is {}", lowest,
-          static_cast<int>(axis), Value(size));
+/// The buffer's own bounds do not show a coordinate that strays into the next row. This reports
+/// one, and gives an index that those bounds refuse in place of `index`.
+Value checked(Handle memory, const Value& index, const std::vector<detail::Coordinate>& coordinates,
+              const Access& access, Location at) {
+  Builder& builder = Builder::current();
+  Variable result = index;
+  for (const auto& [handle, size, axis] : coordinates) {
+    const Value coordinate(handle);
+    const Value outside = !is_within(coordinate, size);
+    const bool masked = access.when.form != Operand<>::Form::absent;
+    const Value wrong = masked ? outside & access.when : outside;
+    const auto lowest = [&](const Value& numbers) {
+      return reduce_lanes(select(wrong, cast(numbers, DType::i64), INT64_MAX), Combine::min);
+    };
+    const Value any = reduce_lanes(wrong, Combine::bit_or);
+    const bool is_run = coordinate.lanes() > index.lanes();
+    const Value element = lowest(is_run ? index + iota(index.dtype(), coordinate.lanes()) : index);
+    builder.kernel().messages.push_back(
+        fmt::format("coordinate {{}} is out of bounds for axis {}, whose size is {{}}", axis));
+    builder.emit_effect(ir::Op::assert_,
+                        {(!any).handle().id, memory.id, element.handle().id,
+                         lowest(coordinate).handle().id, size.id},
+                        {std::ssize(builder.kernel().messages) - 1}, at);
+    result = select(index.lanes() > 1 ? wrong : any, INT32_MIN, result);
+  }
+  return result;
 }
 
 }  // namespace
@@ -92,17 +106,19 @@ Operand<> AnyView::index(const Position& position, int lanes, const Access& acce
   if (run && position.empty())
     Builder::current().fail_at(at, "a view of rank 0 has no axis for a vector to lie along");
 
+  std::vector<detail::Coordinate> all_coordinates = selected_;
   std::vector<Value> sums{Value(start_)};
   for (std::size_t axis = 0; axis < position.size(); ++axis) {
     const bool spreads = run && axis + 1 == position.size();
     const Value& first = coordinates[axis];
     const Value all = spreads ? first + iota(DType::i64, lanes, at) : first;
-    check_coordinate(all, axis, axes_[axis].size, access, at);
+    all_coordinates.push_back({all.handle(), axes_[axis].size, static_cast<int>(axis)});
     const Value stride(axes_[axis].stride);
     const Value steps = cast({spreads && axes_[axis].unit ? first : all, at}, stride.dtype());
     sums.push_back(sums.back() + steps * stride);
   }
-  return {sums.back(), at};
+  if (!target().checks_bounds) return {sums.back(), at};
+  return {checked(memory_, sums.back(), all_coordinates, access, at), at};
 }
 
 Value AnyView::load(const Position& position, int lanes, const Access& access) const {
@@ -129,10 +145,10 @@ void AnyView::store(const Position& position, const Operand<>& value, const Acce
 AnyView AnyView::select(int axis, const Operand<>& index) const {
   const auto dropped = static_cast<std::ptrdiff_t>(find_axis(axis, index.where));
   const Value coordinate = widened(index);
-  check_coordinate(coordinate, dropped, axes_[dropped].size, {}, index.where);
   const Value stride(axes_[dropped].stride);
   AnyView part = *this;
   part.start_ = (Value(start_) + cast(coordinate, stride.dtype()) * stride).handle();
+  part.selected_.push_back({coordinate.handle(), axes_[dropped].size, static_cast<int>(dropped)});
   part.axes_.erase(part.axes_.begin() + dropped);
   return part;
 }

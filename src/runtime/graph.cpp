@@ -40,10 +40,11 @@ class ScopedCapture {
 void append(StreamState& stream, Recording& outer, const Recording& inner) {
   outer.memory.insert(inner.memory.begin(), inner.memory.end());
   outer.scratch.insert(outer.scratch.end(), inner.scratch.begin(), inner.scratch.end());
-  for (const auto& log : inner.logs) {
-    if (std::ranges::find(outer.logs, log) == outer.logs.end()) outer.logs.push_back(log);
+  for (Command command : inner.commands) {
+    auto* launch = std::get_if<Launch>(&command);
+    if (launch != nullptr && inner.log) stream.log()->take_over(*inner.log, launch->arguments);
+    stream.submit(command);
   }
-  for (const Command& command : inner.commands) stream.submit(command);
 }
 
 /// Prepares for a replay on another stream than the last one's.
@@ -107,19 +108,15 @@ void Graph::launch(const Stream& stream) const {
   if (state_->users.empty() || state_->users.back().get() != &state) {
     runtime::move_to(state, *state_);
   }
-  state.enqueue([&](runtime::DriverStream& native) {
-    if (content.native) {
-      device.driver->replay(native, *content.native);
-    } else {
+  const auto replay = [&] {
+    state.enqueue([&](runtime::DriverStream& native) {
+      if (content.native) return device.driver->replay(native, *content.native);
       for (const auto& command : content.recording.commands) device.driver->submit(native, command);
-    }
-  });
-  ++device.launches;
-  for (const auto& log : content.recording.logs) {
-    const auto held = log->lock();
-    log->expect(state);
-    state.pending_logs.add(log);
-  }
+    });
+    ++device.launches;
+  };
+  if (!content.recording.log) return replay();
+  content.recording.log->use(state, replay);
 }
 
 }  // namespace heddle

@@ -49,7 +49,7 @@ class Instrumenter {
       print(out, message_record(Site::Kind::print, node, 0, out));
     } else if (node.op == Op::assert_) {
       out.when(negation(out, node.operands[0]), [&] {
-        report(out, message_record(Site::Kind::assertion, node, 1, out));
+        report(out, assertion_record(node, out));
         return Values{};
       });
     } else if (node.op != Op::await_previous && node.op != Op::release_next) {
@@ -81,6 +81,15 @@ class Instrumenter {
         words.push_back(out.cast(bits, DType::u64));
       }
     }
+    return words;
+  }
+
+  Values assertion_record(const Node& node, Emitter& out) {
+    if (node.operands.size() < 2 || kernel_.kind(node.operands[1]) != ir::Kind::global)
+      return message_record(Site::Kind::assertion, node, 1, out);
+    Values words = message_record(Site::Kind::stray, node, 3, out);
+    words.push_back(out.cast(node.operands[2], DType::u64));
+    name_memory(sites_.back(), node.operands[1]);
     return words;
   }
 
@@ -118,9 +127,8 @@ class Instrumenter {
     });
   }
 
-  Site access_site(Site::Kind kind, const Node& node, const Access& access) const {
-    const ValueId memory = node.operands[access.first];
-    Site site{kind, node.location, {access.verb}, describe_memory(kernel_, memory)};
+  void name_memory(Site& site, ValueId memory) const {
+    site.memory = describe_memory(kernel_, memory);
     site.element_bytes = kernel_.type(memory).bytes();
     if (kernel_.kind(memory) == ir::Kind::global) {
       site.parameter =
@@ -131,7 +139,6 @@ class Instrumenter {
           std::ranges::find(kernel_.shared, memory, &ir::SharedArray::value) -
           kernel_.shared.begin());
     }
-    return site;
   }
 
   /// Reports an access that must not be done, and gives the mask of what may be.
@@ -146,7 +153,8 @@ class Instrumenter {
     const auto require = [&](Site::Kind kind, ValueId holds, ValueId shown) {
       const ValueId broken = out.binary(Op::bit_and, allowed, negation(out, holds));
       out.when(out.reduce(Op::bit_or, broken), [&] {
-        Values words = record(out, access_site(kind, node, access));
+        Values words = record(out, {kind, node.location, {access.verb}});
+        name_memory(sites_.back(), node.operands[access.first]);
         const ValueId lowest = out.select(broken, shown, out.constant(type, INT64_MAX));
         words.push_back(out.cast(out.reduce(Op::min, lowest), DType::u64));
         words.push_back(out.cast(size, DType::u64));

@@ -19,7 +19,7 @@ struct LogLayout {
   /// That thread's position and its block's, then its record.
   static constexpr int kFaultPlace = 2;
   static constexpr int kFaultRecord = kFaultPlace + 6;
-  static constexpr int kLongestRecord = 2 + ir::Message::kMostLanes;
+  static constexpr int kLongestRecord = 3 + ir::Message::kMostLanes;
   static constexpr int kFirstPrint = kFaultRecord + kLongestRecord;
   /// A printed record is kept if it starts within so many words.
   static constexpr int kPrintRoom = 1 << 17;
@@ -28,8 +28,9 @@ struct LogLayout {
 
 /// A place in a kernel that writes to the log.
 struct Site {
-  /// The words of the first two are the message's lanes; of the others, an index and a size.
-  enum class Kind : std::uint8_t { print, assertion, out_of_bounds, misaligned };
+  /// The words of the first three are the message's lanes, and for `stray`, an assertion about an
+  /// element, then its index. Those of the others are an index and a size.
+  enum class Kind : std::uint8_t { print, assertion, stray, out_of_bounds, misaligned };
 
   Kind kind;
   Location location;

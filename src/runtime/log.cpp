@@ -21,8 +21,11 @@ std::string describe_problem(const Site& site, Words addresses, Words words) {
     return text.empty() ? "fails an assertion" : "fails an assertion: " + text;
   }
   const std::uint64_t start = site.parameter < 0 ? site.offset : addresses[site.parameter];
-  const ElementPlace element{site.memory, static_cast<std::int64_t>(words[0]),
-                             start + words[0] * site.element_bytes};
+  const std::uint64_t index = words[site.message.lanes()];
+  const ElementPlace element{site.memory, static_cast<std::int64_t>(index),
+                             start + index * site.element_bytes};
+  if (site.kind == Site::Kind::stray)
+    return fmt::format("strays to {}: {}", describe_element(element), site.message.text(words));
   if (site.kind == Site::Kind::out_of_bounds)
     return out_of_bounds(site.message.format, element, static_cast<std::int64_t>(words[1]));
   return fmt::format("{} a misaligned vector: it starts at {}", site.message.format,
@@ -73,52 +76,97 @@ void Log::enroll(std::shared_ptr<const LogFormat> format, std::vector<Argument>&
   launches_.push_back(std::move(entry));
 }
 
-void Log::expect(StreamState& stream) { writer_ = stream.weak_from_this(); }
+void Log::take_over(const Log& other, std::vector<Argument>& arguments) {
+  const auto* range = arguments.size() < 2 ? nullptr : std::get_if<Range>(&arguments.end()[-2]);
+  if (range == nullptr || range->memory != other.memory_.get()) return;
+  const auto format = other.launches_.at(std::get<ScalarBits>(arguments.back()).bits).format;
+  arguments.resize(arguments.size() - 2);
+  enroll(format, arguments);
+}
 
-void Log::report() {
-  const std::lock_guard lock(mutex_);
-  const std::shared_ptr<StreamState> stream = std::exchange(writer_, {}).lock();
-  std::array<std::uint64_t, LogLayout::kFirstPrint> head{};
-  if (!stream || !stream->read(head.data(), words(0, head.size()))) return;
-  const std::vector<Entry> launches = lasting_ ? launches_ : std::exchange(launches_, {});
-  const std::uint64_t printed = head[LogLayout::kPrinted];
-  if (printed == 0 && head[LogLayout::kFaulted] == 0) return;
+void Log::use(StreamState& stream, const std::function<void()>& queue) {
+  stream.pending_logs.drain_all_but(*this);  // So that lines keep the order of their launches.
+  try {
+    // Held until the work is queued, or a report in between would clear its records unread.
+    const std::lock_guard lock(mutex_);
+    writer_ = stream.weak_from_this();
+    stream.pending_logs.add(shared_from_this());
+    queue();
+  } catch (const KernelError&) {
+    report();  // An assertion that failed earlier is the likelier cause.
+    throw;
+  }
+  // Such a driver reports its own faults at the launch, and these should not come later.
+  if (stream.device.driver->checks_bounds()) report();
+}
 
+std::string Log::read_lines(StreamState& stream, std::span<const Entry> launches,
+                            std::uint64_t printed) const {
   // The last record that starts within the room may end past it, and its size is not known yet.
-  std::vector<std::uint64_t> records(std::min<std::uint64_t>(printed, LogLayout::kPrintRoom));
-  const auto fetch = [&](std::int64_t first) {
-    if (first < std::ssize(records))
-      stream->read(&records[first],
-                   words(LogLayout::kFirstPrint + first, std::ssize(records) - first));
-  };
+  std::vector<std::uint64_t> records;
   const auto need = [&](std::size_t end) {
     const std::int64_t had = std::ssize(records);
-    records.resize(std::max(records.size(), end));
-    fetch(had);
+    if (end <= records.size()) return;
+    records.resize(end);
+    stream.read(&records[had], words(LogLayout::kFirstPrint + had, std::ssize(records) - had));
   };
-  fetch(0);
+  const std::size_t starts = std::min<std::uint64_t>(printed, LogLayout::kPrintRoom);
+  need(starts);
   std::string text;
   std::size_t next = 0;
-  while (next < std::min<std::uint64_t>(printed, LogLayout::kPrintRoom)) {
+  while (next < starts) {
     need(next + 2);
     const ir::Message& message =
-        launches.at(records[next]).format->sites.at(records[next + 1]).message;
+        launches[records[next]].format->sites.at(records[next + 1]).message;
     need(next + 2 + message.lanes());
     text += message.text(Words(records).subspan(next + 2)) + '\n';
     next += 2 + message.lanes();
   }
   if (next < printed) text += "print: later lines were lost; wait for the stream more often\n";
+  return text;
+}
+
+void Log::drain() {
+  const std::lock_guard lock(mutex_);
+  const std::shared_ptr<StreamState> stream = std::exchange(writer_, {}).lock();
+  std::array<std::uint64_t, LogLayout::kFirstPrint> head{};
+  if (!stream || !stream->read(head.data(), words(0, head.size()))) return;
+  const std::vector<Entry> launches = lasting_ ? launches_ : std::exchange(launches_, {});
+  const bool faulted = head[LogLayout::kFaulted] != 0;
+  if (head[LogLayout::kPrinted] == 0 && !faulted) return;
+
+  const std::string text = read_lines(*stream, launches, head[LogLayout::kPrinted]);
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fflush(stdout);
   clear(*stream);
-
-  if (head[LogLayout::kFaulted] == 0) return;
+  if (!faulted || fault_) return;
   const Words record = Words(head).subspan(LogLayout::kFaultRecord);
   const Entry& launch = launches.at(record[0]);
   const Site& site = launch.format->sites.at(record[1]);
-  throw_fault(launch.format->kernel, site.location,
-              read_place(Words(head).subspan(LogLayout::kFaultPlace)),
-              describe_problem(site, launch.addresses, record.subspan(2)));
+  try {
+    throw_fault(launch.format->kernel, site.location,
+                read_place(Words(head).subspan(LogLayout::kFaultPlace)),
+                describe_problem(site, launch.addresses, record.subspan(2)));
+  } catch (const KernelError&) {
+    fault_ = std::current_exception();
+  }
+}
+
+void Log::report() {
+  drain();
+  const std::lock_guard lock(mutex_);
+  if (fault_) std::rethrow_exception(std::exchange(fault_, nullptr));
+}
+
+std::vector<std::shared_ptr<Log>> PendingLogs::list() const {
+  const std::lock_guard lock(mutex_);
+  return logs_;
+}
+
+void PendingLogs::drain_all_but(const Log& log) {
+  for (const auto& other : list()) {
+    if (other.get() != &log) other->drain();
+  }
 }
 
 void PendingLogs::add(const std::shared_ptr<Log>& log) {
@@ -127,10 +175,7 @@ void PendingLogs::add(const std::shared_ptr<Log>& log) {
 }
 
 void PendingLogs::add(const PendingLogs& other) {
-  std::unique_lock lock(other.mutex_);
-  const auto logs = other.logs_;
-  lock.unlock();
-  for (const auto& log : logs) add(log);
+  for (const auto& log : other.list()) add(log);
 }
 
 void PendingLogs::report() {

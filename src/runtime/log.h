@@ -1,6 +1,8 @@
 // The host's side of `print`, `assert_` and bounds checks.
 #pragma once
 
+#include <exception>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <vector>
@@ -19,21 +21,22 @@ struct LogFormat {
 };
 
 /// The memory that the instrumented kernels of one stream, or of one graph, write to.
-class Log {
+class Log : public std::enable_shared_from_this<Log> {
  public:
   /// A graph's log is `lasting`: its launches can run again after a report.
   Log(StreamState& stream, bool lasting);
 
-  /// Hold this from before the next two functions until their work is queued, with no stream
+  /// Calls `queue`, which queues work on `stream` that writes the log. Call it with no stream
   /// locked.
-  std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
-  /// Adds the log and the launch's tag to its arguments.
+  void use(StreamState& stream, const std::function<void()>& queue);
+  /// Adds the log and the launch's tag to its arguments: within `use`, or while recording a graph.
   void enroll(std::shared_ptr<const LogFormat> format, std::vector<Argument>& arguments);
-  /// Notes that work which may write the log is being queued on `stream`.
-  void expect(StreamState& stream);
+  /// Makes a launch that was enrolled in `other`, if it was, write this log instead.
+  void take_over(const Log& other, std::vector<Argument>& arguments);
 
-  /// Waits for that work, writes what it printed to standard output, empties the log, and throws
-  /// `KernelError` if a kernel was at fault.
+  /// Waits for the work, writes what it printed to standard output, and empties the log.
+  void drain();
+  /// Drains, and then throws `KernelError` if a kernel has been at fault since the last report.
   void report();
 
  private:
@@ -44,12 +47,15 @@ class Log {
 
   Range words(std::int64_t first, std::int64_t count) const;
   void clear(StreamState& stream) const;
+  std::string read_lines(StreamState& stream, std::span<const Entry> launches,
+                         std::uint64_t printed) const;
 
   const bool lasting_;
   std::unique_ptr<DriverMemory> memory_;
   std::mutex mutex_;
   std::vector<Entry> launches_;  // By tag.
   std::weak_ptr<StreamState> writer_;
+  std::exception_ptr fault_;
 };
 
 /// Logs that queued work may have written.
@@ -57,10 +63,13 @@ class PendingLogs {
  public:
   void add(const std::shared_ptr<Log>& log);
   void add(const PendingLogs& other);
+  void drain_all_but(const Log& log);
   /// Reports them in turn. Those after one that throws stay for the next time.
   void report();
 
  private:
+  std::vector<std::shared_ptr<Log>> list() const;
+
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Log>> logs_;
 };

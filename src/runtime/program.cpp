@@ -84,26 +84,6 @@ void bind_arguments(StreamState& stream, const Program& program,
   }
 }
 
-void submit_logged(StreamState& stream, const Program& program, Command& command,
-                   const std::function<void()>& submit) {
-  const std::shared_ptr<Log> log = stream.log();
-  const bool runs = stream.capture() == nullptr;
-  try {
-    const auto held = log->lock();
-    log->enroll(program.log_format, std::get<Launch>(command).arguments);
-    if (runs) {
-      log->expect(stream);
-      stream.pending_logs.add(log);
-    }
-    submit();
-  } catch (const KernelError&) {
-    log->report();  // An assertion that failed earlier is the likelier cause.
-    throw;
-  }
-  // Such a driver reports its own faults at the launch, and these should not come later.
-  if (runs && stream.device.driver->checks_bounds()) log->report();
-}
-
 }  // namespace
 
 std::optional<std::vector<Site>> prepare(ir::Kernel& kernel, const Target& target,
@@ -165,12 +145,15 @@ void launch(const Stream& stream, const std::shared_ptr<const Program>& program,
       if (memory) raise_to(memory->last_write(), serial);
     }
   };
-  if (program->log_format) {
-    submit_logged(state, *program, command,
-                  [&] { state.submit_launch(command, may_overlap, stamp); });
-  } else {
+  if (!program->log_format) return state.submit_launch(command, may_overlap, stamp);
+
+  const std::shared_ptr<Log> log = state.log();
+  const auto submit = [&] {
+    log->enroll(program->log_format, std::get<Launch>(command).arguments);
     state.submit_launch(command, may_overlap, stamp);
-  }
+  };
+  if (state.capture() != nullptr) return submit();
+  log->use(state, submit);
 }
 
 }  // namespace heddle::runtime

@@ -171,8 +171,7 @@ std::shared_ptr<Log> StreamState::log() {
     std::call_once(log_made_, [&] { log_ = std::make_shared<Log>(*this, false); });
     return log_;
   }
-  if (!recording->log)
-    recording->log = recording->logs.emplace_back(std::make_shared<Log>(*this, true));
+  if (!recording->log) recording->log = std::make_shared<Log>(*this, true);
   return recording->log;
 }
 

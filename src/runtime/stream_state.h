@@ -20,8 +20,7 @@ struct Recording {
   std::vector<std::weak_ptr<Allocation>> scratch;
   std::unordered_set<std::shared_ptr<Allocation>> memory;  ///< All other memory in use.
   std::unordered_set<std::shared_ptr<const void>> held;    ///< Programs, and inner graphs.
-  std::shared_ptr<Log> log;                                ///< For its own launches that need one.
-  std::vector<std::shared_ptr<Log>> logs;                  ///< That, and those of inner graphs.
+  std::shared_ptr<Log> log;                                ///< Where a launch needs one.
 };
 
 /// Outlives the stream's handles for as long as allocations name it. A thread locks one stream at a

@@ -118,6 +118,36 @@ TEST_P(Control, RegisterArraysStartAtZeroAndAreCarried) {
       [](int t) { return (t + 1) / 2 * 100 + (t >> 1); });
 }
 
+TEST_P(Control, AValueIsAssignedToTypedVariablesAndElements) {
+  const Kernel kernel{"assign", {.block = 1}, [](InOut<float> x) {
+                        const Value two = constant(DType::f32, 2);
+                        Var<float> sum = two;
+                        sum *= two;
+                        ++sum;
+                        x[0] = two;
+                        x[0] += two;
+                        x[1] = sum;
+                        x.atomic_add(1, two);
+                      }};
+  const auto x = device().allocate<float>(2);
+  kernel.launch(stream(), {.blocks = 1}, x);
+  EXPECT_EQ(x.download(), (std::vector<float>{4, 7}));
+}
+
+TEST_P(Control, TheDefaultBlockFollowsTheAxesGivenAndNotTheirSizes) {
+  const Kernel kernel{"width", [](Out<int> out) {
+                        out.store(0, block_size(),
+                                  {.when = global_index(0) + global_index(1) == 0});
+                      }};
+  const auto width = [&](const Extent& threads) {
+    const auto out = device().allocate<int>(1);
+    kernel.launch(stream(), {.threads = threads}, out);
+    return out.download()[0];
+  };
+  EXPECT_EQ(width(40), 256);
+  EXPECT_EQ(width({40, 1}), 16);
+}
+
 TEST_P(Control, LaunchesHaveThreeAxes) {
   const Kernel kernel{
       "axes", [](InOut<std::int64_t> out) {

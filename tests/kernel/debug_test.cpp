@@ -1,5 +1,6 @@
 // print, assert_ and bounds checks.
 #include <algorithm>
+#include <thread>
 
 #include "base/fail.h"
 #include "common.h"
@@ -40,23 +41,44 @@ TEST_P(Debug, PrintFormatsEveryKindOfValue) {
             "100% plain\n");
 }
 
+auto make_say() {
+  return Kernel{"say", {.block = 1}, [](Val<int> n) { print("{}", n); }};
+}
+
 TEST_P(Debug, LinesComeInTheOrderOfLaunchesAndReplays) {
-  const Kernel say{"say", {.block = 1}, [](Val<int> n) { print("{}", n); }};
+  const auto say = [kernel = make_say()](const Stream& on, int n) {
+    kernel.launch(on, {.blocks = 1}, n);
+  };
   const Stream other(device());
+  const Graph inner = Graph::capture(other, [&] { say(other, 3); });
+  const Graph outer = Graph::capture(other, [&] {
+    say(other, 4);
+    inner.launch(other);
+    say(other, 5);
+  });
   EXPECT_EQ(printed_by([&] {
-              const Graph graph =
-                  Graph::capture(other, [&] { say.launch(other, {.blocks = 1}, 3); });
-              say.launch(stream(), {.blocks = 1}, 1);
-              say.launch(stream(), {.blocks = 1}, 2);
+              say(stream(), 1);
+              inner.launch(stream());
+              say(stream(), 2);
+              outer.launch(stream());
+              inner.launch(stream());
               stream().record().wait();
-              for (int i = 0; i < 2; ++i) {
-                graph.launch(stream());
-                device().synchronize();
-              }
-              say.launch(stream(), {.blocks = 1}, 4);
-              device().synchronize();
             }),
-            "1\n2\n3\n3\n4\n");
+            "1\n3\n2\n4\n3\n5\n3\n");
+}
+
+TEST_P(Debug, NoLineIsLostWhileAnotherThreadWaits) {
+  constexpr int kReplays = 3000;
+  const Graph graph =
+      Graph::capture(stream(), [&] { make_say().launch(stream(), {.blocks = 1}, 7); });
+  const std::string lines = printed_by([&] {
+    const std::jthread waiter([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) stream().synchronize();
+    });
+    for (int i = 0; i < kReplays; ++i) graph.launch(stream());
+    stream().synchronize();
+  });
+  EXPECT_EQ(lines.size(), 2 * kReplays);
 }
 
 TEST_P(Debug, TooMuchOutputIsCutAndSaysSo) {
@@ -211,15 +233,39 @@ TEST_P(Bounds, EveryKindOfAccessIsChecked) {
 }
 
 TEST_P(Bounds, ACoordinateIsCheckedAgainstItsOwnAxis) {
-  const int line = __LINE__ + 1;
-  const auto body = [](InOutView<int, 2> x) { x(0, thread_index()) = 1; };
-  const auto run = [&] {
-    Kernel{"stray", {.block = 5}, body}.launch(stream(), {.blocks = 1},
-                                               View(zeros<int>(device(), 12), {3, 4}));
-    stream().synchronize();
+  const auto out = zeros<int>(device(), 12);
+  const auto viewing = [&](const std::function<void(const InOutView<int, 2>&)>& body) {
+    return [=] {
+      const Kernel kernel{"stray", {.block = 1}, [&](InOutView<int, 2> x) { body(x); }};
+      kernel.launch(stream(), {.blocks = 1}, View(out, {3, 4}));
+      stream().synchronize();
+    };
   };
-  EXPECT_THAT(run, fails_with<KernelError>(place(line) + "thread (4, 0, 0)"));
-  EXPECT_THAT(run, fails_with("coordinate 4 is out of bounds for axis 1, whose size is 4"));
+  const int line = __LINE__ + 1;
+  const auto next_row = [](const InOutView<int, 2>& x) { x(0, x.size(1)) = 1; };
+  EXPECT_THAT(
+      viewing(next_row),
+      fails_with<KernelError>(
+          place(line) + fmt::format("thread (0, 0, 0) of block (0, 0, 0) strays to element 4 of "
+                                    "argument 0 (address {}): coordinate 4 is out of bounds for "
+                                    "axis 1, whose size is 4",
+                                    out.slice(4, 1).address())));
+  EXPECT_THAT(viewing([](const auto& x) { x.store({1, 3}, constant({DType::i32, 2}, 1)); }),
+              fails_with<KernelError>("strays to element 8 "));
+  EXPECT_THAT(viewing([](const auto& x) { x.select(1, 5)(0) = 1; }),
+              fails_with<KernelError>("coordinate 5 is out of bounds for axis 1"));
+  EXPECT_NO_THROW(viewing([](const auto& x) {
+    const auto row = x.select(0, 3);
+    if_(x.size(0) > 3, [&] { row(0) = 1; });
+  })());
+  EXPECT_EQ(out.download(), std::vector(12, 0));
+}
+
+TEST_P(Bounds, ALoopWithAnExitHasItsStepChecked) {
+  const auto backwards = [](const InOut<int>& x) {
+    for (auto i : range(0, 10, x[0] - 1)) break_if(i < -100);
+  };
+  EXPECT_THAT(running(backwards), fails_with<KernelError>("step, -1, is not positive"));
 }
 
 HEDDLE_ON_EACH_DEVICE(Bounds);

@@ -20,6 +20,8 @@ void body(InOut<float> x, InOut<int> n, InView<float, 2> matrix) {
   if_(n[0] < cast<unsigned>(n[1]), [] {});
 #elif defined(MIXED_STORE)
   n[0] = x[0];
+#elif defined(NARROWING_STORE)
+  n[0] = global_index();
 #elif defined(ASSIGNED_VAL)
   Val<float> value = x[0];
   value = value + 1.0f;

@@ -57,6 +57,18 @@ TEST_P(Misuse, ANativeReturn) {
               fails_with("use break_if or return_if"));
 }
 
+TEST_P(Misuse, ANativeReturnInABranch) {
+  EXPECT_THAT(launching([](InOut<int> x) { if_(x[0] > 0, [&] { return; }); }),
+              fails_with("end a thread with return_if"));
+}
+
+TEST_P(Misuse, AParameterOfAnotherKindThanItsArgument) {
+  const AnyKernel kernel("faulty", {}, [](const Parameters& all) { all.get<InOutView<int>>(0); });
+  const std::array arguments{Argument::buffer(device().allocate<int>(4), true)};
+  EXPECT_THAT([&] { kernel.launch(stream(), {.blocks = 1}, arguments); },
+              fails_with("argument 0 is a buffer, but its parameter is a view"));
+}
+
 TEST_P(Misuse, AnExitWithNothingToLeave) {
   EXPECT_THAT(launching([](InOut<int> x) { break_if(x[0] > 0); }),
               fails_with("break_if stands outside every range and while_"));
@@ -112,6 +124,8 @@ TEST_P(Misuse, MixedTypes) {
               fails_with("f32 is used where i32 is needed; convert it with cast"));
   EXPECT_THAT(launching([](InOut<int> x) { x.store(0, Value(x[0]) * 0.5); }),
               fails_with("0.5 does not fit i32"));
+  EXPECT_THAT(launching([](InOut<int> x) { x[0] = constant(DType::i64, 1); }),
+              fails_with("i64 is used where i32 is needed"));
 }
 
 TEST_P(Misuse, TooMuchSharedMemory) {
@@ -127,6 +141,7 @@ TEST_P(Misuse, TooLargeABlock) {
   EXPECT_THAT(launching(nothing, {.block = 2048}), fails_with("from 1 to 1024 threads"));
   EXPECT_THAT(launching(nothing, {.block = {64, 32}}),
               fails_with("2048 threads is past the limit"));
+  EXPECT_THAT(launching(nothing, {.block = {1, 1, 128}}), fails_with("along z is past the limit"));
 }
 
 TEST_P(Misuse, AMissingFeature) {

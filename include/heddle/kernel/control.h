@@ -13,6 +13,8 @@ void open_while(Location where);
 void open_while_body(const Input& condition);
 Handle open_for(const Input& begin, const Input& end, const Input& step, std::optional<Type> type,
                 int unroll);
+/// Throws if the open branch has traced nothing.
+void require_work(Location where);
 void close_region();
 /// Notes that C++ left a region without closing it; tracing throws at its next step.
 void abandon_region(Location where) noexcept;
@@ -23,6 +25,9 @@ template <class Then>
 void if_(const Operand<>& condition, Then&& then) {
   detail::open_if(condition);
   then();
+  // A body that neither captures nor traces anything is most likely `[&] { return; }`.
+  if constexpr (std::is_empty_v<std::remove_reference_t<Then>>)
+    detail::require_work(condition.where);
   detail::close_region();
 }
 

@@ -33,8 +33,8 @@ void print(const Format& format, const Values&... values) {
 }
 
 /// Where the condition is false, the next wait for the stream throws `KernelError` with the line,
-/// the thread and the message. The thread goes on; so that it can do no harm, a kernel that asserts
-/// has its indices checked too.
+/// the thread and the message. The thread goes on; so that it stays within its buffers, a kernel
+/// that asserts has its indices checked too.
 template <class... Values>
 void assert_(const Operand<>& condition, const Format& format, const Values&... values) {
   detail::assert_that(condition, format, {Operand<>(values, format.where)...});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <concepts>
 #include <functional>
 #include <memory>
 #include <span>
@@ -18,15 +19,16 @@ namespace heddle::kernel {
 struct Extent {
   /// Not given.
   Extent() = default;
-  template <class X, class Y = int, class Z = int>
-    requires(std::is_integral_v<X> && std::is_integral_v<Y> && std::is_integral_v<Z>)
-  Extent(X x, Y y = 1, Z z = 1)
-      : sizes{static_cast<std::int64_t>(x), static_cast<std::int64_t>(y),
-              static_cast<std::int64_t>(z)},
-        given(true) {}
+  template <std::integral... Size>
+    requires(sizeof...(Size) >= 1 && sizeof...(Size) <= 3)
+  Extent(Size... given) : sizes{static_cast<std::int64_t>(given)...}, axes(sizeof...(Size)) {
+    for (int axis = axes; axis < 3; ++axis) sizes.at(axis) = 1;
+  }
 
   std::array<std::int64_t, 3> sizes{};
-  bool given = false;
+  int axes = 0;  ///< How many sizes were given.
+
+  bool given() const { return axes > 0; }
 };
 
 struct KernelOptions {
@@ -108,18 +110,23 @@ class Parameters {
   /// Parameter `index` as a `Val`, `In`, `InOut`, `Out`, one of their views, or a `TensorMap`.
   template <class P>
   P get(std::size_t index) const {
-    const ArgumentClass& about = describe(index);
+    using Kind = ArgumentClass::Kind;
     if constexpr (std::is_base_of_v<TensorMap, P>) {
+      const ArgumentClass& about = require(index, Kind::tensor_map);
       return P(traces_[index].handle, about.layout, about.rank);
     } else if constexpr (std::is_base_of_v<AnyView, P>) {
+      require(index, Kind::view);
       return P(AnyView(traces_[index]));
     } else {
+      require(index, Traced<P> ? Kind::scalar : Kind::buffer);
       return P(traces_[index].handle);
     }
   }
   const ArgumentClass& describe(std::size_t index) const;
 
  private:
+  const ArgumentClass& require(std::size_t index, ArgumentClass::Kind kind) const;
+
   std::span<const ArgumentClass> classes_;
   std::span<const detail::Traces> traces_;
 };
@@ -143,7 +150,7 @@ class AnyKernel {
   void launch(const Stream& stream, const LaunchOptions& options,
               std::span<const Argument> arguments) const;
 
-  /// The optimised IR as text. It needs no device.
+  /// The optimised IR as text, for the kernel's own block size or else 256. It needs no device.
   std::string ir(const Target& target, std::span<const ArgumentClass> signature) const;
   /// The source that the target's compiler would be given. It needs no device either. Throws
   /// `UnsupportedError` for what the target lacks.
@@ -156,6 +163,12 @@ class AnyKernel {
 };
 
 namespace detail {
+
+template <class T>
+DType usual_dtype() {
+  static_assert(Element<T>, "a Dynamic parameter has no usual dtype; pass example arguments");
+  return Traits<T>::type.value_or(Type()).dtype;
+}
 
 /// How a parameter's type gives its class and its argument.
 template <class P>
@@ -190,7 +203,9 @@ template <template <class> class Memory, class T>
 struct Parameter<Memory<T>> {
   static constexpr bool kWritable = std::is_base_of_v<InOut<T>, Memory<T>>;
   using Host = typename HostBuffer<T>::Type;
-  static ArgumentClass usual() { return {ArgumentClass::Kind::buffer, dtype_of<T>, kWritable}; }
+  static ArgumentClass usual() {
+    return {ArgumentClass::Kind::buffer, usual_dtype<T>(), kWritable};
+  }
   static Argument bind(const Host& buffer) { return Argument::buffer(buffer, kWritable); }
 };
 
@@ -204,7 +219,7 @@ struct Parameter<Array<T, Rank>> {
                   "a view of any rank has no usual class; pass example arguments");
     const std::uint32_t last = (1U << Rank) / 2;
     return {.kind = ArgumentClass::Kind::view,
-            .dtype = dtype_of<T>,
+            .dtype = usual_dtype<T>(),
             .writable = kWritable,
             .rank = Rank,
             .unit_axes = last,

@@ -44,7 +44,7 @@ void write_register(Handle registers, int index, const Input& value);
 /// `auto v = x[i]` is a value and never an alias.
 template <class T>
 class ElementRef : public Val<T> {
-  using In = const Operand<T>&;
+  using In = const Assigned<T>&;
 
  public:
   ElementRef(detail::Handle memory, const Operand<>& index)
@@ -133,7 +133,7 @@ class In {
 template <class T>
 class InOut : public In<T> {
   using Index = const Operand<>&;
-  using Given = const Operand<T>&;
+  using Given = const Assigned<T>&;
 
  public:
   explicit InOut(detail::Handle handle) : In<T>(handle) {}

@@ -36,7 +36,7 @@ Handle shuffle(std::string_view operation, const Input& value, const Input& lane
 Handle subgroup_reduce(const Input& value, Combine how);
 }  // namespace detail
 
-/// What `value` is in the given lane.
+/// What `value` is in the given lane, which must be a thread: a block's last subgroup can be short.
 template <class T>
 Val<T> shuffle(const Expression<T>& value, const Operand<>& lane) {
   return Val<T>(detail::shuffle("shuffle", Operand<>(value, lane.where), lane));

@@ -84,6 +84,25 @@ struct Operand : detail::Input {
   }
 };
 
+/// What can be assigned to a variable or an element of type `T`: an `Operand<T>`, or a `Value`,
+/// whose type is checked while tracing.
+template <class T>
+struct Assigned : Operand<> {
+  template <class U>
+  Assigned(const Expression<U>& value, Location at = {}) : Operand<>(value, at) {
+    static_assert(detail::converts<U, T>() || std::is_same_v<U, Dynamic>,
+                  "this value's type is not that of its destination: only signed integers widen by "
+                  "themselves, so convert it with cast<T>");
+  }
+  template <Element Host>
+  Assigned(Host number, Location at = {}) : Assigned(Operand<T>(number, at)) {}
+  template <class U>
+    requires(std::is_same_v<U, T> || std::is_same_v<U, Dynamic>)
+  Assigned(const Operand<U>& operand) {
+    static_cast<detail::Input&>(*this) = operand;
+  }
+};
+
 /// What `Val`, `Var` and elements share. The operators work lane by lane and evaluate every
 /// operand. Integers wrap, and integer division truncates.
 template <class T>
@@ -198,13 +217,14 @@ class Val : public Expression<T> {
 /// A device variable. Assigning writes it, copying makes a new one, and reading takes a snapshot.
 template <class T>
 class Var : public Expression<T> {
-  using In = const Operand<T>&;
+  using In = const Assigned<T>&;
 
  public:
   template <class X>
-    requires std::is_constructible_v<Operand<T>, const X&>
+    requires(Traced<X> || Element<X>)
   Var(const X& initial, Location where = {})
-      : Expression<T>(detail::make_variable(Operand<T>(initial, where), detail::Traits<T>::type)) {}
+      : Expression<T>(detail::make_variable(Assigned<T>(initial, where), detail::Traits<T>::type)) {
+  }
   Var(const Var& other)
       : Expression<T>(detail::make_variable(Operand<T>(other), detail::Traits<T>::type)) {}
 
@@ -227,11 +247,16 @@ class Var : public Expression<T> {
   Var& operator^=(In value) { return update("bit_xor", value); }
   Var& operator<<=(In value) { return update("shift_left", value); }
   Var& operator>>=(In value) { return update("shift_right", value); }
+  // With no result, so that there is no question of which value they give.
+  void operator++() { *this += 1; }
+  void operator++(int) { *this += 1; }
+  void operator--() { *this -= 1; }
+  void operator--(int) { *this -= 1; }
 
  private:
   Var& update(std::string_view operation, In value) {
     const Val<T> next(detail::apply(operation, {Operand<T>(*this, value.where), value}));
-    return *this = Operand<T>(next, value.where);
+    return *this = Assigned<T>(next, value.where);
   }
 };
 

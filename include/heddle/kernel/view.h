@@ -22,6 +22,13 @@ struct Axis {
   bool unit;      ///< Whether the stride is known to be 1.
 };
 
+/// A coordinate, and the axis that it has to lie in.
+struct Coordinate {
+  Handle value;
+  Handle size;
+  int axis;
+};
+
 /// What stands for an argument while a kernel is traced. Only a view has more than its handle.
 struct Traces {
   Handle handle;
@@ -40,7 +47,7 @@ class AnyView {
   DType dtype() const { return detail::type_of(memory_).dtype; }
   int rank() const { return static_cast<int>(axes_.size()); }
   Val<std::int64_t> size(int axis, Location at = {}) const;
-  /// In elements.
+  /// In elements. That of an axis with one element means nothing, and may not be the host's.
   Val<std::int64_t> stride(int axis, Location at = {}) const;
 
   /// Whether each coordinate lies within its axis.
@@ -67,6 +74,7 @@ class AnyView {
   detail::Handle memory_;
   detail::Handle start_;
   std::vector<detail::Axis> axes_;
+  std::vector<detail::Coordinate> selected_;  // Checked at each access, as `select` makes none.
 };
 
 /// An array that the kernel only reads: `x(row, column)`. Where indices are checked, so is each
@@ -133,7 +141,7 @@ class InOutView : public InView<T, Rank> {
     AnyView::store(position, value, access);
   }
   /// Gives what was there before.
-  Val<T> atomic_add(const Position& position, const Operand<T>& value, Ordering o = {}) const {
+  Val<T> atomic_add(const Position& position, const Assigned<T>& value, Ordering o = {}) const {
     return InOut<T>(this->memory()).atomic_add(this->index(position, 1, {}), value, o);
   }
 

@@ -211,8 +211,11 @@ class Vectorizer {
     for (const ValueId condition : conditions(node)) {
       if (subgroup_.variance(condition) == ir::Variance::uniform) continue;
       fail<UnsupportedError>(
-          "kernel '{}': the branch or loop at {}:{} holds a barrier, but its condition may differ "
-          "between the threads of a block; move the barrier out of it",
+          "kernel '{}': a barrier depends on the branch, loop or exit at {}:{}, whose condition "
+          "may differ "
+          "between the threads of a block; compute it from block_index and not from global_index "
+          "or "
+          "thread_index, or move the barrier out of it",
           source_.name, node.location.file, node.location.line);
     }
     std::vector<ir::Region> regions;

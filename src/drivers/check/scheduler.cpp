@@ -211,6 +211,12 @@ class Scheduler {
 }  // namespace
 
 void run(const runtime::Launch& launch) {
+  constexpr std::int64_t kMostAlongYAndZ = 65535;
+  HEDDLE_REQUIRE(
+      launch.blocks[1] <= kMostAlongYAndZ && launch.blocks[2] <= kMostAlongYAndZ,
+      "{}: a grid of [{}] blocks is past a GPU's limit of {} along y and z; put the long axis on x",
+      static_cast<const Program&>(*launch.kernel).kernel.name, fmt::join(launch.blocks, ", "),
+      kMostAlongYAndZ);
   try {
     Scheduler(launch).run();
   } catch (const std::bad_alloc&) {

@@ -88,11 +88,10 @@ void shuffle(Step& step) {
   const bool relative = step.op() == Op::shuffle_xor;
   for_each_lane(step.lanes, [&](int lane) {
     const int source = static_cast<int>((step.index(1, lane) ^ (relative ? lane : 0)) & (size - 1));
-    // A block's last subgroup may lack that thread. All ones are a NaN, which shows if it is used.
-    const bool exists = (step.lanes & only(source)) != 0;
-    step.frame.set(step.instruction->result, lane,
-                   exists ? step.frame.bits(step.operand(0), source)
-                          : (step.operand(0).dtype == DType::boolean ? 1 : ~0ULL));
+    if ((step.lanes & only(source)) == 0)
+      step.fail(lane, "shuffles from lane {}, which the block's last subgroup does not have",
+                source);
+    step.frame.set(step.instruction->result, lane, step.frame.bits(step.operand(0), source));
   });
 }
 

@@ -105,7 +105,8 @@ bool run(std::vector<std::string> command, const std::string& log) {
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(),
+                                   O_WRONLY | O_CREAT | O_TRUNC, 0600);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   pid_t child = 0;
   const int error = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
@@ -170,7 +171,13 @@ std::string Compiler::compile(std::string_view source) const {
   write_file_atomically(input, source);
   std::vector<std::string> command = command_;
   command.insert(command.end(), {input, "-o", output, "-lm"});
-  if (!run(std::move(command), log) || access(output.c_str(), R_OK) != 0) {
+  bool built = run(command, log);
+  // Each exit nests the rest of a kernel, and clang alone has a limit on that, and this option.
+  if (!built && read_file(log).find("-fbracket-depth") != std::string::npos) {
+    command.emplace_back("-fbracket-depth=4096");
+    built = run(command, log);
+  }
+  if (!built || access(output.c_str(), R_OK) != 0) {
     fail<DeviceError>("cpu: the C compiler {} failed ({}); set HEDDLE_CC to gcc 12+ or clang 14+",
                       command_[0], first_complaint(read_file(log)));
   }

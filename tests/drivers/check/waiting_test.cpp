@@ -79,6 +79,16 @@ TEST_P(Waiting, ForAShuffleTakesTheWholeSubgroup) {
                        "is at a shuffle that not all threads reach: thread ({}, 0, 0)", width()));
 }
 
+TEST_P(Waiting, ForAShuffleFromAThreadThatIsNotThere) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 20}, 1, [&](InOut<int> x) {
+      x.atomic_add(0, shuffle_xor(thread_index(), first(planted ? 4 : 2)));
+    });
+  });
+  EXPECT_THAT(fault,
+              is_fault("wait", first.thread(16), "shuffles from lane 20, which the block's"));
+}
+
 TEST_P(Waiting, OnAnAtomicThatCannotChangeIsADeadlockThoughTheLoopCounts) {
   const auto x = zeros<int>(device(), 2);
   const Kernel kernel{"spin", {.block = 2 * width()}, [&](InOut<int> flags, Val<int> raised) {

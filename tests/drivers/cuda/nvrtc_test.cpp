@@ -1,6 +1,11 @@
 // Provokes each fault that the log's parser must see, with the real compiler.
 #include "drivers/cuda/nvrtc.h"
 
+#include <link.h>
+
+#include <filesystem>
+
+#include "base/settings.h"
 #include "support/compile_only.h"
 #include "support/errors.h"
 
@@ -19,6 +24,19 @@ class Nvrtc : public testing::Test {
     return parse_log(output.log);
   }
 };
+
+// ctest runs this with a CUDA_PATH that nothing else would search.
+TEST_F(Nvrtc, IsTakenFromCudaPath) {
+  const std::string library = setting("CUDA_PATH").value_or("") + "/lib64/libnvrtc.so.13";
+  if (!std::filesystem::exists(library)) GTEST_SKIP() << "CUDA_PATH has no NVRTC 13";
+  std::vector<std::string> loaded;
+  const auto note = [](dl_phdr_info* object, std::size_t, void* names) {
+    static_cast<std::vector<std::string>*>(names)->emplace_back(object->dlpi_name);
+    return 0;
+  };
+  dl_iterate_phdr(note, &loaded);
+  EXPECT_THAT(loaded, testing::Contains(library));
+}
 
 TEST_F(Nvrtc, APlainKernelIsClean) {
   for (int run = 0; run < 2; ++run) {
