@@ -1,8 +1,8 @@
 include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 find_dependency(fmt)
+find_dependency(nlohmann_json)
 # Only heddle::io and the layers after it link these.
-find_package(nlohmann_json QUIET)
 find_package(CURL QUIET)
 find_package(OpenSSL QUIET COMPONENTS Crypto)
 

@@ -1,5 +1,12 @@
+include(cache/sources.cmake OPTIONAL)
+include(tuning/sources.cmake OPTIONAL)
+
 heddle_layer(runtime
-  SOURCES allocation.cpp buffer.cpp device.cpp device_state.cpp driver.cpp fault.cpp graph.cpp instrument.cpp log.cpp
-          kernel_cache.cpp pool.cpp program.cpp registry.cpp stream.cpp stream_state.cpp view.cpp
+  SOURCES buffer.cpp callbacks.cpp device.cpp device_state.cpp driver.cpp fault.cpp graph.cpp
+          instrument.cpp kernel_cache.cpp labels.cpp log.cpp profile.cpp profiler.cpp program.cpp
+          readback.cpp registry.cpp stream.cpp stream_state.cpp timeline.cpp view.cpp
+          memory/allocation.cpp memory/guard.cpp memory/ledger.cpp memory/memory_guard.cpp
+          memory/pinned.cpp memory/pool.cpp memory/watchdog.cpp
+          ${cache_sources} ${tuning_sources}
   USES base ir codegen
-  PRIVATE Threads::Threads)
+  PRIVATE Threads::Threads nlohmann_json::nlohmann_json)

@@ -33,7 +33,7 @@ AnyBuffer Device::adopt(DType dtype, void* address, std::int64_t count,
     std::shared_ptr<void> owner;
     std::unique_ptr<runtime::DriverMemory> memory;
   };
-  const std::int64_t bytes = runtime::checked_bytes("adopt", dtype, count);
+  const std::int64_t bytes = runtime::checked_bytes(*state_, "adopt", dtype, count);
   state_->collect(/*quick=*/true);
   auto foreign = std::make_shared<Foreign>(Foreign{std::move(owner)});
   if (bytes > 0) {
@@ -49,14 +49,29 @@ AnyBuffer Device::adopt(DType dtype, void* address, std::int64_t count,
   return Access::buffer(std::move(allocation), dtype, count);
 }
 
+Stream Device::adopt_stream(void* native_handle, std::shared_ptr<void> owner) const {
+  auto native = state_->naming_faults([&] { return state_->driver->adopt_stream(native_handle); });
+  return state_->add_stream(std::move(native), 0, std::move(owner));
+}
+
 KernelStats Device::kernel_stats() const {
   return {state_->kernel_cache.compiled(), state_->kernel_cache.from_disk(), state_->launches};
 }
 
 MemoryStats Device::memory_stats() const {
-  return {state_->memory.allocated, state_->memory.reserved, state_->memory.peak};
+  MemoryStats stats = state_->memory.stats();
+  stats.pinned_bytes = state_->pinned.reserved_bytes();
+  return stats;
 }
 
-void Device::empty_cache() const { state_->empty_cache(); }
+MemoryInfo Device::memory_info() const { return state_->memory_info(); }
+MemoryGuard Device::memory_guard() const { return MemoryGuard(*state_); }
+void Device::reset_peak() const { state_->memory.reset_peak(); }
+
+void Device::empty_cache() const {
+  state_->empty_cache();
+  for (const auto& stream : state_->streams()) stream->release_staging();
+  state_->pinned.trim();
+}
 
 }  // namespace heddle

@@ -1,5 +1,7 @@
 #include "runtime/device_state.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -28,16 +30,28 @@ DeviceState::DeviceState(std::string name, std::unique_ptr<Driver> driver,
     : name(std::move(name)),
       driver(std::move(driver)),
       description(this->driver->description()),
-      target(with_settings(this->driver->target(), disabled)) {
+      target(with_settings(this->driver->target(), disabled)),
+      launch_blocking(flag_setting("HEDDLE_LAUNCH_BLOCKING", false)),
+      memory(this->driver->memory_info().total_bytes) {
   default_stream.emplace(Access::device(*this));
 }
 
-std::shared_ptr<StreamState> DeviceState::add_stream() {
-  auto stream = std::make_shared<StreamState>(*this);
-  const std::lock_guard lock(mutex_);
-  std::erase_if(streams_, [](const auto& known) { return known.expired(); });
-  streams_.push_back(stream);
-  return stream;
+Stream DeviceState::add_stream(std::unique_ptr<DriverStream> native, int priority,
+                               std::optional<std::shared_ptr<void>> foreign_owner) {
+  const auto stream = std::make_shared<StreamState>(*this, std::move(native), stream_count_++,
+                                                    priority, foreign_owner.has_value());
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(streams_, [](const auto& known) { return known.expired(); });
+    streams_.push_back(stream);
+  }
+  // Handles have a count of their own: the last one closes the stream, whatever buffers name it.
+  auto close = [state = stream, owner = std::move(foreign_owner)](StreamState*) mutable {
+    state->close();
+    state.reset();
+    owner.reset();
+  };
+  return Access::stream({stream.get(), std::move(close)});
 }
 
 Streams DeviceState::streams() {
@@ -49,9 +63,58 @@ Streams DeviceState::streams() {
   return live;
 }
 
+std::string DeviceState::explain(const Fault& fault) {
+  constexpr std::size_t kMostNames = 8;
+  std::vector<std::string> names;
+  for (const auto& stream : streams()) {
+    for (const int label : stream->unfinished_kernels()) {
+      std::string kernel = labels.name(label);
+      if (std::ranges::count(names, kernel) == 0) names.push_back(std::move(kernel));
+    }
+  }
+  std::string place = "no kernel of Heddle's was running";
+  if (names.size() == 1) {
+    place = "it was in kernel " + names[0] +
+            "; HEDDLE_CHECK_BOUNDS=1 or the check device finds the line";
+  } else if (!names.empty()) {
+    const std::size_t shown = std::min(names.size(), kMostNames);
+    place =
+        fmt::format("it was in one of the kernels {}{}; HEDDLE_LAUNCH_BLOCKING=1 tells which",
+                    fmt::join(std::span(names).first(shown), ", "),
+                    shown < names.size() ? fmt::format(" and {} more", names.size() - shown) : "");
+  }
+  // Every later call fails too, and is told of the kernels that were running at the first.
+  const std::lock_guard lock(mutex_);
+  if (explanation_.empty()) explanation_ = place;
+  return fmt::format("{}; {}", fault.what(), explanation_);
+}
+
+MemoryInfo DeviceState::memory_info() {
+  return naming_faults([&] { return driver->memory_info(); });
+}
+
+void DeviceState::start_timeline(std::shared_ptr<Timeline> timeline) {
+  const std::lock_guard lock(mutex_);
+  HEDDLE_REQUIRE(!timeline_, "profiler: {} has one already; stop that first", name);
+  timeline_ = std::move(timeline);
+  has_timeline_ = true;
+}
+
+std::shared_ptr<Timeline> DeviceState::stop_timeline() {
+  const std::lock_guard lock(mutex_);
+  has_timeline_ = false;
+  return std::exchange(timeline_, nullptr);
+}
+
+std::shared_ptr<Timeline> DeviceState::timeline() {
+  if (!has_timeline_) return nullptr;
+  const std::lock_guard lock(mutex_);
+  return timeline_;
+}
+
 void DeviceState::keep_fault(std::exception_ptr fault) {
   const std::lock_guard lock(mutex_);
-  if (!kept_fault_) kept_fault_ = std::move(fault);
+  if (!kept_fault_) kept_fault_.swap(fault);
 }
 
 void DeviceState::throw_kept_fault() {
@@ -77,7 +140,12 @@ void DeviceState::retire(std::shared_ptr<void> resource, const Streams& users) n
 
 void DeviceState::collect(bool quick) {
   if (!any_retired_) return;
-  // Declared before the lock, as dropping a resource may retire others.
+  naming_faults([&] { take_ended(quick); });
+  guard.tell_listeners();
+}
+
+/// The caller drops them, as dropping a resource may retire others.
+std::vector<DeviceState::Retired> DeviceState::take_ended(bool quick) {
   std::vector<Retired> ended;
   const std::lock_guard lock(mutex_);
   const auto is_done = [&](const auto& event) { return driver->done(*event); };
@@ -95,6 +163,7 @@ void DeviceState::collect(bool quick) {
   retired_.erase(retired_.begin() + static_cast<std::ptrdiff_t>(kept),
                  retired_.begin() + static_cast<std::ptrdiff_t>(seen));
   any_retired_ = !retired_.empty();
+  return ended;
 }
 
 void DeviceState::empty_cache() {
@@ -106,10 +175,15 @@ void DeviceState::empty_cache() {
       waiting.swap(retired_);
     }
     for (const Retired& retired : waiting) {
-      for (const auto& event : retired.events) driver->synchronize(*event);
+      for (const auto& event : retired.events) naming_faults([&] { driver->synchronize(*event); });
     }
   }
-  for (const auto& stream : streams()) stream->trim();
+  {
+    const Streams all = streams();
+    const std::lock_guard lock(trim_mutex_);
+    for (const auto& stream : all) stream->trim();
+  }
+  guard.tell_listeners();
 }
 
 void DeviceState::require_no_capture(const char* operation) {

@@ -15,18 +15,29 @@
 
 #include "runtime/driver.h"
 #include "runtime/kernel_cache.h"
+#include "runtime/labels.h"
 #include "runtime/log.h"
-#include "runtime/pool.h"
+#include "runtime/memory/guard.h"
+#include "runtime/memory/pinned.h"
+#include "runtime/timeline.h"
 
 namespace heddle::runtime {
 
 using Streams = std::vector<std::shared_ptr<StreamState>>;
 
+/// Raises `value` to `least` where it is lower.
+inline void raise_to(std::atomic<std::int64_t>& value, std::int64_t least) {
+  std::int64_t seen = value;
+  while (seen < least && !value.compare_exchange_weak(seen, least)) continue;
+}
+
 /// Never destroyed, so handles in static storage and work in flight are safe at exit.
 struct DeviceState {
   DeviceState(std::string name, std::unique_ptr<Driver> driver, std::string_view disabled);
 
-  std::shared_ptr<StreamState> add_stream();
+  /// A stream that closes with its last handle. `foreign_owner` is given for an adopted one.
+  Stream add_stream(std::unique_ptr<DriverStream> native, int priority,
+                    std::optional<std::shared_ptr<void>> foreign_owner = std::nullopt);
   Streams streams();
 
   /// Keeps `resource` until the work queued so far on `users` has ended. No stream may be locked.
@@ -40,7 +51,25 @@ struct DeviceState {
   /// Throws `ValueError` if this thread is capturing one of the device's streams.
   void require_no_capture(const char* operation);
 
-  /// Holds the first fault of a stream that has closed, until it is thrown.
+  /// Calls the driver through `action`, and adds the kernel's name to a `Fault`. No stream may be
+  /// locked.
+  template <class Action>
+  decltype(auto) naming_faults(Action action) {
+    try {
+      return action();
+    } catch (const Fault& fault) {
+      throw DeviceError(explain(fault));
+    }
+  }
+  MemoryInfo memory_info();
+
+  /// Throws `ValueError` if there is one already.
+  void start_timeline(std::shared_ptr<Timeline> timeline);
+  std::shared_ptr<Timeline> stop_timeline();
+  /// Null unless a profiler is on.
+  std::shared_ptr<Timeline> timeline();
+
+  /// Holds the first error that had no caller to go to, until a wait throws it.
   void keep_fault(std::exception_ptr fault);
   void throw_kept_fault();
 
@@ -49,8 +78,14 @@ struct DeviceState {
   const std::string description;
   const Target target;  ///< The driver's, as the settings change it.
 
+  /// Whether streams wait after each command, so that a fault has one suspect.
+  const bool launch_blocking;
+
   KernelCache kernel_cache;
-  MemoryCounters memory;
+  Labels labels;
+  Ledger memory;
+  Guard guard{*this};
+  PinnedMemory pinned{*driver};
   std::atomic<std::int64_t> launches = 0;
   /// Numbers the launches of all streams and captures, so one stamp on an allocation serves all.
   std::atomic<std::int64_t> launch_serial = 0;
@@ -64,7 +99,15 @@ struct DeviceState {
     std::vector<std::unique_ptr<DriverEvent>> events;
   };
 
+  std::vector<Retired> take_ended(bool quick);
+  std::string explain(const Fault& fault);
+
   std::mutex mutex_;
+  std::mutex trim_mutex_;  // Held from taking segments out of a pool until they are freed.
+  std::atomic<int> stream_count_ = 0;
+  std::string explanation_;
+  std::shared_ptr<Timeline> timeline_;
+  std::atomic<bool> has_timeline_ = false;
   std::vector<std::weak_ptr<StreamState>> streams_;
   std::exception_ptr kept_fault_;
   std::deque<Retired> retired_;
@@ -77,6 +120,8 @@ struct EventState {
   DeviceState& device;
   std::unique_ptr<DriverEvent> event;
   PendingLogs logs;  ///< Of the work before it.
+  std::weak_ptr<StreamState> stream;
+  std::int64_t queued = 0;  ///< That stream's count of work before it.
 };
 
 struct Access {
@@ -92,6 +137,11 @@ struct Access {
     Device device;
     device.state_ = &state;
     return device;
+  }
+  static Stream stream(std::shared_ptr<StreamState> state) {
+    Stream stream;
+    stream.state_ = std::move(state);
+    return stream;
   }
   static Event event(std::shared_ptr<EventState> state) {
     Event event;

@@ -10,11 +10,19 @@
 #include <variant>
 #include <vector>
 
+#include <heddle/runtime/device.h>
+
 #include "ir/kernel.h"
 
 namespace heddle::runtime {
 
 class KernelCache;
+
+/// What a driver throws once a running kernel has broken the device. The runtime adds which kernel.
+class Fault : public DeviceError {
+ public:
+  using DeviceError::DeviceError;
+};
 
 /// A driver's own object, freed with its handle. Each driver derives its kinds from these.
 struct Resource {
@@ -39,6 +47,8 @@ struct Range {
   DriverMemory* memory = nullptr;
   std::int64_t offset = 0;
   std::int64_t bytes = 0;
+
+  friend bool operator==(const Range&, const Range&) = default;
 };
 
 /// A scalar's bytes, in the low end.
@@ -69,6 +79,7 @@ struct Launch {
   /// Whether it may start before the stream's previous kernel ends (see `await_previous`).
   bool overlap_previous = false;
   std::vector<Argument> arguments;  ///< One for each parameter.
+  int label = 0;                    ///< The runtime's number for the kernel's name.
 };
 struct Copy {
   Range destination;
@@ -86,6 +97,8 @@ class Driver : public Resource {
   virtual const Target& target() const = 0;
   virtual std::string description() const = 0;
 
+  /// Unlimited by default.
+  virtual MemoryInfo memory_info() const;
   /// Aligned to 256 bytes. Null when the device has too little.
   virtual std::unique_ptr<DriverMemory> allocate(std::int64_t bytes) = 0;
   /// Wraps foreign memory without owning it. Throws `UnsupportedError` by default.
@@ -95,6 +108,13 @@ class Driver : public Resource {
   /// Whether unrelated buffers may share one allocation.
   virtual bool allows_suballocation() const { return true; }
 
+  /// Whether transfers pass through pinned memory. If so, `write` gets no other source, and may
+  /// read it after returning.
+  virtual bool stages_transfers() const { return false; }
+  /// Host memory that transfers can use with no wait; by default the heap's. Aligned to 256 bytes,
+  /// and null when the host has too little.
+  virtual std::unique_ptr<DriverMemory> allocate_pinned(std::int64_t bytes);
+
   /// Whether it reports accesses out of bounds itself, so that the runtime need add no checks.
   virtual bool checks_bounds() const { return false; }
 
@@ -102,12 +122,15 @@ class Driver : public Resource {
   /// `cache`.
   virtual std::unique_ptr<DriverKernel> compile(const ir::Kernel& kernel, KernelCache& cache) = 0;
 
-  virtual std::unique_ptr<DriverStream> create_stream() = 0;
+  /// The lowest priority goes first, and 0 is the usual one.
+  virtual std::unique_ptr<DriverStream> create_stream(int priority) = 0;
+  /// Wraps a foreign stream without owning it. Throws `UnsupportedError` by default.
+  virtual std::unique_ptr<DriverStream> adopt_stream(void* native_handle);
   /// Queues the command, or runs it at once.
   virtual void submit(DriverStream& stream, const Command& command) = 0;
-  /// In stream order; `source` is free to change on return.
+  /// In stream order.
   virtual void write(DriverStream& stream, Range destination, const void* source) = 0;
-  /// In stream order; complete on return.
+  /// In stream order. It need not be complete until the stream or a later event is waited for.
   virtual void read(DriverStream& stream, void* destination, Range source) = 0;
   virtual void synchronize(DriverStream& stream) = 0;
 

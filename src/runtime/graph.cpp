@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "runtime/callbacks.h"
 #include "runtime/stream_state.h"
 
 namespace heddle {
@@ -11,10 +12,14 @@ struct GraphState : Resource {
   struct Content {
     Recording recording;
     std::unique_ptr<DriverGraph> native;
+    std::vector<AnyBuffer> outputs;
   };
 
   explicit GraphState(DeviceState& device) : device(device) {}
-  ~GraphState() override { device.retire(std::move(content), users); }
+  ~GraphState() override {
+    device.retire(std::move(content), users);
+    device.guard.tell_listeners();
+  }
 
   DeviceState& device;
   std::shared_ptr<Content> content = std::make_shared<Content>();
@@ -64,19 +69,22 @@ void move_to(StreamState& stream, GraphState& graph) {
 }  // namespace
 }  // namespace runtime
 
-Graph Graph::capture(const Stream& stream, const std::function<void()>& work) {
+Graph Graph::record(const Stream& stream, const std::function<std::vector<AnyBuffer>()>& work) {
   runtime::StreamState& state = runtime::Access::state(stream);
   runtime::DeviceState& device = state.device;
   state.begin("capture");
 
   Graph graph;
   graph.state_ = std::make_shared<runtime::GraphState>(device);
-  runtime::Recording& recording = graph.state_->content->recording;
-  recording.pool = std::make_shared<runtime::Pool>(*device.driver, device.memory);
+  runtime::GraphState::Content& content = *graph.state_->content;
+  runtime::Recording& recording = content.recording;
+  recording.pool =
+      std::make_shared<runtime::Pool>(*device.driver, device.memory, runtime::Pool::Kind::graph);
   {
     const runtime::ScopedCapture scope(state, recording);
     try {
-      work();
+      content.outputs = work();
+      for (const AnyBuffer& output : content.outputs) state.use("capture", output);
     } catch (...) {
       // What `work` left with the hook belongs to the abandoned recording, and must never run.
       state.flush();
@@ -86,37 +94,52 @@ Graph Graph::capture(const Stream& stream, const std::function<void()>& work) {
   }
   std::erase_if(recording.scratch, [](const auto& scratch) { return scratch.expired(); });
   if (!recording.commands.empty()) {
-    graph.state_->content->native = device.driver->instantiate(recording.commands);
+    content.native =
+        device.naming_faults([&] { return device.driver->instantiate(recording.commands); });
   }
   return graph;
 }
 
-void Graph::launch(const Stream& stream) const {
+std::vector<AnyBuffer> Graph::launch(const Stream& stream, GraphOutputs outputs) const {
   runtime::StreamState& state = runtime::Access::state(stream);
   runtime::DeviceState& device = state_->device;
   HEDDLE_REQUIRE(&state.device == &device, "graph: it was captured on {} and cannot replay on {}",
                  device.name, state.device.name);
   state.begin("graph");
   const runtime::GraphState::Content& content = *state_->content;
+  const bool fresh = outputs == GraphOutputs::fresh;
+  std::vector<AnyBuffer> results = content.outputs;
+  for (AnyBuffer& result : results) {
+    if (fresh && result.defined()) result = stream.allocate(result.dtype(), result.size());
+  }
+  const auto copy_outputs = [&] {
+    for (std::size_t i = 0; fresh && i < results.size(); ++i) {
+      const runtime::Copy copy{state.use("graph", results[i]),
+                               state.use("graph", content.outputs[i])};
+      if (copy.source.bytes > 0) state.submit(copy);
+    }
+  };
   if (runtime::Recording* outer = state.capture()) {
     outer->held.insert(state_);
     runtime::append(state, *outer, content.recording);
-    return;
+    copy_outputs();
+    return results;
   }
 
+  const runtime::QuietListeners quiet;
+  // Held over the copies too, so that no other thread's replay comes before them.
   const std::lock_guard lock(state_->mutex);
   if (state_->users.empty() || state_->users.back().get() != &state) {
     runtime::move_to(state, *state_);
   }
-  const auto replay = [&] {
-    state.enqueue([&](runtime::DriverStream& native) {
-      if (content.native) return device.driver->replay(native, *content.native);
-      for (const auto& command : content.recording.commands) device.driver->submit(native, command);
-    });
-    ++device.launches;
-  };
-  if (!content.recording.log) return replay();
-  content.recording.log->use(state, replay);
+  const auto replay = [&] { state.replay(content.recording, content.native.get()); };
+  if (content.recording.log) {
+    content.recording.log->use(state, replay);
+  } else {
+    replay();
+  }
+  copy_outputs();
+  return results;
 }
 
 }  // namespace heddle

@@ -44,23 +44,19 @@ ThreadPlace read_place(Words words) {
 }  // namespace
 
 Log::Log(StreamState& stream, bool lasting)
-    : lasting_(lasting), memory_(stream.device.driver->allocate(LogLayout::kWords * kWordBytes)) {
-  if (!memory_) {
-    fail<OutOfMemoryError>("launch: {} has no room for the log that print and assert_ write to",
-                           stream.device.name);
-  }
+    : lasting_(lasting),
+      memory_(take_block(stream.device, *stream.pool, LogLayout::kWords * kWordBytes)) {
   clear(stream);
 }
 
 Range Log::words(std::int64_t first, std::int64_t count) const {
-  return {memory_.get(), first * kWordBytes, count * kWordBytes};
+  const Range& block = memory_->range();
+  return {block.memory, block.offset + first * kWordBytes, count * kWordBytes};
 }
 
 /// Complete on return, since a graph's next replay may be on any stream.
 void Log::clear(StreamState& stream) const {
-  stream.enqueue([&](DriverStream& native) {
-    stream.device.driver->submit(native, Zero{words(0, LogLayout::kFirstPrint)});
-  });
+  stream.zero(words(0, LogLayout::kFirstPrint));
   stream.synchronize();
 }
 
@@ -78,7 +74,7 @@ void Log::enroll(std::shared_ptr<const LogFormat> format, std::vector<Argument>&
 
 void Log::take_over(const Log& other, std::vector<Argument>& arguments) {
   const auto* range = arguments.size() < 2 ? nullptr : std::get_if<Range>(&arguments.end()[-2]);
-  if (range == nullptr || range->memory != other.memory_.get()) return;
+  if (range == nullptr || *range != other.words(0, LogLayout::kWords)) return;
   const auto format = other.launches_.at(std::get<ScalarBits>(arguments.back()).bits).format;
   arguments.resize(arguments.size() - 2);
   enroll(format, arguments);

@@ -12,6 +12,7 @@
 
 namespace heddle::runtime {
 
+struct Lease;
 struct StreamState;
 
 /// What it takes to read a kernel's records.
@@ -51,7 +52,7 @@ class Log : public std::enable_shared_from_this<Log> {
                          std::uint64_t printed) const;
 
   const bool lasting_;
-  std::unique_ptr<DriverMemory> memory_;
+  std::shared_ptr<Lease> memory_;
   std::mutex mutex_;
   std::vector<Entry> launches_;  // By tag.
   std::weak_ptr<StreamState> writer_;

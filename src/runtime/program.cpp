@@ -23,6 +23,7 @@ struct Program : Resource {
   DeviceState& device;
   std::shared_ptr<DriverKernel> kernel;
   std::string name;
+  int label = 0;
   std::vector<Parameter> parameters;
   int cluster = 1;
   std::int64_t static_shared_bytes = 0;
@@ -101,8 +102,10 @@ std::shared_ptr<const Program> compile(const Device& device, ir::Kernel kernel) 
   const std::size_t parameters = kernel.parameters.size();
   if (auto sites = prepare(kernel, state.target, state.driver->checks_bounds()))
     program->log_format = std::make_shared<LogFormat>(LogFormat{kernel.name, std::move(*sites)});
-  program->kernel = state.driver->compile(kernel, state.kernel_cache);
+  program->kernel =
+      state.naming_faults([&] { return state.driver->compile(kernel, state.kernel_cache); });
   program->name = kernel.name;
+  program->label = state.labels.add(kernel.name);
   program->cluster = kernel.cluster;
   program->static_shared_bytes = ir::shared_layout(kernel).static_bytes;
 
@@ -126,7 +129,10 @@ void launch(const Stream& stream, const std::shared_ptr<const Program>& program,
   check_sizes(*program, blocks, dynamic_shared_bytes);
   state.begin(program->name.c_str());
 
-  Command command = Launch{program->kernel.get(), blocks, dynamic_shared_bytes};
+  Command command = Launch{.kernel = program->kernel.get(),
+                           .blocks = blocks,
+                           .dynamic_shared_bytes = dynamic_shared_bytes,
+                           .label = program->label};
   bind_arguments(state, *program, arguments, std::get<Launch>(command).arguments);
   if (std::ranges::find(blocks, 0) != blocks.end()) return;
   if (Recording* recording = state.capture()) recording->held.insert(program);

@@ -5,14 +5,29 @@
 namespace heddle {
 
 using runtime::Access;
-using runtime::DriverStream;
 
-bool Event::done() const { return state_->device.driver->done(*state_->event); }
+namespace {
+
+void note_done(const runtime::EventState& event) {
+  if (const auto stream = event.stream.lock()) stream->note_finished(event.queued);
+}
+
+}  // namespace
+
+bool Event::done() const {
+  runtime::DeviceState& device = state_->device;
+  const bool done = device.naming_faults([&] { return device.driver->done(*state_->event); });
+  if (done) note_done(*state_);
+  return done;
+}
 
 void Event::wait() const {
-  state_->device.driver->synchronize(*state_->event);
-  state_->device.collect();
+  runtime::DeviceState& device = state_->device;
+  device.naming_faults([&] { device.driver->synchronize(*state_->event); });
+  note_done(*state_);
+  device.collect();
   state_->logs.report();
+  device.throw_kept_fault();
 }
 
 double Event::seconds_since(const Event& start) const {
@@ -24,21 +39,19 @@ double Event::seconds_since(const Event& start) const {
   return state_->device.driver->seconds_between(*start.state_->event, *state_->event);
 }
 
-Stream::Stream(const Device& device) {
-  const auto state = Access::state(device).add_stream();
-  // Handles have a count of their own: the last one closes the stream, whatever buffers name it.
-  state_ = {state.get(), [owner = state](runtime::StreamState*) mutable {
-              owner->close();
-              owner.reset();
-            }};
+Stream::Stream(const Device& device, int priority) {
+  runtime::DeviceState& state = Access::state(device);
+  *this = state.add_stream(
+      state.naming_faults([&] { return state.driver->create_stream(priority); }), priority);
 }
 
 Device Stream::device() const { return Access::device(state_->device); }
+int Stream::priority() const { return state_->priority; }
 
 AnyBuffer Stream::allocate(DType dtype, std::int64_t count) const {
   runtime::Recording* recording = state_->capture();
   if (recording == nullptr) return runtime::allocate(*state_, dtype, count);
-  AnyBuffer buffer = runtime::allocate(*state_, dtype, count, recording->pool);
+  AnyBuffer buffer = runtime::allocate(*state_, dtype, count, recording->pool.get());
   recording->scratch.emplace_back(Access::allocation(buffer));
   return buffer;
 }
@@ -48,17 +61,10 @@ void Stream::write(const AnyBuffer& destination, const void* source) const {
   const runtime::Range range = state_->use("write", destination);
   if (range.bytes == 0) return;
   HEDDLE_REQUIRE(source != nullptr, "write: the source of {} bytes is null", range.bytes);
-  const auto write_to = [&](runtime::Range to) {
-    state_->enqueue(
-        [&](DriverStream& native) { state_->device.driver->write(native, to, source); });
-  };
-  if (state_->capture() == nullptr) {
-    write_to(range);
-    return;
-  }
+  if (state_->capture() == nullptr) return state_->write(range, source);
   // The bytes go to memory that the graph keeps, and each replay copies them from there.
   const AnyBuffer kept = runtime::allocate(*state_, DType::u8, range.bytes);
-  write_to(runtime::range_of(kept));
+  state_->write(runtime::range_of(kept), source);
   Access::allocation(kept)->ready_after = state_->queued();
   state_->submit(runtime::Copy{range, state_->use("write", kept)});
 }
@@ -100,8 +106,9 @@ Event Stream::record() const {
   state_->begin("record");
   auto event = std::make_shared<runtime::EventState>(state_->device);
   event->logs.add(state_->pending_logs);
-  state_->enqueue(
-      [&](DriverStream& native) { event->event = state_->device.driver->record(native); });
+  event->stream = state_->weak_from_this();
+  event->queued = state_->queued();
+  event->event = state_->mark();
   return Access::event(std::move(event));
 }
 
@@ -114,8 +121,7 @@ void Stream::wait(const Event& event) const {
     return;
   }
   state_->pending_logs.add(awaited.logs);
-  state_->enqueue(
-      [&](DriverStream& native) { state_->device.driver->wait(native, *awaited.event); });
+  state_->wait(*awaited.event);
 }
 
 void Stream::synchronize() const {

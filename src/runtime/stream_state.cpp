@@ -1,6 +1,9 @@
 #include "runtime/stream_state.h"
 
+#include <algorithm>
+
 #include "base/fail.h"
+#include "runtime/callbacks.h"
 
 namespace heddle::runtime {
 namespace {
@@ -17,7 +20,7 @@ class RunningHook {
 
   static bool exists_for(const StreamState* stream) {
     for (const RunningHook* hook = innermost; hook != nullptr; hook = hook->outer_) {
-      if (hook->stream_ == stream) return true;
+      if (hook->stream_ == stream && hook->depth_ == callback_depth()) return true;
     }
     return false;
   }
@@ -26,14 +29,20 @@ class RunningHook {
   static inline thread_local const RunningHook* innermost = nullptr;
   const StreamState* stream_;
   const RunningHook* outer_;
+  const int depth_ = callback_depth();
 };
 
 }  // namespace
 
-StreamState::StreamState(DeviceState& device)
+StreamState::StreamState(DeviceState& device, std::unique_ptr<DriverStream> native, int number,
+                         int priority, bool foreign)
     : device(device),
-      pool(std::make_shared<Pool>(*device.driver, device.memory)),
-      native_(device.driver->create_stream()) {}
+      priority(priority),
+      pool(std::make_shared<Pool>(*device.driver, device.memory, Pool::Kind::stream)),
+      number_(number),
+      foreign_(foreign),
+      native_(std::move(native)),
+      staging_(*device.driver, device.pinned) {}
 
 void StreamState::close() noexcept {
   set_hook(nullptr);
@@ -49,12 +58,17 @@ void StreamState::close() noexcept {
       }
     }
   } catch (const DeviceError&) {
-    finished_ = queued_.load();  // A device that has failed or shut down runs nothing more.
+    note_finished(queued_);  // A device that has failed or shut down runs nothing more.
+  }
+  {
+    const std::lock_guard lock(mutex_);
+    log_.reset();
+    staging_.release();
+    native_.reset();
+    closed_ = true;
   }
   pool->remove_unused();
-  const std::lock_guard lock(mutex_);
-  native_.reset();
-  closed_ = true;
+  device.guard.tell_listeners();
 }
 
 void StreamState::set_hook(std::function<void()> hook) {
@@ -77,6 +91,10 @@ void StreamState::begin(const char* operation) {
   HEDDLE_REQUIRE(!captured_by_another_thread(),
                  "{}: another thread is capturing this stream; give each thread its own stream",
                  operation);
+  HEDDLE_REQUIRE(capture() == nullptr || callback_depth() == capture_depth_,
+                 "{}: a memory hook or listener cannot use a stream during its capture, or the "
+                 "work would become part of the graph",
+                 operation);
   flush();
 }
 
@@ -89,6 +107,7 @@ void StreamState::begin_capture(Recording& recording) {
   const std::lock_guard lock(mutex_);
   HEDDLE_REQUIRE(recording_ == nullptr, "capture: the stream is being captured already");
   recording_ = &recording;
+  capture_depth_ = callback_depth();
   capturer_ = std::this_thread::get_id();
   chain_start_ = kNoChain;
 }
@@ -123,20 +142,63 @@ Range StreamState::use(const char* operation, const AnyBuffer& buffer) {
 }
 
 void StreamState::submit(const Command& command) {
-  const std::lock_guard lock(mutex_);
-  chain_start_ = kNoChain;
-  dispatch(command);
+  locked([&] {
+    chain_start_ = kNoChain;
+    dispatch(command);
+  });
 }
 
 bool StreamState::dispatch(const Command& command) {
   if (Recording* recording = capture()) {
     recording->commands.push_back(command);
+    if (const auto* launch = std::get_if<Launch>(&command))
+      recording->kernels.insert(launch->label);
     return false;
   }
   HEDDLE_REQUIRE(recording_ == nullptr, "stream: another thread has begun to capture it");
-  ++queued_;
-  device.driver->submit(*native_, command);
+  execute(command);
   return true;
+}
+
+template <class Action>
+void StreamState::queue(int label, Action action) {
+  ++queued_;
+  if (const auto timeline = device.timeline()) {
+    auto start = device.driver->record(*native_);
+    action();
+    timeline->add(label, number_, std::move(start), device.driver->record(*native_));
+  } else {
+    action();
+  }
+  if (device.launch_blocking) finish();
+}
+
+void StreamState::execute(const Command& command) {
+  const auto* launch = std::get_if<Launch>(&command);
+  if (launch != nullptr && launch->overlap_previous && (foreign_ || device.timeline())) {
+    Launch apart = *launch;
+    apart.overlap_previous = false;
+    return execute(std::move(apart));
+  }
+  queue(Labels::of(command), [&] {
+    device.driver->submit(*native_, command);
+    if (launch != nullptr) note_launch(launch->label);
+  });
+}
+
+void StreamState::note_launch(int label) {
+  if (label >= std::ssize(last_queued_)) last_queued_.resize(label + 1);
+  last_queued_[label] = queued_;
+}
+
+std::vector<int> StreamState::unfinished_kernels() {
+  const std::lock_guard lock(mutex_);
+  std::vector<int> labels;
+  for (int label = 0; label < std::ssize(last_queued_); ++label) {
+    if (!has_finished(last_queued_[label])) labels.push_back(label);
+  }
+  std::ranges::sort(labels, {}, [&](int label) { return std::pair(last_queued_[label], label); });
+  return labels;
 }
 
 void StreamState::break_chain() {
@@ -144,20 +206,74 @@ void StreamState::break_chain() {
   chain_start_ = kNoChain;
 }
 
+void StreamState::write(Range destination, const void* source) {
+  locked([&] {
+    chain_start_ = kNoChain;
+    queue(Labels::kWrite, [&] { staging_.write(*native_, destination, source); });
+  });
+}
+
 bool StreamState::read(void* destination, Range source) {
-  const std::lock_guard lock(mutex_);
-  if (!native_) return false;
-  chain_start_ = kNoChain;
-  device.driver->read(*native_, destination, source);
-  finished_ = queued_.load();
-  return true;
+  return locked([&] {
+    if (!native_) return false;
+    chain_start_ = kNoChain;
+    queue(Labels::kRead, [&] { staging_.read(*native_, destination, source); });
+    note_finished(queued_);
+    return true;
+  });
+}
+
+void StreamState::queue_read(void* destination, Range source) {
+  locked([&] {
+    chain_start_ = kNoChain;
+    queue(Labels::kRead, [&] { device.driver->read(*native_, destination, source); });
+  });
+}
+
+void StreamState::zero(Range destination) {
+  locked([&] {
+    chain_start_ = kNoChain;
+    execute(Zero{destination});
+  });
+}
+
+void StreamState::replay(const Recording& recording, DriverGraph* native) {
+  locked([&] {
+    chain_start_ = kNoChain;
+    ++device.launches;
+    if (native == nullptr || device.launch_blocking || device.timeline()) {
+      for (const Command& command : recording.commands) execute(command);
+      return;
+    }
+    ++queued_;
+    device.driver->replay(*native_, *native);
+    for (const int label : recording.kernels) note_launch(label);
+  });
+}
+
+std::unique_ptr<DriverEvent> StreamState::mark() {
+  return locked([&] {
+    chain_start_ = kNoChain;
+    return device.driver->record(*native_);
+  });
+}
+
+void StreamState::wait(DriverEvent& event) {
+  locked([&] {
+    chain_start_ = kNoChain;
+    ++queued_;
+    device.driver->wait(*native_, event);
+  });
 }
 
 void StreamState::synchronize() {
-  const std::lock_guard lock(mutex_);
+  locked([&] { finish(); });
+}
+
+void StreamState::finish() {
   if (!native_) return;
   device.driver->synchronize(*native_);
-  finished_ = queued_.load();
+  note_finished(queued_);
 }
 
 void StreamState::report() {
@@ -167,29 +283,35 @@ void StreamState::report() {
 
 std::shared_ptr<Log> StreamState::log() {
   Recording* recording = capture();
-  if (recording == nullptr) {
-    std::call_once(log_made_, [&] { log_ = std::make_shared<Log>(*this, false); });
-    return log_;
+  if (recording != nullptr) {
+    if (!recording->log) recording->log = std::make_shared<Log>(*this, true);
+    return recording->log;
   }
-  if (!recording->log) recording->log = std::make_shared<Log>(*this, true);
-  return recording->log;
+  if (auto known = locked([&] { return log_; })) return known;
+  const auto made = std::make_shared<Log>(*this, false);  // It allocates, so no lock is held.
+  return locked([&] { return log_ ? log_ : log_ = made; });
 }
 
 std::unique_ptr<DriverEvent> StreamState::mark_pending_work() {
   if (has_finished(queued_)) return nullptr;
-  const std::lock_guard lock(mutex_);
-  return native_ ? device.driver->record(*native_) : nullptr;
+  return locked([&] { return native_ ? device.driver->record(*native_) : nullptr; });
 }
 
 void StreamState::follow(StreamState& other) {
-  if (const auto event = other.mark_pending_work()) {
-    enqueue([&](DriverStream& native) { device.driver->wait(native, *event); });
-  }
+  if (const auto event = other.mark_pending_work()) wait(*event);
 }
 
 void StreamState::trim() {
   const auto unused = pool->remove_unused();
   if (!unused.empty()) synchronize();
+}
+
+void StreamState::release_staging() {
+  locked([&] {
+    if (!staging_.holds_memory()) return;
+    finish();
+    staging_.release();
+  });
 }
 
 }  // namespace heddle::runtime

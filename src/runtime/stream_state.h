@@ -4,11 +4,12 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <unordered_set>
 #include <vector>
 
-#include "runtime/allocation.h"
+#include "runtime/memory/allocation.h"
 
 namespace heddle::runtime {
 
@@ -21,12 +22,14 @@ struct Recording {
   std::unordered_set<std::shared_ptr<Allocation>> memory;  ///< All other memory in use.
   std::unordered_set<std::shared_ptr<const void>> held;    ///< Programs, and inner graphs.
   std::shared_ptr<Log> log;                                ///< Where a launch needs one.
+  std::set<int> kernels;                                   ///< The launches' labels.
 };
 
 /// Outlives the stream's handles for as long as allocations name it. A thread locks one stream at a
 /// time, and runs no hook and drops no allocation or program meanwhile.
 struct StreamState : std::enable_shared_from_this<StreamState> {
-  explicit StreamState(DeviceState& device);
+  StreamState(DeviceState& device, std::unique_ptr<DriverStream> native, int number, int priority,
+              bool foreign);
 
   /// Waits for the queued work and frees the driver's stream, when the last handle is gone.
   void close() noexcept;
@@ -35,7 +38,7 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   void set_hook(std::function<void()> hook);
   /// Runs the flush hook, unless this thread is in it or another is capturing the stream.
   void flush();
-  /// The first step of each operation: flushes, and refuses a stream that another thread captures.
+  /// The first step of each operation: flushes, and refuses work that is no part of a capture.
   void begin(const char* operation);
 
   /// Null unless this thread is capturing the stream.
@@ -56,22 +59,14 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   /// still be running when this one starts; `stamp` gets this one's.
   template <class MayOverlap, class Stamp>
   void submit_launch(Command& command, MayOverlap may_overlap, Stamp stamp) {
-    const std::lock_guard lock(mutex_);
-    const std::int64_t serial = ++device.launch_serial;
-    const bool overlap = chain_start_ != kNoChain && may_overlap(chain_start_);
-    std::get<Launch>(command).overlap_previous = overlap;
-    stamp(serial);
-    if (dispatch(command)) ++device.launches;
-    if (!overlap) chain_start_ = serial;
-  }
-
-  /// Calls `action` with the driver's stream, for work that is no command and is never recorded.
-  template <class Action>
-  void enqueue(Action action) {
-    const std::lock_guard lock(mutex_);
-    chain_start_ = kNoChain;
-    ++queued_;
-    action(*native_);
+    locked([&] {
+      const std::int64_t serial = ++device.launch_serial;
+      const bool overlap = chain_start_ != kNoChain && may_overlap(chain_start_);
+      std::get<Launch>(command).overlap_previous = overlap;
+      stamp(serial);
+      if (dispatch(command)) ++device.launches;
+      if (!overlap) chain_start_ = serial;
+    });
   }
   /// Keeps the next launch from overlapping the one before.
   void break_chain();
@@ -79,8 +74,18 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
 
   // The rest concern the work really queued, whether or not the stream is being captured.
 
+  /// `source` is free to change on return.
+  void write(Range destination, const void* source);
   /// Copies to the host after the queued work; false if the stream is closed.
   bool read(void* destination, Range source);
+  /// The same with no wait, to pinned memory.
+  void queue_read(void* destination, Range source);
+  void zero(Range destination);
+  /// `native` is the driver's form of the recording, if it has one.
+  void replay(const Recording& recording, DriverGraph* native);
+  /// An event after the queued work.
+  std::unique_ptr<DriverEvent> mark();
+  void wait(DriverEvent& event);
   void synchronize();
   /// Prints what kernels have logged, and throws `KernelError` for a fault among it. It follows
   /// each wait that the user asks for.
@@ -93,23 +98,48 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   void follow(StreamState& other);
   /// Frees the pool's unused segments.
   void trim();
+  void release_staging();
+  /// The labels of the kernels that are not known to have ended, the earliest first.
+  std::vector<int> unfinished_kernels();
 
   /// How many pieces of work have been queued.
   std::int64_t queued() const { return queued_; }
   bool has_finished(std::int64_t count) const { return finished_ >= count; }
+  void note_finished(std::int64_t count) { raise_to(finished_, count); }
 
   DeviceState& device;
+  const int priority;
   const std::shared_ptr<Pool> pool;
   PendingLogs pending_logs;
 
  private:
   static constexpr std::int64_t kNoChain = 0;
 
+  template <class Action>
+  std::invoke_result_t<Action> locked(Action action) {
+    return device.naming_faults([&] {
+      const std::lock_guard lock(mutex_);
+      return action();
+    });
+  }
+
+  // These need the lock.
+
   /// Whether the command was queued, rather than recorded.
   bool dispatch(const Command& command);
+  void execute(const Command& command);
+  /// Counts, names and times the work that `action` queues.
+  template <class Action>
+  void queue(int label, Action action);
+  void note_launch(int label);
+  void finish();
 
+  const int number_;
+  const bool foreign_;  // Then there may be work between any two commands that is not ours.
   std::mutex mutex_;
   std::unique_ptr<DriverStream> native_;
+  Staging staging_;
+  std::vector<std::int64_t> last_queued_;  // By label: the count of work at its latest launch.
   std::atomic<bool> closed_ = false;
   std::atomic<std::int64_t> queued_ = 0;
   std::atomic<std::int64_t> finished_ = 0;
@@ -117,8 +147,8 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   std::int64_t chain_start_ = kNoChain;
   std::atomic<std::thread::id> capturer_;
   Recording* recording_ = nullptr;
+  int capture_depth_ = 0;  // The capturing thread's `callback_depth`.
 
-  std::once_flag log_made_;
   std::shared_ptr<Log> log_;
 
   std::mutex hook_mutex_;

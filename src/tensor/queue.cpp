@@ -16,17 +16,6 @@ namespace {
 // early and few inputs are kept alive.
 constexpr std::size_t kMostRecords = 32;
 
-class Raised {
- public:
-  explicit Raised(bool& flag) : flag_(flag) { flag_ = true; }
-  Raised(const Raised&) = delete;
-  Raised& operator=(const Raised&) = delete;
-  ~Raised() { flag_ = false; }
-
- private:
-  bool& flag_;
-};
-
 bool touches_exposed_storage(const Record& record) {
   const auto exposed = [](const Region& r) { return r.storage && r.storage->exposed; };
   return std::ranges::any_of(record.writes, exposed) || std::ranges::any_of(record.reads, exposed);
@@ -49,6 +38,22 @@ void note_overwrite(const Region& region) {
 
 }  // namespace
 
+class Queue::Turn {
+ public:
+  Turn(Queue& queue, std::vector<Group> groups)
+      : groups(std::move(groups)), outer(std::exchange(queue.turn_, this)), queue_(queue) {}
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { queue_.turn_ = outer; }
+
+  std::vector<Group> groups;  ///< Each is emptied once it has run.
+  const Turn* const outer;
+  const int depth = runtime::callback_depth();
+
+ private:
+  Queue& queue_;
+};
+
 Queue& Queue::of(const Device& device) {
   static std::mutex mutex;
   static auto& queues = *new std::vector<Queue*>;
@@ -67,12 +72,42 @@ void Queue::require_stream(const char* operation) const {
                  operation, device().name());
 }
 
+bool Queue::interrupted() const {
+  return turn_ != nullptr && runtime::callback_depth() > turn_->depth;
+}
+
+void Queue::require_no_conflict(const char* operation, const Region& region, bool writes) const {
+  if (!interrupted() || !region.storage) return;
+  const auto shares = [&](const Region& other) { return other.storage == region.storage; };
+  for (const Turn* turn = turn_; turn != nullptr; turn = turn->outer) {
+    for (const Group& group : turn->groups) {
+      for (const Record& record : group.records) {
+        HEDDLE_REQUIRE(std::ranges::none_of(record.writes, shares) &&
+                           !(writes && std::ranges::any_of(record.reads, shares)),
+                       "{}: a memory hook cannot {} this tensor, which an earlier call to {} has "
+                       "still to {}",
+                       operation, writes ? "change" : "read", record.name,
+                       writes ? "use" : "write");
+      }
+    }
+  }
+}
+
+void Queue::require_no_conflict(const Record& record) const {
+  for (const Region& region : record.reads) require_no_conflict(record.name, region, false);
+  for (const Region& region : record.writes) require_no_conflict(record.name, region, true);
+}
+
 void Queue::submit(Record record) {
   // Exposed memory may have other names, so the fuser cannot tell what such a record depends on.
   const bool at_once = touches_exposed_storage(record) || !flag_setting("HEDDLE_FUSION", true);
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   require_stream(record.name);
   require_content(record);
+  if (interrupted()) {
+    require_no_conflict(record);
+    return run_all({std::move(record)});
+  }
   if (at_once) flush();
   std::vector<Record>& records = runtime::is_capturing(stream_) ? captured_ : eager_;
   records.push_back(std::move(record));
@@ -80,24 +115,29 @@ void Queue::submit(Record record) {
 }
 
 void Queue::run(Record record) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   require_stream(record.name);
   flush();
   require_content(record);
-  const Raised running(running_);
-  launch(stream_, Group{.records = {std::move(record)}});
+  require_no_conflict(record);
+  std::vector<Group> groups(1);
+  groups[0].records.push_back(std::move(record));
+  const Turn turn(*this, std::move(groups));
+  launch(stream_, turn.groups[0]);
 }
 
 void Queue::flush() {
-  const std::scoped_lock lock(mutex_);
-  if (running_ || runtime::is_captured_by_another_thread(stream_)) return;
+  const Lock lock(*this);
+  if (turn_ != nullptr || runtime::is_captured_by_another_thread(stream_)) return;
   std::vector<Record>& records = runtime::is_capturing(stream_) ? captured_ : eager_;
-  if (records.empty()) return;
-  const Raised running(running_);
+  if (!records.empty()) run_all(std::exchange(records, {}));
+}
+
+void Queue::run_all(std::vector<Record> records) {
+  Turn turn(*this, {});
+  turn.groups = plan(std::move(records));
   std::exception_ptr first_error;
-  for (Group& planned : plan(std::exchange(records, {}))) {
-    // The group ends with this turn, so that the next one can have the memory of its temporaries.
-    const Group group = std::move(planned);
+  for (Group& group : turn.groups) {
     try {
       for (const Record& record : group.records) require_content(record);
       launch(stream_, group);
@@ -108,22 +148,25 @@ void Queue::flush() {
         for (const Region& region : record.writes) region.storage->failure = error.what();
       }
     }
+    group = {};  // So that the next one can have the memory of its temporaries.
   }
   if (first_error) std::rethrow_exception(first_error);
 }
 
 View Queue::memory_to_read(const Region& region) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   require_stream("read");
   flush();
+  require_no_conflict("read", region, false);
   require_content("read", region);
   return memory_of(stream_, region);
 }
 
 View Queue::memory_to_overwrite(const Region& region) {
-  const std::scoped_lock lock(mutex_);
+  const Lock lock(*this);
   require_stream("write");
   flush();
+  require_no_conflict("write", region, true);
   note_overwrite(region);
   return memory_of(stream_, region);
 }

@@ -3,12 +3,16 @@
 #include <mutex>
 #include <vector>
 
-#include "tensor/record.h"
+#include "runtime/callbacks.h"
+#include "tensor/fuser/plan.h"
 
 namespace heddle::tensors {
 
 /// The calls on one stream that have not run. It is that stream's flush hook, lives until the
 /// process ends, and may be used from several threads.
+///
+/// A memory hook can enter it again in the middle of a flush. The hook's own calls then run at
+/// once, ahead of the interrupted ones, and are refused where that would change a result.
 class Queue {
  public:
   /// The queue of the device's own stream.
@@ -33,14 +37,30 @@ class Queue {
   View memory_to_overwrite(const Region& region);
 
  private:
+  /// Groups that are being run.
+  class Turn;
+
+  class Lock {
+   public:
+    explicit Lock(Queue& queue) : lock_(queue.mutex_) {}
+
+   private:
+    runtime::QuietListeners quiet_;
+    std::scoped_lock<std::recursive_mutex> lock_;
+  };
+
   explicit Queue(Stream stream) : stream_(std::move(stream)) {}
 
   void require_stream(const char* operation) const;
+  bool interrupted() const;
+  void require_no_conflict(const char* operation, const Region& region, bool writes) const;
+  void require_no_conflict(const Record& record) const;
+  void run_all(std::vector<Record> records);
 
   const Stream stream_;
   // Recursive, since each launch of a flush calls the hook again.
   std::recursive_mutex mutex_;
-  bool running_ = false;
+  const Turn* turn_ = nullptr;  // The innermost.
   // A capture can begin just after another thread has queued a call, which must stay out of it.
   std::vector<Record> eager_;
   std::vector<Record> captured_;

@@ -45,7 +45,7 @@ class ScriptedDriver : public runtime::Driver {
                                                  runtime::KernelCache&) override {
     return std::make_unique<Loaded>(loaded_kernels);
   }
-  std::unique_ptr<runtime::DriverStream> create_stream() override {
+  std::unique_ptr<runtime::DriverStream> create_stream(int) override {
     return std::make_unique<Queue>();
   }
 

@@ -59,7 +59,7 @@ class CompileOnlyDriver : public runtime::Driver {
     return std::make_unique<runtime::DriverKernel>();
   }
 
-  std::unique_ptr<runtime::DriverStream> create_stream() override {
+  std::unique_ptr<runtime::DriverStream> create_stream(int) override {
     return std::make_unique<runtime::DriverStream>();
   }
   void submit(runtime::DriverStream&, const runtime::Command&) override {}

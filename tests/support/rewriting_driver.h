@@ -30,7 +30,9 @@ class RewritingDriver : public runtime::Driver {
   std::unique_ptr<runtime::DriverMemory> allocate(std::int64_t bytes) override {
     return inner_->allocate(bytes);
   }
-  std::unique_ptr<Stream> create_stream() override { return inner_->create_stream(); }
+  std::unique_ptr<Stream> create_stream(int priority) override {
+    return inner_->create_stream(priority);
+  }
   void submit(Stream& stream, const runtime::Command& command) override {
     inner_->submit(stream, command);
   }

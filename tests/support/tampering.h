@@ -31,7 +31,9 @@ class TamperingDriver : public runtime::Driver {
   }
   void forget(runtime::Range range) override { inner_.forget(range); }
 
-  std::unique_ptr<runtime::DriverStream> create_stream() override { return inner_.create_stream(); }
+  std::unique_ptr<runtime::DriverStream> create_stream(int priority) override {
+    return inner_.create_stream(priority);
+  }
   void submit(runtime::DriverStream& stream, const runtime::Command& command) override {
     inner_.submit(stream, command);
   }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
+#include <string>
 
 namespace heddle {
 
@@ -40,10 +42,27 @@ class DeviceError : public Error {
   using Error::Error;
 };
 
-/// A device has too little free memory. It stays usable.
+/// A device, or its budget, has too little free memory. It stays usable.
 class OutOfMemoryError : public DeviceError {
  public:
-  using DeviceError::DeviceError;
+  /// In bytes. Each is 0 where the request never reached a device's allocator.
+  struct Sizes {
+    std::int64_t requested;
+    std::int64_t used;  ///< As `MemoryStats::used_bytes`.
+    std::int64_t budget;
+    std::int64_t free;  ///< What the device itself had left.
+  };
+
+  explicit OutOfMemoryError(const std::string& message, const Sizes& sizes = {})
+      : DeviceError(message), sizes_(sizes) {}
+
+  std::int64_t requested_bytes() const { return sizes_.requested; }
+  std::int64_t used_bytes() const { return sizes_.used; }
+  std::int64_t budget_bytes() const { return sizes_.budget; }
+  std::int64_t free_bytes() const { return sizes_.free; }
+
+ private:
+  Sizes sizes_;
 };
 
 /// A running kernel did something wrong: it failed an `assert_` or a bounds check, or the `check`

@@ -11,6 +11,7 @@
 
 namespace heddle {
 
+class MemoryGuard;
 namespace runtime {
 struct DeviceState;
 }
@@ -22,10 +23,36 @@ struct KernelStats {
   std::int64_t launches = 0;   ///< Launches queued; a graph's replay counts as one.
 };
 
+/// The allocator's books at one instant. They add up:
+///
+///     reserved = used + cached
+///     used = allocated + reservation + overhead
+///     allocations = cache_hits + cache_misses
 struct MemoryStats {
-  std::int64_t allocated_bytes = 0;  ///< Held by live buffers.
-  std::int64_t reserved_bytes = 0;   ///< Taken from the device: those, and blocks kept for reuse.
+  std::int64_t reserved_bytes = 0;     ///< Taken from the device.
+  std::int64_t cached_bytes = 0;       ///< Free, and kept for reuse.
+  std::int64_t used_bytes = 0;         ///< Not free.
+  std::int64_t allocated_bytes = 0;    ///< Held by live buffers.
+  std::int64_t reservation_bytes = 0;  ///< Held by `MemoryGuard::reserve`.
+  /// Padding, graphs' scratch memory, logs, and dropped buffers that other streams still use.
+  std::int64_t overhead_bytes = 0;
   std::int64_t peak_allocated_bytes = 0;
+  std::int64_t peak_reserved_bytes = 0;
+  std::int64_t budget_bytes = 0;
+  std::int64_t pinned_bytes = 0;  ///< Host memory kept for transfers, outside the budget.
+
+  std::int64_t allocations = 0;
+  std::int64_t frees = 0;
+  std::int64_t cache_hits = 0;
+  std::int64_t cache_misses = 0;  ///< Allocations that took new memory from the device.
+  std::int64_t shortages = 0;     ///< Requests that did not fit even with the cache dropped.
+  std::int64_t failures = 0;      ///< Those of them that the policy did not save.
+};
+
+/// A device's memory as its system sees it, other processes' use included.
+struct MemoryInfo {
+  std::int64_t total_bytes = 0;
+  std::int64_t free_bytes = 0;
 };
 
 /// A processor with its memory. It stays open until the process ends.
@@ -72,8 +99,17 @@ class Device {
   AnyBuffer adopt(DType dtype, void* address, std::int64_t count,
                   std::shared_ptr<void> owner) const;
 
+  /// Wraps another framework's stream (a `CUstream`), so that its work and Heddle's run in one
+  /// order. `owner` is released with the last handle. Throws `UnsupportedError` on a back end that
+  /// has no streams of its own.
+  Stream adopt_stream(void* native_handle, std::shared_ptr<void> owner = nullptr) const;
+
   KernelStats kernel_stats() const;
   MemoryStats memory_stats() const;
+  MemoryInfo memory_info() const;
+  MemoryGuard memory_guard() const;
+  /// Lowers the peaks to what is held now.
+  void reset_peak() const;
   /// Gives the blocks kept for reuse back to the device.
   void empty_cache() const;
 

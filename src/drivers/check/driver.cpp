@@ -4,6 +4,7 @@
 #include <cstring>
 #include <mutex>
 
+#include "base/host_memory.h"
 #include "base/math.h"
 #include "drivers/check/machine.h"
 #include "runtime/kernel_cache.h"
@@ -60,6 +61,11 @@ class CheckDriver : public Driver {
   }
   bool checks_bounds() const override { return true; }
 
+  MemoryInfo memory_info() const override {
+    const HostMemory memory = host_memory();
+    return {memory.total_bytes, memory.free_bytes};
+  }
+
   std::unique_ptr<DriverMemory> allocate(std::int64_t bytes) override {
     const std::scoped_lock lock(mutex_);
     try {
@@ -94,7 +100,7 @@ class CheckDriver : public Driver {
     return decode(kernel, target_);
   }
 
-  std::unique_ptr<DriverStream> create_stream() override {
+  std::unique_ptr<DriverStream> create_stream(int) override {
     return std::make_unique<DriverStream>();
   }
 

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/fail.h"
+#include "base/host_memory.h"
 #include "base/math.h"
 #include "codegen/cpu.h"
 #include "drivers/cpu/compiler.h"
@@ -75,6 +76,11 @@ class CpuDriver : public Driver {
                        host_.target.architecture);
   }
 
+  MemoryInfo memory_info() const override {
+    const HostMemory memory = host_memory();
+    return {memory.total_bytes, memory.free_bytes};
+  }
+
   std::unique_ptr<DriverMemory> allocate(std::int64_t bytes) override {
     auto memory = std::make_unique<OwnedMemory>(bytes);
     return memory->address() != nullptr ? std::move(memory) : nullptr;
@@ -98,7 +104,7 @@ class CpuDriver : public Driver {
     return std::make_unique<CompiledKernel>(kernel, program, binary);
   }
 
-  std::unique_ptr<DriverStream> create_stream() override { return std::make_unique<Stream>(); }
+  std::unique_ptr<DriverStream> create_stream(int) override { return std::make_unique<Stream>(); }
 
   void submit(DriverStream& stream, const Command& command) override {
     if (const auto* launch = std::get_if<Launch>(&command)) {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "drivers/cuda/library.h"
+#include "runtime/driver.h"
 
 namespace heddle::drivers::cuda {
 namespace {
@@ -49,6 +50,11 @@ void check(Result result, const char* action, const char* log) {
   std::istringstream lines(log);
   for (std::string line; std::getline(lines, line);) message += "; " + line;
   if (result == kOutOfMemory) throw OutOfMemoryError(message);
+  for (const Result fault :
+       {kIllegalAddress, kLaunchTimeout, kAssertion, kStackError, kIllegalInstruction,
+        kMisalignedAddress, kInvalidAddressSpace, kInvalidProgramCounter, kLaunchFailed}) {
+    if (result == fault) throw runtime::Fault(message);
+  }
   throw DeviceError(message);
 }
 

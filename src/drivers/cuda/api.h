@@ -23,6 +23,15 @@ using StreamHandle = struct OpaqueStream*;
   X(kSuccess, CUDA_SUCCESS, 0)                                                    \
   X(kOutOfMemory, CUDA_ERROR_OUT_OF_MEMORY, 2)                                    \
   X(kNotReady, CUDA_ERROR_NOT_READY, 600)                                         \
+  X(kIllegalAddress, CUDA_ERROR_ILLEGAL_ADDRESS, 700)                             \
+  X(kLaunchTimeout, CUDA_ERROR_LAUNCH_TIMEOUT, 702)                               \
+  X(kAssertion, CUDA_ERROR_ASSERT, 710)                                           \
+  X(kStackError, CUDA_ERROR_HARDWARE_STACK_ERROR, 714)                            \
+  X(kIllegalInstruction, CUDA_ERROR_ILLEGAL_INSTRUCTION, 715)                     \
+  X(kMisalignedAddress, CUDA_ERROR_MISALIGNED_ADDRESS, 716)                       \
+  X(kInvalidAddressSpace, CUDA_ERROR_INVALID_ADDRESS_SPACE, 717)                  \
+  X(kInvalidProgramCounter, CUDA_ERROR_INVALID_PC, 718)                           \
+  X(kLaunchFailed, CUDA_ERROR_LAUNCH_FAILED, 719)                                 \
   X(kProcessorCount, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)                \
   X(kL2Bytes, CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 38)                              \
   X(kCapabilityMajor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 75)           \
@@ -37,7 +46,6 @@ using StreamHandle = struct OpaqueStream*;
   X(kNonBlockingStream, CU_STREAM_NON_BLOCKING, 1)                                \
   X(kRelaxedCapture, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                           \
   X(kTimedEvent, CU_EVENT_DEFAULT, 0)                                             \
-  X(kUntimedEvent, CU_EVENT_DISABLE_TIMING, 2)                                    \
   X(kMapU8, CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                                     \
   X(kMapU16, CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                   \
   X(kMapU32, CU_TENSOR_MAP_DATA_TYPE_UINT32, 2)                                   \
@@ -93,6 +101,7 @@ struct alignas(128) EncodedTensorMap {
   X(current_context, cuCtxGetCurrent, "", ContextHandle*)                                        \
   X(push_context, cuCtxPushCurrent, "_v2", ContextHandle)                                        \
   X(pop_context, cuCtxPopCurrent, "_v2", ContextHandle*)                                         \
+  X(memory_info, cuMemGetInfo, "_v2", std::size_t*, std::size_t*)                                \
   X(allocate, cuMemAlloc, "_v2", Address*, std::size_t)                                          \
   X(deallocate, cuMemFree, "_v2", Address)                                                       \
   X(allocate_pinned, cuMemHostAlloc, "", void**, std::size_t, unsigned)                          \
@@ -110,7 +119,8 @@ struct alignas(128) EncodedTensorMap {
   X(encode_tensor_map, cuTensorMapEncodeTiled, "", EncodedTensorMap*, int, std::uint32_t, void*, \
     const std::uint64_t*, const std::uint64_t*, const std::uint32_t*, const std::uint32_t*, int, \
     int, int, int)                                                                               \
-  X(create_stream, cuStreamCreate, "", StreamHandle*, unsigned)                                  \
+  X(create_stream, cuStreamCreateWithPriority, "", StreamHandle*, unsigned, int)                 \
+  X(stream_context, cuStreamGetCtx, "", StreamHandle, ContextHandle*)                            \
   X(destroy_stream, cuStreamDestroy, "_v2", StreamHandle)                                        \
   X(synchronize_stream, cuStreamSynchronize, "", StreamHandle)                                   \
   X(wait_for_event, cuStreamWaitEvent, "", StreamHandle, EventHandle, unsigned)                  \
@@ -137,8 +147,8 @@ struct Api {
 /// Loads and initialises the driver at first use. Throws `DeviceError` where that fails.
 const Api& api();
 
-/// Throws `DeviceError` (or `OutOfMemoryError`), "cuda: cannot <action>: <reason>", for a failure.
-/// The lines of `log` follow on the same line.
+/// Throws `DeviceError` (or `OutOfMemoryError`, or `runtime::Fault`), "cuda: cannot <action>:
+/// <reason>", for a failure. The lines of `log` follow on the same line.
 void check(Result result, const char* action, const char* log = "");
 
 /// Makes a context current, and then restores the thread's own, which other frameworks rely on.

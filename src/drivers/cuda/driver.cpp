@@ -20,13 +20,16 @@ using runtime::Range;
 constexpr int kFirstVersionWithGraphOverlap = 12030;
 
 struct CudaStream : DriverStream {
-  explicit CudaStream(ContextHandle context) : handle(context), staging(context) {
-    check(api().create_stream(handle.out(), kNonBlockingStream), "create a stream");
+  /// CUDA takes the nearest priority that the device has.
+  CudaStream(ContextHandle context, int priority) : owned(context) {
+    check(api().create_stream(owned.out(), kNonBlockingStream, priority), "create a stream");
+    handle = owned.get();
   }
-  void* native_handle() const override { return handle.get(); }
+  CudaStream(ContextHandle context, StreamHandle foreign) : owned(context), handle(foreign) {}
+  void* native_handle() const override { return handle; }
 
-  Owned<StreamHandle, &Api::destroy_stream> handle;
-  Staging staging;
+  Owned<StreamHandle, &Api::destroy_stream> owned;
+  StreamHandle handle = nullptr;
 };
 
 struct CudaEvent : DriverEvent {
@@ -39,7 +42,7 @@ struct CudaGraph : DriverGraph {
   Owned<GraphExecHandle, &Api::destroy_graph_exec> handle;
 };
 
-StreamHandle handle(DriverStream& stream) { return static_cast<CudaStream&>(stream).handle.get(); }
+StreamHandle handle(DriverStream& stream) { return static_cast<CudaStream&>(stream).handle; }
 EventHandle handle(DriverEvent& event) { return static_cast<CudaEvent&>(event).handle.get(); }
 
 void enqueue(StreamHandle stream, const Command& command, bool allow_overlap) {
@@ -93,6 +96,27 @@ class CudaDriver : public runtime::Driver {
                        static_cast<double>(bytes) / (1 << 30), compiler_.name());
   }
 
+  MemoryInfo memory_info() const override {
+    const ScopedContext scope(context_);
+    std::size_t free = 0;
+    std::size_t total = 0;
+    check(api().memory_info(&free, &total), "query the device's memory");
+    return {static_cast<std::int64_t>(total), static_cast<std::int64_t>(free)};
+  }
+
+  bool stages_transfers() const override { return true; }
+
+  std::unique_ptr<runtime::DriverMemory> allocate_pinned(std::int64_t bytes) override {
+    const ScopedContext scope(context_);
+    auto memory = std::make_unique<PinnedMemory>(context_);
+    void* start = nullptr;
+    const Result result = api().allocate_pinned(&start, bytes, 0);
+    if (result == kOutOfMemory) return nullptr;
+    check(result, "pin host memory");
+    *memory->owned.out() = start;
+    return memory;
+  }
+
   std::unique_ptr<runtime::DriverMemory> allocate(std::int64_t bytes) override {
     const ScopedContext scope(context_);
     auto memory = std::make_unique<Memory>(context_);
@@ -122,9 +146,24 @@ class CudaDriver : public runtime::Driver {
     return std::make_unique<LoadedKernel>(context_, kernel, image, target());
   }
 
-  std::unique_ptr<DriverStream> create_stream() override {
+  std::unique_ptr<DriverStream> create_stream(int priority) override {
     const ScopedContext scope(context_);
-    return std::make_unique<CudaStream>(context_);
+    return std::make_unique<CudaStream>(context_, priority);
+  }
+
+  std::unique_ptr<DriverStream> adopt_stream(void* native_handle) override {
+    // CU_STREAM_PER_THREAD names another stream on each thread.
+    constexpr std::uintptr_t kPerThreadStream = 2;
+    HEDDLE_REQUIRE(reinterpret_cast<std::uintptr_t>(native_handle) != kPerThreadStream,
+                   "adopt_stream: the per-thread stream is not one stream; adopt a created one");
+    const ScopedContext scope(context_);
+    const auto foreign = static_cast<StreamHandle>(native_handle);
+    ContextHandle context = nullptr;
+    check(api().stream_context(foreign, &context), "adopt a stream");
+    HEDDLE_REQUIRE(context == context_,
+                   "adopt_stream: {} is not a stream of the primary context of cuda:{}",
+                   fmt::ptr(native_handle), ordinal_);
+    return std::make_unique<CudaStream>(context_, foreign);
   }
 
   void submit(DriverStream& stream, const Command& command) override {
@@ -134,14 +173,14 @@ class CudaDriver : public runtime::Driver {
 
   void write(DriverStream& stream, Range destination, const void* source) override {
     const ScopedContext scope(context_);
-    static_cast<CudaStream&>(stream).staging.write(handle(stream), address_of(destination), source,
-                                                   destination.bytes);
+    check(api().copy_to_device(address_of(destination), source, destination.bytes, handle(stream)),
+          "copy to the device");
   }
 
   void read(DriverStream& stream, void* destination, Range source) override {
     const ScopedContext scope(context_);
-    static_cast<CudaStream&>(stream).staging.read(handle(stream), destination, address_of(source),
-                                                  source.bytes);
+    check(api().copy_to_host(destination, address_of(source), source.bytes, handle(stream)),
+          "copy to the host");
   }
 
   void synchronize(DriverStream& stream) override {
@@ -185,7 +224,7 @@ class CudaDriver : public runtime::Driver {
   std::unique_ptr<DriverGraph> instantiate(std::span<const Command> commands) override {
     const ScopedContext scope(context_);
     // A stream of its own and the relaxed mode leave every other thread free to do anything.
-    CudaStream stream(context_);
+    CudaStream stream(context_, /*priority=*/0);
     Owned<GraphHandle, &Api::destroy_graph> captured(context_);
     check(api().begin_capture(handle(stream), kRelaxedCapture), "capture a graph");
     try {

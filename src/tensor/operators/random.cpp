@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "libs/rng/philox.h"
+#include "runtime/callbacks.h"
 #include "tensor/operators/options.h"
 #include "tensor/pointwise.h"
 #include "tensor/promotion.h"
@@ -55,6 +56,7 @@ class Generators {
   }
 
   void restart(std::uint64_t seed) {
+    const runtime::QuietListeners quiet;
     const std::scoped_lock lock(mutex_);
     seed_ = seed;
     const std::array<std::uint64_t, 2> start{seed, 0};
@@ -62,6 +64,7 @@ class Generators {
   }
 
   void fill(const Tensor& out, const Pointwise& op) {
+    const runtime::QuietListeners quiet;
     const std::scoped_lock lock(mutex_);
     const Tensor& state = state_on(out.device());
     apply_into(out, op, {state[0], state[1]});
@@ -82,7 +85,7 @@ class Generators {
     return states_.emplace_back(wrap({buffer, {buffer.size()}}));
   }
 
-  std::mutex mutex_;
+  std::recursive_mutex mutex_;  // A memory hook may draw numbers too.
   std::uint64_t seed_ = 0;
   std::list<Tensor> states_;
 };

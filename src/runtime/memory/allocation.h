@@ -45,12 +45,15 @@ struct Allocation : Resource {
 
 /// The bytes of `count` elements. Throws `ValueError` for a negative count, and `OutOfMemoryError`
 /// for one that no device could hold.
-std::int64_t checked_bytes(const char* operation, DType dtype, std::int64_t count);
+std::int64_t checked_bytes(DeviceState& device, const char* operation, DType dtype,
+                           std::int64_t count);
 
-/// Takes memory from the stream's own pool, or from `graph_pool` where that is given. Drops the
-/// device's cached blocks and tries again before throwing `OutOfMemoryError`.
+/// A block of `pool`, through the device's guard. No stream may be locked.
+std::shared_ptr<Lease> take_block(DeviceState& device, Pool& pool, std::int64_t bytes);
+
+/// Takes memory from the stream's own pool, or from `graph_pool` where that is given.
 AnyBuffer allocate(StreamState& stream, DType dtype, std::int64_t count,
-                   const std::shared_ptr<Pool>& graph_pool = nullptr);
+                   Pool* graph_pool = nullptr);
 
 /// Where the buffer lies, for a driver.
 inline Range range_of(const AnyBuffer& buffer) {

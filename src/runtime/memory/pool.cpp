@@ -1,0 +1,143 @@
+#include "runtime/memory/pool.h"
+
+#include <algorithm>
+
+#include "base/math.h"
+
+namespace heddle::runtime {
+namespace {
+
+constexpr std::int64_t kAlignment = 256;
+// A GPU maps memory in pages of this size, so a smaller segment would save nothing.
+constexpr std::int64_t kPage = 2 << 20;
+// Small blocks have segments of their own, where a long-lived one cannot pin a large segment.
+constexpr std::int64_t kLargestSmall = 1 << 20;
+constexpr std::int64_t kSharedSegment = 16 << 20;
+// One live block keeps its whole segment, so none is larger for sharing than this part of a budget.
+constexpr std::int64_t kBudgetParts = 64;
+
+}  // namespace
+
+std::shared_ptr<Segment> Segment::make(Driver& driver, Ledger& ledger, bool pinned,
+                                       std::int64_t bytes, std::int64_t used) {
+  if (!ledger.promise(bytes)) return nullptr;
+  try {
+    if (auto memory = pinned ? driver.allocate_pinned(bytes) : driver.allocate(bytes))
+      return std::make_shared<Segment>(std::move(memory), ledger, bytes, used);
+  } catch (...) {
+    ledger.cancel(bytes);
+    throw;
+  }
+  ledger.cancel(bytes);
+  return nullptr;
+}
+
+Segment::Segment(std::unique_ptr<DriverMemory> memory, Ledger& ledger, std::int64_t bytes,
+                 std::int64_t used)
+    : memory_(std::move(memory)), ledger_(ledger), bytes_(bytes) {
+  ledger.add_segment(bytes, used);
+}
+
+Segment::~Segment() {
+  memory_.reset();  // First, as a thread that waits for room tries at once.
+  ledger_.remove_segment(bytes_, used_to_the_end ? bytes_ : 0);
+}
+
+Pool::Pool(Driver& driver, Ledger& ledger, Kind kind)
+    : driver_(driver), ledger_(ledger), kind_(kind) {}
+
+std::shared_ptr<Lease> Pool::take(std::int64_t bytes) {
+  bytes = round_up(bytes, kAlignment);
+  const bool small = bytes <= kLargestSmall;
+  {
+    const std::lock_guard lock(mutex_);
+    FreeBlocks& candidates = free_[small];
+    const auto best = candidates.lower_bound({bytes, 0});
+    // A block that cannot be split is not spent on less than half its size.
+    if (best != candidates.end() && (splits() || best->first.first <= 2 * bytes)) {
+      const auto block = best->second;
+      if (kind_ != Kind::graph && !ledger_.use(splits() ? bytes : block->range.bytes))
+        return nullptr;
+      candidates.erase(best);
+      return cut(block, bytes, /*cache_hit=*/true);
+    }
+  }
+  const auto segment = new_segment(bytes);
+  if (!segment) return nullptr;
+  const std::lock_guard lock(mutex_);
+  blocks_.push_back({segment, segment->range(), small});
+  return cut(std::prev(blocks_.end()), bytes, /*cache_hit=*/false);
+}
+
+void Pool::give_back(Handle block, std::int64_t busy_until) {
+  const std::lock_guard lock(mutex_);
+  if (kind_ != Kind::graph) ledger_.cache(block->range.bytes);
+  block->busy_until = busy_until;
+  if (block != blocks_.begin()) absorb(block, std::prev(block));
+  if (std::next(block) != blocks_.end()) absorb(block, std::next(block));
+  keep(block);
+}
+
+std::vector<std::shared_ptr<Segment>> Pool::remove_unused() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::shared_ptr<Segment>> unused;
+  for (auto next = blocks_.begin(); next != blocks_.end();) {
+    const auto block = next++;
+    if (!block->free || block->range.bytes != block->segment->range().bytes) continue;
+    unused.push_back(block->segment);
+    unlist(block);
+    blocks_.erase(block);
+  }
+  return unused;
+}
+
+std::int64_t Pool::segment_bytes(std::int64_t bytes) const {
+  if (!splits()) return bytes;
+  const std::int64_t most = ledger_.budget() / kBudgetParts / kAlignment * kAlignment;
+  const std::int64_t shared = std::min(most, bytes <= kLargestSmall ? kPage : kSharedSegment);
+  if (bytes <= shared / 2) return shared;
+  return most >= kPage ? round_up(bytes, kPage) : bytes;
+}
+
+std::shared_ptr<Segment> Pool::new_segment(std::int64_t bytes) {
+  const auto make = [&](std::int64_t size) {
+    return Segment::make(driver_, ledger_, kind_ == Kind::pinned, size,
+                         kind_ == Kind::graph ? size : bytes);
+  };
+  const std::int64_t size = segment_bytes(bytes);
+  auto segment = make(size);
+  if (!segment && size > bytes) segment = make(bytes);
+  if (segment) segment->used_to_the_end = kind_ == Kind::graph;
+  return segment;
+}
+
+std::shared_ptr<Lease> Pool::cut(Handle block, std::int64_t bytes, bool cache_hit) {
+  block->free = false;
+  if (block->range.bytes > bytes && splits()) {
+    const auto rest = blocks_.insert(std::next(block), *block);
+    rest->range.offset += bytes;
+    rest->range.bytes -= bytes;
+    block->range.bytes = bytes;
+    keep(rest);
+  }
+  return std::make_shared<Lease>(shared_from_this(), block, cache_hit);
+}
+
+void Pool::keep(Handle block) {
+  block->free = true;
+  block->rank = next_rank_++;
+  free_[block->small].emplace(std::pair(block->range.bytes, block->rank), block);
+}
+
+void Pool::unlist(Handle block) { free_[block->small].erase({block->range.bytes, block->rank}); }
+
+void Pool::absorb(Handle block, Handle neighbour) {
+  if (!neighbour->free || neighbour->segment != block->segment) return;
+  unlist(neighbour);
+  block->range.offset = std::min(block->range.offset, neighbour->range.offset);
+  block->range.bytes += neighbour->range.bytes;
+  block->busy_until = std::max(block->busy_until, neighbour->busy_until);
+  blocks_.erase(neighbour);
+}
+
+}  // namespace heddle::runtime
