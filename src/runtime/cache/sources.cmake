@@ -1,0 +1,1 @@
+set(cache_sources cache/kernel_cache.cpp)
