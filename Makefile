@@ -12,7 +12,7 @@ CONFIGURE = cmake --preset release --log-level=WARNING \
 WITH_PYTHON = -DHEDDLE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 WITH_TESTS = -DHEDDLE_BUILD_TESTS=ON -DHEDDLE_BUILD_EXAMPLES=ON -DHEDDLE_WERROR=ON
 
-.PHONY: build run python test lint format clean venv configure-all
+.PHONY: build run python test sanitize lint format clean venv configure-all
 .NOTPARALLEL:
 
 # Leaves build/bin/heddle.
@@ -34,6 +34,11 @@ test: configure-all
 	cmake --build build
 	scripts/lint.sh
 	scripts/test.sh
+	scripts/sanitize.sh
+
+sanitize:
+	@scripts/install.sh build test
+	scripts/sanitize.sh
 
 lint: configure-all
 	scripts/lint.sh
@@ -43,7 +48,7 @@ format: venv
 	scripts/lint.sh --format
 
 clean:
-	rm -rf build
+	rm -rf build build-asan build-tsan
 
 venv:
 	@scripts/venv.sh

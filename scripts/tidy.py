@@ -5,6 +5,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -26,11 +27,18 @@ class Unit:
     arguments: tuple[str, ...]
 
 
+def sources_of(file: Path) -> list[Path]:
+    """The file itself, or those that a unity build has joined in it."""
+    if file.parent.name != "Unity":
+        return [file]
+    return [Path(name).resolve() for name in re.findall(r'#include "(.*)"', file.read_text())]
+
+
 def read_units(build: Path, under: list[Path]) -> list[Unit]:
     units: dict[Path, Unit] = {}
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = Path(entry["file"]).resolve()
-        if any(file.is_relative_to(path) for path in under):
+        if any(source.is_relative_to(path) for source in sources_of(file) for path in under):
             arguments = shlex.split(entry["command"])
             output = arguments.index("-o")
             del arguments[output : output + 2]
@@ -40,7 +48,8 @@ def read_units(build: Path, under: list[Path]) -> list[Unit]:
 
 @functools.cache
 def file_hash(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    # A unity file names its sources by their whole paths.
+    return hashlib.sha256(path.read_bytes().replace(bytes(ROOT), b"")).hexdigest()
 
 
 def content_key(unit: Unit, tool: str) -> str | None:
@@ -60,7 +69,10 @@ def check(unit: Unit, build: Path, tool: str, passed: Path) -> bool:
     if key is not None and (passed / key).exists():
         return True
     result = subprocess.run(
-        [TIDY, "--quiet", "-p", build, unit.file], capture_output=True, text=True, check=False
+        [TIDY, "--quiet", f"--config-file={ROOT / '.clang-tidy'}", "-p", build, unit.file],
+        capture_output=True,
+        text=True,
+        check=False,
     )
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
@@ -86,7 +98,7 @@ def main() -> int:
     tool = version + file_hash(ROOT / ".clang-tidy")
     with ThreadPoolExecutor(options.jobs) as pool:
         verdicts = list(pool.map(lambda u: check(u, options.build, tool, options.cache), units))
-    print(f"clang-tidy: {sum(verdicts)} of {len(units)} files pass")
+    print(f"clang-tidy: {sum(verdicts)} of {len(units)} units pass")
     return 0 if all(verdicts) else 1
 
 

@@ -33,28 +33,28 @@ Term unary(In x) {
   return formula(x[0]);
 }
 
-Term call(Op op, Term x) { return ir::apply(op, {x}); }
+Term unary(Op op, Term x) { return ir::apply(op, {x}); }
 
 template <Op fast, Op exact>
 Term approximate(In x) {
-  return call(math::is_single(x[0]) ? fast : exact, x[0]);
+  return unary(math::is_single(x[0]) ? fast : exact, x[0]);
 }
 
 Term fast_exp(Term x) {
-  return math::is_single(x) ? call(Op::fast_exp2, x * std::numbers::log2e) : call(Op::exp, x);
+  return math::is_single(x) ? unary(Op::fast_exp2, x * std::numbers::log2e) : unary(Op::exp, x);
 }
 
 Term fast_log(Term x) {
-  return math::is_single(x) ? call(Op::fast_log2, x) * std::numbers::ln2 : call(Op::log, x);
+  return math::is_single(x) ? unary(Op::fast_log2, x) * std::numbers::ln2 : unary(Op::log, x);
 }
 
 Term fast_divide(Term a, Term b) {
-  return math::is_single(a) ? a * call(Op::fast_reciprocal, b) : a / b;
+  return math::is_single(a) ? a * unary(Op::fast_reciprocal, b) : a / b;
 }
 
 Term fast_pow(In x) {
   if (!math::is_single(x[0])) return ir::apply(Op::pow, x[0], x[1]);
-  return call(Op::fast_exp2, x[1] * call(Op::fast_log2, x[0]));
+  return unary(Op::fast_exp2, x[1] * unary(Op::fast_log2, x[0]));
 }
 
 Term clamp(In x) {
@@ -62,9 +62,7 @@ Term clamp(In x) {
   return select(raised > x[2], x[2], raised);
 }
 
-Term copysign(In x) {
-  return math::flip_sign(x[0], x[0].as_unsigned() ^ x[1].as_unsigned());
-}
+Term copysign(In x) { return math::flip_sign(x[0], x[0].as_unsigned() ^ x[1].as_unsigned()); }
 
 constexpr Function kFunctions[] = {
     {"cbrt", unary<math::cbrt>},
@@ -72,7 +70,7 @@ constexpr Function kFunctions[] = {
     {"expm1", unary<math::expm1>},
     {"log10", unary<math::log10>},
     {"log1p", unary<math::log1p>},
-    {"tan", [](In x) { return call(Op::sin, x[0]) / call(Op::cos, x[0]); }},
+    {"tan", [](In x) { return unary(Op::sin, x[0]) / unary(Op::cos, x[0]); }},
     {"asin", unary<math::asin>},
     {"acos", unary<math::acos>},
     {"atan", [](In x) { return math::atan2(x[0], x[0].like(1.0)); }},
@@ -83,7 +81,7 @@ constexpr Function kFunctions[] = {
     {"acosh", unary<math::acosh>},
     {"atanh", unary<math::atanh>},
     {"erfc", unary<math::erfc>},
-    {"trunc", [](In x) { return math::flip_sign(call(Op::floor, abs(x[0])), x[0]); }},
+    {"trunc", [](In x) { return math::flip_sign(unary(Op::floor, abs(x[0])), x[0]); }},
     {"copysign", copysign, Takes::float_bits},
     {"signbit", [](In x) { return x[0].as_signed() < 0; }, Takes::float_bits},
     {"isnan", [](In x) { return x[0] != x[0]; }},
@@ -123,7 +121,8 @@ ir::Kernel draft(const Function& function, Type type, std::size_t operand_count)
 Handle formula(std::string_view name, std::initializer_list<Input> inputs) {
   Builder& builder = Builder::current();
   const Function* function = std::ranges::find(kFunctions, name, &Function::name);
-  if (function == std::end(kFunctions)) fail<InternalError>("kernel: there is no function {}", name);
+  if (function == std::end(kFunctions))
+    fail<InternalError>("kernel: there is no function {}", name);
   const Location where = inputs.begin()->where;
   const Type type = builder.common_type(inputs);
   const bool integers = function->takes == Takes::any_numbers;

@@ -10,7 +10,7 @@ namespace heddle::kernel {
 namespace {
 
 constexpr int kPieceBytes = 16;
-constexpr int kDepth = 16;  // The inner size of one matrix instruction.
+constexpr int kInstructionDepth = 16;  // The inner size of one matrix instruction.
 constexpr int kMostElements = 256;
 
 bool is_half(DType dtype) { return dtype == DType::f16 || dtype == DType::bf16; }
@@ -123,7 +123,7 @@ struct Tile::State {
   void multiply_by_subgroups(const Factor& a, const Factor& b, Location at) const {
     const Value odd = lane_index() & 8;
     const Value high = (lane_index() & 16) >> 1;
-    for (auto k : range(0, columns_of(a), kDepth, at)) {
+    for (auto k : range(0, columns_of(a), kInstructionDepth, at)) {
       std::vector<Value> right;
       right.reserve(spread.column_starts.size());
       for (const Value& start : spread.column_starts)
@@ -193,7 +193,7 @@ void Tile::add_product(const Factor& a, const Factor& b, Location at) const {
   const TileLayout& left = a.tile.layout();
   const TileLayout& right = b.tile.layout();
   const bool fragments = state_->has_fragments() && is_half(left.dtype) &&
-                         left.dtype == right.dtype && columns_of(a) % kDepth == 0;
+                         left.dtype == right.dtype && columns_of(a) % kInstructionDepth == 0;
   const bool warpgroups = fragments && state_->spread.unit == Spread::Unit::warpgroup &&
                           left.swizzle_bytes != 0 && right.swizzle_bytes != 0;
   if (warpgroups) fence_async(at);

@@ -7,3 +7,5 @@ heddle_layer(libs
     dnn/rms_norm.cpp dnn/rotary.cpp
     rng/philox.cpp rng/sample.cpp
   USES kernel)
+# Each schedule has its own Config, kDepth and the like, so these files cannot be compiled as one.
+set_target_properties(heddle_libs PROPERTIES UNITY_BUILD OFF)

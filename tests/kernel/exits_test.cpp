@@ -10,16 +10,16 @@ using Exits = test::OnEachDevice;
 using test::tabulate;
 using test::zeros;
 
-constexpr int kThreads = 70;
+constexpr int kLeavers = 70;
 
 /// Runs `body` with each thread's number and its element of a buffer of zeros.
 void expect_like_host(const std::function<void(const Val<int>&, const InOut<int>&)>& body,
                       const std::function<double(int)>& host) {
   const Kernel kernel{
-      "exits", {.block = kThreads}, [&](InOut<int> out) { body(thread_index(), out); }};
-  const auto out = zeros<int>(Exits::device(), kThreads);
+      "exits", {.block = kLeavers}, [&](InOut<int> out) { body(thread_index(), out); }};
+  const auto out = zeros<int>(Exits::device(), kLeavers);
   kernel.launch(Exits::stream(), {.blocks = 1}, out);
-  EXPECT_EQ(out.download(), tabulate<int>(kThreads, host));
+  EXPECT_EQ(out.download(), tabulate<int>(kLeavers, host));
 }
 
 TEST_P(Exits, BreakAndContinueActOnTheInnermostLoop) {
@@ -94,19 +94,19 @@ TEST_P(Exits, AWhileLoopsTestDoesNotRunAfterABreak) {
 TEST_P(Exits, ABlockThatAgreesCanLeaveALoopWithBarriers) {
   expect_like_host(
       [](const Val<int>& t, const InOut<int>& out) {
-        const Shared<int> cells(kThreads);
+        const Shared<int> cells(kLeavers);
         cells[t] = t;
         for (auto trip : range(100)) {
           barrier();
           const Val<int> first = cells[0];
-          const Val<int> next = cells[(t + 1) % kThreads];
+          const Val<int> next = cells[(t + 1) % kLeavers];
           break_if(first == 5);
           barrier();
           cells[t] = next;
           out[t] = next + trip * 1000;
         }
       },
-      [](int t) { return (t + 5) % kThreads + 4000; });
+      [](int t) { return (t + 5) % kLeavers + 4000; });
 }
 
 TEST_P(Exits, ALocalArrayTakesEachThreadsOwnIndices) {

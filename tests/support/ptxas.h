@@ -25,7 +25,7 @@ class Ptxas {
                                       setting("CUDA_HOME").value_or(""),
                                       {"/usr/local/cuda"}}) {
         const std::string path = root + "/bin/ptxas";
-        if (!root.empty() && access(path.c_str(), X_OK) == 0) return Ptxas(path);
+        if (!root.empty() && ::access(path.c_str(), X_OK) == 0) return Ptxas(path);
       }
       return std::nullopt;
     }();

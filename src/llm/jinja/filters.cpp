@@ -17,7 +17,6 @@ namespace {
 using Argument = std::optional<Value>;
 
 bool is_true(const Argument& argument) { return argument && argument->truth(); }
-bool is_given(const Argument& argument) { return argument && !argument->is(Type::none); }
 
 /// A string that is marked safe if `original` is.
 Value like(const Value& original, std::string text) {

@@ -13,10 +13,6 @@
 namespace heddle::llm::jinja {
 namespace {
 
-bool is_given(const std::optional<Value>& argument) {
-  return argument && !argument->is(Type::none);
-}
-
 utf8proc_int32_t in_case(utf8proc_int32_t character, Case wanted) {
   std::array<utf8proc_int32_t, 4> folded{};
   const bool is_special = wanted == Case::lower

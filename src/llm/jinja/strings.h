@@ -10,6 +10,11 @@
 
 namespace heddle::llm::jinja {
 
+/// Whether an optional argument was passed, and is not `none`.
+inline bool is_given(const std::optional<Value>& argument) {
+  return argument && !argument->is(Type::none);
+}
+
 /// `str.isspace`, which takes four more control characters than Unicode does.
 bool is_space(char32_t character);
 

@@ -36,7 +36,7 @@ struct Pass {
   std::vector<Axis> reduced;
 };
 
-struct Key {
+struct ReductionKey {
   const Reduction* op = nullptr;
   DType input = DType::f32;
   DType accumulator = DType::f32;
@@ -50,7 +50,7 @@ struct Key {
   /// One thread, or a subgroup.
   int team = 1;
   int block = kThreads;
-  auto operator<=>(const Key&) const = default;
+  auto operator<=>(const ReductionKey&) const = default;
 };
 
 /// Some axes, in a kernel.
@@ -73,7 +73,7 @@ struct Axes {
 /// What a thread has combined so far.
 class Partial {
  public:
-  explicit Partial(const Key& key)
+  explicit Partial(const ReductionKey& key)
       : value(key.op->identity(key.accumulator)),
         position(kernel::constant(DType::i64, kNoPosition)),
         op_(*key.op) {}
@@ -97,7 +97,7 @@ class Partial {
   const Reduction& op_;
 };
 
-void trace_reduction(const Key& key, const kernel::Parameters& parameters) {
+void trace_reduction(const ReductionKey& key, const kernel::Parameters& parameters) {
   using Memory = std::optional<kernel::InOut<kernel::Dynamic>>;
   ParameterReader reader(parameters);
   const auto buffer_if = [&](bool present) { return present ? Memory(reader.buffer()) : Memory(); };
@@ -174,17 +174,18 @@ void run_pass(const Stream& stream, const Pass& pass, const Results& out) {
     written.values = stream.allocate(pass.accumulator, runs * results);
     if (pass.op->gives_position) written.positions = stream.allocate(DType::i64, runs * results);
   }
-  const Key key{.op = pass.op,
-                .input = pass.in.values.dtype(),
-                .accumulator = pass.accumulator,
-                .index = index_dtype(std::max({pass.in.values.size(), elements, runs * results})),
-                .kept_rank = static_cast<int>(pass.kept.size()),
-                .reduced_rank = static_cast<int>(pass.reduced.size()),
-                .dense_kept = kept_step == 1,
-                .dense_reduced = reduced_step == 1,
-                .reads_positions = pass.in.positions.defined(),
-                .writes_values = written.values.defined(),
-                .team = team};
+  const ReductionKey key{
+      .op = pass.op,
+      .input = pass.in.values.dtype(),
+      .accumulator = pass.accumulator,
+      .index = index_dtype(std::max({pass.in.values.size(), elements, runs * results})),
+      .kept_rank = static_cast<int>(pass.kept.size()),
+      .reduced_rank = static_cast<int>(pass.reduced.size()),
+      .dense_kept = kept_step == 1,
+      .dense_reduced = reduced_step == 1,
+      .reads_positions = pass.in.positions.defined(),
+      .writes_values = written.values.defined(),
+      .team = team};
 
   std::vector<Argument> arguments;
   for (const AnyBuffer& buffer : {pass.in.values, pass.in.positions}) {
@@ -199,7 +200,7 @@ void run_pass(const Stream& stream, const Pass& pass, const Results& out) {
     for (const Axis& axis : *axes) add(axis.strides[0]);
   }
   for (const std::int64_t number : {results, elements, runs, run_length}) add(number);
-  static auto& kernels = *new GeneratedKernels<Key>("reduction", trace_reduction);
+  static auto& kernels = *new GeneratedKernels<ReductionKey>("reduction", trace_reduction);
   kernels.find(key).launch(stream, {.blocks = ceil_div(results, kThreads / team) * runs},
                            arguments);
   if (runs > 1) {

@@ -5,7 +5,7 @@ namespace {
 
 using namespace test;
 
-enum class Flaw : std::uint8_t {
+enum class WgmmaFlaw : std::uint8_t {
   none,
   fence_async,
   barrier,
@@ -20,12 +20,12 @@ enum class Flaw : std::uint8_t {
 
 class Wgmma : public OnHopper {
  protected:
-  std::string with(Flaw flaw) {
-    return fault_of([&](bool planted) { square(planted ? flaw : Flaw::none); });
+  std::string with(WgmmaFlaw flaw) {
+    return fault_of([&](bool planted) { square(planted ? flaw : WgmmaFlaw::none); });
   }
 
   /// Multiplies a tile of ones by its own transpose, and clears it.
-  void square(Flaw flaw) {
+  void square(WgmmaFlaw flaw) {
     const Kernel kernel{"square", {.block = 128}, [&](Out<float> out) {
                           const SharedTile tile({DType::f16, 64, 16, 32});
                           const auto t = thread_index();
@@ -33,17 +33,18 @@ class Wgmma : public OnHopper {
                             tile.memory().store(cleared(t * 8), constant({DType::f16, 8}, 0));
                           };
                           tile.memory().store(written(t * 8), constant({DType::f16, 8}, 1));
-                          if (flaw != Flaw::fence_async) fence_async();
-                          if (flaw != Flaw::barrier) barrier();
+                          if (flaw != WgmmaFlaw::fence_async) fence_async();
+                          if (flaw != WgmmaFlaw::barrier) barrier();
                           const Accumulator sums(64);
-                          if (flaw != Flaw::fence) sums.fence();
-                          if (flaw == Flaw::late_write) sums.set(0, 1.0F);
-                          if_(t < (flaw == Flaw::one_subgroup ? 32 : 128),
+                          if (flaw != WgmmaFlaw::fence) sums.fence();
+                          if (flaw == WgmmaFlaw::late_write) sums.set(0, 1.0F);
+                          if_(t < (flaw == WgmmaFlaw::one_subgroup ? 32 : 128),
                               [&] { sums.wgmma(tile, tile, started(true)); });
-                          if (flaw != Flaw::commit) Accumulator::commit();
-                          if (flaw == Flaw::end_wait || flaw == Flaw::one_subgroup) return;
-                          if (flaw == Flaw::overwrite) clear();
-                          sums.wait(flaw == Flaw::wait ? 1 : 0);
+                          if (flaw != WgmmaFlaw::commit) Accumulator::commit();
+                          if (flaw == WgmmaFlaw::end_wait || flaw == WgmmaFlaw::one_subgroup)
+                            return;
+                          if (flaw == WgmmaFlaw::overwrite) clear();
+                          sums.wait(flaw == WgmmaFlaw::wait ? 1 : 0);
                           out[t] = Val<float>(sums.get(5, read.here()));
                           clear();
                         }};
@@ -59,7 +60,7 @@ class Wgmma : public OnHopper {
 };
 
 TEST_F(Wgmma, ItsResultNeedsItsCommitAndItsWait) {
-  for (const Flaw flaw : {Flaw::commit, Flaw::wait}) {
+  for (const WgmmaFlaw flaw : {WgmmaFlaw::commit, WgmmaFlaw::wait}) {
     const std::string fault = with(flaw);
     EXPECT_THAT(fault,
                 is_fault("square", read.thread(0),
@@ -69,19 +70,19 @@ TEST_F(Wgmma, ItsResultNeedsItsCommitAndItsWait) {
 }
 
 TEST_F(Wgmma, ItsAccumulatorNeedsAFenceAfterAnyOtherUse) {
-  for (const Flaw flaw : {Flaw::fence, Flaw::late_write}) {
+  for (const WgmmaFlaw flaw : {WgmmaFlaw::fence, WgmmaFlaw::late_write}) {
     const std::string fault = with(flaw);
     EXPECT_THAT(fault, is_fault("square", started.thread(0), "starts a wgmma with no fence"));
   }
 }
 
 TEST_F(Wgmma, ItsTilesNeedAFenceAndABarrierAfterTheirWrites) {
-  std::string fault = with(Flaw::fence_async);
+  std::string fault = with(WgmmaFlaw::fence_async);
   EXPECT_THAT(fault, is_fault("square", started.thread(0),
                               "reads, by wgmma, element 0 of a shared array (address 0x0) with no "
                               "fence_async after the write at {}",
                               written.thread(0)));
-  fault = with(Flaw::barrier);
+  fault = with(WgmmaFlaw::barrier);
   EXPECT_THAT(fault, is_fault("square", started.thread(1),
                               "reads, by wgmma, element 0 of a shared array (address 0x0) in a "
                               "data race with the write at {}",
@@ -89,19 +90,19 @@ TEST_F(Wgmma, ItsTilesNeedAFenceAndABarrierAfterTheirWrites) {
 }
 
 TEST_F(Wgmma, ItsTilesMustLastUntilItsWait) {
-  std::string fault = with(Flaw::overwrite);
+  std::string fault = with(WgmmaFlaw::overwrite);
   EXPECT_THAT(
       fault,
       is_fault(
           "square", cleared.thread(0),
           "writes element 0 of a shared array (address 0x0) before the wait for the wgmma at {}",
           started.thread(0)));
-  fault = with(Flaw::end_wait);
+  fault = with(WgmmaFlaw::end_wait);
   EXPECT_THAT(fault, is_fault("square", started.thread(0), "runs wgmma, which may still be using"));
 }
 
 TEST_F(Wgmma, TakesTheWholeWarpgroup) {
-  const std::string fault = with(Flaw::one_subgroup);
+  const std::string fault = with(WgmmaFlaw::one_subgroup);
   EXPECT_THAT(fault, is_fault("square", started.thread(0),
                               "is at a wgmma that not all threads reach: thread (32,"));
 }

@@ -1,0 +1,27 @@
+#!/usr/bin/env bash
+# Builds the core's tests with each sanitizer and runs them, and fails at the end if any did.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+# sanitize PRESET SUITE...
+sanitize() {
+  local preset=$1 suites
+  shift
+  suites=$(IFS='|' && echo "$*")
+  # NVIDIA's libraries do not run under these sanitizers; compute-sanitizer is for a GPU.
+  cmake --preset "$preset" --log-level=WARNING -DHEDDLE_WITH_CUDA=OFF \
+    -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" &&
+    cmake --build "build-$preset" --target "${@/#/test_}" &&
+    fixed_layout ctest --test-dir "build-$preset" --output-on-failure --no-tests=error \
+      --parallel "$(nproc)" --tests-regex "^($suites)$"
+}
+
+# Older sanitizers cannot start under the address randomisation of newer kernels.
+fixed_layout() {
+  if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi
+}
+
+status=0
+sanitize asan base ir runtime cpu tensor || status=1
+sanitize tsan runtime || status=1
+exit "$status"
