@@ -38,10 +38,11 @@ void apply_limits(const std::string& root, const GroupFiles& files, std::string 
   while (true) {
     const std::string folder = root + files.mount + group;
     const auto limit = read_number(folder + files.limit);
-    if (limit && *limit < memory.total_bytes) {
-      const std::int64_t used = read_number(folder + files.usage).value_or(0) -
-                                read_number(folder + "/memory.stat", files.file_cache).value_or(0);
-      memory.total_bytes = *limit;
+    if (limit) {
+      const std::int64_t cache = read_number(folder + "/memory.stat", files.file_cache).value_or(0);
+      const std::int64_t used =
+          std::max(read_number(folder + files.usage).value_or(0), cache) - cache;
+      memory.total_bytes = std::min(memory.total_bytes, *limit);
       memory.free_bytes = std::min(memory.free_bytes, std::max<std::int64_t>(*limit - used, 0));
     }
     const std::size_t slash = group.rfind('/');

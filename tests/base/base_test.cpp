@@ -2,7 +2,9 @@
 
 #include <cmath>
 
+#include "base/host_memory.h"
 #include "support/errors.h"
+#include "support/files.h"
 
 namespace heddle {
 namespace {
@@ -52,6 +54,21 @@ TEST(Shape, CountsAndStrides) {
   EXPECT_EQ(contiguous_strides({2, 3, 4}), (Strides{12, 4, 1}));
   EXPECT_THAT([] { element_count({2, -1}); }, fails_with("[2, -1] has a negative size"));
   EXPECT_THAT([] { element_count({1LL << 40, 1LL << 40}); }, fails_with("more than 2^63"));
+}
+
+TEST(HostMemory, IsTheLeastOfTheMachinesAndItsControlGroups) {
+  using testing::FieldsAre;
+  const test::TemporaryFolder root;
+  root.write("proc/meminfo", "MemTotal: 1000 kB\nMemFree: 100 kB\nMemAvailable: 600 kB\n");
+  root.write("proc/self/cgroup", "4:memory:/old\n0::/outer/inner\n");
+  root.write("sys/fs/cgroup/outer/inner/memory.max", "max\n");
+  EXPECT_THAT(host_memory(root.path()), FieldsAre(1024000, 614400));
+  root.write("sys/fs/cgroup/outer/memory.max", "500000\n");
+  root.write("sys/fs/cgroup/outer/memory.current", "400000\n");
+  root.write("sys/fs/cgroup/outer/memory.stat", "active_file 7\ninactive_file 50000\n");
+  EXPECT_THAT(host_memory(root.path()), FieldsAre(500000, 150000));
+  root.write("sys/fs/cgroup/memory/old/memory.limit_in_bytes", "90000\n");
+  EXPECT_THAT(host_memory(root.path()), FieldsAre(90000, 90000));
 }
 
 }  // namespace

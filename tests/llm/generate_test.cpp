@@ -1,8 +1,11 @@
 // The generator's own behaviour. The Python tests hold its numbers against transformers'.
 #include <heddle/llm.h>
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <thread>
 
 #include "llama_folder.h"
@@ -55,6 +58,34 @@ TEST_P(Generate, CachedStepsAgreeWithOnePassAcrossChunksAndGrowth) {
           << length << " + " << i;
     }
   }
+}
+
+TEST_P(Generate, TenThousandStepsLeaveMemoryFlat) {
+  constexpr int kTokens = 500;  // Within the room that the first answer makes for its cache.
+  const auto footprint = [] {
+    const MemoryStats stats = device().memory_stats();
+    return std::array{stats.used_bytes, stats.reserved_bytes, stats.pinned_bytes,
+                      stats.cache_misses};
+  };
+  const auto heap = [] { return static_cast<std::int64_t>(mallinfo2().uordblks); };
+  answer(4, kTokens);
+  answer(4, kTokens);
+  const auto before = footprint();
+  const std::int64_t heap_before = heap();
+  for (int steps = 0; steps < 10'000; steps += kTokens) {
+    ASSERT_EQ(answer(4, kTokens).size(), kTokens);
+    ASSERT_EQ(footprint(), before);
+  }
+  EXPECT_LT(heap() - heap_before, 10'000 * 4) << "a step leaks host memory";
+
+  // Nor does one long answer take anything between the times that its cache doubles.
+  std::set<std::int64_t> allocations;
+  const auto note = [&](std::int32_t) {
+    allocations.insert(device().memory_stats().allocations);
+    return true;
+  };
+  model->generate(prompt_of(4), {.max_tokens = 2000, .ignore_eos = true, .on_token = note});
+  EXPECT_LE(allocations.size(), 3);
 }
 
 TEST_P(Generate, ALayerIsFiveLaunchesAndAStepIsOneReplay) {

@@ -2,16 +2,12 @@
 #include <numeric>
 #include <thread>
 
+#include "runtime/scripted.h"
 #include "support/devices.h"
-#include "support/errors.h"
 #include "support/files.h"
 
 namespace heddle {
 namespace {
-
-using test::fails_with;
-using testing::ElementsAre;
-using Ints = std::vector<std::int32_t>;
 
 TEST(Devices, BadNamesAreRefused) {
   EXPECT_THAT([] { Device("tpu"); }, fails_with<DeviceError>("'tpu' is unknown"));

@@ -1,6 +1,7 @@
 // A driver that runs nothing until it is waited for, so that a missing wait shows every time.
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <deque>
 #include <functional>
@@ -22,16 +23,22 @@ class ScriptedDriver : public runtime::Driver {
     target_.set(Feature::dependent_launch);
   }
 
-  std::int64_t capacity = std::numeric_limits<std::int32_t>::max();
+  std::atomic<std::int64_t> capacity = std::numeric_limits<std::int32_t>::max();
+  std::atomic<std::int64_t> held_bytes = 0;
   bool suballocation = true;
-  std::int64_t held_bytes = 0;
   int allocations = 0;
   int loaded_kernels = 0;
-  std::vector<bool> overlaps;  ///< `overlap_previous` of each launch submitted.
+  int replays = 0;
+  std::vector<bool> overlaps;   ///< `overlap_previous` of each launch submitted.
+  std::vector<int> priorities;  ///< Of each stream created.
+  std::string faulty;           ///< The kernel of this name breaks the device when it runs.
+  bool has_graphs = false;
 
   const Target& target() const override { return target_; }
   std::string description() const override { return "scripted"; }
   bool allows_suballocation() const override { return suballocation; }
+  bool stages_transfers() const override { return true; }
+  MemoryInfo memory_info() const override { return {total_, capacity - held_bytes}; }
 
   std::unique_ptr<runtime::DriverMemory> allocate(std::int64_t bytes) override {
     if (held_bytes + bytes > capacity) return nullptr;
@@ -41,17 +48,29 @@ class ScriptedDriver : public runtime::Driver {
   std::unique_ptr<runtime::DriverMemory> adopt(void* address, std::int64_t) override {
     return std::make_unique<Memory>(*this, 0, address);
   }
-  std::unique_ptr<runtime::DriverKernel> compile(const ir::Kernel&,
+  std::unique_ptr<runtime::DriverKernel> compile(const ir::Kernel& kernel,
                                                  runtime::KernelCache&) override {
-    return std::make_unique<Loaded>(loaded_kernels);
+    return std::make_unique<Loaded>(kernel.name, loaded_kernels);
   }
-  std::unique_ptr<runtime::DriverStream> create_stream(int) override {
+  std::unique_ptr<runtime::DriverStream> create_stream(int priority) override {
+    priorities.push_back(priority);
     return std::make_unique<Queue>();
   }
+  /// A handle is one of this driver's streams, and the two share their work.
+  std::unique_ptr<runtime::DriverStream> adopt_stream(void* handle) override {
+    auto queue = std::make_unique<Queue>();
+    queue->work = static_cast<Work*>(handle)->shared_from_this();
+    return queue;
+  }
 
+  /// A launch takes a second for each of its blocks, and other work no time.
   void submit(runtime::DriverStream& stream, const runtime::Command& command) override {
     if (const auto* launch = std::get_if<runtime::Launch>(&command)) {
       overlaps.push_back(launch->overlap_previous);
+      work(stream).clock += static_cast<double>(launch->blocks[0]);
+      const bool faults = static_cast<const Loaded*>(launch->kernel)->name == faulty;
+      work(stream).pending.emplace_back([this, faults] { broken_ = broken_ || faults; });
+      return;
     }
     work(stream).pending.emplace_back([command] {
       if (const auto* copy = std::get_if<runtime::Copy>(&command)) {
@@ -61,13 +80,20 @@ class ScriptedDriver : public runtime::Driver {
       }
     });
   }
+  std::unique_ptr<runtime::DriverGraph> instantiate(
+      std::span<const runtime::Command> commands) override {
+    return has_graphs ? std::make_unique<Commands>(commands) : nullptr;
+  }
+  void replay(runtime::DriverStream& stream, runtime::DriverGraph& graph) override {
+    ++replays;
+    for (const auto& command : static_cast<Commands&>(graph).list) submit(stream, command);
+  }
   void write(runtime::DriverStream& stream, Range destination, const void* source) override {
-    const std::string bytes(static_cast<const char*>(source), destination.bytes);
-    work(stream).pending.emplace_back([=] { bytes.copy(at(destination), bytes.size()); });
+    work(stream).pending.emplace_back(
+        [=] { std::memcpy(at(destination), source, destination.bytes); });
   }
   void read(runtime::DriverStream& stream, void* destination, Range source) override {
-    synchronize(stream);
-    std::memcpy(destination, at(source), source.bytes);
+    work(stream).pending.emplace_back([=] { std::memcpy(destination, at(source), source.bytes); });
   }
   void synchronize(runtime::DriverStream& stream) override { synchronize(*record(stream)); }
 
@@ -75,6 +101,7 @@ class ScriptedDriver : public runtime::Driver {
     auto mark = std::make_unique<Mark>();
     mark->work = static_cast<Queue&>(stream).work;
     mark->count = mark->work->ended + mark->work->pending.size();
+    mark->time = mark->work->clock;
     return mark;
   }
   void wait(runtime::DriverStream& stream, runtime::DriverEvent& event) override {
@@ -89,8 +116,11 @@ class ScriptedDriver : public runtime::Driver {
   void synchronize(runtime::DriverEvent& event) override {
     const auto& mark = static_cast<Mark&>(event);
     mark.work->run(mark.count);
+    if (broken_) throw runtime::Fault("scripted: an illegal access");
   }
-  double seconds_between(runtime::DriverEvent&, runtime::DriverEvent&) override { return 0; }
+  double seconds_between(runtime::DriverEvent& start, runtime::DriverEvent& end) override {
+    return static_cast<Mark&>(end).time - static_cast<Mark&>(start).time;
+  }
 
  private:
   struct Memory : runtime::DriverMemory {
@@ -108,11 +138,16 @@ class ScriptedDriver : public runtime::Driver {
     void* start;
   };
   struct Loaded : runtime::DriverKernel {
-    explicit Loaded(int& count) : count(count) { ++count; }
+    Loaded(std::string name, int& count) : name(std::move(name)), count(count) { ++count; }
     ~Loaded() override { --count; }
+    std::string name;
     int& count;
   };
-  struct Work {
+  struct Commands : runtime::DriverGraph {
+    explicit Commands(std::span<const runtime::Command> all) : list(all.begin(), all.end()) {}
+    std::vector<runtime::Command> list;
+  };
+  struct Work : std::enable_shared_from_this<Work> {
     void run(std::size_t count) {
       for (; ended < count; ++ended) {
         pending.front()();
@@ -121,13 +156,16 @@ class ScriptedDriver : public runtime::Driver {
     }
     std::deque<std::function<void()>> pending;
     std::size_t ended = 0;
+    double clock = 0;
   };
   struct Queue : runtime::DriverStream {
+    void* native_handle() const override { return work.get(); }
     std::shared_ptr<Work> work = std::make_shared<Work>();
   };
   struct Mark : runtime::DriverEvent {
     std::shared_ptr<Work> work;
     std::size_t count = 0;
+    double time = 0;
   };
 
   static Work& work(runtime::DriverStream& stream) { return *static_cast<Queue&>(stream).work; }
@@ -136,6 +174,8 @@ class ScriptedDriver : public runtime::Driver {
   }
 
   Target target_;
+  const std::int64_t total_ = capacity;
+  bool broken_ = false;
 };
 
 }  // namespace heddle::test

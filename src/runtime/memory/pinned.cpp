@@ -13,7 +13,6 @@ namespace {
 constexpr std::int64_t kHalfBytes = 8 << 20;
 // CUDA stages a large read well by itself, but is slow to start on a small one.
 constexpr std::int64_t kLargestStagedRead = 1 << 20;
-constexpr std::int64_t kAlignment = 256;
 
 }  // namespace
 
@@ -39,7 +38,7 @@ void Staging::write(DriverStream& stream, Range destination, const void* source)
     std::byte* staged = host_address(*memory) + used_;
     std::memcpy(staged, static_cast<const std::byte*>(source) + done, count);
     driver_.write(stream, {destination.memory, destination.offset + done, count}, staged);
-    used_ += round_up(count, kAlignment);
+    used_ += round_up(count, Pool::kAlignment);
     done += count;
   }
 }

@@ -7,7 +7,6 @@
 namespace heddle::runtime {
 namespace {
 
-constexpr std::int64_t kAlignment = 256;
 // A GPU maps memory in pages of this size, so a smaller segment would save nothing.
 constexpr std::int64_t kPage = 2 << 20;
 // Small blocks have segments of their own, where a long-lived one cannot pin a large segment.

@@ -41,6 +41,8 @@ struct Lease;
 /// be taken again at once. Thread-safe.
 class Pool : public std::enable_shared_from_this<Pool> {
  public:
+  static constexpr std::int64_t kAlignment = 256;
+
   enum class Kind : std::uint8_t {
     stream,
     graph,   ///< Replays use its free blocks too, so they never count as cached.
