@@ -38,6 +38,9 @@ inline TensorOptions to_options(std::optional<DType> dtype,
 }
 
 void bind_runtime(nb::module_& module);
+void bind_memory(nb::module_& module);
+void bind_graph(nb::module_& module);
+void bind_profiler(nb::module_& module);
 void bind_tensor(nb::class_<Tensor>& tensor);
 void bind_factories(nb::module_& module);
 void bind_operators(nb::module_& module, nb::class_<Tensor>& tensor);
@@ -51,6 +54,12 @@ nb::object from_scalar(const Scalar& scalar);
 
 /// Integers that were given one by one, or as one sequence.
 Shape to_shape(const nb::args& sizes);
+
+/// A reference that any thread may drop, with or without the GIL.
+std::shared_ptr<nb::object> share_object(nb::object object);
+
+/// A `heddle.OutOfMemoryError`.
+nb::object to_exception(const OutOfMemoryError& error);
 
 /// A `str`, or an `os.PathLike`.
 std::string to_path(nb::handle path);

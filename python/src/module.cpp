@@ -20,7 +20,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   } catch (const IoError& error) {
     raise(PyExc_OSError, error);
   } catch (const OutOfMemoryError& error) {
-    raise(PyExc_MemoryError, error);
+    const nb::object exception = to_exception(error);
+    PyErr_SetObject(exception.type().ptr(), exception.ptr());
   } catch (const Error& error) {
     raise(PyExc_RuntimeError, error);
   }
@@ -99,9 +100,12 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(translate_error);
   bind_dtypes(module);
+  bind_memory(module);
   bind_runtime(module);
+  bind_profiler(module);
   nb::class_<heddle::Tensor> tensor(module, "Tensor", nb::is_weak_referenceable());
   bind_tensor(tensor);
+  bind_graph(module);
   bind_factories(module);
   bind_operators(module, tensor);
   bind_exchange(module, tensor);

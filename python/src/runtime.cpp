@@ -1,4 +1,4 @@
-// Devices, streams, events and graphs.
+// Devices, streams and events.
 #include "bindings.h"
 
 namespace heddle::python {
@@ -11,13 +11,6 @@ std::vector<Device> present_devices() {
   return all;
 }
 
-Graph capture(const Stream& stream, const nb::callable& work) {
-  return Graph::capture(stream, [&] {
-    const nb::gil_scoped_acquire acquired;
-    work();
-  });
-}
-
 }  // namespace
 
 void bind_runtime(nb::module_& module) {
@@ -25,11 +18,6 @@ void bind_runtime(nb::module_& module) {
       .def_ro("compiled", &KernelStats::compiled)
       .def_ro("from_disk", &KernelStats::from_disk)
       .def_ro("launches", &KernelStats::launches);
-
-  nb::class_<MemoryStats>(module, "MemoryStats")
-      .def_ro("allocated_bytes", &MemoryStats::allocated_bytes)
-      .def_ro("reserved_bytes", &MemoryStats::reserved_bytes)
-      .def_ro("peak_allocated_bytes", &MemoryStats::peak_allocated_bytes);
 
   nb::class_<Device>(module, "Device")
       .def(nb::init<std::string_view>(), "name"_a)
@@ -43,6 +31,16 @@ void bind_runtime(nb::module_& module) {
       .def("synchronize", &Device::synchronize, ReleaseGil())
       .def("kernel_stats", &Device::kernel_stats)
       .def("memory_stats", &Device::memory_stats)
+      .def("memory_info", &Device::memory_info)
+      .def("memory_guard", &Device::memory_guard)
+      .def("reset_peak", &Device::reset_peak)
+      .def(
+          "adopt_stream",
+          [](const Device& self, std::uintptr_t handle, nb::object owner) {
+            return self.adopt_stream(reinterpret_cast<void*>(handle),
+                                     share_object(std::move(owner)));
+          },
+          "native_handle"_a, "owner"_a = nb::none())
       .def("empty_cache", &Device::empty_cache, ReleaseGil())
       .def(
           "__eq__", [](const Device& a, const Device& b) { return a == b; }, nb::is_operator(),
@@ -59,8 +57,12 @@ void bind_runtime(nb::module_& module) {
 
   nb::class_<Stream>(module, "Stream")
       .def(
-          "__init__", [](Stream* self, const DeviceName& device) { new (self) Stream(device); },
-          "device"_a)
+          "__init__",
+          [](Stream* self, const DeviceName& device, int priority) {
+            new (self) Stream(device, priority);
+          },
+          "device"_a, "priority"_a = 0)
+      .def_prop_ro("priority", &Stream::priority)
       .def_prop_ro("device", &Stream::device)
       .def_prop_ro(
           "native_handle",
@@ -68,10 +70,6 @@ void bind_runtime(nb::module_& module) {
       .def("record", &Stream::record, ReleaseGil())
       .def("wait", &Stream::wait, "event"_a, ReleaseGil())
       .def("synchronize", &Stream::synchronize, ReleaseGil());
-
-  nb::class_<Graph>(module, "Graph")
-      .def_static("capture", capture, "stream"_a, "work"_a, ReleaseGil())
-      .def("launch", &Graph::launch, "stream"_a, ReleaseGil());
 }
 
 }  // namespace heddle::python

@@ -5,7 +5,7 @@ import pytest
 import heddle
 
 # These need PyTorch or a native stream on the device, or are too large to interpret.
-NOT_ON_CHECK = {"test_exchange", "test_llm", "test_runtime"}
+NOT_ON_CHECK = {"test_exchange", "test_llm", "test_memory", "test_runtime"}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

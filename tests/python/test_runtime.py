@@ -1,6 +1,7 @@
 """Devices, streams, graphs and threads, from Python."""
 
 import ast
+import json
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import heddle
 
@@ -47,6 +49,54 @@ def test_graph(device: str) -> None:
     with pytest.raises(KeyError, match="from the capture"):
         heddle.Graph.capture(stream, fail)
     assert x.tolist() == [16, 16, 16]
+
+
+def test_a_graph_called_twice_keeps_both_results(device: str) -> None:
+    stream = heddle.Device(device).stream()
+    x = heddle.ones(2, 3, device=device)
+    graph = heddle.Graph.capture(stream, lambda: (x.add_(1).T * 10, x[1, 1:]))
+    first = graph.launch(stream)
+    fixed = graph.launch(stream, fixed_outputs=True)
+    last = graph.launch(stream)
+    assert [t.tolist() for t in first] == [[[20, 20]] * 3, [2, 2]]
+    assert [t.tolist() for t in last] == [t.tolist() for t in fixed] == [[[40, 40]] * 3, [4, 4]]
+    assert heddle.Graph.capture(stream, lambda: x + 1).launch(stream).shape == (2, 3)
+    assert heddle.Graph.capture(stream, lambda: None).launch(stream) is None
+    for wrong in ({"x": x}, [x, None]):
+        with pytest.raises(TypeError, match="sequence of tensors"):
+            heddle.Graph.capture(stream, lambda result=wrong: result)
+
+
+def test_an_adopted_stream_runs_in_pytorchs_order(device: str) -> None:
+    opened = heddle.Device(device)
+    if opened.type != "cuda":
+        with pytest.raises(NotImplementedError, match="no native streams"):
+            opened.adopt_stream(0)
+        return
+    x = torch.zeros(1 << 24, device=device)
+    graph = heddle.Graph.capture(opened.stream(), lambda: heddle.from_dlpack(x).mul_(2)[:0])
+    for theirs in (torch.cuda.Stream(device), torch.cuda.default_stream(device)):
+        adopted = opened.adopt_stream(theirs.cuda_stream, theirs)
+        with torch.cuda.stream(theirs):
+            x.zero_()
+            for _ in range(10):
+                x.add_(1)
+                graph.launch(adopted)
+            assert (x == 2046).all()
+
+
+def test_profiler(device: str, tmp_path: Path) -> None:
+    x = heddle.ones(64, 64, device=device)
+    profiler = heddle.Profiler(device)
+    results = [x @ x for _ in range(3)]
+    profile = profiler.stop()
+    (kernel,) = profile.kernels
+    assert kernel.name.startswith("gemm") and kernel.calls == len(results)
+    assert 0 < kernel.least_seconds <= kernel.most_seconds < kernel.seconds
+    assert kernel.name in profile.table()
+    profile.save_trace(tmp_path / "trace.json")
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    assert [event["name"] for event in events if event["ph"] == "X"] == [kernel.name] * 3
 
 
 def test_threads_that_free_foreign_memory(device: str) -> None:
