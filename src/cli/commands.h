@@ -13,6 +13,7 @@ struct GenerateArguments {
   std::optional<std::string> system;
   std::optional<std::string> device;
   std::optional<std::string> dtype;
+  std::optional<std::string> profile;
   std::optional<std::int64_t> max_tokens;
   std::optional<float> temperature;
   std::optional<std::uint64_t> seed;

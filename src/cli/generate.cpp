@@ -2,6 +2,7 @@
 #include <heddle/llm.h>
 
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "base/fail.h"
 #include "cli/commands.h"
@@ -63,6 +64,12 @@ std::string summary(const Ids& prompt, const llm::Generation& generation, const 
                      llm::to_string(generation.finish_reason));
 }
 
+void report_profile(const Profile& profile, const std::string& path) {
+  std::istringstream table(profile.table());
+  for (std::string line; std::getline(table, line);) report(line);
+  profile.save_trace(path);
+}
+
 }  // namespace
 
 void generate(const GenerateArguments& arguments) {
@@ -86,11 +93,14 @@ void generate(const GenerateArguments& arguments) {
       return true;
     };
   }
+  std::optional<Profiler> profiler;
+  if (arguments.profile) profiler.emplace(model->device());
   const llm::Generation generation = model->generate(prompt, options);
   print(arguments.json ? as_json(tokenizer.decode(generation.token_ids), prompt, generation, *model)
                        : decoder.finish());
   print("\n");
   report(summary(prompt, generation, *model));
+  if (profiler) report_profile(profiler->stop(), *arguments.profile);
 }
 
 }  // namespace heddle::cli

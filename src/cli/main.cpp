@@ -46,6 +46,10 @@ void add_generate(CLI::App& app, GenerateArguments& arguments) {
   command.add_option("--device", arguments.device,
                      "Such as cpu or cuda:0 (default: the best present)");
   command.add_flag("--json", arguments.json, "Print one JSON object in place of the text");
+  command
+      .add_option("--profile", arguments.profile,
+                  "List the kernels' times, and write a trace that Perfetto opens")
+      ->type_name("FILE");
   command.callback([&] { generate(arguments); });
 }
 

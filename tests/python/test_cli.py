@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -66,6 +67,18 @@ def original(tmp_path_factory: pytest.TempPathFactory) -> Path:
 @pytest.fixture
 def model(original: Path, tmp_path: Path) -> Path:
     return shutil.copytree(original, tmp_path / "model")
+
+
+def test_a_profile_changes_no_token(model: Path, tmp_path: Path) -> None:
+    flags = ["--temperature", 0, "--max-tokens", 5, "--ignore-eos"]
+    trace = tmp_path / "trace.json"
+    result = run("generate", model, "--prompt", "Hello", "--json", "--profile", trace, *flags)
+    assert json.loads(result.stdout)["token_ids"] == generate(model, *flags)["token_ids"]
+    _, heading, *rows = result.stderr.splitlines()
+    assert heading.split()[:2] == ["kernel", "calls"]
+    spans = [event for event in json.loads(trace.read_text())["traceEvents"] if event["ph"] == "X"]
+    calls = {row.rsplit(maxsplit=6)[0]: int(row.split()[-6]) for row in rows}
+    assert calls == Counter(span["name"] for span in spans) and len(calls) > 3
 
 
 def test_smollm2_gives_transformers_tokens() -> None:
