@@ -110,6 +110,7 @@ TEST_P(Tensors, BadArgumentsThrowAtTheCall) {
 }
 
 TEST_P(Tensors, CountPastTwoToTheThirtyFirst) {
+  if (device().target().backend == "check") GTEST_SKIP() << "too large to interpret";
   constexpr std::int64_t kCount = (std::int64_t{1} << 31) + 5;
   const Tensor flags = zeros({kCount}, on(DType::boolean));
   flags[-1].fill_(true);

@@ -85,7 +85,7 @@ class Shadow {
 
   Cell& cell(std::int64_t index) {
     std::unique_ptr<Page>& page = pages_[index >> kPageShift];
-    if (!page) page = std::make_unique<Page>();
+    if (!page) page = new_page();
     return (*page)[index & ((1 << kPageShift) - 1)];
   }
   Record& record(std::uint32_t link) { return records_[link]; }
@@ -103,6 +103,9 @@ class Shadow {
  private:
   static constexpr int kPageShift = 7;
   using Page = std::array<Cell, 1 << kPageShift>;
+
+  /// Throws `std::bad_alloc`.
+  static std::unique_ptr<Page> new_page();
 
   int shift_;
   bool has_block_atomics_;
