@@ -2,10 +2,12 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
@@ -34,6 +36,17 @@ class Descriptor {
   int number_;
 };
 
+/// Opens a new file, whose name is `path` and more that ends in ".tmp". Unlike `mkstemp`, it leaves
+/// the mode to the umask.
+int create_beside(const std::string& path, std::string& name) {
+  static std::atomic<std::uint64_t> serial = 0;
+  while (true) {
+    name = fmt::format("{}.{}-{}.tmp", path, getpid(), serial++);
+    const int file = open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file >= 0 || errno != EEXIST) return file;
+  }
+}
+
 }  // namespace
 
 std::string read_file(const std::string& path) {
@@ -49,8 +62,12 @@ std::string read_file(const std::string& path) {
 }
 
 void write_file_atomically(const std::string& path, std::string_view content) {
-  std::string temporary = path + ".XXXXXX";
-  const Descriptor file(mkostemp(temporary.data(), O_CLOEXEC), "write", path);
+  // A write past this limit would raise SIGXFSZ, which ends the process.
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && content.size() > limit.rlim_cur)
+    fail_on("write", path, EFBIG);
+  std::string temporary;
+  const Descriptor file(create_beside(path, temporary), "write", path);
   while (!content.empty()) {
     const ssize_t count = write(file.get(), content.data(), content.size());
     if (count < 0 && errno != EINTR) break;

@@ -26,4 +26,8 @@ void generate(const GenerateArguments& arguments);
 
 void list_devices();
 
+void show_cache();
+void clear_cache();
+void export_cache(const std::string& path);
+
 }  // namespace heddle::cli

@@ -53,6 +53,21 @@ void add_generate(CLI::App& app, GenerateArguments& arguments) {
   command.callback([&] { generate(arguments); });
 }
 
+void add_cache(CLI::App& app, std::string& bundle) {
+  CLI::App& command = *app.add_subcommand("cache", "Show, clear or export the compiled kernels");
+  command.require_subcommand(0, 1);
+  command.add_subcommand("show", "Print the folder, its size and its limit (the default)")
+      ->callback(show_cache);
+  command.add_subcommand("clear", "Remove every compiled kernel")->callback(clear_cache);
+  command.add_subcommand("export", "Write a bundle, for HEDDLE_KERNEL_BUNDLE to name")
+      ->callback([&] { export_cache(bundle); })
+      ->add_option("FILE", bundle, "The bundle to write")
+      ->required();
+  command.callback([&] {
+    if (command.get_subcommands().empty()) show_cache();
+  });
+}
+
 int run(int argc, char** argv) {
   constexpr int kUsageError = 2;
   CLI::App app("Runs language models on a GPU or a CPU.", "heddle");
@@ -62,6 +77,8 @@ int run(int argc, char** argv) {
   add_generate(app, arguments);
   app.add_subcommand("devices", "List the devices, and say why other back ends have none")
       ->callback(list_devices);
+  std::string bundle;
+  add_cache(app, bundle);
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");

@@ -1,7 +1,9 @@
 #include <heddle/kernel/launch.h>
 
 #include <algorithm>
+#include <condition_variable>
 #include <mutex>
+#include <thread>
 
 #include "base/fail.h"
 #include "ir/passes.h"
@@ -35,13 +37,15 @@ struct AnyKernel::State {
     Device device;
     Block block;
     std::vector<ArgumentClass> signature;
-    std::shared_ptr<const runtime::Program> program;
+    std::shared_ptr<const runtime::Program> program;  ///< Null while it is being compiled.
+    std::thread::id compiler;
   };
 
   std::string name;
   KernelOptions options;
   std::function<void(const Parameters&)> body;
-  std::mutex mutex;
+  std::mutex mutex;  // Guards `variants`, and is never held while one is traced or compiled.
+  std::condition_variable settled;
   std::vector<Variant> variants;
 
   Block choose_block(const LaunchOptions& launch) const {
@@ -94,20 +98,42 @@ struct AnyKernel::State {
     return kernel;
   }
 
+  /// Of the threads that want a new variant, one compiles it and the others wait. Where it fails,
+  /// the next tries for itself.
   std::shared_ptr<const runtime::Program> program(const Device& device, const Block& block,
                                                   std::span<const Argument> arguments) {
-    const std::scoped_lock lock(mutex);
-    for (const Variant& variant : variants) {
-      if (variant.device == device && variant.block == block &&
-          std::ranges::equal(variant.signature, arguments, {}, {}, &Argument::argument_class)) {
-        return variant.program;
-      }
+    const auto find = [&] {
+      return std::ranges::find_if(variants, [&](const Variant& variant) {
+        return variant.device == device && variant.block == block &&
+               std::ranges::equal(variant.signature, arguments, {}, {}, &Argument::argument_class);
+      });
+    };
+    std::unique_lock lock(mutex);
+    for (auto found = find(); found != variants.end(); found = find()) {
+      if (found->program) return found->program;
+      HEDDLE_REQUIRE(found->compiler != std::this_thread::get_id(),
+                     "kernel {}: its own body launches it; launch it from outside", name);
+      settled.wait(lock);
     }
-    Variant variant{device, block};
-    for (const Argument& argument : arguments)
-      variant.signature.push_back(argument.argument_class());
-    variant.program = runtime::compile(device, trace(device.target(), block, variant.signature));
-    return variants.emplace_back(std::move(variant)).program;
+    std::vector<ArgumentClass> signature;
+    signature.reserve(arguments.size());
+    for (const Argument& argument : arguments) signature.push_back(argument.argument_class());
+    variants.push_back({device, block, signature, nullptr, std::this_thread::get_id()});
+    lock.unlock();
+
+    std::shared_ptr<const runtime::Program> compiled;
+    try {
+      compiled = runtime::compile(device, trace(device.target(), block, signature));
+    } catch (...) {
+      lock.lock();
+      variants.erase(find());
+      settled.notify_all();
+      throw;
+    }
+    lock.lock();
+    find()->program = compiled;
+    settled.notify_all();
+    return compiled;
   }
 };
 

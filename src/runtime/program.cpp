@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "ir/passes.h"
+#include "runtime/cache/compilation.h"
 #include "runtime/stream_state.h"
 
 namespace heddle::runtime {
@@ -102,8 +103,7 @@ std::shared_ptr<const Program> compile(const Device& device, ir::Kernel kernel) 
   const std::size_t parameters = kernel.parameters.size();
   if (auto sites = prepare(kernel, state.target, state.driver->checks_bounds()))
     program->log_format = std::make_shared<LogFormat>(LogFormat{kernel.name, std::move(*sites)});
-  program->kernel =
-      state.naming_faults([&] { return state.driver->compile(kernel, state.kernel_cache); });
+  program->kernel = cache::compile_and_report(state, kernel);
   program->name = kernel.name;
   program->label = state.labels.add(kernel.name);
   program->cluster = kernel.cluster;

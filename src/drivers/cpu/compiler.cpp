@@ -4,10 +4,12 @@
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cerrno>
 #include <cstring>
@@ -17,6 +19,7 @@
 #include "base/fail.h"
 #include "base/files.h"
 #include "base/settings.h"
+#include "drivers/cpu/temporary_folder.h"
 
 extern char** environ;  // NOLINT(readability-redundant-declaration): not every unistd.h has it.
 
@@ -28,29 +31,6 @@ constexpr std::string_view kOptions =
     "-std=gnu11 -O2 -w -pipe -fPIC -shared -nostartfiles -fwrapv -fno-strict-aliasing "
     "-fno-math-errno -fno-trapping-math -ffp-contract=fast -fno-stack-protector "
     "-flax-vector-conversions -fno-asynchronous-unwind-tables --param=avoid-fma-max-bits=0";
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    const std::string parent = setting("TMPDIR").value_or("/tmp");
-    path_ = std::filesystem::absolute(parent) / "heddle-XXXXXX";
-    if (mkdtemp(path_.data()) == nullptr) {
-      fail<DeviceError>("cpu: cannot create a folder in {} ({}); set TMPDIR to a writable one",
-                        parent, std::strerror(errno));
-    }
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  std::string file(const char* name) const { return path_ + '/' + name; }
-
- private:
-  std::string path_;
-};
 
 std::vector<std::string> split(std::string_view text, char separator) {
   std::vector<std::string> words;
@@ -96,20 +76,32 @@ std::vector<std::string> find_compiler() {
       "cpu: no C compiler found (tried cc, gcc and clang on PATH); install one, or set HEDDLE_CC");
 }
 
-/// Runs `command` with its output in the file `log`, and says whether it may have succeeded.
-bool run(std::vector<std::string> command, const std::string& log) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (std::string& word : command) arguments.push_back(word.data());
-  arguments.push_back(nullptr);
+std::vector<char*> null_ended(std::vector<std::string>& words) {
+  std::vector<char*> pointers;
+  pointers.reserve(words.size() + 1);
+  for (std::string& word : words) pointers.push_back(word.data());
+  pointers.push_back(nullptr);
+  return pointers;
+}
+
+/// Runs `command` with its own temporary files in `folder` and its output in the file `log`, and
+/// says whether it may have succeeded.
+bool run(std::vector<std::string> command, const TemporaryFolder& folder, const std::string& log) {
+  std::vector<std::string> variables{"TMPDIR=" + folder.path()};
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    if (!std::string_view(*variable).starts_with("TMPDIR=")) variables.emplace_back(*variable);
+  }
+  const std::vector<char*> arguments = null_ended(command);
+  const std::vector<char*> environment = null_ended(variables);
+  write_file_atomically(log, "");  // So that a disk's refusal is not taken for the compiler's.
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(),
-                                   O_WRONLY | O_CREAT | O_TRUNC, 0600);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY, 0);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   pid_t child = 0;
-  const int error = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  const int error =
+      posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environment.data());
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0) {
     fail<DeviceError>("cpu: cannot start the C compiler {} ({}); set HEDDLE_CC to one that runs",
@@ -134,6 +126,9 @@ std::string first_complaint(const std::string& log) {
 void* load_from_memory([[maybe_unused]] std::string_view bytes) {
   void* handle = nullptr;
 #ifdef __linux__
+  // A write past this limit would raise SIGXFSZ.
+  rlimit limit{};
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && bytes.size() > limit.rlim_cur) return nullptr;
   const int file = memfd_create("heddle-kernel", MFD_CLOEXEC);
   if (file < 0) return nullptr;
   if (write(file, bytes.data(), bytes.size()) == std::ssize(bytes)) {
@@ -152,6 +147,8 @@ void* load_from_memory([[maybe_unused]] std::string_view bytes) {
 }  // namespace
 
 Compiler::Compiler(const std::vector<std::string>& machine_options) : command_(find_compiler()) {
+  has_own_machine_options_ =
+      std::ranges::any_of(command_, [](const std::string& word) { return word.starts_with("-m"); });
   // Every word that names a program counts, so that "ccache gcc" follows gcc.
   for (const std::string& word : command_) {
     struct stat file{};
@@ -163,34 +160,48 @@ Compiler::Compiler(const std::vector<std::string>& machine_options) : command_(f
   for (const std::string& word : command_) identity_ += word + ' ';
 }
 
+std::string_view Compiler::dialect() { return kOptions; }
+
 std::string Compiler::compile(std::string_view source) const {
-  const TemporaryFolder folder;
-  const std::string input = folder.file("kernel.c");
-  const std::string output = folder.file("kernel.so");
-  const std::string log = folder.file("log");
-  write_file_atomically(input, source);
-  std::vector<std::string> command = command_;
-  command.insert(command.end(), {input, "-o", output, "-lm"});
-  bool built = run(command, log);
-  // Each exit nests the rest of a kernel, and clang alone has a limit on that, and this option.
-  if (!built && read_file(log).find("-fbracket-depth") != std::string::npos) {
-    command.emplace_back("-fbracket-depth=4096");
-    built = run(command, log);
+  std::string library;
+  in_temporary_folder("compile a kernel", [&](const TemporaryFolder& folder) {
+    const std::string input = folder.file("kernel.c");
+    const std::string output = folder.file("kernel.so");
+    const std::string log = folder.file("log");
+    write_file_atomically(input, source);
+    std::vector<std::string> command = command_;
+    command.insert(command.end(), {input, "-o", output, "-lm"});
+    bool built = run(command, folder, log);
+    // Each exit nests the rest of a kernel, and clang alone has a limit on that, and this option.
+    if (!built && read_file(log).find("-fbracket-depth") != std::string::npos) {
+      command.emplace_back("-fbracket-depth=4096");
+      built = run(command, folder, log);
+    }
+    if (!built || access(output.c_str(), R_OK) != 0) {
+      folder.require_room();
+      fail<DeviceError>("cpu: the C compiler {} failed ({}); set HEDDLE_CC to gcc 12+ or clang 14+",
+                        command_[0], first_complaint(read_file(log)));
+    }
+    library = read_file(output);
+    if (library.empty()) folder.require_room();
+  });
+  try {
+    const Library trial(library);  // Else the cache would keep what no later run can load either.
+  } catch (const DeviceError& error) {
+    fail<DeviceError>("{}, or HEDDLE_CC to a compiler for this machine in place of {}",
+                      error.what(), command_[0]);
   }
-  if (!built || access(output.c_str(), R_OK) != 0) {
-    fail<DeviceError>("cpu: the C compiler {} failed ({}); set HEDDLE_CC to gcc 12+ or clang 14+",
-                      command_[0], first_complaint(read_file(log)));
-  }
-  return read_file(output);
+  return library;
 }
 
 Library::Library(std::string_view bytes) : handle_(load_from_memory(bytes)) {
   if (handle_ != nullptr) return;
-  const TemporaryFolder folder;
-  const std::string path = folder.file("kernel.so");
-  write_file_atomically(path, bytes);
-  handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle_ == nullptr) fail<DeviceError>("cpu: cannot load a compiled kernel: {}", dlerror());
+  in_temporary_folder("load a compiled kernel", [&](const TemporaryFolder& folder) {
+    const std::string path = folder.file("kernel.so");
+    write_file_atomically(path, bytes);
+    handle_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+    if (handle_ == nullptr) throw IoError(dlerror());  // The disk may forbid programs.
+  });
 }
 
 Library::~Library() { dlclose(handle_); }

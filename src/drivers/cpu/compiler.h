@@ -16,12 +16,19 @@ class Compiler {
   /// Changes whenever the compiler's file or its options do.
   const std::string& identity() const { return identity_; }
 
+  /// Whether the setting has `-m` options, which may allow more instructions than ours do.
+  bool has_own_machine_options() const { return has_own_machine_options_; }
+
+  /// The options that every compiler is given on every machine.
+  static std::string_view dialect();
+
   /// The bytes of a shared library. Throws `DeviceError` with the compiler's first complaint.
   std::string compile(std::string_view source) const;
 
  private:
   std::vector<std::string> command_;
   std::string identity_;
+  bool has_own_machine_options_;
 };
 
 /// A shared library, loaded from its bytes.

@@ -98,10 +98,8 @@ class CpuDriver : public Driver {
           "use a smaller block",
           kernel.name, program.scratch_bytes, kScratchBytes - host_.target.shared_bytes);
     }
-    const Compiler compiler(host_.options);
-    const std::string binary = cache.get(compiler.identity() + host_.features, program.source,
-                                         [&] { return compiler.compile(program.source); });
-    return std::make_unique<CompiledKernel>(kernel, program, binary);
+    return std::make_unique<CompiledKernel>(kernel, program,
+                                            library_for(kernel.name, program.source, cache));
   }
 
   std::unique_ptr<DriverStream> create_stream(int) override { return std::make_unique<Stream>(); }
@@ -137,6 +135,24 @@ class CpuDriver : public Driver {
   }
 
  private:
+  std::string library_for(const std::string& name, const std::string& source,
+                          KernelCache& cache) const {
+    KernelCache::Bundled bundled = cache.find_bundled(Compiler::dialect(), source, host_.offers);
+    if (bundled.binary) return std::move(*bundled.binary);
+    std::optional<Compiler> compiler;
+    try {
+      compiler.emplace(host_.options);
+    } catch (const DeviceError& absent) {
+      if (bundled.problem.empty()) throw;
+      fail<DeviceError>("kernel '{}': {}; export one from a like run on a like machine. {}", name,
+                        bundled.problem, absent.what());
+    }
+    return cache.get(compiler->identity() + host_.features, source,
+                     [&] { return compiler->compile(source); },
+                     {.dialect = Compiler::dialect(),
+                      .needs = compiler->has_own_machine_options() ? host_.offers : host_.needs});
+  }
+
   void run(const Launch& launch, std::vector<std::uint64_t>& words) {
     const auto& kernel = static_cast<const CompiledKernel&>(*launch.kernel);
     const std::array<std::int64_t, 3> grid = launch.blocks;

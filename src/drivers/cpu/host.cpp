@@ -12,6 +12,7 @@
 #include "base/fail.h"
 #include "base/math.h"
 #include "base/settings.h"
+#include "drivers/cpu/instructions.h"
 
 namespace heddle::drivers::cpu {
 namespace {
@@ -105,14 +106,20 @@ Host inspect_host() {
   Target& target = host.target;
   target = codegen::cpu_target(set);
   target.processors = integer_setting("HEDDLE_NUM_THREADS", usable_processors(), 1, kMaxThreads);
-  find_cache_sizes(target);
+  // Schedules follow the caches' sizes, and a named set is to give the same code on every machine.
+  const bool for_this_machine = !setting("HEDDLE_CPU_ISA");
+  if (for_this_machine) find_cache_sizes(target);
+  host.needs = standard_instructions(set);
+  host.offers = machine_instructions();
 
 #if defined(__x86_64__)
-  if (set == best) {
+  if (for_this_machine) {
     host.options = {"-march=native"};
     host.features = host.model + ' ' + cpu_information("flags");
+    host.needs = host.offers;
   } else {
-    host.options = {set == InstructionSet::avx2 ? "-march=x86-64-v3" : "-march=x86-64"};
+    constexpr std::array kLevels{"-march=x86-64", "-march=x86-64-v3", "-march=x86-64-v4"};
+    host.options = {kLevels.at(static_cast<int>(set))};
   }
   // Else clang cuts 64-byte vectors in two on most Intel processors.
   if (set == InstructionSet::avx512) host.options.emplace_back("-mprefer-vector-width=512");

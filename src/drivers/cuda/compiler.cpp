@@ -14,6 +14,7 @@ using codegen::PtxVersion;
 
 constexpr const char* kCompilerSetting = "HEDDLE_CUDA_COMPILER";
 constexpr const char* kVersionSetting = "HEDDLE_PTX_VERSION";
+constexpr const char* kCudaDialect = "CUDA C++17";
 
 std::string release_name(int release) {
   return fmt::format("{}.{}", release / 1000, release % 1000 / 10);
@@ -54,6 +55,7 @@ Compiler::Compiler(const Target& gpu, int driver_release)
           kCompilerSetting, *problem);
     }
   } else if (choice == "ptx" || version) {
+    takes_cubins_ = false;
     use_ptx(version);
   } else if (try_nvrtc()) {
     try {
@@ -77,6 +79,7 @@ std::optional<std::string> Compiler::try_nvrtc() {
     return fmt::format("{} does not know {}", name, target_.architecture);
   name_ = name;
   toolchain_ = nvrtc::toolchain(target_.architecture, newest_major);
+  cubin_needs_ = fmt::format("cuda {} cuda-{}", target_.architecture, *release / 1000);
   target_ = codegen::restrict_to(codegen::newest_ptx_version(*release), target_);
   return std::nullopt;
 }
@@ -99,17 +102,32 @@ void Compiler::use_ptx(std::optional<PtxVersion> wanted) {
   target_ = codegen::restrict_to(version, target_);
 }
 
+std::string Compiler::offers() const {
+  // A driver loads what a compiler of its own major version made, or of an earlier one.
+  std::string words = "cuda " + target_.architecture;
+  for (int major = 12; major <= driver_release_ / 1000; ++major)
+    words += fmt::format(" cuda-{}", major);
+  return words;
+}
+
 std::string Compiler::compile(const ir::Kernel& kernel, runtime::KernelCache& cache) const {
+  // A bundle's cubins serve where NVRTC is absent too.
+  const bool wants_source = !ptx_version_ || (takes_cubins_ && runtime::KernelCache::has_bundles());
+  const std::string source = wants_source ? codegen::cuda_source(kernel, target_) : "";
+  if (wants_source) {
+    auto bundled = cache.find_bundled(kCudaDialect, source, offers());
+    if (bundled.binary) return std::move(*bundled.binary);
+  }
   if (ptx_version_) {
     // The driver assembles this as it loads, and keeps the machine code in a cache of its own. It
     // gives out a cubin only through cuLink, whose code is relocatable and ignores setmaxnreg.
-    const std::string source = codegen::ptx_source(kernel, target_, ptx_version_);
-    return cache.get(toolchain_, source, [&] { return std::string(source); });
+    const std::string ptx = codegen::ptx_source(kernel, target_, ptx_version_);
+    return cache.get(toolchain_, ptx, [&] { return std::string(ptx); });
   }
-  const std::string source = codegen::cuda_source(kernel, target_);
-  return cache.get(toolchain_, source, [&] {
+  const auto build = [&] {
     return nvrtc::compile(source, target_.architecture, driver_release_ / 1000).cubin;
-  });
+  };
+  return cache.get(toolchain_, source, build, {.dialect = kCudaDialect, .needs = cubin_needs_});
 }
 
 }  // namespace heddle::drivers::cuda

@@ -24,19 +24,23 @@ class Compiler {
   /// Such as "NVRTC 13.0" or "direct PTX 9.0".
   const std::string& name() const { return name_; }
 
-  /// A cubin from NVRTC, or the text of direct PTX.
+  /// A cubin from a bundle or from NVRTC, or the text of direct PTX.
   std::string compile(const ir::Kernel& kernel, runtime::KernelCache& cache) const;
 
  private:
   /// Returns why it cannot, or nothing.
   std::optional<std::string> try_nvrtc();
   void use_ptx(std::optional<codegen::PtxVersion> wanted);
+  /// What the GPU and its driver have, in the words of `cubin_needs_`.
+  std::string offers() const;
 
   Target target_;
   int driver_release_;
   std::optional<codegen::PtxVersion> ptx_version_;  // Nothing for NVRTC.
   std::string name_;
-  std::string toolchain_;  // For the cache.
+  std::string toolchain_;     // For the cache.
+  std::string cubin_needs_;   // For bundles.
+  bool takes_cubins_ = true;  // Unless a setting asks for direct PTX.
 };
 
 }  // namespace heddle::drivers::cuda

@@ -1,89 +1,57 @@
 #include "runtime/kernel_cache.h"
 
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <filesystem>
-#include <optional>
-
-#include "base/fail.h"
-#include "base/files.h"
 #include "base/hash.h"
-#include "base/settings.h"
+#include "runtime/cache/bundle.h"
+#include "runtime/cache/claim.h"
+#include "runtime/cache/compilation.h"
+#include "runtime/cache/folder.h"
 
 namespace heddle::runtime {
-namespace {
 
-/// The folder of entries, made if need be. Entries are code that this process will run, so there
-/// is none where another user could write to it.
-std::optional<std::string> private_folder() {
-  auto root = setting("HEDDLE_CACHE_DIR");
-  if (!root) {
-    root = user_cache_directory();
-    if (!root) return std::nullopt;
-    *root += "/heddle";
-  }
-  std::error_code ignored;
-  std::filesystem::create_directories(*root, ignored);
-  std::string folder = *root + "/kernels";
-  mkdir(folder.c_str(), S_IRWXU);
-  struct stat status{};
-  const bool is_private = stat(folder.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
-                          status.st_uid == geteuid() && (status.st_mode & (S_IWGRP | S_IWOTH)) == 0;
-  if (!is_private) return std::nullopt;
-  return folder;
+bool KernelCache::has_bundles() { return cache::any_bundle(); }
+
+KernelCache::Bundled KernelCache::find_bundled(std::string_view dialect, std::string_view source,
+                                               std::string_view offers) {
+  const std::string identity = cache::identity_of(dialect, source);
+  Bundled found = cache::search_bundles(identity, offers);
+  if (!found.binary) return found;
+  ++from_bundles_;
+  ++from_disk_;
+  const std::string& dump_name = dump_name_.empty() ? identity : dump_name_;
+  cache::dump(dump_name + ".source", source);
+  cache::dump(dump_name + ".binary", *found.binary);
+  return found;
 }
-
-/// An entry is this, then the binary. It covers the key, so a misplaced entry fails it too.
-std::string checksum(const std::string& key, std::string_view binary) {
-  return content_hash(key + content_hash(binary));
-}
-
-std::optional<std::string> load(const std::string& folder, const std::string& key) {
-  try {
-    const std::string entry = read_file(folder + "/" + key);
-    if (entry.size() < key.size()) return std::nullopt;
-    std::string binary = entry.substr(key.size());
-    if (!entry.starts_with(checksum(key, binary))) return std::nullopt;
-    return binary;
-  } catch (const IoError&) {
-    return std::nullopt;
-  }
-}
-
-void store(const std::string& folder, const std::string& key, const std::string& binary) {
-  try {
-    write_file_atomically(folder + "/" + key, checksum(key, binary) + binary);
-  } catch (const IoError&) {
-    return;  // A full or read-only disk costs the next run a compilation.
-  }
-}
-
-void dump(const std::string& name, std::string_view content) {
-  const auto folder = setting("HEDDLE_DUMP_DIR");
-  if (!folder) return;
-  std::error_code ignored;
-  std::filesystem::create_directories(*folder, ignored);
-  write_file_atomically(*folder + "/" + name, content);
-}
-
-}  // namespace
 
 std::string KernelCache::get(std::string_view toolchain, std::string_view source,
-                             const std::function<std::string()>& compile) {
-  const std::string key = content_hash(content_hash(toolchain) + content_hash(source));
-  dump(key + ".source", source);  // First, as source that fails to compile is wanted most.
-  const auto folder = private_folder();
-  std::optional<std::string> binary = folder ? load(*folder, key) : std::nullopt;
-  if (binary) {
+                             const std::function<std::string()>& compile,
+                             const Portable& portable) {
+  const std::int64_t limit = cache::size_limit();
+  const std::string identity = cache::identity_of(portable.dialect, source);
+  const std::string key =
+      content_hash(identity + content_hash(toolchain) + content_hash(portable.needs));
+  const std::string& dump_name = dump_name_.empty() ? identity : dump_name_;
+  cache::dump(dump_name + ".source", source);  // First, as source that fails is wanted most.
+
+  const cache::Claim claim(key);
+  const cache::Folder folder;
+  std::optional<cache::Entry> entry = folder.read(key);
+  if (entry) {
     ++from_disk_;
+    folder.mark_used(key);
   } else {
-    binary = compile();
+    entry = {identity, cache::plain_name(kernel_), std::string(portable.needs), compile()};
     ++compiled_;
-    if (folder) store(*folder, key, *binary);
+    cache::Folder().store(key, *entry, limit);  // Inspected anew, after what may have been long.
   }
-  dump(key + ".binary", *binary);
-  return std::move(*binary);
+  cache::dump(dump_name + ".binary", entry->binary);
+  return std::move(entry->binary);
+}
+
+void KernelCache::count(const KernelCache& other) {
+  compiled_ += other.compiled_;
+  from_disk_ += other.from_disk_;
+  from_bundles_ += other.from_bundles_;
 }
 
 }  // namespace heddle::runtime

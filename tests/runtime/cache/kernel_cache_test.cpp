@@ -1,74 +1,129 @@
-#include "runtime/kernel_cache.h"
+// Keys, entries, and whose folder is trusted.
+#include <sys/stat.h>
 
-#include <gmock/gmock.h>
+#include "runtime/cache/cache_fixture.h"
 
-#include "base/files.h"
-#include "support/files.h"
-
-namespace heddle {
+namespace heddle::test {
 namespace {
 
-namespace fs = std::filesystem;
-
-class KernelCache : public testing::Test {
- protected:
-  /// Gets a binary through a new cache, as a new process would, and says whether it was compiled.
-  static bool compiles(const std::string& toolchain = "cc", const std::string& source = "code") {
-    runtime::KernelCache cache;
-    std::string binary = toolchain + '\0' + source;
-    EXPECT_EQ(cache.get(toolchain, source, [&] { return binary; }), binary);
-    EXPECT_EQ(cache.compiled() + cache.from_disk(), 1);
-    return cache.compiled() == 1;
-  }
-
-  test::TemporaryFolder folder;
-  test::ScopedVariable variable{"HEDDLE_CACHE_DIR", folder.path()};
-  std::string entries = folder.path("kernels");
-};
+using KernelCache = WithCache;
 
 TEST_F(KernelCache, TheKeyIsTheSourceAndTheToolchain) {
-  EXPECT_TRUE(compiles());
-  EXPECT_FALSE(compiles());
-  EXPECT_TRUE(compiles("cc", "edited code"));
-  EXPECT_TRUE(compiles("cc -O3", "code"));
-  EXPECT_TRUE(compiles("c", "ccode"));
+  runtime::KernelCache cache;
+  int compilations = 0;
+  const auto get = [&](const char* toolchain, const char* source, runtime::Portable portable = {}) {
+    return cache.get(toolchain, source, [&] { return std::to_string(++compilations); }, portable);
+  };
+  EXPECT_EQ(get("cc", "code"), "1");
+  EXPECT_EQ(get("cc", "edited code"), "2");
+  EXPECT_EQ(get("cc -O3", "code"), "3");
+  EXPECT_EQ(get("c", "ccode"), "4");
+  EXPECT_EQ(get("cc", "code", {.dialect = "C23"}), "5");
+  EXPECT_EQ(get("cc", "code", {.needs = "avx2"}), "6");
+  EXPECT_EQ(get("cc", "code"), "1");
 }
 
 TEST_F(KernelCache, ADamagedEntryCostsOneCompilation) {
   compiles();
-  const std::string path = fs::directory_iterator(entries)->path();
+  const std::string path = files_in(entries).at(0);
   const std::string whole = read_file(path);
-  const std::string cut = whole.substr(0, whole.size() - 1);
-  for (const std::string& damaged : {std::string(), cut, cut + "?", whole + "?"}) {
+  std::vector<std::string> versions{whole + "?"};
+  for (std::size_t i = 0; i < whole.size(); ++i) {
+    versions.push_back(whole.substr(0, i));
+    versions.emplace_back(whole)[i] ^= 1;
+  }
+  for (const std::string& damaged : versions) {
     write_file_atomically(path, damaged);
     EXPECT_TRUE(compiles());
     EXPECT_FALSE(compiles());
   }
 }
 
-TEST_F(KernelCache, TrustsOnlyAPrivateFolder) {
-  compiles();
-  EXPECT_EQ(fs::status(entries).permissions(), fs::perms::owner_all);
-  fs::permissions(entries, fs::perms::all);
+TEST_F(KernelCache, WhatIsNoEntryOfItsKeyIsReplaced) {
+  compiles("first");
+  const std::string first = files_in(entries).at(0);
+  const std::string content = read_file(first);
+  fs::remove(first);
+  compiles("second");
+  const std::string path = files_in(entries).at(0);
+  const std::function<void()> damages[] = {
+      [&] { write_file_atomically(path, content); },
+      [&] { ASSERT_EQ(mkfifo(path.c_str(), S_IRWXU), 0); },
+      [&] { fs::create_symlink(folder.write("elsewhere", "mine"), path); },
+      [&] {
+        write_file_atomically(path, "");
+        fs::resize_file(path, std::int64_t{1} << 36);
+      }};
+  for (const auto& damage : damages) {
+    fs::remove(path);
+    damage();
+    EXPECT_TRUE(compiles("second"));
+    EXPECT_FALSE(compiles("second"));
+  }
+  EXPECT_EQ(read_file(folder.path("elsewhere")), "mine");
+}
+
+TEST_F(KernelCache, AFailedCompilationLeavesNothing) {
+  runtime::KernelCache cache;
+  const auto refuse = []() -> std::string { throw DeviceError("no luck"); };
+  EXPECT_THAT([&] { cache.get("cc", "code", refuse); }, fails_with<DeviceError>("no luck"));
+  EXPECT_EQ(kernel_cache_info().entries, 0);
   EXPECT_TRUE(compiles());
+  EXPECT_FALSE(compiles());
+}
+
+TEST_F(KernelCache, TheFolderIsPrivateWhateverTheUmask) {
+  const mode_t previous = umask(0);
+  compiles();
+  umask(previous);
+  EXPECT_EQ(fs::status(entries).permissions(), fs::perms::owner_all);
+  fs::permissions(entries, fs::perms::others_read | fs::perms::others_exec, fs::perm_options::add);
+  compiles("more");
+  EXPECT_EQ(fs::status(entries).permissions(), fs::perms::owner_all);
+}
+
+TEST_F(KernelCache, AFolderThatOthersCanWriteIsNotUsed) {
+  compiles();
+  for (const fs::perms others : {fs::perms::group_write, fs::perms::others_write}) {
+    fs::permissions(entries, fs::perms::owner_all | others);
+    EXPECT_TRUE(compiles());
+    EXPECT_TRUE(compiles("more"));
+    EXPECT_EQ(files_in(entries).size(), 1);
+    EXPECT_THAT(kernel_cache_info().problem, testing::HasSubstr("other users can write"));
+    EXPECT_THAT(clear_kernel_cache, fails_with<IoError>("other users can write"));
+    EXPECT_THAT([&] { export_kernel_bundle(bundle); },
+                fails_with<IoError>("other users can write"));
+  }
+}
+
+TEST_F(KernelCache, WhatAnotherUserOwnsIsNotUsed) {
+  compiles();
+  const uid_t other = geteuid() + 1;
+  if (chown(files_in(entries).at(0).c_str(), other, getegid()) != 0)
+    GTEST_SKIP() << "only root can give a file away";
+  EXPECT_TRUE(compiles());
+  EXPECT_FALSE(compiles());
+  ASSERT_EQ(chown(entries.c_str(), other, getegid()), 0);
+  EXPECT_TRUE(compiles());
+  EXPECT_THAT(kernel_cache_info().problem, testing::HasSubstr("another user owns it"));
 }
 
 TEST_F(KernelCache, WorksWithoutAFolder) {
-  const test::ScopedVariable file("HEDDLE_CACHE_DIR", folder.write("file", ""));
+  const ScopedVariable file("HEDDLE_CACHE_DIR", folder.write("file", ""));
   EXPECT_TRUE(compiles());
   EXPECT_TRUE(compiles());
+  EXPECT_THAT(kernel_cache_info().problem, testing::HasSubstr("Not a directory"));
 }
 
-TEST_F(KernelCache, DumpsSourceAndBinaryWhenAsked) {
-  compiles();
-  const test::ScopedVariable dump("HEDDLE_DUMP_DIR", folder.path("dump"));
-  compiles();
-  std::vector<std::string> contents;
-  for (const auto& file : fs::directory_iterator(folder.path("dump"))) {
-    contents.push_back(read_file(file.path()));
-  }
-  EXPECT_THAT(contents, testing::UnorderedElementsAre("code", std::string("cc\0code", 7)));
+TEST_F(KernelCache, ShowingAndClearingCreateNothing) {
+  const KernelCacheInfo info = kernel_cache_info();
+  EXPECT_EQ(info.folder, entries);
+  EXPECT_EQ(info.problem, "");
+  EXPECT_EQ(info.entries, 0);
+  EXPECT_EQ(info.limit_bytes, 1 << 30);
+  EXPECT_EQ(clear_kernel_cache(), 0);
+  EXPECT_TRUE(fs::is_empty(folder.path()));
 }
 
 }  // namespace
-}  // namespace heddle
+}  // namespace heddle::test

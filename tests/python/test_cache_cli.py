@@ -1,0 +1,79 @@
+"""`heddle cache`, and generating text from a bundle."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from test_cli import assert_one_line, generate, original, run  # noqa: F401
+
+FLAGS = ["--device", "cpu", "--temperature", 0, "--max-tokens", 12, "--ignore-eos"]
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Path:
+    monkeypatch.setenv("HEDDLE_CACHE_DIR", str(tmp_path / "cache"))
+    for name in ["HEDDLE_CACHE_LIMIT", "HEDDLE_KERNEL_BUNDLE"]:
+        monkeypatch.delenv(name, raising=False)
+    return tmp_path / "cache"
+
+
+def shown() -> dict[str, str]:
+    result = run("cache")
+    assert result.returncode == 0, result.stderr
+    assert result.stdout == run("cache", "show").stdout
+    return dict(line.split(maxsplit=1) for line in result.stdout.splitlines())
+
+
+def test_text_from_a_bundle_with_no_c_compiler(
+    original: Path,  # noqa: F811
+    cache: Path,
+    tmp_path: Path,
+) -> None:
+    expected = generate(original, *FLAGS, HEDDLE_NUM_THREADS="1")
+    assert len(expected["token_ids"]) == 12
+    assert expected["text"]
+    count = int(shown()["kernels"])
+    bundle = tmp_path / "my kernels.bundle"
+    assert run("cache", "export", bundle).stdout == f"wrote {count} kernels to {bundle}\n"
+    assert run("cache", "clear").stdout == f"removed {count} kernels\n"
+    assert shown()["kernels"] == "0"
+
+    shutil.rmtree(cache)
+    bundle.chmod(0o444)
+    bare = {"PATH": str(tmp_path / "absent"), "CC": "", "HEDDLE_CC": "", "HEDDLE_NUM_THREADS": "3"}
+    command = ["generate", original, "--prompt", "Hello", *FLAGS]
+    assert_one_line(run(*command, **bare), "no C compiler")
+    bare["HEDDLE_KERNEL_BUNDLE"] = str(bundle)
+    result = generate(original, *FLAGS, **bare)
+    assert (result["text"], result["token_ids"]) == (expected["text"], expected["token_ids"])
+    assert result["kernels"]["compiled"] == 0
+    assert not cache.exists()
+
+    log = run(*command, HEDDLE_LOG_COMPILES="1", **bare).stderr
+    assert log.count("read from a bundle") >= count
+    assert_one_line(run(*command, "--dtype", "f16", **bare), "not in the bundle")
+    bundle.chmod(0o644)
+    bundle.write_bytes(bundle.read_bytes()[:-1])
+    assert_one_line(run(*command, **bare), "damaged or cut short")
+
+
+def test_an_empty_cache(cache: Path, tmp_path: Path) -> None:
+    assert shown() == {
+        "folder": str(cache / "kernels"),
+        "kernels": "0",
+        "size": "0 bytes",
+        "limit": "1.0 GiB",
+    }
+    assert run("cache", "clear").stdout == "removed 0 kernels\n"
+    assert_one_line(run("cache", "export", tmp_path / "bundle"), "run the program first")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_mistakes(cache: Path) -> None:
+    assert_one_line(run("cache", "export"), "FILE is required")
+    assert_one_line(run("cache", "purge"), "purge")
+    assert_one_line(run("cache", HEDDLE_CACHE_LIMIT="big"), "HEDDLE_CACHE_LIMIT: 'big'")
+    (cache / "kernels").mkdir(parents=True)
+    (cache / "kernels").chmod(0o777)
+    assert "other users can write" in run("cache").stdout
+    assert_one_line(run("cache", "clear"), "other users can write")

@@ -1,0 +1,53 @@
+// The tables of the libraries and of the fuser are shared by all devices, and locked by no
+// compiler.
+#include <gmock/gmock.h>
+
+#include <heddle/tensor.h>
+
+#include <future>
+
+#include "runtime/cache/rendezvous.h"
+
+namespace heddle::test {
+namespace {
+
+using Operation = std::function<Tensor(const Tensor&)>;
+
+/// Runs it on two devices, neither of whose compilers returns until both have started.
+void expect_parallel(const Operation& operation, const std::vector<float>& expected) {
+  const auto compiling = std::make_shared<Rendezvous>();
+  const auto run = [&] {
+    const Device device = device_calling([compiling] { compiling->meet(2); });
+    return operation(tensor({1.0F, 2.0F, 3.0F, 4.0F}, {.device = device}).view({2, 2}))
+        .to_vector<float>();
+  };
+  auto other = std::async(std::launch::async, run);
+  EXPECT_EQ(run(), expected);
+  EXPECT_EQ(other.get(), expected);
+}
+
+TEST(ParallelTensors, FusedKernels) {
+  expect_parallel([](const Tensor& x) { return x * x + 1; }, {2, 5, 10, 17});
+}
+
+TEST(ParallelTensors, Reductions) {
+  expect_parallel([](const Tensor& x) { return sum(x); }, {10});
+}
+
+TEST(ParallelTensors, LibraryKernels) {
+  expect_parallel([](const Tensor& x) { return matmul(x, x); }, {7, 10, 15, 22});
+}
+
+TEST(ParallelTensors, AFailedCompilationIsTriedAgain) {
+  const auto broken = std::make_shared<bool>(true);
+  const Device device = device_calling([broken] {
+    if (*broken) throw DeviceError("no luck");
+  });
+  const Tensor x = tensor({1.0F, 2.0F}, {.device = device});
+  EXPECT_THROW((x + x).to_vector<float>(), DeviceError);
+  *broken = false;
+  EXPECT_THAT((x + x).to_vector<float>(), testing::ElementsAre(2, 4));
+}
+
+}  // namespace
+}  // namespace heddle::test
