@@ -4,3 +4,4 @@ heddle_test(runtime
   USES kernel runtime
   PRIVATE nlohmann_json::nlohmann_json)
 add_subdirectory(cache)
+add_subdirectory(tuning)

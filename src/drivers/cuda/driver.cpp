@@ -91,9 +91,11 @@ class CudaDriver : public runtime::Driver {
     std::size_t bytes = 0;
     check(api().device_name(name.data(), name.size() - 1, device_), "query the device");
     check(api().device_bytes(&bytes, device_), "query the device");
-    return fmt::format("{} ({}, {} multiprocessors, {:.0f} GiB, {})", name.data(),
+    // Tuning decisions are filed under this text, so a new driver or compiler must change it.
+    return fmt::format("{} ({}, {} multiprocessors, {:.0f} GiB, driver {}.{}, {})", name.data(),
                        target().architecture, target().processors,
-                       static_cast<double>(bytes) / (1 << 30), compiler_.name());
+                       static_cast<double>(bytes) / (1 << 30), api().version / 1000,
+                       api().version % 1000 / 10, compiler_.name());
   }
 
   MemoryInfo memory_info() const override {
