@@ -46,7 +46,7 @@ std::optional<Entry> take_entry(std::string_view& bytes) {
   std::string_view line = bytes.substr(0, line_end);
   const std::string_view rest = bytes.substr(line_end + 1);
   const std::string_view identity = take_word(line);
-  const std::string_view digits = take_word(line);
+  const std::string digits(take_word(line));
   const std::string_view name = take_word(line);
 
   std::size_t size = 0;

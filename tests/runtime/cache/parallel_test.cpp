@@ -13,7 +13,7 @@ namespace {
 
 /// Starts a thread, and returns once it sleeps or has ended: it has come as far as it can.
 template <class Work>
-auto start_until_blocked(Work work) {
+auto start_until_blocked(const Work& work) {
   const auto id = std::make_shared<std::atomic<pid_t>>(0);
   auto result = std::async(std::launch::async, [id, work] {
     *id = gettid();

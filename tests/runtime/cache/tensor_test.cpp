@@ -2,8 +2,10 @@
 // compiler.
 #include <gmock/gmock.h>
 
+#include <heddle/kernel.h>
 #include <heddle/tensor.h>
 
+#include <atomic>
 #include <future>
 
 #include "runtime/cache/rendezvous.h"
@@ -36,6 +38,28 @@ TEST(ParallelTensors, Reductions) {
 
 TEST(ParallelTensors, LibraryKernels) {
   expect_parallel([](const Tensor& x) { return matmul(x, x); }, {7, 10, 15, 22});
+}
+
+TEST(ParallelTensors, AnotherStreamCompilesAndRunsMeanwhile) {
+  Rendezvous entered;
+  Rendezvous released;
+  std::atomic<int> compilations = 0;
+  const Device device = device_calling([&] {
+    if (++compilations > 1) return;
+    entered.arrive();
+    released.await(1);
+  });
+  const Stream stream(device);
+  const auto values = device.upload(std::vector<int>{1});
+  const Tensor x = tensor({1.0F, 2.0F}, {.device = device});
+  auto slow = std::async(std::launch::async, [&] { return (x + x).to_vector<float>(); });
+  entered.await(1);
+  const kernel::Kernel add{"add", {.block = 1}, [](kernel::InOut<int> y) { y[0] += 2; }};
+  add.launch(stream, {.threads = 1}, values);
+  stream.synchronize();
+  released.arrive();
+  EXPECT_THAT(slow.get(), testing::ElementsAre(2, 4));
+  EXPECT_THAT(values.download(), testing::ElementsAre(3));
 }
 
 TEST(ParallelTensors, AFailedCompilationIsTriedAgain) {
