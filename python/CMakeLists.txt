@@ -7,8 +7,9 @@ find_package(nanobind CONFIG REQUIRED)
 set(package "${CMAKE_CURRENT_BINARY_DIR}/heddle")
 
 nanobind_add_module(heddle_python NB_SUPPRESS_WARNINGS NOMINSIZE
-  src/exchange.cpp src/factories.cpp src/graph.cpp src/llm.cpp src/memory.cpp src/module.cpp
-  src/nn.cpp src/operators.cpp src/profiler.cpp src/runtime.cpp src/tensor.cpp)
+  src/exchange.cpp src/factories.cpp src/graph.cpp src/kernel_cache.cpp src/llm.cpp
+  src/memory.cpp src/module.cpp src/nn.cpp src/operators.cpp src/profiler.cpp src/runtime.cpp
+  src/tensor.cpp)
 heddle_configure_target(heddle_python)
 # The bindings only pass arguments on, so more optimisation would only slow the build.
 target_compile_options(heddle_python PRIVATE -Og)

@@ -22,6 +22,6 @@ fixed_layout() {
 }
 
 status=0
-sanitize asan base ir runtime cpu tensor || status=1
-sanitize tsan runtime || status=1
+sanitize asan base ir runtime cache tuning cpu tensor cache_tensor || status=1
+sanitize tsan runtime cache tuning || status=1
 exit "$status"

@@ -40,6 +40,18 @@ class KernelStats:
     from_disk: int
     launches: int
 
+class KernelCacheInfo:
+    folder: str
+    problem: str
+    entries: int
+    bytes: int
+    limit_bytes: int
+
+def kernel_cache_info() -> KernelCacheInfo: ...
+def clear_kernel_cache() -> int: ...
+def export_kernel_bundle(path: _Path) -> int: ...
+def load_kernel_bundle(path: _Path) -> int: ...
+
 class MemoryStats:
     reserved_bytes: int
     cached_bytes: int

@@ -41,6 +41,7 @@ void bind_runtime(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_profiler(nb::module_& module);
+void bind_kernel_cache(nb::module_& module);
 void bind_tensor(nb::class_<Tensor>& tensor);
 void bind_factories(nb::module_& module);
 void bind_operators(nb::module_& module, nb::class_<Tensor>& tensor);

@@ -96,7 +96,7 @@ std::string CPrinter::bit_expression(Op op, DType dtype, const std::string& a,
   const int bits = 8 * size_of(dtype);
   if (bits >= 32) return bit_function(op, dtype, a, b);
   if (op == Op::multiply_high) return fmt::format("(u32){} * (u32){} >> {}", a, b, bits);
-  const std::string wide = bit_function(op, DType::u32, fmt::format("(u{}){}", bits, a), b);
+  std::string wide = bit_function(op, DType::u32, fmt::format("(u{}){}", bits, a), b);
   if (op == Op::count_ones) return wide;
   return fmt::format("{} {} {}", wide, op == Op::leading_zeros ? "-" : ">>", 32 - bits);
 }

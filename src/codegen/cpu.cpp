@@ -77,7 +77,8 @@ CpuProgram cpu_program(const ir::Kernel& source, InstructionSet set) {
     ir::remove_dead_code(kernel);
   }
   // The C library has the functions of scalars.
-  ir::expand_math(kernel, {.approximations = false, .fma = set != InstructionSet::portable, .scalars = false});
+  ir::expand_math(
+      kernel, {.approximations = false, .fma = set != InstructionSet::portable, .scalars = false});
   kernel = cpu::split_vectors(kernel, vector_bytes(set));
   ir::remove_dead_code(kernel);
   Constants constants;

@@ -53,7 +53,8 @@ void IndexForms::add_to(Sum& sum, ValueId value, std::uint64_t factor, int depth
       return add_operand(in[1 - side], as_integer(dtype, *bits));
     }
   }
-  if (opens && op == Op::cast && facts_[value].limit && facts_[in[0]].limit) return add_operand(in[0], 1);
+  if (opens && op == Op::cast && facts_[value].limit && facts_[in[0]].limit)
+    return add_operand(in[0], 1);
   sum.multiples[value] += factor;
 }
 

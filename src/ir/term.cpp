@@ -55,8 +55,8 @@ Terms replace_where(Term condition, const Terms& usual, const std::function<Term
     return values;
   }));
   regions.push_back({.yields = kept});
-  return terms_of(out,
-                  out.emit(Op::if_, out.types(kept), {any_lane(condition)}, {}, std::move(regions)));
+  return terms_of(
+      out, out.emit(Op::if_, out.types(kept), {any_lane(condition)}, {}, std::move(regions)));
 }
 
 Term iterate(Term value, const std::function<Term(Term)>& test,
@@ -64,9 +64,8 @@ Term iterate(Term value, const std::function<Term(Term)>& test,
   Emitter& out = value.out();
   const std::vector<Type> carried{value.type()};
   std::vector<Region> regions;
-  regions.push_back(out.region(carried, [&](const Values& now) {
-    return Values{any_lane(test({out, now[0]})), now[0]};
-  }));
+  regions.push_back(out.region(
+      carried, [&](const Values& now) { return Values{any_lane(test({out, now[0]})), now[0]}; }));
   regions.push_back(out.region(carried, [&](const Values& now) {
     const Term old(out, now[0]);
     return Values{blend(test(old), step(old), old)};

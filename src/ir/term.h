@@ -38,7 +38,9 @@ class Term {
   Term as_float() const { return bitcast(width() == 32 ? DType::f32 : DType::f64); }
 
  private:
-  Term constant(std::uint64_t bits) const { return {*out_, out_->constant(type(), static_cast<std::int64_t>(bits))}; }
+  Term constant(std::uint64_t bits) const {
+    return {*out_, out_->constant(type(), static_cast<std::int64_t>(bits))};
+  }
 
   Emitter* out_;
   ValueId id_;

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -120,6 +121,37 @@ def test_exit_with_work_queued_and_memory_shared(device: str) -> None:
     folder = Path(heddle.__file__).parents[1]
     done = subprocess.run([sys.executable, "-c", program, device], cwd=folder, capture_output=True)
     assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_the_kernel_cache_is_shown_exported_and_cleared(tmp_path: Path) -> None:
+    program = """
+import heddle, os, sys
+run = lambda x: print(x.sin().sum().item() > 0, x.device.kernel_stats().compiled)
+if os.path.exists(sys.argv[1]):
+    print(heddle.load_kernel_bundle(sys.argv[1]))
+    run(heddle.tensor([1.0, 2.0], device="cpu"))
+else:
+    run(heddle.tensor([1.0, 2.0], device="cpu"))
+    info = heddle.kernel_cache_info()
+    assert info.folder == os.path.abspath("kernels") and 0 < info.bytes < info.limit_bytes
+    print(info.entries, heddle.export_kernel_bundle(sys.argv[1]), heddle.clear_kernel_cache())
+"""
+    settings = {
+        "HEDDLE_CACHE_DIR": str(tmp_path),
+        "PYTHONPATH": str(Path(heddle.__file__).parents[1]),
+    }
+
+    def words() -> list[str]:
+        command = [sys.executable, "-c", program, "app.bundle"]
+        return subprocess.check_output(
+            command, cwd=tmp_path, env=os.environ | settings, text=True
+        ).split()
+
+    positive, compiled, *counts = words()
+    assert positive == "True" and int(compiled) > 0 and counts == [compiled] * 3
+    assert words() == [compiled, "True", "0"]
+    with pytest.raises(OSError, match="absent"):
+        heddle.load_kernel_bundle(tmp_path / "absent")
 
 
 def test_the_stub_names_what_the_module_has() -> None:

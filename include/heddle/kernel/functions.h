@@ -9,7 +9,8 @@ namespace heddle::kernel {
 
 namespace detail {
 
-/// Traces the function of that name, which is several operations, on its inputs brought to one type.
+/// Traces the function of that name, which is several operations, on its inputs brought to one
+/// type.
 Handle formula(std::string_view function, std::initializer_list<Input> inputs);
 
 template <class T, class... X>

@@ -6,8 +6,8 @@ namespace heddle::ir::math {
 
 const Format& format_of(Term x) {
   static constexpr Format kSingle{23, 127, 0x1.8p23, 0x1p-126, 0x1.62e4p-1, 0x1.7f7d1cp-20};
-  static constexpr Format kDouble{52,        1023, 0x1.8p52, 0x1p-1022, 0x1.62e42fefa4p-1,
-                                  -0x1.8432a1b0e2634p-43};
+  static constexpr Format kDouble{
+      52, 1023, 0x1.8p52, 0x1p-1022, 0x1.62e42fefa4p-1, -0x1.8432a1b0e2634p-43};
   return is_single(x) ? kSingle : kDouble;
 }
 

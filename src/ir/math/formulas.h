@@ -57,7 +57,8 @@ Term tanh(Term x, const MathOptions& options);
 Term erf(Term x, const MathOptions& options);
 
 // logarithm.cpp
-/// A positive number as 2^exponent (1 + fraction), with 1 + fraction within a factor of sqrt 2 of 1.
+/// A positive number as 2^exponent (1 + fraction), with 1 + fraction within a factor of sqrt 2
+/// of 1.
 struct Parts {
   Term exponent;
   Term fraction;

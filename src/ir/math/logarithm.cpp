@@ -10,14 +10,17 @@ namespace {
 /// log(1 + f) - f.
 Term log_beyond_linear(Term f) {
   if (is_single(f)) {
-    const Term p = polynomial(f, {0.333333313, -0.250008255, 0.200012639, -0.166232258, 0.142008021, -0.131604627, 0.127683178, -0.0764206722});
+    const Term p = polynomial(f, {0.333333313, -0.250008255, 0.200012639, -0.166232258, 0.142008021,
+                                  -0.131604627, 0.127683178, -0.0764206722});
     return f * f * (f * p - 0.5);
   }
   // log(1 + f) is 2 atanh(s), whose series is a third as long; and 2s is f - h + sh.
   const Term s = f / (2.0 + f);
   const Term z = s * s;
   const Term h = 0.5 * f * f;
-  const Term p = polynomial(z, {0.3333333333333367, 0.19999999999708334, 0.14285714371015634, 0.11111099301562562, 0.090917815254223669, 0.076570385099065816, 0.073978697276177993});
+  const Term p = polynomial(
+      z, {0.3333333333333367, 0.19999999999708334, 0.14285714371015634, 0.11111099301562562,
+          0.090917815254223669, 0.076570385099065816, 0.073978697276177993});
   return s * (h + 2.0 * z * p) - h;
 }
 
@@ -35,7 +38,10 @@ Pair precise_log(Term x) {
   const Term quotient = fma(f, inverse, 0.0);
   const Pair s{quotient, fma(-quotient, f, fma(quotient, -2.0, f)) * inverse};
   const Pair z = product(s, s);
-  const Term p = polynomial(z.high, {0.200000763, 0.142735451, 0.11709816}, {0.20000000000001128, 0.14285714285049786, 0.11111111259963112, 0.0909089218335528, 0.0769337867644138, 0.066284086077941534, 0.065981668585899794});
+  const Term p =
+      polynomial(z.high, {0.200000763, 0.142735451, 0.11709816},
+                 {0.20000000000001128, 0.14285714285049786, 0.11111111259963112, 0.0909089218335528,
+                  0.0769337867644138, 0.066284086077941534, 0.065981668585899794});
   const double third_low = is_single(x) ? -0x1.555556p-27 : 0x1.5555555555555p-56;
   const Pair series = exact_sum(x.like(1.0 / 3), fma(z.high, p, third_low));
   const Pair cubic = product(product(z, s), series);

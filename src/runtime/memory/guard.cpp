@@ -117,8 +117,8 @@ bool Guard::run_hooks(std::int64_t bytes, const Attempt& attempt) {
       return std::tuple(!can_run(*hook), hook->priority, !covers,
                         covers ? hook->estimate_bytes : -hook->estimate_bytes);
     });
-    const auto hook = *next;
-    if (!can_run(*hook)) break;
+    if (!can_run(**next)) break;
+    const auto hook = std::move(*next);
     unused.erase(next);
     if (!holds(hooks_, hook)) continue;
     {

@@ -40,8 +40,8 @@ std::vector<double> landmarks(DType dtype) {
           std::ldexp(1, digits) - 1, std::ldexp(1, digits),
           // The rest are not paired with one another.
           std::log(largest), std::log(largest) + std::numbers::ln2, std::log(smallest),
-          least * std::numbers::ln2, most + 1.0, 1.0 * least, 1.0 * least - digits, 0.4, 0.625, 4, 6,
-          std::numbers::sqrt2, std::numbers::pi / 4, 0x1p19, 0x1p28, 0x1p40,
+          least * std::numbers::ln2, most + 1.0, 1.0 * least, 1.0 * least - digits, 0.4, 0.625, 4,
+          6, std::numbers::sqrt2, std::numbers::pi / 4, 0x1p19, 0x1p28, 0x1p40,
           // The f32 that is nearest to a multiple of pi / 2.
           0x1.f37c8ap95};
 }
@@ -70,7 +70,9 @@ class Sampler {
 
  private:
   std::uint64_t bits(double value) const { return ir::real_bits(dtype_, value); }
-  std::uint64_t wrapped(std::uint64_t raw) const { return raw & ~0ULL >> (64 - 8 * size_of(dtype_)); }
+  std::uint64_t wrapped(std::uint64_t raw) const {
+    return raw & ~0ULL >> (64 - 8 * size_of(dtype_));
+  }
   std::uint64_t landmark(std::size_t i) const {
     return bits(i % 2 == 0 ? landmarks_[i / 2] : -landmarks_[i / 2]);
   }
@@ -145,15 +147,15 @@ std::vector<Bits> compute(const Device& device, DType dtype, int lanes,
   const DType word = ir::bits_of(dtype);
   using Words = std::uint64_t;
   const Kernel all{"functions", {.block = kBlock}, [&](In<Words> x, In<Words> y, Out<Words> out) {
-    const auto each = out.size() / std::ssize(functions);
-    for (int i = 0; const Function& function : functions) {
-      const auto at = global_index() * lanes + each * i++;
-      const Value first = bitcast(cast(x.load(at, lanes), word), {dtype, lanes});
-      const Value second = bitcast(cast(y.load(at, lanes), word), {dtype, lanes});
-      const Value result = cast(function.traced(first, second), dtype);
-      out.store(at, cast(bitcast(result, {word, lanes}), DType::u64));
-    }
-  }};
+                     const auto each = out.size() / std::ssize(functions);
+                     for (int i = 0; const Function& function : functions) {
+                       const auto at = global_index() * lanes + each * i++;
+                       const Value first = bitcast(cast(x.load(at, lanes), word), {dtype, lanes});
+                       const Value second = bitcast(cast(y.load(at, lanes), word), {dtype, lanes});
+                       const Value result = cast(function.traced(first, second), dtype);
+                       out.store(at, cast(bitcast(result, {word, lanes}), DType::u64));
+                     }
+                   }};
   const auto out = device.allocate<Words>(std::ssize(joined.x));
   all.launch(device.stream(), {.threads = count / lanes}, device.upload(joined.x),
              device.upload(joined.y), out);
@@ -171,7 +173,9 @@ double ulps(DType dtype, std::uint64_t bits, Real exact) {
   const Real actual = ir::as_real(dtype, bits);
   if (std::isnan(actual)) {
     // What overflows e4m3 is a NaN too.
-    return std::isnan(ir::as_real(dtype, ir::real_bits(dtype, static_cast<double>(exact)))) ? 0 : INFINITY;
+    return std::isnan(ir::as_real(dtype, ir::real_bits(dtype, static_cast<double>(exact))))
+               ? 0
+               : INFINITY;
   }
   if (std::isnan(exact) || std::signbit(actual) != std::signbit(exact)) return INFINITY;
   if (exact == 0 || std::isinf(exact)) return actual == exact ? 0 : INFINITY;

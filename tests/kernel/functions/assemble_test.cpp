@@ -1,4 +1,5 @@
-// The maths functions for GPUs that are absent. The device fails a test on a spill or a stack frame.
+// The maths functions for GPUs that are absent. The device fails a test on a spill or a stack
+// frame.
 #include "kernel/functions/accuracy.h"
 #include "support/compile_only.h"
 

@@ -16,9 +16,9 @@ void Generator::make_arrays() {
     const DType dtype = any_dtype();
     const int size = sharers * plan_.owned;
     using Memory = InOut<Dynamic>;
-    const Array array{local ? Memory(Local<Dynamic>(dtype, size))
-                                                          : Memory(Shared<Dynamic>(dtype, size)),
-                      std::make_shared<Bits>(plan_.threads() * plan_.owned), sharers, size};
+    const Array array{
+        local ? Memory(Local<Dynamic>(dtype, size)) : Memory(Shared<Dynamic>(dtype, size)),
+        std::make_shared<Bits>(plan_.threads() * plan_.owned), sharers, size};
     model_.store(array, first_owned(array, in_block_), with_lanes(fresh({dtype, 2}), plan_.owned));
     arrays_.push_back(array);
   }
@@ -28,7 +28,8 @@ Term Generator::first_owned(const Array& array, const Term& in_block) {
   if (array.sharers == 1) return model_.number(DType::i32, 0);
   Term thread = in_block;
   if (array.sharers == 0) {
-    thread = model_.apply(Op::add, {model_.apply(Op::multiply, block_, plan_.block_threads()), thread});
+    thread =
+        model_.apply(Op::add, {model_.apply(Op::multiply, block_, plan_.block_threads()), thread});
   }
   if (one_in(2)) thread = model_.cast(thread, DType::i64);
   return model_.apply(Op::multiply, thread, plan_.owned);
@@ -94,10 +95,12 @@ void Generator::exchange() {
 void Generator::atomic() {
   Array array = arrays_[below(3)];
   const bool own = is_integer(array.traced.dtype()) && size_of(array.traced.dtype()) >= 4;
-  const Combine how = any_of({Combine::add, Combine::min, Combine::max, Combine::bit_and, Combine::bit_or, Combine::bit_xor});
+  const Combine how = any_of({Combine::add, Combine::min, Combine::max, Combine::bit_and,
+                              Combine::bit_or, Combine::bit_xor});
   if (!own) array = buffers_.totals;
   const Term index = own ? first_owned(array, in_block_)
-                         : model_.apply(Op::add, small(Plan::kTotals, one_in(3)), static_cast<int>(how) * Plan::kTotals);
+                         : model_.apply(Op::add, small(Plan::kTotals, one_in(3)),
+                                        static_cast<int>(how) * Plan::kTotals);
   const DType dtype = array.traced.dtype();
   const Term value = operand(dtype);
   const Value traced = [&] {
@@ -105,12 +108,18 @@ void Generator::atomic() {
     const Value& i = index->traced;
     const Value& x = value->traced;
     switch (how) {
-      case Combine::add: return memory.atomic_add(i, x);
-      case Combine::min: return memory.atomic_min(i, x);
-      case Combine::max: return memory.atomic_max(i, x);
-      case Combine::bit_and: return memory.atomic_and(i, x);
-      case Combine::bit_or: return memory.atomic_or(i, x);
-      default: return memory.atomic_xor(i, x);
+      case Combine::add:
+        return memory.atomic_add(i, x);
+      case Combine::min:
+        return memory.atomic_min(i, x);
+      case Combine::max:
+        return memory.atomic_max(i, x);
+      case Combine::bit_and:
+        return memory.atomic_and(i, x);
+      case Combine::bit_or:
+        return memory.atomic_or(i, x);
+      default:
+        return memory.atomic_xor(i, x);
     }
   }();
   const Term old = model_.compute(traced, "atomic", false, [=](int thread) {
@@ -130,8 +139,10 @@ void Generator::subgroup_operation() {
     std::iota(all.begin(), all.end(), thread - lane);
     return all;
   };
-  const auto add = [&](const Value& traced, std::string_view origin, const std::function<std::uint64_t(int)>& host) {
-    visible_.push_back(model_.compute(traced, origin, false, [=](int thread) { return Bits{host(thread)}; }));
+  const auto add = [&](const Value& traced, std::string_view origin,
+                       const std::function<std::uint64_t(int)>& host) {
+    visible_.push_back(
+        model_.compute(traced, origin, false, [=](int thread) { return Bits{host(thread)}; }));
   };
   const Term x = with_lanes(any_of(visible_), 1);
   const DType dtype = x->traced.dtype();
@@ -150,13 +161,15 @@ void Generator::subgroup_operation() {
     const Combine how = any_combiner(dtype);
     add(subgroup_reduce(x->traced, how), "subgroup_reduce", [=](int thread) {
       const Threads all = members(thread);
-      return std::accumulate(all.begin() + 1, all.end(), x->host[all[0]][0], [&](std::uint64_t sum, int other) {
-        return combine(how, dtype, sum, x->host[other][0]);
-      });
+      return std::accumulate(all.begin() + 1, all.end(), x->host[all[0]][0],
+                             [&](std::uint64_t sum, int other) {
+                               return combine(how, dtype, sum, x->host[other][0]);
+                             });
     });
   } else if (kind == 3 && block % width == 0) {
     const int mask = below(64) % width;
-    add(shuffle_xor(x->traced, mask), "shuffle_xor", [=](int thread) { return x->host[thread ^ mask][0]; });
+    add(shuffle_xor(x->traced, mask), "shuffle_xor",
+        [=](int thread) { return x->host[thread ^ mask][0]; });
   } else {
     const Term lane = small(block % width == 0 ? width : block % width, one_in(2));
     add(shuffle(x->traced, lane->traced), "shuffle",

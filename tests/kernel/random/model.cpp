@@ -14,38 +14,65 @@ using kernel::Value;
 
 Value trace_unary(Op op, const Value& a) {
   switch (op) {
-    case Op::negate: return -a;
-    case Op::abs: return abs(a);
-    case Op::bit_not: return ~a;
-    case Op::count_ones: return popcount(a);
-    case Op::leading_zeros: return countl_zero(a);
-    case Op::reverse_bits: return reverse_bits(a);
-    case Op::sqrt: return sqrt(a);
-    case Op::floor: return floor(a);
-    case Op::ceil: return ceil(a);
-    default: return round(a);
+    case Op::negate:
+      return -a;
+    case Op::abs:
+      return abs(a);
+    case Op::bit_not:
+      return ~a;
+    case Op::count_ones:
+      return popcount(a);
+    case Op::leading_zeros:
+      return countl_zero(a);
+    case Op::reverse_bits:
+      return reverse_bits(a);
+    case Op::sqrt:
+      return sqrt(a);
+    case Op::floor:
+      return floor(a);
+    case Op::ceil:
+      return ceil(a);
+    default:
+      return round(a);
   }
 }
 
 Value trace_binary(Op op, const Value& a, const Value& b) {
   switch (op) {
-    case Op::add: return a + b;
-    case Op::subtract: return a - b;
-    case Op::multiply: return a * b;
-    case Op::divide: return a / b;
-    case Op::remainder: return a % b;
-    case Op::min: return min(a, b);
-    case Op::max: return max(a, b);
-    case Op::bit_and: return a & b;
-    case Op::bit_or: return a | b;
-    case Op::bit_xor: return a ^ b;
-    case Op::shift_left: return a << b;
-    case Op::shift_right: return a >> b;
-    case Op::multiply_high: return multiply_high(a, b);
-    case Op::equal: return a == b;
-    case Op::not_equal: return a != b;
-    case Op::less: return a < b;
-    default: return a <= b;
+    case Op::add:
+      return a + b;
+    case Op::subtract:
+      return a - b;
+    case Op::multiply:
+      return a * b;
+    case Op::divide:
+      return a / b;
+    case Op::remainder:
+      return a % b;
+    case Op::min:
+      return min(a, b);
+    case Op::max:
+      return max(a, b);
+    case Op::bit_and:
+      return a & b;
+    case Op::bit_or:
+      return a | b;
+    case Op::bit_xor:
+      return a ^ b;
+    case Op::shift_left:
+      return a << b;
+    case Op::shift_right:
+      return a >> b;
+    case Op::multiply_high:
+      return multiply_high(a, b);
+    case Op::equal:
+      return a == b;
+    case Op::not_equal:
+      return a != b;
+    case Op::less:
+      return a < b;
+    default:
+      return a <= b;
   }
 }
 
@@ -81,7 +108,8 @@ kernel::Access access(const Term& mask) {
 }  // namespace
 
 std::uint64_t combine(kernel::Combine how, DType dtype, std::uint64_t a, std::uint64_t b) {
-  constexpr Op kOps[] = {Op::add, Op::multiply, Op::min, Op::max, Op::bit_and, Op::bit_or, Op::bit_xor};
+  constexpr Op kOps[] = {Op::add,     Op::multiply, Op::min,    Op::max,
+                         Op::bit_and, Op::bit_or,   Op::bit_xor};
   return ir::evaluate(kOps[static_cast<int>(how)], dtype, dtype, std::array{a, b});
 }
 
@@ -116,8 +144,9 @@ Term Model::compute(const Value& traced, std::string_view origin, bool uniform,
 Term Model::constant(Type type, std::uint64_t bits) {
   const DType dtype = type.dtype;
   const Value traced = is_floating(dtype) ? kernel::constant(type, ir::as_real(dtype, bits))
-                       : is_signed_integer(dtype) ? kernel::constant(type, ir::as_integer(dtype, bits))
-                                                  : kernel::constant(type, bits);
+                       : is_signed_integer(dtype)
+                           ? kernel::constant(type, ir::as_integer(dtype, bits))
+                           : kernel::constant(type, bits);
   Term term = slot(traced, "constant");
   term->uniform = true;
   std::ranges::fill(term->host, Bits(type.lanes, bits));
@@ -158,8 +187,9 @@ Term Model::bitcast(const Term& x, Type type) {
 }
 
 Term Model::pick(const Term& x, const std::vector<int>& lanes) {
-  const Value traced = x->traced.type().is_vector() ? pick_lanes(x->traced, lanes)
-                                                    : splat(x->traced, static_cast<int>(lanes.size()));
+  const Value traced = x->traced.type().is_vector()
+                           ? pick_lanes(x->traced, lanes)
+                           : splat(x->traced, static_cast<int>(lanes.size()));
   return compute(traced, "pick_lanes", x->uniform, [=](int thread) {
     Bits picked;
     for (const int lane : lanes) picked.push_back(x->host[thread][lane]);
@@ -186,13 +216,15 @@ Term Model::reduce(const Term& x, kernel::Combine how) {
 }
 
 Term Model::load(const Array& array, const Term& index, int lanes, const Term& mask) {
-  return compute(array.traced.load(index->traced, lanes, access(mask)), "load", false, [=](int thread) {
-    Bits values(lanes);
-    for (int lane = 0; lane < lanes; ++lane) {
-      if (const std::uint64_t* at = element(array, index, mask, thread, lane)) values[lane] = *at;
-    }
-    return values;
-  });
+  return compute(array.traced.load(index->traced, lanes, access(mask)), "load", false,
+                 [=](int thread) {
+                   Bits values(lanes);
+                   for (int lane = 0; lane < lanes; ++lane) {
+                     if (const std::uint64_t* at = element(array, index, mask, thread, lane))
+                       values[lane] = *at;
+                   }
+                   return values;
+                 });
 }
 
 void Model::store(const Array& array, const Term& index, const Term& value, const Term& mask) {

@@ -23,7 +23,7 @@ using Step = std::function<void(Threads& active)>;
 struct Twin {
   kernel::Value traced;
   std::vector<Bits> host;  ///< For each thread.
-  bool uniform;            ///< The same in all threads of a block, in a way that a compiler can see.
+  bool uniform;  ///< The same in all threads of a block, in a way that a compiler can see.
   std::string_view origin;
 };
 using Term = std::shared_ptr<Twin>;
@@ -60,7 +60,9 @@ class Model {
   Term number(Type type, double value);
   /// A lane-by-lane operation other than a cast.
   Term apply(ir::Op op, const std::vector<Term>& operands);
-  Term apply(ir::Op op, const Term& a, double b) { return apply(op, {a, number(a->traced.type(), b)}); }
+  Term apply(ir::Op op, const Term& a, double b) {
+    return apply(op, {a, number(a->traced.type(), b)});
+  }
   Term cast(const Term& x, DType dtype);
   Term bitcast(const Term& x, Type type);
   Term pick(const Term& x, const std::vector<int>& lanes);

@@ -28,7 +28,8 @@ using namespace kernel;
 AnyBuffer upload(const Device& device, DType dtype, const Bits& elements) {
   const std::size_t size = size_of(dtype);
   std::vector<std::uint8_t> bytes(elements.size() * size);
-  for (std::size_t i = 0; i < elements.size(); ++i) std::memcpy(&bytes[i * size], &elements[i], size);
+  for (std::size_t i = 0; i < elements.size(); ++i)
+    std::memcpy(&bytes[i * size], &elements[i], size);
   return device.upload(bytes).reinterpret(dtype);
 }
 
@@ -37,7 +38,9 @@ std::optional<std::size_t> mismatch(const AnyBuffer& buffer, const Bits& expecte
   const DType dtype = buffer.dtype();
   const std::size_t size = size_of(dtype);
   const auto bytes = Buffer<std::uint8_t>(buffer.reinterpret(DType::u8)).download();
-  const auto is_nan = [&](std::uint64_t bits) { return is_floating(dtype) && std::isnan(ir::as_real(dtype, bits)); };
+  const auto is_nan = [&](std::uint64_t bits) {
+    return is_floating(dtype) && std::isnan(ir::as_real(dtype, bits));
+  };
   for (std::size_t i = 0; i < expected.size(); ++i) {
     std::uint64_t actual = 0;
     std::memcpy(&actual, &bytes[i * size], size);
@@ -56,11 +59,15 @@ class RandomKernel {
     const AnyBuffer totals = upload(device, plan_.totals_dtype, *totals_);
     const Buffer<std::uint32_t> log(upload(device, DType::u32, *log_));
     const Buffer<std::uint64_t> words = device.upload(plan_.words);
-    const Kernel kernel{"random", {.block = {plan_.block[0], plan_.block[1], plan_.block[2]}},
+    const Kernel kernel{"random",
+                        {.block = {plan_.block[0], plan_.block[1], plan_.block[2]}},
                         [this](Memory a, Memory b, Memory c, Memory d, Memory e) {
                           model_.emplace(plan_.threads());
                           const Buffers buffers{{a, std::make_shared<Bits>(plan_.words)},
-                                                {b, scratch_}, {c, scratch_}, {d, totals_}, {e, log_}};
+                                                {b, scratch_},
+                                                {c, scratch_},
+                                                {d, totals_},
+                                                {e, log_}};
                           rows_ = Generator(plan_, buffers, *model_).generate();
                         }};
     std::string problem;
@@ -68,7 +75,8 @@ class RandomKernel {
       // A compile-only device fails the test on a spill, which only tuned kernels must avoid.
       testing::TestPartResultArray ignored;
       const testing::ScopedFakeTestPartResultReporter quiet(&ignored);
-      kernel.launch(device.stream(), {.blocks = Plan::kBlocks}, words, scratch, scratch, totals, log);
+      kernel.launch(device.stream(), {.blocks = Plan::kBlocks}, words, scratch, scratch, totals,
+                    log);
       if (compare) problem = differences(scratch, totals, log);
     } catch (const Error& error) {
       problem = error.what();
@@ -80,7 +88,8 @@ class RandomKernel {
  private:
   using Memory = InOut<Dynamic>;
 
-  std::string differences(const AnyBuffer& scratch, const AnyBuffer& totals, const Buffer<std::uint32_t>& log) const {
+  std::string differences(const AnyBuffer& scratch, const AnyBuffer& totals,
+                          const Buffer<std::uint32_t>& log) const {
     model_->run();
     if (const auto at = mismatch(log, *log_)) {
       const std::size_t row = *at / plan_.threads();
@@ -88,7 +97,8 @@ class RandomKernel {
                          *at % plan_.threads(), log.download()[*at], (*log_)[*at],
                          row * plan_.threads(), rows_.at(row));
     }
-    if (const auto at = mismatch(scratch, *scratch_)) return fmt::format("scratch[{}] differs", *at);
+    if (const auto at = mismatch(scratch, *scratch_))
+      return fmt::format("scratch[{}] differs", *at);
     if (const auto at = mismatch(totals, *totals_)) return fmt::format("totals[{}] differs", *at);
     return "";
   }
@@ -122,7 +132,9 @@ unsigned first_seed(const std::string& name) {
 
 using RandomKernels = OnEachDevice;
 
-TEST_P(RandomKernels, MatchTheHost) { run_seeds(device(), 0, device().target().backend == "check" ? 60 : 8); }
+TEST_P(RandomKernels, MatchTheHost) {
+  run_seeds(device(), 0, device().target().backend == "check" ? 60 : 8);
+}
 
 HEDDLE_ON_EACH_DEVICE(RandomKernels);
 

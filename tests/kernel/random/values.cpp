@@ -19,7 +19,8 @@ Combine Generator::any_combiner(DType dtype) {
 }
 
 Term Generator::any_constant(Type type) {
-  if (is_floating(type.dtype)) return model_.number(type, any_of({0.0, -0.0, 1.0, -1.0, 0.25, 3.0, -8.0, 0.3}));
+  if (is_floating(type.dtype))
+    return model_.number(type, any_of({0.0, -0.0, 1.0, -1.0, 0.25, 3.0, -8.0, 0.3}));
   const std::uint64_t bits = one_in(2) ? below(20) - 3 : any_of(plan_.words);
   return model_.constant(type, ir::integer_bits(type.dtype, static_cast<std::int64_t>(bits)));
 }
@@ -27,12 +28,15 @@ Term Generator::any_constant(Type type) {
 Term Generator::fresh(Type type) {
   // Threads read neighbours, one place, or places of their own.
   Term index = small(Plan::kWords / 4, one_in(2));
-  if (one_in(2)) index = model_.apply(Op::add, {index, model_.apply(Op::multiply, in_block_, type.lanes)});
+  if (one_in(2))
+    index = model_.apply(Op::add, {index, model_.apply(Op::multiply, in_block_, type.lanes)});
   const Term words = model_.load(buffers_.words, index, type.lanes);
   words->uniform = index->uniform;
-  if (type.dtype == DType::boolean) return model_.apply(Op::less, model_.cast(words, DType::u8), 99);
+  if (type.dtype == DType::boolean)
+    return model_.apply(Op::less, model_.cast(words, DType::u8), 99);
   if (!is_floating(type.dtype)) return model_.cast(words, type.dtype);
-  if (one_in(2)) return without_nan(model_.bitcast(model_.cast(words, ir::bits_of(type.dtype)), type));
+  if (one_in(2))
+    return without_nan(model_.bitcast(model_.cast(words, ir::bits_of(type.dtype)), type));
   const Term whole = model_.cast(model_.cast(words, DType::i16), DType::f64);
   return model_.cast(model_.apply(Op::divide, whole, 997), type.dtype);
 }
@@ -59,7 +63,8 @@ Term Generator::with_lanes(const Term& x, int lanes) {
 Term Generator::convert(Term x, DType dtype) {
   const DType from = x->traced.dtype();
   if (is_floating(from) && is_integer(dtype)) {
-    const double most = std::ldexp(is_signed_integer(dtype) ? 0.75 : 1.5, from < DType::bf16 ? 7 : 8 * size_of(dtype) - 1);
+    const double most = std::ldexp(is_signed_integer(dtype) ? 0.75 : 1.5,
+                                   from < DType::bf16 ? 7 : 8 * size_of(dtype) - 1);
     x = model_.apply(Op::max, model_.apply(Op::min, x, most), is_signed_integer(dtype) ? -most : 0);
   }
   return model_.cast(x, dtype);
@@ -93,7 +98,9 @@ Term Generator::condition(bool uniform) {
 Term Generator::integer_operation(const Term& a) {
   const Type type = a->traced.type();
   if (one_in(5)) {
-    return model_.apply(any_of({Op::negate, Op::abs, Op::bit_not, Op::count_ones, Op::leading_zeros, Op::reverse_bits}), {a});
+    return model_.apply(any_of({Op::negate, Op::abs, Op::bit_not, Op::count_ones, Op::leading_zeros,
+                                Op::reverse_bits}),
+                        {a});
   }
   const Term b = one_in(3) ? any_constant(type) : operand(type);
   if (one_in(4)) {
@@ -101,21 +108,28 @@ Term Generator::integer_operation(const Term& a) {
     const Term divisor = model_.apply(Op::select, {zero, model_.number(type, 7), b});
     return model_.apply(any_of({Op::divide, Op::remainder}), {a, divisor});
   }
-  return model_.apply(any_of({Op::add, Op::add, Op::subtract, Op::multiply, Op::multiply, Op::min, Op::max, Op::bit_and, Op::bit_or, Op::bit_xor, Op::shift_left, Op::shift_right, Op::multiply_high}), {a, b});
+  return model_.apply(any_of({Op::add, Op::add, Op::subtract, Op::multiply, Op::multiply, Op::min,
+                              Op::max, Op::bit_and, Op::bit_or, Op::bit_xor, Op::shift_left,
+                              Op::shift_right, Op::multiply_high}),
+                      {a, b});
 }
 
 Term Generator::float_operation(const Term& a) {
   const Type type = a->traced.type();
   if (one_in(4)) {
-    return model_.apply(any_of({Op::negate, Op::abs, Op::sqrt, Op::floor, Op::ceil, Op::round}), {a});
+    return model_.apply(any_of({Op::negate, Op::abs, Op::sqrt, Op::floor, Op::ceil, Op::round}),
+                        {a});
   }
   const Term b = operand(type);
   const bool wide = !ir::is_small_float(type.dtype);
   if (wide && one_in(8)) return model_.apply(Op::fma, {a, b, operand(type)});
-  const Op op = any_of({Op::add, Op::subtract, Op::multiply, Op::divide, Op::remainder, Op::min, Op::max});
+  const Op op =
+      any_of({Op::add, Op::subtract, Op::multiply, Op::divide, Op::remainder, Op::min, Op::max});
   if (wide && (op == Op::multiply || op == Op::divide)) {
     // Products of halves are exact, and a quotient may become a product.
-    const auto halved = [&](const Term& x) { return model_.cast(model_.cast(x, DType::f16), type.dtype); };
+    const auto halved = [&](const Term& x) {
+      return model_.cast(model_.cast(x, DType::f16), type.dtype);
+    };
     return model_.apply(op, {halved(a), halved(b)});
   }
   const Term result = model_.apply(op, {a, b});
@@ -125,7 +139,8 @@ Term Generator::float_operation(const Term& a) {
 Term Generator::reshape(const Term& a) {
   const Type type = a->traced.type();
   if (type.lanes < 16 && one_in(3)) return model_.concatenate(a, operand(type));
-  if (type.is_vector() && !is_floating(type.dtype) && one_in(2)) return model_.reduce(a, any_combiner(type.dtype));
+  if (type.is_vector() && !is_floating(type.dtype) && one_in(2))
+    return model_.reduce(a, any_combiner(type.dtype));
   const DType to = any_dtype();
   const int lanes = type.bytes() / size_of(to);
   if (type.dtype == DType::boolean || to == DType::boolean || lanes < 1 || lanes > 16) {
@@ -171,10 +186,12 @@ void Generator::observe(const Term& x) {
   const int row = static_cast<int>(rows_.size()) % Plan::kRows;
   rows_.push_back(x->origin);
   const Term first = model_.apply(Op::multiply, block_, plan_.block_threads());
-  const Term index = model_.apply(Op::add, model_.apply(Op::add, {first, in_block_}), row * plan_.threads());
+  const Term index =
+      model_.apply(Op::add, model_.apply(Op::add, {first, in_block_}), row * plan_.threads());
   Term hash = model_.load(buffers_.log, index, 1);
   for (int lane = 0; lane < type.lanes; ++lane) {
-    hash = model_.apply(Op::add, {model_.apply(Op::multiply, hash, 257), model_.pick(bits, {lane})});
+    hash =
+        model_.apply(Op::add, {model_.apply(Op::multiply, hash, 257), model_.pick(bits, {lane})});
   }
   model_.store(buffers_.log, index, hash);
 }
