@@ -11,6 +11,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <system_error>
 
 #include "base/fail.h"
@@ -78,6 +79,17 @@ void write_file_atomically(const std::string& path, std::string_view content) {
     unlink(temporary.c_str());
     fail_on("write", path, error);
   }
+}
+
+std::string file_to_replace(std::string_view operation, const std::string& path) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::file_status status = fs::status(path, error);
+  if (!fs::exists(status)) return path;
+  const fs::path file = fs::canonical(path, error);
+  if (error || !fs::is_regular_file(status))
+    fail<IoError>("{}: {} is a folder or a device; name a file", operation, path);
+  return file;
 }
 
 MappedFile::MappedFile(const std::string& path) {

@@ -46,19 +46,6 @@ std::string read_own_file(const std::string& path) {
   return content;
 }
 
-/// The names in a folder that start with a key. Nothing else there is ours to touch.
-std::vector<std::string> keyed_names(const std::string& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (std::filesystem::directory_iterator at(folder, error), end; !error && at != end;
-       at.increment(error)) {
-    std::string name = at->path().filename();
-    if (std::min(name.size(), name.find_first_not_of("0123456789abcdef")) == kHashDigits)
-      names.push_back(std::move(name));
-  }
-  return names;
-}
-
 }  // namespace
 
 std::int64_t size_limit() {
@@ -81,39 +68,8 @@ std::int64_t size_limit() {
        text);
 }
 
-Folder::Folder() {
-  if (const auto root = setting("HEDDLE_CACHE_DIR")) {
-    path_ = *root + "/kernels";
-  } else if (const auto home = user_cache_directory()) {
-    path_ = *home + "/heddle/kernels";
-  } else {
-    problem_ = "there is no home folder; set HEDDLE_CACHE_DIR";
-    return;
-  }
-  inspect();
-}
-
-void Folder::inspect() {
-  struct stat status{};
-  if (stat(path_.c_str(), &status) != 0) {
-    if (errno == ENOENT) return;
-    problem_ = std::generic_category().message(errno);
-  } else if (!S_ISDIR(status.st_mode)) {
-    problem_ = "it is not a folder";
-  } else if (status.st_uid != geteuid()) {
-    problem_ = "another user owns it";
-  } else if ((status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
-    problem_ = "other users can write to it";
-  } else {
-    mode_ = status.st_mode;
-    usable_ = true;
-    return;
-  }
-  problem_ += "; remove it, or set HEDDLE_CACHE_DIR to another";
-}
-
 std::optional<Entry> Folder::read(const std::string& key) const {
-  if (!usable_) return std::nullopt;
+  if (!place_.usable()) return std::nullopt;
   const std::string content = read_own_file(path_of(key));
   if (content.size() < kHashDigits) return std::nullopt;
   std::string_view entry = std::string_view(content).substr(kHashDigits);
@@ -130,18 +86,9 @@ void Folder::mark_used(const std::string& key) const {
 void Folder::store(const std::string& key, const Entry& entry, std::int64_t limit) {
   const std::string body = serialize(entry);
   const auto bytes = static_cast<std::int64_t>(kHashDigits + body.size());
-  if (bytes > std::min(limit, kLargestEntryBytes) || !problem_.empty()) return;
-  if (!usable_) {
-    std::error_code ignored;
-    std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), ignored);
-    mkdir(path_.c_str(), S_IRWXU);
-    inspect();
-    if (!usable_) return;
-  }
-  // Entries have the mode that the umask gives them, so it is the folder that hides them.
-  if ((mode_ & (S_IRWXG | S_IRWXO)) != 0) chmod(path_.c_str(), mode_ & S_IRWXU);
+  if (bytes > std::min(limit, kLargestEntryBytes) || !place_.prepare_to_write()) return;
 
-  const Usage usage(path_);
+  const Usage usage(path());
   std::optional<std::int64_t> used = usage.bytes();
   if (!usage.invalidate()) return;
   if (!used || *used + bytes > limit) {
@@ -163,8 +110,8 @@ void Folder::store(const std::string& key, const Entry& entry, std::int64_t limi
 
 std::vector<Folder::File> Folder::list() const {
   std::vector<File> files;
-  if (!usable_) return files;
-  for (std::string& name : keyed_names(path_)) {
+  if (!place_.usable()) return files;
+  for (std::string& name : place_.keyed_names()) {
     if (name.size() != kHashDigits) continue;
     struct stat status{};
     if (lstat(path_of(name).c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
@@ -178,8 +125,8 @@ std::vector<Folder::File> Folder::list() const {
 }
 
 std::int64_t Folder::clear() const {
-  if (!usable_) return 0;
-  const Usage usage(path_);
+  if (!place_.usable()) return 0;
+  const Usage usage(path());
   usage.invalidate();
   remove_temporary_files();
   const std::vector<File> files = list();
@@ -194,7 +141,7 @@ std::int64_t Folder::clear() const {
 
 // Writers hold the lock, so to its holder every temporary file is that of one who died.
 void Folder::remove_temporary_files() const {
-  for (const std::string& name : keyed_names(path_)) {
+  for (const std::string& name : place_.keyed_names()) {
     if (name.ends_with(".tmp")) unlink(path_of(name).c_str());
   }
 }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "runtime/cache/entry.h"
+#include "runtime/cache/private_folder.h"
 
 namespace heddle::runtime::cache {
 
@@ -22,13 +23,9 @@ class Folder {
     std::int64_t last_use;  ///< In ticks of the file clock.
   };
 
-  /// The one that the settings name. It is not created until something is stored.
-  Folder();
-
-  const std::string& path() const { return path_; }
-  /// Entries are code that this process will run, so a folder that another user could write to has
-  /// a problem. One with a problem seems empty, and stores nothing.
-  const std::string& problem() const { return problem_; }
+  const std::string& path() const { return place_.path(); }
+  /// One with a problem seems empty, and stores nothing.
+  const std::string& problem() const { return place_.problem(); }
 
   /// Nothing where it is absent or damaged.
   std::optional<Entry> read(const std::string& key) const;
@@ -43,16 +40,12 @@ class Folder {
   std::int64_t clear() const;
 
  private:
-  void inspect();
-  std::string path_of(const std::string& name) const { return path_ + '/' + name; }
+  std::string path_of(const std::string& name) const { return place_.path_of(name); }
   void remove_temporary_files() const;
   /// Evicts until at most `most` bytes are left, and returns how many are.
   std::int64_t trim(std::int64_t most) const;
 
-  std::string path_;
-  std::string problem_;
-  unsigned mode_ = 0;
-  bool usable_ = false;  // It exists, and has no problem.
+  PrivateFolder place_{"kernels"};
 };
 
 }  // namespace heddle::runtime::cache

@@ -1,7 +1,6 @@
 // What `heddle cache` does.
 #include <heddle/runtime/kernel_cache.h>
 
-#include <filesystem>
 #include <map>
 #include <tuple>
 
@@ -20,18 +19,6 @@ runtime::cache::Folder usable_cache_folder() {
                   folder.path().empty() ? "a folder" : folder.path(), folder.problem());
   }
   return folder;
-}
-
-/// The file that a link leads to, since writing replaces whatever has the name.
-std::string bundle_destination(const std::string& path) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  const fs::file_status status = fs::status(path, error);
-  if (!fs::exists(status)) return path;
-  const fs::path file = fs::canonical(path, error);
-  if (error || !fs::is_regular_file(status))
-    fail<IoError>("kernel bundle: {} is a folder or a device; name a file", path);
-  return file;
 }
 
 }  // namespace
@@ -69,7 +56,8 @@ std::int64_t export_kernel_bundle(const std::string& path) {
   std::vector<Entry> entries;
   entries.reserve(latest.size());
   for (auto& [key, entry] : latest) entries.push_back(std::move(entry));
-  write_file_atomically(bundle_destination(path), runtime::cache::serialize_bundle(entries));
+  write_file_atomically(file_to_replace("kernel bundle", path),
+                        runtime::cache::serialize_bundle(entries));
   return std::ssize(entries);
 }
 

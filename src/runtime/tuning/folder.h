@@ -1,4 +1,4 @@
-// The decisions in the cache: `tuning/BUILD/HASH.json`, one in each file. Files are replaced whole,
+// The decisions in the cache: `tuning/HASH.BUILD.json`, one in each file. Files are replaced whole,
 // so processes share them with no lock, and whatever goes wrong costs only decisions.
 #pragma once
 

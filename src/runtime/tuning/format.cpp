@@ -159,7 +159,7 @@ void save(const std::string& path, const std::vector<Report>& decisions) {
   } catch (const ValueError& error) {
     fail("autotune::save: {} is not written, as it could not be loaded: {}", path, error.what());
   }
-  write_file_atomically(path, content);
+  write_file_atomically(file_to_replace("autotune::save", path), content);
 }
 
 }  // namespace heddle::autotune

@@ -1,4 +1,6 @@
 // The cache of decisions, and files of them.
+#include <sys/stat.h>
+
 #include "base/files.h"
 #include "runtime/tuning/tuned.h"
 
@@ -105,6 +107,16 @@ TEST_F(Stored, AFailedSaveKeepsTheOldFile) {
   EXPECT_THAT([&] { save(folder.path("no/such")); }, fails_with<IoError>("no/such"));
 }
 
+TEST_F(Stored, SavingFollowsALinkAndReplacesOnlyAFile) {
+  call(two);
+  std::filesystem::create_symlink(folder.write("real.json", ""), folder.path("link.json"));
+  save(folder.path("link.json"));
+  EXPECT_THAT(load(folder.path("real.json")), SizeIs(1));
+  ASSERT_EQ(mkfifo(folder.path("pipe").c_str(), S_IRWXU), 0);
+  EXPECT_THAT([&] { save(folder.path("pipe")); }, fails_with<IoError>("name a file"));
+  EXPECT_THAT([&] { load(folder.path("pipe")); }, fails_with("not a regular file"));
+}
+
 TEST_F(Stored, ADamagedDecisionCostsOnlyItself) {
   call(two, writing(output(3)));
   const std::string file = cached_files().at(0);
@@ -160,8 +172,8 @@ TEST_F(Stored, TheFolderIsPrivate) {
 
 TEST_F(Stored, ClearRemovesDecisionsAndNothingElse) {
   call(two);
-  cache.write("tuning/0.0.1+0/" + std::string(32, 'a') + ".json", kFirstFormat);
-  const std::string notes = cache.write("tuning/piano/notes.json", "mine");
+  cache.write("tuning/" + std::string(32, 'a') + ".0.0.1+0.json", kFirstFormat);
+  const std::string notes = cache.write("tuning/piano.json", "mine");
   clear();
   EXPECT_THAT(reports(), IsEmpty());
   EXPECT_THAT(cached_files(), ElementsAre(notes));
