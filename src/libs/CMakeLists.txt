@@ -2,7 +2,7 @@ heddle_layer(libs
   SOURCES
     blocks.cpp checks.cpp family.cpp
     blas/epilogue.cpp blas/gemm.cpp blas/gemm_cpu.cpp blas/gemm_general.cpp blas/gemm_hopper.cpp
-    blas/matvec_cpu.cpp blas/matvec_gpu.cpp
+    blas/matvec_cpu.cpp blas/matvec_gpu.cpp blas/tuning.cpp
     dnn/attention.cpp dnn/attention_cpu.cpp dnn/attention_gpu.cpp dnn/embedding.cpp
     dnn/rms_norm.cpp dnn/rotary.cpp
     rng/philox.cpp rng/sample.cpp

@@ -1,4 +1,10 @@
+#include <heddle/runtime/autotune.h>
+
+#include <map>
+
 #include "libs/harness.h"
+#include "support/files.h"
+#include "support/tampering.h"
 
 namespace heddle::test {
 namespace {
@@ -52,6 +58,20 @@ class Gemm : public LibraryTest {
     blas::gemm(stream(), out, a.view, b.view);
     if (runs()) expect_close(out, product(a.values, b, c.m));
   }
+
+  void add_in_place(std::int64_t m, std::int64_t n, std::int64_t k) {
+    const Array a = random(bf16, {m, k});
+    const Array b = random(bf16, {k, n}, transposed);
+    const Array bias = random(f32, {n});
+    const Array residual = random(bf16, {m, n});
+    blas::gemm(stream(), residual.view, a.view, b.view,
+               {.alpha = 0.5F, .bias = bias.view, .residual = residual.view});
+    if (!runs()) return;
+    std::vector<double> expected = product(a.values, b, m);
+    for (std::int64_t i = 0; i < m * n; ++i)
+      expected[i] = 0.5 * expected[i] + bias.values[i % n] + residual.values[i];
+    expect_close(residual.view, expected);
+  }
 };
 
 TEST_P(Gemm, TakesEveryLayout) {
@@ -87,19 +107,9 @@ TEST_P(Gemm, TakesEmptySizes) {
 }
 
 TEST_P(Gemm, ScalesAndAddsABiasAndAResidualInPlace) {
-  for (const std::int64_t m : {1, 3, 150}) {
-    const std::int64_t n = m == 150 ? large(8456, 1032) : 88;
-    const Array a = random(bf16, {m, 40});
-    const Array b = random(bf16, {40, n}, transposed);
-    const Array bias = random(f32, {n});
-    const Array residual = random(bf16, {m, n});
-    blas::gemm(stream(), residual.view, a.view, b.view,
-               {.alpha = 0.5F, .bias = bias.view, .residual = residual.view});
-    std::vector<double> expected = product(a.values, b, m);
-    for (std::int64_t i = 0; i < m * n; ++i)
-      expected[i] = 0.5 * expected[i] + bias.values[i % n] + residual.values[i];
-    expect_close(residual.view, expected);
-  }
+  add_in_place(1, 88, 40);
+  add_in_place(3, 88, 40);
+  add_in_place(150, large(8456, 1032), 40);
 }
 
 TEST_P(Gemm, NormalizesAndGates) {
@@ -188,6 +198,105 @@ TEST_P(Gemm, NamesWhatIsWrong) {
 }
 
 HEDDLE_LIBRARY_TESTS(Gemm);
+
+class TunedGemm : public Gemm {
+ protected:
+  ~TunedGemm() override { autotune::reset(); }
+
+  /// The decision that exploring `work` makes. It stays out of the user's cache.
+  static autotune::Report explored(const std::function<void()>& work,
+                                   const autotune::Policy& policy) {
+    const TemporaryFolder cache;
+    const ScopedVariable root("HEDDLE_CACHE_DIR", cache.path());
+    const ScopedVariable no_file("HEDDLE_TUNING_FILE", std::nullopt);
+    autotune::reset();
+    autotune::set_policy(policy);
+    autotune::set_mode(autotune::Mode::explore);
+    work();
+    autotune::set_mode(autotune::Mode::cached);
+    return autotune::reports().at(0);
+  }
+
+  static void impose(autotune::Report decision, std::size_t candidate) {
+    decision.winner = decision.trials[candidate].candidate.name;
+    decision.trials[candidate].verdict = autotune::Verdict::won;
+    const TemporaryFolder folder;
+    autotune::save(folder.path("decision.json"), {decision});
+    autotune::load(folder.path("decision.json"));
+  }
+
+  /// Runs `work` untuned, and then with each candidate that suits it as the winner.
+  void with_each_candidate(const std::function<void()>& work) {
+    autotune::set_mode(autotune::Mode::off);
+    work();
+    const autotune::Report decision = explored(work, {.max_candidates = 0});
+    for (std::size_t i = 1; i < decision.trials.size(); ++i) {
+      const std::string& name = decision.trials[i].candidate.name;
+      if (decision.operation == schedule()) has_run.try_emplace(name, false);
+      if (decision.trials[i].verdict == autotune::Verdict::unsuited) continue;
+      SCOPED_TRACE(decision.operation + " " + name);
+      impose(decision, i);
+      work();
+      has_run[name] = true;
+    }
+  }
+
+  /// The one that takes aligned bf16.
+  std::string schedule() const {
+    const Target& target = device().target();
+    if (target.has(Feature::serial_blocks)) return "gemm_cpu";
+    return target.has(Feature::warpgroup_matrix) ? "gemm_hopper" : "gemm_general";
+  }
+
+  std::map<std::string, bool> has_run;
+};
+
+TEST_P(TunedGemm, EveryCandidateIsRight) {
+  // Ragged on every side, with an odd number of Hopper's tile rows.
+  with_each_candidate([&] { add_in_place(270, 264, 24); });
+  // Deep enough for several slabs and for a pipeline to wrap, with stores of single pairs.
+  with_each_candidate([&] { check({f16, 24, 40, 600, transposed, dense, dense, f32}); });
+  // Wide enough that the panels' size matters, and that Hopper's default is not its narrowest tile.
+  with_each_candidate([&] { check({bf16, 6, 17000, 8}); });
+  EXPECT_THAT(has_run, testing::SizeIs(testing::Ge(3)));
+  // Which ones differ from the default on `cpu` depends on the host's cores and caches.
+  if (GetParam() != "cpu") {
+    EXPECT_THAT(has_run, testing::Each(testing::Pair(testing::_, true)));
+  }
+}
+
+TEST_P(TunedGemm, ExploringAddsAResidualOnceAndRejectsNoCandidate) {
+  if (!runs()) GTEST_SKIP() << "it only compiles";
+  const auto work = [&] { add_in_place(20, 72, 136); };
+  with_each_candidate(work);  // So that the kernels come from the user's cache.
+  const autotune::Report decision =
+      explored(work, {.warm_ups = 0, .pairs = 3, .budget_seconds = 1e9});
+  EXPECT_EQ(decision.operation, schedule());
+  EXPECT_GT(decision.trials[0].pairs, 0) << decision.text();
+  for (const autotune::Trial& trial : decision.trials)
+    EXPECT_TRUE(trial.pairs > 0 || trial.verdict == autotune::Verdict::unsuited) << decision.text();
+}
+
+TEST_P(TunedGemm, OnlyADecisionChangesTheKernelAndItServesSimilarRows) {
+  const auto compiled = std::make_shared<int>(0);
+  use(tampering_device(device(), [=](const ir::Kernel&) { ++*compiled; }));
+  autotune::set_mode(autotune::Mode::off);
+  add_in_place(20, 72, 136);
+  const autotune::Report decision =
+      explored([&] { add_in_place(20, 72, 136); }, {.max_candidates = 0});
+  add_in_place(20, 72, 136);
+  EXPECT_EQ(*compiled, 1);
+  impose(decision, std::ranges::find(decision.trials, autotune::Verdict::not_tried,
+                                     &autotune::Trial::verdict) -
+                       decision.trials.begin());
+  add_in_place(33, 72, 136);
+  add_in_place(20, 80, 136);
+  EXPECT_EQ(*compiled, 1);
+  add_in_place(31, 72, 136);
+  EXPECT_EQ(*compiled, 2);
+}
+
+HEDDLE_LIBRARY_TESTS(TunedGemm);
 
 }  // namespace
 }  // namespace heddle::test

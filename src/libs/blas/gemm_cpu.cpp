@@ -4,6 +4,7 @@
 // `b` as f32 panels that stay in the second-level cache, and then passes each strip of `a` over
 // them, a tile of registers at a time.
 #include <algorithm>
+#include <array>
 #include <limits>
 
 #include "base/math.h"
@@ -19,19 +20,42 @@ using libs::floats;
 constexpr int kLineFloats = libs::kCacheLine / 4;
 // Six rows read little enough of `a` for each sum. Twelve, half as wide, ran an eighth slower.
 constexpr int kTileRows = 6;
-// The deepest slab. More saves little traffic in sums, and leaves room for fewer panels.
-constexpr int kDepth = 256;
-// The extra line keeps rows and panels from falling into the same sets of the cache.
-constexpr int kPaddedDepth = kDepth + kLineFloats;
+// The most floats in a block's panels.
+constexpr int kMostPanelFloats = 256 << 10;
+
+struct PanelConfig {
+  // The deepest slab. More saves little traffic in sums, and leaves room for fewer panels.
+  int depth = 256;
+  // The panels' share of the second-level cache. Most is left to what streams past them.
+  int cache_fifths = 2;
+
+  friend bool operator==(const PanelConfig&, const PanelConfig&) = default;
+};
+
+struct BlockingCandidate {
+  const char* name;
+  PanelConfig config = {};
+  // More blocks pack more, but even out threads of unequal speed.
+  int blocks_per_thread = 1;
+};
+
+constexpr int kBlockingRevision = 1;
+constexpr std::array<BlockingCandidate, 7> kBlockings{{{"default"},
+                                                       {"depth_128", {.depth = 128}},
+                                                       {"depth_512", {.depth = 512}},
+                                                       {"small_panels", {.cache_fifths = 1}},
+                                                       {"large_panels", {.cache_fifths = 4}},
+                                                       {"blocks_x2", {}, 2},
+                                                       {"blocks_x4", {}, 4}}};
 
 /// The width of a register tile and the largest sizes of a block.
 struct Blocking {
-  explicit Blocking(const Target& target)
+  Blocking(const Target& target, const PanelConfig& config)
       : width(target.vector_bytes / 4),
         // Three quarters of the registers hold sums: 6 x 64 with AVX-512, 6 x 16 with AVX2.
         tile_columns(width * target.vector_registers / 8),
-        // The panels leave most of the second-level cache to what streams past them.
-        columns(fit(target.l2_bytes * 2 / 5 / 4 / kDepth, 1024, tile_columns)),
+        columns(fit(target.l2_bytes * config.cache_fifths / 5 / 4 / config.depth,
+                    kMostPanelFloats / config.depth, tile_columns)),
         rows(fit(target.shared_bytes * 3 / 4 / 4 / columns, 4096, kTileRows)) {}
 
   static int fit(std::int64_t room, std::int64_t most, int unit) {
@@ -64,7 +88,8 @@ std::vector<Value> transpose(std::vector<Value> rows) {
 
 class PackedGemm {
  public:
-  explicit PackedGemm(const libs::Inputs& inputs) : inputs_(inputs) {}
+  PackedGemm(const PanelConfig& config, const libs::Inputs& inputs)
+      : config_(config), inputs_(inputs) {}
 
   void run() const {
     const Value k = inputs_.scalar("k");
@@ -98,13 +123,13 @@ class PackedGemm {
 
   Value panel_index(const Value& k, const Value& column) const {
     const Value within = column & (size_.tile_columns - 1);
-    return (column - within) * kPaddedDepth + k * size_.tile_columns + within;
+    return (column - within) * padded_depth_ + k * size_.tile_columns + within;
   }
 
   /// A strip lies as `a` does, so that packing never turns it.
   bool strip_by_columns() const { return a_.has_unit_stride(0) && !a_.has_unit_stride(1); }
   Value strip_index(const Value& row, const Value& k) const {
-    return strip_by_columns() ? k * strip_rows_ + row : row * kPaddedDepth + k;
+    return strip_by_columns() ? k * strip_rows_ + row : row * padded_depth_ + k;
   }
 
   void pack_b(const Slab& slab) const {
@@ -164,7 +189,7 @@ class PackedGemm {
   void multiply(const Slab& slab, const Value& row, const Value& column, const Value& tile) const {
     const int vectors = size_.tile_columns / width_;
     const Registers totals({DType::f32, width_}, kTileRows * vectors);
-    const Value panel = column * kPaddedDepth;
+    const Value panel = column * padded_depth_;
     // Each tile of a strip fetches two more rows of the next strip, a little at each step.
     const Value share = min(column / size_.tile_columns * 2, kTileRows - 2);
     const Value next = a_.index({first_row_ + row + kTileRows + share, slab.start});
@@ -204,9 +229,12 @@ class PackedGemm {
     }
   }
 
+  const PanelConfig config_;
   const libs::Inputs& inputs_;
   const Epilogue epilogue_{inputs_};
-  const Blocking size_{target()};
+  const Blocking size_{target(), config_};
+  // The extra line keeps rows and panels from falling into the same sets of the cache.
+  const int padded_depth_ = config_.depth + kLineFloats;
   const int width_ = size_.width;
   const int strip_rows_ = static_cast<int>(round_up(kTileRows, width_));
   const libs::Array a_ = inputs_.array("a");
@@ -215,18 +243,21 @@ class PackedGemm {
   const Value first_column_ = inputs_.scalar("block_columns") * block_index(1);
   const Value rows_ = min(inputs_.scalar("m") - first_row_, inputs_.scalar("block_rows"));
   const Value columns_ = min(inputs_.scalar("n") - first_column_, inputs_.scalar("block_columns"));
-  const Shared<Dynamic> strip_ = floats(strip_rows_ * kPaddedDepth);
-  const Shared<Dynamic> panels_ = floats(size_.columns * kPaddedDepth);
+  const Shared<Dynamic> strip_ = floats(strip_rows_ * padded_depth_);
+  const Shared<Dynamic> panels_ = floats(size_.columns * padded_depth_);
   const Shared<Dynamic> sums_ = floats(size_.rows * size_.columns);
 };
 
-libs::Family<> gemm_kernel{"gemm_cpu", [](const libs::NoConfig&, const libs::Inputs& inputs) {
-                             PackedGemm(inputs).run();
-                           }};
+libs::Family<PanelConfig> gemm_kernel{"gemm_cpu",
+                                      [](const PanelConfig& config, const libs::Inputs& inputs) {
+                                        PackedGemm(config, inputs).run();
+                                      }};
 
 struct Rectangle {
   std::int64_t rows;
   std::int64_t columns;
+
+  friend bool operator==(const Rectangle&, const Rectangle&) = default;
 };
 
 /// The block that should finish soonest when each thread takes whole blocks.
@@ -253,22 +284,48 @@ Rectangle choose_block(const Problem& problem, const Blocking& size, std::int64_
   return best;
 }
 
-}  // namespace
+/// How a candidate cuts a problem.
+struct Cuts {
+  Cuts(const Target& target, const Problem& problem, const BlockingCandidate& candidate)
+      : block(choose_block(problem, Blocking(target, candidate.config),
+                           std::int64_t{target.processors} * candidate.blocks_per_thread)) {
+    const std::int64_t k = std::max<std::int64_t>(problem.k(), 1);
+    slab_depth = round_up(ceil_div(k, ceil_div(k, candidate.config.depth)), kLineFloats);
+  }
 
-void gemm_cpu(const Stream& stream, const Problem& problem) {
-  const Target& target = stream.device().target();
-  const Blocking size(target);
-  const Rectangle block = choose_block(problem, size, target.processors);
-  const std::int64_t k = std::max<std::int64_t>(problem.k(), 1);
+  Rectangle block;
+  std::int64_t slab_depth;
+
+  friend bool operator==(const Cuts&, const Cuts&) = default;
+};
+
+std::vector<autotune::Candidate> list_blockings() {
+  std::vector<autotune::Candidate> list;
+  list.reserve(kBlockings.size());
+  for (const auto& candidate : kBlockings) list.push_back({candidate.name, kBlockingRevision});
+  return list;
+}
+
+bool offers_blocking(const Target& target, const Problem& problem, std::size_t candidate) {
+  return Cuts(target, problem, kBlockings.at(candidate)) != Cuts(target, problem, kBlockings[0]);
+}
+
+void run_blocking(const Stream& stream, const Problem& problem, std::size_t candidate) {
+  const auto [block, slab_depth] =
+      Cuts(stream.device().target(), problem, kBlockings.at(candidate));
   libs::Arguments arguments;
   arguments.in("a", problem.a).in("b", problem.b).size("k", problem.k());
-  arguments.size("slab_depth", round_up(ceil_div(k, ceil_div(k, kDepth)), kLineFloats));
+  arguments.size("slab_depth", slab_depth);
   arguments.size("block_rows", block.rows).size("block_columns", block.columns);
   Epilogue::bind(arguments, problem);
   gemm_kernel.launch(
-      stream, {}, {.block = 1},
+      stream, kBlockings.at(candidate).config, {.block = 1},
       {.blocks = {ceil_div(problem.m(), block.rows), ceil_div(problem.n(), block.columns)}},
       arguments);
 }
+
+}  // namespace
+
+const TunedSchedule kCpuSchedule{list_blockings, offers_blocking, run_blocking};
 
 }  // namespace heddle::blas

@@ -4,6 +4,7 @@
 // tensor copies while two warpgroups multiply 64 rows each. The blocks of a cluster take tiles one
 // above the other, and each fetches its share of their common tile of `b` for all.
 #include <algorithm>
+#include <array>
 
 #include "base/math.h"
 #include "libs/blas/epilogue.h"
@@ -232,19 +233,43 @@ std::pair<View, bool> as_stored(const View& operand) {
   return {transposed ? operand.transpose(0, 1) : operand, transposed};
 }
 
-}  // namespace
+struct Tiling {
+  int columns;
+  int cluster;
 
-bool suits_hopper(const Target& target, const Problem& problem) {
-  constexpr std::int64_t kLargestSide = 1 << 30;
-  const DType dtype = problem.a.dtype();
-  return target.has(Feature::warpgroup_matrix) && target.has(Feature::tensor_copy) &&
-         size_of(dtype) == 2 && problem.b.dtype() == dtype &&
-         std::max({problem.m(), problem.n(), problem.k()}) <= kLargestSide &&
-         TiledView::accepts(as_stored(problem.a).first) &&
-         TiledView::accepts(as_stored(problem.b.transpose(0, 1)).first);
+  friend bool operator==(const Tiling&, const Tiling&) = default;
+};
+
+constexpr int kTilingRevision = 1;
+// The candidates after the heuristic. Half of 64 columns is less than a swizzled row.
+constexpr std::array<Tiling, 5> kTilings{{{256, 2}, {256, 1}, {128, 2}, {128, 1}, {64, 1}}};
+
+Tiling choose_tiling(const Target& target, const Problem& problem) {
+  const int columns = choose_tile_columns(target, problem);
+  const std::int64_t tile_rows = ceil_div(problem.m(), kTileRows);
+  // With an odd number of tile rows a cluster's last block would idle, which matters when they are
+  // few.
+  const bool pairs =
+      target.has(Feature::clusters) && columns > 64 && (tile_rows % 2 == 0 || tile_rows > 16);
+  return {columns, pairs ? 2 : 1};
 }
 
-void gemm_hopper(const Stream& stream, const Problem& problem) {
+std::vector<autotune::Candidate> list_tilings() {
+  std::vector<autotune::Candidate> list{{"default", kTilingRevision}};
+  for (const auto& [columns, cluster] : kTilings) {
+    list.push_back(
+        {"128x" + std::to_string(columns) + (cluster > 1 ? "_pairs" : ""), kTilingRevision});
+  }
+  return list;
+}
+
+bool offers_tiling(const Target& target, const Problem& problem, std::size_t candidate) {
+  const Tiling tiling = kTilings.at(candidate - 1);
+  const bool can_pair = target.has(Feature::clusters) && problem.m() > kTileRows;
+  return (tiling.cluster == 1 || can_pair) && tiling != choose_tiling(target, problem);
+}
+
+void run_tiling(const Stream& stream, const Problem& problem, std::size_t candidate) {
   static libs::Family<Config> family(
       "gemm_hopper",
       [](const Config& config, const libs::Inputs& inputs) { HopperGemm(config, inputs).trace(); });
@@ -252,13 +277,9 @@ void gemm_hopper(const Stream& stream, const Problem& problem) {
   const DType dtype = problem.a.dtype();
   const auto [a, a_transposed] = as_stored(problem.a);
   const auto [b, b_transposed] = as_stored(problem.b.transpose(0, 1));
-  const int columns = choose_tile_columns(target, problem);
+  const auto [columns, cluster] =
+      candidate == 0 ? choose_tiling(target, problem) : kTilings.at(candidate - 1);
   const std::int64_t tile_rows = ceil_div(problem.m(), kTileRows);
-  // With an odd number of tile rows a cluster's last block would idle, which matters when they are
-  // few.
-  const bool pairs =
-      target.has(Feature::clusters) && columns > 64 && (tile_rows % 2 == 0 || tile_rows > 16);
-  const int cluster = pairs ? 2 : 1;
   constexpr int kBarrierBytes = 1024;
   const int stages = std::min(8, (target.shared_bytes - kPieceBytes - kBarrierBytes) /
                                      ((kTileRows + columns) * kDepth * 2));
@@ -282,6 +303,20 @@ void gemm_hopper(const Stream& stream, const Problem& problem) {
   family.launch(stream, {columns, stages, cluster, {a_transposed, b_transposed}},
                 {.block = kThreads, .cluster = cluster, .resident_blocks = 1},
                 {.blocks = clusters * cluster}, arguments);
+}
+
+}  // namespace
+
+const TunedSchedule kHopperSchedule{list_tilings, offers_tiling, run_tiling};
+
+bool suits_hopper(const Target& target, const Problem& problem) {
+  constexpr std::int64_t kLargestSide = 1 << 30;
+  const DType dtype = problem.a.dtype();
+  return target.has(Feature::warpgroup_matrix) && target.has(Feature::tensor_copy) &&
+         size_of(dtype) == 2 && problem.b.dtype() == dtype &&
+         std::max({problem.m(), problem.n(), problem.k()}) <= kLargestSide &&
+         TiledView::accepts(as_stored(problem.a).first) &&
+         TiledView::accepts(as_stored(problem.b.transpose(0, 1)).first);
 }
 
 }  // namespace heddle::blas

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <heddle/blas.h>
+#include <heddle/runtime/autotune.h>
 
 namespace heddle::blas {
 
@@ -28,9 +29,23 @@ void matvec_gpu(const Stream& stream, const Problem& problem);
 void matvec_cpu(const Stream& stream, const Problem& problem);
 
 // Tiled schedules take neither the norm nor a paired epilogue, which run apart.
-void gemm_general(const Stream& stream, const Problem& problem);
-void gemm_cpu(const Stream& stream, const Problem& problem);
 bool suits_hopper(const Target& target, const Problem& problem);
+
+/// A tiled schedule with choices for the autotuner. Candidate 0 is its own heuristic. Raise a
+/// candidate's revision with any change to what it launches.
+struct TunedSchedule {
+  std::vector<autotune::Candidate> (*candidates)();
+  /// Whether the candidate can run the problem, and would do so unlike candidate 0.
+  bool (*offers)(const Target& target, const Problem& problem, std::size_t candidate);
+  void (*run)(const Stream& stream, const Problem& problem, std::size_t candidate);
+};
+extern const TunedSchedule kCpuSchedule;
+extern const TunedSchedule kGeneralSchedule;
+extern const TunedSchedule kHopperSchedule;
+
+/// These run the schedule's candidate that the autotuner chooses.
+void gemm_cpu(const Stream& stream, const Problem& problem);
+void gemm_general(const Stream& stream, const Problem& problem);
 void gemm_hopper(const Stream& stream, const Problem& problem);
 
 /// Applies the problem's epilogue to `sums`, an f32 [M, N] product.
