@@ -24,6 +24,19 @@ struct GenerateArguments {
 
 void generate(const GenerateArguments& arguments);
 
+struct TuneArguments {
+  std::string model;
+  std::optional<std::string> out;
+  std::optional<std::string> device;
+  std::optional<std::string> dtype;
+  std::optional<std::int64_t> prompt_tokens;
+  std::optional<std::int64_t> max_tokens;
+  std::optional<int> pairs;
+  std::optional<double> budget;
+};
+
+void tune(const TuneArguments& arguments);
+
 void list_devices();
 
 void show_cache();

@@ -1,22 +1,31 @@
-#include <heddle/io.h>
 #include <heddle/llm.h>
+#include <heddle/runtime/autotune.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "base/fail.h"
+#include "base/settings.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/model.h"
 
 namespace heddle::cli {
 namespace {
 
 using Ids = std::vector<std::int32_t>;
 
-std::string fetch(const std::string& model) {
-  ProgressBar bar;
-  return io::resolve_model(model,
-                           {.on_progress = [&](const auto& progress) { bar.show(progress); }});
+/// The library is silent about decisions that it cannot use, and this user has asked for them.
+void check_tuning_file(const Device& device) {
+  const auto file = setting("HEDDLE_TUNING_FILE");
+  if (!file || autotune::mode() == autotune::Mode::off) return;
+  const auto applies = [&](const autotune::Report& decision) {
+    return decision.applies_to(device);
+  };
+  if (std::ranges::any_of(autotune::load(*file), applies)) return;
+  report(fmt::format("heddle: {} has no decision for this build on {}; run `heddle tune` here",
+                     *file, device.description()));
 }
 
 Ids encode_prompt(const GenerateArguments& arguments, const std::string& folder,
@@ -73,12 +82,9 @@ void report_profile(const Profile& profile, const std::string& path) {
 }  // namespace
 
 void generate(const GenerateArguments& arguments) {
-  // The device comes first, so that nothing is downloaded for one that is absent.
-  llm::LoadOptions placement{.device =
-                                 arguments.device ? Device(*arguments.device) : Device::best()};
-  if (arguments.dtype) placement.dtype = parse_dtype(*arguments.dtype);
-  const std::string folder = fetch(arguments.model);
+  const auto [folder, placement] = find_model(arguments.model, arguments.device, arguments.dtype);
   const auto model = llm::load(folder, placement);
+  check_tuning_file(model->device());
   const auto tokenizer = llm::Tokenizer::from_file(folder + "/tokenizer.json");
   const Ids prompt = encode_prompt(arguments, folder, tokenizer);
 

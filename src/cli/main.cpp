@@ -25,10 +25,37 @@ CLI::Option* add_number(CLI::App& command, const std::string& name, std::optiona
   return command.add_option_function<std::string>(name, parse, help);
 }
 
-void add_generate(CLI::App& app, GenerateArguments& arguments) {
-  CLI::App& command = *app.add_subcommand("generate", "Answer a prompt with a language model");
+template <class Arguments>
+void add_model(CLI::App& command, Arguments& arguments) {
   command.add_option("MODEL", arguments.model, "A hub name such as org/name, or a folder")
       ->required();
+  command.add_option("--dtype", arguments.dtype, "Default: the checkpoint's")
+      ->check(CLI::IsMember({"f32", "f16", "bf16"}));
+  command.add_option("--device", arguments.device,
+                     "Such as cpu or cuda:0 (default: the best present)");
+}
+
+void add_tune(CLI::App& app, TuneArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("tune", "Find the quickest kernels for a model");
+  add_model(command, arguments);
+  command.add_option("--out", arguments.out, "Write them here too, for HEDDLE_TUNING_FILE to name")
+      ->type_name("FILE");
+  add_number(command, "--prompt-tokens", arguments.prompt_tokens,
+             "The longest prompt to tune for (default: any)")
+      ->type_name("N");
+  add_number(command, "--max-tokens", arguments.max_tokens,
+             "The length of the answers that must not change (default: 16)")
+      ->type_name("N");
+  add_number(command, "--pairs", arguments.pairs, "Timings of each candidate (default: 9)")
+      ->type_name("N");
+  add_number(command, "--budget", arguments.budget, "The time for each decision (default: 60)")
+      ->type_name("SECONDS");
+  command.callback([&] { tune(arguments); });
+}
+
+void add_generate(CLI::App& app, GenerateArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("generate", "Answer a prompt with a language model");
+  add_model(command, arguments);
   command.add_option("--prompt", arguments.prompt, "The user's message")->required();
   CLI::Option* system =
       command.add_option("--system", arguments.system, "A system message to put before it");
@@ -41,10 +68,6 @@ void add_generate(CLI::App& app, GenerateArguments& arguments) {
       ->type_name("T");
   add_number(command, "--seed", arguments.seed, "Makes sampling repeatable")->type_name("N");
   command.add_flag("--ignore-eos", arguments.ignore_eos, "Go on past the model's stop tokens");
-  command.add_option("--dtype", arguments.dtype, "Default: the checkpoint's")
-      ->check(CLI::IsMember({"f32", "f16", "bf16"}));
-  command.add_option("--device", arguments.device,
-                     "Such as cpu or cuda:0 (default: the best present)");
   command.add_flag("--json", arguments.json, "Print one JSON object in place of the text");
   command
       .add_option("--profile", arguments.profile,
@@ -75,6 +98,8 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   GenerateArguments arguments;
   add_generate(app, arguments);
+  TuneArguments tuning;
+  add_tune(app, tuning);
   app.add_subcommand("devices", "List the devices, and say why other back ends have none")
       ->callback(list_devices);
   std::string bundle;

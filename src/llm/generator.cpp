@@ -15,8 +15,6 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Enough rows for a matrix product to run near its peak, with activations that stay small.
-constexpr std::int64_t kChunkTokens = 512;
 // Room for this much of the answer is made at the start. After that, the cache doubles.
 constexpr std::int64_t kFirstAnswerTokens = 512;
 // The step whose token is being read, and the one that keeps the device busy meanwhile.

@@ -6,6 +6,10 @@
 
 namespace heddle::llm {
 
+/// The longest piece of a prompt that is read at once: enough rows for a matrix product to run near
+/// its peak, with activations that stay small.
+inline constexpr std::int64_t kChunkTokens = 512;
+
 /// Generates one sequence at a time. All that changes from step to step lives on the device, so a
 /// step is one captured graph, and the next one can be queued before its token is known.
 class Generator {
