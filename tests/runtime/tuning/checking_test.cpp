@@ -11,7 +11,8 @@ class Checking : public Tuned {
   /// Whether a quicker candidate that gives `actual` wins against a reference that gives
   /// `expected`.
   template <class T = float>
-  bool passes(std::vector<T> expected, std::vector<T> actual, DType dtype = dtype_of<T>) {
+  bool passes(const std::vector<T>& expected, const std::vector<T>& actual,
+              DType dtype = dtype_of<T>) {
     clear();
     const View out(stream.allocate(dtype, std::ssize(expected)), {std::ssize(expected)});
     const char ran = call({{{100}, writes(expected)}, {{50}, writes(actual)}}, writing(out));
@@ -29,7 +30,7 @@ class Checking : public Tuned {
   }
 
   /// Writes the value to these places of the first operand's buffer.
-  std::function<void(const Launch&)> marks(std::vector<int> places, float value = 5) const {
+  std::function<void(const Launch&)> marks(const std::vector<int>& places, float value = 5) const {
     return [=, this](const Launch& launch) {
       for (const int place : places) stream.write(launch.view(0).buffer().slice(place, 1), &value);
     };

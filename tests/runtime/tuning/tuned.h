@@ -51,7 +51,7 @@ class Tuned : public Scripted {
   }
 
   template <class T = float>
-  std::function<void(const Launch&)> writes(std::vector<T> values) const {
+  std::function<void(const Launch&)> writes(const std::vector<T>& values) const {
     return
         [=, this](const Launch& launch) { stream.write(launch.view(0).buffer(), values.data()); };
   }
