@@ -36,7 +36,7 @@ Feature parse_feature(std::string_view name);
 
 /// What a device can do. Choose a schedule by its features and sizes, never by its names.
 struct Target {
-  std::string backend;       ///< "cpu", "cuda" or "check".
+  std::string backend;       ///< Such as "cpu", "cuda" or "webgpu".
   std::string architecture;  ///< Such as "sm_90a".
   int processors = 1;        ///< Multiprocessors, or the host threads in use.
   int subgroup_size = 1;
@@ -49,6 +49,7 @@ struct Target {
   std::uint32_t features = 0;
   /// Whether an index out of bounds is reported: on `check`, and with `HEDDLE_CHECK_BOUNDS`.
   bool checks_bounds = false;
+  int max_buffers = 0;  ///< The most buffers that a kernel can use; 0 where there is no such limit.
 
   bool has(Feature feature) const { return ((features >> static_cast<int>(feature)) & 1U) != 0; }
   void set(Feature feature, bool present = true) {
