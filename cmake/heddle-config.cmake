@@ -7,3 +7,12 @@ find_package(CURL QUIET)
 find_package(OpenSSL QUIET COMPONENTS Crypto)
 
 include("${CMAKE_CURRENT_LIST_DIR}/heddle-targets.cmake")
+
+if("conformance" IN_LIST heddle_FIND_COMPONENTS)
+  find_dependency(GTest)
+  include("${CMAKE_CURRENT_LIST_DIR}/heddle-conformance.cmake" OPTIONAL)
+  if(NOT TARGET heddle::conformance)
+    set(heddle_FOUND FALSE)
+    set(heddle_NOT_FOUND_MESSAGE "conformance is installed only with -DHEDDLE_BUILD_TESTS=ON")
+  endif()
+endif()

@@ -17,10 +17,11 @@ void add(In<float> a, In<float> b, Out<float> sum) {
   sum[i] = a[i] + b[i];
 }
 
-int main() {
+// Give a device's name, such as `check` or `webgpu`, or nothing for the best one.
+int main(int count, char** arguments) {
   constexpr int kGuards = 64;
   constexpr float kGuard = -1;
-  const Device device = Device::best();
+  const Device device = count > 1 ? Device(arguments[1]) : Device::best();
   const Kernel kernel{"add", {.block = 64}, add};
 
   // Lengths on both sides of a block's edge.

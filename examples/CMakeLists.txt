@@ -20,6 +20,9 @@ foreach(length 1 63 64 65 257)
   string(APPEND lines "length ${length}: 0 wrong, 0 guards touched\n")
 endforeach()
 heddle_example(1_vector_add kernel "${lines}5 launches, 1 kernel built")
+add_test(NAME example_1_vector_add_by_name COMMAND example_1_vector_add cpu)
+set_tests_properties(example_1_vector_add_by_name PROPERTIES
+  ENVIRONMENT HEDDLE_DEVICE=absent PASS_REGULAR_EXPRESSION "^${lines}")
 heddle_example(2_strided_tensors tensor "rows: 6 22 38\ncolumns: 12 15 18 21\neven columns: 2 10 18")
 heddle_example(3_shared_memory kernel "transpose: 0 wrong\nkept: 3 1 4 5 2 6")
 heddle_example(4_half_precision kernel
@@ -30,3 +33,7 @@ if(HEDDLE_WITH_CHECK)
   heddle_example(6_finding_a_race kernel
     "kernel reverse: [^\n]*6_finding_a_race.cpp:[0-9]+: thread [^\n]*race[^\n]*\nwith the barrier: 63 62 61")
 endif()
+
+# Here only to be linted: the install test builds and runs it as a user would.
+add_library(example_own_backend OBJECT own_backend/conformance.cpp own_backend/toy.cpp)
+target_link_libraries(example_own_backend PRIVATE heddle::runtime)

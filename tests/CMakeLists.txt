@@ -19,8 +19,11 @@ foreach(layer IN LISTS heddle_layers)
   endif()
 endforeach()
 
+add_subdirectory(conformance)
+
 if(NOT heddle_fetched)
   add_test(NAME install
     COMMAND "${CMAKE_COMMAND}" "-DBUILD=${PROJECT_BINARY_DIR}" "-DGENERATOR=${CMAKE_GENERATOR}"
-            "-DCOMPILER=${CMAKE_CXX_COMPILER}" -P "${CMAKE_CURRENT_SOURCE_DIR}/install/run.cmake")
+            "-DCOMPILER=${CMAKE_CXX_COMPILER}" "-DCONFORMANCE=${heddle_installs_conformance}"
+            -P "${CMAKE_CURRENT_SOURCE_DIR}/install/run.cmake")
 endif()

@@ -82,8 +82,14 @@ CpuProgram cpu_program(const ir::Kernel& source, InstructionSet set) {
   kernel = cpu::split_vectors(kernel, vector_bytes(set));
   ir::remove_dead_code(kernel);
   Constants constants;
-  return {cpu::Printer(kernel, set).source(), ir::shared_layout(kernel).static_bytes,
+  return {{cpu::Printer(kernel, set).source(), ir::shared_layout(kernel).static_bytes},
           cost(kernel, kernel.body, constants)};
+}
+
+Target c_target() { return cpu_target(InstructionSet::portable); }
+
+CProgram c_program(const ir::Kernel& kernel) {
+  return cpu_program(kernel, InstructionSet::portable);
 }
 
 }  // namespace heddle::codegen

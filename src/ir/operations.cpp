@@ -19,12 +19,14 @@ struct Varies {
 constexpr std::array kOperations{
 #define OPERATION(name, signature, effect, variance, feature) \
   OpInfo{#name, Signature::signature, Effect::effect, Varies::variance, Needs::feature},
-#include "ir/operations.def"
+#include <heddle/ir/operations.def>
 #undef OPERATION
 };
 
 }  // namespace
 
 const OpInfo& info(Op op) { return kOperations.at(static_cast<std::size_t>(op)); }
+
+std::string_view name_of(Op op) { return info(op).name; }
 
 }  // namespace heddle::ir

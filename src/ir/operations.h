@@ -4,15 +4,9 @@
 #include <optional>
 #include <string_view>
 
-#include <heddle/ir.h>
+#include <heddle/ir/operations.h>
 
 namespace heddle::ir {
-
-enum class Op : std::uint8_t {
-#define OPERATION(name, ...) name,
-#include "ir/operations.def"
-#undef OPERATION
-};
 
 enum class Signature : std::uint8_t {
   // Lane by lane, in the order that `is_lanewise` relies on.
@@ -93,32 +87,5 @@ inline bool is_lanewise(Op op) { return info(op).signature <= Signature::cast; }
 
 /// Whether it is a float narrower than f32, and so is computed in f32.
 inline bool is_small_float(DType dtype) { return is_floating(dtype) && size_of(dtype) < 4; }
-
-/// Bits of the attribute of `load` and `store`.
-enum AccessFlags : std::uint8_t {
-  /// The scalar index is a multiple of the lanes.
-  kAligned = 1,
-  /// The data is read once: keep it out of the nearest cache, and issue the load where it stands.
-  kStreaming = 2,
-};
-
-enum class Atomic : std::uint8_t {
-  load,
-  exchange,
-  compare_exchange,
-  add,
-  min,
-  max,
-  bit_and,
-  bit_or,
-  bit_xor,
-};
-
-/// The three attributes that describe a `wgmma` operand in shared memory.
-struct WgmmaOperand {
-  bool transposed;    ///< Whether the summed axis runs down the rows rather than along them.
-  int swizzle_bytes;  ///< The length of a row within a panel: 32, 64 or 128.
-  int panel_bytes;    ///< From one panel to the next.
-};
 
 }  // namespace heddle::ir

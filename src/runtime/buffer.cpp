@@ -72,23 +72,4 @@ const AnyBuffer& detail::require_dtype(const AnyBuffer& buffer, DType dtype) {
   return buffer;
 }
 
-void detail::download(const AnyBuffer& buffer, void* destination) {
-  if (buffer.size() == 0) return;
-  runtime::Allocation& allocation = *Access::allocation(buffer);
-  runtime::DeviceState& device = allocation.device;
-  device.require_no_capture("download");
-  // Work still held by a hook has not touched the memory yet, so any stream's may concern it.
-  for (const auto& stream : device.streams()) stream->flush();
-
-  // A stream that has the memory in use reads it, so that no unrelated work is waited for.
-  const runtime::Range range = runtime::range_of(buffer);
-  const runtime::Streams users = allocation.users();
-  for (std::size_t i = 0; i + 1 < users.size(); ++i) users[i]->synchronize();
-  if (users.empty() || !users.back()->read(destination, range)) {
-    Access::state(*device.default_stream).read(destination, range);
-  }
-  device.collect();
-  for (const auto& user : users) user->report();
-}
-
 }  // namespace heddle

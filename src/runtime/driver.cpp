@@ -35,6 +35,11 @@ std::unique_ptr<DriverMemory> Driver::adopt(void* /*address*/, std::int64_t /*by
                          target().backend);
 }
 
+bool Driver::copy_from_peer(DriverStream& /*stream*/, Range /*destination*/, Driver& /*peer*/,
+                            Range /*source*/) {
+  return false;
+}
+
 std::unique_ptr<DriverGraph> Driver::instantiate(std::span<const Command> /*commands*/) {
   return nullptr;
 }

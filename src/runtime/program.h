@@ -52,6 +52,10 @@ void set_flush_hook(const Stream& stream, std::function<void()> hook);
 bool is_capturing(const Stream& stream);
 bool is_captured_by_another_thread(const Stream& stream);
 
+/// Copies between buffers of one size on two devices: after the work queued on the source, and in
+/// order on the stream of the destination's device. The source may change once this returns.
+void transfer(const AnyBuffer& destination, const AnyBuffer& source);
+
 /// Whether the buffer starts at a multiple of `bytes`.
 bool is_aligned(const AnyBuffer& buffer, int bytes);
 

@@ -17,6 +17,7 @@ using runtime::DeviceState;
 struct Registry {
   const std::vector<Backend> backends = runtime::builtin_drivers();
   std::recursive_mutex mutex;
+  std::vector<Backend> registered;  ///< Users' own.
   std::vector<std::unique_ptr<DeviceState>> devices;
   std::map<std::string, Device> by_name;
 };
@@ -24,6 +25,14 @@ struct Registry {
 Registry& registry() {
   static auto* const instance = new Registry;  // Never destroyed: see `DeviceState`.
   return *instance;
+}
+
+std::vector<Backend> all_backends() {
+  Registry& known = registry();
+  const std::lock_guard lock(known.mutex);
+  std::vector<Backend> all = known.backends;
+  all.insert(all.end(), known.registered.begin(), known.registered.end());
+  return all;
 }
 
 Device open(const Backend& backend, int ordinal) {
@@ -47,7 +56,7 @@ Device open(const Backend& backend, int ordinal) {
 
 Device open(std::string_view name) {
   const std::size_t colon = name.find(':');
-  const auto& backends = registry().backends;
+  const std::vector<Backend> backends = all_backends();
   const auto backend = std::ranges::find(backends, name.substr(0, colon), &Backend::name);
   // Control characters would break the message's one line.
   std::string shown(name.substr(0, 80));
@@ -93,7 +102,7 @@ Device Device::best() {
 
 std::vector<BackendReport> find_devices() {
   std::vector<BackendReport> reports;
-  for (const Backend& backend : registry().backends) {
+  for (const Backend& backend : all_backends()) {
     BackendReport& report = reports.emplace_back(BackendReport{backend.name});
     try {
       const int count = backend.count();
@@ -108,8 +117,25 @@ std::vector<BackendReport> find_devices() {
   return reports;
 }
 
+void runtime::register_backend(Backend backend) {
+  const std::string& name = backend.name;
+  constexpr std::string_view kCharacters = "abcdefghijklmnopqrstuvwxyz0123456789_";
+  HEDDLE_REQUIRE(name.find_first_not_of(kCharacters) == std::string::npos && name[0] >= 'a',
+                 "register_backend: {:?} is no name for one; start with a letter, and use only "
+                 "lower-case letters, digits and underscores",
+                 name);
+  HEDDLE_REQUIRE(backend.count && backend.open, "register_backend: {} needs both count and open",
+                 name);
+  Registry& known = registry();
+  const std::lock_guard lock(known.mutex);
+  HEDDLE_REQUIRE(std::ranges::count(all_backends(), name, &Backend::name) == 0,
+                 "register_backend: there is a back end named {} already", name);
+  known.registered.push_back(std::move(backend));
+}
+
 Device runtime::open_device(std::string name, std::unique_ptr<Driver> driver,
                             std::string_view disabled) {
+  if (!driver) fail<DeviceError>("{}: its back end gave no driver", name);
   auto state = std::make_unique<DeviceState>(std::move(name), std::move(driver), disabled);
   Registry& known = registry();
   const std::lock_guard lock(known.mutex);

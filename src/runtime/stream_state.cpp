@@ -230,6 +230,14 @@ void StreamState::queue_read(void* destination, Range source) {
   });
 }
 
+bool StreamState::copy_from_peer(Range destination, Driver& peer, Range source) {
+  return locked([&] {
+    chain_start_ = kNoChain;
+    ++queued_;
+    return device.driver->copy_from_peer(*native_, destination, peer, source);
+  });
+}
+
 void StreamState::zero(Range destination) {
   locked([&] {
     chain_start_ = kNoChain;

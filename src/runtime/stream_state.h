@@ -80,6 +80,8 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   bool read(void* destination, Range source);
   /// The same with no wait, to pinned memory.
   void queue_read(void* destination, Range source);
+  /// False where the driver has no direct way.
+  bool copy_from_peer(Range destination, Driver& peer, Range source);
   void zero(Range destination);
   /// `native` is the driver's form of the recording, if it has one.
   void replay(const Recording& recording, DriverGraph* native);

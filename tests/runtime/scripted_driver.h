@@ -29,6 +29,7 @@ class ScriptedDriver : public runtime::Driver {
   int allocations = 0;
   int loaded_kernels = 0;
   int replays = 0;
+  int peer_copies = 0;
   std::vector<bool> overlaps;   ///< `overlap_previous` of each launch submitted.
   std::vector<int> priorities;  ///< Of each stream created.
   std::string faulty;           ///< The kernel of this name breaks the device when it runs.
@@ -94,6 +95,13 @@ class ScriptedDriver : public runtime::Driver {
   }
   void read(runtime::DriverStream& stream, void* destination, Range source) override {
     work(stream).pending.emplace_back([=] { std::memcpy(destination, at(source), source.bytes); });
+  }
+  bool copy_from_peer(runtime::DriverStream& stream, Range destination, Driver& peer,
+                      Range source) override {
+    if (dynamic_cast<ScriptedDriver*>(&peer) == nullptr) return false;
+    ++peer_copies;
+    submit(stream, runtime::Copy{destination, source});
+    return true;
   }
   void synchronize(runtime::DriverStream& stream) override { synchronize(*record(stream)); }
 

@@ -37,6 +37,10 @@ class AnyBuffer {
   /// Whether the two have a byte in common.
   bool overlaps(const AnyBuffer& other) const;
 
+  /// A copy on `device`, made after the work queued on this memory and ready for any stream there;
+  /// or this buffer, if it is there already.
+  AnyBuffer to(const Device& device) const;
+
   /// The device's pointer, for other frameworks. Heddle does not order their work with its own.
   void* address() const;
 
@@ -64,6 +68,8 @@ class Buffer : public AnyBuffer {
   Buffer slice(std::int64_t first, std::int64_t count) const {
     return Buffer(AnyBuffer::slice(first, count));
   }
+
+  Buffer to(const Device& device) const { return Buffer(AnyBuffer::to(device)); }
 
   /// Waits for the work queued on this memory, on any stream, and copies it to the host.
   std::vector<T> download() const {

@@ -52,12 +52,12 @@ struct CompiledKernel : DriverKernel {
                  std::string_view binary)
       : name(kernel.name),
         library(binary),
-        entry(reinterpret_cast<codegen::CpuEntry>(library.symbol(ir::symbol_name(kernel)))),
+        entry(reinterpret_cast<codegen::CEntry>(library.symbol(ir::symbol_name(kernel)))),
         block_cost(program.block_cost.value_or(kInlineCost)) {}
 
   std::string name;
   Library library;
-  codegen::CpuEntry entry;
+  codegen::CEntry entry;
   double block_cost;
 };
 
@@ -80,6 +80,8 @@ class CpuDriver : public Driver {
     const HostMemory memory = host_memory();
     return {memory.total_bytes, memory.free_bytes};
   }
+
+  bool uses_host_memory() const override { return true; }
 
   std::unique_ptr<DriverMemory> allocate(std::int64_t bytes) override {
     auto memory = std::make_unique<OwnedMemory>(bytes);

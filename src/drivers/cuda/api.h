@@ -110,6 +110,8 @@ struct alignas(128) EncodedTensorMap {
   X(copy_to_device, cuMemcpyHtoDAsync, "_v2", Address, const void*, std::size_t, StreamHandle)   \
   X(copy_to_host, cuMemcpyDtoHAsync, "_v2", void*, Address, std::size_t, StreamHandle)           \
   X(copy_on_device, cuMemcpyDtoDAsync, "_v2", Address, Address, std::size_t, StreamHandle)       \
+  X(copy_from_peer, cuMemcpyPeerAsync, "", Address, ContextHandle, Address, ContextHandle,       \
+    std::size_t, StreamHandle)                                                                   \
   X(fill, cuMemsetD8Async, "", Address, unsigned char, std::size_t, StreamHandle)                \
   X(load_module, cuModuleLoadDataEx, "", ModuleHandle*, const void*, unsigned, int*, void**)     \
   X(unload_module, cuModuleUnload, "", ModuleHandle)                                             \

@@ -185,6 +185,17 @@ class CudaDriver : public runtime::Driver {
           "copy to the host");
   }
 
+  bool copy_from_peer(DriverStream& stream, Range destination, Driver& peer,
+                      Range source) override {
+    const auto* other = dynamic_cast<const CudaDriver*>(&peer);
+    if (other == nullptr) return false;
+    const ScopedContext scope(context_);
+    check(api().copy_from_peer(address_of(destination), context_, address_of(source),
+                               other->context_, source.bytes, handle(stream)),
+          "copy from another device");
+    return true;
+  }
+
   void synchronize(DriverStream& stream) override {
     const ScopedContext scope(context_);
     check(api().synchronize_stream(handle(stream)), "finish queued work");

@@ -5,6 +5,7 @@
 #include "runtime/cache/claim.h"
 #include "runtime/cache/compilation.h"
 #include "runtime/cache/folder.h"
+#include "runtime/driver.h"
 
 namespace heddle::runtime {
 
@@ -46,6 +47,11 @@ std::string KernelCache::get(std::string_view toolchain, std::string_view source
   }
   cache::dump(dump_name + ".binary", entry->binary);
   return std::move(entry->binary);
+}
+
+std::string cached_binary(KernelCache& cache, std::string_view toolchain, std::string_view source,
+                          const std::function<std::string()>& compile) {
+  return cache.get(toolchain, source, compile);
 }
 
 void KernelCache::count(const KernelCache& other) {

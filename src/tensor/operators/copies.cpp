@@ -1,9 +1,8 @@
 // Copies within a device, between devices, and to and from the host.
-#include <cstddef>
-
 #include <heddle/tensor/factories.h>
 
 #include "base/fail.h"
+#include "runtime/program.h"
 #include "tensor/checks.h"
 #include "tensor/pointwise.h"
 #include "tensor/promotion.h"
@@ -20,23 +19,12 @@ Tensor copy_as(const Tensor& source, DType dtype, const Strides& strides) {
 }
 
 /// Copies between two devices into a contiguous tensor of the source's shape and dtype.
-void transfer(const Tensor& destination, const Tensor& source) {
+void copy_across(const Tensor& destination, const Tensor& source) {
   if (source.numel() == 0) return;
   const Region& region = region_of(destination);
-  if (is_host(source.device())) {
-    const View memory = source.contiguous().buffer_view();
-    queue_of(source).stream().synchronize();
-    destination.copy_from_host(memory.buffer().address());
-  } else if (is_host(destination.device())) {
-    const View memory = queue_of(destination).memory_to_overwrite(region);
-    queue_of(destination).stream().synchronize();
-    source.copy_to_host(memory.buffer().address());
-    ++region.storage->version;
-  } else {
-    std::vector<std::byte> bytes(source.numel() * size_of(source.dtype()));
-    source.copy_to_host(bytes.data());
-    destination.copy_from_host(bytes.data());
-  }
+  const View from = source.contiguous().buffer_view();
+  runtime::transfer(queue_of(destination).memory_to_overwrite(region).buffer(), from.buffer());
+  ++region.storage->version;
 }
 
 }  // namespace
@@ -57,7 +45,7 @@ Tensor Tensor::to(DType dtype) const {
 Tensor Tensor::to(const Device& device) const {
   if (device == this->device()) return *this;
   Tensor result = empty(shape(), {dtype(), device});
-  transfer(result, *this);
+  copy_across(result, *this);
   region_of(result).storage->version = 0;
   return result;
 }
@@ -70,7 +58,7 @@ Tensor Tensor::to(const Device& device, DType dtype) const {
 const Tensor& Tensor::copy_(const Tensor& source) const {
   if (source.device() != device() && source.dtype() == dtype() && source.shape() == shape() &&
       is_contiguous()) {
-    transfer(*this, source);
+    copy_across(*this, source);
     return *this;
   }
   return apply_in_place(*this, kCopy, {source.to(device())});

@@ -22,7 +22,7 @@ constexpr int kElements = kSamples * kSamples;
 
 constexpr std::array kOperations{
 #define OPERATION(name, ...) Op::name,
-#include "ir/operations.def"
+#include <heddle/ir/operations.def>
 #undef OPERATION
 };
 
