@@ -7,7 +7,7 @@ find_package(nanobind CONFIG REQUIRED)
 set(package "${CMAKE_CURRENT_BINARY_DIR}/heddle")
 
 nanobind_add_module(heddle_python NB_SUPPRESS_WARNINGS NOMINSIZE
-  src/exchange.cpp src/factories.cpp src/graph.cpp src/kernel_cache.cpp src/llm.cpp
+  src/autotune.cpp src/exchange.cpp src/factories.cpp src/graph.cpp src/kernel_cache.cpp src/llm.cpp
   src/memory.cpp src/module.cpp src/nn.cpp src/operators.cpp src/profiler.cpp src/runtime.cpp
   src/tensor.cpp)
 heddle_configure_target(heddle_python)

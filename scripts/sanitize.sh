@@ -21,6 +21,9 @@ fixed_layout() {
   if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi
 }
 
+# It is arithmetic alone, and would take as long as all the others together.
+export GTEST_FILTER=-DivisionPass.IsExactForEveryDivisorOfSixteenBits
+
 status=0
 sanitize asan base ir runtime cache tuning cpu tensor cache_tensor || status=1
 sanitize tsan runtime cache tuning || status=1

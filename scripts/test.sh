@@ -15,6 +15,6 @@ if ! has_system_nvrtc; then
 fi
 
 status=0
-ctest --test-dir build --output-on-failure --no-tests=error || status=1
+ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
 .venv/bin/python -m pytest || status=1
 exit "$status"

@@ -1,6 +1,6 @@
 """Tensors on Heddle's kernels, with PyTorch's names and semantics."""
 
-from heddle import llm, nn
+from heddle import autotune, llm, nn
 from heddle._arrays import from_numpy, tensor
 from heddle._core import (
     Device,
@@ -109,6 +109,7 @@ __all__ = [
     "amax",
     "arange",
     "argmax",
+    "autotune",
     "bfloat16",
     "bool",
     "cat",

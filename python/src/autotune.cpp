@@ -82,7 +82,7 @@ void bind_tuning_reports(nb::module_& module) {
 }  // namespace
 
 void bind_autotune(nb::module_& module) {
-  nb::module_ tuning = module.def_submodule("autotune");
+  nb::module_ tuning = module.def_submodule("_autotune");
   nb::enum_<autotune::Mode>(tuning, "Mode")
       .value("off", autotune::Mode::off)
       .value("cached", autotune::Mode::cached)

@@ -12,18 +12,14 @@
 
 #include <heddle/tensor.h>
 
+#include "gil.h"
+
 namespace heddle::python {
 
 namespace nb = nanobind;
 using nb::literals::operator""_a;
 
-using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
-
-template <class Work>
-auto without_gil(Work work) {
-  const nb::gil_scoped_release released;
-  return work();
-}
+using ReleaseGil = nb::call_guard<ReleasedGil>;
 
 /// An argument that is a `Device` or its name. It is opened inside the call, so that an absent
 /// device is reported as that and not as an argument of the wrong type.
@@ -42,6 +38,7 @@ void bind_memory(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_profiler(nb::module_& module);
 void bind_kernel_cache(nb::module_& module);
+void bind_autotune(nb::module_& module);
 void bind_tensor(nb::class_<Tensor>& tensor);
 void bind_factories(nb::module_& module);
 void bind_operators(nb::module_& module, nb::class_<Tensor>& tensor);

@@ -25,14 +25,13 @@ class TensorGraph {
 
  private:
   std::vector<AnyBuffer> record(const nb::callable& work) {
-    {
-      const nb::gil_scoped_acquire acquired;
+    with_gil([&] {
       const nb::object result = work();
       is_sequence_ = nb::isinstance<nb::tuple>(result) || nb::isinstance<nb::list>(result);
       if (!result.is_none() &&
           !nb::try_cast(is_sequence_ ? result : nb::make_tuple(result), outputs_))
         throw nb::type_error("capture: work must return None, a tensor, or a sequence of tensors");
-    }
+    });
     std::vector<AnyBuffer> buffers;
     buffers.reserve(outputs_.size());
     for (const Tensor& output : outputs_) buffers.push_back(output.buffer_view().buffer());

@@ -15,11 +15,12 @@ Generation generate(Model& model, const std::vector<std::int32_t>& prompt_ids,
                     std::optional<std::uint64_t> seed, bool ignore_eos,
                     const std::optional<nb::callable>& on_token) {
   const auto goes_on = [&](std::int32_t id) {
-    const nb::gil_scoped_acquire acquired;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();  // Lets Ctrl-C end a long answer.
-    if (!on_token) return true;
-    const nb::object verdict = (*on_token)(id);
-    return verdict.is_none() || static_cast<bool>(nb::bool_(verdict));
+    return with_gil([&] {
+      throw_signal();
+      if (!on_token) return true;
+      const nb::object verdict = (*on_token)(id);
+      return verdict.is_none() || static_cast<bool>(nb::bool_(verdict));
+    });
   };
   return without_gil([&] {
     return model.generate(prompt_ids, {max_tokens, temperature, seed, ignore_eos, goes_on});

@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "bindings.h"
+#include "runtime/callbacks.h"
 
 namespace heddle::python {
 namespace {
@@ -19,8 +20,17 @@ class Callback {
   template <class... Arguments>
   void operator()(const Arguments&... arguments) const {
     if (exiting) return;
-    const nb::gil_scoped_acquire acquired;
-    (*function_)(convert(arguments)...);
+    with_gil([&] { (*function_)(convert(arguments)...); });
+  }
+
+  /// As a hook, whose own want of memory the guard must be able to tell from other errors.
+  void release(std::int64_t shortfall) const {
+    try {
+      (*this)(shortfall);
+    } catch (const nb::python_error& error) {
+      if (!with_gil([&] { return error.matches(out_of_memory_class); })) throw;
+      throw OutOfMemoryError("a hook ran out of memory");
+    }
   }
 
  private:
@@ -40,7 +50,7 @@ bool pause_while_low(const MemoryWatchdog& watchdog, std::optional<double> timeo
   for (double left = timeout.value_or(kSliceSeconds);;) {
     if (without_gil([&] { return watchdog.pause_while_low(std::min(left, kSliceSeconds)); }))
       return true;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    throw_signal();
     const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
     if (timeout) left = *timeout - spent.count();
     if (left <= 0) return false;
@@ -116,7 +126,8 @@ void bind_guard(nb::module_& module) {
           "add_hook",
           [](const MemoryGuard& self, const std::string& name, nb::callable release, int priority,
              std::int64_t estimate, std::int64_t overhead) {
-            self.add_hook({name, Callback(std::move(release)), priority, estimate, overhead});
+            self.add_hook({name, std::bind_front(&Callback::release, Callback(std::move(release))),
+                           priority, estimate, overhead});
           },
           "name"_a, "release"_a, nb::kw_only(), "priority"_a = 0, "estimate_bytes"_a = 0,
           "overhead_bytes"_a = 0)
@@ -149,9 +160,7 @@ void bind_guard(nb::module_& module) {
 
 std::shared_ptr<nb::object> share_object(nb::object object) {
   return {new nb::object(std::move(object)), [](nb::object* held) {
-            if (exiting) return;
-            const nb::gil_scoped_acquire acquired;
-            delete held;
+            if (!exiting) with_gil([&] { delete held; });
           }};
 }
 
@@ -172,6 +181,9 @@ void bind_memory(nb::module_& module) {
   if (!out_of_memory_class) throw nb::python_error();
   module.attr("OutOfMemoryError") = out_of_memory_class;
   nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { exiting = true; }));
+  runtime::set_interrupt_check([] {
+    if (!exiting) with_gil(throw_signal);
+  });
   bind_stats(module);
   bind_guard(module);
 }

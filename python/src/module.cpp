@@ -104,6 +104,7 @@ NB_MODULE(_core, module) {
   bind_runtime(module);
   bind_profiler(module);
   bind_kernel_cache(module);
+  bind_autotune(module);
   nb::class_<heddle::Tensor> tensor(module, "Tensor", nb::is_weak_referenceable());
   bind_tensor(tensor);
   bind_graph(module);

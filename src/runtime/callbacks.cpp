@@ -1,6 +1,7 @@
 #include "runtime/callbacks.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "runtime/memory/guard.h"
 
@@ -8,7 +9,9 @@ namespace heddle::runtime {
 namespace {
 
 thread_local int depth = 0;
+thread_local int without_policy = 0;
 thread_local QuietListeners* outermost = nullptr;
+std::atomic<void (*)()> interrupt_check = nullptr;
 
 }  // namespace
 
@@ -16,6 +19,16 @@ int callback_depth() { return depth; }
 
 Callback::Callback() { ++depth; }
 Callback::~Callback() { --depth; }
+
+NoPolicy::NoPolicy() { ++without_policy; }
+NoPolicy::~NoPolicy() { --without_policy; }
+bool NoPolicy::applies() { return without_policy > 0 || depth > 0; }
+
+void set_interrupt_check(void (*check)()) { interrupt_check = check; }
+
+void check_interrupt() {
+  if (const auto check = interrupt_check.load()) check();
+}
 
 QuietListeners::QuietListeners() {
   if (outermost == nullptr) outermost = this;

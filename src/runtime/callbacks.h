@@ -20,6 +20,23 @@ class Callback {
   ~Callback();
 };
 
+/// While one exists, this thread's allocations that do not fit fail at once, whatever the policy.
+class NoPolicy {
+ public:
+  NoPolicy();
+  NoPolicy(const NoPolicy&) = delete;
+  NoPolicy& operator=(const NoPolicy&) = delete;
+  ~NoPolicy();
+
+  /// Also inside a callback.
+  static bool applies();
+};
+
+/// Sets a function that a thread calls while it waits for memory, and that may throw to end the
+/// wait.
+void set_interrupt_check(void (*check)());
+void check_interrupt();
+
 /// Puts off this thread's calls to listeners until the outermost of these ends. Declare it before a
 /// lock under which memory is allocated or freed.
 class QuietListeners {

@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "base/settings.h"
+#include "runtime/callbacks.h"
 #include "runtime/stream_state.h"
 
 namespace heddle::runtime {
@@ -118,6 +119,7 @@ void DeviceState::keep_fault(std::exception_ptr fault) {
 }
 
 void DeviceState::throw_kept_fault() {
+  if (callback_depth() > 0) return;
   const std::lock_guard lock(mutex_);
   if (kept_fault_) std::rethrow_exception(std::exchange(kept_fault_, nullptr));
 }
@@ -140,7 +142,15 @@ void DeviceState::retire(std::shared_ptr<void> resource, const Streams& users) n
 
 void DeviceState::collect(bool quick) {
   if (!any_retired_) return;
-  naming_faults([&] { take_ended(quick); });
+  const QuietListeners quiet;
+  ++dropping_;
+  try {
+    naming_faults([&] { take_ended(quick); });
+  } catch (...) {
+    --dropping_;
+    throw;
+  }
+  --dropping_;
   guard.tell_listeners();
 }
 
@@ -169,14 +179,16 @@ std::vector<DeviceState::Retired> DeviceState::take_ended(bool quick) {
 void DeviceState::empty_cache() {
   // Dropping a graph retires the memory that it held, which takes a second round.
   for (int round = 0; round < 2; ++round) {
-    std::deque<Retired> waiting;
+    // They stay listed meanwhile, so that another thread that is short of memory waits for them
+    // too.
+    std::vector<std::shared_ptr<DriverEvent>> events;
     {
       const std::lock_guard lock(mutex_);
-      waiting.swap(retired_);
+      for (const Retired& retired : retired_)
+        events.insert(events.end(), retired.events.begin(), retired.events.end());
     }
-    for (const Retired& retired : waiting) {
-      for (const auto& event : retired.events) naming_faults([&] { driver->synchronize(*event); });
-    }
+    for (const auto& event : events) naming_faults([&] { driver->synchronize(*event); });
+    collect();
   }
   {
     const Streams all = streams();

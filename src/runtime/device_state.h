@@ -45,6 +45,8 @@ struct DeviceState {
   /// Drops the retired resources whose work has ended. A quick pass stops at the first that is
   /// busy.
   void collect(bool quick = false);
+  /// Whether a thread is in `collect`.
+  bool is_dropping() const { return dropping_ > 0; }
   /// Waits for retired resources, and frees every kept block that can be freed.
   void empty_cache();
 
@@ -69,7 +71,8 @@ struct DeviceState {
   /// Null unless a profiler is on.
   std::shared_ptr<Timeline> timeline();
 
-  /// Holds the first error that had no caller to go to, until a wait throws it.
+  /// Holds the first error that had no caller to go to, until a wait outside any callback throws
+  /// it.
   void keep_fault(std::exception_ptr fault);
   void throw_kept_fault();
 
@@ -96,7 +99,7 @@ struct DeviceState {
  private:
   struct Retired {
     std::shared_ptr<void> resource;
-    std::vector<std::unique_ptr<DriverEvent>> events;
+    std::vector<std::shared_ptr<DriverEvent>> events;
   };
 
   std::vector<Retired> take_ended(bool quick);
@@ -112,6 +115,7 @@ struct DeviceState {
   std::exception_ptr kept_fault_;
   std::deque<Retired> retired_;
   std::atomic<bool> any_retired_ = false;
+  std::atomic<int> dropping_ = 0;
 };
 
 struct EventState {

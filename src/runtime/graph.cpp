@@ -9,7 +9,13 @@ namespace runtime {
 
 struct GraphState : Resource {
   /// What a replay in flight needs.
-  struct Content {
+  struct Content : Resource {
+    // An output that someone still holds keeps the pool, and would keep all the scratch with it.
+    ~Content() override {
+      outputs.clear();
+      if (recording.pool) recording.pool->remove_unused();
+    }
+
     Recording recording;
     std::unique_ptr<DriverGraph> native;
     std::vector<AnyBuffer> outputs;
@@ -101,12 +107,14 @@ Graph Graph::record(const Stream& stream, const std::function<std::vector<AnyBuf
 }
 
 std::vector<AnyBuffer> Graph::launch(const Stream& stream, GraphOutputs outputs) const {
+  // A memory hook or listener may drop the caller's handle.
+  const std::shared_ptr<runtime::GraphState> graph = state_;
   runtime::StreamState& state = runtime::Access::state(stream);
-  runtime::DeviceState& device = state_->device;
+  runtime::DeviceState& device = graph->device;
   HEDDLE_REQUIRE(&state.device == &device, "graph: it was captured on {} and cannot replay on {}",
                  device.name, state.device.name);
   state.begin("graph");
-  const runtime::GraphState::Content& content = *state_->content;
+  const runtime::GraphState::Content& content = *graph->content;
   const bool fresh = outputs == GraphOutputs::fresh;
   std::vector<AnyBuffer> results = content.outputs;
   for (AnyBuffer& result : results) {
@@ -120,7 +128,7 @@ std::vector<AnyBuffer> Graph::launch(const Stream& stream, GraphOutputs outputs)
     }
   };
   if (runtime::Recording* outer = state.capture()) {
-    outer->held.insert(state_);
+    outer->held.insert(graph);
     runtime::append(state, *outer, content.recording);
     copy_outputs();
     return results;
@@ -128,9 +136,9 @@ std::vector<AnyBuffer> Graph::launch(const Stream& stream, GraphOutputs outputs)
 
   const runtime::QuietListeners quiet;
   // Held over the copies too, so that no other thread's replay comes before them.
-  const std::lock_guard lock(state_->mutex);
-  if (state_->users.empty() || state_->users.back().get() != &state) {
-    runtime::move_to(state, *state_);
+  const std::lock_guard lock(graph->mutex);
+  if (graph->users.empty() || graph->users.back().get() != &state) {
+    runtime::move_to(state, *graph);
   }
   const auto replay = [&] { state.replay(content.recording, content.native.get()); };
   if (content.recording.log) {

@@ -50,6 +50,8 @@ void set_flush_hook(const Stream& stream, std::function<void()> hook);
 
 /// Whether this thread is capturing the stream.
 bool is_capturing(const Stream& stream);
+/// Whether it is capturing another stream of the same device instead.
+bool is_capturing_another(const Stream& stream);
 bool is_captured_by_another_thread(const Stream& stream);
 
 /// Copies between buffers of one size on two devices: after the work queued on the source, and in

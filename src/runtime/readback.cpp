@@ -25,8 +25,7 @@ struct runtime::ReadbackState : Resource {
 
 Readback Stream::read_async(const std::vector<AnyBuffer>& sources) const {
   constexpr std::int64_t kAlignment = 64;
-  state_->require_no_capture("read_async");
-  state_->begin("read_async");
+  state_->begin_read("read_async");
   std::vector<runtime::Range> ranges;
   std::int64_t total = 0;
   for (const AnyBuffer& source : sources) {

@@ -49,7 +49,7 @@ Device Stream::device() const { return Access::device(state_->device); }
 int Stream::priority() const { return state_->priority; }
 
 AnyBuffer Stream::allocate(DType dtype, std::int64_t count) const {
-  runtime::Recording* recording = state_->capture();
+  runtime::Recording* recording = state_->own_capture();
   if (recording == nullptr) return runtime::allocate(*state_, dtype, count);
   AnyBuffer buffer = runtime::allocate(*state_, dtype, count, recording->pool.get());
   recording->scratch.emplace_back(Access::allocation(buffer));
@@ -70,8 +70,7 @@ void Stream::write(const AnyBuffer& destination, const void* source) const {
 }
 
 void Stream::read(void* destination, const AnyBuffer& source) const {
-  state_->require_no_capture("read");
-  state_->begin("read");
+  state_->begin_read("read");
   const runtime::Range range = state_->use("read", source);
   if (range.bytes == 0) {
     state_->synchronize();
@@ -144,6 +143,10 @@ void runtime::set_flush_hook(const Stream& stream, std::function<void()> hook) {
 
 bool runtime::is_capturing(const Stream& stream) {
   return Access::state(stream).capture() != nullptr;
+}
+
+bool runtime::is_capturing_another(const Stream& stream) {
+  return captures_another_stream(Access::state(stream));
 }
 
 bool runtime::is_captured_by_another_thread(const Stream& stream) {

@@ -32,6 +32,8 @@ class RunningHook {
   const int depth_ = callback_depth();
 };
 
+thread_local int captures_on_thread = 0;
+
 }  // namespace
 
 StreamState::StreamState(DeviceState& device, std::unique_ptr<DriverStream> native, int number,
@@ -91,11 +93,22 @@ void StreamState::begin(const char* operation) {
   HEDDLE_REQUIRE(!captured_by_another_thread(),
                  "{}: another thread is capturing this stream; give each thread its own stream",
                  operation);
-  HEDDLE_REQUIRE(capture() == nullptr || callback_depth() == capture_depth_,
+  HEDDLE_REQUIRE(capture() == own_capture(),
                  "{}: a memory hook or listener cannot use a stream during its capture, or the "
                  "work would become part of the graph",
                  operation);
   flush();
+}
+
+Recording* StreamState::own_capture() const {
+  Recording* recording = capture();
+  return recording != nullptr && callback_depth() == capture_depth_ ? recording : nullptr;
+}
+
+bool captures_another_stream(const StreamState& stream) {
+  return captures_on_thread > 0 && stream.own_capture() == nullptr &&
+         std::ranges::any_of(stream.device.streams(),
+                             [](const auto& other) { return other->own_capture() != nullptr; });
 }
 
 bool StreamState::captured_by_another_thread() const {
@@ -107,6 +120,7 @@ void StreamState::begin_capture(Recording& recording) {
   const std::lock_guard lock(mutex_);
   HEDDLE_REQUIRE(recording_ == nullptr, "capture: the stream is being captured already");
   recording_ = &recording;
+  ++captures_on_thread;
   capture_depth_ = callback_depth();
   capturer_ = std::this_thread::get_id();
   chain_start_ = kNoChain;
@@ -116,6 +130,7 @@ void StreamState::end_capture() {
   const std::lock_guard lock(mutex_);
   capturer_ = std::thread::id();
   recording_ = nullptr;
+  --captures_on_thread;
   chain_start_ = kNoChain;
 }
 
@@ -124,6 +139,13 @@ void StreamState::require_no_capture(const char* operation) const {
                  "{}: not possible during a graph capture, whose work has not run; do it before "
                  "or after the capture",
                  operation);
+}
+
+void StreamState::begin_read(const char* operation) {
+  require_no_capture(operation);
+  // What the other stream has recorded may write what this one would read.
+  if (captures_another_stream(*this)) device.require_no_capture(operation);
+  begin(operation);
 }
 
 Range StreamState::use(const char* operation, const AnyBuffer& buffer) {

@@ -45,10 +45,14 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   Recording* capture() const {
     return capturer_.load() == std::this_thread::get_id() ? recording_ : nullptr;
   }
+  /// The same, but null in a memory hook or listener that has interrupted the capture.
+  Recording* own_capture() const;
   bool captured_by_another_thread() const;
   void begin_capture(Recording& recording);
   void end_capture();
   void require_no_capture(const char* operation) const;
+  /// `begin` for a copy to the host, which no capture on the device allows.
+  void begin_read(const char* operation);
 
   /// Checks the buffer's device, and keeps its memory for the command about to be submitted.
   Range use(const char* operation, const AnyBuffer& buffer);
@@ -156,5 +160,8 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   std::mutex hook_mutex_;
   std::shared_ptr<const std::function<void()>> hook_;
 };
+
+/// Whether the running code is capturing another stream of this one's device.
+bool captures_another_stream(const StreamState& stream);
 
 }  // namespace heddle::runtime

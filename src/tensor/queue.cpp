@@ -72,6 +72,14 @@ void Queue::require_stream(const char* operation) const {
                  operation, device().name());
 }
 
+void Queue::require_stream_for_call(const char* operation) const {
+  require_stream(operation);
+  HEDDLE_REQUIRE(!runtime::is_capturing_another(stream_),
+                 "{}: tensors run on their device's own stream, so a capture of another would "
+                 "miss this call; capture device.stream()",
+                 operation);
+}
+
 bool Queue::interrupted() const {
   return turn_ != nullptr && runtime::callback_depth() > turn_->depth;
 }
@@ -102,7 +110,7 @@ void Queue::submit(Record record) {
   // Exposed memory may have other names, so the fuser cannot tell what such a record depends on.
   const bool at_once = touches_exposed_storage(record) || !flag_setting("HEDDLE_FUSION", true);
   const Lock lock(*this);
-  require_stream(record.name);
+  require_stream_for_call(record.name);
   require_content(record);
   if (interrupted()) {
     require_no_conflict(record);
@@ -116,7 +124,7 @@ void Queue::submit(Record record) {
 
 void Queue::run(Record record) {
   const Lock lock(*this);
-  require_stream(record.name);
+  require_stream_for_call(record.name);
   flush();
   require_content(record);
   require_no_conflict(record);

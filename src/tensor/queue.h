@@ -52,6 +52,7 @@ class Queue {
   explicit Queue(Stream stream) : stream_(std::move(stream)) {}
 
   void require_stream(const char* operation) const;
+  void require_stream_for_call(const char* operation) const;
   bool interrupted() const;
   void require_no_conflict(const char* operation, const Region& region, bool writes) const;
   void require_no_conflict(const Record& record) const;

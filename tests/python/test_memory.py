@@ -68,10 +68,11 @@ def test_hooks_free_tensors_in_order(device: str, guard: heddle.MemoryGuard) -> 
 
     for priority, name in enumerate("cab"):
         guard.add_hook(name, lambda bytes, name=name: spill(name, bytes), priority=priority)
+    guard.add_hook("greedy", lambda bytes: take(device, 9), priority=-1)
     guard.set_policy(Policy.run_hooks())
     assert heddle.ones(UNIT // 2, device=device)[-1].item() == 1
     assert kept == [("c", 6), ("a", 6)]
-    assert guard.remove_hook("a") and guard.hook_names() == ["c", "b"]
+    assert guard.remove_hook("a") and guard.hook_names() == ["c", "b", "greedy"]
     with pytest.raises(KeyError, match="c"):
         take(device, 3)
 
@@ -123,9 +124,19 @@ def test_watchdog(device: str) -> None:
         greedy.pause_while_low(-1)
 
 
+def run_program(program: str, device: str) -> tuple[int, str, str]:
+    done = subprocess.run(
+        [sys.executable, "-c", "import heddle, os, signal, sys, threading\n" + program, device],
+        cwd=Path(heddle.__file__).parents[1],
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    return done.returncode, done.stdout, done.stderr
+
+
 def test_exit_with_callbacks_registered_and_a_pause_interrupted(device: str) -> None:
     program = """
-import heddle, signal, sys
 device = heddle.Device(sys.argv[1])
 x = heddle.ones(1 << 18, device=device)
 device.synchronize()
@@ -138,6 +149,51 @@ signal.signal(signal.SIGALRM, lambda *_: sys.exit(7))
 signal.setitimer(signal.ITIMER_REAL, 0.05)
 watchdog.pause_while_low()
 """
-    folder = Path(heddle.__file__).parents[1]
-    done = subprocess.run([sys.executable, "-c", program, device], cwd=folder, capture_output=True)
-    assert (done.returncode, done.stdout, done.stderr) == (7, b"", b"")
+    assert run_program(program, device) == (7, "", "")
+
+
+def test_a_signal_ends_a_wait_for_memory(device: str) -> None:
+    program = """
+guard = heddle.Device(sys.argv[1]).memory_guard()
+guard.set_budget(0)
+guard.set_policy(heddle.OutOfMemoryPolicy.wait(1e6))
+signal.signal(signal.SIGALRM, lambda *_: sys.exit(7))
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+heddle.empty(8, device=sys.argv[1]).data_ptr()
+"""
+    assert run_program(program, device) == (7, "", "")
+
+
+def test_exit_while_other_threads_work(device: str) -> None:
+    program = """
+import time
+guard = heddle.Device(sys.argv[1]).memory_guard()
+guard.set_budget(5 << 20)
+guard.set_policy(heddle.OutOfMemoryPolicy.wait(600))
+guard.add_listener("slow", lambda before, now: time.sleep(0.001))
+rounds = threading.Semaphore(0)
+def work():
+    while True:
+        heddle.ones(1 << 20, device=sys.argv[1]).sum().item()
+        rounds.release()
+for _ in range(2):
+    threading.Thread(target=work, daemon=True).start()
+for _ in range(20):
+    rounds.acquire()
+"""
+    assert [run_program(program, device) for _ in range(3)] == [(0, "", "")] * 3
+
+
+def test_a_forked_child_refuses_its_parents_watchdog_and_exits() -> None:
+    program = """
+import warnings
+warnings.simplefilter("ignore")
+watchdog = heddle.MemoryWatchdog("cpu", 1)
+if os.fork() == 0:
+    try:
+        watchdog.is_low()
+    except ValueError as error:
+        sys.exit(7 if "fork" in str(error) else 1)
+sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert run_program(program, "cpu") == (7, "", "")

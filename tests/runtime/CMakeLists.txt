@@ -3,5 +3,7 @@ heddle_test(runtime
           peers_test.cpp profiler_test.cpp stream_test.cpp threads_test.cpp
   USES kernel runtime
   PRIVATE nlohmann_json::nlohmann_json)
+# It fills a GPU's memory.
+set_tests_properties(runtime PROPERTIES RUN_SERIAL ON)
 add_subdirectory(cache)
 add_subdirectory(tuning)

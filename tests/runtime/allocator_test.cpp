@@ -1,5 +1,6 @@
 // The caching allocator, on a driver that runs work as late as it may.
 #include <algorithm>
+#include <future>
 #include <map>
 #include <random>
 
@@ -45,6 +46,7 @@ TEST_F(Allocator, AnotherStreamWaitsForABlocksEarlierHolder) {
 }
 
 TEST_F(Allocator, SplitsAndCoalesces) {
+  device.memory_guard().set_budget(4096 * kMiB);
   bytes(48 * kMiB);
   {
     const AnyBuffer parts[] = {bytes(16 * kMiB), bytes(20 * kMiB), bytes(12 * kMiB)};
@@ -96,6 +98,33 @@ TEST_F(Allocator, SmallBuffersPinNoLargeSegment) {
   const AnyBuffer small = bytes(100);
   device.empty_cache();
   EXPECT_EQ(driver->held_bytes, 2 * kMiB);
+}
+
+TEST_F(Allocator, ASegmentThatIsMuchOfTheBudgetGoesOnlyToItsLike) {
+  device.memory_guard().set_budget(100 * kMiB);
+  bytes(60 * kMiB);
+  const AnyBuffer kept = bytes(2 * kMiB);
+  EXPECT_EQ(bytes(50 * kMiB).size(), 50 * kMiB);
+  EXPECT_EQ(driver->allocations, 2);
+}
+
+TEST_F(Allocator, ComesDownToALoweredBudget) {
+  AnyBuffer large = bytes(20 * kMiB);
+  device.memory_guard().set_budget(17 * kMiB);
+  large = {};
+  const AnyBuffer kept = bytes(16 * kMiB);
+  EXPECT_EQ(driver->held_bytes, 16 * kMiB);
+}
+
+TEST_F(Allocator, WaitsForMemoryThatAnotherThreadIsWaitingFor) {
+  device.memory_guard().set_budget(10 * kMiB);
+  other.zero(bytes(8 * kMiB));
+  std::int64_t got = 0;
+  driver->before_wait = [&] {
+    got = std::async(std::launch::async, [&] { return bytes(4 * kMiB).size(); }).get();
+  };
+  device.empty_cache();
+  EXPECT_EQ(got, 4 * kMiB);
 }
 
 /// What the allocator must do, whichever blocks it chooses: each buffer holds what was last written

@@ -176,6 +176,13 @@ TEST_P(Policies, AHooksOwnErrorReachesTheCaller) {
   EXPECT_EQ(units(1).size(), unit);
 }
 
+TEST_P(Policies, AHookThatRunsOutItselfGivesWayToTheNext) {
+  guard.set_policy(OutOfMemoryPolicy::run_hooks());
+  guard.add_hook({"greedy", [&](std::int64_t) { units(3); }, -1});
+  guard.add_hook(hook("frugal", 2));
+  EXPECT_EQ(units(2).size(), 2 * unit);
+}
+
 TEST_P(Policies, WaitEndsWhenAnotherThreadFrees) {
   guard.set_policy(OutOfMemoryPolicy::wait(600));
   auto waiting = std::async(std::launch::async, [&] { return units(2); });
@@ -346,6 +353,51 @@ TEST_P(Budget, AHooksWorkNeverJoinsACapture) {
   guard.add_hook({"clear", [&](std::int64_t) { stream().zero(x); }});
   EXPECT_THAT([] { Graph::capture(stream(), [] { bytes(1); }); },
               fails_with<ValueError>("part of the graph"));
+}
+
+TEST_P(Budget, AHooksBufferIsNoPartOfACapturesScratch) {
+  const Stream side(device());
+  Buffer<int> kept;
+  guard.set_budget(device().memory_stats().used_bytes + kMiB);
+  guard.set_policy(OutOfMemoryPolicy::run_hooks());
+  guard.add_hook({"save", [&](std::int64_t) {
+                    guard.set_budget(std::nullopt);
+                    kept = device().allocate<int>(1);
+                    int value = 7;
+                    side.write(kept, &value);
+                    side.read(&value, kept);
+                  }});
+  const Graph graph = Graph::capture(stream(), [] {
+    stream().zero(bytes(4));
+    bytes(2 * kMiB);
+  });
+  graph.launch(stream());
+  EXPECT_THAT(kept.download(), ElementsAre(7));
+}
+
+TEST_P(Budget, AHookMayDropTheGraphThatIsBeingLaunched) {
+  std::optional graph = Graph::capture(stream(), [] { return device().upload(Ints{7}); });
+  device().empty_cache();
+  guard.set_budget(0);
+  guard.set_policy(OutOfMemoryPolicy::run_hooks());
+  guard.add_hook({"graphs", [&](std::int64_t) {
+                    graph.reset();
+                    guard.set_budget(std::nullopt);
+                  }});
+  EXPECT_THAT(Buffer<int>(graph->launch(stream()).at(0)).download(), ElementsAre(7));
+  EXPECT_FALSE(graph);
+}
+
+TEST_P(Budget, AFixedOutputKeepsNoOtherScratchOfADroppedGraph) {
+  const std::int64_t before = device().memory_stats().used_bytes;
+  const auto work = [] {
+    bytes(20 * kMiB);
+    return device().upload(Ints{7});
+  };
+  const AnyBuffer output = Graph::capture(stream(), work).launch(stream(), GraphOutputs::fixed)[0];
+  device().empty_cache();
+  EXPECT_LE(device().memory_stats().used_bytes, before + 2 * kMiB);
+  EXPECT_THAT(Buffer<int>(output).download(), ElementsAre(7));
 }
 
 TEST_P(Budget, MisuseIsRefused) {

@@ -7,6 +7,7 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "runtime/program.h"
@@ -34,6 +35,7 @@ class ScriptedDriver : public runtime::Driver {
   std::vector<int> priorities;  ///< Of each stream created.
   std::string faulty;           ///< The kernel of this name breaks the device when it runs.
   bool has_graphs = false;
+  std::function<void()> before_wait;  ///< Runs once, at the start of the next wait for work.
 
   const Target& target() const override { return target_; }
   std::string description() const override { return "scripted"; }
@@ -122,6 +124,7 @@ class ScriptedDriver : public runtime::Driver {
     return mark.work->ended >= mark.count;
   }
   void synchronize(runtime::DriverEvent& event) override {
+    if (const auto call = std::exchange(before_wait, {})) call();
     const auto& mark = static_cast<Mark&>(event);
     mark.work->run(mark.count);
     if (broken_) throw runtime::Fault("scripted: an illegal access");

@@ -31,6 +31,18 @@ TEST_P(Transfers, AReadbackHasTheValuesOfItsMoment) {
               fails_with<ValueError>("capture"));
 }
 
+TEST_P(Transfers, ThroughAnotherStreamAreRefusedDuringACapture) {
+  const auto x = device().upload(Ints{7});
+  const Stream side(device());
+  Graph::capture(stream(), [&] {
+    stream().zero(x);
+    int value = 0;
+    EXPECT_THAT([&] { side.read(&value, x); }, fails_with<ValueError>("during a graph capture"));
+    EXPECT_THAT([&] { side.read_async(x); }, fails_with<ValueError>("during a graph capture"));
+  });
+  EXPECT_THAT(side.read_async(x).get<int>(), ElementsAre(7));
+}
+
 TEST_P(Transfers, RunAtEveryPriority) {
   for (const int priority : {-1000, -1, 0, 1000}) {
     const Stream own(device(), priority);

@@ -20,6 +20,13 @@ TEST_P(Capture, RecordsOnlyTheCallsInsideIt) {
   EXPECT_THAT(floats(y), ElementsAre(13, 13));
 }
 
+TEST_P(Capture, OfAnotherStreamRefusesTensorCalls) {
+  const Tensor x = zeros({2}, on());
+  EXPECT_THAT([&] { Graph::capture(Stream(device()), [&] { x += 1; }); },
+              fails_with<ValueError>("capture device.stream()"));
+  EXPECT_THAT(floats(x), ElementsAre(0, 0));
+}
+
 TEST_P(Capture, SeesAWriteToAnInputThatNobodyHoldsAnyMore) {
   Tensor x = zeros({1}, on());
   Tensor y;

@@ -50,7 +50,7 @@ bool Guard::holds(const List<Entry>& list, const std::shared_ptr<const Entry>& e
 void Guard::recover(const char* operation, std::int64_t bytes, const Attempt& attempt) {
   if (retry(attempt)) return;
   std::shared_ptr<const OutOfMemoryPolicy> policy;
-  if (callback_depth() == 0) {
+  if (!NoPolicy::applies()) {
     const std::lock_guard lock(mutex_);
     policy = policy_;
   }
@@ -97,8 +97,14 @@ bool Guard::retry(const Attempt& attempt) {
   for (int round = 0; round < kMostRounds; ++round) {
     const std::int64_t seen = device_.memory.releases();
     device_.empty_cache();
+    // Memory that another thread is just dropping is in neither the retired list nor a pool.
+    const bool dropping = device_.is_dropping();
     if (attempt()) return true;
-    if (device_.memory.releases() == seen) break;
+    if (dropping) {
+      device_.memory.await_release(seen, kPollInterval);
+    } else if (device_.memory.releases() == seen) {
+      break;
+    }
   }
   return false;
 }
@@ -121,9 +127,10 @@ bool Guard::run_hooks(std::int64_t bytes, const Attempt& attempt) {
     const auto hook = std::move(*next);
     unused.erase(next);
     if (!holds(hooks_, hook)) continue;
-    {
+    try {
       const Callback callback;
       hook->release(shortfall);
+    } catch (const OutOfMemoryError&) {  // NOLINT(bugprone-empty-catch): a later hook may manage.
     }
     if (retry(attempt)) return true;
   }
@@ -138,6 +145,7 @@ bool Guard::wait(Seconds timeout, const Attempt& attempt) {
     const std::int64_t seen = device_.memory.releases();
     if (retry(attempt)) return true;
     device_.memory.await_release(seen, std::min(left, kPollInterval));
+    check_interrupt();
   }
 }
 

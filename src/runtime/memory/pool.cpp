@@ -51,7 +51,8 @@ std::shared_ptr<Lease> Pool::take(std::int64_t bytes) {
   {
     const std::lock_guard lock(mutex_);
     FreeBlocks& candidates = free_[small];
-    const auto best = candidates.lower_bound({bytes, 0});
+    const auto best = std::find_if(candidates.lower_bound({bytes, 0}), candidates.end(),
+                                   [&](const auto& kept) { return !pins(*kept.second, bytes); });
     // A block that cannot be split is not spent on less than half its size.
     if (best != candidates.end() && (splits() || best->first.first <= 2 * bytes)) {
       const auto block = best->second;
@@ -88,6 +89,13 @@ std::vector<std::shared_ptr<Segment>> Pool::remove_unused() {
     blocks_.erase(block);
   }
   return unused;
+}
+
+bool Pool::pins(const Block& block, std::int64_t bytes) const {
+  const std::int64_t whole = block.segment->range().bytes;
+  const std::int64_t budget = ledger_.budget();
+  if (kind_ == Kind::graph || whole <= std::max(kPage, budget / kBudgetParts)) return false;
+  return bytes < whole - whole / 4 || ledger_.stats().reserved_bytes > budget;
 }
 
 std::int64_t Pool::segment_bytes(std::int64_t bytes) const {

@@ -75,6 +75,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
 
   bool splits() const { return kind_ == Kind::pinned || driver_.allows_suballocation(); }
   void give_back(Handle block, std::int64_t busy_until);
+  /// Whether a buffer in this block would keep too much from going back to the device.
+  bool pins(const Block& block, std::int64_t bytes) const;
   std::int64_t segment_bytes(std::int64_t bytes) const;
   std::shared_ptr<Segment> new_segment(std::int64_t bytes);
   std::shared_ptr<Lease> cut(Handle block, std::int64_t bytes, bool cache_hit);

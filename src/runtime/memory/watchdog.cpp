@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <heddle/runtime/memory_guard.h>
 
 #include <algorithm>
@@ -57,11 +59,13 @@ struct MemoryWatchdog::State {
 
   /// Throws what stopped the sampling, since the last sample says nothing of the present.
   std::unique_lock<std::mutex> lock_samples() {
+    HEDDLE_REQUIRE(getpid() == process, "watchdog: its thread did not survive fork; make another");
     std::unique_lock lock(mutex);
     if (failure) std::rethrow_exception(failure);
     return lock;
   }
 
+  const pid_t process = getpid();
   const Device device;
   const WatchdogOptions options;
   std::mutex mutex;
@@ -84,7 +88,10 @@ MemoryWatchdog::MemoryWatchdog(const Device& device, const WatchdogOptions& opti
   HEDDLE_REQUIRE(options.interval_seconds > 0 && options.interval_seconds <= kLongestWait.count(),
                  "watchdog: the interval is {} seconds; give more than 0 and at most {}",
                  options.interval_seconds, kLongestWait.count());
-  state_ = std::make_shared<State>(device, options);
+  // A forked child has neither the thread to join nor a lock that it can trust.
+  state_.reset(new State(device, options), [](const State* state) {
+    if (getpid() == state->process) delete state;
+  });
 }
 
 bool MemoryWatchdog::is_low() const {

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "runtime/callbacks.h"
+#include "runtime/device_state.h"
 #include "runtime/tuning/scratch.h"
 
 namespace heddle::autotune {
@@ -72,6 +73,13 @@ class Exploration {
         continue;
       } catch (const OutOfMemoryError& error) {
         judge(trial, Verdict::no_memory, error.what());
+        ran_short_ = true;
+      } catch (const KernelError& error) {
+        judge(trial, Verdict::failed, error.what());
+        // Another thread's kernel on this stream may have made the fault, which then must not
+        // vanish.
+        if (!faults_again(i))
+          runtime::Access::state(stream_.device()).keep_fault(std::current_exception());
       } catch (const std::exception& error) {
         judge(trial, Verdict::failed, error.what());
       }
@@ -82,7 +90,27 @@ class Exploration {
     trials.front().seconds = quantile(reference_seconds_, 0.5);
   }
 
+  /// Why a win of the reference would say more of this moment than of the candidates; else null.
+  const char* hindrance(const std::vector<Trial>& trials) const {
+    if (ran_short_) return "there was no room to try every candidate";
+    const bool timed = std::any_of(trials.begin() + 1, trials.end(),
+                                   [](const Trial& trial) { return trial.pairs > 0; });
+    return ran_late_ && !timed ? "the time ran out before any candidate was timed" : nullptr;
+  }
+
  private:
+  bool faults_again(std::size_t index) const {
+    drain();
+    try {
+      const Launch candidate{index, scratch_.operands(),
+                             allocate_workspace(stream_, workspace_bytes(call_, index))};
+      for (const std::byte fill : kFills) results(candidate, fill);
+    } catch (const KernelError&) {
+      return true;
+    }
+    return false;
+  }
+
   void try_one(std::size_t index, Trial& trial) {
     if (out_of_time(trial)) return;
     const Launch candidate{index, scratch_.operands(),
@@ -137,8 +165,9 @@ class Exploration {
     return stream_.record().seconds_since(start) / repeats_;
   }
 
-  bool out_of_time(Trial& trial) const {
+  bool out_of_time(Trial& trial) {
     if (stream_.record().seconds_since(start_) < policy_.budget_seconds) return false;
+    ran_late_ = true;
     judge(trial, Verdict::not_tried,
           fmt::format("the budget of {} s ran out", policy_.budget_seconds));
     return true;
@@ -164,6 +193,8 @@ class Exploration {
   std::vector<Scratch::Images> expected_;  // For each fill.
   std::vector<double> reference_seconds_;
   int repeats_ = 1;
+  bool ran_short_ = false;
+  bool ran_late_ = false;
 };
 
 /// Until now, every candidate that could win counts as beaten.
@@ -220,6 +251,11 @@ void explore(const Stream& stream, const Call& call, const Launcher& launch, con
       return;
     }
     exploration.try_all(entrants, report.trials);
+    const char* hindrance = exploration.hindrance(report.trials);
+    if (hindrance && std::ranges::count(report.trials, Verdict::beaten, &Trial::verdict) == 0) {
+      report.reason = hindrance;
+      return;
+    }
   } catch (const OutOfMemoryError& error) {
     report.reason = fmt::format("there is no room to try the reference: {}", error.what());
     return;

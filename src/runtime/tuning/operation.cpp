@@ -61,7 +61,7 @@ std::optional<Launch> prepare_winner(const Stream& stream, const Call& call, con
   const std::int64_t bytes = workspace_bytes(call, choice.candidate);
   if (bytes > choice.max_workspace_bytes) return std::nullopt;
   try {
-    const runtime::Callback no_policy;
+    const runtime::NoPolicy no_policy;
     return Launch{choice.candidate, call.operands, allocate_workspace(stream, bytes)};
   } catch (const OutOfMemoryError&) {
     return std::nullopt;

@@ -169,6 +169,23 @@ TEST_F(Checking, ACandidateThatThrowsIsPassedOver) {
   EXPECT_THAT(report().trials[1].detail, HasSubstr("no such"));
 }
 
+TEST_F(Checking, AFaultThatACandidateDoesNotRepeatIsThrownByTheNextWait) {
+  for (const int faults : {1000, 1}) {
+    clear();
+    int left = faults;
+    const auto work = [&](const Launch& launch) {
+      if (left-- > 0) throw KernelError("kernel elsewhere: an assertion failed");
+      count_into(stream, launch.view(0));
+    };
+    EXPECT_EQ(call({{{100}}, {{1}, work}, {{50}}}), 'c');
+    EXPECT_THAT(verdicts(), ElementsAre("reference", "failed", "won"));
+    if (faults == 1) {
+      EXPECT_THROW(device.synchronize(), KernelError);
+    }
+    EXPECT_NO_THROW(device.synchronize());
+  }
+}
+
 TEST_F(Checking, TheReferencesErrorReachesTheCaller) {
   const View out = output();
   const auto throws = [](const Launch&) { throw ValueError("bad size"); };

@@ -181,6 +181,13 @@ TEST_F(Timing, ThePolicyBoundsTheTime) {
   EXPECT_EQ(launched.find('d'), std::string::npos);
 }
 
+TEST_F(Timing, NothingIsDecidedWhereNothingWasTimed) {
+  change(&Policy::budget_seconds, 0);
+  EXPECT_EQ(call(two), 'a');
+  EXPECT_THAT(report().reason, HasSubstr("the time ran out"));
+  EXPECT_THAT(cached_files(), IsEmpty());
+}
+
 TEST_F(Timing, APolicyOutOfRangeIsRefusedWhole) {
   const std::pair<Policy, const char*> cases[] = {
       {{.warm_ups = -1}, "warm_ups"},

@@ -67,6 +67,16 @@ TEST_F(Workspace, ACandidateThatNeedsMoreThanIsFreeIsSkipped) {
   EXPECT_EQ(fired, 1) << "the call itself is the user's, and has the policy";
 }
 
+TEST_F(Workspace, APassingShortageMakesNoLastingDecision) {
+  const std::vector<Runner> runners{{{100}}, {{1}, {}, 8 * kMiB}};
+  guard.set_budget(4 * kMiB);
+  EXPECT_EQ(call(runners), 'a');
+  EXPECT_THAT(report().winner, IsEmpty());
+  EXPECT_THAT(cached_files(), IsEmpty());
+  guard.set_budget(std::nullopt);
+  EXPECT_EQ(call(runners), 'b');
+}
+
 TEST_F(Workspace, AWinnerThatNoLongerFitsGivesWayToTheReference) {
   const std::vector<Runner> runners{{{100}}, {{1}, {}, 4 * kMiB}};
   EXPECT_EQ(call(runners), 'b');
