@@ -54,6 +54,8 @@ class Verifier {
                   array.count >= 0 && array.count < 1LL << 31,
               "a local array must have under 2^31 scalars");
     }
+    require(kernel_.body.arguments.empty() && kernel_.body.yields.empty(),
+            "the body must take and yield no value");
     before_await_ = contains(kernel_.body, Op::await_previous);
     check(kernel_.body);
   }
@@ -85,9 +87,15 @@ class Verifier {
     }
   }
 
+  void require_data(const std::vector<ValueId>& values) const {
+    for (const ValueId value : values)
+      require(kernel_.kind(value) == Kind::data, "a region cannot take or yield memory");
+  }
+
   void check(const Region& region) {
     const std::size_t outer_count = visible_.size();
     for (const ValueId argument : region.arguments) define(argument);
+    require_data(region.arguments);
     for (const Node& node : region.nodes) {
       node_ = &node;
       use(node.operands);
@@ -98,6 +106,7 @@ class Verifier {
       check_effects(node, &region == &kernel_.body);
     }
     use(region.yields);
+    require_data(region.yields);
     for (; visible_.size() > outer_count; visible_.pop_back())
       states_[visible_.back()] = State::ended;
   }
