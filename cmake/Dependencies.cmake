@@ -4,7 +4,7 @@ include(FetchContent)
 find_package(Threads REQUIRED)
 # These two follow the system's certificates and security updates, so they are never fetched.
 find_package(CURL 7.62 REQUIRED)
-find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
 
 # heddle_fetch(name github-repository tag [FetchContent_Declare options...])
 # Builds a library as static, position-independent code, and sets <name>_SOURCE_DIR.

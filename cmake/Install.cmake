@@ -12,7 +12,7 @@ target_link_libraries(heddle INTERFACE ${heddle_libraries})
 install(TARGETS heddle_program)
 
 get_property(heddle_fetched GLOBAL PROPERTY HEDDLE_FETCHED)
-list(REMOVE_ITEM heddle_fetched cli11 googletest httplib xxhash)  # No installed library links these.
+list(REMOVE_ITEM heddle_fetched asio cli11 googletest httplib xxhash)  # No installed library links these.
 if(heddle_fetched)
   message(STATUS "Installing gives only the program, as the system lacks: ${heddle_fetched}")
   return()

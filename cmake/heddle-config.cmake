@@ -2,9 +2,9 @@ include(CMakeFindDependencyMacro)
 find_dependency(Threads)
 find_dependency(fmt)
 find_dependency(nlohmann_json)
-# Only heddle::io and the layers after it link these.
+# Only the remote driver, heddle::io and the layers after it link these.
 find_package(CURL QUIET)
-find_package(OpenSSL QUIET COMPONENTS Crypto)
+find_package(OpenSSL QUIET COMPONENTS Crypto SSL)
 
 include("${CMAKE_CURRENT_LIST_DIR}/heddle-targets.cmake")
 

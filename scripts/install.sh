@@ -25,6 +25,7 @@ check_build() {
   has_header fmt/format.h || optional+=(libfmt-dev)
   has_header nlohmann/json.hpp || optional+=(nlohmann-json3-dev)
   has_header CLI/CLI.hpp || optional+=(libcli11-dev)
+  has_header asio.hpp || optional+=(libasio-dev)
   has_header xxhash.h || optional+=(libxxhash-dev)
   has_header pcre2.h || optional+=(libpcre2-dev)
   has_header utf8proc.h || optional+=(libutf8proc-dev)

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 namespace heddle::cli {
 
@@ -36,6 +37,21 @@ struct TuneArguments {
 };
 
 void tune(const TuneArguments& arguments);
+
+struct WorkerArguments {
+  std::optional<std::string> host;
+  std::optional<int> port;
+  std::vector<std::string> devices;
+  std::string token_file;
+  std::string certificate;
+  std::string key;
+  std::optional<std::int64_t> client_memory;  ///< In MiB.
+  std::optional<int> max_clients;
+  std::optional<int> timeout;
+};
+
+/// Serves until a signal ends the process.
+void run_worker(const WorkerArguments& arguments);
 
 void list_devices();
 

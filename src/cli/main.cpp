@@ -91,6 +91,27 @@ void add_cache(CLI::App& app, std::string& bundle) {
   });
 }
 
+void add_worker(CLI::App& app, WorkerArguments& arguments) {
+  CLI::App& command = *app.add_subcommand(
+      "worker", "Serve devices to clients that have the token, who can then run any code here");
+  command.add_option("--host", arguments.host, "Default: 127.0.0.1. Any but loopback needs TLS");
+  add_number(command, "--port", arguments.port, "Default: any that is free")->type_name("N");
+  command.add_option("--device", arguments.devices, "Serve this one; may repeat (default: all)");
+  command
+      .add_option("--token-file", arguments.token_file,
+                  "Default: HEDDLE_REMOTE_TOKEN_FILE, or the token in HEDDLE_REMOTE_TOKEN")
+      ->type_name("FILE");
+  command.add_option("--certificate", arguments.certificate, "For TLS, as PEM")->type_name("FILE");
+  command.add_option("--key", arguments.key, "The certificate's key, as PEM")->type_name("FILE");
+  add_number(command, "--client-memory", arguments.client_memory,
+             "The most that one client may hold (default: the device's)")
+      ->type_name("MIB");
+  add_number(command, "--max-clients", arguments.max_clients, "Default: 16")->type_name("N");
+  add_number(command, "--timeout", arguments.timeout, "Drop a client this silent (default: 300)")
+      ->type_name("SECONDS");
+  command.callback([&] { run_worker(arguments); });
+}
+
 int run(int argc, char** argv) {
   constexpr int kUsageError = 2;
   CLI::App app("Runs language models on a GPU or a CPU.", "heddle");
@@ -104,6 +125,8 @@ int run(int argc, char** argv) {
       ->callback(list_devices);
   std::string bundle;
   add_cache(app, bundle);
+  WorkerArguments serving;
+  add_worker(app, serving);
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");

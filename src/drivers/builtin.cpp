@@ -10,6 +10,9 @@
 #ifdef HEDDLE_HAS_CUDA
 #include "drivers/cuda/driver.h"
 #endif
+#ifdef HEDDLE_HAS_REMOTE
+#include "drivers/remote/driver.h"
+#endif
 
 namespace heddle::runtime {
 namespace {
@@ -38,6 +41,10 @@ std::vector<Backend> builtin_drivers() {
   Backend cuda = absent<kCuda, kSwitchedOff>();
   Backend cpu = absent<kCpu, kSwitchedOff>();
   Backend check = absent<kCheck, kSwitchedOff>();
+  Backend remote = absent<kRemote, kSwitchedOff>();
+#ifdef HEDDLE_HAS_REMOTE
+  remote = drivers::remote_backend();
+#endif
 #ifdef HEDDLE_HAS_CHECK
   check = drivers::check_backend();
 #endif
@@ -47,12 +54,8 @@ std::vector<Backend> builtin_drivers() {
 #ifdef HEDDLE_HAS_CPU
   cpu = drivers::cpu_backend();
 #endif
-  return {cuda,
-          cpu,
-          absent<kHip, kNotInVersion>(),
-          absent<kWebGpu, kNotInVersion>(),
-          check,
-          absent<kRemote, kNotInVersion>()};
+  return {cuda,  cpu,   absent<kHip, kNotInVersion>(), absent<kWebGpu, kNotInVersion>(),
+          check, remote};
 }
 
 }  // namespace heddle::runtime

@@ -65,6 +65,7 @@ Device open(std::string_view name) {
     fail<DeviceError>("device: '{}' is unknown; use cpu, cuda:0 or check, or run `heddle devices`",
                       shown);
   }
+  if (backend->connect) return backend->connect(name);
   int ordinal = 0;
   if (colon != std::string_view::npos) {
     const char* end = name.data() + name.size();

@@ -163,6 +163,9 @@ struct Backend {
   std::string name;
   std::function<int()> count;
   std::function<std::unique_ptr<Driver>(int ordinal)> open;
+  /// Optional, for devices that have addresses and not ordinals. `Device(name)` passes it every
+  /// name of this back end whole, with no lock held.
+  std::function<Device(std::string_view name)> connect = nullptr;
 };
 
 /// Lets `Device("NAME:N")`, `HEDDLE_DEVICE` and `find_devices` find it, for the rest of the

@@ -1,0 +1,85 @@
+// The client's end of the protocol: pairs answers with requests, and keeps what comes unasked.
+#pragma once
+
+#include <sys/types.h>
+
+#include <atomic>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <thread>
+#include <unordered_set>
+
+#include "drivers/remote/protocol.h"
+#include "drivers/remote/transport.h"
+
+namespace heddle::drivers::remote {
+
+/// Thread-safe. Once it is lost, every call that can throw throws `DeviceError` with the reason.
+class Connection {
+ public:
+  /// `name` opens its messages.
+  Connection(std::string name, std::shared_ptr<Channel> channel);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  ~Connection();
+
+  /// Sends a request, waits, and gives the fields of its reply or throws its error.
+  std::string call(std::string_view request);
+  /// Sends a request that has no answer.
+  void post(std::string_view request);
+  /// Sends a `read`. `destination` is filled before any later call returns or throws.
+  void fetch(std::string_view request, std::span<std::byte> destination);
+
+  Handle new_handle() { return ++last_handle_; }
+  void release(Handle handle) noexcept;
+
+  /// Call it before the event's `record` is sent.
+  void expect(Handle event);
+  /// Whether the worker has said so yet. Throws once the device is broken.
+  bool is_reached(Handle event);
+
+  /// The earliest failure of a posted request that no one has been told of, as some `DeviceError`.
+  std::optional<Problem> take_failure();
+  void put_back(const Problem& failure);
+
+  bool is_lost();
+
+ private:
+  struct Outcome {
+    bool arrived = false;
+    std::string fields;
+    std::optional<Problem> problem;
+  };
+  struct Awaited {
+    Outcome* outcome;  ///< Null for a `read`.
+    std::span<std::byte> destination;
+  };
+
+  void send(std::string_view request, std::optional<Awaited> awaited);
+  void require_own_process() const;
+  void receive_all();
+  void receive(std::string_view frame);
+  void note_failure(Problem problem);
+  [[noreturn]] void throw_loss() const;
+
+  const std::string name_;
+  const std::shared_ptr<Channel> channel_;
+  const pid_t process_;
+  std::atomic<Handle> last_handle_ = 0;
+  std::mutex order_mutex_;  // Keeps `awaited_` in the order that requests are sent.
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<Awaited> awaited_;
+  std::unordered_set<Handle> unreached_;
+  std::optional<Problem> failure_;
+  std::optional<Problem> fault_;  // It has broken the device for good.
+  bool welcomed_ = false;
+  std::optional<std::string> loss_;  // Set by `receiver_` as it ends, so that it writes no more.
+  std::thread receiver_;
+};
+
+}  // namespace heddle::drivers::remote

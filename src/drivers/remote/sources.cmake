@@ -1,0 +1,17 @@
+find_path(HEDDLE_ASIO_INCLUDE asio.hpp)
+if(NOT HEDDLE_ASIO_INCLUDE)
+  # SOURCE_SUBDIR names a folder without a CMakeLists.txt: only the headers are wanted.
+  heddle_fetch(asio chriskohlhoff/asio asio-1-30-2 SOURCE_SUBDIR none)
+  set(HEDDLE_ASIO_INCLUDE "${asio_SOURCE_DIR}/asio/include")
+endif()
+
+target_sources(heddle_drivers PRIVATE
+  remote/address.cpp remote/commands.cpp remote/connection.cpp remote/driver.cpp
+  remote/protocol.cpp remote/session.cpp remote/token.cpp remote/transport.cpp remote/worker.cpp)
+# Asio stays apart from the rest. The time goes to the system and OpenSSL, so optimising it would
+# only slow the build.
+set_source_files_properties(remote/transport.cpp PROPERTIES
+  SKIP_UNITY_BUILD_INCLUSION ON COMPILE_OPTIONS -O0)
+target_include_directories(heddle_drivers SYSTEM PRIVATE "${HEDDLE_ASIO_INCLUDE}")
+target_link_libraries(heddle_drivers PRIVATE OpenSSL::SSL OpenSSL::Crypto)
+target_compile_definitions(heddle_drivers PRIVATE HEDDLE_HAS_REMOTE)
