@@ -1,6 +1,7 @@
 # The objects of the suites that run on every device, as a library for users' own back ends.
+# The runtime's come first, as their budgets need a device that holds no kernel's log yet.
 add_library(heddle_conformance_tests STATIC run.cpp
-  $<TARGET_OBJECTS:test_kernel> $<TARGET_OBJECTS:test_runtime>)
+  $<TARGET_OBJECTS:test_runtime> $<TARGET_OBJECTS:test_kernel>)
 heddle_configure_target(heddle_conformance_tests)
 add_dependencies(heddle_conformance_tests test_kernel test_runtime)
 target_include_directories(heddle_conformance_tests PRIVATE "${PROJECT_SOURCE_DIR}/tests")

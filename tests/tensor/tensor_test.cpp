@@ -109,6 +109,19 @@ TEST_P(Tensors, BadArgumentsThrowAtTheCall) {
   EXPECT_THAT(floats(x), ElementsAre(0, 1, 2, 3, 4, 5));
 }
 
+TEST_P(Tensors, MoveToEveryOtherDeviceAndNeverMixWithIts) {
+  const Tensor x = (counting({2, 3}) + 1).t();
+  for (const BackendReport& backend : find_devices()) {
+    for (const Device& other : backend.devices) {
+      const Tensor there = x.to(other);
+      EXPECT_EQ(there.device(), other);
+      EXPECT_THAT(floats((there * 2).to(device())), ElementsAre(2, 8, 4, 10, 6, 12));
+      if (other == device()) continue;
+      EXPECT_THAT([&] { x + there; }, fails_with<ValueError>(GetParam() + " and " + other.name()));
+    }
+  }
+}
+
 TEST_P(Tensors, CountPastTwoToTheThirtyFirst) {
   if (device().target().backend == "check") GTEST_SKIP() << "too large to interpret";
   constexpr std::int64_t kCount = (std::int64_t{1} << 31) + 5;
