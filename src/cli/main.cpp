@@ -101,6 +101,11 @@ void add_worker(CLI::App& app, WorkerArguments& arguments) {
       .add_option("--token-file", arguments.token_file,
                   "Default: HEDDLE_REMOTE_TOKEN_FILE, or the token in HEDDLE_REMOTE_TOKEN")
       ->type_name("FILE");
+  // CLI11 would repeat an unknown flag's value in its message.
+  const auto refuse_token = [](const std::string&) {
+    throw CLI::ValidationError("--token", "others can see a command line, so use --token-file");
+  };
+  command.add_option_function<std::string>("--token", refuse_token)->group("");
   command.add_option("--certificate", arguments.certificate, "For TLS, as PEM")->type_name("FILE");
   command.add_option("--key", arguments.key, "The certificate's key, as PEM")->type_name("FILE");
   add_number(command, "--client-memory", arguments.client_memory,

@@ -123,7 +123,8 @@ TEST(Encoding, WhatIsCutShortOrRunsOnIsRefused) {
 }
 
 TEST(Encoding, DepthAndSizesAreBounded) {
-  EXPECT_NO_THROW(decoding(nested_branches(ir::kDeepestEncodedRegion))());
+  const auto deepest = ir::decode(ir::encode(nested_branches(ir::kDeepestEncodedRegion)));
+  EXPECT_NO_THROW(codegen::cpu_program(deepest.kernel, codegen::InstructionSet::avx2));
   EXPECT_THAT(decoding(nested_branches(ir::kDeepestEncodedRegion + 1)),
               test::fails_with<ValueError>("nest more than 256 deep"));
   EXPECT_THAT(decoding({.name = std::string(1 << 17, 'k')}), test::fails_with("a text's length"));

@@ -148,7 +148,7 @@ def test_refusals_reach_the_user_and_the_log_without_a_token(tmp_path: Path) -> 
 @pytest.mark.parametrize(
     ("flags", "problem"),
     [
-        (["--token", TOKEN], "not expected"),
+        (["--token", TOKEN], "use --token-file"),
         (["--token-file", "absent"], "absent"),
         (["--port", 70000], "the port 70000"),
         (["--certificate", "alone.pem"], "both a certificate and its key"),
@@ -158,4 +158,6 @@ def test_refusals_reach_the_user_and_the_log_without_a_token(tmp_path: Path) -> 
     ids=["token", "token file", "port", "certificate", "device", "nothing"],
 )
 def test_a_worker_that_cannot_start_says_why(flags: list[Any], problem: str) -> None:
-    assert_one_line(run("worker", *flags), problem)
+    result = run("worker", *flags)
+    assert_one_line(result, problem)
+    assert TOKEN not in result.stderr

@@ -5,12 +5,27 @@
 
 #include <algorithm>
 #include <array>
+#include <fstream>
+#include <system_error>
 
 #include "base/fail.h"
-#include "base/files.h"
 #include "base/settings.h"
 
 namespace heddle::drivers::remote {
+namespace {
+
+/// More than any token and no more, as the path may be a device that never ends.
+std::string start_of_file(const std::string& path) {
+  std::string text(4 << 10, '\0');
+  std::ifstream file(path, std::ios::binary);
+  if (file) file.read(text.data(), std::ssize(text));
+  if (!file.is_open() || file.bad())
+    fail<IoError>("cannot read {}: {}", path, std::generic_category().message(errno));
+  text.resize(file.gcount());
+  return text;
+}
+
+}  // namespace
 
 std::string checked_token(std::string_view text, std::string_view origin) {
   constexpr std::size_t kShortest = 16;
@@ -29,7 +44,7 @@ std::string checked_token(std::string_view text, std::string_view origin) {
 }
 
 std::string find_token(const std::string& file) {
-  if (!file.empty()) return checked_token(read_file(file), "the token in " + file);
+  if (!file.empty()) return checked_token(start_of_file(file), "the token in " + file);
   const auto token = setting("HEDDLE_REMOTE_TOKEN");
   const auto path = setting("HEDDLE_REMOTE_TOKEN_FILE");
   HEDDLE_REQUIRE(token || path,

@@ -85,7 +85,7 @@ class SocketChannel final : public Channel, public std::enable_shared_from_this<
         socket_(std::move(socket)),
         peer_(endpoint_text(peer)) {
     std::error_code ignored;
-    socket_.set_option(tcp::no_delay(true), ignored);
+    ignored = socket_.set_option(tcp::no_delay(true), ignored);
     keep_from_children(socket_.native_handle());
     if (context_) tls_.emplace(socket_, *context_);
   }
@@ -104,7 +104,7 @@ class SocketChannel final : public Channel, public std::enable_shared_from_this<
     if (inbox_.empty()) return std::nullopt;
     std::string frame = std::move(inbox_.front());
     inbox_.pop_front();
-    inbox_bytes_ -= frame.size() + sizeof(frame);
+    inbox_bytes_ -= frame.size() + sizeof(std::string);
     if (paused_ && !reason_ && inbox_bytes_ < kMostQueuedBytes / 2) {
       paused_ = false;
       post(&SocketChannel::read);

@@ -2,6 +2,7 @@
 #include <heddle/runtime/worker.h>
 
 #include <algorithm>
+#include <chrono>
 #include <list>
 #include <mutex>
 #include <thread>
@@ -87,6 +88,18 @@ class Worker::State {
     options.log(channel.peer() + ' ' + event);
   }
 
+  /// Anyone can be refused, and so must not be able to fill the log.
+  void log_refusal(const remote::Channel& channel, const std::string& reason) {
+    constexpr int kMostInAMinute = 20;
+    if (const auto now = std::chrono::steady_clock::now(); now >= minute_end_) {
+      minute_end_ = now + std::chrono::minutes(1);
+      refusals_logged_ = 0;
+    }
+    if (refusals_logged_ == kMostInAMinute) return;
+    const bool last = ++refusals_logged_ == kMostInAMinute;
+    log(channel, "was refused: " + reason + (last ? "; no more are logged this minute" : ""));
+  }
+
   /// Only from the list: a name from the network opens nothing.
   Device find_device(const std::string& name) const {
     std::vector<std::string> names;
@@ -108,7 +121,7 @@ class Worker::State {
       channel->keep_alive(greeting.timeout_seconds);
       start_session(channel, device);
     } catch (const std::exception& error) {
-      log(*channel, fmt::format("was refused: {}", error.what()));
+      log_refusal(*channel, error.what());
       remote::refuse(*channel, error.what());
     }
   }
@@ -135,6 +148,9 @@ class Worker::State {
   mutable std::mutex mutex_;
   std::list<Client> clients_;
   std::mutex log_mutex_;
+  // The listener's thread alone uses these.
+  std::chrono::steady_clock::time_point minute_end_;
+  int refusals_logged_ = 0;
 };
 
 Worker::Worker(WorkerOptions options) {

@@ -61,6 +61,8 @@ TEST_F(Tokens, ComeFromFilesAsEditorsSaveThem) {
               fails_with<IoError>("absent"));
   EXPECT_THAT([&] { Worker({.token_file = folder.write("empty", "\n")}); },
               fails_with<ValueError>("must be one word"));
+  EXPECT_THAT([] { Worker({.token_file = "/dev/zero"}); }, fails_with("must be one word"));
+  EXPECT_THAT([&] { Worker({.token_file = folder.path()}); }, fails_with<IoError>("directory"));
 }
 
 class Tls : public Served {
@@ -216,6 +218,17 @@ TEST_F(Strangers, CannotCrowdOutAClient) {
   for (int i = 0; i < 2; ++i) idle[i].send(remote::Greeting{kToken, "cpu", 30}.encode());
   EXPECT_FALSE(idle[0].receive());
   EXPECT_TRUE(idle[1].receive());
+}
+
+TEST_F(Strangers, CannotFillTheLog) {
+  serve();
+  for (int i = 0; i < 100; ++i) {
+    const test::Socket socket = test::Socket::connect(worker->port());
+    socket.send(remote::Greeting{kOtherToken, "cpu", 30}.encode());
+    EXPECT_THAT(socket.receive().value_or(""), HasSubstr("the token is wrong"));
+  }
+  EXPECT_THAT(log(), HasSubstr("no more are logged this minute"));
+  EXPECT_LT(std::ranges::count(log(), '\n'), 100);
 }
 
 using WorkerLimits = Served;
