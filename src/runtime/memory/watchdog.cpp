@@ -89,7 +89,7 @@ MemoryWatchdog::MemoryWatchdog(const Device& device, const WatchdogOptions& opti
                  "watchdog: the interval is {} seconds; give more than 0 and at most {}",
                  options.interval_seconds, kLongestWait.count());
   // A forked child has neither the thread to join nor a lock that it can trust.
-  state_.reset(new State(device, options), [](const State* state) {
+  state_ = std::shared_ptr<State>(new State(device, options), [](const State* state) {
     if (getpid() == state->process) delete state;
   });
 }
