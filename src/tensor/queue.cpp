@@ -143,7 +143,7 @@ void Queue::flush() {
 
 void Queue::run_all(std::vector<Record> records) {
   Turn turn(*this, {});
-  turn.groups = plan(std::move(records));
+  turn.groups = plan(std::move(records), device().target().max_buffers);
   std::exception_ptr first_error;
   for (Group& group : turn.groups) {
     try {

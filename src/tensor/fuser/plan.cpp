@@ -63,8 +63,19 @@ Dependence dependence(const Group& earlier, const Record& later) {
   return found;
 }
 
-/// The arrays that the group's kernel would load or store, were `next` to join it.
-std::size_t count_arrays(const Group& group, const Record& next) {
+/// The arrays that the group's kernel would load or store, were `next` to join it. `wanted` has the
+/// storage of every read, in the group or not, that it may have to store a result for.
+std::size_t count_arrays(const Group& group, const Record& next,
+                         std::vector<const Storage*> wanted = {}) {
+  const auto satisfy = [&](const Record& record) {
+    for (const Region& region : record.reads) {
+      const auto read = std::ranges::find(wanted, region.storage.get());
+      if (read != wanted.end()) wanted.erase(read);
+    }
+  };
+  std::ranges::for_each(group.records, satisfy);
+  satisfy(next);
+
   std::vector<const Region*> seen;
   const auto is_new = [&](const Region& region) {
     if (std::ranges::any_of(seen, [&](const Region* r) { return r->coincides_with(region); }))
@@ -75,7 +86,10 @@ std::size_t count_arrays(const Group& group, const Record& next) {
   std::size_t count = 0;
   const auto add = [&](const Record& record) {
     count += std::ranges::count_if(record.reads, is_new);
-    if (is_new(record.writes[0]) && Liveness().is_live(record.writes[0])) ++count;
+    const Region& result = record.writes[0];
+    const bool stored =
+        Liveness().is_live(result) || std::ranges::count(wanted, result.storage.get()) > 0;
+    if (is_new(result) && stored) ++count;
   };
   std::ranges::for_each(group.records, add);
   add(next);
@@ -86,16 +100,26 @@ bool is_pointwise(const Record& record) {
   return std::holds_alternative<PointwiseCall>(record.call);
 }
 
+/// A device's limit on buffers, which unlike `kMostArrays` a kernel can never pass.
+struct BufferLimit {
+  std::size_t most;
+  std::vector<const Storage*> reads;  ///< Those of the whole queue.
+
+  bool allows(const Group& group, const Record& next) const {
+    return most == 0 || count_arrays(group, next, reads) <= most;
+  }
+};
+
 /// The latest group that the record can join. It may move ahead of groups that it has nothing to do
 /// with.
-Group* find_group(std::vector<Group>& groups, const Record& record) {
+Group* find_group(std::vector<Group>& groups, const Record& record, const BufferLimit& limit) {
   if (!is_pointwise(record)) return nullptr;
   for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
     const Record& first = group->records.front();
     const Dependence found = dependence(*group, record);
     if (found != Dependence::any_element && is_pointwise(first) &&
         first.writes[0].shape == record.writes[0].shape &&
-        count_arrays(*group, record) <= kMostArrays) {
+        count_arrays(*group, record) <= kMostArrays && limit.allows(*group, record)) {
       return &*group;
     }
     if (found != Dependence::none) break;
@@ -117,10 +141,17 @@ void mark_unstored(std::vector<Group>& groups) {
 
 }  // namespace
 
-std::vector<Group> plan(std::vector<Record> records) {
+std::vector<Group> plan(std::vector<Record> records, int max_buffers) {
+  records = without_dead_records(std::move(records));
+  BufferLimit limit{static_cast<std::size_t>(max_buffers)};
+  if (max_buffers > 0) {
+    for (const Record& record : records) {
+      for (const Region& region : record.reads) limit.reads.push_back(region.storage.get());
+    }
+  }
   std::vector<Group> groups;
-  for (Record& record : without_dead_records(std::move(records))) {
-    Group* group = find_group(groups, record);
+  for (Record& record : records) {
+    Group* group = find_group(groups, record, limit);
     (group ? *group : groups.emplace_back()).records.push_back(std::move(record));
   }
   mark_unstored(groups);

@@ -15,7 +15,7 @@ struct Group {
 };
 
 /// Running the groups in order has the effect of running the records in order, on every storage
-/// that can still be read.
-std::vector<Group> plan(std::vector<Record> records);
+/// that can still be read. No group outgrows `max_buffers`, which is as in `Target`.
+std::vector<Group> plan(std::vector<Record> records, int max_buffers);
 
 }  // namespace heddle::tensors
