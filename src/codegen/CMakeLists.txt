@@ -3,3 +3,4 @@ heddle_layer(codegen
   USES ir)
 include(cpu/sources.cmake)
 include(ptx/sources.cmake)
+include(wgsl/sources.cmake)

@@ -5,6 +5,7 @@
 #include "codegen/cpu.h"
 #include "codegen/cuda.h"
 #include "codegen/ptx.h"
+#include "codegen/wgsl.h"
 #include "runtime/program.h"
 
 namespace heddle::kernel {
@@ -28,6 +29,7 @@ Target named_target(std::string_view architecture) {
   }
   for (const codegen::InstructionSet set : codegen::kInstructionSets)
     targets.push_back(codegen::cpu_target(set));
+  targets.push_back(codegen::wgsl_target());
   std::vector<std::string> names;
   for (const Target& target : targets) {
     if (target.architecture == architecture) return target;
@@ -44,6 +46,8 @@ std::string source_text(ir::Kernel kernel, const Target& target, Language langua
   }
   if (language == Language::ptx)
     fail<UnsupportedError>("source: PTX is for cuda targets, not {}", target.backend);
+  if (target.backend == "webgpu")
+    return codegen::wgsl_program(kernel, target, codegen::separate_buffers(kernel)).source;
   for (const codegen::InstructionSet set : codegen::kInstructionSets) {
     if (target.backend == "cpu" && target.architecture == codegen::cpu_target(set).architecture)
       return codegen::cpu_program(kernel, set).source;

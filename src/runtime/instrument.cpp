@@ -114,7 +114,7 @@ class Instrumenter {
   }
 
   void report(Emitter& out, const Values& words) const {
-    const ValueId taken = atomic(out, ir::Atomic::exchange, LogLayout::kFaulted, 1);
+    const ValueId taken = atomic(out, ir::Atomic::bit_or, LogLayout::kFaulted, 1);
     out.when(out.compare(Op::equal, taken, out.constant(DType::u64, 0)), [&] {
       Values all;
       for (const Op position : {Op::thread_index, Op::block_index}) {

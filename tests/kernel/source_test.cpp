@@ -27,6 +27,13 @@ TEST(Source, IsShownForEveryNamedTarget) {
     EXPECT_THAT(make_scale().source(named_target(name)), HasSubstr("void heddle_scale(const u64*"));
 }
 
+TEST(Source, OfWebGpuIsWgslWithNoExtension) {
+  const std::string source = make_scale().source(named_target("wgsl"));
+  EXPECT_THAT(source, HasSubstr("@compute @workgroup_size(256)"));
+  for (const char* word : {"enable", "u64", "f64", "f16", "subgroup"})
+    EXPECT_THAT(source, Not(HasSubstr(word)));
+}
+
 TEST(Source, FollowsTheTargetsFeatures) {
   EXPECT_THAT(make_scale().source(named_target("sm_80")), HasSubstr("fma.rn.f16x2"));
   EXPECT_THAT(make_scale().source(named_target("sm_75")), Not(HasSubstr("fma.rn.f16x2")));
