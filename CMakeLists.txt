@@ -8,6 +8,7 @@ option(HEDDLE_WITH_CPU "Build the cpu driver" ON)
 option(HEDDLE_WITH_CHECK "Build the check driver" ON)
 option(HEDDLE_WITH_CUDA "Build the cuda driver (needs no toolkit)" ON)
 option(HEDDLE_WITH_REMOTE "Build the remote driver and the worker" ON)
+option(HEDDLE_WITH_WEBGPU "Build the webgpu driver, where wgpu-native's headers are found" ON)
 option(HEDDLE_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)

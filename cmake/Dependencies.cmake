@@ -63,6 +63,17 @@ if(NOT HEDDLE_UTF8PROC_INCLUDE OR NOT HEDDLE_UTF8PROC_LIBRARY)
   set(HEDDLE_UTF8PROC_LIBRARY utf8proc)
 endif()
 
+# Only its headers are needed here. scripts/install.sh puts them in the user's cache.
+if(HEDDLE_WITH_WEBGPU)
+  find_path(HEDDLE_WGPU_INCLUDE wgpu.h PATH_SUFFIXES include
+    PATHS "$ENV{XDG_CACHE_HOME}/heddle-webgpu" "$ENV{HOME}/.cache/heddle-webgpu" ENV CONDA_PREFIX)
+  if(NOT EXISTS "${HEDDLE_WGPU_INCLUDE}/wgpu.h")
+    message(STATUS "wgpu.h is absent: no webgpu driver (scripts/install.sh webgpu installs it)")
+    unset(HEDDLE_WGPU_INCLUDE CACHE)
+    set(HEDDLE_WITH_WEBGPU OFF)
+  endif()
+endif()
+
 if(HEDDLE_BUILD_TESTS)
   find_package(GTest CONFIG QUIET)
   if(NOT TARGET GTest::gmock)

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# Usage: install.sh GROUP...   where a group is build, test, lint or python.
-# Installs the Debian or Ubuntu packages that this machine lacks for those groups.
+# Usage: install.sh GROUP...   where a group is build, test, lint, python or webgpu.
+# Installs the Debian or Ubuntu packages that this machine lacks for those groups, and for webgpu
+# also wgpu-native from conda-forge, in the user's cache.
 set -euo pipefail
 
 required=()
@@ -41,6 +42,19 @@ check_test() {
 check_lint() {
   has_program clang-format-19 || required+=(clang-format-19)
   has_program clang-tidy-19 || required+=(clang-tidy-19)
+}
+
+check_webgpu() {
+  compgen -G '/usr/share/vulkan/icd.d/lvp_icd*.json' >/dev/null || required+=(mesa-vulkan-drivers)
+  local prefix="${XDG_CACHE_HOME:-$HOME/.cache}/heddle-webgpu" conda
+  [[ -e $prefix/include/wgpu.h && -e $prefix/lib/libwgpu_native.so ]] && return
+  if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
+    echo "Install micromamba, which fetches wgpu-native from conda-forge, then try again" >&2
+    exit 1
+  fi
+  echo "Installing wgpu-native in $prefix" >&2
+  "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+    wgpu-native=27 webgpu-headers >&2
 }
 
 # venv.sh asks for this group only when it has found no Python that will do.

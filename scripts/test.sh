@@ -15,6 +15,12 @@ if ! has_system_nvrtc; then
 fi
 
 status=0
+# The suites run on the devices that they find, so they would pass without this one.
+devices=$(build/bin/heddle devices)
+if ! grep -q '^webgpu:0' <<<"$devices"; then
+  grep '^webgpu' <<<"$devices" >&2
+  status=1
+fi
 ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
 .venv/bin/python -m pytest || status=1
 exit "$status"

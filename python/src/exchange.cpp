@@ -82,7 +82,7 @@ nb::object export_capsule(const Tensor& self, std::optional<std::intptr_t> strea
                           std::optional<bool> copy) {
   Tensor tensor = self;
   void* address = without_gil([&] {
-    if (device && *device != device_id(self.device())) {
+    if (device && to_device(*device) != self.device()) {
       if (copy == false) throw nb::buffer_error("__dlpack__: another device needs a copy");
       tensor = self.to(to_device(*device));
     } else if (copy == true) {

@@ -9,7 +9,7 @@ namespace heddle::cli {
 void list_devices() {
   for (const BackendReport& backend : find_devices()) {
     for (const Device& device : backend.devices)
-      print(fmt::format("{:<8}{}\n", device.name(), device.description()));
+      print(fmt::format("{:<7} {}\n", device.name(), device.description()));
     if (backend.problem.empty()) continue;
     std::string_view reason = backend.problem;
     if (reason.starts_with(backend.name + ": ")) reason.remove_prefix(backend.name.size() + 2);

@@ -13,6 +13,9 @@
 #ifdef HEDDLE_HAS_REMOTE
 #include "drivers/remote/driver.h"
 #endif
+#ifdef HEDDLE_HAS_WEBGPU
+#include "drivers/webgpu/driver.h"
+#endif
 
 namespace heddle::runtime {
 namespace {
@@ -26,6 +29,8 @@ constexpr char kRemote[] = "remote";
 
 constexpr char kSwitchedOff[] =
     "this build was configured without it (see the HEDDLE_WITH options)";
+[[maybe_unused]] constexpr char kWithoutWgpu[] =
+    "this build lacks it; run `scripts/install.sh webgpu`, and configure with HEDDLE_WITH_WEBGPU";
 constexpr char kNotInVersion[] = "this version of Heddle has no such back end; use cpu or cuda";
 
 /// A back end that only says why it cannot be used.
@@ -45,6 +50,11 @@ std::vector<Backend> builtin_drivers() {
 #ifdef HEDDLE_HAS_REMOTE
   remote = drivers::remote_backend();
 #endif
+#ifdef HEDDLE_HAS_WEBGPU
+  const Backend webgpu = drivers::webgpu_backend();
+#else
+  const Backend webgpu = absent<kWebGpu, kWithoutWgpu>();
+#endif
 #ifdef HEDDLE_HAS_CHECK
   check = drivers::check_backend();
 #endif
@@ -54,8 +64,7 @@ std::vector<Backend> builtin_drivers() {
 #ifdef HEDDLE_HAS_CPU
   cpu = drivers::cpu_backend();
 #endif
-  return {cuda,  cpu,   absent<kHip, kNotInVersion>(), absent<kWebGpu, kNotInVersion>(),
-          check, remote};
+  return {cuda, cpu, absent<kHip, kNotInVersion>(), webgpu, check, remote};
 }
 
 }  // namespace heddle::runtime

@@ -34,10 +34,11 @@ heddle_misuse_test(ASSIGNED_VAL "a Val cannot be assigned")
 heddle_misuse_test(ASSIGNED_SNAPSHOT "is a value and not an alias")
 heddle_misuse_test(WRITTEN_INPUT "a Val cannot be assigned")
 
-# Bounds checks must report each fault, and change no right result.
+# Bounds checks must report each fault, and change no right result. Lavapipe takes minutes to
+# compile the larger kernels with them.
 add_test(NAME kernel_with_bounds_checks
   COMMAND test_kernel
-    "--gtest_filter=Bounds.*:Memory.*:Exits.*:Views.*:Features.*:Tiles.MultiplyAt*-*check*")
+    "--gtest_filter=Bounds.*:Memory.*:Exits.*:Views.*:Features.*:Tiles.MultiplyAt*-*check*:Memory.*webgpu*:Tiles.*webgpu*")
 set_tests_properties(kernel_with_bounds_checks PROPERTIES ENVIRONMENT HEDDLE_CHECK_BOUNDS=1)
 heddle_test(random
   SOURCES random/control.cpp random/memory.cpp random/model.cpp random/random_test.cpp

@@ -115,9 +115,9 @@ TEST_P(Algorithms, LanesShiftAndVote) {
   const int width = device().target().subgroup_size;
   EXPECT_EQ(out.download(), tabulate<int>(4 * kThreads, [&](int i) {
               const int t = i % kThreads;
-              const std::array expected{t % width >= 2 ? t - 2 : t,
-                                        t % width + 2 < width && t + 2 < kThreads ? t + 2 : t,
-                                        t >= 64 ? 1 : 0, t >= width ? 1 : 0};
+              const std::array expected{
+                  t % width >= 2 ? t - 2 : t, t % width + 2 < width && t + 2 < kThreads ? t + 2 : t,
+                  t / width == 65 / width ? 1 : 0, t / width != 1 / width ? 1 : 0};
               return expected.at(i / kThreads);
             }));
 }

@@ -247,9 +247,9 @@ TEST_P(Bounds, ACoordinateIsCheckedAgainstItsOwnAxis) {
       viewing(next_row),
       fails_with<KernelError>(
           place(line) + fmt::format("thread (0, 0, 0) of block (0, 0, 0) strays to element 4 of "
-                                    "argument 0 (address {}): coordinate 4 is out of bounds for "
+                                    "argument 0 (address {:#x}): coordinate 4 is out of bounds for "
                                     "axis 1, whose size is 4",
-                                    out.slice(4, 1).address())));
+                                    reinterpret_cast<std::uintptr_t>(out.address()) + 16)));
   EXPECT_THAT(viewing([](const auto& x) { x.store({1, 3}, constant({DType::i32, 2}, 1)); }),
               fails_with<KernelError>("strays to element 8 "));
   EXPECT_THAT(viewing([](const auto& x) { x.select(1, 5)(0) = 1; }),

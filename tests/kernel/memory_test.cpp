@@ -79,7 +79,7 @@ TEST_P(Memory, StaticAndDynamicSharedArraysLieApart) {
                             fixed[kBlock - 1 - t] * 100 + sized[sized.size() - kBlock + t];
                       }};
   const auto x = device().upload(counting<int>(3 * kBlock));
-  for (const int bytes : {4 * kBlock, 60000}) {
+  for (const int bytes : {4 * kBlock, std::min(60000, device().target().shared_bytes - 512)}) {
     const auto out = zeros<int>(device(), 3 * kBlock);
     kernel.launch(stream(), {.blocks = 3, .shared_bytes = bytes}, x, out);
     EXPECT_EQ(out.download(), tabulate<int>(3 * kBlock, [](int i) {

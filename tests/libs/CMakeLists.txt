@@ -6,3 +6,7 @@ add_test(NAME libs_unlisted
   COMMAND "${CMAKE_CXX_COMPILER}" -std=c++20 -fsyntax-only "-I${PROJECT_SOURCE_DIR}/include"
           "-I${PROJECT_SOURCE_DIR}/src" "${CMAKE_CURRENT_SOURCE_DIR}/unlisted.cc")
 set_tests_properties(libs_unlisted PROPERTIES PASS_REGULAR_EXPRESSION "add_this_name_to_kKernels")
+
+# Lavapipe takes minutes to compile these. Running the program itself includes them.
+set_tests_properties(libs PROPERTIES ENVIRONMENT
+  "GTEST_FILTER=-TunedGemm.*webgpu*:Gemm.Takes*webgpu*:Attention.Decodes/webgpu*")

@@ -4,6 +4,8 @@ heddle_test(text
   PRIVATE nlohmann_json::nlohmann_json)
 
 heddle_test(llm SOURCES generate_test.cpp USES llm)
+# It is slow on lavapipe. Running the program itself includes it.
+set_tests_properties(llm PROPERTIES ENVIRONMENT "GTEST_FILTER=-*TenThousandSteps*webgpu*")
 if(HEDDLE_WITH_CUDA)
   target_sources(test_llm PRIVATE compile_test.cpp)
 endif()

@@ -1,11 +1,15 @@
 """Fixtures for every Python test."""
 
+import os
+
 import pytest
 
 import heddle
 
 # These need PyTorch or a native stream on the device, or are too large to interpret.
 NOT_ON_CHECK = {"test_exchange", "test_llm", "test_memory", "test_runtime"}
+# A GPU in software takes minutes over the rest, so those run on it only if HEDDLE_DEVICE names it.
+ON_SOFTWARE = {"test_exchange", "test_memory", "test_nn", "test_runtime"}
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -15,7 +19,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     skipped = {"check:1"}
     if metafunc.definition.path.stem in NOT_ON_CHECK:
         skipped.add("check:0")
-    names = [device.name for device in heddle.devices() if device.name not in skipped]
+    devices = heddle.devices()
+    if chosen := os.environ.get("HEDDLE_DEVICE"):
+        devices = [heddle.Device(chosen)]
+    elif metafunc.definition.path.stem not in ON_SOFTWARE:
+        devices = [device for device in devices if not device.description.endswith(", software")]
+    names = [device.name for device in devices if device.name not in skipped]
     metafunc.parametrize("device", names)
 
 

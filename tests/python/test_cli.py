@@ -95,6 +95,16 @@ def test_smollm2_gives_transformers_tokens() -> None:
         assert result["text"] == tokenizer.decode(result["token_ids"], skip_special_tokens=True)
 
 
+def test_smollm2_gives_the_same_tokens_on_webgpu() -> None:
+    flags = ["--raw", "--dtype", "f32", "--max-tokens", 12, "--ignore-eos", "--device"]
+    on_cpu, on_webgpu = (
+        generate(smollm2_folder(), *flags, device, prompt="The sky is")
+        for device in ("cpu", "webgpu")
+    )
+    assert on_webgpu["device"] == "webgpu:0"
+    assert on_webgpu["token_ids"] == on_cpu["token_ids"]
+
+
 def test_prompts_have_one_bos(model: Path) -> None:
     tokenizer = Tokenizer.from_file(str(model / "tokenizer.json"))
 

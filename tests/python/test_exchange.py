@@ -16,7 +16,7 @@ DTYPES += ["uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2"]
 
 @pytest.fixture
 def shared_device(device: str) -> str:
-    if device != "cpu" and not torch.cuda.is_available():
+    if device != "cpu" and not (device.startswith("cuda") and torch.cuda.is_available()):
         pytest.skip(f"this PyTorch cannot use {device}")
     return device
 

@@ -172,12 +172,16 @@ guard.set_budget(5 << 20)
 guard.set_policy(heddle.OutOfMemoryPolicy.wait(600))
 guard.add_listener("slow", lambda before, now: time.sleep(0.001))
 rounds = threading.Semaphore(0)
-def work():
+# The budget has room for one tensor, so two must not be fused, or queued ahead of their sums.
+queuing = threading.Lock()
+def work(size):
     while True:
-        heddle.ones(1 << 20, device=sys.argv[1]).sum().item()
+        with queuing:
+            total = heddle.ones(size, device=sys.argv[1]).sum()
+        total.item()
         rounds.release()
-for _ in range(2):
-    threading.Thread(target=work, daemon=True).start()
+for size in (1 << 20, 1000 << 10):
+    threading.Thread(target=work, args=[size], daemon=True).start()
 for _ in range(20):
     rounds.acquire()
 """

@@ -19,7 +19,7 @@ def test_devices_and_events(device: str) -> None:
     opened = heddle.Device(device)
     assert (opened.name, str(opened)) == (device, device)
     stream = opened.stream()
-    assert (stream.native_handle == 0) == (device == "cpu")
+    assert (stream.native_handle == 0) == (not device.startswith("cuda"))
     start = stream.record()
     x = heddle.ones(1 << 20, device=opened)
     end = stream.record()

@@ -66,6 +66,12 @@ TEST_P(Buffers, MisuseIsRefused) {
 
 TEST_P(Buffers, AdoptedMemoryIsShared) {
   const auto x = device().upload(Ints{1, 2, 3});
+  if (x.address() == nullptr) {
+    std::int32_t foreign = 0;
+    EXPECT_THAT([&] { device().adopt(DType::i32, &foreign, 1, nullptr); },
+                fails_with<UnsupportedError>("cannot use foreign memory"));
+    return;
+  }
   const AnyBuffer same = device().adopt(DType::i32, x.slice(1, 2).address(), 2, nullptr);
   stream().zero(same);
   EXPECT_TRUE(same.overlaps(x));

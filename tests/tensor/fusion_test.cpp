@@ -73,7 +73,7 @@ TEST_P(Fusion, ASettingRunsEachCallAtOnce) {
 
 TEST_P(Fusion, CallsOnExposedStorageRunAtOnce) {
   const Tensor x = counting({4});
-  ASSERT_NE(x.data_ptr(), nullptr);
+  ASSERT_EQ(x.data_ptr() == nullptr, device().target().backend == "webgpu");
   const std::int64_t before = device().kernel_stats().launches;
   x += 1;
   EXPECT_EQ(device().kernel_stats().launches, before + 1);

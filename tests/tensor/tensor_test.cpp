@@ -125,6 +125,10 @@ TEST_P(Tensors, MoveToEveryOtherDeviceAndNeverMixWithIts) {
 TEST_P(Tensors, CountPastTwoToTheThirtyFirst) {
   if (device().target().backend == "check") GTEST_SKIP() << "too large to interpret";
   constexpr std::int64_t kCount = (std::int64_t{1} << 31) + 5;
+  if (device().target().backend == "webgpu") {
+    EXPECT_THROW(argmax(zeros({kCount}, on(DType::boolean))).item<std::int64_t>(), Error);
+    return;  // No binding is so large.
+  }
   const Tensor flags = zeros({kCount}, on(DType::boolean));
   flags[-1].fill_(true);
   EXPECT_EQ(argmax(flags).item<std::int64_t>(), kCount - 1);

@@ -1,0 +1,100 @@
+#include "drivers/webgpu/api.h"
+
+#include <dlfcn.h>
+
+#include <optional>
+#include <sstream>
+#include <utility>
+
+#include "base/fail.h"
+#include "base/settings.h"
+
+namespace heddle::drivers::webgpu {
+namespace {
+
+// Its structures change from one major version to the next.
+constexpr std::uint32_t kMajorVersion = 27;
+constexpr const char* kLibrarySetting = "HEDDLE_WGPU_LIBRARY";
+
+void* open_library() {
+  const auto open = [](const char* name) { return dlopen(name, RTLD_NOW | RTLD_LOCAL); };
+  if (const auto chosen = setting(kLibrarySetting)) {
+    if (void* library = open(chosen->c_str())) return library;
+    fail<DeviceError>(
+        "webgpu: cannot load {:?}, which {} names; name libwgpu_native.so or unset it", *chosen,
+        kLibrarySetting);
+  }
+  for (const char* name : {HEDDLE_WGPU_FOLDER "/libwgpu_native.so", "libwgpu_native.so"}) {
+    if (void* library = open(name)) return library;
+  }
+  fail<DeviceError>("webgpu: libwgpu_native.so was not found; install wgpu-native {}, or set {}",
+                    kMajorVersion, kLibrarySetting);
+}
+
+Api load_functions() {
+  void* library = open_library();
+  const auto resolve = [&]<class Function>(const char* symbol, Function*& function) {
+    function = reinterpret_cast<Function*>(dlsym(library, symbol));
+    if (function == nullptr)
+      fail<DeviceError>("webgpu: the library lacks {}; install wgpu-native {}", symbol,
+                        kMajorVersion);
+  };
+  Api functions{};
+#define HEDDLE_RESOLVE(name) resolve("wgpu" #name, functions.name);
+  HEDDLE_WGPU_FUNCTIONS(HEDDLE_RESOLVE)
+#undef HEDDLE_RESOLVE
+  // Some builds do not know their version, and say 0.
+  if (const std::uint32_t major = functions.GetVersion() >> 24;
+      major != 0 && major != kMajorVersion)
+    fail<DeviceError>("webgpu: wgpu-native is version {}; install version {}", major,
+                      kMajorVersion);
+  return functions;
+}
+
+struct Refusal {
+  WGPUErrorType type;
+  std::string message;
+};
+
+// wgpu reports an error within the call that caused it. Its own error scopes would mix threads up.
+thread_local std::optional<Refusal>* current_refusal = nullptr;
+
+}  // namespace
+
+const Api& api() {
+  static const Api functions = load_functions();
+  return functions;
+}
+
+std::string text_of(WGPUStringView view) {
+  if (view.data == nullptr) return {};
+  std::istringstream words(view.length == WGPU_STRLEN ? std::string(view.data)
+                                                      : std::string(view.data, view.length));
+  std::string line;
+  for (std::string word; words >> word;) line += (line.empty() ? "" : " ") + word;
+  return line;
+}
+
+void checked(std::string_view action, const std::function<void()>& calls) {
+  std::optional<Refusal> refusal;
+  struct Listening {
+    std::optional<Refusal>* outer;
+    ~Listening() { current_refusal = outer; }
+  };
+  const Listening listening{std::exchange(current_refusal, &refusal)};
+  calls();
+  if (!refusal) return;
+  const std::string message = fmt::format("webgpu: cannot {}: {}", action, refusal->message);
+  if (refusal->type == WGPUErrorType_OutOfMemory) throw OutOfMemoryError(message);
+  throw DeviceError(message);
+}
+
+WGPUUncapturedErrorCallbackInfo error_listener() {
+  return {
+      .callback = [](const WGPUDevice*, WGPUErrorType type, WGPUStringView message, void*, void*) {
+        if (current_refusal != nullptr && !*current_refusal)
+          *current_refusal = {type, text_of(message)};
+      }};
+}
+
+}  // namespace heddle::drivers::webgpu
