@@ -12,6 +12,7 @@ import cpu_decode
 import gemm
 import gpu_decode
 import ptx
+import webgpu
 from measure import Result, Unavailable
 
 CASES: dict[str, Callable[[], Result]] = {
@@ -19,6 +20,8 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.decode.1b": gpu_decode.decode_1b,
     "gpu.decode.8b": gpu_decode.decode_8b,
     "gpu.ptx": ptx.against_nvrtc,
+    "gpu.webgpu.stream": webgpu.stream,
+    "gpu.webgpu.gemm": webgpu.gemm,
     "cpu.gemm.f32": gemm.cpu_f32,
     "cpu.decode": cpu_decode.decode,
 }
