@@ -4,20 +4,22 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "base/fail.h"
 
 namespace heddle::drivers::remote {
 
 Connection::Connection(std::string name, std::shared_ptr<Channel> channel)
-    : name_(std::move(name)),
-      channel_(std::move(channel)),
-      process_(getpid()),
-      receiver_([this] { receive_all(); }) {}
+    : name_(std::move(name)), channel_(std::move(channel)), process_(getpid()) {
+  // A device is never destroyed, so no one would join the thread of one that has lost its worker.
+  std::thread([this] { receive_all(); }).detach();
+}
 
 Connection::~Connection() {
   channel_->close("the device was closed");
-  receiver_.join();
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return loss_.has_value(); });
 }
 
 void Connection::require_own_process() const {

@@ -9,7 +9,6 @@
 #include <mutex>
 #include <optional>
 #include <span>
-#include <thread>
 #include <unordered_set>
 
 #include "drivers/remote/protocol.h"
@@ -78,8 +77,7 @@ class Connection {
   std::optional<Problem> failure_;
   std::optional<Problem> fault_;  // It has broken the device for good.
   bool welcomed_ = false;
-  std::optional<std::string> loss_;  // Set by `receiver_` as it ends, so that it writes no more.
-  std::thread receiver_;
+  std::optional<std::string> loss_;  // Set by `receive_all` as it ends, so that it writes no more.
 };
 
 }  // namespace heddle::drivers::remote
