@@ -11,7 +11,7 @@ namespace heddle::python {
 /// Before 3.14, Python ends a thread that wants the GIL during its exit by unwinding the thread's
 /// stack, which aborts the process at the first destructor. This stops the thread for good instead.
 template <class Work>
-auto or_stop_thread(Work work) {
+auto or_stop_thread(const Work& work) {
   try {
     return work();
   } catch (const std::exception&) {
@@ -35,16 +35,16 @@ class ReleasedGil {
 };
 
 template <class Work>
-auto without_gil(Work work) {
+auto without_gil(const Work& work) {
   const ReleasedGil released;
   return work();
 }
 
 template <class Work>
-auto with_gil(Work work) {
+auto with_gil(const Work& work) {
   struct Held {
     ~Held() { PyGILState_Release(state); }
-    PyGILState_STATE state = or_stop_thread(PyGILState_Ensure);
+    PyGILState_STATE state = or_stop_thread([] { return PyGILState_Ensure(); });
   } const held;
   return or_stop_thread(work);
 }
