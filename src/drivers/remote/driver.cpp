@@ -161,6 +161,7 @@ class RemoteDriver : public runtime::Driver {
   std::unique_ptr<DriverMemory> adopt(void* address, std::int64_t bytes) override {
     const auto wanted = reinterpret_cast<std::uintptr_t>(address);
     const std::lock_guard lock(mutex_);
+    if (allocations_.empty()) return Driver::adopt(address, bytes);  // Nothing has an address.
     const auto below = allocations_.lower_bound(wanted);
     const auto allocation = below != allocations_.end() ? below->second.lock() : nullptr;
     HEDDLE_REQUIRE(allocation && bytes <= allocation->bytes &&
