@@ -87,7 +87,7 @@ WgslProgram wgsl_program(const ir::Kernel& kernel, const Target& target, const W
 /// A shader of one block that rewrites the words at binding 1, from which the traits are learnt.
 class WgslProbe {
  public:
-  /// Only `i64`, `f64` and `subgroup_size` are read: they are what the adapter claims.
+  /// It finds no more than is claimed, but for `loop_limit`.
   explicit WgslProbe(const WgslTraits& claimed);
 
   WgslProgram program() const;

@@ -109,7 +109,6 @@ fn main(@builtin(local_invocation_index) thread: u32{2}) {{
 
 WgslTraits WgslProbe::traits(std::span<const std::uint32_t> output) const {
   WgslTraits found = claimed_;
-  for (const Trial& trial : kTrials) found.*trial.trait = can_try(trial, claimed_);
   const auto cell = [](std::span<const std::uint32_t> words, std::size_t at) {
     return words[at] | std::uint64_t{words[at + 1]} << 32;
   };
@@ -118,7 +117,8 @@ WgslTraits WgslProbe::traits(std::span<const std::uint32_t> output) const {
       const Trial& trial = kTrials.at(t);
       const std::size_t at = thread * kRowWords + t * kTrialWords;
       const std::array operands{cell(input_, at), cell(input_, at + 2), cell(input_, at + 4)};
-      if (cell(output, at) != ir::evaluate(trial.op, trial.input, trial.result, operands))
+      if (!can_try(trial, claimed_) ||
+          cell(output, at) != ir::evaluate(trial.op, trial.input, trial.result, operands))
         found.*trial.trait = false;
     }
   }

@@ -57,7 +57,7 @@ const std::vector<FoundAdapter>& adapters() {
 
 std::set<std::string> hidden_features() {
   constexpr const char* kSetting = "HEDDLE_WEBGPU_DISABLE";
-  constexpr std::array kKnown{"f16", "i64", "f64", "subgroups", "timestamps", "limits"};
+  constexpr std::array kKnown{"f16", "i64", "f64", "division", "subgroups", "timestamps", "limits"};
   std::string text = setting(kSetting).value_or("");
   std::ranges::replace(text, ',', ' ');
   std::istringstream words(text);
@@ -115,6 +115,8 @@ Adapter::Adapter(int ordinal) {
     return true;
   };
   claimed.f16 = !hidden.contains("f16");  // Only conversions are needed, which WGSL always has.
+  claimed.fma32 = claimed.fma64 = true;
+  claimed.divide32 = claimed.divide64 = !hidden.contains("division");
   claimed.i64 = take("i64", WGPUNativeFeature_ShaderInt64);
   claimed.f64 = take("f64", WGPUNativeFeature_ShaderF64);
   if (take("subgroups", WGPUNativeFeature_Subgroup, WGPUNativeFeature_SubgroupBarrier))

@@ -42,9 +42,7 @@ codegen::WgslTraits probe_traits(const Adapter& adapter, Queue& queue) {
       {"probe", adapter.compile("probe", probe.program()), zeros, {&all, 1}, {1, 1, 1}, nullptr});
   queue.read(words.data(), all);
   queue.wait_for_all();
-  codegen::WgslTraits traits = probe.traits(words);
-  traits.f16 = traits.f16 && adapter.claimed.f16;
-  return traits;
+  return probe.traits(words);
 }
 
 Target describe_target(const Adapter& adapter, const codegen::WgslTraits& traits) {

@@ -159,8 +159,9 @@ TEST_P(WebGpuArithmetic, FloatsConvert) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, WebGpuArithmetic, testing::Values("", "f16,i64,f64"),
-                         [](const auto& info) { return info.index == 0 ? "native" : "emulated"; });
+// In turn: the adapter as it is, f32 divided in f64 as on most GPUs, and everything in integers.
+INSTANTIATE_TEST_SUITE_P(, WebGpuArithmetic,
+                         testing::Values("", "division", "division,f16,i64,f64"));
 
 }  // namespace
 }  // namespace heddle::test
