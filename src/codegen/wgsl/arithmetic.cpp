@@ -57,7 +57,7 @@ std::string long_arithmetic(Op op, bool is_signed, Operands in) {
 
 /// A float as WGSL computes with it, and back.
 std::string as_real(DType dtype, const std::string& x) {
-  if (dtype == DType::f16) return fmt::format("unpack2x16float({} ^ zero).x", x);
+  if (dtype == DType::f16) return fmt::format("unpack2x16float({} | zero).x", x);
   return dtype == DType::f64 ? fmt::format("real({})", x) : x;
 }
 std::string from_real(DType dtype, const std::string& x) {
@@ -73,7 +73,7 @@ std::string float_arithmetic(Op op, DType dtype, Operands operands, const WgslTr
     in.push_back(widens ? "f64(" + operand + ")" : as_real(dtype, operand));
   // A compiler that sees the same value on both sides may forget that it can be a NaN.
   if (op == Op::subtract || op == Op::divide || (op == Op::equal && in[0] == in[1]))
-    in[1] = fmt::format("{}({})", single && !widens ? "held" : "held_f64", in[1]);
+    in[1] = fmt::format("{}({})", single && !widens ? "apart" : "held_f64", in[1]);
 
   if (ir::info(op).signature == ir::Signature::compare) return infix(op, in[0], in[1]);
   // Nothing comes between those of a matrix product.
@@ -123,7 +123,7 @@ const char* type_name(DType dtype) {
 std::string literal(DType dtype, std::uint64_t bits) {
   if (dtype == DType::boolean) return bits != 0 ? "true" : "false";
   // WGSL has no literal for an infinity or a NaN, and identities of 0 and 1 are not for those.
-  if (dtype == DType::f32) return fmt::format("bitcast<f32>({:#x}u ^ zero)", bits);
+  if (dtype == DType::f32) return fmt::format("bitcast<f32>({:#x}u | zero)", bits);
   if (size_of(dtype) < 8) return fmt::format("{}u", bits);
   return fmt::format("join({}u, {}u)", bits & UINT32_MAX, bits >> 32);
 }
@@ -138,7 +138,7 @@ std::string arithmetic(Op op, DType input, DType result, Operands in, const Wgsl
     case Op::bitcast:
       if (input != DType::f32 && result != DType::f32) return in[0];
       return fmt::format("bitcast<{}>({}{})", type_name(result), in[0],
-                         result == DType::f32 ? " ^ zero" : "");
+                         result == DType::f32 ? " | zero" : "");
     case Op::not_equal:
       // wgpu's `!=` is false of a NaN.
       return "!" + arithmetic(Op::equal, input, result, in, traits);

@@ -3,9 +3,12 @@
 namespace heddle::codegen::wgsl {
 namespace {
 
-// WGSL lets a compiler reassociate, and take x * 0 and x - x for 0. It cannot through `held`.
+// WGSL lets a compiler reassociate, and take x * 0 and x - x for 0. It cannot through `held`,
+// which may be applied twice without undoing itself. It cannot tell that `apart(x)` is x, held or
+// not.
 constexpr const char* kCommon = R"(var<private> zero: u32;
-fn held(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) ^ zero); }
+fn held(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | zero); }
+fn apart(x: f32) -> f32 { return select(x, 1.0f, zero != 0u); }
 fn int(x: u32) -> i32 { return bitcast<i32>(x); }
 )";
 
@@ -90,7 +93,7 @@ fn fused(a: f32, b: f32, c: f32) -> f32 {
 )";
 
 constexpr const char* kDoubles =
-    "fn real(x: Long) -> f64 { return bitcast<f64>(x ^ join(zero, zero)); }\n";
+    "fn real(x: Long) -> f64 { return bitcast<f64>(x | join(zero, zero)); }\n";
 
 }  // namespace
 

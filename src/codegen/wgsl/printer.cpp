@@ -23,7 +23,7 @@ Printer::Printer(const ir::Kernel& kernel, const Interface& interface, const Wgs
     : kernel_(kernel), interface_(interface), traits_(traits), names_(kernel.values.size()) {
   ir::walk(kernel.body, [&](const Node& node) { survey(node); });
   for (int i = 0; i < std::ssize(interface.words); ++i)
-    names_[interface.words[i]] = {argument_word(i)};
+    names_[interface.words[i]] = {i == WgslArguments::kZero ? "zero" : argument_word(i)};
 }
 
 void Printer::survey(const Node& node) {
@@ -50,7 +50,8 @@ WgslProgram Printer::print() {
   WgslProgram program;
   program.takes_locks = memory_.contains(interface_.status);
   program.uses_status = program.takes_locks || uses_subgroups_ || watches_loops_;
-  line(fmt::format("zero = {};", argument_word(WgslArguments::kZero)));
+  // Lavapipe may compile a uniform's value into the shader, but not one at a computed index.
+  line(fmt::format("zero = arguments[group.x >> 31u][{}];", WgslArguments::kZero));
   if (interface_.ordered) line("var order = 0u;");
   if (uses_subgroups_)
     line(fmt::format("let first_lane = own_lane & ~{}u;", traits_.subgroup_size - 1));

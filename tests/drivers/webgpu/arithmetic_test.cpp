@@ -111,8 +111,10 @@ TEST_P(WebGpuArithmetic, NoIdentityOfRealNumbersIsUsed) {
   for (const DType dtype : {DType::f32, DType::f64}) {
     expect_as_on_cpu(dtype, [](const Value& x, const Value& y, const Value&) {
       const Value& same = x;
-      return std::vector<Value>{x - same,   x / same, x * 0, x + 0, (x + 0x1.8p23) - 0x1.8p23,
-                                (x + y) - y};
+      const Value sum = x + y;
+      return std::vector<Value>{
+          x - same,    x / same, x * 0, x + 0,         (x + 0x1.8p23) - 0x1.8p23,
+          (x + y) - y, x / 0,    0 / x, sum - (x + y), x - sum};
     });
   }
 }
