@@ -163,8 +163,10 @@ class Matvec {
 Config configure(const Target& target, const Problem& problem, const View& weights) {
   const int width = libs::has_whole_vectors(weights) ? 16 / size_of(weights.dtype()) : 1;
   const std::int64_t loads = problem.k() / width;
-  const int team = static_cast<int>(std::clamp<std::uint64_t>(std::bit_ceil<std::uint64_t>(loads),
-                                                              target.subgroup_size, kThreads));
+  // The totals of a team's subgroups are read as one vector.
+  const int widest = std::min(kThreads, 32 * target.subgroup_size);
+  const int team = static_cast<int>(
+      std::clamp<std::uint64_t>(std::bit_ceil<std::uint64_t>(loads), target.subgroup_size, widest));
   const int most_chunks = kLoadsInFlight / (problem.paired() ? 2 : 1);
   const std::int64_t passes = ceil_div(loads, std::int64_t{team} * most_chunks);
   const int chunks = static_cast<int>(ceil_div(loads, team * passes));

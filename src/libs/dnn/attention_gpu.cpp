@@ -279,10 +279,10 @@ void attention_gpu(const Stream& stream, const AttentionProblem& problem) {
   const int splits = few && target.has(Feature::clusters) ? kSplits : 1;
   const int width = libs::has_whole_vectors(cache) ? 16 / size_of(cache.dtype()) : 1;
   int threads = few ? 256 : 128;
-  // Each subgroup has a record in shared memory, and narrow subgroups are many.
+  // Each subgroup has a record in shared memory, whose merging is unrolled; narrow ones are many.
   const std::int64_t records =
       target.shared_bytes / ((problem.head_size() + 2) * size_of(DType::f32));
-  while (threads / target.subgroup_size > std::max<std::int64_t>(records, 1)) threads /= 2;
+  while (threads / target.subgroup_size > std::clamp<std::int64_t>(records, 1, 32)) threads /= 2;
   libs::Arguments arguments;
   problem.bind(arguments);
   // Unless told that a few small blocks are enough, ptxas spills to fit one more.
