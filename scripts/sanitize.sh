@@ -25,6 +25,6 @@ fixed_layout() {
 export GTEST_FILTER=-DivisionPass.IsExactForEveryDivisorOfSixteenBits
 
 status=0
-sanitize asan base ir runtime cache tuning cpu tensor cache_tensor || status=1
-sanitize tsan runtime cache tuning || status=1
+sanitize asan base ir runtime cache tuning cpu remote tensor cache_tensor || status=1
+sanitize tsan runtime cache tuning remote || status=1
 exit "$status"

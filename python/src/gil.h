@@ -46,6 +46,8 @@ auto with_gil(const Work& work) {
     ~Held() { PyGILState_Release(state); }
     PyGILState_STATE state = or_stop_thread([] { return PyGILState_Ensure(); });
   } const held;
+  // A tensor may be freed, and its listeners told, while Python is raising an exception.
+  const nanobind::error_scope pending;
   return or_stop_thread(work);
 }
 

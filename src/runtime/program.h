@@ -61,9 +61,4 @@ void transfer(const AnyBuffer& destination, const AnyBuffer& source);
 /// Whether the buffer starts at a multiple of `bytes`.
 bool is_aligned(const AnyBuffer& buffer, int bytes);
 
-/// A device on the caller's own driver, which `Device(name)` does not find. `disabled` is a comma-
-/// separated list of features to hide from schedules, as `HEDDLE_DISABLE_FEATURES` is for the rest.
-Device open_device(std::string name, std::unique_ptr<Driver> driver,
-                   std::string_view disabled = {});
-
 }  // namespace heddle::runtime

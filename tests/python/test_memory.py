@@ -114,6 +114,18 @@ def test_reservations_and_pressure(device: str, guard: heddle.MemoryGuard) -> No
     assert (heard[0][0], heard[-1][1]) == (calm, calm)
 
 
+def test_a_listener_runs_while_an_exception_is_raised(
+    device: str, guard: heddle.MemoryGuard
+) -> None:
+    heard = []
+    guard.add_listener("test", lambda before, now: heard.append(now))
+    calm = guard.pressure
+    with pytest.raises(ZeroDivisionError):
+        print(take(device, 3), 1 // len(heard[:0]))
+    heddle.Device(device).synchronize()
+    assert len(heard) > 1 and heard[-1] == calm
+
+
 def test_watchdog(device: str) -> None:
     total = heddle.Device(device).memory_info().total_bytes
     content = heddle.MemoryWatchdog(device, 1)

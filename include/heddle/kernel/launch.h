@@ -132,12 +132,12 @@ class Parameters {
 };
 
 enum class Language : std::uint8_t {
-  native,  ///< CUDA C++ for `cuda`, and C for `cpu`.
+  native,  ///< CUDA C++ for `cuda`, WGSL for `webgpu`, and C for `cpu`.
   ptx,     ///< For `cuda`, as the direct compiler writes it.
 };
 
 /// A typical device of an architecture, which need not be present: "sm_75", "sm_80", "sm_86",
-/// "sm_89", "sm_90a", "sm_100" or "sm_120", or a CPU's "avx512", "avx2" or "portable".
+/// "sm_89", "sm_90a", "sm_100" or "sm_120"; a CPU's "avx512", "avx2" or "portable"; or "wgsl".
 Target named_target(std::string_view architecture);
 
 /// A kernel whose signature is whatever it is launched with. It keeps its body, and traces and

@@ -168,6 +168,11 @@ struct Backend {
   std::function<Device(std::string_view name)> connect = nullptr;
 };
 
+/// A new device on a driver, which `Device(name)` finds only through `Backend::connect`. `disabled`
+/// lists features to hide from schedules, as `HEDDLE_DISABLE_FEATURES` does for other devices.
+Device open_device(std::string name, std::unique_ptr<Driver> driver,
+                   std::string_view disabled = {});
+
 /// Lets `Device("NAME:N")`, `HEDDLE_DEVICE` and `find_devices` find it, for the rest of the
 /// process. `Device::best` never chooses it unasked. Throws `ValueError` unless the name is new,
 /// starts with a letter, and has only lower-case letters, digits and underscores.
