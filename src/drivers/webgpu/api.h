@@ -10,26 +10,23 @@
 #include <type_traits>
 
 // Each without its prefix `wgpu`.
+// clang-format off
 #define HEDDLE_WGPU_FUNCTIONS(F)                                                                   \
-  F(GetVersion)                                                                                    \
-  F(CreateInstance)                                                                                \
-  F(InstanceEnumerateAdapters) F(AdapterGetInfo) F(AdapterInfoFreeMembers) F(AdapterGetLimits) F(  \
-      AdapterHasFeature) F(AdapterRequestDevice) F(DeviceGetQueue) F(DevicePoll) F(DeviceRelease)  \
-      F(DeviceCreateBuffer) F(BufferMapAsync) F(BufferGetConstMappedRange) F(BufferUnmap)          \
-          F(BufferRelease) F(DeviceCreateShaderModule) F(ShaderModuleRelease) F(                   \
-              DeviceCreateBindGroupLayout) F(BindGroupLayoutRelease) F(DeviceCreatePipelineLayout) \
-              F(PipelineLayoutRelease) F(DeviceCreateComputePipeline) F(ComputePipelineRelease)    \
-                  F(DeviceCreateBindGroup) F(BindGroupRelease) F(DeviceCreateQuerySet)             \
-                      F(QuerySetRelease) F(DeviceCreateCommandEncoder) F(                          \
-                          CommandEncoderBeginComputePass) F(CommandEncoderCopyBufferToBuffer)      \
-                          F(CommandEncoderClearBuffer) F(CommandEncoderWriteTimestamp) F(          \
-                              CommandEncoderResolveQuerySet) F(CommandEncoderFinish)               \
-                              F(CommandEncoderRelease) F(CommandBufferRelease) F(                  \
-                                  ComputePassEncoderSetPipeline) F(ComputePassEncoderSetBindGroup) \
-                                  F(ComputePassEncoderDispatchWorkgroups) F(ComputePassEncoderEnd) \
-                                      F(ComputePassEncoderRelease) F(QueueWriteBuffer)             \
-                                          F(QueueSubmitForIndex) F(QueueOnSubmittedWorkDone)       \
-                                              F(QueueGetTimestampPeriod) F(QueueRelease)
+  F(GetVersion) F(CreateInstance) F(InstanceEnumerateAdapters) F(AdapterGetInfo)                   \
+  F(AdapterInfoFreeMembers) F(AdapterGetLimits) F(AdapterHasFeature) F(AdapterRequestDevice)       \
+  F(DeviceGetQueue) F(DevicePoll) F(DeviceRelease) F(DeviceCreateBuffer) F(BufferMapAsync)         \
+  F(BufferGetConstMappedRange) F(BufferUnmap) F(BufferRelease) F(DeviceCreateShaderModule)         \
+  F(ShaderModuleRelease) F(DeviceCreateBindGroupLayout) F(BindGroupLayoutRelease)                  \
+  F(DeviceCreatePipelineLayout) F(PipelineLayoutRelease) F(DeviceCreateComputePipeline)            \
+  F(ComputePipelineRelease) F(DeviceCreateBindGroup) F(BindGroupRelease) F(DeviceCreateQuerySet)   \
+  F(QuerySetRelease) F(DeviceCreateCommandEncoder) F(CommandEncoderBeginComputePass)               \
+  F(CommandEncoderCopyBufferToBuffer) F(CommandEncoderClearBuffer)                                 \
+  F(CommandEncoderWriteTimestamp) F(CommandEncoderResolveQuerySet) F(CommandEncoderFinish)         \
+  F(CommandEncoderRelease) F(CommandBufferRelease) F(ComputePassEncoderSetPipeline)                \
+  F(ComputePassEncoderSetBindGroup) F(ComputePassEncoderDispatchWorkgroups)                        \
+  F(ComputePassEncoderEnd) F(ComputePassEncoderRelease) F(QueueWriteBuffer)                        \
+  F(QueueSubmitForIndex) F(QueueOnSubmittedWorkDone) F(QueueGetTimestampPeriod) F(QueueRelease)
+// clang-format on
 
 namespace heddle::drivers::webgpu {
 
