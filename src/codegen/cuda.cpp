@@ -8,7 +8,6 @@ namespace heddle::codegen {
 using ir::Kind;
 using ir::Node;
 using ir::Op;
-using ir::ValueId;
 
 namespace {
 
@@ -30,23 +29,12 @@ HEDDLE_INLINE u32 to_bf16x2(f32 a, f32 b) { return to_bf16(a) | (u32)to_bf16(b) 
 HEDDLE_INLINE u32 to_f16x2(f32 a, f32 b) { return to_f16(a) | (u32)to_f16(b) << 16; }
 #endif
 HEDDLE_INLINE u16 low_half(i32 x) { u16 y; asm("cvt.u16.u32 %0, %1;" : "=h"(y) : "r"(x)); return y; }
-HEDDLE_INLINE f32 from_f8_e5m2(u8 x) { return from_f16(x << 8); }
-HEDDLE_INLINE f32 from_f8_e4m3(u8 x) { return from_f16((x & 0x7f) == 0x7f ? 0x7fff : (x & 0x80) << 8 | (x & 0x7f) << 7) * 256; }
-// The hardware's conversions saturate, where the IR overflows. Adding `unit` rounds a subnormal.
-HEDDLE_INLINE u8 to_f8(f32 x, int dropped, u32 smallest, f32 unit, u32 overflow) {
-  u32 size = __float_as_uint(x) & 0x7fffffff;
-  u32 code = (size - smallest + 0x800000 + (1 << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
-  if (size < smallest) code = __float_as_uint(fabsf(x) + unit) - __float_as_uint(unit);
-  return (x != x ? 0x7f : min(code, overflow)) | (__float_as_uint(x) >> 24 & 0x80);
-}
-HEDDLE_INLINE u8 to_f8_e5m2(f32 x) { return to_f8(x, 21, 0x38800000, 0x1p7f, 0x7c); }
-HEDDLE_INLINE u8 to_f8_e4m3(f32 x) { return to_f8(x, 20, 0x3c800000, 0x1p14f, 0x7f); }
 )";
 
 }  // namespace
 
 CudaPrinter::CudaPrinter(const ir::Kernel& kernel, const Target& target)
-    : CPrinter(kernel), target_(target) {}
+    : GpuPrinter(kernel), target_(target) {}
 
 std::string CudaPrinter::print() {
   const std::string parameters = declare_parameters();
@@ -71,64 +59,27 @@ std::string CudaPrinter::print() {
   attributes += kernel().resident_blocks > 0 ? fmt::format(", {})", kernel().resident_blocks) : ")";
   if (kernel().cluster > 1)
     attributes += fmt::format(" __cluster_dims__({}, 1, 1)", kernel().cluster);
-  return fmt::format("{}{}{}extern \"C\" __global__ void {} {}({}) {{\n{}}}\n", scalar_typedefs(),
-                     kPrelude, fmt::join(declarations_, ""), attributes, ir::symbol_name(kernel()),
-                     parameters, body());
+  return fmt::format("{}{}{}{}extern \"C\" __global__ void {} {}({}) {{\n{}}}\n", scalar_typedefs(),
+                     kPrelude, fp8_conversions(), declarations(), attributes,
+                     ir::symbol_name(kernel()), parameters, body());
 }
 
 std::string CudaPrinter::declare_parameters() {
   std::vector<std::string> list;
   for (const ir::Parameter& parameter : kernel().parameters) {
-    const std::string id = name(parameter.value);
-    const std::string element = scalar_type(type(parameter.value).dtype);
-    if (kernel().kind(parameter.value) == Kind::data) {
-      list.push_back(fmt::format("{} {}", element, id));
-    } else if (kernel().kind(parameter.value) == Kind::tensor_map) {
-      list.push_back("const __grid_constant__ TensorMap " + id);
-    } else {
-      // Never __restrict__: arguments may overlap, and read-only loads may cross await_previous.
-      list.push_back(fmt::format("{0}* {1}, i64 {1}_size", element, id));
-      if (parameter.small) line(fmt::format("{0}_size = (i32){0}_size;", id));
-    }
+    list.push_back(kernel().kind(parameter.value) == Kind::tensor_map
+                       ? "const __grid_constant__ TensorMap " + name(parameter.value)
+                       : declare_parameter(parameter));
   }
   return fmt::format("{}", fmt::join(list, ", "));
 }
 
-void CudaPrinter::declare_shared() {
-  if (kernel().shared.empty()) return;
-  int alignment = 16;
-  for (const ir::SharedArray& array : kernel().shared)
-    alignment = std::max(alignment, array.alignment);
-  declarations_.insert(fmt::format("extern __shared__ __align__({}) u8 shared[];\n", alignment));
-  const ir::SharedLayout layout = ir::shared_layout(kernel());
-  for (std::size_t i = 0; i < kernel().shared.size(); ++i) {
-    const ir::SharedArray& array = kernel().shared[i];
-    const std::string id = name(array.value);
-    line(fmt::format("{0}* const {1} = ({0}*)(shared + {2});", scalar_type(type(array.value).dtype),
-                     id, layout.offsets[i]));
-    line(fmt::format("const u32 {}_address = (u32)__cvta_generic_to_shared(shared) + {};", id,
-                     layout.offsets[i]));
-    if (array.count != ir::SharedArray::kDynamic) continue;
-    line("u32 shared_bytes;");
-    print_asm("mov.u32 %0, %%dynamic_smem_size;", {{"=r", "shared_bytes"}}, {});
-    line(fmt::format("const i64 {}_size = (shared_bytes - {}) / {};", id, layout.offsets[i],
-                     type(array.value).bytes()));
-  }
-}
-
-void CudaPrinter::declare_local() {
-  for (const ir::LocalArray& array : kernel().local) {
-    line(fmt::format("__align__(16) {} {}[{}];", scalar_type(type(array.value).dtype),
-                     name(array.value), std::max<std::int64_t>(array.count, 1)));
-  }
-}
-
-CudaPrinter::Words CudaPrinter::words_of(Type type) {
-  const int size = size_of(type.dtype);
-  if (!type.is_vector() || size >= 4 || type.dtype == DType::boolean)
-    return {type.dtype, type.lanes, 1};
-  if (type.bytes() == 2) return {DType::u16, 1, 2};
-  return {DType::u32, type.bytes() / 4, 4 / size};
+void CudaPrinter::describe_shared(const ir::SharedArray& array, std::int64_t offset) {
+  line(fmt::format("const u32 {}_address = (u32)__cvta_generic_to_shared(shared) + {};",
+                   name(array.value), offset));
+  if (array.count != ir::SharedArray::kDynamic) return;
+  line("u32 shared_bytes;");
+  print_asm("mov.u32 %0, %%dynamic_smem_size;", {{"=r", "shared_bytes"}}, {});
 }
 
 std::string CudaPrinter::register_class(DType dtype) {
@@ -136,54 +87,6 @@ std::string CudaPrinter::register_class(DType dtype) {
   if (dtype == DType::f64) return "d";
   if (size_of(dtype) == 8) return "l";
   return size_of(dtype) == 4 ? "r" : "h";
-}
-
-std::string CudaPrinter::type_name(Type type) {
-  if (!type.is_vector()) return scalar_type(type.dtype);
-  const Words words = words_of(type);
-  std::string id = to_string(type);
-  declarations_.insert(
-      fmt::format("struct {} {{ {} w[{}]; }};\n", id, scalar_type(words.dtype), words.count));
-  return id;
-}
-
-std::string CudaPrinter::unroll_hint(int unroll) {
-  return unroll > 0 ? fmt::format("#pragma unroll {}", unroll) : "";
-}
-
-std::string CudaPrinter::word(ValueId value, int index) {
-  return type(value).is_vector() ? fmt::format("{}.w[{}]", name(value), index) : name(value);
-}
-
-std::string CudaPrinter::lane(ValueId value, int index) {
-  const int each = words_of(type(value)).lanes_each;
-  if (each == 1) return word(value, index);
-  const DType dtype = type(value).dtype;
-  return fmt::format("(({})({} >> {}))", scalar_type(dtype), word(value, index / each),
-                     index % each * 8 * size_of(dtype));
-}
-
-void CudaPrinter::define_words(ValueId value, const std::vector<std::string>& words) {
-  define(value,
-         type(value).is_vector() ? fmt::format("{{{{{}}}}}", fmt::join(words, ", ")) : words[0]);
-}
-
-void CudaPrinter::define_lanes(ValueId value, const std::function<std::string(int)>& lane_at) {
-  const Words layout = words_of(type(value));
-  const int bits = 8 * size_of(type(value).dtype);
-  std::vector<std::string> words;
-  for (int i = 0; i < layout.count; ++i) {
-    std::vector<std::string> parts;
-    for (int j = 0; j < layout.lanes_each; ++j) {
-      const std::string text = lane_at(i * layout.lanes_each + j);
-      parts.push_back(
-          layout.lanes_each == 1 ? text : fmt::format("(u32)(u{}){} << {}", bits, text, j * bits));
-    }
-    words.push_back(type(value).is_vector() ? fmt::format("({})({})", scalar_type(layout.dtype),
-                                                          fmt::join(parts, " | "))
-                                            : parts[0]);
-  }
-  define_words(value, words);
 }
 
 std::string CudaPrinter::shuffle(const char* kind, DType dtype, const std::string& value,
@@ -224,15 +127,11 @@ void CudaPrinter::print_asm(const std::string& text, const AsmOperands& outputs,
                    list(inputs)));
 }
 
-void CudaPrinter::print_operation(const Node& node) {
+void CudaPrinter::print_own(const Node& node) {
   const auto axis = [&](const char* variable) {
     define(node.result(), fmt::format("{}.{}", variable, "xyz"[node.attributes[0]]));
   };
   switch (node.op) {
-    case Op::constant:
-      define_lanes(node.result(),
-                   [&](int) { return literal(type(node.result()).dtype, node.attributes[0]); });
-      break;
     case Op::thread_index:
       axis("threadIdx");
       break;
@@ -247,47 +146,6 @@ void CudaPrinter::print_operation(const Node& node) {
       break;
     case Op::lane_index:
       define(node.result(), "thread & 31");
-      break;
-    case Op::size:
-      define(node.result(), operand(node, 0) + "_size");
-      break;
-    case Op::cast:
-      print_cast(node);
-      break;
-    case Op::bitcast:
-      print_bitcast(node);
-      break;
-    case Op::splat:
-      define_lanes(node.result(), [&](int) { return operand(node, 0); });
-      break;
-    case Op::concatenate: {
-      std::vector<std::string> lanes;
-      for (const ValueId part : node.operands) {
-        for (int i = 0; i < type(part).lanes; ++i) lanes.push_back(lane(part, i));
-      }
-      define_lanes(node.result(), [&](int i) { return lanes[i]; });
-      break;
-    }
-    case Op::pick_lanes:
-      define_lanes(node.result(), [&](int i) {
-        return lane(node.operands[0], static_cast<int>(node.attributes[i]));
-      });
-      break;
-    case Op::reduce_lanes: {
-      const DType dtype = type(node.result()).dtype;
-      const std::string total = name(node.result());
-      line(fmt::format("{} {} = {};", scalar_type(dtype), total, lane(node.operands[0], 0)));
-      for (int i = 1; i < type(node.operands[0]).lanes; ++i) {
-        const std::array pair{total, lane(node.operands[0], i)};
-        line(fmt::format(
-            "{} = {};", total,
-            scalar_expression(static_cast<Op>(node.attributes[0]), dtype, dtype, pair)));
-      }
-      break;
-    }
-    case Op::load:
-    case Op::store:
-      print_access(node);
       break;
     case Op::barrier:
       line("__syncthreads();");
@@ -307,11 +165,7 @@ void CudaPrinter::print_operation(const Node& node) {
       print_subgroup_reduce(node);
       break;
     default:
-      if (ir::is_lanewise(node.op)) {
-        print_lanewise(node);
-      } else {
-        print_inline_ptx(kernel(), target_, node, *this);
-      }
+      print_inline_ptx(kernel(), target_, node, *this);
   }
 }
 
