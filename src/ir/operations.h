@@ -55,6 +55,7 @@ enum class Signature : std::uint8_t {
   mma,
   load_matrix,
   store_matrix,
+  square_mma,
   copy_async,
   mbarrier_value,
   mbarrier_arrive,

@@ -170,6 +170,17 @@ class SignatureCheck {
     return sum;
   }
 
+  Type square_mma() {
+    const bool wide = node_.op == Op::mfma;
+    const Type a = take();
+    require(is_half(a.dtype) && a.lanes == (wide ? 4 : 16),
+            wide ? "a must be f16x4 or bf16x4" : "a must be f16x16 or bf16x16");
+    take_exactly(a);
+    const Type sum(DType::f32, wide ? 4 : 8);
+    take_exactly(sum);
+    return sum;
+  }
+
   Type matrices(int lanes) {
     const DType dtype = take_place(Kind::shared);
     attribute(0, 1);
@@ -305,6 +316,8 @@ class SignatureCheck {
         break;
       case Signature::mma:
         return mma();
+      case Signature::square_mma:
+        return square_mma();
       case Signature::load_matrix:
         return matrices(declared().lanes);
       case Signature::store_matrix:

@@ -31,7 +31,8 @@ Value as_i64(const Operand<>& x) { return cast(x, DType::i64); }
 
 SharedTile make_shared_tile(DType dtype, int rows, int columns, Location at) {
   int swizzle = 0;
-  if (target().has(Feature::subgroup_matrix) && is_half(dtype) && rows % 8 == 0) {
+  const bool fragments = target().has(Feature::subgroup_matrix) || has_square_matrices();
+  if (fragments && is_half(dtype) && rows % 8 == 0) {
     for (const int bytes : {32, 64, 128}) swizzle = 2 * columns % bytes == 0 ? bytes : swizzle;
   }
   return SharedTile({dtype, rows, columns, swizzle}, 1, at);
@@ -65,14 +66,31 @@ struct Tile::State {
   int columns;
   DType dtype;
   Spread spread;
-  /// With matrix instructions, a band for each pair of rows, in the order of a `wgmma`. Else a band
-  /// for each row.
+  /// With matrix instructions, a band for each 16 rows, which holds its fragments end to end. Else
+  /// a band for each row.
   std::vector<Registers> bands{};
   std::vector<Accumulator> accumulators{};  ///< The same bands, with `Unit::warpgroup`.
 
   bool has_fragments() const { return spread.unit != Spread::Unit::thread; }
-  const Registers& band(int i) const { return bands[has_fragments() ? i / 2 : i]; }
-  int slot(int i, int j) const { return has_fragments() ? j / 2 * 4 + i % 2 * 2 + j % 2 : j; }
+  /// How many of a thread's rows share a band.
+  int band_rows() const {
+    return has_fragments() ? static_cast<int>(spread.rows.size() / spread.row_starts.size()) : 1;
+  }
+  const Registers& band(int i) const { return bands[i / band_rows()]; }
+  int slot(int i, int j) const {
+    if (spread.unit == Spread::Unit::square) return j * band_rows() + i % band_rows();
+    return has_fragments() ? j / 2 * 4 + i % 2 * 2 + j % 2 : j;
+  }
+
+  /// Replaces fragment `j` of a band, which has `lanes` registers, by what `add` makes of it.
+  static void accumulate(const Registers& band, int j, int lanes,
+                         const std::function<Value(const Value&)>& add) {
+    std::vector<Value> before;
+    before.reserve(lanes);
+    for (int n = 0; n < lanes; ++n) before.push_back(band.get(lanes * j + n));
+    const Value after = add(concatenate(before));
+    for (int n = 0; n < lanes; ++n) band.set(lanes * j + n, lane(after, n));
+  }
 
   /// Calls `visit` with the numbers of each of this thread's rows and columns that are in the tile.
   void each(const std::function<void(int, int)>& visit) const {
@@ -132,11 +150,46 @@ struct Tile::State {
         const Value row = spread.row_starts[i] + odd;
         const Value left = load_fragment(a, row, k + high, 4, false, at);
         for (int j = 0; j < std::ssize(right); ++j) {
-          std::vector<Value> before;
-          before.reserve(4);
-          for (int n = 0; n < 4; ++n) before.push_back(bands[i].get(4 * j + n));
-          const Value after = mma({left, at}, right[j], concatenate(before));
-          for (int n = 0; n < 4; ++n) bands[i].set(4 * j + n, lane(after, n));
+          accumulate(bands[i], j, 4,
+                     [&](const Value& sums) { return mma({left, at}, right[j], sums); });
+        }
+      }
+    }
+  }
+
+  /// `count` elements of a row, from a column that is a multiple of it.
+  static Value load_run(const Factor& factor, const Value& row, const Value& column, int count,
+                        Location at) {
+    const int each = factor.transposed ? 1 : std::min(count, kPieceBytes / 2);
+    std::vector<Value> parts;
+    for (int i = 0; i < count; i += each) {
+      parts.push_back(factor.tile.memory().load(index_in(factor, row, column + i, at), each,
+                                                {.aligned = true}));
+    }
+    return concatenate(parts);
+  }
+
+  void multiply_by_squares(const Factor& a, const Factor& b, Location at) const {
+    const bool wide = target().has(Feature::wave64_matrix);
+    const int count = wide ? 4 : kInstructionDepth;
+    const Value line = lane_index() & 15;
+    const Value first = (lane_index() >> 4) * (wide ? count : 0);
+    const Factor b_by_columns(b.tile, !b.transposed);
+    Builder& builder = Builder::current();
+    for (auto k : range(0, columns_of(a), kInstructionDepth, at)) {
+      const Value depth = k + first;
+      std::vector<Value> right;
+      right.reserve(spread.columns.size());
+      for (const Value& column : spread.columns)
+        right.push_back(load_run(b_by_columns, column, depth, count, at));
+      for (std::size_t i = 0; i < bands.size(); ++i) {
+        const Value left = load_run(a, spread.row_starts[i] + line, depth, count, at);
+        for (int j = 0; j < std::ssize(right); ++j) {
+          accumulate(bands[i], j, band_rows(), [&](const Value& sums) {
+            return Value(builder.emit(wide ? ir::Op::mfma : ir::Op::wmma, {dtype, band_rows()},
+                                      {left.handle().id, right[j].handle().id, sums.handle().id},
+                                      {}, at));
+          });
         }
       }
     }
@@ -170,7 +223,7 @@ Tile::Tile(int rows, int columns, DType dtype, Location at) {
   State state{rows, columns, dtype, spread_tile(rows, columns, dtype)};
   const int across = static_cast<int>(state.spread.columns.size());
   if (std::ssize(state.spread.rows) * across > kMostElements) refuse_size();
-  const int rows_each = state.has_fragments() ? 2 : 1;
+  const int rows_each = state.band_rows();
   for (std::size_t i = 0; i < state.spread.rows.size() / rows_each; ++i) {
     if (state.spread.unit == Spread::Unit::warpgroup) {
       state.bands.push_back(state.accumulators.emplace_back(columns, at));
@@ -200,6 +253,8 @@ void Tile::add_product(const Factor& a, const Factor& b, Location at) const {
   barrier(at);
   if (warpgroups) {
     state_->multiply_by_warpgroups(a, b, at);
+  } else if (fragments && state_->spread.unit == Spread::Unit::square) {
+    state_->multiply_by_squares(a, b, at);
   } else if (fragments) {
     state_->multiply_by_subgroups(a, b, at);
   } else {

@@ -27,8 +27,12 @@ enum class Feature : std::uint8_t {
   dependent_launch,
   /// Adding and multiplying two f16 or bf16 lanes at once, without widening them.
   packed_halves,
+  /// A 16 x 16 matrix multiply-add by a subgroup of 64 (MFMA, on AMD's CDNA).
+  wave64_matrix,
+  /// The same by a subgroup of 32 (WMMA, as on AMD's RDNA 3).
+  wave32_matrix,
 };
-inline constexpr int kFeatureCount = 9;
+inline constexpr int kFeatureCount = 11;
 
 std::string_view to_string(Feature feature);
 /// The inverse of `to_string`. Throws `ValueError` for any other text.

@@ -47,7 +47,7 @@ class Tile {
   /// it reads them and another after, so they can be loaded again at once.
   ///
   /// Factors of f16 or bf16 go through the device's matrix instructions if the inner size is a
-  /// multiple of 16, and each subgroup can have a multiple of 16 rows by 8 columns.
+  /// multiple of 16, and each subgroup can have a multiple of 16 rows by 8 columns (16 on AMD).
   void add_product(const Factor& a, const Factor& b, Location at = {}) const;
 
   void for_each(const Visitor<void>& visit) const;

@@ -26,17 +26,21 @@ Target hopper_target() {
                 .l1_bytes = 227 << 10,
                 .l2_bytes = 50 << 20};
   for (int i = 0; i < kFeatureCount; ++i) target.set(static_cast<Feature>(i));
-  target.set(Feature::serial_blocks, false);
+  for (const Feature other :
+       {Feature::serial_blocks, Feature::wave64_matrix, Feature::wave32_matrix})
+    target.set(other, false);
   return target;
 }
 
 Target wide_target() {
-  return {.architecture = "wide",
-          .processors = kProcessors,
-          .subgroup_size = 64,
-          .shared_bytes = 64 << 10,
-          .l1_bytes = 16 << 10,
-          .l2_bytes = 8 << 20};
+  Target target{.architecture = "wide",
+                .processors = kProcessors,
+                .subgroup_size = 64,
+                .shared_bytes = 64 << 10,
+                .l1_bytes = 16 << 10,
+                .l2_bytes = 8 << 20};
+  target.set(Feature::wave64_matrix);
+  return target;
 }
 
 struct Event : DriverEvent {

@@ -5,8 +5,8 @@
 namespace heddle::drivers {
 
 /// GPUs that exist only as an interpreter, which throws `KernelError` from the launch of a kernel
-/// that does something wrong. Device 0 is like Hopper. Device 1 has subgroups of 64 and no
-/// features.
+/// that does something wrong. Device 0 is like Hopper. Device 1 is like AMD's CDNA, with
+/// subgroups of 64.
 runtime::Backend check_backend();
 
 /// The same interpreter for any target whose subgroups have at most 64 threads.

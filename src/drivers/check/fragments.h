@@ -25,7 +25,7 @@ LeftMatrix gather_left(const Frame& frame, const Slot& fragment);
 /// the columns.
 void add_product(const Frame& frame, const Slot& sums, const LeftMatrix& left, const float* right);
 
-/// Throws `KernelError` unless the step's subgroup has 32 threads.
-void require_warp(const Step& step);
+/// Throws `KernelError` unless the step's subgroup has that many threads.
+void require_warp(const Step& step, int threads = kWarp);
 
 }  // namespace heddle::drivers::check

@@ -1,5 +1,6 @@
 // A subgroup's matrix instructions.
 #include <cmath>
+#include <numeric>
 
 #include "drivers/check/fragments.h"
 #include "drivers/check/operations.h"
@@ -40,10 +41,10 @@ void add_product(const Frame& frame, const Slot& sums, const LeftMatrix& left, c
   }
 }
 
-void require_warp(const Step& step) {
-  if (std::popcount(step.lanes) == kWarp) return;
+void require_warp(const Step& step, int threads) {
+  if (std::popcount(step.lanes) == threads) return;
   step.fail(0, "runs {} in a subgroup of {} threads, but it takes {}", ir::info(step.op()).name,
-            std::popcount(step.lanes), kWarp);
+            std::popcount(step.lanes), threads);
 }
 
 namespace operations {
@@ -76,6 +77,38 @@ void mma(Step& step) {
     }
   }
   add_product(frame, sums, gather_left(frame, step.operand(0)), right.data());
+}
+
+void square_mma(Step& step) {
+  constexpr int kSide = 16;
+  const bool wide = step.op() == ir::Op::mfma;
+  const int threads = wide ? 64 : 32;
+  require_warp(step, threads);
+  const Frame& frame = step.frame;
+  // Both have the summed axis last, so b is transposed.
+  std::array<std::array<std::array<float, kSide>, kSide>, 2> factors{};
+  for (int which = 0; which < 2; ++which) {
+    const Slot& fragment = step.operand(which);
+    const float* values = half_values(fragment.dtype);
+    for (int element = 0; element < fragment.elements; ++element) {
+      const auto* codes = frame.row<std::uint16_t>(fragment, element);
+      for (int lane = 0; lane < threads; ++lane) {
+        if (!wide && codes[lane] != codes[lane % kSide])
+          step.fail(lane, "gives wmma another {} than lane {} does", "ab"[which], lane % kSide);
+        const int k = wide ? lane / kSide * 4 + element : element;
+        factors[which][lane % kSide][k] = values[codes[lane]];
+      }
+    }
+  }
+  const Slot& sums = step.instruction->result;
+  for (int element = 0; element < sums.elements; ++element) {
+    for (int lane = 0; lane < threads; ++lane) {
+      const auto& a = factors[0][wide ? lane / kSide * 4 + element : 2 * element + lane / kSide];
+      frame.row<float>(sums, element)[lane] =
+          std::inner_product(a.begin(), a.end(), factors[1][lane % kSide].begin(),
+                             frame.row<float>(step.operand(2), element)[lane]);
+    }
+  }
 }
 
 /// Each row counts as accessed by the thread that gives its index.

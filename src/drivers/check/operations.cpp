@@ -91,6 +91,9 @@ Effect collective_of(Op op) {
       return subgroup_reduce;
     case Op::mma:
       return mma;
+    case Op::mfma:
+    case Op::wmma:
+      return square_mma;
     case Op::load_matrix:
     case Op::store_matrix:
       return move_matrices;

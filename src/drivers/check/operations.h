@@ -61,6 +61,7 @@ void fence_async(Step& step);
 
 // matrices.cpp
 void mma(Step& step);
+void square_mma(Step& step);
 void move_matrices(Step& step);
 
 // wgmma.cpp
