@@ -54,5 +54,5 @@ venv:
 	@scripts/venv.sh
 
 configure-all: venv
-	@scripts/install.sh build test lint webgpu
+	@scripts/install.sh build test lint webgpu hip
 	$(CONFIGURE) $(WITH_PYTHON) $(WITH_TESTS)

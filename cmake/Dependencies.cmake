@@ -74,6 +74,16 @@ if(HEDDLE_WITH_WEBGPU)
   endif()
 endif()
 
+# Only tests need these. scripts/install.sh and the Python environment provide them.
+if(HEDDLE_BUILD_TESTS AND HEDDLE_WITH_HIP)
+  set(roots "$ENV{XDG_CACHE_HOME}/heddle-hip" "$ENV{HOME}/.cache/heddle-hip" "$ENV{ROCM_PATH}" /opt/rocm)
+  file(GLOB triton "${PROJECT_SOURCE_DIR}/.venv/lib/python*/site-packages/triton/backends/amd")
+  find_file(HEDDLE_HIPRTC libhiprtc.so HINTS ${roots} PATH_SUFFIXES lib NO_DEFAULT_PATH)
+  find_path(HEDDLE_HIPRTC_INCLUDE hip/hiprtc.h HINTS ${roots} PATH_SUFFIXES include NO_DEFAULT_PATH)
+  find_path(HEDDLE_HIP_INCLUDE hip/hip_runtime_api.h
+    HINTS ${triton} ${roots} PATH_SUFFIXES include NO_DEFAULT_PATH)
+endif()
+
 if(HEDDLE_BUILD_TESTS)
   find_package(GTest CONFIG QUIET)
   if(NOT TARGET GTest::gmock)

@@ -1,11 +1,15 @@
 #!/usr/bin/env bash
-# Usage: install.sh GROUP...   where a group is build, test, lint, python or webgpu.
-# Installs the Debian or Ubuntu packages that this machine lacks for those groups, and for webgpu
-# also wgpu-native from conda-forge, in the user's cache.
+# Usage: install.sh GROUP...   where a group is build, test, lint, python, webgpu or hip.
+# Installs the Debian or Ubuntu packages that this machine lacks for those groups. In the user's
+# cache it puts wgpu-native for webgpu, and for hip the part of ROCm that the tests compile with.
 set -euo pipefail
 
 required=()
 optional=() # CMake fetches these, or the build does without them.
+
+as_root=()
+if ((EUID != 0)); then as_root=(sudo); fi
+apt_get() { "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"; }
 
 has_program() { command -v "$1" >/dev/null; }
 
@@ -44,17 +48,45 @@ check_lint() {
   has_program clang-tidy-19 || required+=(clang-tidy-19)
 }
 
-check_webgpu() {
-  compgen -G '/usr/share/vulkan/icd.d/lvp_icd*.json' >/dev/null || required+=(mesa-vulkan-drivers)
-  local prefix="${XDG_CACHE_HOME:-$HOME/.cache}/heddle-webgpu" conda
-  [[ -e $prefix/include/wgpu.h && -e $prefix/lib/libwgpu_native.so ]] && return
+# from_conda_forge PREFIX PACKAGE...
+from_conda_forge() {
+  local prefix=$1 conda
+  shift
   if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
-    echo "Install micromamba, which fetches wgpu-native from conda-forge, then try again" >&2
+    echo "Install micromamba, which fetches $* from conda-forge, then try again" >&2
     exit 1
   fi
-  echo "Installing wgpu-native in $prefix" >&2
-  "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-    wgpu-native=27 webgpu-headers >&2
+  echo "Installing $* in $prefix" >&2
+  "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+}
+
+check_webgpu() {
+  compgen -G '/usr/share/vulkan/icd.d/lvp_icd*.json' >/dev/null || required+=(mesa-vulkan-drivers)
+  local prefix="${XDG_CACHE_HOME:-$HOME/.cache}/heddle-webgpu"
+  [[ -e $prefix/include/wgpu.h && -e $prefix/lib/libwgpu_native.so ]] && return
+  from_conda_forge "$prefix" wgpu-native=27 webgpu-headers
+}
+
+check_hip() {
+  [[ $(uname -m) == x86_64 ]] || return 0 # ROCm is built for nothing else.
+  local prefix="${XDG_CACHE_HOME:-$HOME/.cache}/heddle-hip"
+  [[ -e $prefix/lib/libhiprtc.so.6 ]] || from_conda_forge "$prefix" hip-runtime-amd=6.3
+  # That has no headers. The runtime's come with PyTorch's Triton, and this one from a package that
+  # is only unpacked, as installing it would bring a second LLVM.
+  [[ -e $prefix/include/hip/hiprtc.h ]] && return
+  if ! has_program apt-get; then
+    echo "Copy ROCm's hiprtc.h to $prefix/include/hip, then try again" >&2
+    exit 1
+  fi
+  mkdir -p "$prefix/include/hip"
+  (
+    cd "$prefix"
+    apt-get -qq download libamdhip64-dev 2>/dev/null ||
+      { apt_get update || true; apt-get -qq download libamdhip64-dev; }
+    dpkg-deb --fsys-tarfile libamdhip64-dev_*.deb |
+      tar --extract --strip-components=2 ./usr/include/hip/hiprtc.h
+    rm libamdhip64-dev_*.deb
+  )
 }
 
 # venv.sh asks for this group only when it has found no Python that will do.
@@ -62,10 +94,6 @@ check_python() { required+=(python3 python3-venv python3-dev); }
 
 for group in "$@"; do "check_$group"; done
 ((${#required[@]} + ${#optional[@]} > 0)) || exit 0
-
-as_root=()
-if ((EUID != 0)); then as_root=(sudo); fi
-apt_get() { "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@"; }
 
 install_packages() {
   has_program apt-get && "${as_root[@]}" true 2>/dev/null || return 1

@@ -9,8 +9,8 @@ sanitize() {
   shift
   suites=$(IFS='|' && echo "$*")
   # GPU drivers do not run under these sanitizers; compute-sanitizer is for a GPU.
-  cmake --preset "$preset" --log-level=WARNING -DHEDDLE_WITH_CUDA=OFF -DHEDDLE_WITH_WEBGPU=OFF \
-    -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" &&
+  cmake --preset "$preset" --log-level=WARNING -DHEDDLE_WITH_CUDA=OFF -DHEDDLE_WITH_HIP=OFF \
+    -DHEDDLE_WITH_WEBGPU=OFF -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" &&
     cmake --build "build-$preset" --target "${@/#/test_}" &&
     fixed_layout ctest --test-dir "build-$preset" --output-on-failure --no-tests=error \
       --parallel "$(nproc)" --tests-regex "^($suites)$"

@@ -21,6 +21,10 @@ if ! grep -q '^webgpu:0' <<<"$devices"; then
   grep '^webgpu' <<<"$devices" >&2
   status=1
 fi
+if [[ $(uname -m) == x86_64 ]] && ! grep -q ': hip$' <(ctest --test-dir build --show-only); then
+  echo "The hip tests were not built: CMake did not find hiprtc and AMD's headers" >&2
+  status=1
+fi
 ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
 .venv/bin/python -m pytest || status=1
 exit "$status"

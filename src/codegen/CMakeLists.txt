@@ -3,5 +3,6 @@ heddle_layer(codegen
           gpu_printer.cpp inline_ptx.cpp
   USES ir)
 include(cpu/sources.cmake)
+include(hip/sources.cmake)
 include(ptx/sources.cmake)
 include(wgsl/sources.cmake)

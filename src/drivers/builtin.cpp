@@ -10,6 +10,9 @@
 #ifdef HEDDLE_HAS_CUDA
 #include "drivers/cuda/driver.h"
 #endif
+#ifdef HEDDLE_HAS_HIP
+#include "drivers/hip/driver.h"
+#endif
 #ifdef HEDDLE_HAS_REMOTE
 #include "drivers/remote/driver.h"
 #endif
@@ -31,7 +34,6 @@ constexpr char kSwitchedOff[] =
     "this build was configured without it (see the HEDDLE_WITH options)";
 [[maybe_unused]] constexpr char kWithoutWgpu[] =
     "this build lacks it; run `scripts/install.sh webgpu`, and configure with HEDDLE_WITH_WEBGPU";
-constexpr char kNotInVersion[] = "this version of Heddle has no such back end; use cpu or cuda";
 
 /// A back end that only says why it cannot be used.
 template <const char* Name, const char* Reason>
@@ -45,6 +47,7 @@ Backend absent() {
 std::vector<Backend> builtin_drivers() {
   Backend cuda = absent<kCuda, kSwitchedOff>();
   Backend cpu = absent<kCpu, kSwitchedOff>();
+  Backend hip = absent<kHip, kSwitchedOff>();
   Backend check = absent<kCheck, kSwitchedOff>();
   Backend remote = absent<kRemote, kSwitchedOff>();
 #ifdef HEDDLE_HAS_REMOTE
@@ -64,7 +67,11 @@ std::vector<Backend> builtin_drivers() {
 #ifdef HEDDLE_HAS_CPU
   cpu = drivers::cpu_backend();
 #endif
-  return {cuda, cpu, absent<kHip, kNotInVersion>(), webgpu, check, remote};
+#ifdef HEDDLE_HAS_HIP
+  hip = drivers::hip_backend();
+#endif
+  // `Device::best` takes the first that opens, so those that have not run on a GPU follow `cpu`.
+  return {cuda, cpu, hip, webgpu, check, remote};
 }
 
 }  // namespace heddle::runtime

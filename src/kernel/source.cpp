@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "codegen/cpu.h"
 #include "codegen/cuda.h"
+#include "codegen/hip.h"
 #include "codegen/ptx.h"
 #include "codegen/wgsl.h"
 #include "runtime/program.h"
@@ -27,6 +28,10 @@ Target named_target(std::string_view architecture) {
     targets.push_back(codegen::cuda_target(gpu.major, gpu.minor, gpu.processors,
                                            gpu.shared_kib << 10, gpu.l2_mib << 20));
   }
+  // One die of an MI250X, an MI300X and a Radeon RX 7900 XTX.
+  targets.push_back(codegen::hip_target("gfx90a", 110, 64 << 10, 8 << 20));
+  targets.push_back(codegen::hip_target("gfx942", 304, 64 << 10, 4 << 20));
+  targets.push_back(codegen::hip_target("gfx1100", 48, 64 << 10, 6 << 20));
   for (const codegen::InstructionSet set : codegen::kInstructionSets)
     targets.push_back(codegen::cpu_target(set));
   targets.push_back(codegen::wgsl_target());
@@ -46,6 +51,7 @@ std::string source_text(ir::Kernel kernel, const Target& target, Language langua
   }
   if (language == Language::ptx)
     fail<UnsupportedError>("source: PTX is for cuda targets, not {}", target.backend);
+  if (target.backend == "hip") return codegen::hip_source(kernel, target);
   if (target.backend == "webgpu")
     return codegen::wgsl_program(kernel, target, codegen::separate_buffers(kernel)).source;
   for (const codegen::InstructionSet set : codegen::kInstructionSets) {

@@ -23,6 +23,10 @@ TEST(Source, IsShownForEveryNamedTarget) {
     EXPECT_THAT(make_scale().source(target, Language::ptx),
                 HasSubstr(std::string(".target ") + name));
   }
+  for (const char* name : {"gfx90a", "gfx942", "gfx1100"}) {
+    EXPECT_THAT(make_scale().source(named_target(name)),
+                HasSubstr("amdgpu_flat_work_group_size(256, 256)))\nvoid heddle_scale("));
+  }
   for (const char* name : {"portable", "avx2", "avx512"})
     EXPECT_THAT(make_scale().source(named_target(name)), HasSubstr("void heddle_scale(const u64*"));
 }

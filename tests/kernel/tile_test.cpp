@@ -86,6 +86,12 @@ TEST_P(Tiles, MultiplyHalvesEitherWayRound) {
   for (const int turned : {0, 1, 2, 3}) {
     expect_product(device(),
                    {128, 32, 48, 32, DType::f16, DType::f32, turned % 2 == 1, turned > 1});
+    // Each of AMD's subgroups has several fragments each way.
+    if (device().target().has(Feature::wave64_matrix) ||
+        device().target().has(Feature::wave32_matrix)) {
+      expect_product(device(),
+                     {128, 64, 64, 48, DType::bf16, DType::f32, turned % 2 == 1, turned > 1});
+    }
     // These suit a warpgroup, and are no different on other devices.
     if (!device().target().has(Feature::warpgroup_matrix)) continue;
     expect_product(device(),
@@ -118,6 +124,9 @@ TEST(TileInstructions, AreTheBestThatTheTargetHas) {
   EXPECT_THAT(matmul.ir(named_target("sm_90a")), HasSubstr(" wgmma "));
   EXPECT_THAT(matmul.ir(named_target("sm_80")), HasSubstr("= mma "));
   EXPECT_THAT(matmul.ir(named_target("sm_75")), Not(HasSubstr("mma")));
+  EXPECT_THAT(matmul.ir(named_target("gfx90a")), HasSubstr("= mfma "));
+  EXPECT_THAT(matmul.ir(named_target("gfx942")), HasSubstr("= mfma "));
+  EXPECT_THAT(matmul.ir(named_target("gfx1100")), HasSubstr("= wmma "));
 }
 
 }  // namespace

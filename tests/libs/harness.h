@@ -32,8 +32,8 @@ enum class Layout : std::uint8_t {
 };
 
 /// Besides each device present there are "gpu_schedules", the cpu device running the schedules of
-/// GPUs; "check_cpu_schedules", the reverse on `check`; and those such as "sm_80_ptx", which
-/// compile every kernel and run none.
+/// GPUs; "check_cpu_schedules", the reverse on `check`; and those such as "sm_80_ptx" and "gfx90a",
+/// which compile every kernel and run none.
 class LibraryTest : public testing::TestWithParam<std::string> {
  public:
   static std::vector<std::string> all_names();
@@ -46,7 +46,7 @@ class LibraryTest : public testing::TestWithParam<std::string> {
   const Device& device() const { return *device_; }
   void use(const Device& device) { device_ = device; }
   Stream stream() const { return device().stream(); }
-  bool runs() const { return !GetParam().starts_with("sm_"); }
+  bool runs() const { return !GetParam().starts_with("sm_") && !GetParam().starts_with("gfx"); }
   /// For the sizes that only fill a real device or give a good sample: `check` gets a smaller one.
   std::int64_t large(std::int64_t size, std::int64_t on_check) const {
     return device().target().backend == "check" ? on_check : size;

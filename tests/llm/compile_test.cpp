@@ -1,4 +1,5 @@
-// Every kernel of a generation compiles for an H100 without a spill, at real models' widths.
+// Every kernel of a generation compiles for an H100 and for AMD's GPUs without a spill, at real
+// models' widths.
 #include <heddle/llm.h>
 
 #include "llama_folder.h"
@@ -45,6 +46,7 @@ TEST_P(CompileGeneration, Llama8B) {
 }
 
 HEDDLE_WITH_EACH_CUDA_COMPILER(CompileGeneration);
+HEDDLE_FOR_EACH_AMD_GPU(CompileGeneration);
 
 }  // namespace
 }  // namespace heddle::llm

@@ -263,6 +263,8 @@ def test_devices_version_and_usage() -> None:
         line.split()[0].split(":")[0] for line in devices.stdout.splitlines()
     }
     assert "\ncheck:1 an interpreter" in devices.stdout
+    (hip, *_) = (line for line in devices.stdout.splitlines() if line.startswith("hip"))
+    assert hip.endswith("has not been run on AMD hardware")
     assert run("--version").stdout.startswith("heddle 0.")
     assert_one_line(run(), "command is required")
     assert_one_line(run("weave"), "weave")

@@ -15,8 +15,8 @@ TEST(Devices, BadNamesAreRefused) {
   EXPECT_THAT([] { Device("cpu:1"); }, fails_with<DeviceError>("cpu"));
   EXPECT_THAT([] { Device("cuda:4096"); }, fails_with<DeviceError>("cuda"));
   EXPECT_THAT([] { Device("remote"); }, fails_with<DeviceError>("remote: "));
-  const test::ScopedVariable variable("HEDDLE_DEVICE", "hip");
-  EXPECT_THAT([] { Device::best(); }, fails_with<DeviceError>("hip: "));
+  const test::ScopedVariable variable("HEDDLE_DEVICE", "hip:4096");
+  EXPECT_THAT([] { Device::best(); }, fails_with<DeviceError>("hip:"));
 }
 
 TEST(Devices, EachBackEndGivesDevicesOrAReason) {

@@ -16,11 +16,14 @@
 #include <string>
 #include <vector>
 
+#include <heddle/kernel/launch.h>
+
 #include "codegen/cuda.h"
 #include "codegen/ptx.h"
 #include "drivers/cuda/nvrtc.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/program.h"
+#include "support/hiprtc.h"
 #include "support/ptxas.h"
 
 namespace heddle::test {
@@ -31,7 +34,7 @@ enum class CudaCompiler : std::uint8_t { nvrtc, ptx };
 /// running test on a spill, a stack frame, a serialised wgmma or an ignored setmaxnreg.
 class CompileOnlyDriver : public runtime::Driver {
  public:
-  CompileOnlyDriver(Target target, CudaCompiler compiler)
+  explicit CompileOnlyDriver(Target target, CudaCompiler compiler = CudaCompiler::nvrtc)
       : target_(std::move(target)), compiler_(compiler) {}
 
   const Target& target() const override { return target_; }
@@ -43,6 +46,10 @@ class CompileOnlyDriver : public runtime::Driver {
 
   std::unique_ptr<runtime::DriverKernel> compile(const ir::Kernel& kernel,
                                                  runtime::KernelCache& cache) override {
+    if (target_.backend == "hip") {
+      expect_compiles_for_amd(kernel, target_, cache);
+      return std::make_unique<runtime::DriverKernel>();
+    }
     const std::string log = compile_for_log(kernel, cache);
     const auto report = drivers::nvrtc::parse_log(log);
     SCOPED_TRACE(kernel.name + " for " + target_.architecture + ":\n" + log);
@@ -101,6 +108,17 @@ class CompileOnlyDriver : public runtime::Driver {
   std::atomic<std::uintptr_t> next_address_ = 1 << 20;
 };
 
+inline Device open_compile_only(const std::string& name, const Target& target,
+                                CudaCompiler compiler = {}, const std::string& disabled = "") {
+  static std::map<std::string, Device> opened;
+  if (!opened.contains(name)) {
+    opened.emplace(name,
+                   runtime::open_device(name, std::make_unique<CompileOnlyDriver>(target, compiler),
+                                        disabled));
+  }
+  return opened.at(name);
+}
+
 /// A device of compute capability `major.minor`, with an H100's sizes (less shared memory on other
 /// GPUs) and without the `disabled` features. Nothing where the compiler is absent: NVRTC, or ptxas
 /// for direct PTX.
@@ -113,25 +131,25 @@ inline std::optional<Device> compile_only_device(int major = 9, int minor = 0,
   const Target target = codegen::cuda_target(major, minor, 132, shared_bytes, 50 << 20);
   const std::string name = "compile-only " + target.architecture + (direct ? " ptx" : "") +
                            (disabled.empty() ? "" : " without " + disabled);
-  static std::map<std::string, Device> opened;
-  if (!opened.contains(name)) {
-    opened.emplace(name,
-                   runtime::open_device(name, std::make_unique<CompileOnlyDriver>(target, compiler),
-                                        disabled));
-  }
-  return opened.at(name);
+  return open_compile_only(name, target, compiler, disabled);
 }
 
-/// "sm_75_nvrtc", "sm_75_ptx" and so on, for both compilers and each architecture that is tested.
+/// "sm_75_nvrtc", "sm_75_ptx" and so on, for both compilers and each architecture that is tested,
+/// and then "gfx90a" and AMD's others.
 inline std::vector<std::string> compile_only_names() {
   std::vector<std::string> names;
   for (const std::string architecture : {"sm_75", "sm_80", "sm_89", "sm_90a", "sm_120"})
     names.insert(names.end(), {architecture + "_nvrtc", architecture + "_ptx"});
+  names.insert(names.end(), kAmdArchitectures.begin(), kAmdArchitectures.end());
   return names;
 }
 
 /// The device of one of those names.
 inline std::optional<Device> compile_only_device(const std::string& name) {
+  if (name.starts_with("gfx")) {
+    if (!has_hiprtc()) return std::nullopt;
+    return open_compile_only("compile-only " + name, kernel::named_target(name));
+  }
   const int capability = std::stoi(name.substr(3));
   return compile_only_device(capability / 10, capability % 10, "",
                              name.ends_with("_ptx") ? CudaCompiler::ptx : CudaCompiler::nvrtc);
@@ -142,4 +160,8 @@ inline std::optional<Device> compile_only_device(const std::string& name) {
 /// Instantiates a suite with the names of the two compilers' H100s.
 #define HEDDLE_WITH_EACH_CUDA_COMPILER(suite)                                      \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("sm_90a_nvrtc", "sm_90a_ptx"), \
+                           [](const auto& info) { return info.param; })
+
+#define HEDDLE_FOR_EACH_AMD_GPU(suite)                                                       \
+  INSTANTIATE_TEST_SUITE_P(Amd, suite, testing::ValuesIn(::heddle::test::kAmdArchitectures), \
                            [](const auto& info) { return info.param; })

@@ -5,7 +5,7 @@
 namespace heddle::test {
 namespace {
 
-class GeneratedForHopper : public testing::TestWithParam<std::string> {
+class GeneratedForGpus : public testing::TestWithParam<std::string> {
  protected:
   void SetUp() override {
     device_ = compile_only_device(GetParam());
@@ -24,7 +24,7 @@ class GeneratedForHopper : public testing::TestWithParam<std::string> {
   std::optional<Device> device_;
 };
 
-TEST_P(GeneratedForHopper, PointwiseOperators) {
+TEST_P(GeneratedForGpus, PointwiseOperators) {
   for (const DType dtype : {DType::f32, DType::bf16, DType::i64, DType::u8}) {
     const Tensor x = make({1001}, dtype);
     const Tensor y = make({1001}, dtype);
@@ -34,7 +34,7 @@ TEST_P(GeneratedForHopper, PointwiseOperators) {
   }
 }
 
-TEST_P(GeneratedForHopper, Layouts) {
+TEST_P(GeneratedForGpus, Layouts) {
   const Tensor x = make({64, 64}, DType::f16);
   EXPECT_EQ(launches({x + x.t() * x[0] - x.narrow(1, 0, 1)}), 1);
   EXPECT_EQ(launches({x.slice(1, 1).to(DType::f64)}), 1);
@@ -42,7 +42,7 @@ TEST_P(GeneratedForHopper, Layouts) {
   EXPECT_EQ(launches({make({std::int64_t{1} << 32}, DType::boolean).clone()}), 1);
 }
 
-TEST_P(GeneratedForHopper, Conversions) {
+TEST_P(GeneratedForGpus, Conversions) {
   const std::array dtypes{DType::boolean, DType::i8,  DType::i16,  DType::u32,
                           DType::i64,     DType::f16, DType::bf16, DType::f64};
   for (const DType from : dtypes) {
@@ -54,7 +54,7 @@ TEST_P(GeneratedForHopper, Conversions) {
   EXPECT_EQ(launches({make({100}, DType::f8_e4m3).clone()}), 1);
 }
 
-TEST_P(GeneratedForHopper, Factories) {
+TEST_P(GeneratedForGpus, Factories) {
   for (const DType dtype : {DType::f32, DType::bf16}) {
     const TensorOptions options{dtype, device_};
     EXPECT_EQ(launches({arange(100, options) + ones({100}, options) + rand({100}, options)}), 2);
@@ -62,7 +62,7 @@ TEST_P(GeneratedForHopper, Factories) {
   }
 }
 
-TEST_P(GeneratedForHopper, Reductions) {
+TEST_P(GeneratedForGpus, Reductions) {
   for (const DType dtype : {DType::bf16, DType::i32}) {
     const Tensor x = make({64, 64}, dtype);
     EXPECT_EQ(launches({sum(x, {0}), amax(x, {1}), argmax(x.t())}), 3);
@@ -71,7 +71,8 @@ TEST_P(GeneratedForHopper, Reductions) {
   }
 }
 
-HEDDLE_WITH_EACH_CUDA_COMPILER(GeneratedForHopper);
+HEDDLE_WITH_EACH_CUDA_COMPILER(GeneratedForGpus);
+HEDDLE_FOR_EACH_AMD_GPU(GeneratedForGpus);
 
 }  // namespace
 }  // namespace heddle::test

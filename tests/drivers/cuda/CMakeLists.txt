@@ -11,7 +11,7 @@ target_link_libraries(on_gpu PRIVATE heddle::runtime)
 target_compile_definitions(on_gpu PRIVATE HEDDLE_SKIPPED=77)
 foreach(suite IN ITEMS cuda functions kernel libs llm random tensor)
   add_test(NAME ${suite}_through_ptx
-    COMMAND on_gpu $<TARGET_FILE:test_${suite}> "--gtest_filter=-*sm_*"
+    COMMAND on_gpu $<TARGET_FILE:test_${suite}> "--gtest_filter=-*sm_*:*gfx*"
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(${suite}_through_ptx PROPERTIES
     ENVIRONMENT "HEDDLE_CUDA_COMPILER=ptx;HEDDLE_DEVICE=cuda:0" SKIP_RETURN_CODE 77)
@@ -20,7 +20,7 @@ endforeach()
 foreach(compiler IN ITEMS nvrtc ptx)
   add_test(NAME kernel_sanitized_${compiler}
     COMMAND on_gpu compute-sanitizer --error-exitcode 1 $<TARGET_FILE:test_kernel>
-            "--gtest_filter=-*sm_*")
+            "--gtest_filter=-*sm_*:*gfx*")
   set_tests_properties(kernel_sanitized_${compiler} PROPERTIES
     ENVIRONMENT "HEDDLE_CUDA_COMPILER=${compiler};HEDDLE_DEVICE=cuda:0" SKIP_RETURN_CODE 77)
 endforeach()

@@ -3,31 +3,14 @@
 #include <gtest/gtest.h>
 #include <nvrtc.h>
 
-#include <string>
-#include <type_traits>
-
 #include "drivers/cuda/api.h"
 #include "drivers/cuda/nvrtc.h"
+#include "support/signatures.h"
 
 namespace heddle::drivers {
 namespace {
 
-/// A type as a calling convention sees it, such as "pointer to integer4".
-template <class T>
-std::string shape() {
-  if constexpr (std::is_pointer_v<T>) {
-    return "pointer to " + shape<std::remove_cv_t<std::remove_pointer_t<T>>>();
-  } else if constexpr (std::is_void_v<T> || std::is_class_v<T>) {
-    return "object";
-  } else {
-    return (std::is_floating_point_v<T> ? "float" : "integer") + std::to_string(sizeof(T));
-  }
-}
-
-template <class Result, class... Parameters>
-std::string signature(Result (* /*function*/)(Parameters...)) {
-  return (shape<Result>() + ... + (", " + shape<Parameters>()));
-}
+using test::signature;
 
 #define HEDDLE_EXPANDED_TEXT(name) HEDDLE_TEXT(name)
 #define HEDDLE_TEXT(name) #name

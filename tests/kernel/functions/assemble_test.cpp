@@ -17,7 +17,8 @@ TEST_P(GpuFunctions, AssembleWithoutSpills) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, GpuFunctions, testing::Values("sm_75_ptx", "sm_90a_ptx", "sm_90a_nvrtc"),
+INSTANTIATE_TEST_SUITE_P(, GpuFunctions,
+                         testing::Values("sm_75_ptx", "sm_90a_ptx", "sm_90a_nvrtc", "gfx942"),
                          [](const auto& info) { return info.param; });
 
 }  // namespace
