@@ -137,7 +137,8 @@ enum class Language : std::uint8_t {
 };
 
 /// A typical device of an architecture, which need not be present: "sm_75", "sm_80", "sm_86",
-/// "sm_89", "sm_90a", "sm_100" or "sm_120"; a CPU's "avx512", "avx2" or "portable"; or "wgsl".
+/// "sm_89", "sm_90a", "sm_100" or "sm_120"; "gfx90a", "gfx942" or "gfx1100"; a CPU's "avx512",
+/// "avx2" or "portable"; or "wgsl".
 Target named_target(std::string_view architecture);
 
 /// A kernel whose signature is whatever it is launched with. It keeps its body, and traces and

@@ -1,5 +1,7 @@
 #include "drivers/hip/api.h"
 
+#include <unistd.h>
+
 #include <vector>
 
 #include "base/settings.h"
@@ -13,6 +15,15 @@ std::string describe(const Api& functions, Result result) {
   const std::string name = functions.error_name(result);
   const std::string text = functions.error_text(result);
   return text == name ? name : fmt::format("{} ({})", text, name);
+}
+
+/// One that is there and cannot be loaded, as when it lacks a dependency, is an error.
+void* open_if_present(const std::string& path) {
+  if (void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL)) return library;
+  const std::string reason = dlerror();
+  const bool searched = path.find('/') == std::string::npos;
+  if (searched ? reason.starts_with(path + ": ") : access(path.c_str(), F_OK) != 0) return nullptr;
+  fail<DeviceError>("hip: cannot load ROCm: {}; {}", reason, kUntried);
 }
 
 Api start(void* library, const std::string& path) {
@@ -44,7 +55,7 @@ Api load() {
   for (const std::string& folder : folders) {
     for (const int major : {7, 6}) {
       const std::string path = fmt::format("{}libamdhip64.so.{}", folder, major);
-      void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_LOCAL);
+      void* library = open_if_present(path);
       if (library == nullptr) continue;
       Api functions = start(library, path);
       functions.hiprtc = fmt::format("{}libhiprtc.so.{}", folder, major);

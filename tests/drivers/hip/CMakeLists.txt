@@ -25,9 +25,21 @@ endfunction()
 heddle_test_on_stand_in(runtime 0 "*hip0")
 heddle_test_on_stand_in(kernel 0 "*hip0")
 heddle_test_on_stand_in(kernel 2 "Algorithms.*hip2:Memory.*hip2:Tiles.*hip2")
+heddle_test_on_stand_in(kernel 1 "Bounds.*hip1")
+set_property(TEST kernel_on_hip1 APPEND PROPERTY ENVIRONMENT HEDDLE_CHECK_BOUNDS=1)
+heddle_test_on_stand_in(functions 1 "*hip1")
+heddle_test_on_stand_in(random 2 "*hip2")
+heddle_test_on_stand_in(libs 1 "ListedKernels.*hip1:Attention.Decodes/hip1:Gemm.TakesAFewRows/hip1")
+heddle_test_on_stand_in(tensor 1 "Capture.*hip1")
+if(HEDDLE_WITH_CUDA)
+  heddle_test_on_stand_in(cuda 1 "EveryOperation.*hip1")
+endif()
 
 # AMD's own runtime has every function that we look for, and without a GPU says so.
 cmake_path(GET HEDDLE_HIPRTC PARENT_PATH rocm_libraries)
 add_test(NAME hip_in_rocm COMMAND heddle_program devices)
-set_tests_properties(hip_in_rocm PROPERTIES ENVIRONMENT "ROCM_PATH=${rocm_libraries}/.."
+# conda-forge builds it for a C++ library that may be newer than the system's.
+file(GLOB newer "${rocm_libraries}/libstdc++.so.6")
+set_tests_properties(hip_in_rocm PROPERTIES
+  ENVIRONMENT "ROCM_PATH=${rocm_libraries}/..;LD_PRELOAD=${newer}"
   PASS_REGULAR_EXPRESSION "(found no GPU|hip:0)[^\n]*has not been run on AMD hardware")

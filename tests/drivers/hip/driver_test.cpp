@@ -43,6 +43,41 @@ TEST(HipDevices, AreChosenOnlyByName) {
   EXPECT_NE(Device::best().target().backend, "hip");
 }
 
+TEST(HipDevices, ARocmThatCannotBeLoadedIsNamed) {
+  const auto open_damaged = [] {
+    const test::TemporaryFolder root;
+    root.write("lib/libamdhip64.so.6", "no library");
+    const test::ScopedVariable damaged("ROCM_PATH", root.path());
+    try {
+      Device("hip").synchronize();
+    } catch (const DeviceError& error) {
+      std::fputs(error.what(), stderr);
+    }
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT((open_damaged(), std::_Exit(0)), testing::ExitedWithCode(0),
+              "hip: cannot load ROCm: .*/lib/libamdhip64.so.6: ");
+}
+
+TEST(HipDriver, TakesFromABundleOnlyWhatIsForItsArchitecture) {
+  const test::TemporaryFolder folder;
+  const test::ScopedVariable cache("HEDDLE_CACHE_DIR", folder.path("cache"));
+  const auto from_bundles = [](const Device& device) {
+    const std::int64_t before = device.kernel_stats().from_disk;
+    const auto x = device.allocate<int>(1);
+    Kernel{"bundled", {.block = 1}, [](Out<int> out) { out[0] = 7; }}.launch(device.stream(),
+                                                                             {.blocks = 1}, x);
+    EXPECT_THAT(x.download(), ElementsAre(7));
+    return device.kernel_stats().from_disk - before;
+  };
+  EXPECT_EQ(from_bundles(Device("hip:0")), 0);
+  export_kernel_bundle(folder.path("bundle"));
+  clear_kernel_cache();
+  load_kernel_bundle(folder.path("bundle"));
+  EXPECT_EQ(from_bundles(Device("hip:0")), 1);
+  EXPECT_EQ(from_bundles(Device("hip:1")), 0);
+}
+
 TEST(HipDriver, LeavesTheThreadsDeviceAndLastErrorAlone) {
   const Device device("hip:2");
   hip::api().set_device(1);

@@ -176,14 +176,16 @@ hipError_t hipMemcpyAsync(void* dst, const void* src, size_t sizeBytes, hipMemcp
                           hipStream_t stream) {
   return enter(__func__, [&] {
     require(kind >= hipMemcpyHostToDevice && kind <= hipMemcpyDeviceToDevice, "a copy's kind");
-    if (kind == hipMemcpyDeviceToHost && find_allocation(dst, sizeBytes) == nullptr) {
-      // A copy to pageable memory waits.
+    const bool reads = kind == hipMemcpyDeviceToHost;
+    if (kind != hipMemcpyDeviceToDevice &&
+        find_allocation(reads ? dst : src, sizeBytes) == nullptr) {
+      // A copy to or from pageable memory waits.
       own_stream(stream).run_to(own_stream(stream).end());
-      require_memory(src, sizeBytes, current_device);
+      require_memory(reads ? src : dst, sizeBytes, current_device);
       std::memcpy(dst, src, sizeBytes);
       return hipSuccess;
     }
-    return enqueue_copy(stream, dst, kind == hipMemcpyDeviceToHost ? kPinned : current_device, src,
+    return enqueue_copy(stream, dst, reads ? kPinned : current_device, src,
                         kind == hipMemcpyHostToDevice ? kPinned : current_device, sizeBytes);
   });
 }

@@ -13,7 +13,7 @@
 #include "support/code_object.h"
 
 // The header names this type.
-struct _hiprtcProgram {  // NOLINT(bugprone-reserved-identifier)
+struct _hiprtcProgram {
   hiprtcProgram real = nullptr;
   std::string source;
   std::string image;

@@ -41,7 +41,6 @@ struct Block {
   std::array<Wave, kMostThreads / 32> waves;
 } block;
 
-// NOLINTBEGIN(cert-err52-cpp): a jump leaves frames as they are, to be resumed.
 void pause_as(Status status) {
   block.fibres[block.current].status = status;
   if (_setjmp(block.fibres[block.current].place) == 0) _longjmp(block.scheduler, 1);
@@ -74,7 +73,6 @@ void resume(int thread) {
   makecontext(&start, serve, 0);
   setcontext(&start);
 }
-// NOLINTEND(cert-err52-cpp)
 
 const Offer* offer(const char* instruction, const void* bytes, int size) {
   Wave& wave = block.waves[block.current / block.machine.wave_size];
