@@ -1,5 +1,6 @@
 #include "drivers/hip/compiler.h"
 
+#include <array>
 #include <filesystem>
 #include <memory>
 #include <sstream>

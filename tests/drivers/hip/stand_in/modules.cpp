@@ -93,7 +93,7 @@ hipError_t hipModuleLaunchKernel(hipFunction_t f, unsigned gridDimX, unsigned gr
                                  unsigned blockDimZ, unsigned sharedMemBytes, hipStream_t stream,
                                  void** kernelParams, void** extra) {
   return enter(__func__, [&] {
-    const std::shared_ptr<Module> module = modules.at(reinterpret_cast<hipModule_t>(f));
+    const std::shared_ptr<Module>& module = modules.at(reinterpret_cast<hipModule_t>(f));
     const Dispatch dispatch{module->kernel,
                             {gridDimX, gridDimY, gridDimZ},
                             {blockDimX, blockDimY, blockDimZ},

@@ -4,12 +4,14 @@
 
 #include <hip/hip_runtime_api.h>
 
+#include <array>
 #include <deque>
 #include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "drivers/hip/stand_in/support.h"

@@ -98,7 +98,7 @@ hipError_t hipEventCreate(hipEvent_t* event) {
 
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
   return enter(__func__, [&] {
-    const std::shared_ptr<Event> marker = events.at(event);
+    const std::shared_ptr<Event>& marker = events.at(event);
     require(marker->device == own_stream(stream).device, "an event is of another device");
     marker->stream = state().streams.at(stream);
     marker->stream->enqueue([marker] { marker->time = std::chrono::steady_clock::now(); });
