@@ -8,7 +8,9 @@ add_subdirectory(stand_in)
 heddle_test(hip SOURCES code_test.cpp declarations_test.cpp driver_test.cpp
   USES kernel PRIVATE hip_headers ${CMAKE_DL_LIBS})
 add_dependencies(test_hip stand_in_amdhip64 stand_in_hiprtc)
-target_compile_definitions(test_hip PRIVATE "HEDDLE_STAND_IN=\"${hip_stand_in}\"")
+# A relative path lets ccache serve every checkout.
+file(RELATIVE_PATH from_program "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" "${hip_stand_in}")
+target_compile_definitions(test_hip PRIVATE "HEDDLE_STAND_IN=\"${from_program}\"")
 if(HEDDLE_WITH_CHECK)
   target_sources(test_hip PRIVATE matrix_test.cpp)
 endif()

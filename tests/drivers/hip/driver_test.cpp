@@ -15,10 +15,12 @@ using test::fails_with;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-const test::ScopedVariable rocm_path("ROCM_PATH", HEDDLE_STAND_IN);
+const std::filesystem::path kStandIn =
+    std::filesystem::canonical("/proc/self/exe").parent_path() / HEDDLE_STAND_IN;
+const test::ScopedVariable rocm_path("ROCM_PATH", kStandIn.string());
 
 void fail_next(const char* function, hip::Result result) {
-  void* library = dlopen(HEDDLE_STAND_IN "/lib/libamdhip64.so.7", RTLD_NOW);
+  void* library = dlopen((kStandIn / "lib/libamdhip64.so.7").c_str(), RTLD_NOW);
   reinterpret_cast<void (*)(const char*, int)>(dlsym(library, "stand_in_fail_next"))(function,
                                                                                      result);
 }
