@@ -6,7 +6,7 @@
 
 namespace heddle::drivers::hip {
 
-using ProgramHandle = struct OpaqueProgram*;
+using ProgramHandle = struct OpaqueHipProgram*;
 
 // X(our name, the name in hiprtc.h, parameters...). A test holds these against that header.
 #define HEDDLE_HIPRTC_FUNCTIONS(X)                                                            \
