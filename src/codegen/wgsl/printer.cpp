@@ -211,7 +211,11 @@ void Printer::print_lanewise(const Node& node) {
   Names operands(node.operands.size());
   for (int lane = 0; lane < result.lanes; ++lane) {
     for (std::size_t i = 0; i < operands.size(); ++i) operands[i] = names_[node.operands[i]][lane];
-    const std::string expression = arithmetic(node.op, input, result.dtype, operands, traits_);
+    const bool needs_no_hiding =
+        node.op == Op::bitcast && result.dtype == DType::f32 && opaque_.contains(operands[0]);
+    const std::string expression =
+        needs_no_hiding ? fmt::format("bitcast<f32>({})", operands[0])
+                        : arithmetic(node.op, input, result.dtype, operands, traits_);
     names_[node.result()].push_back(expression == operands[0] ? expression : let(expression));
   }
 }
@@ -332,11 +336,18 @@ void Printer::print_access(const Node& node) {
   // Vulkan stores one component of a vector without touching the others.
   std::string place = fmt::format("{}[{}{}]", memory.name, index, memory.quads ? " / 4u" : "");
   if (memory.quads && lanes == 1) place += fmt::format("[{} % 4u]", index);
-  if (!loads)
-    return line(
-        fmt::format("{} = {}({});", place, lanes == 1 ? "" : "vec4", fmt::join(words, ", ")));
+  // Shared words are loaded more often than stored, so they are hidden on their way in.
+  const bool shared = kernel_.kind(node.operands[0]) == Kind::shared;
+  if (!loads) {
+    const std::string stored =
+        fmt::format("{}({})", lanes == 1 ? "" : "vec4", fmt::join(words, ", "));
+    const char* hiding = lanes == 1 ? " | zero" : " | vec4(zero)";
+    return line(fmt::format("{} = {}{};", place, stored, shared ? hiding : ""));
+  }
   const std::string loaded = let(place);
   for (int i = 0; i < lanes; ++i) words.push_back(lanes == 1 ? loaded : loaded + '.' + "xyzw"[i]);
+  const bool read_only = kernel_.kind(node.operands[0]) == Kind::global && !memory.writable_global;
+  if (shared || read_only) opaque_.insert(words.begin(), words.end());
 }
 
 std::string Printer::print_atomic(ir::Atomic kind, const Memory& memory, const std::string& index,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -61,6 +62,7 @@ class Printer {
   std::vector<Names> names_;
   std::map<ValueId, Memory> memory_;  // What is accessed.
   std::map<ValueId, std::vector<Names>> registers_;
+  std::set<std::string> opaque_;  // Loaded words, which the adapter's compiler cannot foresee.
   bool uses_subgroups_ = false;
   bool watches_loops_ = false;
   bool touched_global_ = false;  // Whether a writable buffer may have been accessed by now.
