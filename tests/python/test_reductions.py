@@ -47,6 +47,15 @@ def test_long_axes(device: str, shape: tuple[int, int]) -> None:
         assert_same(copy.argmax(dim), x.argmax(dim))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64", "uint8"])
+def test_rows_that_end_within_a_vector(device: str, dtype: str) -> None:
+    x = (torch.arange(3 * 9008).reshape(3, 9008) % 3).to(getattr(torch, dtype))
+    copy = ours(x, device)
+    for length in (1, 7, 8, 1029, 9007):
+        assert_same(copy[:, :length].sum(1), x[:, :length].sum(1), length)
+        assert_same(copy[:, 1 : length + 1].amax(1), x[:, 1 : length + 1].amax(1), length)
+
+
 def test_ties_and_nans(device: str) -> None:
     x = torch.zeros(4, 50_000)
     x[1, [777, 778, 40_000]] = 1

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <limits>
 #include <optional>
+#include <span>
 
 #include "base/math.h"
+#include "runtime/program.h"
 #include "tensor/fuser/launch.h"
 #include "tensor/fuser/loops.h"
 #include "tensor/reduction.h"
@@ -20,6 +22,9 @@ constexpr int kThreads = 128;
 // the rounding error of a running sum grow.
 constexpr std::int64_t kShortestShare = 256;
 constexpr std::int64_t kLongestShare = 2048;
+// A GPU's thread needs several loads in flight to hide their latency.
+constexpr int kLoadsInFlight = 4;
+constexpr int kVectorBytes = 16;
 constexpr std::int64_t kNoPosition = std::numeric_limits<std::int64_t>::max();
 
 /// Values, positions, or both with one layout.
@@ -49,6 +54,8 @@ struct ReductionKey {
   bool writes_values = false;
   /// One thread, or a subgroup.
   int team = 1;
+  int lanes = 1;  ///< Elements in one load.
+  int loads = 1;  ///< In one trip of the loop.
   int block = kThreads;
   auto operator<=>(const ReductionKey&) const = default;
 };
@@ -97,6 +104,16 @@ class Partial {
   const Reduction& op_;
 };
 
+/// Combines neighbours in turn, which keeps the chain of dependent operations short.
+Value combine_all(const Reduction& op, std::span<const Value> parts) {
+  if (const std::size_t half = parts.size() / 2; half > 0)
+    return op.combine(combine_all(op, parts.first(half)), combine_all(op, parts.subspan(half)));
+  const int half = parts[0].lanes() / 2;
+  if (half == 0) return parts[0];
+  return combine_all(op,
+                     std::array{slice_lanes(parts[0], 0, half), slice_lanes(parts[0], half, half)});
+}
+
 void trace_reduction(const ReductionKey& key, const kernel::Parameters& parameters) {
   using Memory = std::optional<kernel::InOut<kernel::Dynamic>>;
   ParameterReader reader(parameters);
@@ -113,24 +130,40 @@ void trace_reduction(const ReductionKey& key, const kernel::Parameters& paramete
   const Value run_length = reader.scalar();
 
   const Value block = cast(kernel::block_index(), key.index);
-  const Value run = block % runs;
   const bool alone = key.team == 1;
   const Value member = alone ? kernel::constant(DType::i32, 0) : Value(kernel::lane_index());
-  const Value result = block / runs * (key.block / key.team) +
-                       (alone ? kernel::thread_index() : kernel::subgroup_index());
+  // A block's lone threads take neighbouring results, and its teams neighbouring runs.
+  const Value task = alone ? block : block * (key.block / key.team) + kernel::subgroup_index();
+  const Value run = task % runs;
+  const Value result = alone ? task / runs * key.block + kernel::thread_index() : task / runs;
   kernel::if_(result < results, [&] {
     const Value start = kept.offset(result);
     const Value end = min((run + 1) * run_length, elements);
     Partial partial(key);
-    for (const Value first : kernel::range(run * run_length, end, key.team)) {
-      const Value element = first + member;
-      const Value present = element < end;
-      const Value at = start + reduced.offset(element);
-      const Value value = cast(values->load(at, 1, {.when = present}), key.input);
-      const Value position =
-          positions ? positions->load(at, 1, {.when = present}) : cast(element, DType::i64);
-      partial.take(select(present, cast(value, key.accumulator), key.op->identity(key.accumulator)),
-                   select(present, position, kNoPosition));
+    const auto take_loads = [&](const Value& first, const Value& limit, int lanes, int loads) {
+      std::vector<Value> parts;
+      std::vector<Value> places;
+      for (int i = 0; i < loads; ++i) {
+        const Value element = first + (i * key.team + member) * lanes;
+        const Value present = element < limit;
+        const Value at = start + reduced.offset(element);
+        const Value value =
+            cast(values->load(at, lanes, {.when = present, .aligned = true}), key.input);
+        const Value position =
+            positions ? positions->load(at, 1, {.when = present}) : cast(element, DType::i64);
+        parts.push_back(
+            select(present, cast(value, key.accumulator), key.op->identity(key.accumulator)));
+        places.push_back(select(present, position, kNoPosition));
+      }
+      if (!key.op->gives_position) return partial.take(combine_all(*key.op, parts), places[0]);
+      for (int i = 0; i < loads; ++i) partial.take(parts[i], places[i]);
+    };
+    const Value whole = end & -key.lanes;
+    const int step = key.team * key.lanes * key.loads;
+    for (const Value first : kernel::range(run * run_length, whole, step))
+      take_loads(first, whole, key.lanes, key.loads);
+    if (key.lanes > 1) {
+      for (const Value first : kernel::range(whole, end, key.team)) take_loads(first, end, 1, 1);
     }
     for (int mask = key.team / 2; mask > 0; mask /= 2) {
       const Value value = shuffle_xor(partial.value, mask);
@@ -153,9 +186,23 @@ std::int64_t count_of(const std::vector<Axis>& axes) {
 /// How many elements a team takes: few enough to fill the device, within the limits of a share.
 std::int64_t choose_run_length(const Target& target, int team, std::int64_t results,
                                std::int64_t elements) {
-  const std::int64_t threads_a_processor = target.has(Feature::serial_blocks) ? kThreads : 2048;
+  const std::int64_t threads_a_processor = target.has(Feature::serial_blocks) ? kThreads : 1024;
   const std::int64_t runs = ceil_div(target.processors * threads_a_processor, results * team);
-  return team * std::clamp(ceil_div(elements, runs * team), kShortestShare, kLongestShare);
+  const std::int64_t share =
+      std::clamp(ceil_div(elements, runs * team), kShortestShare, kLongestShare);
+  return team * round_up(share, kLoadsInFlight * kVectorBytes);
+}
+
+/// Several, if each result's elements are consecutive and start on a vector's boundary.
+int choose_lanes(const Pass& pass) {
+  const int lanes = kVectorBytes / std::max(size_of(pass.in.values.dtype()), 2);
+  const auto is_whole = [&](const Axis& axis) {
+    return axis.size == 1 || axis.strides[0] % lanes == 0;
+  };
+  const bool whole = pass.reduced.size() == 1 && pass.reduced[0].strides[0] == 1 &&
+                     std::ranges::all_of(pass.kept, is_whole) &&
+                     runtime::is_aligned(pass.in.values, kVectorBytes);
+  return whole && !pass.op->gives_position ? lanes : 1;
 }
 
 void run_pass(const Stream& stream, const Pass& pass, const Results& out) {
@@ -174,6 +221,7 @@ void run_pass(const Stream& stream, const Pass& pass, const Results& out) {
     written.values = stream.allocate(pass.accumulator, runs * results);
     if (pass.op->gives_position) written.positions = stream.allocate(DType::i64, runs * results);
   }
+  const bool serial = target.has(Feature::serial_blocks);
   const ReductionKey key{
       .op = pass.op,
       .input = pass.in.values.dtype(),
@@ -185,7 +233,9 @@ void run_pass(const Stream& stream, const Pass& pass, const Results& out) {
       .dense_reduced = reduced_step == 1,
       .reads_positions = pass.in.positions.defined(),
       .writes_values = written.values.defined(),
-      .team = team};
+      .team = team,
+      .lanes = serial ? 1 : choose_lanes(pass),
+      .loads = serial ? 1 : kLoadsInFlight};
 
   std::vector<Argument> arguments;
   for (const AnyBuffer& buffer : {pass.in.values, pass.in.positions}) {
@@ -201,8 +251,9 @@ void run_pass(const Stream& stream, const Pass& pass, const Results& out) {
   }
   for (const std::int64_t number : {results, elements, runs, run_length}) add(number);
   static auto& kernels = *new GeneratedKernels<ReductionKey>("reduction", trace_reduction);
-  kernels.find(key).launch(stream, {.blocks = ceil_div(results, kThreads / team) * runs},
-                           arguments);
+  const std::int64_t blocks =
+      team == 1 ? ceil_div(results, kThreads) * runs : ceil_div(results * runs, kThreads / team);
+  kernels.find(key).launch(stream, {.blocks = blocks}, arguments);
   if (runs > 1) {
     run_pass(stream, {pass.op, pass.accumulator, written, {{results, {1}}}, {{runs, {results}}}},
              out);
