@@ -20,6 +20,8 @@ struct WgslTraits {
   bool fma64 = false;     ///< The same for f64.
   bool divide32 = false;  ///< Division and `sqrt` round correctly.
   bool divide64 = false;  ///< The same for f64.
+  /// Arithmetic takes f32's subnormal numbers for zero. This is only reported, and not emulated.
+  bool flushes32 = false;
   /// The adapter ends a thread's loops early after so many trips, so shaders watch for that.
   bool loop_limit = false;
   /// At most 32. The adapter's own subgroups may be any multiple of it.

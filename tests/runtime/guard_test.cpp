@@ -240,7 +240,9 @@ TEST_P(Budget, IsTheDevicesMemoryUntilItIsSet) {
   EXPECT_GT(info.free_bytes, 0);
   EXPECT_LE(info.free_bytes, info.total_bytes);
   EXPECT_EQ(guard.budget(), info.total_bytes);
-  EXPECT_THAT([&] { bytes(info.total_bytes + 1); }, fails_with<OutOfMemoryError>("smaller sizes"));
+  // A driver that cannot tell its memory gives the largest number.
+  const std::int64_t too_many = std::min(info.total_bytes, std::int64_t{1} << 50) + 1;
+  EXPECT_THAT([&] { bytes(too_many); }, fails_with<OutOfMemoryError>("smaller sizes"));
 }
 
 TEST_P(Budget, ChangesWhileBuffersLive) {

@@ -12,7 +12,8 @@ namespace heddle::codegen {
 namespace {
 
 // Each thread has a row of 64-bit cells: three operands for each trial, the first of which the
-// result replaces, and then its subgroup's size and the trips of its loop.
+// result replaces. Three words follow: its subgroup's size, the trips of its loop, and a subnormal
+// number that it doubles.
 constexpr int kProbeThreads = 256;
 constexpr std::uint32_t kProbeTrips = 70'000;
 
@@ -36,7 +37,7 @@ constexpr auto kTrials = std::to_array<Trial>({
 });
 constexpr std::size_t kTrialWords = 6;
 constexpr std::size_t kLastWords = kTrialWords * kTrials.size();
-constexpr std::size_t kRowWords = kLastWords + 2;
+constexpr std::size_t kRowWords = kLastWords + 3;
 
 std::uint64_t trial_operand(const Trial& trial, int thread, std::mt19937_64& random) {
   const std::uint64_t bits = random();
@@ -62,7 +63,7 @@ WgslProbe::WgslProbe(const WgslTraits& claimed) : claimed_(claimed) {
                       {static_cast<std::uint32_t>(bits), static_cast<std::uint32_t>(bits >> 32)});
       }
     }
-    input_.insert(input_.end(), {1, thread == 0 ? kProbeTrips : 0});
+    input_.insert(input_.end(), {1, thread == 0 ? kProbeTrips : 0, 1});
   }
 }
 
@@ -99,6 +100,8 @@ fn main(@builtin(local_invocation_index) thread: u32{2}) {{
   var trips = 0u;
   while (trips ^ zero) < wanted {{ trips++; }}
   words[row + {5}u + 1u] = trips;
+  let tiny = bitcast<f32>(words[row + {5}u + 2u]);
+  words[row + {5}u + 2u] = bitcast<u32>(tiny + tiny);
 }}
 )";
   return {fmt::format(kShader, wgsl::prelude(claimed_), kProbeThreads,
@@ -125,6 +128,7 @@ WgslTraits WgslProbe::traits(std::span<const std::uint32_t> output) const {
   const auto size = static_cast<int>(std::bit_floor(std::max(output[kLastWords], 1U)));
   found.subgroup_size = std::min(claimed_.subgroup_size, size);
   found.loop_limit = output[kLastWords + 1] != kProbeTrips;
+  found.flushes32 = output[kLastWords + 2] != 2;
   return found;
 }
 

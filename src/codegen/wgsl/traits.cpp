@@ -15,6 +15,7 @@ constexpr auto kTraitNames = std::to_array<std::pair<const char*, bool WgslTrait
     {"+fma64", &WgslTraits::fma64},
     {"+divide32", &WgslTraits::divide32},
     {"+divide64", &WgslTraits::divide64},
+    {"+flushes32", &WgslTraits::flushes32},
     {"+loop_limit", &WgslTraits::loop_limit},
 });
 

@@ -85,7 +85,11 @@ void checked(std::string_view action, const std::function<void()>& calls) {
   calls();
   if (!refusal) return;
   const std::string message = fmt::format("webgpu: cannot {}: {}", action, refusal->message);
-  if (refusal->type == WGPUErrorType_OutOfMemory) throw OutOfMemoryError(message);
+  // wgpu-native passes on the Vulkan driver's own refusal as a validation error.
+  if (refusal->type == WGPUErrorType_OutOfMemory ||
+      refusal->message.find("Not enough memory left") != std::string::npos) {
+    throw OutOfMemoryError(message);
+  }
   throw DeviceError(message);
 }
 

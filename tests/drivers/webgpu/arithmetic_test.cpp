@@ -56,15 +56,25 @@ Words operands_of(DType dtype) {
   return words;
 }
 
-/// The bits of each result, with all NaNs alike.
-Words results_on(const Device& device, DType dtype, const Words& operands,
-                 const Formulas& formulas) {
+/// The bits of an f32, or of a zero of its sign if its size is under that of the bits `least`.
+Value zero_below(const Value& bits, std::uint32_t least) {
+  return select((bits & 0x7fffffff) < least, bits & 0x80000000, bits);
+}
+
+/// The bits of each result, with all NaNs alike. With `flushed`, no f32 is subnormal, nor is a sum
+/// of operands.
+Words results_on(const Device& device, DType dtype, const Words& operands, const Formulas& formulas,
+                 bool flushed) {
+  constexpr std::uint32_t kLeastNormal = 1 << 23;
   constexpr int kMostResults = 20;
   const Kernel kernel{
       "formulas", [&](In<std::uint64_t> in, InOut<std::uint64_t> out) {
         const auto i = global_index();
         const auto operand = [&](int n) {
-          return bitcast(cast(in[3 * i + n], ir::bits_of(dtype)), dtype);
+          const Value given = in[3 * i + n];
+          const Value bits =
+              flushed && dtype == DType::f32 ? zero_below(given, 25 * kLeastNormal) : given;
+          return bitcast(cast(bits, ir::bits_of(dtype)), dtype);
         };
         if_(3 * i < in.size(), [&] {
           for (int n = 0; const Value& result : formulas(operand(0), operand(1), operand(2))) {
@@ -72,7 +82,9 @@ Words results_on(const Device& device, DType dtype, const Words& operands,
             const Value bits =
                 cast(flag ? result : bitcast(result, ir::bits_of(result.dtype())), DType::u64);
             const Value same = result;  // NOLINT(performance-unnecessary-copy-initialization)
-            out[kMostResults * i + n++] = select(result == same, bits, 12345);
+            const Value kept =
+                flushed && result.dtype() == DType::f32 ? zero_below(bits, kLeastNormal) : bits;
+            out[kMostResults * i + n++] = select(result == same, kept, 12345);
           }
         });
       }};
@@ -86,8 +98,10 @@ class WebGpuArithmetic : public testing::TestWithParam<std::string> {
  protected:
   static void expect_as_on_cpu(DType dtype, const Formulas& formulas, Words operands = {}) {
     if (operands.empty()) operands = operands_of(dtype);
-    const Words expected = results_on(Device("cpu"), dtype, operands, formulas);
-    const Words actual = results_on(webgpu_without(GetParam()), dtype, operands, formulas);
+    const Device adapter = webgpu_without(GetParam());
+    const bool flushed = adapter.target().architecture.find("+flushes32") != std::string::npos;
+    const Words expected = results_on(Device("cpu"), dtype, operands, formulas, flushed);
+    const Words actual = results_on(adapter, dtype, operands, formulas, flushed);
     const std::size_t each = 3 * expected.size() / operands.size();
     for (std::size_t i = 0; i < expected.size(); ++i) {
       ASSERT_EQ(actual[i], expected[i]) << fmt::format(
