@@ -71,11 +71,13 @@ std::string float_arithmetic(Op op, DType dtype, Operands operands, const WgslTr
   std::vector<std::string> in;
   for (const std::string& operand : operands)
     in.push_back(widens ? "f64(" + operand + ")" : as_real(dtype, operand));
-  // A compiler that sees the same value on both sides may forget that it can be a NaN.
-  if (op == Op::subtract || op == Op::divide || (op == Op::equal && in[0] == in[1]))
+  // A compiler that sees the same value on both sides may forget that it can be a NaN. One that
+  // sees a choice between the two sides of a comparison takes it for `min`, which drops a NaN.
+  const bool compares = ir::info(op).signature == ir::Signature::compare;
+  if (op == Op::subtract || op == Op::divide || compares)
     in[1] = fmt::format("{}({})", single && !widens ? "apart" : "held_f64", in[1]);
 
-  if (ir::info(op).signature == ir::Signature::compare) return infix(op, in[0], in[1]);
+  if (compares) return infix(op, in[0], in[1]);
   // Nothing comes between those of a matrix product.
   if (op == Op::fma && single)
     return fmt::format("{}({})", traits.fma32 ? "fma" : "fused", fmt::join(in, ", "));

@@ -5,10 +5,10 @@ namespace {
 
 // WGSL lets a compiler reassociate, and take x * 0 and x - x for 0. It cannot through `held`,
 // which may be applied twice without undoing itself. It cannot tell that `apart(x)` is x, held or
-// not.
+// not. Neither may test `zero`: NVIDIA's compiler then knows its value on one side of the test.
 constexpr const char* kCommon = R"(var<private> zero: u32;
 fn held(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) | zero); }
-fn apart(x: f32) -> f32 { return select(x, 1.0f, zero != 0u); }
+fn apart(x: f32) -> f32 { return bitcast<f32>(bitcast<u32>(x) + zero); }
 fn int(x: u32) -> i32 { return bitcast<i32>(x); }
 )";
 
@@ -77,10 +77,7 @@ fn long_divide(a: Long, b: Long) -> Long {
 
 // The sum is rounded twice, which matters only where the first lands on a tie of the second. Such a
 // sum has 25 bits or fewer, and is then moved a little towards what was lost.
-constexpr const char* kSinglesInDoubles = R"(fn held_f64(x: f64) -> f64 {
-  return select(x, 0.0lf, zero != 0u);
-}
-fn fused(a: f32, b: f32, c: f32) -> f32 {
+constexpr const char* kSinglesInDoubles = R"(fn fused(a: f32, b: f32, c: f32) -> f32 {
   let product = held_f64(f64(a) * f64(b));
   let sum = held_f64(product + f64(c));
   let leads = abs(product) > abs(f64(c));
@@ -93,16 +90,23 @@ fn fused(a: f32, b: f32, c: f32) -> f32 {
 )";
 
 constexpr const char* kDoubles =
-    "fn real(x: Long) -> f64 { return bitcast<f64>(x | join(zero, zero)); }\n";
+    R"(fn real(x: Long) -> f64 { return bitcast<f64>(x | join(zero, zero)); }
+fn held_f64(x: f64) -> f64 { return bitcast<f64>(bitcast<u64>(x) + join(zero, zero)); }
+)";
+
+// Without u64 an f64 has no bits to hide. Where this test fails, it tells next to nothing of
+// `zero`.
+constexpr const char* kDoublesWithoutBits =
+    "fn held_f64(x: f64) -> f64 { return select(x, 0.0lf, zero == 1u); }\n";
 
 }  // namespace
 
 std::string prelude(const WgslTraits& traits) {
   std::string text = kCommon;
   text += traits.i64 ? kNativeLong : kEmulatedLong;
-  if (traits.f64) text += kSinglesInDoubles;
-  if (traits.f64 && traits.i64) text += kDoubles;
-  return text;
+  if (!traits.f64) return text;
+  text += traits.i64 ? kDoubles : kDoublesWithoutBits;
+  return text + kSinglesInDoubles;
 }
 
 }  // namespace heddle::codegen::wgsl

@@ -133,6 +133,24 @@ TEST_P(WebGpuArithmetic, NoIdentityOfRealNumbersIsUsed) {
   }
 }
 
+TEST_P(WebGpuArithmetic, NorIsOneUsedInALoop) {
+  expect_as_on_cpu(DType::f32, [](const Value& x, const Value& y, const Value& z) {
+    Variable whole = x;
+    for (const Value trip : range(0, select(z < 0, 2, 3)).unroll(1))
+      whole = ((whole - select(trip == 0, y, x)) + 0x1.8p23) - 0x1.8p23;
+    return std::vector<Value>{whole};
+  });
+}
+
+TEST_P(WebGpuArithmetic, AChoiceBetweenWhatWasComparedKeepsNanAndTheSignOfZero) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    expect_as_on_cpu(dtype, [](const Value& x, const Value& y, const Value&) {
+      return std::vector<Value>{select(x < y, x, y), select(x <= y, y, x), select(x > 4, 4, x),
+                                select(x == y, x, y), select(x < 0, -x, x)};
+    });
+  }
+}
+
 TEST_P(WebGpuArithmetic, AnFmaThatAlmostTiesIsRoundedOnce) {
   // The product is a tie, which an addend that is lost in f64 has to break.
   Words operands;

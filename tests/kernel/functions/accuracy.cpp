@@ -198,6 +198,10 @@ void expect_within_bounds(const Device& device, DType dtype, int lanes,
     operands.push_back(sampler.operands(function.name, count));
   }
   const std::vector<Bits> results = compute(device, dtype, lanes, functions, operands);
+  // Such an adapter has no subnormal f32, and the least normal numbers may round to one.
+  const bool flushes =
+      dtype != DType::f64 && device.target().architecture.find("+flushes32") != std::string::npos;
+  const auto is_tiny = [](Real x) { return x != 0 && std::abs(x) < 0x1.001p-126L; };
   for (std::size_t f = 0; f < functions.size(); ++f) {
     double worst = 0;
     std::string where;
@@ -205,6 +209,7 @@ void expect_within_bounds(const Device& device, DType dtype, int lanes,
       const double x = ir::as_real(dtype, operands[f].x[i]);
       const double y = ir::as_real(dtype, operands[f].y[i]);
       const Real exact = functions[f].exact(x, y);
+      if (flushes && (is_tiny(x) || is_tiny(y) || is_tiny(exact))) continue;
       const double error = ulps(dtype, results[f][i], exact);
       if (error <= worst) continue;
       worst = error;
