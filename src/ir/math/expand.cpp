@@ -19,10 +19,13 @@ Term remainder(Term x, Term y) {
   const Format& format = format_of(x);
   const std::uint64_t fraction_mask = (std::uint64_t{1} << format.fraction_bits) - 1;
   const Term a = abs(x);
-  const Term b = abs(y);
-  const Term normal =
-      select(b < format.smallest_normal, b * std::ldexp(1, format.fraction_bits), b);
-  const Term digits = ((normal.as_unsigned() & fraction_mask) |
+  // A tiny divisor is scaled up, so that no step meets a subnormal number, which a device may
+  // flush. What that leaves is scaled up too, and divided again.
+  const double range = std::ldexp(1, format.fraction_bits + 1);
+  const Term tiny = abs(y) < format.smallest_normal * range;
+  const Term up = select(tiny, range * range, x.like(1.0));
+  const Term b = abs(y) * up;
+  const Term digits = ((b.as_unsigned() & fraction_mask) |
                        x.like(std::ldexp(1, 1 - format.fraction_bits)).as_unsigned())
                           .as_float();
   const auto step = [&](Term rest) {
@@ -32,7 +35,11 @@ Term remainder(Term x, Term y) {
     return select(next < 0.0, next + divisor, next);
   };
   const Term start = select((a < kInfinity) & (b > 0.0), a, kNan);
-  return flip_sign(iterate(start, [&](Term rest) { return rest >= b; }, step), x);
+  const auto divide = [&](Term first) {
+    return iterate(first, [&](Term rest) { return rest >= b; }, step);
+  };
+  const Term scaled = divide(divide(start) * up);
+  return flip_sign(scaled * select(tiny, 1 / (range * range), x.like(1.0)), x);
 }
 
 std::optional<Term> formula(Op op, std::span<const Term> operands, const MathOptions& options) {

@@ -124,7 +124,8 @@ Term erf(Term x, const MathOptions& options) {
                   -1.0551961046550818e-09, 9.0224254225838492e-11, -3.4333666024562232e-12});
   const Term rest =
       uses_hardware(x, options) ? apply(Op::fast_exp2, {q * log2e}) : exp_by_polynomial(q);
-  return flip_sign(select(a < 1.0, a + a * p, 1.0 - rest), x);
+  // The product alone can be subnormal where the sum is not, and a device may flush it.
+  return flip_sign(select(a < 1.0, options.fma ? fma(a, p, a) : a + a * p, 1.0 - rest), x);
 }
 
 }  // namespace heddle::ir::math
