@@ -1,5 +1,5 @@
-include(cache/sources.cmake OPTIONAL)
-include(tuning/sources.cmake OPTIONAL)
+include(cache/sources.cmake)
+include(tuning/sources.cmake)
 
 heddle_layer(runtime
   SOURCES buffer.cpp callbacks.cpp device.cpp device_state.cpp driver.cpp fault.cpp graph.cpp

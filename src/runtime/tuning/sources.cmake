@@ -4,8 +4,7 @@
 set(tuning_build_inputs "")
 foreach(layer ir codegen drivers kernel libs)
   file(GLOB_RECURSE found CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/src/${layer}/*.cpp"
-       "${PROJECT_SOURCE_DIR}/src/${layer}/*.h" "${PROJECT_SOURCE_DIR}/src/${layer}/*.def"
-       "${PROJECT_SOURCE_DIR}/include/heddle/${layer}/*")
+       "${PROJECT_SOURCE_DIR}/src/${layer}/*.h" "${PROJECT_SOURCE_DIR}/include/heddle/${layer}/*")
   list(APPEND tuning_build_inputs ${found})
 endforeach()
 set(tuning_build_source "${CMAKE_CURRENT_BINARY_DIR}/tuning_build.cpp")
