@@ -14,11 +14,11 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
-#include <thread>
 #include <vector>
 
 #include "base/fail.h"
 #include "base/files.h"
+#include "drivers/remote/background.h"
 
 namespace heddle::drivers::remote {
 namespace {
@@ -62,15 +62,31 @@ std::vector<tcp::endpoint> resolve(asio::io_context& loop, const std::string& ho
   return endpoints;
 }
 
+/// Without its exit handler, as a loop may be using it when the process begins to exit.
+void start_openssl() { OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr); }
+
 TlsContext make_tls_context() {
-  // A device stays open while the process exits.
-  OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
+  start_openssl();
   auto context = std::make_shared<asio::ssl::context>(asio::ssl::context::tls);
   SSL_CTX_set_min_proto_version(context->native_handle(), TLS1_3_VERSION);
   SSL_CTX_set_num_tickets(context->native_handle(), 0);
   // Or OpenSSL would ask the terminal for an encrypted key's password.
   context->set_password_callback([](std::size_t, auto) { return std::string(); });
   return context;
+}
+
+/// Runs the loop until it has no work left. `close` runs on it, and must cancel all its work.
+BackgroundWork run_loop(const Loop& loop, const std::function<void()>& close) {
+  // Asio makes these statics at their first use. Made now, they outlive the loop at exit.
+  for (const auto category : {asio::error::get_system_category, asio::error::get_misc_category,
+                              asio::error::get_ssl_category, asio::ssl::error::get_stream_category})
+    category();
+  start_openssl();  // Tokens need it in plain text too.
+  const auto work = [loop] {
+    loop->run();
+    OPENSSL_thread_stop();
+  };
+  return run_in_background(work, [loop, close] { asio::post(*loop, close); });
 }
 
 /// The socket and the timers belong to the loop's one thread, and the queues to `mutex_`. A post is
@@ -431,18 +447,15 @@ class SocketListener final : public Listener {
     endpoint_ = endpoint_text(acceptor_.local_endpoint());
     port_ = acceptor_.local_endpoint().port();
     accept();
-    thread_ = std::thread([this] { loop_->run(); });
-  }
-
-  ~SocketListener() override {
-    asio::post(*loop_, [this] {
+    work_ = run_loop(loop_, [this] {
       std::error_code ignored;
       ignored = acceptor_.close(ignored);
       pause_.cancel();
       for (const auto& channel : channels_) channel->drop("the worker stopped");
     });
-    thread_.join();
   }
+
+  ~SocketListener() override { end_background(work_); }
 
   const std::string& endpoint() const override { return endpoint_; }
   int port() const override { return port_; }
@@ -484,7 +497,7 @@ class SocketListener final : public Listener {
   std::vector<std::shared_ptr<SocketChannel>> channels_;
   std::string endpoint_;
   int port_ = 0;
-  std::thread thread_;
+  BackgroundWork work_{};
 };
 
 }  // namespace
@@ -513,7 +526,10 @@ std::shared_ptr<Channel> dial(const DialOptions& options) {
     if (tls) verify_worker(*loop, *channel, options);
     channel->admit(options.timeout_seconds);
     channel->read();
-    std::thread([loop] { loop->run(); }).detach();  // It ends when the channel closes.
+    // Weakly, as the channel holds the loop, which may end with this still queued.
+    run_loop(loop, [weak = std::weak_ptr(channel)] {
+      if (const auto open = weak.lock()) open->drop("this process is exiting");
+    });
     return channel;
   }
   fail<DeviceError>("cannot connect: {}; is `heddle worker` running there?", error.message());

@@ -1,5 +1,10 @@
 // Dead, silent and merely busy peers. Time-outs are the shortest there are, and no test reads a
 // clock.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
 #include <future>
 
 #include "drivers/remote/served.h"
@@ -27,6 +32,43 @@ TEST_F(Liveness, AStoppedWorkerIsAnErrorAndItsSuccessorANewDevice) {
   serve({.port = port});
   EXPECT_FALSE(open() == device);
   EXPECT_THAT(open().upload(Ints{2}).download(), ElementsAre(2));
+}
+
+// A connection's thread that ran on would use static objects after their destruction.
+TEST_F(Liveness, ConnectionsEndBeforeStaticObjectsDo) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto leave = [] {
+    static std::optional<Worker> lasting;
+    static std::optional<Buffer<int>> held;
+    std::atexit([] {
+      try {
+        held->download();
+      } catch (const DeviceError& error) {
+        std::fputs(error.what(), stderr);
+      }
+    });
+    lasting.emplace(WorkerOptions{.devices = {Device("cpu")}});
+    held = Device(lasting->address() + "/cpu").upload(Ints{1});
+    std::exit(held->download() == Ints{1} ? 0 : 1);
+  };
+  EXPECT_EXIT(leave(), testing::ExitedWithCode(0), "is lost.*(is exiting|closed the connection)");
+}
+
+TEST_F(Liveness, AChildOfForkExitsWithoutItsParentsConnections) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto outlive_child = [&] {
+    // After Heddle's handlers, and before a leak check that would miss the parent's threads.
+    std::atexit([] { std::_Exit(7); });
+    serve();
+    const auto x = open().upload(Ints{1});
+    x.download();
+    const pid_t child = fork();
+    if (child == 0) std::exit(0);
+    int status = -1;
+    waitpid(child, &status, 0);
+    std::_Exit(WIFEXITED(status) && WEXITSTATUS(status) == 7 && x.download() == Ints{1} ? 0 : 1);
+  };
+  EXPECT_EXIT(outlive_child(), testing::ExitedWithCode(0), "");
 }
 
 TEST_F(Liveness, AWorkerThatFallsSilentIsAnError) {
