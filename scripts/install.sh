@@ -4,6 +4,7 @@
 # cache it puts wgpu-native for webgpu, and for hip the part of ROCm that the tests compile with.
 set -euo pipefail
 
+scripts=$(dirname "$0")
 required=()
 optional=() # CMake fetches these, or the build does without them.
 
@@ -52,12 +53,14 @@ check_lint() {
 from_conda_forge() {
   local prefix=$1 conda
   shift
-  if ! conda=$(command -v micromamba || command -v mamba || command -v conda); then
-    echo "Install micromamba, which fetches $* from conda-forge, then try again" >&2
-    exit 1
-  fi
   echo "Installing $* in $prefix" >&2
-  "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+  # The user's own comes first, as it knows their mirrors.
+  if conda=$(command -v micromamba || command -v mamba || command -v conda); then
+    "$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2
+  else
+    "$scripts/venv.sh"
+    "$scripts/../.venv/bin/python" "$scripts/conda_forge.py" "$prefix" "$@"
+  fi
 }
 
 check_webgpu() {
