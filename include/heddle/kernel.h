@@ -3,6 +3,7 @@
 #pragma once
 
 #include <heddle/kernel/algorithms.h>
+#include <heddle/kernel/atomics.h>
 #include <heddle/kernel/bits.h>
 #include <heddle/kernel/control.h>
 #include <heddle/kernel/debug.h>

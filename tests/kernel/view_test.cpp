@@ -94,6 +94,37 @@ TEST_P(Views, GiveVectorsPartsFallbacksAndAtomics) {
             (std::vector{20, 21, 22, 23, 16, 24, 31, 48, 28, 29, 30, 31, 17, 25, -1, 0}));
 }
 
+TEST_P(Views, HaveEveryAtomic) {
+  const Kernel kernel{"atomics", {.block = 8}, [](InOutView<int, 2> x) {
+                        const auto t = thread_index();
+                        x.atomic_min({0, 0}, t + 3);
+                        x.atomic_max({0, 1}, t + 9);
+                        x.atomic_and({0, 2}, ~(t & 3));
+                        x.atomic_or({0, 3}, 1 << t);
+                        x.atomic_xor({1, 0}, 1 << t);
+                        x.atomic_exchange({1, 1}, 21);
+                        x.atomic_compare_exchange({1, 2}, 7 + 100 * t, 22);
+                        x.atomic_add({1, 3}, x.atomic_load({1, 4}));
+                      }};
+  const auto x = device().upload(std::vector<int>(10, 7));
+  kernel.launch(stream(), {.blocks = 1}, View(x, {2, 5}, {1, 2}));
+  EXPECT_EQ(x.download(), (std::vector{3, 248, 16, 21, 4, 22, 255, 63, 7, 7}));
+}
+
+TEST_P(Views, AndBuffersCountUpAndDown) {
+  const Kernel kernel{"count", {.block = 1}, [](InOutView<float, 1> x, InOut<std::uint8_t> y) {
+                        ++x(0);
+                        x(1)--;
+                        y[0]++;
+                        --y[1];
+                      }};
+  const auto x = zeros<float>(device(), 2);
+  const auto y = zeros<std::uint8_t>(device(), 2);
+  kernel.launch(stream(), {.blocks = 1}, View(x, {2}), y);
+  EXPECT_EQ(x.download(), (std::vector<float>{1, -1}));
+  EXPECT_EQ(y.download(), (std::vector<std::uint8_t>{1, 255}));
+}
+
 TEST_P(Views, OfTheWrongKindAreRefused) {
   const auto floats = zeros<float>(device(), 12);
   const View matrix(floats, {3, 4});

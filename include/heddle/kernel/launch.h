@@ -132,7 +132,7 @@ class Parameters {
 };
 
 enum class Language : std::uint8_t {
-  native,  ///< CUDA C++ for `cuda`, WGSL for `webgpu`, and C for `cpu`.
+  native,  ///< CUDA C++ for `cuda`, HIP C++ for `hip`, WGSL for `webgpu`, and C for `cpu`.
   ptx,     ///< For `cuda`, as the direct compiler writes it.
 };
 

@@ -1,6 +1,7 @@
 // Buffers, shared memory and register arrays, as a kernel sees them. Indices count elements.
 #pragma once
 
+#include <heddle/kernel/atomics.h>
 #include <heddle/kernel/value.h>
 
 namespace heddle::kernel {
@@ -15,11 +16,6 @@ struct Access {
   bool streaming = false;
 };
 
-struct Ordering {
-  MemoryOrder order = MemoryOrder::relaxed;
-  Scope scope = Scope::device;
-};
-
 namespace detail {
 
 Handle size_of_memory(Handle memory, Location where);
@@ -30,8 +26,6 @@ Handle load(Handle memory, const Input& index, int lanes, const Access& access);
 Handle load_or(Handle memory, const Input& index, const Input& fallback);
 void store(Handle memory, const Input& index, const Input& value, const Access& access);
 void prefetch(Handle memory, const Input& index, int bytes);
-Handle atomic(std::string_view kind, Handle memory, const Input& index, const Input& value,
-              const Input& expected, Ordering ordering);
 Handle make_shared(DType dtype, std::optional<std::int64_t> count, int alignment, Location where);
 Handle make_local(DType dtype, std::int64_t count, Location where);
 Handle make_registers(Type type, int count, Location where);
@@ -74,6 +68,10 @@ class ElementRef : public Val<T> {
   void operator^=(In value) && { update("bit_xor", value); }
   void operator<<=(In value) && { update("shift_left", value); }
   void operator>>=(In value) && { update("shift_right", value); }
+  void operator++() && { update("add", {1, index_.where}); }
+  void operator++(int) && { update("add", {1, index_.where}); }
+  void operator--() && { update("subtract", {1, index_.where}); }
+  void operator--(int) && { update("subtract", {1, index_.where}); }
 
  private:
   void update(std::string_view operation, In value) const {
@@ -131,9 +129,8 @@ class In {
 
 /// A buffer that the kernel reads and writes.
 template <class T>
-class InOut : public In<T> {
+class InOut : public In<T>, public detail::Atomics<InOut<T>, T, const Operand<>&> {
   using Index = const Operand<>&;
-  using Given = const Assigned<T>&;
 
  public:
   explicit InOut(detail::Handle handle) : In<T>(handle) {}
@@ -147,38 +144,9 @@ class InOut : public In<T> {
     detail::store(this->handle(), index, value, access);
   }
 
-  // Each gives what was there before. They take 32- and 64-bit integers, and all but the bit
-  // operations take floats of 16 bits or more.
-  Val<T> atomic_add(Index i, Given value, Ordering o = {}) const {
-    return atomic("add", i, value, o);
-  }
-  Val<T> atomic_min(Index i, Given value, Ordering o = {}) const {
-    return atomic("min", i, value, o);
-  }
-  Val<T> atomic_max(Index i, Given value, Ordering o = {}) const {
-    return atomic("max", i, value, o);
-  }
-  Val<T> atomic_and(Index i, Given value, Ordering o = {}) const {
-    return atomic("and", i, value, o);
-  }
-  Val<T> atomic_or(Index i, Given value, Ordering o = {}) const {
-    return atomic("or", i, value, o);
-  }
-  Val<T> atomic_xor(Index i, Given value, Ordering o = {}) const {
-    return atomic("xor", i, value, o);
-  }
-  Val<T> atomic_exchange(Index i, Given value, Ordering o = {}) const {
-    return atomic("exchange", i, value, o);
-  }
-  /// Writes `value` only if the bits of `expected` are there.
-  Val<T> atomic_compare_exchange(Index i, Given expected, Given value, Ordering o = {}) const {
-    return Val<T>(detail::atomic("compare_exchange", this->handle(), i, value, expected, o));
-  }
-
  private:
-  Val<T> atomic(std::string_view kind, Index index, Given value, Ordering ordering) const {
-    return Val<T>(detail::atomic(kind, this->handle(), index, value, {}, ordering));
-  }
+  friend detail::Atomics<InOut, T, Index>;
+  detail::Place place(Index index) const { return {this->handle(), index}; }
 };
 
 /// A buffer that the kernel writes, and whose earlier content it does not use.

@@ -104,6 +104,9 @@ class InView : public AnyView {
   Val<Vec<U, N>> load(const Position& position, const Access& access = {}) const {
     return Val<Vec<U, N>>(load(position, N, access));
   }
+  Val<T> atomic_load(const Position& position, Ordering ordering = {}) const {
+    return In<T>(memory()).atomic_load(index(position, 1, {}), ordering);
+  }
 
   /// Drops `axis`, keeping position `index` along it.
   auto select(int axis, Index index) const {
@@ -119,7 +122,8 @@ class InView : public AnyView {
 
 /// An array that the kernel reads and writes. Its strides may not repeat an element.
 template <class T, int Rank = kAnyRank>
-class InOutView : public InView<T, Rank> {
+class InOutView : public InView<T, Rank>,
+                  public detail::Atomics<InOutView<T, Rank>, T, const Position&> {
   using Index = const Operand<>&;
 
  public:
@@ -140,16 +144,18 @@ class InOutView : public InView<T, Rank> {
   void store(const Position& position, const Operand<>& value, const Access& access = {}) const {
     AnyView::store(position, value, access);
   }
-  /// Gives what was there before.
-  Val<T> atomic_add(const Position& position, const Assigned<T>& value, Ordering o = {}) const {
-    return InOut<T>(this->memory()).atomic_add(this->index(position, 1, {}), value, o);
-  }
 
   auto select(int axis, Index index) const {
     return InOutView<T, InView<T, Rank>::kLowerRank>(AnyView::select(axis, index));
   }
   InOutView transpose(int axis0, int axis1, Location at = {}) const {
     return InOutView(AnyView::transpose(axis0, axis1, at));
+  }
+
+ private:
+  friend detail::Atomics<InOutView, T, const Position&>;
+  detail::Place place(const Position& position) const {
+    return {this->memory(), this->index(position, 1, {})};
   }
 };
 
