@@ -149,6 +149,18 @@ def test_the_models_settings_choose_the_temperature(model: Path) -> None:
     assert tokens() == sampled
 
 
+def test_direct_ptx_generates_without_loading_nvrtc(model: Path) -> None:
+    if "direct PTX" not in run("devices", HEDDLE_CUDA_COMPILER="ptx").stdout:
+        pytest.skip("there is no CUDA GPU")
+    flags = ["--dtype", "f32", "--temperature", 0, "--max-tokens", 16, "--ignore-eos"]
+    command = ["generate", model, "--prompt", "Hello", "--json", "--device", "cuda", *flags]
+    result = run(*command, HEDDLE_CUDA_COMPILER="ptx", LD_DEBUG="files")
+    assert "libcuda.so" in result.stderr and "libnvrtc" not in result.stderr
+    printed = json.loads(result.stdout)
+    oracle = LlamaForCausalLM.from_pretrained(model, dtype="float32")
+    assert printed["token_ids"] == greedy(oracle, printed["prompt_ids"], 16)
+
+
 def test_later_runs_compile_nothing(model: Path, tmp_path: Path) -> None:
     def kernels(count: int) -> Any:
         cache = str(tmp_path / "kernels")
