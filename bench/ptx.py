@@ -18,6 +18,7 @@ def open_gpu(compiler: str) -> str:
     os.environ["HEDDLE_CUDA_COMPILER"] = compiler
     if compiler == "nvrtc":
         os.environ.pop("HEDDLE_PTX_VERSION", None)
+        os.environ.pop("HEDDLE_CUDA_ARCHITECTURE", None)
     try:
         return gpu().description
     except NotImplementedError as error:

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "ir/kernel.h"
 
@@ -31,6 +32,11 @@ PtxVersion newest_ptx_version(int cuda_release);
 /// What PTX calls the target. A GPU that is newer than this code gets the last architecture before
 /// it, whose code the driver carries forward. Throws `UnsupportedError` before sm_75.
 std::string ptx_architecture(const Target& target);
+
+/// The compute capabilities that PTX has a name for, such as 86 for sm_86, in order.
+std::vector<int> ptx_capabilities();
+/// That of a target; for one that is newer than this code, the last before it.
+int ptx_capability(const Target& target);
 
 /// The oldest version that has the target's architecture.
 PtxVersion lowest_ptx_version(const Target& target);

@@ -90,9 +90,16 @@ PtxVersion newest_ptx_version(int cuda_release) {
 }
 
 std::string ptx_architecture(const Target& target) {
-  const int capability = architecture_of(target).number;
-  return fmt::format("sm_{}{}", capability, target.architecture == "sm_90a" ? "a" : "");
+  return fmt::format("sm_{}{}", ptx_capability(target), target.architecture == "sm_90a" ? "a" : "");
 }
+
+std::vector<int> ptx_capabilities() {
+  std::vector<int> capabilities(kArchitectures.size());
+  std::ranges::transform(kArchitectures, capabilities.begin(), &Introduction::number);
+  return capabilities;
+}
+
+int ptx_capability(const Target& target) { return architecture_of(target).number; }
 
 PtxVersion lowest_ptx_version(const Target& target) { return architecture_of(target).version; }
 

@@ -1,5 +1,7 @@
 #include "drivers/cuda/compiler.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "base/fail.h"
@@ -14,6 +16,7 @@ using codegen::PtxVersion;
 
 constexpr const char* kCompilerSetting = "HEDDLE_CUDA_COMPILER";
 constexpr const char* kVersionSetting = "HEDDLE_PTX_VERSION";
+constexpr const char* kArchitectureSetting = "HEDDLE_CUDA_ARCHITECTURE";
 constexpr const char* kCudaDialect = "CUDA C++17";
 
 std::string release_name(int release) {
@@ -36,6 +39,27 @@ std::optional<PtxVersion> wanted_version() {
   return version;
 }
 
+/// The GPU with the instructions of an architecture whose PTX its driver carries forward.
+std::optional<Target> wanted_architecture(const Target& gpu) {
+  const auto text = setting(kArchitectureSetting);
+  if (!text) return std::nullopt;
+  if (*text == gpu.architecture) return gpu;
+  const std::vector<int> known = codegen::ptx_capabilities();
+  const auto found = std::ranges::find(known, *text, [](int n) { return fmt::format("sm_{}", n); });
+  HEDDLE_REQUIRE(found != known.end() || *text == "sm_90a", "{}: '{}' is not one of sm_{}, sm_90a",
+                 kArchitectureSetting, shown(*text), fmt::join(known, ", sm_"));
+  if (found == known.end() || *found > codegen::ptx_capability(gpu)) {
+    fail<UnsupportedError>(
+        "{}: it is {}, which this {} cannot run; choose an older one, or unset it",
+        kArchitectureSetting, *text, gpu.architecture);
+  }
+  Target older = codegen::cuda_target(*found / 10, *found % 10, gpu.processors, gpu.shared_bytes,
+                                      gpu.l2_bytes);
+  older.architecture = *text;
+  older.set(Feature::warpgroup_matrix, false);
+  return older;
+}
+
 }  // namespace
 
 Compiler::Compiler(const Target& gpu, int driver_release)
@@ -44,17 +68,19 @@ Compiler::Compiler(const Target& gpu, int driver_release)
   HEDDLE_REQUIRE(choice.empty() || choice == "nvrtc" || choice == "ptx",
                  "{}: '{}' is not one of nvrtc, ptx", kCompilerSetting, shown(choice));
   const std::optional<PtxVersion> version = wanted_version();
+  const std::optional<Target> architecture = wanted_architecture(gpu);
   if (choice == "nvrtc") {
-    if (version) {
+    if (version || architecture) {
       fail<UnsupportedError>("{}: it applies to direct PTX, but {} is nvrtc; unset one of them",
-                             kVersionSetting, kCompilerSetting);
+                             version ? kVersionSetting : kArchitectureSetting, kCompilerSetting);
     }
     if (const auto problem = try_nvrtc()) {
       fail<UnsupportedError>(
           "{}: it is nvrtc, but {}; set CUDA_PATH to a toolkit that suits, or choose ptx",
           kCompilerSetting, *problem);
     }
-  } else if (choice == "ptx" || version) {
+  } else if (choice == "ptx" || version || architecture) {
+    target_ = architecture.value_or(gpu);
     takes_cubins_ = false;
     use_ptx(version);
   } else if (try_nvrtc()) {

@@ -11,9 +11,9 @@ namespace heddle::drivers::cuda {
 /// One of the two ways from the IR to a module that the driver loads. It needs no GPU.
 class Compiler {
  public:
-  /// Follows `HEDDLE_CUDA_COMPILER` and `HEDDLE_PTX_VERSION`. Without them it is NVRTC where one is
-  /// found that suits the driver and the GPU, and else direct PTX, which never loads NVRTC.
-  /// `driver_release` is 12040 for CUDA 12.4.
+  /// Follows `HEDDLE_CUDA_COMPILER`, `HEDDLE_PTX_VERSION` and `HEDDLE_CUDA_ARCHITECTURE`. Without
+  /// them it is NVRTC where one is found that suits the driver and the GPU, and else direct PTX,
+  /// which never loads NVRTC. `driver_release` is 12040 for CUDA 12.4.
   ///
   /// Throws `ValueError` for a malformed setting and `UnsupportedError` for an impossible one, so
   /// that neither passes for an absent GPU, and `DeviceError` where no compiler serves this one.

@@ -17,6 +17,18 @@ foreach(suite IN ITEMS cuda functions kernel libs llm random tensor)
     ENVIRONMENT "HEDDLE_CUDA_COMPILER=ptx;HEDDLE_DEVICE=cuda:0" SKIP_RETURN_CODE 77)
 endforeach()
 
+# A newer GPU runs the code that an older one would get.
+foreach(architecture IN ITEMS sm_75 sm_80 sm_89 sm_90)
+  foreach(suite IN ITEMS functions kernel libs random)
+    add_test(NAME ${suite}_as_${architecture}
+      COMMAND on_gpu $<TARGET_FILE:test_${suite}> "--gtest_filter=-*sm_*:*gfx*"
+      WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    set_tests_properties(${suite}_as_${architecture} PROPERTIES
+      ENVIRONMENT "HEDDLE_CUDA_ARCHITECTURE=${architecture};HEDDLE_DEVICE=cuda:0"
+      SKIP_RETURN_CODE 77 SKIP_REGULAR_EXPRESSION "which this sm_[0-9a]+ cannot run")
+  endforeach()
+endforeach()
+
 foreach(compiler IN ITEMS nvrtc ptx)
   add_test(NAME kernel_sanitized_${compiler}
     COMMAND on_gpu compute-sanitizer --error-exitcode 1 $<TARGET_FILE:test_kernel>

@@ -18,9 +18,10 @@ Target gpu(int capability) {
 }
 
 Compiler choose(const std::string& compiler, const std::string& version, int capability,
-                int driver_release) {
+                int driver_release, const std::string& architecture = "") {
   const test::ScopedVariable first("HEDDLE_CUDA_COMPILER", compiler);
   const test::ScopedVariable second("HEDDLE_PTX_VERSION", version);
+  const test::ScopedVariable third("HEDDLE_CUDA_ARCHITECTURE", architecture);
   return {gpu(capability), driver_release};
 }
 
@@ -69,6 +70,27 @@ TEST(CudaCompiler, AVersionChoosesDirectPtxAndHidesWhatItLacks) {
   const Target oldest = choose("ptx", "8.0", 90, 13000).target();
   EXPECT_FALSE(oldest.has(Feature::clusters));
   EXPECT_TRUE(oldest.has(Feature::warpgroup_matrix));
+}
+
+TEST(CudaCompiler, AnArchitectureMakesTheGpuAnOlderOne) {
+  const Compiler turing = choose("", "", 90, 13000, "sm_75");
+  EXPECT_EQ(turing.target(), gpu(75));
+  EXPECT_THAT(image_from(turing), StartsWith(".version 9.0\n.target sm_75\n"));
+  EXPECT_THAT(image_from(choose("", "7.4", 90, 13000, "sm_80")),
+              StartsWith(".version 7.4\n.target sm_80\n"));
+  EXPECT_EQ(choose("", "", 90, 13000, "sm_90a").target(), gpu(90));
+  EXPECT_EQ(choose("", "", 90, 13000, "sm_90").target().features, gpu(120).features);
+}
+
+TEST(CudaCompiler, RefusesAnArchitectureThatTheGpuCannotRun) {
+  EXPECT_THAT([] { choose("", "", 80, 13000, "sm_89"); },
+              fails_with<UnsupportedError>("it is sm_89, which this sm_80 cannot run"));
+  EXPECT_THAT([] { choose("", "", 120, 13000, "sm_90a"); },
+              fails_with<UnsupportedError>("it is sm_90a, which this sm_120 cannot run"));
+  EXPECT_THAT([] { choose("nvrtc", "", 90, 13000, "sm_80"); },
+              fails_with<UnsupportedError>("ARCHITECTURE: it applies to direct PTX"));
+  EXPECT_THAT([] { choose("", "", 90, 13000, "80"); },
+              fails_with<ValueError>("'80' is not one of sm_75, sm_80, "));
 }
 
 TEST(CudaCompiler, RefusesAMalformedSetting) {

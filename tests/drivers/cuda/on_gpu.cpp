@@ -14,6 +14,9 @@ int main(int /*count*/, char** arguments) {
   } catch (const heddle::DeviceError& error) {
     std::puts(error.what());
     return HEDDLE_SKIPPED;
+  } catch (const heddle::Error& error) {
+    std::puts(error.what());
+    return 1;
   }
   std::fflush(stdout);
   execvp(arguments[1], arguments + 1);

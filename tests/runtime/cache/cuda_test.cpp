@@ -22,6 +22,7 @@ class CudaBundle : public WithCache {
  private:
   ScopedVariable choice_{"HEDDLE_CUDA_COMPILER", std::nullopt};
   ScopedVariable version_{"HEDDLE_PTX_VERSION", std::nullopt};
+  ScopedVariable architecture_{"HEDDLE_CUDA_ARCHITECTURE", std::nullopt};
 };
 
 TEST_F(CudaBundle, ACubinServesItsArchitectureAndDriversThatCanLoadIt) {
