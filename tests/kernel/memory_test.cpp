@@ -89,6 +89,24 @@ TEST_P(Memory, StaticAndDynamicSharedArraysLieApart) {
   }
 }
 
+TEST_P(Memory, AConstantIndexMayBePastAnArrayWhereItIsNotReached) {
+  const Kernel kernel{"unreached", {.block = 1}, [](Val<bool> never, InOut<int> x) {
+                        const Shared<int> fixed(4);
+                        const Local<int> own(4);
+                        const auto sized = Shared<int>::dynamic();
+                        sized[40] = x[0];
+                        if_(never, [&] {
+                          fixed[-1] = own[x[1]];
+                          own[9] = fixed.atomic_add(8, 1);
+                          x[0] = own[x[1]];
+                        });
+                        x[1] = sized[40];
+                      }};
+  const auto x = device().upload(std::vector{7, 0});
+  kernel.launch(stream(), {.blocks = 1, .shared_bytes = 41 * sizeof(int)}, false, x);
+  EXPECT_EQ(x.download(), (std::vector{7, 7}));
+}
+
 TEST_P(Memory, AtomicsCountEveryThread) {
   constexpr int kThreads = 1024;
   const Kernel kernel{

@@ -34,6 +34,8 @@ void Printer::survey(const Node& node) {
   const bool divides_in_loop =
       node.op == Op::divide && !traits_.i64 && kernel_.type(node.result()).dtype == DType::u64;
   if (node.op == Op::while_ || divides_in_loop) watches_loops_ = traits_.loop_limit;
+  if (node.op == Op::constant)
+    constants_[node.result()] = static_cast<std::uint32_t>(node.attributes[0]);
   if (!is_access(node.op)) return;
   const ValueId id = node.operands[0];
   Memory& memory = memory_[id];
@@ -304,10 +306,24 @@ std::string Printer::shuffle(const Node& node) const {
                      from_lane("high_word(" + value + ")"));
 }
 
+/// wgpu refuses a constant index past an array's end, even in a branch that is never taken, or in
+/// a dynamic array whose size is not known yet.
+std::string Printer::index_of(const Node& access) {
+  const std::string& index = scalar(access.operands[1]);
+  const auto constant = constants_.find(access.operands[1]);
+  const auto ends_before = [&](const auto& array) {
+    return array.value == access.operands[0] && constant->second >= array.count;
+  };
+  const bool past =
+      constant != constants_.end() && (std::ranges::any_of(kernel_.shared, ends_before) ||
+                                       std::ranges::any_of(kernel_.local, ends_before));
+  return past ? let(index + " + zero") : index;
+}
+
 void Printer::print_access(const Node& node) {
   const Memory& memory = memory_.at(node.operands[0]);
   touched_global_ = touched_global_ || memory.writable_global;
-  const std::string& index = scalar(node.operands[1]);
+  const std::string index = index_of(node);
   if (node.op == Op::atomic) {
     Names operands;
     // `atomicCompareExchangeWeak` takes the expected value first.

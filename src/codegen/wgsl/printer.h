@@ -51,6 +51,7 @@ class Printer {
   void print_while(const Node& node);
   std::string position(const Node& node) const;
   std::string shuffle(const Node& node) const;
+  std::string index_of(const Node& access);
   void print_access(const Node& node);
   /// Calls an atomic function on a word, and gives the name of what was there.
   std::string print_atomic(ir::Atomic kind, const Memory& memory, const std::string& index,
@@ -61,6 +62,7 @@ class Printer {
   WgslTraits traits_;
   std::vector<Names> names_;
   std::map<ValueId, Memory> memory_;  // What is accessed.
+  std::map<ValueId, std::uint32_t> constants_;
   std::map<ValueId, std::vector<Names>> registers_;
   std::set<std::string> opaque_;  // Loaded words, which the adapter's compiler cannot foresee.
   bool uses_subgroups_ = false;
