@@ -33,6 +33,7 @@ inline constexpr auto kKernels = std::to_array<ListedKernel>({
     {"paged_attention", Schedule::gpu},
     {"attention_cpu", Schedule::cpu},
     {"cache_slots", Schedule::any},
+    {"advance", Schedule::any},
     {"embedding", Schedule::any},
     {"rms_norm", Schedule::any},
     {"rotary_angles", Schedule::any},

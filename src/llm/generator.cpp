@@ -1,7 +1,5 @@
 #include "llm/generator.h"
 
-#include <heddle/kernel.h>
-
 #include <algorithm>
 #include <chrono>
 #include <deque>
@@ -9,6 +7,7 @@
 
 #include "base/fail.h"
 #include "base/math.h"
+#include "libs/dnn/advance.h"
 
 namespace heddle::llm {
 namespace {
@@ -19,18 +18,6 @@ using Clock = std::chrono::steady_clock;
 constexpr std::int64_t kFirstAnswerTokens = 512;
 // The step whose token is being read, and the one that keeps the device busy meanwhile.
 constexpr int kStepsInFlight = 2;
-
-void trace_advance(kernel::In<std::int32_t> chosen, kernel::Out<std::int32_t> token,
-                   kernel::InOut<std::int32_t> position, kernel::InOut<std::int32_t> recent) {
-  kernel::await_previous();
-  token[0] = chosen[0];
-  recent[position[0] % kStepsInFlight] = chosen[0];
-  position[0] += 1;
-}
-
-Buffer<std::int32_t> memory_of(const Tensor& integers) {
-  return Buffer<std::int32_t>(integers.buffer_view().buffer());
-}
 
 std::uint64_t fresh_seed() {
   std::random_device entropy;
@@ -89,11 +76,10 @@ void Generator::prefill(const std::vector<std::int32_t>& prompt) {
 }
 
 void Generator::choose_token(const Tensor& hidden) const {
-  static const kernel::Kernel advance{"advance", {.block = 1}, trace_advance};
   // The position numbers the draw, so a seed fixes each token's random numbers.
   const Tensor chosen = sample(model_.head(hidden), temperature_, seed_, position_);
-  advance.launch(stream_, {.blocks = 1}, memory_of(chosen), memory_of(token_), memory_of(position_),
-                 recent_);
+  libs::advance(stream_, token_.buffer_view(), position_.buffer_view(),
+                View(recent_, {kStepsInFlight}), chosen.buffer_view());
 }
 
 void Generator::decode(std::int64_t position, std::int64_t end) {

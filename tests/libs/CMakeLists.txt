@@ -10,3 +10,10 @@ set_tests_properties(libs_unlisted PROPERTIES PASS_REGULAR_EXPRESSION "add_this_
 # Lavapipe takes minutes to compile these. Running the program itself includes them.
 set_tests_properties(libs PROPERTIES ENVIRONMENT
   "GTEST_FILTER=-TunedGemm.*webgpu*:Gemm.Takes*webgpu*:Attention.Decodes/webgpu*")
+
+# Only the fuser makes kernels outside the list.
+add_test(NAME libs_none_outside_the_list
+  COMMAND grep -rnE "(^|[ (]|kernel::)(Any)?Kernel( [a-z_]+)?[{(]" --include=*.cpp --include=*.h
+          --exclude-dir=ir --exclude-dir=codegen --exclude-dir=drivers --exclude-dir=kernel
+          --exclude-dir=fuser --exclude=family.h "${PROJECT_SOURCE_DIR}/src")
+set_tests_properties(libs_none_outside_the_list PROPERTIES PASS_REGULAR_EXPRESSION "^\n*$")

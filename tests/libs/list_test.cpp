@@ -2,6 +2,7 @@
 #include <map>
 #include <set>
 
+#include "libs/dnn/advance.h"
 #include "libs/family.h"
 #include "libs/harness.h"
 #include "support/tampering.h"
@@ -42,6 +43,11 @@ class ListedKernels : public LibraryTest {
       {"paged_attention", [&] { attend(); }},
       {"attention_cpu", [&] { attend(); }},
       {"cache_slots", [&] { dnn::cache_slots(stream(), poisoned(i32, {2}), keys()); }},
+      {"advance",
+       [&] {
+         libs::advance(stream(), poisoned(i32, {1}), make(i32, {1}, {3}).view, counting(i32),
+                       make(i32, {1}, {7}).view);
+       }},
       {"embedding",
        [&] {
          dnn::embedding(stream(), poisoned(f16, {2, 8}), random(f16, {3, 8}).view, counting(i32));
