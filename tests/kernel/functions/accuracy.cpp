@@ -121,9 +121,9 @@ class Sampler {
   std::mt19937_64 random_{1};
 };
 
-double bound(Function function, DType dtype, const Target& target) {
+double bound(Function function, DType dtype, const Device& device) {
   // NVRTC brings CUDA's own pow.
-  if (target.backend == "cuda" && function.name == "pow") {
+  if (device.description().find("NVRTC") != std::string::npos && function.name == "pow") {
     function.f32_ulps = 4.5;
     function.f64_ulps = 2.5;
   }
@@ -217,7 +217,7 @@ void expect_within_bounds(const Device& device, DType dtype, int lanes,
                           ir::as_real(dtype, results[f][i]), static_cast<double>(exact));
     }
     const std::string title = fmt::format("{} of {}", functions[f].name, dtype);
-    EXPECT_LE(worst, bound(functions[f], dtype, device.target())) << title << " at " << where;
+    EXPECT_LE(worst, bound(functions[f], dtype, device)) << title << " at " << where;
     if (asked) fmt::print("{}: {}: {:.2f} ulps\n", device.name(), title, worst);
   }
 }
