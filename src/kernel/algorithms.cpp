@@ -32,11 +32,12 @@ class Combiner {
     if (given_.lanes() > 1)
       Builder::current().fail_at(at_,
                                  "a reduction or a scan takes a scalar; use reduce_lanes first");
+    check_combiner(given_.dtype(), how, at_);
   }
 
   Value input() const { return cast({given_, at_}, dtype()); }
   Value output(const Value& value) const { return cast({value, at_}, given_.dtype()); }
-  Shared<Dynamic> shared(int count) const { return {dtype(), count, 16, at_}; }
+  Shared<Dynamic> shared(int count) const { return {dtype(), count, {}, at_}; }
 
   Value combine(const Value& a, const Value& b) const {
     const std::string_view name = ir::info(static_cast<ir::Op>(combiner(how_))).name;
@@ -115,6 +116,7 @@ bool stays_in_subgroup() { return subgroups() == 1 && !target().has(Feature::ser
 }  // namespace
 
 Value detail::shift_lanes(const Input& value, const Input& distance, bool up) {
+  if (distance.integer != 1) check_lane(distance);  // A neighbour means the same at every size.
   const Value step(convert(distance, DType::i32));
   const Value lane = lane_index();
   const Value source = up ? lane - step : lane + step;

@@ -51,6 +51,14 @@ std::string misfit(const Input& number, DType dtype) {
   return fmt::format("{} does not fit {}", ir::number_text(wide, number.integer), dtype);
 }
 
+void check_combiner(DType dtype, Combine how, Location where) {
+  const bool on_bits = how >= Combine::bit_and;
+  if (on_bits ? !is_floating(dtype) : dtype != DType::boolean) return;
+  Builder::current().fail_at(
+      where, on_bits ? fmt::format("a bit operation cannot combine {}; use bitcast first", dtype)
+                     : "bools combine by bit_and, bit_or or bit_xor; to count them, cast to int");
+}
+
 std::int64_t combiner(Combine how) {
   constexpr std::array kOps{Op::add,     Op::multiply, Op::min,    Op::max,
                             Op::bit_and, Op::bit_or,   Op::bit_xor};
@@ -90,6 +98,30 @@ void Builder::abandon_region(Location where) noexcept {
     current_builder->abandoned_ = where;
 }
 
+int Builder::regions_begun() noexcept {
+  return current_builder == nullptr ? 0 : static_cast<int>(current_builder->scope_is_open_.size());
+}
+
+void Builder::require_same_region(int birth) {
+  if (current_builder == nullptr || current_builder->open_.empty()) return;
+  const OpenNode& innermost = current_builder->open_.back();
+  if (innermost.scope < birth) return;
+  current_builder->fail_at(
+      innermost.node.location,
+      "an array from outside this branch or loop is assigned or swapped inside it, which would "
+      "happen once, while tracing, and not on the device; use one array and a Var as its offset");
+}
+
+bool Builder::region_is_idle() const {
+  const OpenNode& innermost = open_.back();
+  return !innermost.asked_target && innermost.node.regions[innermost.region].nodes.empty();
+}
+
+const Target& Builder::ask_target() {
+  if (!open_.empty()) open_.back().asked_target = true;
+  return target_;
+}
+
 void Builder::fail_at(Location where, std::string_view problem) const {
   fail("kernel {}: {}:{}: {}", kernel_.name, where.file, where.line, problem);
 }
@@ -102,9 +134,6 @@ ir::Kernel Builder::finish() {
 }
 
 Handle Builder::declare(Type type, ir::Kind kind, bool everywhere) {
-  HEDDLE_REQUIRE(is_power_of_two(type.lanes) && type.lanes <= 64,
-                 "kernel {}: a vector has 2, 4, 8, 16, 32 or 64 lanes, not {}", kernel_.name,
-                 type.lanes);
   scope_of_.push_back(everywhere || open_.empty() ? 0 : open_.back().scope);
   return handle(kernel_.add_value(type, kind));
 }
@@ -132,6 +161,8 @@ void Builder::append(ir::Node node) {
 }
 
 Handle Builder::emit(Op op, Type type, Ids operands, Attributes attributes, Location where) {
+  if (!is_power_of_two(type.lanes) || type.lanes > 64)
+    fail_at(where, fmt::format("a vector has 2, 4, 8, 16, 32 or 64 lanes, not {}", type.lanes));
   const Handle result = declare(type, op == Op::registers ? ir::Kind::registers : ir::Kind::data);
   append({op, std::move(operands), std::move(attributes), {result.id}, {}, where});
   return result;
@@ -162,6 +193,15 @@ ValueId Builder::coerce(const Input& input, std::optional<Type> type) {
     value = emit(Op::cast, {type->dtype, from.lanes}, {value}, {}, where).id;
   if (from.lanes != type->lanes) value = emit(Op::splat, *type, {value}, {}, where).id;
   return value;
+}
+
+ValueId Builder::condition(const Input& input) {
+  if (const Type type = common_type({input}); type.is_vector()) {
+    fail_at(input.where, fmt::format("a condition is one bool, not {}; combine its lanes with "
+                                     "reduce_lanes, or choose lane by lane with select",
+                                     to_string(type)));
+  }
+  return coerce(input, DType::boolean);
 }
 
 Type Builder::common_type(std::initializer_list<Input> inputs) const {
@@ -197,12 +237,13 @@ ir::Node& Builder::advance() {
   scope_is_open_[innermost.scope] = false;
   innermost.scope = new_scope();
   innermost.region = 1;
+  innermost.asked_target = false;
   return innermost.node;
 }
 
-void Builder::emit_exit(Op op, const Input& condition) {
+void Builder::emit_exit(Op op, const Input& leaves) {
   const auto refuse = [&](std::string_view problem) {
-    fail_at(condition.where, fmt::format("{} {}", ir::info(op).name, problem));
+    fail_at(leaves.where, fmt::format("{} {}", ir::info(op).name, problem));
   };
   bool in_loop = false;
   for (const OpenNode& outer : open_ | std::views::reverse) {
@@ -213,7 +254,7 @@ void Builder::emit_exit(Op op, const Input& condition) {
   }
   if (!in_loop && op != Op::return_if)
     refuse("stands outside every range and while_; a native loop is unrolled, so use if_ in it");
-  emit_effect(op, {coerce(condition, DType::boolean)}, {}, condition.where);
+  emit_effect(op, {condition(leaves)}, {}, leaves.where);
 }
 
 void Builder::close() {

@@ -43,6 +43,8 @@ class Builder {
 
   /// The input as `type`, by the implicit conversions alone; without one, as it is.
   ir::ValueId coerce(const detail::Input& input, std::optional<Type> type = std::nullopt);
+  /// The input as the one bool that a branch or a loop needs.
+  ir::ValueId condition(const detail::Input& input);
   /// The one type that all the inputs convert to.
   Type common_type(std::initializer_list<detail::Input> inputs) const;
   detail::Handle handle(ir::ValueId value) const { return {serial_, value}; }
@@ -51,12 +53,18 @@ class Builder {
   ir::Node& open(ir::Op op, Ids operands, Attributes attributes, int regions, Location where);
   /// Moves on to the open node's second region, and gives the node.
   ir::Node& advance();
-  bool region_is_empty() const {
-    return open_.back().node.regions[open_.back().region].nodes.empty();
-  }
+  /// Whether the innermost open region has neither traced anything nor asked about the target.
+  bool region_is_idle() const;
+  /// The target, for code that may trace nothing because of the answer.
+  const Target& ask_target();
   void close();
   /// Adds `break_if`, `continue_if` or `return_if`, having checked that it can stand here.
-  void emit_exit(ir::Op op, const detail::Input& condition);
+  void emit_exit(ir::Op op, const detail::Input& leaves);
+
+  /// How many regions the kernel on this thread has begun; 0 outside any.
+  static int regions_begun() noexcept;
+  /// Throws if the innermost open region began after `regions_begun` gave `birth`.
+  static void require_same_region(int birth);
 
   [[noreturn]] void fail_at(Location where, std::string_view problem) const;
 
@@ -65,6 +73,7 @@ class Builder {
     ir::Node node;
     std::size_t region;
     int scope;
+    bool asked_target = false;
   };
 
   int new_scope();
@@ -85,6 +94,8 @@ std::optional<std::uint64_t> host_bits(const detail::Input& number, DType dtype)
 /// Why `host_bits` gave nothing.
 std::string misfit(const detail::Input& number, DType dtype);
 
+/// Throws unless `how` is defined on `dtype`.
+void check_combiner(DType dtype, Combine how, Location where);
 /// The operation's number, as the attribute of a reduction.
 std::int64_t combiner(Combine how);
 ir::Op find_operation(std::string_view name);

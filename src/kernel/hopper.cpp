@@ -72,7 +72,7 @@ void require_same_depth(int a, int b, Location at) {
 }  // namespace
 
 MBarrier::MBarrier(int count, Location at)
-    : memory_(Shared<std::uint64_t>(count, 16, at)), index_(0) {}
+    : memory_(Shared<std::uint64_t>(count, {}, at)), index_(0) {}
 
 MBarrier MBarrier::operator[](const Operand<>& index) const { return {memory_, index_ + index}; }
 

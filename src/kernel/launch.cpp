@@ -24,11 +24,19 @@ const ArgumentClass& Parameters::describe(std::size_t index) const {
   return classes_[index];
 }
 
-const ArgumentClass& Parameters::require(std::size_t index, ArgumentClass::Kind kind) const {
+const ArgumentClass& Parameters::require(std::size_t index, ArgumentClass::Kind kind,
+                                         const detail::Expectation& expected) const {
   constexpr std::array kNames{"scalar", "buffer", "tensor map", "view"};
   const ArgumentClass& about = describe(index);
   HEDDLE_REQUIRE(about.kind == kind, "kernel: argument {} is a {}, but its parameter is a {}",
                  index, kNames.at(static_cast<int>(about.kind)), kNames.at(static_cast<int>(kind)));
+  const Type wanted = expected.type.value_or(about.dtype);
+  HEDDLE_REQUIRE(wanted == Type(about.dtype),
+                 "kernel: argument {} is of {}, but its parameter is of {}", index, about.dtype,
+                 to_string(wanted));
+  HEDDLE_REQUIRE(expected.rank == kAnyRank || expected.rank == about.rank,
+                 "kernel: argument {} has rank {}, but its parameter has rank {}", index,
+                 about.rank, expected.rank);
   return about;
 }
 
@@ -154,7 +162,7 @@ void AnyKernel::launch(const Stream& stream, const LaunchOptions& options,
   bound.reserve(arguments.size());
   for (const Argument& argument : arguments) Binding::pass(argument, bound);
   runtime::launch(stream, state_->program(stream.device(), block, arguments), blocks,
-                  options.shared_bytes, bound);
+                  options.shared_bytes.count, bound);
 }
 
 std::string AnyKernel::ir(const Target& target, std::span<const ArgumentClass> signature) const {

@@ -30,7 +30,7 @@ const TileLayout& checked(const TileLayout& layout) {
 SharedTile::SharedTile(const TileLayout& layout, int stages, Location at)
     : layout_(checked(layout)),
       memory_(Shared<Dynamic>(layout.dtype, std::int64_t{stages} * layout.rows * layout.columns,
-                              std::max(128, 8 * layout.swizzle_bytes), at)),
+                              {.alignment = std::max(128, 8 * layout.swizzle_bytes)}, at)),
       start_(0),
       panel_step_(layout.rows * layout.panel_columns()),
       stage_step_(layout.rows * layout.columns) {}

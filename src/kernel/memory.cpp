@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/math.h"
 #include "ir/atomics.h"
 #include "ir/emitter.h"
 #include "kernel/builder.h"
@@ -58,6 +59,13 @@ Handle update_by_retrying(std::string_view name, Handle memory, const Input& ind
 
 }  // namespace
 
+Anchor::Anchor() noexcept : birth_(Builder::regions_begun()) {}
+
+Anchor& Anchor::operator=(const Anchor& other) {
+  if (this != &other) Builder::require_same_region(birth_);
+  return *this;
+}
+
 Handle size_of_memory(Handle memory, Location where) {
   Builder& builder = Builder::current();
   return builder.emit(Op::size, DType::i64, {builder.use(memory, where)}, {}, where);
@@ -98,6 +106,11 @@ void prefetch(Handle memory, const Input& index, int bytes) {
 
 Handle atomic(std::string_view name, Handle memory, const Input& index, const Input& value,
               const Input& expected, Ordering ordering) {
+  if (name == "sub") {
+    const Value given(convert(value, type_of(memory).dtype));
+    const Value opposite = call<Dynamic>("negate", value.where, given);
+    return atomic("add", memory, index, Operand<>(opposite, value.where), {}, ordering);
+  }
   // In the order of ir::Atomic.
   constexpr std::array<std::string_view, 9> kNames{
       "load", "exchange", "compare_exchange", "add", "min", "max", "and", "or", "xor"};
@@ -123,8 +136,17 @@ Handle atomic(std::string_view name, Handle memory, const Input& index, const In
 
 Handle make_shared(DType dtype, std::optional<std::int64_t> count, int alignment, Location where) {
   Builder& builder = Builder::current();
-  HEDDLE_REQUIRE(count.value_or(0) >= 0, "kernel {}: a shared array cannot have {} elements",
-                 builder.kernel().name, count.value_or(0));
+  if (count && *count < 0)
+    builder.fail_at(where, fmt::format("a shared array cannot have {} elements", *count));
+  if (!is_power_of_two(alignment) || alignment < 16 || alignment > 1024) {
+    builder.fail_at(where, fmt::format("a shared array is aligned to a power of two from 16 to "
+                                       "1024 bytes, not {}",
+                                       alignment));
+  }
+  if (!count && std::ranges::count(builder.kernel().shared, ir::SharedArray::kDynamic,
+                                   &ir::SharedArray::count) > 0) {
+    builder.fail_at(where, "only one shared array can be dynamic; give each part an offset in it");
+  }
   const Handle memory = builder.declare(dtype, ir::Kind::shared, true);
   builder.kernel().shared.push_back(
       {memory.id, count.value_or(ir::SharedArray::kDynamic), alignment, where});

@@ -24,7 +24,7 @@ void named(const Operand<>& id, int threads, bool waits) {
 
 }  // namespace
 
-const Target& target() { return Builder::current().target(); }
+const Target& target() { return Builder::current().ask_target(); }
 
 int block_size(int axis) {
   const ir::Kernel& kernel = Builder::current().kernel();
@@ -77,8 +77,18 @@ Val<std::uint64_t> ballot(const Operand<>& condition) {
       Op::ballot, DType::u64, {builder.coerce(condition, DType::boolean)}, {}, condition.where));
 }
 
+void detail::check_lane(const Input& lane) {
+  const int size = target().subgroup_size;
+  if (lane.form != Input::Form::integer || (lane.integer >= 0 && lane.integer < size)) return;
+  Builder::current().fail_at(
+      lane.where, fmt::format("a shuffle is given {}, but a subgroup here has {} threads; compute "
+                              "it from target().subgroup_size, or use subgroup_reduce",
+                              lane.integer, size));
+}
+
 detail::Handle detail::shuffle(std::string_view operation, const Input& value, const Input& lane) {
   Builder& builder = Builder::current();
+  check_lane(lane);
   const Value whole(convert(value, std::nullopt));
   const ir::ValueId source = builder.coerce(lane, DType::i32);
   std::vector<Value> parts;
@@ -94,6 +104,7 @@ detail::Handle detail::shuffle(std::string_view operation, const Input& value, c
 detail::Handle detail::subgroup_reduce(const Input& value, Combine how) {
   Builder& builder = Builder::current();
   const ir::ValueId id = builder.coerce(value);
+  check_combiner(builder.kernel().type(id).dtype, how, value.where);
   return builder.emit(Op::subgroup_reduce, builder.kernel().type(id), {id}, {combiner(how)},
                       value.where);
 }

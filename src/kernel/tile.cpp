@@ -25,8 +25,6 @@ Operand<> index_in(const Factor& factor, const Value& row, const Value& column, 
   return {factor.transposed ? factor.tile.index(column, row) : factor.tile.index(row, column), at};
 }
 
-Value as_i64(const Operand<>& x) { return cast(x, DType::i64); }
-
 }  // namespace
 
 SharedTile make_shared_tile(DType dtype, int rows, int columns, Location at) {
@@ -42,8 +40,8 @@ void load_tile(const SharedTile& tile, const InView<Dynamic>& matrix, const Oper
                const Operand<>& column) {
   const Location at = row.where;
   const TileLayout& layout = tile.layout();
-  const Value top = as_i64(row);
-  const Value left = as_i64(column);
+  const Value top = detail::widened(row);
+  const Value left = detail::widened(column);
   const auto copy = [&](int lanes, bool may_stray) {
     const int across = layout.columns / lanes;
     for (auto i : range(thread_number(), layout.rows * across, thread_count(), at)) {
@@ -282,8 +280,8 @@ void Tile::transform(const Visitor<Value>& function) const {
 void Tile::store(const InOutView<Dynamic>& matrix, const Operand<>& row,
                  const Operand<>& column) const {
   const Location at = row.where;
-  const Value top = as_i64(row);
-  const Value left = as_i64(column);
+  const Value top = detail::widened(row);
+  const Value left = detail::widened(column);
   for_each([&](const Value& element, const Value& r, const Value& c) {
     const Position position{{top + r, at}, {left + c, at}};
     const Value inside = matrix.contains(position);

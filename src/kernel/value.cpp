@@ -11,6 +11,30 @@ using ir::Op;
 using ir::ValueId;
 
 namespace detail {
+namespace {
+
+Handle trace_shift(Op op, const Input& value, const Input& count) {
+  Builder& builder = Builder::current();
+  const Type left = builder.common_type({value});
+  const Type right = builder.common_type({count});
+  if (!is_integer(left.dtype) || !is_integer(right.dtype)) {
+    builder.fail_at(value.where,
+                    fmt::format("a shift takes integers, not {} and {}", left.dtype, right.dtype));
+  }
+  Type type(left.dtype, std::max(left.lanes, right.lanes));
+  if (value.form != Input::Form::traced) {
+    if (size_of(type.dtype) < 4) type.dtype = DType::i32;
+    if (type.dtype == DType::i32 && size_of(right.dtype) >= 4) type.dtype = right.dtype;
+  }
+  // Narrowing a count keeps it modulo the width.
+  Input steps = count;
+  if (count.form == Input::Form::traced && right.dtype != type.dtype)
+    steps.handle = cast(count, type.dtype);
+  return builder.emit(op, type, {builder.coerce(value, type), builder.coerce(steps, type)}, {},
+                      value.where);
+}
+
+}  // namespace
 
 Handle read(Handle handle, Location where) {
   Builder& builder = Builder::current();
@@ -32,6 +56,8 @@ Handle convert(const Input& input, std::optional<Type> type) {
 Handle apply(std::string_view operation, std::initializer_list<Input> inputs) {
   Builder& builder = Builder::current();
   const Op op = find_operation(operation);
+  if (op == Op::shift_left || op == Op::shift_right)
+    return trace_shift(op, inputs.begin()[0], inputs.begin()[1]);
   const Type type = builder.common_type(inputs);
   Builder::Ids operands;
   for (const Input& input : inputs) operands.push_back(builder.coerce(input, type));
@@ -97,13 +123,14 @@ Handle pick_lanes(const Input& input, const std::vector<int>& lanes) {
 Handle reduce_lanes(const Input& input, Combine how) {
   Builder& builder = Builder::current();
   const ValueId value = builder.coerce(input);
+  check_combiner(builder.kernel().type(value).dtype, how, input.where);
   return builder.emit(Op::reduce_lanes, builder.kernel().type(value).dtype, {value},
                       {combiner(how)}, input.where);
 }
 
 void open_if(const Input& condition) {
   Builder& builder = Builder::current();
-  builder.open(Op::if_, {builder.coerce(condition, DType::boolean)}, {}, 2, condition.where);
+  builder.open(Op::if_, {builder.condition(condition)}, {}, 2, condition.where);
 }
 
 void open_else() { Builder::current().advance(); }
@@ -112,7 +139,7 @@ void open_while(Location where) { Builder::current().open(Op::while_, {}, {}, 2,
 
 void open_while_body(const Input& condition) {
   Builder& builder = Builder::current();
-  const ValueId value = builder.coerce(condition, DType::boolean);
+  const ValueId value = builder.condition(condition);
   builder.advance().regions[0].yields = {value};
 }
 
@@ -120,10 +147,16 @@ Handle open_for(const Input& begin, const Input& end, const Input& step, std::op
                 int unroll) {
   Builder& builder = Builder::current();
   if (step.form == Input::Form::integer && step.integer <= 0) {
-    builder.fail_at(step.where,
-                    fmt::format("a range's step must be positive, not {}", step.integer));
+    builder.fail_at(step.where, fmt::format("a range's step must be positive, not {}; to count "
+                                            "down, subtract the counter from the last value",
+                                            step.integer));
   }
   const Type counted = type.value_or(builder.common_type({begin, end, step}));
+  if (!is_signed_integer(counted.dtype)) {
+    builder.fail_at(end.where, fmt::format("a range counts in signed integers, not {}; convert its "
+                                           "bounds with cast",
+                                           counted.dtype));
+  }
   ir::Node& node = builder.open(
       Op::for_,
       {builder.coerce(begin, counted), builder.coerce(end, counted), builder.coerce(step, counted)},
@@ -135,10 +168,11 @@ Handle open_for(const Input& begin, const Input& end, const Input& step, std::op
 
 void require_work(Location where) {
   const Builder& builder = Builder::current();
-  if (builder.region_is_empty()) {
-    builder.fail_at(where,
-                    "this if_ does nothing: a native return leaves only its lambda, so end a "
-                    "thread with return_if");
+  if (builder.region_is_idle()) {
+    builder.fail_at(
+        where,
+        "a branch of this if_ does nothing: a native return leaves only its lambda, so end a "
+        "thread with return_if");
   }
 }
 
@@ -167,6 +201,21 @@ Value concatenate(const std::vector<Value>& parts, Location at) {
   }
   return Value(
       builder.emit(Op::concatenate, {parts[0].dtype(), lanes}, std::move(operands), {}, at));
+}
+
+Value detail::replace_lane(const Input& vector, int index, const Input& scalar) {
+  const Value whole(convert(vector, std::nullopt));
+  if (index < 0 || index >= whole.lanes()) {
+    Builder::current().fail_at(vector.where,
+                               fmt::format("{} has no lane {}", to_string(whole.type()), index));
+  }
+  std::vector<Value> parts;
+  parts.reserve(whole.lanes());
+  for (int i = 0; i < whole.lanes(); ++i) {
+    parts.push_back(i == index ? Value(convert(scalar, whole.dtype()))
+                               : lane(whole, i, vector.where));
+  }
+  return concatenate(parts, vector.where);
 }
 
 Value iota(DType dtype, int lanes, Location at) {

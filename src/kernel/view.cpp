@@ -11,16 +11,7 @@ namespace heddle::kernel {
 namespace {
 
 using detail::Handle;
-
-/// A coordinate as i64.
-Value widened(const Operand<>& coordinate) {
-  const Value value(detail::convert(coordinate, std::nullopt));
-  if (!is_integer(value.dtype())) {
-    Builder::current().fail_at(
-        coordinate.where, fmt::format("a coordinate must be an integer, not {}", value.dtype()));
-  }
-  return cast({value, coordinate.where}, DType::i64);
-}
+using detail::widened;
 
 Value is_within(const Value& coordinate, Handle size) {
   const Value not_negative = coordinate >= 0;
@@ -57,6 +48,15 @@ Value checked(Handle memory, const Value& index, const std::vector<detail::Coord
 
 }  // namespace
 
+Value detail::widened(const Operand<>& coordinate) {
+  const Value value(detail::convert(coordinate, std::nullopt));
+  if (!is_integer(value.dtype())) {
+    Builder::current().fail_at(
+        coordinate.where, fmt::format("a coordinate must be an integer, not {}", value.dtype()));
+  }
+  return kernel::cast({value, coordinate.where}, DType::i64);
+}
+
 std::size_t AnyView::find_axis(int axis, Location at) const {
   if (axis < -rank() || axis >= rank())
     Builder::current().fail_at(at, fmt::format("a view of rank {} has no axis {}", rank(), axis));
@@ -88,6 +88,10 @@ Position AnyView::gather(std::initializer_list<Operand<>> coordinates) {
 Value AnyView::contains(const Position& position) const {
   check_rank(position);
   std::vector<Value> all{constant(DType::boolean, true)};
+  for (const detail::Coordinate& fixed : selected_) {
+    const Value within = is_within(Value(fixed.value), fixed.size);
+    all.push_back(all.back() & within);
+  }
   for (std::size_t axis = 0; axis < position.size(); ++axis) {
     const Value within = is_within(widened(position[axis]), axes_[axis].size);
     all.push_back(all.back() & within);

@@ -8,6 +8,8 @@ namespace heddle::libs {
 inline constexpr int kCacheLine = 64;
 
 /// A block's f32 scratch, which starts on a cache line.
-inline kernel::Shared<kernel::Dynamic> floats(int count) { return {DType::f32, count, kCacheLine}; }
+inline kernel::Shared<kernel::Dynamic> floats(int count) {
+  return {DType::f32, count, {.alignment = kCacheLine}};
+}
 
 }  // namespace heddle::libs

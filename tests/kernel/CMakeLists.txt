@@ -1,7 +1,8 @@
 heddle_test(kernel
   SOURCES
     algorithms_test.cpp arithmetic_test.cpp bits_test.cpp control_test.cpp debug_test.cpp
-    exits_test.cpp memory_test.cpp misuse_test.cpp source_test.cpp tile_test.cpp view_test.cpp
+    exits_test.cpp memory_test.cpp misuse_test.cpp source_test.cpp tile_test.cpp value_test.cpp
+    view_test.cpp
   USES kernel)
 if(HEDDLE_WITH_CUDA)
   target_sources(test_kernel PRIVATE assemble_test.cpp features_test.cpp)
@@ -33,6 +34,12 @@ heddle_misuse_test(NARROWING_STORE "convert it with cast")
 heddle_misuse_test(ASSIGNED_VAL "a Val cannot be assigned")
 heddle_misuse_test(ASSIGNED_SNAPSHOT "is a value and not an alias")
 heddle_misuse_test(WRITTEN_INPUT "a Val cannot be assigned")
+heddle_misuse_test(UPDATED_SNAPSHOT "so declare a Var")
+heddle_misuse_test(UPDATED_HOST_NUMBER "so declare a Var")
+heddle_misuse_test(ASSIGNED_PART "(discards qualifiers|no viable overloaded)")
+heddle_misuse_test(SHARED_WITH_TWO_AXES "a shared array has one axis")
+heddle_misuse_test(GENERIC_BODY "names its parameters' types")
+heddle_misuse_test(SOURCE_WITHOUT_A_LAYOUT "pass example arguments")
 
 # Bounds checks must report each fault, and change no right result. Lavapipe takes minutes to
 # compile the larger kernels with them.

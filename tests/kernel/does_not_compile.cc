@@ -30,6 +30,20 @@ void body(InOut<float> x, InOut<int> n, InView<float, 2> matrix) {
   value = 1.0f;
 #elif defined(WRITTEN_INPUT)
   matrix(0, 0) = matrix(0, 1);
+#elif defined(UPDATED_SNAPSHOT)
+  auto sum = x[0];
+  sum += x[1];
+#elif defined(UPDATED_HOST_NUMBER)
+  float sum = 0;
+  sum += x[1];
+#elif defined(ASSIGNED_PART)
+  matrix.select(0, 0) = matrix.select(0, 1);
+#elif defined(SHARED_WITH_TWO_AXES)
+  Shared<float> tile(16, 16);
+#elif defined(GENERIC_BODY)
+  Kernel generic{"generic", [](auto y) { y[0] = 1; }};
+#elif defined(SOURCE_WITHOUT_A_LAYOUT)
+  Kernel{"copy", [](TensorMap) {}}.source(named_target("sm_90a"));
 #else
   x[0] = matrix(0, 1) + cast<float>(n[0]);
 #endif

@@ -62,6 +62,79 @@ TEST_P(Misuse, ANativeReturnInABranch) {
               fails_with("end a thread with return_if"));
 }
 
+TEST_P(Misuse, ANativeReturnInAnElseBranch) {
+  EXPECT_THAT(launching([](InOut<int> x) { if_(x[0] > 0, [&] { x[1] = 1; }, [] { return; }); }),
+              fails_with("end a thread with return_if"));
+}
+
+TEST_P(Misuse, AnArrayRenamedInADeviceLoopOrBranch) {
+  const auto refused = AllOf(fails_with<ValueError>("is assigned or swapped inside it"),
+                             fails_with("misuse_test.cpp:"));
+  EXPECT_THAT(launching([](InOut<int> x) {
+                Shared<int> now(4);
+                Shared<int> next(4);
+                for (auto i : range(3)) {
+                  next[i] = x[i];
+                  std::swap(now, next);
+                }
+              }),
+              refused);
+  EXPECT_THAT(launching([](InOut<int> x) {
+                In<int> source = Local<int>(1);
+                if_(x[0] > 0, [&] { source = x; });
+              }),
+              refused);
+  EXPECT_THAT(launching([](InOut<int> x) {
+                Tile sums(16, 16);
+                if_(x[0] > 0, [&] { sums = Tile(16, 16); });
+              }),
+              refused);
+  EXPECT_THAT(launching([](InOut<int> x) {
+                Registers held(DType::f32, 2);
+                while_([&] { return x[0] > 0; }, [&] { held = Registers(DType::f32, 2); });
+              }),
+              refused);
+}
+
+TEST_P(Misuse, AShufflePastTheSubgroup) {
+  const int size = device().target().subgroup_size;
+  const auto refused = fails_with("compute it from target().subgroup_size");
+  EXPECT_THAT(launching([=](InOut<int> x) { x[0] = shuffle(x[1], size); }), refused);
+  EXPECT_THAT(launching([=](InOut<int> x) { x[0] = shuffle_xor(x[1], size); }), refused);
+  EXPECT_THAT(launching([=](InOut<int> x) { x[0] = shuffle_down(x[1], 2 * size); }), refused);
+  EXPECT_THAT(launching([](InOut<int> x) { x[0] = shuffle_up(x[1], -1); }), refused);
+}
+
+TEST_P(Misuse, AnOperandOfTheWrongSort) {
+  const auto expect = [](const std::function<void(InOut<int>)>& body, const std::string& part) {
+    EXPECT_THAT(launching(body), AllOf(fails_with(part), fails_with("misuse_test.cpp:")));
+  };
+  expect([](InOut<int> x) { block_reduce(x[0] < 5); }, "to count them, cast to int");
+  expect([](InOut<int> x) { subgroup_reduce(cast<float>(x[0]), Combine::bit_or); }, "use bitcast");
+  expect([](InOut<int> x) { return_if(x.load<2>(0) > 0); }, "a condition is one bool");
+  expect([](InOut<int> x) { x[0] = x[0] << cast<float>(x[1]); }, "a shift takes integers");
+  expect([](InOut<int> x) { x.load(0, 3); }, "lanes, not 3");
+  expect([](InOut<int> x) { with_lane(x.load<2>(0), 2, 0); }, "has no lane 2");
+  expect([](InOut<int> x) { range(cast<unsigned>(x[0])).begin(); }, "counts in signed integers");
+  expect([](InOut<int>) { Shared<int>(4, {.alignment = 24}); }, "1024 bytes, not 24");
+}
+
+TEST_P(Misuse, AParameterOfAnotherTypeThanItsArgument) {
+  const auto ints = device().allocate<int>(4);
+  const auto getting = [&](const Argument& argument, auto get) {
+    return [=] { AnyKernel("faulty", {}, get).launch(stream(), {.blocks = 1}, {&argument, 1}); };
+  };
+  EXPECT_THAT(
+      getting(Argument::buffer(ints, false), [](const Parameters& all) { all.get<In<float>>(0); }),
+      fails_with("argument 0 is of i32, but its parameter is of f32"));
+  EXPECT_THAT(
+      getting(Argument::scalar(DType::f32, 1), [](const Parameters& all) { all.get<Val<int>>(0); }),
+      fails_with("argument 0 is of f32, but its parameter is of i32"));
+  EXPECT_THAT(getting(Argument::view(View(ints, {4}), false),
+                      [](const Parameters& all) { all.get<InView<int, 2>>(0); }),
+              fails_with("argument 0 has rank 1, but its parameter has rank 2"));
+}
+
 TEST_P(Misuse, AParameterOfAnotherKindThanItsArgument) {
   const AnyKernel kernel("faulty", {}, [](const Parameters& all) { all.get<InOutView<int>>(0); });
   const std::array arguments{Argument::buffer(device().allocate<int>(4), true)};

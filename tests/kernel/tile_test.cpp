@@ -101,6 +101,17 @@ TEST_P(Tiles, MultiplyHalvesEitherWayRound) {
   }
 }
 
+TEST_P(Tiles, VisitEachElementOnce) {
+  const Kernel kernel{"visit", {.block = 64}, [](InOut<int> visits) {
+                        Tile(24, 10).for_each([&](const Value&, const Value& r, const Value& c) {
+                          visits.atomic_add(r * 10 + c, 1);
+                        });
+                      }};
+  const auto visits = test::zeros<int>(device(), 240);
+  kernel.launch(stream(), {.blocks = 1}, visits);
+  EXPECT_THAT(visits.download(), testing::Each(1));
+}
+
 TEST_P(Tiles, ThatDoNotFitAreRefused) {
   const auto launching = [](const std::function<void()>& body) {
     return

@@ -94,6 +94,17 @@ TEST_P(Views, GiveVectorsPartsFallbacksAndAtomics) {
             (std::vector{20, 21, 22, 23, 16, 24, 31, 48, 28, 29, 30, 31, 17, 25, -1, 0}));
 }
 
+TEST_P(Views, FallBackOutsideASelectedAxisToo) {
+  const Kernel kernel{"rows", {.block = 4}, [](InView<int, 2> x, Out<int> out) {
+                        const auto t = thread_index();
+                        out[t] = x.select(0, t - 1).load_or({1}, -1);
+                      }};
+  const auto out = zeros<int>(device(), 4);
+  const auto all = device().upload(counting<int>(16));
+  kernel.launch(stream(), {.blocks = 1}, View(all.slice(4, 8), {2, 4}), out);
+  EXPECT_EQ(out.download(), (std::vector{-1, 5, 9, -1}));
+}
+
 TEST_P(Views, HaveEveryAtomic) {
   const Kernel kernel{"atomics", {.block = 8}, [](InOutView<int, 2> x) {
                         const auto t = thread_index();
@@ -105,10 +116,11 @@ TEST_P(Views, HaveEveryAtomic) {
                         x.atomic_exchange({1, 1}, 21);
                         x.atomic_compare_exchange({1, 2}, 7 + 100 * t, 22);
                         x.atomic_add({1, 3}, x.atomic_load({1, 4}));
+                        x.atomic_sub({0, 4}, t);
                       }};
   const auto x = device().upload(std::vector<int>(10, 7));
   kernel.launch(stream(), {.blocks = 1}, View(x, {2, 5}, {1, 2}));
-  EXPECT_EQ(x.download(), (std::vector{3, 248, 16, 21, 4, 22, 255, 63, 7, 7}));
+  EXPECT_EQ(x.download(), (std::vector{3, 248, 16, 21, 4, 22, 255, 63, -21, 7}));
 }
 
 TEST_P(Views, AndBuffersCountUpAndDown) {

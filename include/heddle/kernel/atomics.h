@@ -31,6 +31,9 @@ class Atomics {
   Val<T> atomic_add(Index i, Given value, Ordering o = {}) const {
     return update("add", i, value, o);
   }
+  Val<T> atomic_sub(Index i, Given value, Ordering o = {}) const {
+    return update("sub", i, value, o);
+  }
   Val<T> atomic_min(Index i, Given value, Ordering o = {}) const {
     return update("min", i, value, o);
   }

@@ -13,30 +13,34 @@ void open_while(Location where);
 void open_while_body(const Input& condition);
 Handle open_for(const Input& begin, const Input& end, const Input& step, std::optional<Type> type,
                 int unroll);
-/// Throws if the open branch has traced nothing.
+/// Throws if the open branch has done nothing.
 void require_work(Location where);
 void close_region();
 /// Notes that C++ left a region without closing it; tracing throws at its next step.
 void abandon_region(Location where) noexcept;
+
+template <class Body>
+void trace_branch(Body& body, Location where) {
+  body();
+  // A body that neither captures nor traces anything is most likely `[&] { return; }`.
+  if constexpr (std::is_empty_v<Body>) require_work(where);
+}
 
 }  // namespace detail
 
 template <class Then>
 void if_(const Operand<>& condition, Then&& then) {
   detail::open_if(condition);
-  then();
-  // A body that neither captures nor traces anything is most likely `[&] { return; }`.
-  if constexpr (std::is_empty_v<std::remove_reference_t<Then>>)
-    detail::require_work(condition.where);
+  detail::trace_branch(then, condition.where);
   detail::close_region();
 }
 
 template <class Then, class Else>
 void if_(const Operand<>& condition, Then&& then, Else&& otherwise) {
   detail::open_if(condition);
-  then();
+  detail::trace_branch(then, condition.where);
   detail::open_else();
-  otherwise();
+  detail::trace_branch(otherwise, condition.where);
   detail::close_region();
 }
 
@@ -50,7 +54,8 @@ void while_(Test&& test, Body&& body, Location where = {}) {
 }
 
 /// Where the condition holds, these leave the innermost device loop, go on to its next trip, or end
-/// the thread. Threads that leave reach no later barrier, so all must agree where one follows.
+/// the thread. A native loop is no device loop. Threads that leave reach no later barrier, so all
+/// must agree where one follows.
 void break_if(const Operand<>& condition);
 void continue_if(const Operand<>& condition);
 void return_if(const Operand<>& condition);
@@ -63,7 +68,8 @@ class Range {
   Range(const Operand<T>& begin, const Operand<T>& end, const Operand<T>& step, int unroll = 0)
       : begin_(begin), end_(end), step_(step), unroll_(unroll) {}
 
-  /// Asks the compiler to unroll by `factor`; 1 forbids it.
+  /// Asks the compiler to unroll by `factor`; 1 forbids it. It has no effect on a loop that
+  /// `break_if` or `return_if` can leave.
   Range unroll(int factor) const { return {begin_, end_, step_, factor}; }
 
   class Iterator {
@@ -104,7 +110,9 @@ class Range {
 template <class A, class B, class C = int>
   requires(Traced<C> || Element<C>)
 auto range(const A& begin, const B& end, const C& step = 1, Location at = {}) {
-  using T = detail::Common<A, B, C>;
+  using Given = detail::Common<A, B, C>;
+  constexpr bool host_size = !(Traced<A> || Traced<B> || Traced<C>) && std::is_unsigned_v<Given>;
+  using T = std::conditional_t<host_size, std::int64_t, Given>;
   return Range<T>({begin, at}, {end, at}, {step, at});
 }
 template <class B>

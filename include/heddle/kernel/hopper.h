@@ -61,6 +61,7 @@ class TensorMap {
   void copy(const SharedTile& tile, const std::vector<Value>& corner, const MBarrier* done,
             int blocks, Location at) const;
 
+  detail::Anchor anchor_;
   detail::Handle handle_;
   TileLayout layout_;
   int rank_;

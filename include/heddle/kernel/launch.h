@@ -31,6 +31,14 @@ struct Extent {
   bool given() const { return axes > 0; }
 };
 
+/// A size in bytes, from an integer of any type.
+struct Bytes {
+  template <std::integral Size = int>
+  Bytes(Size given = 0) : count(static_cast<std::int64_t>(given)) {}
+
+  std::int64_t count;
+};
+
 struct KernelOptions {
   /// Threads a block. By default 256, as 16 x 16 for a launch of threads on two or three axes.
   Extent block{};
@@ -48,7 +56,7 @@ struct LaunchOptions {
   /// For a kernel that has no block size of its own.
   Extent block{};
   /// The size of `Shared<T>::dynamic()`.
-  std::int64_t shared_bytes = 0;
+  Bytes shared_bytes = 0;
 };
 
 /// The argument for a `TensorMap`: tiles are cut from the view's last two axes. The last has
@@ -101,6 +109,30 @@ class Argument {
   View view_;
 };
 
+namespace detail {
+
+/// What a parameter's type says about its argument.
+struct Expectation {
+  std::optional<Type> type = std::nullopt;
+  int rank = kAnyRank;
+};
+
+template <class T>
+constexpr Expectation expectation(const Val<T>* /*parameter*/) {
+  return {Traits<T>::type};
+}
+template <class T>
+constexpr Expectation expectation(const In<T>* /*parameter*/) {
+  return {Traits<T>::type};
+}
+template <class T, int Rank>
+constexpr Expectation expectation(const InView<T, Rank>* /*parameter*/) {
+  return {Traits<T>::type, Rank};
+}
+constexpr Expectation expectation(const AnyView* /*parameter*/) { return {}; }
+
+}  // namespace detail
+
 /// The parameters of the kernel being traced.
 class Parameters {
  public:
@@ -108,6 +140,7 @@ class Parameters {
       : classes_(classes), traces_(traces) {}
 
   /// Parameter `index` as a `Val`, `In`, `InOut`, `Out`, one of their views, or a `TensorMap`.
+  /// Throws `ValueError` unless its argument is of that kind, dtype and rank.
   template <class P>
   P get(std::size_t index) const {
     using Kind = ArgumentClass::Kind;
@@ -115,17 +148,19 @@ class Parameters {
       const ArgumentClass& about = require(index, Kind::tensor_map);
       return P(traces_[index].handle, about.layout, about.rank);
     } else if constexpr (std::is_base_of_v<AnyView, P>) {
-      require(index, Kind::view);
+      require(index, Kind::view, detail::expectation(static_cast<const P*>(nullptr)));
       return P(AnyView(traces_[index]));
     } else {
-      require(index, Traced<P> ? Kind::scalar : Kind::buffer);
+      require(index, Traced<P> ? Kind::scalar : Kind::buffer,
+              detail::expectation(static_cast<const P*>(nullptr)));
       return P(traces_[index].handle);
     }
   }
   const ArgumentClass& describe(std::size_t index) const;
 
  private:
-  const ArgumentClass& require(std::size_t index, ArgumentClass::Kind kind) const;
+  const ArgumentClass& require(std::size_t index, ArgumentClass::Kind kind,
+                               const detail::Expectation& expected = {}) const;
 
   std::span<const ArgumentClass> classes_;
   std::span<const detail::Traces> traces_;
@@ -177,6 +212,10 @@ struct Parameter {
   static_assert(std::is_base_of_v<TensorMap, P>,
                 "a kernel's parameters are Val, In, InOut, Out, their views, or TensorMap");
   using Host = TiledView;
+  static ArgumentClass usual() {
+    static_assert(std::is_void_v<P>, "a TensorMap has no usual layout; pass example arguments");
+    return {};
+  }
   static Argument bind(const Host& tiled) {
     return Argument::tensor_map(tiled, std::is_same_v<P, OutTensorMap>);
   }
@@ -239,7 +278,15 @@ auto signature_of(void (*)(P...)) -> void (*)(std::remove_cvref_t<P>...);
 template <class F>
 auto signature_of(const F&) -> decltype(signature_of(&F::operator()));
 template <class F>
-using SignatureOf = std::remove_pointer_t<decltype(signature_of(std::declval<F>()))>;
+struct CheckedSignature {
+  static_assert(
+      requires { signature_of(std::declval<F>()); },
+      "a kernel's body returns nothing, is not mutable, and names its parameters' types, as in "
+      "[](In<float> x); for any dtype, write In<Dynamic>");
+  using Type = std::remove_pointer_t<decltype(signature_of(std::declval<F>()))>;
+};
+template <class F>
+using SignatureOf = typename CheckedSignature<F>::Type;
 
 }  // namespace detail
 

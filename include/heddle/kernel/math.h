@@ -19,6 +19,7 @@ Handle bitcast(const Input& input, Type type);
 Handle splat(const Input& input, int lanes);
 Handle pick_lanes(const Input& input, const std::vector<int>& lanes);
 Handle reduce_lanes(const Input& input, Combine how);
+Value replace_lane(const Input& vector, int index, const Input& scalar);
 
 template <class T, class... X>
 Val<T> call(std::string_view operation, Location where, const X&... x) {
@@ -100,12 +101,27 @@ inline Value splat(const Operand<>& x, int lanes) { return Value(detail::splat(x
 /// Scalars or vectors of one dtype, end to end. They must have a power of two lanes in all.
 Value concatenate(const std::vector<Value>& parts, Location at = {});
 
+/// A vector of these scalars: `make_vector<float>({x, y, 0, 1})`.
+template <Element T, int N>
+// NOLINTNEXTLINE(modernize-avoid-c-arrays): only an array's length is deduced from a list.
+Val<Vec<T, N>> make_vector(const Assigned<T> (&lanes)[N]) {
+  std::vector<Value> parts;
+  parts.reserve(N);
+  for (const Assigned<T>& part : lanes) parts.emplace_back(detail::convert(part, dtype_of<T>));
+  return Val<Vec<T, N>>(concatenate(parts, lanes[0].where));
+}
+
 /// 0, 1, ... `lanes - 1`.
 Value iota(DType dtype, int lanes, Location at = {});
 
 template <class T>
 auto lane(const Expression<T>& x, int index, Location at = {}) {
   return Val<detail::ScalarOf<T>>(detail::pick_lanes(Operand<>(x, at), {index}));
+}
+/// `x` with `scalar` in place of that lane.
+template <class T>
+Val<T> with_lane(const Expression<T>& x, int index, const Operand<>& scalar) {
+  return Val<T>(detail::replace_lane(Operand<>(x, scalar.where), index, scalar));
 }
 /// A vector of the given lanes of `x`, in that order.
 inline Value pick_lanes(const Operand<>& x, const std::vector<int>& lanes) {

@@ -16,7 +16,24 @@ struct Access {
   bool streaming = false;
 };
 
+struct SharedOptions {
+  /// In bytes: a power of two from 16 to 1,024.
+  int alignment = 16;
+};
+
 namespace detail {
+
+/// A member of whatever names memory. Assigning such a name happens once, while tracing, so this
+/// throws where that is done in a device branch or loop that the name is older than.
+class Anchor {
+ public:
+  Anchor() noexcept;
+  Anchor(const Anchor& /*other*/) noexcept : Anchor() {}
+  Anchor& operator=(const Anchor& other);
+
+ private:
+  int birth_;
+};
 
 Handle size_of_memory(Handle memory, Location where);
 template <class T>
@@ -66,15 +83,15 @@ class ElementRef : public Val<T> {
   void operator&=(In value) && { update("bit_and", value); }
   void operator|=(In value) && { update("bit_or", value); }
   void operator^=(In value) && { update("bit_xor", value); }
-  void operator<<=(In value) && { update("shift_left", value); }
-  void operator>>=(In value) && { update("shift_right", value); }
+  void operator<<=(const Operand<>& count) && { update("shift_left", count); }
+  void operator>>=(const Operand<>& count) && { update("shift_right", count); }
   void operator++() && { update("add", {1, index_.where}); }
   void operator++(int) && { update("add", {1, index_.where}); }
   void operator--() && { update("subtract", {1, index_.where}); }
   void operator--(int) && { update("subtract", {1, index_.where}); }
 
  private:
-  void update(std::string_view operation, In value) const {
+  void update(std::string_view operation, const Operand<>& value) const {
     const Val<T> next(detail::apply(operation, {Operand<T>(*this, value.where), value}));
     detail::store(memory_, index_, Operand<T>(next, value.where), {});
   }
@@ -124,6 +141,7 @@ class In {
   }
 
  private:
+  detail::Anchor anchor_;
   detail::Handle handle_;
 };
 
@@ -160,12 +178,19 @@ class Out : public InOut<T> {
 template <class T>
 class Shared : public InOut<T> {
  public:
-  explicit Shared(std::int64_t count, int alignment = 16, Location at = {})
+  explicit Shared(std::int64_t count, SharedOptions options = {}, Location at = {})
     requires Element<T>
-      : InOut<T>(detail::make_shared(dtype_of<T>, count, alignment, at)) {}
-  Shared(DType dtype, std::int64_t count, int alignment = 16, Location at = {})
+      : InOut<T>(detail::make_shared(dtype_of<T>, count, options.alignment, at)) {}
+  Shared(DType dtype, std::int64_t count, SharedOptions options = {}, Location at = {})
     requires std::is_same_v<T, Dynamic>
-      : InOut<T>(detail::make_shared(dtype, count, alignment, at)) {}
+      : InOut<T>(detail::make_shared(dtype, count, options.alignment, at)) {}
+  template <std::integral Size>
+    requires Element<T>
+  Shared(std::int64_t /*rows*/, Size /*columns*/) : InOut<T>(detail::Handle()) {
+    static_assert(std::is_void_v<Size>,
+                  "a shared array has one axis: write Shared<T> s(rows * columns), and index it as "
+                  "s[row * columns + column]");
+  }
 
   /// The one array whose size is the launch's `shared_bytes`.
   static Shared dynamic(Location at = {})
@@ -213,6 +238,7 @@ class Registers {
   detail::Handle handle() const { return handle_; }
 
  private:
+  detail::Anchor anchor_;
   detail::Handle handle_;
   int count_;
 };

@@ -23,7 +23,8 @@ void barrier(Location at = {});
 void fence(Scope scope = Scope::device, Location at = {});
 
 // A subgroup is `target().subgroup_size` consecutive threads (a warp, or the lanes of a CPU's
-// vector). All of its threads must reach each of these together.
+// vector). All of its threads must reach each of these together. A shuffle takes a traced lane or
+// mask modulo that size, and throws for a host number outside it.
 
 Val<std::int32_t> subgroup_index(Location at = {});
 Val<std::int32_t> lane_index(Location at = {});
@@ -32,6 +33,8 @@ void subgroup_barrier(Location at = {});
 Val<std::uint64_t> ballot(const Operand<>& condition);
 
 namespace detail {
+/// Throws for a host number that is not less than the subgroup's size.
+void check_lane(const Input& lane);
 Handle shuffle(std::string_view operation, const Input& value, const Input& lane);
 Handle subgroup_reduce(const Input& value, Combine how);
 }  // namespace detail

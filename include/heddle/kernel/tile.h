@@ -46,8 +46,9 @@ class Tile {
   /// Adds `a` times `b`, whose elements are converted to the tile's dtype. It has a barrier before
   /// it reads them and another after, so they can be loaded again at once.
   ///
-  /// Factors of f16 or bf16 go through the device's matrix instructions if the inner size is a
-  /// multiple of 16, and each subgroup can have a multiple of 16 rows by 8 columns (16 on AMD).
+  /// Two factors of f16, or two of bf16, go through the device's matrix instructions if the sums
+  /// are f32, the inner size is a multiple of 16, and each subgroup can have a multiple of 16 rows
+  /// by 8 columns (16 on AMD).
   void add_product(const Factor& a, const Factor& b, Location at = {}) const;
 
   void for_each(const Visitor<void>& visit) const;
@@ -59,6 +60,7 @@ class Tile {
 
  private:
   struct State;
+  detail::Anchor anchor_;
   std::shared_ptr<const State> state_;
 };
 

@@ -1,6 +1,7 @@
 // The element types of traced values, and the rules for mixing them.
 #pragma once
 
+#include <concepts>
 #include <optional>
 #include <type_traits>
 
@@ -65,13 +66,6 @@ consteval bool converts() {
 template <class A, class B>
 concept Unmixable = !converts<A, B>() && !converts<B, A>();
 
-template <class A, class B>
-struct Mismatch {
-  static_assert(!Unmixable<A, B>,
-                "these traced types do not mix: only signed integers widen by themselves, so "
-                "convert one of them with cast<T>");
-};
-
 /// Whether a host number can take the type `To`: a float never becomes an integer.
 template <class Host, class To>
 consteval bool takes_host() {
@@ -106,6 +100,33 @@ struct Mix {
 };
 template <class A, class B, class C = B>
 using Common = typename Mix<A, B, C>::Result;
+
+template <class A, class C>
+consteval auto* shifted_pointer() {
+  using Left = TracedType<A>;
+  using Count = TracedType<C>;
+  if constexpr (std::is_void_v<Count> || std::is_same_v<Left, Dynamic>) {
+    return static_cast<Left*>(nullptr);
+  } else if constexpr (std::is_same_v<Count, Dynamic>) {
+    return static_cast<Dynamic*>(nullptr);
+  } else if constexpr (std::is_void_v<Left>) {
+    using Own = std::conditional_t<sizeof(A) < 4, std::int32_t, A>;
+    constexpr bool follows = dtype_of<Own> == DType::i32 && sizeof(ScalarOf<Count>) >= 4;
+    using Wide = std::conditional_t<std::is_signed_v<Own>, std::int64_t, std::uint64_t>;
+    using Fixed = WithElement<Count, std::conditional_t<sizeof(Own) == 8, Wide, Own>>;
+    return static_cast<std::conditional_t<follows, Count, Fixed>*>(nullptr);
+  } else {
+    using Spread = WithElement<Count, ScalarOf<Left>>;
+    return static_cast<std::conditional_t<Element<Count>, Left, Spread>*>(nullptr);
+  }
+}
+/// The type of `A << C`: that of the left side. A host number there keeps its own, so that
+/// `1ULL << n` is u64; but an `int` takes that of a count of 32 bits or more.
+template <class A, class C>
+using Shifted = std::remove_pointer_t<decltype(shifted_pointer<A, C>())>;
+
+template <class X>
+concept ShiftCount = std::integral<X> || !std::is_void_v<TracedType<X>>;
 
 }  // namespace detail
 

@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <string_view>
 
+#include <heddle/kernel/mistakes.h>
 #include <heddle/kernel/traits.h>
 
 namespace heddle::kernel {
@@ -22,7 +23,7 @@ struct Input {
   enum class Form : std::uint8_t { absent, traced, integer, real };
 
   Form form = Form::absent;
-  Handle handle;
+  Handle handle{};
   DType host_type = DType::i32;
   std::int64_t integer = 0;
   double real = 0;
@@ -34,16 +35,14 @@ Handle read(Handle handle, Location where);
 Type type_of(Handle handle);
 /// Converts as operators do. Without a type, a host number keeps its own.
 Handle convert(const Input& input, std::optional<Type> type);
-/// Traces the lane-by-lane operation of that name, on its inputs brought to one type.
+/// Traces the lane-by-lane operation of that name, on its inputs brought to one type. A shift has
+/// the type that `Shifted` describes.
 Handle apply(std::string_view operation, std::initializer_list<Input> inputs);
 Handle logical_not(const Input& input);
 Handle make_variable(const Input& initial, std::optional<Type> type);
 void assign(Handle variable, const Input& value);
 
 }  // namespace detail
-
-template <class T>
-class Val;
 
 /// Whatever can stand where a `T` is needed. Being converted to this is how an operator learns its
 /// source line.
@@ -103,12 +102,26 @@ struct Assigned : Operand<> {
   }
 };
 
+namespace detail {
+
+template <class A, class C>
+auto shift(std::string_view operation, const Operand<>& value, const Operand<>& count) {
+  return Val<Shifted<A, C>>(apply(operation, {value, count}));
+}
+
+}  // namespace detail
+
 /// What `Val`, `Var` and elements share. The operators work lane by lane and evaluate every
 /// operand. Integers wrap, and integer division truncates.
 template <class T>
 class Expression {
   using In = const Operand<T>&;
   using Mask = Val<detail::WithElement<T, bool>>;
+
+  /// An operand of exactly this type.
+  struct Own : Operand<> {
+    Own(const Expression& value, Location at = {}) : Operand<>(value, at) {}
+  };
 
  public:
   Type type() const { return detail::type_of(handle_); }
@@ -132,8 +145,23 @@ class Expression {
   friend Val<T> operator&(In a, In b) { return Val<T>(detail::apply("bit_and", {a, b})); }
   friend Val<T> operator|(In a, In b) { return Val<T>(detail::apply("bit_or", {a, b})); }
   friend Val<T> operator^(In a, In b) { return Val<T>(detail::apply("bit_xor", {a, b})); }
-  friend Val<T> operator<<(In a, In b) { return Val<T>(detail::apply("shift_left", {a, b})); }
-  friend Val<T> operator>>(In a, In b) { return Val<T>(detail::apply("shift_right", {a, b})); }
+  // A shift has the type of its left side, and takes any integer as its count, modulo the width.
+  template <detail::ShiftCount C>
+  friend auto operator<<(const Own& a, const C& count) {
+    return detail::shift<Expression, C>("shift_left", a, {count, a.where});
+  }
+  template <detail::ShiftCount C>
+  friend auto operator>>(const Own& a, const C& count) {
+    return detail::shift<Expression, C>("shift_right", a, {count, a.where});
+  }
+  template <std::integral Host>
+  friend auto operator<<(Host a, const Own& count) {
+    return detail::shift<Host, Expression>("shift_left", {a, count.where}, count);
+  }
+  template <std::integral Host>
+  friend auto operator>>(Host a, const Own& count) {
+    return detail::shift<Host, Expression>("shift_right", {a, count.where}, count);
+  }
   friend Val<T> operator-(In a) { return Val<T>(detail::apply("negate", {a})); }
   friend Val<T> operator~(In a) { return Val<T>(detail::apply("bit_not", {a})); }
   // A member, or the built-in `!` on `operator bool` would match as well.
@@ -151,40 +179,6 @@ class Expression {
  private:
   detail::Handle handle_;
 };
-
-// Operators on types that do not mix, which are here for the message of `Mismatch`.
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator+(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator-(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator*(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator/(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator%(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator&(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator|(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator^(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator<<(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator>>(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator==(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator!=(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator<(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator<=(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator>(const Expression<A>&, const Expression<B>&);
-template <class A, detail::Unmixable<A> B>
-detail::Mismatch<A, B> operator>=(const Expression<A>&, const Expression<B>&);
 
 /// An immutable device value. It can be used only within the kernel and the branch that made it.
 template <class T>
@@ -220,6 +214,10 @@ class Var : public Expression<T> {
   using In = const Assigned<T>&;
 
  public:
+  /// Zero.
+  Var()
+    requires(!std::is_same_v<T, Dynamic>)
+      : Var(0) {}
   template <class X>
     requires(Traced<X> || Element<X>)
   Var(const X& initial, Location where = {})
@@ -232,9 +230,9 @@ class Var : public Expression<T> {
     detail::assign(this->handle(), value);
     return *this;
   }
-  // Not const, or any operand could also get here by way of a new variable.
-  Var& operator=(Var& other) {  // NOLINT(misc-unconventional-assign-operator)
-    detail::assign(this->handle(), Operand<T>(other));
+  // Volatile, or any operand could also get here by way of a new variable.
+  Var& operator=(const volatile Var& other) {  // NOLINT(misc-unconventional-assign-operator)
+    detail::assign(this->handle(), Operand<T>(const_cast<const Var&>(other)));
     return *this;
   }
   Var& operator+=(In value) { return update("add", value); }
@@ -245,8 +243,8 @@ class Var : public Expression<T> {
   Var& operator&=(In value) { return update("bit_and", value); }
   Var& operator|=(In value) { return update("bit_or", value); }
   Var& operator^=(In value) { return update("bit_xor", value); }
-  Var& operator<<=(In value) { return update("shift_left", value); }
-  Var& operator>>=(In value) { return update("shift_right", value); }
+  Var& operator<<=(const Operand<>& count) { return update("shift_left", count); }
+  Var& operator>>=(const Operand<>& count) { return update("shift_right", count); }
   // With no result, so that there is no question of which value they give.
   void operator++() { *this += 1; }
   void operator++(int) { *this += 1; }
@@ -254,8 +252,8 @@ class Var : public Expression<T> {
   void operator--(int) { *this -= 1; }
 
  private:
-  Var& update(std::string_view operation, In value) {
-    const Val<T> next(detail::apply(operation, {Operand<T>(*this, value.where), value}));
+  Var& update(std::string_view operation, const Operand<>& value) {
+    const Val<Dynamic> next(detail::apply(operation, {Operand<T>(*this, value.where), value}));
     return *this = Assigned<T>(next, value.where);
   }
 };

@@ -29,6 +29,9 @@ struct Coordinate {
   int axis;
 };
 
+/// An integer as i64. Throws for any other number.
+Value widened(const Operand<>& coordinate);
+
 /// What stands for an argument while a kernel is traced. Only a view has more than its handle.
 struct Traces {
   Handle handle;
@@ -50,10 +53,11 @@ class AnyView {
   /// In elements. That of an axis with one element means nothing, and may not be the host's.
   Val<std::int64_t> stride(int axis, Location at = {}) const;
 
-  /// Whether each coordinate lies within its axis.
+  /// Whether each coordinate, and each that `select` was given, lies within its axis.
   Value contains(const Position& position) const;
   /// `lanes` elements from there on along the last axis; or with vector coordinates, one for each
-  /// lane. It is one wide access where the strides and the position are known to allow that.
+  /// lane. It is one wide access where the strides and the position are known to allow that, and
+  /// `access.aligned` has no say.
   Value load(const Position& position, int lanes = 1, const Access& access = {}) const;
 
  protected:
@@ -71,6 +75,7 @@ class AnyView {
   std::size_t find_axis(int axis, Location at) const;
   Location check_rank(const Position& position) const;
 
+  detail::Anchor anchor_;
   detail::Handle memory_;
   detail::Handle start_;
   std::vector<detail::Axis> axes_;
@@ -89,6 +94,9 @@ class InView : public AnyView {
     requires((std::is_same_v<T, U> || std::is_same_v<T, Dynamic>) &&
              (Rank == R || Rank == kAnyRank))
   InView(const InView<U, R>& view) : AnyView(view) {}
+  InView(const InView&) = default;
+  /// Renames, and copies no element; so the result of `select` cannot be assigned.
+  InView& operator=(const InView&) & = default;
 
   /// The element. With more than five axes, or a rank known only when tracing, use `[position]`.
   Val<T> operator()(Index i = {}, Index j = {}, Index k = {}, Index l = {}, Index m = {}) const {
@@ -132,6 +140,8 @@ class InOutView : public InView<T, Rank>,
     requires((std::is_same_v<T, U> || std::is_same_v<T, Dynamic>) &&
              (Rank == R || Rank == kAnyRank))
   InOutView(const InOutView<U, R>& view) : InView<T, Rank>(view) {}
+  InOutView(const InOutView&) = default;
+  InOutView& operator=(const InOutView&) & = default;
 
   ElementRef<T> operator()(Index i = {}, Index j = {}, Index k = {}, Index l = {},
                            Index m = {}) const {
