@@ -116,14 +116,17 @@ class Structurer {
   }
 
   /// `check` does this for a `for_`, but cannot once that has become a `while_`.
-  ValueId with_step_checked(ValueId goes_on, ValueId step, Emitter& out) {
-    const ValueId positive = out.compare(Op::less, out.constant(out.type(step), 0), step);
-    kernel_.messages.emplace_back("a range's step, {}, is not positive");
-    out.when(goes_on, [&] {
-      out.effect(Op::assert_, {positive, step}, {std::ssize(kernel_.messages) - 1});
-      return Values{};
-    });
-    return out.binary(Op::bit_and, goes_on, positive);
+  ValueId with_step_checked(ValueId goes_on, ValueId counter, const Values& bounds, Emitter& out) {
+    const auto require = [&](ValueId holds, const char* message) {
+      kernel_.messages.emplace_back(message);
+      out.effect(Op::assert_, {holds, bounds[2]}, {std::ssize(kernel_.messages) - 1});
+      goes_on = out.binary(Op::bit_and, goes_on, holds);
+    };
+    require(out.compare(Op::less, out.constant(out.type(counter), 0), bounds[2]),
+            "a range's step, {}, is not positive");
+    require(out.compare(Op::less_equal, bounds[0], counter),
+            "a step of {} overflows a range's counter; count in a wider type");
+    return goes_on;
   }
 
   void make_while(Node& loop, Emitter& out) {
@@ -131,8 +134,9 @@ class Structurer {
     const ValueId counter = variable(out, out.type(bounds[0]), loop.location);
     write(out, counter, bounds[0]);
     Region test = out.region({}, [&](const Values&) {
-      const ValueId goes_on = out.compare(Op::less, read(out, counter), bounds[1]);
-      return Values{checks_steps_ ? with_step_checked(goes_on, bounds[2], out) : goes_on};
+      const ValueId current = read(out, counter);
+      const ValueId goes_on = out.compare(Op::less, current, bounds[1]);
+      return Values{checks_steps_ ? with_step_checked(goes_on, current, bounds, out) : goes_on};
     });
     Region body = out.region({}, [&](const Values&) {
       const ValueId current = loop.regions[0].arguments[0];

@@ -266,6 +266,14 @@ TEST_P(Bounds, ALoopWithAnExitHasItsStepChecked) {
     for (auto i : range(0, 10, x[0] - 1)) break_if(i < -100);
   };
   EXPECT_THAT(running(backwards), fails_with<KernelError>("step, -1, is not positive"));
+  const auto countdown = [](const InOut<int>& x) {
+    for (auto i : range(10, 0, x[0] - 1)) break_if(i < -100);
+  };
+  EXPECT_THAT(running(countdown), fails_with<KernelError>("step, -1, is not positive"));
+  const auto overflowing = [](const InOut<int>& x) {
+    for (auto i : range(x[0], INT32_MAX, 1 << 30)) break_if(i == 1);
+  };
+  EXPECT_THAT(running(overflowing), fails_with<KernelError>("overflows a range's counter"));
 }
 
 HEDDLE_ON_EACH_DEVICE(Bounds);
