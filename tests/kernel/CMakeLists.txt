@@ -8,7 +8,8 @@ if(HEDDLE_WITH_CUDA)
   target_sources(test_kernel PRIVATE assemble_test.cpp features_test.cpp)
 endif()
 
-heddle_test(functions SOURCES functions/accuracy.cpp functions/functions_test.cpp USES kernel)
+heddle_test(functions
+  SOURCES functions/accuracy.cpp functions/functions_test.cpp functions/sweep_test.cpp USES kernel)
 
 # Compiles does_not_compile.cc with that macro, and expects that in the compiler's message.
 function(heddle_misuse_test macro message)

@@ -121,6 +121,8 @@ class Sampler {
   std::mt19937_64 random_{1};
 };
 
+}  // namespace
+
 double bound(Function function, DType dtype, const Device& device) {
   // NVRTC brings CUDA's own pow.
   if (device.description().find("NVRTC") != std::string::npos && function.name == "pow") {
@@ -132,8 +134,6 @@ double bound(Function function, DType dtype, const Device& device) {
   // Narrow floats are computed in f32, and rounded once more.
   return 0.5 + std::ldexp(function.f32_ulps, format_of(dtype).digits - 24);
 }
-
-}  // namespace
 
 std::vector<Bits> compute(const Device& device, DType dtype, int lanes,
                           const std::vector<Function>& functions,

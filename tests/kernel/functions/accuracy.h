@@ -25,4 +25,7 @@ double ulps(DType dtype, std::uint64_t bits, Real exact);
 void expect_within_bounds(const Device& device, DType dtype, int lanes,
                           const std::vector<Function>& functions);
 
+/// The largest error that the function may have there, in units of the last place.
+double bound(Function function, DType dtype, const Device& device);
+
 }  // namespace heddle::test
