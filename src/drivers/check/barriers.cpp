@@ -9,8 +9,12 @@ void subgroup_barrier(Step& step) { synchronize(step.subgroup); }
 
 void barrier(Step& step) {
   std::vector<Subgroup*>& waiting = step.block.at_barrier;
-  if (!waiting.empty() && waiting[0]->held_at != step.instruction)
-    fail_unreached(step.stamp(), *waiting[0], 0);
+  if (!waiting.empty()) {
+    const Subgroup& other = *waiting[0];
+    if (other.held_at != step.instruction) fail_unreached(step.stamp(), other, 0);
+    if (other.trip(*step.instruction) != step.subgroup.trip(*step.instruction))
+      fail_other_trip(step.stamp(), other, 0);
+  }
   step.hold();
   waiting.push_back(&step.subgroup);
   if (waiting.size() < step.block.subgroups.size()) return;

@@ -82,20 +82,29 @@ std::string describe_wait(Step& step) {
   }
 }
 
+[[noreturn]] void fail_apart(const Stamp& waiter, const Subgroup& other, int lane,
+                             std::string_view fate) {
+  const Grid& grid = other.block.cluster.grid;
+  const runtime::ThreadPlace place = grid.place(other.now.of_lane(lane));
+  grid.fail(waiter,
+            fmt::format("is at a {} that not all threads reach: thread ({}) of block ({}) {}",
+                        grid.operation(waiter), fmt::join(place.thread, ", "),
+                        fmt::join(place.block, ", "), fate));
+}
+
 }  // namespace
 
 void fail_unreached(const Stamp& waiter, const Subgroup& other, int lane) {
-  const Grid& grid = other.block.cluster.grid;
-  const runtime::ThreadPlace place = grid.place(other.now.of_lane(lane));
   std::string fate = (other.live & only(lane)) != 0 ? "goes another way" : "has ended";
   if (other.held_at != nullptr) {
     const Location where = other.held_at->node->location;
     fate = fmt::format("is at the one at {}:{}", where.file, where.line);
   }
-  grid.fail(waiter,
-            fmt::format("is at a {} that not all threads reach: thread ({}) of block ({}) {}",
-                        grid.operation(waiter), fmt::join(place.thread, ", "),
-                        fmt::join(place.block, ", "), fate));
+  fail_apart(waiter, other, lane, fate);
+}
+
+void fail_other_trip(const Stamp& waiter, const Subgroup& other, int lane) {
+  fail_apart(waiter, other, lane, "comes to it on another trip of a loop");
 }
 
 void fail_deadlock(std::span<Cluster* const> clusters, std::int64_t unstarted) {

@@ -7,6 +7,8 @@ namespace heddle::drivers::check {
 
 /// Throws `KernelError`: `waiter` is at an operation that a lane of `other` does not come to.
 [[noreturn]] void fail_unreached(const Stamp& waiter, const Subgroup& other, int lane);
+/// Likewise, for one that the lane comes to on another trip of a loop.
+[[noreturn]] void fail_other_trip(const Stamp& waiter, const Subgroup& other, int lane);
 
 /// Throws `KernelError`, saying who waits on what. `unstarted` blocks have found no room.
 [[noreturn]] void fail_deadlock(std::span<Cluster* const> clusters, std::int64_t unstarted);

@@ -33,6 +33,7 @@ class Decoder {
     for (const ir::SharedArray& array : kernel_.shared) add_memory(array.value);
     for (const ir::LocalArray& array : kernel_.local) add_memory(array.value);
     ir::walk(kernel_.body, [&](const Node& node) { survey(node); });
+    trips_.push_back(constant(DType::u64, 0));
     decode(kernel_.body);
     emit({Form::end});
     assign_registers(program_, sizes_);
@@ -127,6 +128,10 @@ class Decoder {
     if (to.variable != from.variable)
       emit({Form::compute, &node, {from}, to, operations::concatenate});
   }
+  void compute(const Node& node, Op op, const Slot& to, const Slot& a, const Slot& b) {
+    emit(
+        {Form::compute, &node, {a, b}, to, operations::lanewise, nullptr, {op, a.dtype, to.dtype}});
+  }
   /// Moves the last of `values` into the last of `variables`, one for each result of the node.
   void carry(const Node& node, const std::vector<ValueId>& variables,
              const std::vector<ValueId>& values) {
@@ -164,13 +169,8 @@ class Decoder {
     move(node, counter, slots_[node.operands[0]]);
     carry(node, body.arguments, node.operands);
     const Slot goes_on = add_variable(DType::boolean);
-    const int head = emit({Form::compute,
-                           &node,
-                           {counter, slots_[node.operands[1]]},
-                           goes_on,
-                           operations::lanewise,
-                           nullptr,
-                           {Op::less, counter.dtype, DType::boolean}});
+    const int head = open_loop(node);
+    compute(node, Op::less, goes_on, counter, slots_[node.operands[1]]);
     const int exit = emit({Form::jump_unless, &node, {goes_on}});
     decode(body);
     carry(node, body.arguments, body.yields);
@@ -187,7 +187,7 @@ class Decoder {
     carry(node, test.arguments, node.operands);
     std::vector<Slot> watched{add_variable(DType::u64)};
     move(node, watched[0], constant(DType::u64, 0));
-    const int head = here();
+    const int head = open_loop(node);
     ++while_depth_;
     decode(test);
     carry(node, body.arguments, test.yields);
@@ -204,8 +204,31 @@ class Decoder {
     close_loop(node, head, exit);
   }
 
+  static bool has_collective(const Node& loop) {
+    bool found = false;
+    for (const ir::Region& region : loop.regions)
+      ir::walk(region, [&](const Node& node) { found |= operations::is_collective(node.op); });
+    return found;
+  }
+
+  /// Gives the loop's head. Its trips are numbered on from a hash of the outer loop's trip, so one
+  /// number stands for those of the whole nest.
+  int open_loop(const Node& node) {
+    constexpr std::uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
+    if (has_collective(node)) {
+      const Slot trip = add_variable(DType::u64);
+      compute(node, Op::multiply, trip, trips_.back(), constant(DType::u64, kGoldenRatio));
+      trips_.push_back(trip);
+    }
+    return here();
+  }
+
   /// A thread that has left the loop finds the results where the body's arguments were.
   void close_loop(const Node& node, int head, int exit) {
+    if (has_collective(node)) {
+      compute(node, Op::add, trips_.back(), trips_.back(), constant(DType::u64, 1));
+      trips_.pop_back();
+    }
     emit({.form = Form::jump, .node = &node, .target = head});
     land(exit);
     const std::span carried = std::span(node.regions.back().arguments).last(node.results.size());
@@ -240,6 +263,7 @@ class Decoder {
     Instruction instruction = operations::instruction_for(node);
     for (const ValueId operand : node.operands) instruction.operands.push_back(slots_[operand]);
     if (!node.results.empty()) instruction.result = define(node.result());
+    if (instruction.form == Form::collective) instruction.trip = trips_.back();
     const DType result = instruction.result.dtype;
     if (ir::is_lanewise(node.op)) {
       instruction.lanewise = {node.op, instruction.operands.back().dtype, result};
@@ -273,6 +297,7 @@ class Decoder {
   std::vector<std::size_t> sizes_;  // Of each variable.
   std::map<std::tuple<DType, int, std::uint64_t>, Slot> constants_;
   std::set<ValueId> accumulators_;
+  std::vector<Slot> trips_;  // Of the kernel, then of each open loop that holds a collective.
   int while_depth_ = 0;
 };
 

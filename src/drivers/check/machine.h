@@ -84,6 +84,9 @@ struct Subgroup {
     if (threads.empty()) threads.resize(frame.width);
     return threads[lane];
   }
+  std::uint64_t trip(const Instruction& collective, int lane = 0) const {
+    return frame.row<std::uint64_t>(collective.trip)[lane];
+  }
 
   Block& block;
   int index;
@@ -93,7 +96,8 @@ struct Subgroup {
   Frame frame;
 
   std::vector<Strand> strands;  ///< In the order of their instructions.
-  /// Whether some threads went on while others waited, so that they may yet meet again.
+  /// Whether some threads have gone on while others waited, since all were last at a collective.
+  /// If so they may yet meet again, and those at one instruction may be on different trips.
   bool ran_ahead = false;
   const Instruction* held_at = nullptr;  ///< Where it waits for other subgroups.
   std::uint32_t trips = 0;

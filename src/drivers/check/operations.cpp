@@ -114,6 +114,8 @@ Effect collective_of(Op op) {
 
 }  // namespace
 
+bool is_collective(Op op) { return collective_of(op) != nullptr; }
+
 Instruction instruction_for(const ir::Node& node) {
   if (const Compute compute = compute_of(node.op))
     return {.form = Form::compute, .node = &node, .compute = compute};

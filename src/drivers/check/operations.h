@@ -7,6 +7,7 @@ namespace heddle::drivers::check::operations {
 
 /// With its form and function, for a node that is one instruction.
 Instruction instruction_for(const ir::Node& node);
+bool is_collective(ir::Op op);
 
 // values.cpp
 void lanewise(const Instruction& instruction, const Frame& frame, std::byte* out);

@@ -103,6 +103,7 @@ struct Instruction {
   Lanewise lanewise;
   int target = 0;       ///< Of a jump.
   bool is_used = true;  ///< Whether anything reads the result.
+  Slot trip;  ///< Of a collective: a u64 that tells apart the trips of the loops around it.
 };
 
 /// How the kernel uses a buffer, a tensor map or an array.

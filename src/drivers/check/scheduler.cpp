@@ -28,7 +28,6 @@ void add_strand(Subgroup& subgroup, const Strand& strand) {
   place->paused |= strand.paused;
   place->blocked |= strand.blocked;
   place->idle_since = std::min(place->idle_since, strand.idle_since);
-  if (place->lanes == subgroup.present) subgroup.ran_ahead = false;
 }
 
 /// Moves some of a strand's threads to a strand of their own.
@@ -171,8 +170,15 @@ class Scheduler {
 
   /// Whether all of the subgroup is at the instruction. If the rest may yet come, the step waits.
   static bool is_whole(Step& step) {
-    const Subgroup& subgroup = step.subgroup;
-    if (step.lanes == subgroup.present) return true;
+    Subgroup& subgroup = step.subgroup;
+    if (step.lanes == subgroup.present) {
+      if (!std::exchange(subgroup.ran_ahead, false)) return true;
+      for_each_lane(step.lanes, [&](int lane) {
+        if (subgroup.trip(*step.instruction, lane) != subgroup.trip(*step.instruction))
+          fail_other_trip(step.stamp(), subgroup, lane);
+      });
+      return true;
+    }
     if (!subgroup.ran_ahead)
       fail_unreached(step.stamp(first(step.lanes)), subgroup,
                      first(subgroup.present & ~step.lanes));

@@ -17,6 +17,7 @@ struct Life {
 template <class Visit>
 void for_each_variable(Instruction& instruction, Visit visit) {
   if (instruction.result.variable >= 0) visit(instruction.result);
+  if (instruction.trip.variable >= 0) visit(instruction.trip);
   for (Slot& operand : instruction.operands) {
     if (operand.variable >= 0) visit(operand);
   }

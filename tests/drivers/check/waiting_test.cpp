@@ -67,6 +67,66 @@ TEST_P(Waiting, InALoopTakesTheSameTripsInEachThread) {
                               "is at a barrier that not all threads reach: thread (6,"));
 }
 
+/// A loop that is long enough in thread 0 for the others to be given a turn.
+void delay_thread_zero(InOut<int> x) {
+  Var<int> trips = 0;
+  while_([&] { return trips < select(thread_index() == 0, 1000, 1); }, [&] { trips += 1; });
+  x.atomic_add(0, trips);
+}
+
+TEST_P(Waiting, OnSomeTripsOfALoopLetsThreadsDriftApartBetween) {
+  const std::string fault = fault_of([&](bool planted) {
+    const auto x = run(device(), {.block = 2}, 1, [&](InOut<int> total) {
+      for (auto trip : range(4)) {
+        delay_thread_zero(total);
+        if_((trip + (planted ? thread_index() : Val<int>(0))) % 2 == 1,
+            [&] { barrier(first.here()); });
+      }
+    });
+    EXPECT_THAT(x.download(), ElementsAre(4004, 0));
+  });
+  EXPECT_THAT(fault, is_fault("wait", first.thread(0),
+                              "is at a barrier that not all threads reach: thread (1, 0, 0) of "
+                              "block (0, 0, 0) comes to it on another trip of a loop"));
+}
+
+TEST_P(Waiting, ForAReductionAfterSearchesOfManyLengthsTakesTheWholeSubgroup) {
+  const auto x = run(device(), {.block = width()}, 1, [&](InOut<int> total) {
+    Var<int> steps = 0;
+    for (auto trip : range(64)) {
+      for (auto i : range(100)) {
+        break_if(i == (thread_index() * 7 + trip * 3) % 32);
+        steps += 1;
+      }
+      if_(trip % 4 == 3, [&] { total.atomic_max(0, subgroup_reduce(steps)); });
+    }
+  });
+  EXPECT_THAT(x.download(), ElementsAre(64 * width() * 31 / 2, 0));
+}
+
+TEST_P(Waiting, AtABarrierTakesEverySubgroupOnOneTripOfEachLoop) {
+  for (const auto& [outer_shift, inner_shift] : {std::pair{0, 1}, {1, 0}, {1, -1}}) {
+    const std::array shifts{outer_shift, inner_shift};
+    const std::string fault = fault_of([&](bool planted) {
+      run(device(), {.block = 2 * width()}, 2, [&](auto) {
+        const auto who = planted ? subgroup_index() : block_index();
+        for (auto outer : range(3)) {
+          Var<int> inner = 0;
+          while_([&] { return inner < 3; },
+                 [&] {
+                   if_((outer == 1 + who * shifts[0]) & (inner == 1 + who * shifts[1]),
+                       [&] { barrier(first.here()); });
+                   inner += 1;
+                 });
+        }
+      });
+    });
+    EXPECT_THAT(fault, is_fault("wait", first.thread(width()),
+                                "is at a barrier that not all threads reach: thread (0, 0, 0) of "
+                                "block (0, 0, 0) comes to it on another trip of a loop"));
+  }
+}
+
 TEST_P(Waiting, ForAShuffleTakesTheWholeSubgroup) {
   const std::string fault = fault_of([&](bool planted) {
     run(device(), {.block = 2 * width()}, 1, [&](InOut<int> x) {
