@@ -4,6 +4,34 @@
 #include "drivers/check/ordering.h"
 
 namespace heddle::drivers::check::operations {
+namespace {
+
+/// Adds the subgroup to the barrier's phase. The hardware counts arrivals as they come, so each
+/// must follow all those of the phase before, or the order of running would choose its partners.
+void join_phase(const Step& step, NamedBarrier& barrier, std::int64_t id) {
+  for (const Stamp& other : barrier.earlier) {
+    // The subgroup arrives as one, so it is enough that one of its threads knows.
+    if (unaware_of(step.subgroup, step.lanes, other) != step.lanes) continue;
+    step.fail(0,
+              "arrives at named barrier {} with no wait for the phase before, so it may take the "
+              "place of {}; count every thread that takes part, or use another barrier",
+              id, step.grid.describe(other));
+  }
+  Stamp arrival = step.stamp();
+  for (const Stamp& other : barrier.arrivals) {
+    if (other.thread != arrival.thread) continue;
+    step.fail(0,
+              "arrives at named barrier {} twice in one phase, first at {}; wait for the other "
+              "threads in between",
+              id, step.grid.describe(other));
+  }
+  arrival.channel = kNamedBarrier;
+  arrival.time = ++step.subgroup.named_arrivals;
+  learn(step.subgroup, step.lanes, arrival);
+  barrier.arrivals.push_back(arrival);
+}
+
+}  // namespace
 
 void subgroup_barrier(Step& step) { synchronize(step.subgroup); }
 
@@ -55,12 +83,14 @@ void named_barrier(Step& step) {
     step.fail(0, "waits for {} threads, which are not whole subgroups of {}", threads, size);
 
   NamedBarrier& barrier = step.block.named_barriers[id];
-  if (barrier.missing_threads == 0) barrier = {threads, step.stamp()};
-  const std::int64_t agreed =
-      step.grid.program.instructions[barrier.opener.site].node->attributes[0];
+  if (barrier.missing_threads == 0)
+    barrier = {.missing_threads = threads, .earlier = std::move(barrier.arrivals)};
+  join_phase(step, barrier, id);
+  const Stamp& opener = barrier.arrivals[0];
+  const std::int64_t agreed = step.grid.program.instructions[opener.site].node->attributes[0];
   if (threads != agreed) {
     step.fail(0, "counts {} threads at named barrier {}, but {} counts {}", threads, id,
-              step.grid.describe(barrier.opener), agreed);
+              step.grid.describe(opener), agreed);
   }
   barrier.gathered.join(release(step.subgroup, step.lanes));
   if (step.attribute(1) != 0) {

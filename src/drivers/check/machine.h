@@ -109,6 +109,7 @@ struct Subgroup {
   Lanes know_more = 0;     ///< The threads whose `Thread::known` is not empty.
   std::vector<Thread> threads;
 
+  Time named_arrivals = 0;
   Time wgmma_groups = 0;
   std::map<int, AccumulatorState> accumulators;  ///< By variable.
   int register_budget;
@@ -127,7 +128,8 @@ struct MBarrier {
 
 struct NamedBarrier {
   std::int64_t missing_threads = 0;
-  Stamp opener;
+  std::vector<Stamp> arrivals;  ///< One for each subgroup in the latest phase.
+  std::vector<Stamp> earlier;   ///< Those of the phase before.
   Knowledge gathered;
   std::vector<Subgroup*> waiting;
 };

@@ -20,6 +20,7 @@ enum Channel : std::uint16_t {
   kTensorRead,     ///< What a thread's `tensor_store` reads; likewise.
   kTensorWrite,    ///< What it writes, for which nothing can wait.
   kWgmma,          ///< A warpgroup's; likewise.
+  kNamedBarrier,   ///< Only in clocks, where the time counts a subgroup's arrivals.
   kAllOfSubgroup,  ///< Only in clocks, where it stands for each thread of a subgroup.
   kAllOfBlock,
   kFirstMBarrier,  ///< What is counted on each mbarrier of a cluster; the time counts its phases.

@@ -269,6 +269,65 @@ TEST_F(NamedBarriers, OrderOnlyThoseThatTakePart) {
   EXPECT_THAT(fault, HasSubstr("in a data race with the write at " + first.thread(0)));
 }
 
+TEST_F(NamedBarriers, MustCountAllThatMayArriveTogether) {
+  const std::string fault = fault_of([&](bool planted) {
+    const Kernel kernel{"named", {.block = 128}, [&](Out<int> x) {
+                          const Shared<int> passed(128);
+                          const auto t = thread_index();
+                          passed[t] = t;
+                          named_barrier(first(planted ? Val<int>(1) : 1 + t / 64), 64);
+                          x[t] = passed[t ^ 32];
+                        }};
+    kernel.launch(stream(), {.blocks = 1}, zeros<int>(device(), 128));
+  });
+  EXPECT_THAT(fault, is_fault("named", first.thread(64),
+                              "arrives at named barrier 1 with no wait for the phase before, so it "
+                              "may take the place of {}",
+                              first.thread(0)));
+}
+
+TEST_F(NamedBarriers, NeedAProducerToWaitForItsConsumerWhicheverRunsFirst) {
+  for (const int producer : {0, 1}) {
+    const std::string fault = fault_of([&](bool planted) {
+      const Kernel kernel{"named", {.block = 64}, [&](Out<int> x) {
+                            const Shared<int> passed(96);
+                            for (auto i : range(lane_index(), 96, 32)) {
+                              const auto produce = [&] {
+                                passed[i] = i;
+                                named_barrier_arrive(first(1), 64);
+                                if (!planted) named_barrier(2, 64);
+                              };
+                              if_(subgroup_index() == producer, produce, [&] {
+                                named_barrier(1, 64);
+                                x[i] = passed[i];
+                                if (!planted) named_barrier_arrive(2, 64);
+                              });
+                            }
+                          }};
+      kernel.launch(stream(), {.blocks = 1}, zeros<int>(device(), 96));
+    });
+    EXPECT_THAT(fault,
+                is_fault("named", first.thread(32 * producer), "arrives at named barrier 1 {}",
+                         producer == 0 ? "twice in one phase" : "with no wait for the phase"));
+  }
+}
+
+TEST_F(NamedBarriers, PassToOtherSubgroupsOnceOneThreadOfEachHasWaited) {
+  const std::string fault = fault_of([&](bool planted) {
+    const Kernel kernel{"named", {.block = 128}, [&](InOut<int>) {
+                          const MBarrier free;
+                          const auto t = thread_index();
+                          if_(t == 0, [&] { free.init(1); });
+                          barrier();
+                          if (!planted) if_((t >= 64) & (lane_index() == 7), [&] { free.wait(0); });
+                          named_barrier(first(1), 64);
+                          if_(t == 5, [&] { free.arrive(); });
+                        }};
+    kernel.launch(stream(), {.blocks = 1}, zeros<int>(device(), 1));
+  });
+  EXPECT_THAT(fault, HasSubstr("arrives at named barrier 1 with no wait for the phase before"));
+}
+
 using Clusters = OnHopper;
 
 TEST_F(Clusters, AreOrderedByTheirBarrier) {
