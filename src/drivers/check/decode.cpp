@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "base/math.h"
 #include "drivers/check/operations.h"
+#include "drivers/check/steering.h"
 
 namespace heddle::drivers::check {
 namespace {
@@ -188,17 +189,16 @@ class Decoder {
     std::vector<Slot> watched{add_variable(DType::u64)};
     move(node, watched[0], constant(DType::u64, 0));
     const int head = open_loop(node);
-    ++while_depth_;
+    steering_.push_back(steering_values(kernel_, node));
     decode(test);
     carry(node, body.arguments, test.yields);
     const int exit = emit({Form::jump_unless, &node, {slots_[test.yields[0]]}});
     decode(body);
-    --while_depth_;
-    const std::vector<bool> steering = operations::steering_values(kernel_, node);
-    for (std::size_t i = 0; i < steering.size(); ++i) {
-      if (steering[i])
+    for (std::size_t i = 0; i < test.arguments.size(); ++i) {
+      if (steering_.back()[test.arguments[i]])
         watched.insert(watched.end(), {slots_[test.arguments[i]], slots_[body.yields[i]]});
     }
+    steering_.pop_back();
     emit({Form::effect, &node, std::move(watched), {}, nullptr, operations::watch});
     carry(node, test.arguments, body.yields);
     close_loop(node, head, exit);
@@ -253,7 +253,7 @@ class Decoder {
       move(node, define(node.result()), one);
     } else {
       const Slot value = slots_[node.operands[1]];
-      if (while_depth_ > 0)
+      if (std::ranges::any_of(steering_, [&](const auto& steers) { return steers[array]; }))
         emit({Form::effect, &node, {one, value}, {}, nullptr, operations::note_change});
       move(node, one, value);
     }
@@ -298,7 +298,7 @@ class Decoder {
   std::map<std::tuple<DType, int, std::uint64_t>, Slot> constants_;
   std::set<ValueId> accumulators_;
   std::vector<Slot> trips_;  // Of the kernel, then of each open loop that holds a collective.
-  int while_depth_ = 0;
+  std::vector<std::vector<bool>> steering_;  // Of each open `while_`.
 };
 
 }  // namespace

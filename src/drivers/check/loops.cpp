@@ -1,6 +1,4 @@
 // The ends of loops' trips, where a loop that can never end is recognised.
-#include <algorithm>
-
 #include "drivers/check/machine.h"
 #include "drivers/check/operations.h"
 
@@ -60,35 +58,6 @@ void note_change(Step& step) {
         ++step.grid.changes;
     }
   });
-}
-
-std::vector<bool> steering_values(const ir::Kernel& kernel, const ir::Node& loop) {
-  const ir::Region& test = loop.regions[0];
-  const ir::Region& body = loop.regions[1];
-  std::vector<bool> steers(kernel.values.size());
-  bool grew = true;
-  const auto mark = [&](ir::ValueId value) {
-    grew |= !steers[value];
-    steers[value] = true;
-  };
-  const auto visit = [&](const ir::Node& node) {
-    const bool is_plain = ir::info(node.op).effect == ir::Effect::pure && node.regions.empty();
-    if (is_plain && !steers[node.result()]) return;
-    std::ranges::for_each(node.operands, mark);
-    for (const ir::Region& region : node.regions) std::ranges::for_each(region.yields, mark);
-  };
-  mark(test.yields[0]);
-  while (std::exchange(grew, false)) {
-    for (const ir::Region& region : loop.regions) ir::walk(region, visit);
-    for (std::size_t i = 0; i < loop.results.size(); ++i) {
-      if (steers[test.arguments[i]]) mark(body.yields[i]);
-      if (steers[body.arguments[i]]) mark(test.yields[i + 1]);
-    }
-  }
-  std::vector<bool> steering;
-  steering.reserve(test.arguments.size());
-  for (const ir::ValueId argument : test.arguments) steering.push_back(steers[argument]);
-  return steering;
 }
 
 }  // namespace heddle::drivers::check::operations

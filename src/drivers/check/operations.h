@@ -26,10 +26,8 @@ void subgroup_reduce(Step& step);
 void count(Step& step);
 /// (a u64 that starts at 0, then each steering value and its next): ends a trip of `while_`.
 void watch(Step& step);
-/// (a register, its next value): comes before a write to it within a `while_`.
+/// (a register, its next value): comes before a write to one that steers a `while_`.
 void note_change(Step& step);
-/// For each value that a `while_` carries: whether it can affect what the loop does.
-std::vector<bool> steering_values(const ir::Kernel& kernel, const ir::Node& loop);
 
 // loads.cpp
 void load(Step& step);

@@ -177,6 +177,53 @@ TEST_P(Waiting, OnAnAtomicThatCannotChangeIsADeadlockThoughTheLoopCounts) {
               fails_with<KernelError>("is in a deadlock: it waits at a barrier; "));
 }
 
+TEST_P(Waiting, OnAnAtomicThatCannotChangeIsADeadlockWhereverTheLoopCounts) {
+  using Count = std::function<void(InOut<int>, Var<int>&, const Registers&)>;
+  const std::vector<Count> counts{
+      [](InOut<int> x, Var<int>& spins, auto&) {
+        break_if(x.atomic_load(0) != 0);
+        spins += 1;
+      },
+      [](auto, Var<int>& spins, auto&) { if_(thread_index() == 0, [&] { spins += 1; }); },
+      [](auto, Var<int>& spins, auto&) { if_(spins >= 0, [&] { spins += 1; }); },
+      [](auto, Var<int>& spins, auto&) {
+        for (auto i : range(thread_index() + 2)) spins += i;
+      },
+      [](auto, auto&, const Registers& tally) { tally.set(1, tally.get(1) + 1); }};
+  for (const Count& count : counts) {
+    const std::string fault = fault_of([&](bool planted) {
+      run(device(), {.block = 2}, 2, [&](InOut<int> x) {
+        if_(block_index() == 1, [&] { x.atomic_max(0, planted ? 0 : 1); });
+        Var<int> spins = 0;
+        const Registers tally(DType::i32, 2);
+        while_([&] { return x.atomic_load(0) == 0; }, [&] { count(x, spins, tally); });
+        x.atomic_add(1, spins + Val<int>(tally.get(1)));
+      });
+    });
+    EXPECT_THAT(fault, HasSubstr("is in a deadlock: it spins on element 0 of argument 0"));
+  }
+}
+
+TEST_P(Waiting, ForACountThatEndsTheLoopByAnyPathIsNoDeadlock) {
+  const auto x = run(device(), {.block = 1}, 1, [](InOut<int> flags) {
+    Var<int> spins = 0;
+    while_([&] { return flags.atomic_load(0) == 0; },
+           [&] {
+             for (auto i : range(2)) if_(i == 1, [&] { spins += 1; });
+             if_(spins == 1000, [&] { flags.atomic_add(0, 1); });
+           });
+    const Registers tally(DType::i32, 2);
+    while_([&] { return Val<int>(tally.get(0)) == 0; },
+           [&] {
+             spins += 1;
+             tally.set(1, tally.get(1) + select(spins > 2000, 1, 0));
+             if_(tally.get(1) == 1000, [&] { tally.set(0, 1); });
+           });
+    flags[1] = spins;
+  });
+  EXPECT_THAT(x.download(), ElementsAre(1, 3000));
+}
+
 TEST_P(Waiting, ByAWholeBlockThroughItsBarriersMayEndOrNot) {
   const std::string fault = fault_of([&](bool planted) {
     run(device(), {.block = 2 * width()}, 2, [&](InOut<int> x) {
