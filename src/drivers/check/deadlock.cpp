@@ -4,6 +4,7 @@
 
 #include "drivers/check/mbarriers.h"
 #include "drivers/check/ordering.h"
+#include "drivers/check/warpgroups.h"
 
 namespace heddle::drivers::check {
 namespace {
@@ -41,7 +42,6 @@ void check_reachable(const Step& step) {
       fail_unreached(waiter, step.subgroup, first(other.lanes));
   }
   if (step.op() == Op::barrier) check(step.block.subgroups);
-  if (step.op() == Op::wgmma) check(warpgroup_of(step.subgroup));
   if (step.op() != Op::cluster_barrier) return;
   for (Block& block : step.block.cluster.blocks) check(block.subgroups);
 }
@@ -119,6 +119,7 @@ void fail_deadlock(std::span<Cluster* const> clusters, std::int64_t unstarted) {
   };
   for (Cluster* cluster : clusters) {
     for (Block& block : cluster->blocks) {
+      check_warpgroups(block);
       for (Subgroup& subgroup : block.subgroups) {
         for (const Strand& strand : subgroup.strands) note(step_of(subgroup, strand));
       }
@@ -136,6 +137,7 @@ void fail_deadlock(std::span<Cluster* const> clusters, std::int64_t unstarted) {
 }
 
 void check_end(Block& block) {
+  check_warpgroups(block);
   if (block.visitors.empty()) return;
   synchronize(block);
   const Grid& grid = block.cluster.grid;

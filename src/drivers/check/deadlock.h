@@ -14,7 +14,7 @@ namespace heddle::drivers::check {
 [[noreturn]] void fail_deadlock(std::span<Cluster* const> clusters, std::int64_t unstarted);
 
 /// Throws `KernelError` if something may still be using the shared memory of a block that has
-/// ended.
+/// ended, or only a part of a warpgroup ran one of its operations.
 void check_end(Block& block);
 
 }  // namespace heddle::drivers::check

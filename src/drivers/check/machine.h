@@ -1,6 +1,7 @@
 // The state of a launch: a grid of clusters of blocks of subgroups.
 #pragma once
 
+#include <bitset>
 #include <deque>
 #include <map>
 #include <optional>
@@ -113,6 +114,7 @@ struct Subgroup {
   Time wgmma_groups = 0;
   std::map<int, AccumulatorState> accumulators;  ///< By variable.
   int register_budget;
+  bool awaits_registers = false;
 };
 
 struct MBarrier {
@@ -134,6 +136,15 @@ struct NamedBarrier {
   std::vector<Subgroup*> waiting;
 };
 
+inline constexpr int kWarpgroup = 4;
+
+/// An operation that some subgroups of a warpgroup have run, and the others are still to.
+struct WarpgroupStep {
+  Stamp opener;
+  std::uint64_t trip;
+  std::bitset<kWarpgroup> ran;
+};
+
 struct Block {
   Block(Cluster& cluster, int rank);
 
@@ -152,16 +163,9 @@ struct Block {
   /// The latest use of its shared memory by each agent other than its threads, which they must know
   /// to be over when they end.
   std::map<std::uint64_t, Stamp> visitors;
+  std::map<int, std::deque<WarpgroupStep>> warpgroup_steps;  ///< By first subgroup.
   int spare_registers = 0;
 };
-
-inline constexpr int kWarpgroup = 4;
-
-/// The subgroups of its warpgroup, which are fewer than four at the end of some blocks.
-inline std::span<Subgroup> warpgroup_of(const Subgroup& subgroup) {
-  const std::span rest = std::span(subgroup.block.subgroups).subspan(subgroup.index & -kWarpgroup);
-  return rest.first(std::min<std::size_t>(rest.size(), kWarpgroup));
-}
 
 struct Cluster {
   Cluster(Grid& grid, std::uint32_t number);

@@ -70,6 +70,8 @@ void wgmma_commit(Step& step);
 void wgmma_wait(Step& step);
 /// (registers): comes before each other access to an accumulator.
 void touch_accumulator(Step& step);
+
+// warpgroups.cpp
 void register_budget(Step& step);
 
 }  // namespace heddle::drivers::check::operations

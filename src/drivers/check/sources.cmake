@@ -1,7 +1,8 @@
 set(check_sources
   access.cpp atomics.cpp barriers.cpp clock.cpp copies.cpp deadlock.cpp decode.cpp driver.cpp
   lanewise.cpp loads.cpp loops.cpp machine.cpp matrices.cpp mbarriers.cpp operations.cpp
-  ordering.cpp scheduler.cpp shadow.cpp slots.cpp steering.cpp storage.cpp values.cpp wgmma.cpp)
+  ordering.cpp scheduler.cpp shadow.cpp slots.cpp steering.cpp storage.cpp values.cpp
+  warpgroups.cpp wgmma.cpp)
 list(TRANSFORM check_sources PREPEND check/)
 # A target of its own, as sources that have options of their own are left out of a unity build.
 add_library(heddle_check OBJECT ${check_sources})

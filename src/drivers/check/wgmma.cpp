@@ -5,20 +5,12 @@
 #include "drivers/check/operations.h"
 #include "drivers/check/ordering.h"
 #include "drivers/check/swizzle.h"
+#include "drivers/check/warpgroups.h"
 
 namespace heddle::drivers::check::operations {
 namespace {
 
 constexpr int kPieceElements = kPieceBytes / 2;
-
-std::span<Subgroup> warpgroup(const Step& step) {
-  const std::span<Subgroup> group = warpgroup_of(step.subgroup);
-  if (group.size() < kWarpgroup || std::popcount(group.back().present) != kWarp) {
-    step.fail(0, "runs {} in a warpgroup that lacks some of its {} threads",
-              ir::info(step.op()).name, kWarpgroup * kWarp);
-  }
-  return group;
-}
 
 /// An operand in shared memory, found as the hardware does from its descriptor.
 struct Tile {
@@ -126,6 +118,7 @@ void multiply(const Step& step, std::span<Subgroup> group) {
 }  // namespace
 
 void wgmma(Step& step) {
+  keep_in_step(step);
   const std::span<Subgroup> group = warpgroup(step);
   const Slot& sums = step.operand(0);
   if (sums.elements % 4 != 0 || sums.elements > 128)
@@ -148,13 +141,18 @@ void wgmma(Step& step) {
 }
 
 void wgmma_fence(Step& step) {
+  keep_in_step(step);
   for (const Slot& sums : step.instruction->operands)
     step.subgroup.accumulators[sums.variable].fenced = true;
 }
 
-void wgmma_commit(Step& step) { ++step.subgroup.wgmma_groups; }
+void wgmma_commit(Step& step) {
+  keep_in_step(step);
+  ++step.subgroup.wgmma_groups;
+}
 
 void wgmma_wait(Step& step) {
+  keep_in_step(step);
   Subgroup& subgroup = step.subgroup;
   if (subgroup.wgmma_groups <= step.attribute(0)) return;
   Stamp ended = warpgroup(step)[0].now;
@@ -179,18 +177,6 @@ void touch_accumulator(Step& step) {
             "and that accumulator's wait",
             step.op() == ir::Op::read_register ? "reads" : "writes",
             step.op() == ir::Op::registers ? 0 : step.attribute(0), step.grid.describe(start));
-}
-
-void register_budget(Step& step) {
-  warpgroup(step);
-  const int more = static_cast<int>(step.attribute(0)) - step.subgroup.register_budget;
-  if (more > step.block.spare_registers) {
-    step.blocked = step.lanes;
-    return;
-  }
-  step.block.spare_registers -= more;
-  step.subgroup.register_budget += more;
-  ++step.grid.changes;
 }
 
 }  // namespace heddle::drivers::check::operations

@@ -107,5 +107,75 @@ TEST_F(Wgmma, TakesTheWholeWarpgroup) {
                               "is at a wgmma that not all threads reach: thread (32,"));
 }
 
+using Warpgroups = OnHopper;
+
+void run_block(const Stream& stream, int threads, const std::function<void()>& body) {
+  const Kernel kernel{"group", {.block = threads, .resident_blocks = 1}, [&] { body(); }};
+  kernel.launch(stream, {.blocks = 1});
+}
+
+TEST_F(Warpgroups, RunEachOfTheirOperationsInEverySubgroup) {
+  const std::vector<std::pair<std::string, std::function<void(Location)>>> operations{
+      {"wgmma_fence", [](Location at) { Accumulator(8).fence(at); }},
+      {"wgmma_commit", [](Location at) { Accumulator::commit(at); }},
+      {"wgmma_wait", [](Location at) { Accumulator(8).wait(0, at); }},
+      {"register_budget", [](Location at) { shrink_registers(40, at); }}};
+  for (const auto& operation : operations) {
+    for (const int absent : {0, 3}) {
+      const std::string fault = fault_of([&](bool planted) {
+        run_block(stream(), 256, [&] {
+          if_(planted ? subgroup_index() != absent : subgroup_index() < 4,
+              [&] { operation.second(first.here()); });
+        });
+      });
+      EXPECT_THAT(fault, is_fault("group", first.thread(absent == 0 ? 32 : 0),
+                                  "is at a {} that not all threads reach: thread ({}, 0, 0) of "
+                                  "block (0, 0, 0) has ended",
+                                  operation.first, 32 * absent));
+    }
+  }
+}
+
+TEST_F(Warpgroups, RunAnOperationOnOneTripOfALoop) {
+  const std::string fault = fault_of([&](bool planted) {
+    run_block(stream(), 256, [&] {
+      for (auto trip : range(8)) {
+        if_(trip == subgroup_index() / (planted ? 2 : 4),
+            [&] { Accumulator::commit(first.here()); });
+      }
+    });
+  });
+  EXPECT_THAT(fault, is_fault("group", first.thread(0),
+                              "is at a wgmma_commit that not all threads reach: thread (64, 0, 0) "
+                              "of block (0, 0, 0) comes to it on another trip"));
+}
+
+TEST_F(Warpgroups, NeedNotComeToAnOperationTogether) {
+  EXPECT_NO_THROW(run_block(stream(), 128, [] {
+    if_(subgroup_index() == 0, [] { named_barrier(1, 64); });
+    Accumulator::commit();
+    if_(subgroup_index() == 1, [] { named_barrier_arrive(1, 64); });
+  }));
+}
+
+TEST_F(Warpgroups, GrowTheirRegistersUpwardsAndShrinkThemDownwards) {
+  const auto with_swapped = [&](bool giver) {
+    return fault_of([&](bool planted) {
+      run_block(stream(), 384, [&] {
+        if_(
+            subgroup_index() < 4,
+            [&] { (planted && giver ? grow_registers : shrink_registers)(40, first.here()); },
+            [&] { (planted && !giver ? shrink_registers : grow_registers)(232, second.here()); });
+      });
+    });
+  };
+  std::string fault = with_swapped(true);
+  EXPECT_THAT(fault, is_fault("group", first.thread(0),
+                              "grows its registers from 168 to 40; call shrink_registers"));
+  fault = with_swapped(false);
+  EXPECT_THAT(fault, is_fault("group", second.thread(128),
+                              "shrinks its registers from 168 to 232; call grow_registers"));
+}
+
 }  // namespace
 }  // namespace heddle::kernel
