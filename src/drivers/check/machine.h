@@ -102,6 +102,7 @@ struct Subgroup {
   bool ran_ahead = false;
   const Instruction* held_at = nullptr;  ///< Where it waits for other subgroups.
   std::uint32_t trips = 0;
+  int idle_trips = 0;  ///< Since any thread of the grid did more than idle.
 
   Stamp now;               ///< That of lane 0's next access, but for the site.
   Time block_synced = 0;   ///< The accesses of its block up to this time happen before.

@@ -11,9 +11,9 @@
 namespace heddle::drivers::check {
 namespace {
 
-// Rounds in which nothing happens before a deadlock is declared. Threads that idle through barriers
-// take several to come round to one that frees a thread with work to do.
-constexpr int kQuietRounds = 64;
+// The idle trips that every subgroup that still moves must make before a deadlock is declared.
+// Threads that idle through barriers may take several to free a thread with work to do.
+constexpr int kIdleTrips = 64;
 
 /// Adds threads to a subgroup's strands, joining any that are at the same instruction.
 void add_strand(Subgroup& subgroup, const Strand& strand) {
@@ -62,14 +62,14 @@ class Scheduler {
   void run() {
     const std::size_t room =
         std::max<std::int64_t>(resident_blocks(grid_) / program_.kernel.cluster, 1);
-    for (int quiet = 0; started_ < clusters_ || !running_.empty();) {
+    while (started_ < clusters_ || !running_.empty()) {
       if (started_ < clusters_ && (running_.empty() || (looped_ && running_.size() < room))) {
         running_.push_back(std::make_unique<Cluster>(grid_, started_++));
       }
-      looped_ = progressed_ = false;
+      just_progressed_ = progressed_;
+      looped_ = progressed_ = may_progress_ = false;
       std::erase_if(running_, [&](const auto& cluster) { return !take_turn(*cluster); });
-      quiet = progressed_ ? 0 : quiet + 1;
-      if (quiet == kQuietRounds) fail_all();
+      if (!progressed_ && !may_progress_) fail_all();
     }
     grid_.fail_on_unwritten_read();
   }
@@ -101,6 +101,7 @@ class Scheduler {
   void take_turn(Subgroup& subgroup) {
     std::vector<Strand>& strands = subgroup.strands;
     for (Strand& strand : strands) strand.paused = strand.blocked = false;
+    if (just_progressed_) subgroup.idle_trips = 0;
     while (subgroup.held_at == nullptr) {
       auto next = std::ranges::find(strands, false, &Strand::paused);
       if (next == strands.end()) return;
@@ -113,6 +114,7 @@ class Scheduler {
                   next == strands.end() ? std::numeric_limits<int>::max() : next->at)) {
         moved_ = true;
         progressed_ |= !was_idle || grid_.changes != changes;
+        may_progress_ |= subgroup.idle_trips < kIdleTrips;
       }
       add_strand(subgroup, strand);
     }
@@ -139,6 +141,7 @@ class Scheduler {
           if (step.idle) {
             strand.idle_since = grid_.changes;
             strand.idle_loop = &instruction;
+            ++subgroup.idle_trips;
           }
           if (step.yields) {
             looped_ |= step.op() == ir::Op::while_;
@@ -209,9 +212,11 @@ class Scheduler {
   std::uint32_t clusters_ = 0;
   std::uint32_t started_ = 0;
   std::vector<std::unique_ptr<Cluster>> running_;
-  bool moved_ = false;       // Whether a thread ran in this cluster's turn.
-  bool progressed_ = false;  // Whether one did more than idle in this round.
-  bool looped_ = false;      // Whether one gave up its turn in a loop.
+  bool moved_ = false;            // Whether a thread ran in this cluster's turn.
+  bool progressed_ = false;       // Whether one did more than idle in this round.
+  bool just_progressed_ = false;  // Whether one did in the round before.
+  bool may_progress_ = false;     // Whether one moved in this round that has not idled for long.
+  bool looped_ = false;           // Whether one gave up its turn in a loop.
 };
 
 }  // namespace

@@ -245,6 +245,23 @@ TEST_P(Waiting, ByAWholeBlockThroughItsBarriersMayEndOrNot) {
   EXPECT_THAT(fault, HasSubstr("is in a deadlock: it spins on element 0 of argument 0"));
 }
 
+TEST_P(Waiting, ForALaterBlockMayTakeManyBarriersATrip) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 2 * width()}, 5, [&](InOut<int> x) {
+      const Shared<int> seen(1);
+      const auto lowered = [&] {
+        for ([[maybe_unused]] auto i : range(200)) barrier();
+        if_(thread_index() == 0, [&] { seen[0] = x.atomic_load(0); });
+        barrier();
+        return seen[0] == 0;
+      };
+      if_(block_index() == 0, [&] { while_(lowered, [] {}); });
+      if_(block_index() == 4, [&] { x.atomic_max(0, planted ? 0 : 1); });
+    });
+  });
+  EXPECT_THAT(fault, testing::EndsWith("which no thread can change"));
+}
+
 TEST_P(Waiting, WithALimitIsNoDeadlock) {
   const auto x = run(device(), {.block = 1}, 1, [](InOut<int> flag) {
     Var<int> tries = 0;
@@ -297,6 +314,31 @@ TEST_F(HopperWaiting, AtNamedBarriersSaysWhoWaitsOnWhat) {
       fmt::format("kernel wait: {} is in a deadlock: it waits at named barrier 1, which lacks 32 "
                   "of 64 threads; {} waits at named barrier 2, which lacks 32 of 64 threads",
                   first.thread(0), second.thread(32)));
+}
+
+TEST_F(HopperWaiting, InALongIdleTripMayStillFreeAThreadWithWorkToDo) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 96}, 1, [&](InOut<int> x) {
+      const auto spin = [&](const std::function<void()>& body) {
+        while_([&] { return x.atomic_load(0) == 0; }, body);
+      };
+      if_(subgroup_index() == 0, [&] { spin([] {}); });
+      if_(subgroup_index() == 1, [&] {
+        spin([] {
+          for ([[maybe_unused]] auto i : range(200)) named_barrier(1, 32);
+          named_barrier(2, 64);
+        });
+      });
+      if_(subgroup_index() == 2, [&] {
+        for (auto trip : range(5)) {
+          x.atomic_max(0, select(trip == 4, planted ? 0 : 1, 0));
+          if_(trip < 4, [] { named_barrier(2, 64); });
+        }
+        if (!planted) named_barrier_arrive(2, 64);
+      });
+    });
+  });
+  EXPECT_THAT(fault, HasSubstr("waits at named barrier 2, which lacks 32 of 64 threads"));
 }
 
 TEST_F(HopperWaiting, AtAClusterBarrierTakesEveryBlock) {
