@@ -169,14 +169,15 @@ class Decoder {
     const Slot counter = slots_[body.arguments[0]];
     move(node, counter, slots_[node.operands[0]]);
     carry(node, body.arguments, node.operands);
+    const Slot stride = slots_[node.operands[2]];
+    emit({Form::effect, &node, {stride}, {}, nullptr, operations::check_stride});
     const Slot goes_on = add_variable(DType::boolean);
     const int head = open_loop(node);
     compute(node, Op::less, goes_on, counter, slots_[node.operands[1]]);
     const int exit = emit({Form::jump_unless, &node, {goes_on}});
     decode(body);
     carry(node, body.arguments, body.yields);
-    emit(
-        {Form::effect, &node, {counter, slots_[node.operands[2]]}, {}, nullptr, operations::count});
+    emit({Form::effect, &node, {counter, stride}, {}, nullptr, operations::count});
     close_loop(node, head, exit);
   }
 

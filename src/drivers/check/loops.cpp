@@ -1,4 +1,4 @@
-// The ends of loops' trips, where a loop that can never end is recognised.
+// The starts of loops and the ends of their trips, where a loop that can never end is recognised.
 #include "drivers/check/machine.h"
 #include "drivers/check/operations.h"
 
@@ -12,20 +12,29 @@ void count_trip(Grid& grid) {
   if (grid.unwritten_read && --grid.unwritten_read->trips_left == 0) grid.fail_on_unwritten_read();
 }
 
+/// Of a signed integer of any width.
+std::int64_t value_of(const Step& step, const Slot& slot, int lane) {
+  const int unused = 64 - 8 * slot.bytes;
+  return static_cast<std::int64_t>(step.frame.bits(slot, lane) << unused) >> unused;
+}
+
 }  // namespace
+
+void check_stride(Step& step) {
+  for_each_lane(step.lanes, [&](int lane) {
+    const std::int64_t stride = value_of(step, step.operand(0), lane);
+    if (stride <= 0) step.fail(lane, "runs a range whose step, {}, is not positive", stride);
+  });
+}
 
 void count(Step& step) {
   count_trip(step.grid);
   const Slot& counter = step.operand(0);
-  const int unused = 64 - 8 * counter.bytes;
-  const auto value_of = [&](const Slot& slot, int lane) {
-    return static_cast<std::int64_t>(step.frame.bits(slot, lane) << unused) >> unused;
-  };
+  const std::int64_t largest = INT64_MAX >> (64 - 8 * counter.bytes);
   for_each_lane(step.lanes, [&](int lane) {
-    const std::int64_t value = value_of(counter, lane);
-    const std::int64_t stride = value_of(step.operand(1), lane);
-    if (stride <= 0) step.fail(lane, "runs a range whose step, {}, is not positive", stride);
-    if (value > (INT64_MAX >> unused) - stride) {
+    const std::int64_t value = value_of(step, counter, lane);
+    const std::int64_t stride = value_of(step, step.operand(1), lane);
+    if (value > largest - stride) {
       step.fail(lane, "overflows a range's counter: {} + {} does not fit {}; count in a wider type",
                 value, stride, counter.dtype);
     }

@@ -22,6 +22,8 @@ void ballot(Step& step);
 void subgroup_reduce(Step& step);
 
 // loops.cpp
+/// (step): comes before a `for_`, even one that makes no trip.
+void check_stride(Step& step);
 /// (counter, step): ends a trip of `for_`.
 void count(Step& step);
 /// (a u64 that starts at 0, then each steering value and its next): ends a trip of `while_`.

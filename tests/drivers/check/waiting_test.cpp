@@ -297,6 +297,16 @@ TEST_P(Waiting, ForARangeThatNeverEndsIsAFault) {
   EXPECT_NO_THROW(count_by((1 << 30) - 1));
 }
 
+TEST_P(Waiting, ForARangeThatCountsDownIsAFaultThoughItMakesNoTrip) {
+  const std::string fault = fault_of([&](bool planted) {
+    run(device(), {.block = 1}, 1, [&](InOut<int> x) {
+      for (auto i : range(10, 0, x[0] + (planted ? -1 : 1), first.here())) x[1] = i;
+    });
+  });
+  EXPECT_THAT(fault,
+              is_fault("wait", first.thread(0), "runs a range whose step, -1, is not positive"));
+}
+
 HEDDLE_ON_CHECK(Waiting);
 
 using HopperWaiting = OnHopper;
