@@ -48,6 +48,11 @@ const char* remedy(const Grid& grid, const Stamp& earlier, const Stamp& later) {
     default:
       return "wait on the mbarrier that counts its bytes";
   }
+  if (earlier.cluster != later.cluster && grid.program.has_fence) {
+    return "only a release and an acquire, both at device scope, order two blocks; a fence counts "
+           "only in the thread of the atomic, so write barrier, fence, atomic to release, and "
+           "atomic, fence, barrier to acquire";
+  }
   if (earlier.cluster != later.cluster)
     return "only a release and an acquire, both at device scope, order two blocks";
   if (earlier.rank() != later.rank()) return "put a cluster_barrier between them";

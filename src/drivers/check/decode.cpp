@@ -104,6 +104,7 @@ class Decoder {
     if (node.op == Op::wgmma) accumulators_.insert(node.operands[0]);
     program_.is_asynchronous |=
         ir::info(node.op).feature && node.op != Op::await_previous && node.op != Op::release_next;
+    program_.has_fence |= node.op == Op::fence;
     program_.orders_by_atomics |=
         node.op == Op::fence || (atomic && MemoryOrder(node.attributes[1]) != MemoryOrder::relaxed);
     if (node.op == Op::size || node.op == Op::prefetch) return;

@@ -129,6 +129,7 @@ struct Program : runtime::DriverKernel {
   /// Whether it has a fence or an atomic that is not relaxed, without which no two clusters are
   /// ever ordered.
   bool orders_by_atomics = false;
+  bool has_fence = false;
   /// Whether anything but a block's own threads touches its shared memory.
   bool is_asynchronous = false;
 

@@ -192,6 +192,31 @@ TEST_P(Races, FencesOrderRelaxedAtomicsWithinTheirScope) {
   }
 }
 
+TEST_P(Races, AFenceCountsOnlyBetweenTheBarrierAndTheAtomic) {
+  for (const bool at_writer : {false, true}) {
+    const std::string fault = fault_of([&](bool planted) {
+      const Kernel kernel{"last", {.block = 2}, [&](InOut<int> parts, InOut<int> done) {
+                            const Shared<int> ticket(1);
+                            parts[global_index()] = 1;
+                            fence();
+                            barrier();
+                            if_(thread_index() == 0, [&] {
+                              if (!planted || !at_writer) fence();
+                              ticket[0] = done.atomic_add(0, 1);
+                              if (!planted || at_writer) fence();
+                            });
+                            barrier();
+                            if_((ticket[0] == 1) & (thread_index() == 1),
+                                [&] { done[1] = parts[first(1)]; });
+                          }};
+      stream().zero(data);
+      kernel.launch(stream(), {.blocks = 2}, device().allocate<int>(4), data);
+    });
+    EXPECT_THAT(fault, is_fault("last", first.thread(1, 1), "reads element 1 of argument 0"));
+    EXPECT_THAT(fault, HasSubstr("a fence counts only in the thread of the atomic"));
+  }
+}
+
 TEST_P(Races, TheLastBlockMayAddUpWhatTheOthersWrote) {
   constexpr int kBlocks = 500;
   const std::string fault = fault_of([&](bool planted) {
