@@ -93,15 +93,15 @@ TEST_P(Waiting, OnSomeTripsOfALoopLetsThreadsDriftApartBetween) {
 TEST_P(Waiting, ForAReductionAfterSearchesOfManyLengthsTakesTheWholeSubgroup) {
   const auto x = run(device(), {.block = width()}, 1, [&](InOut<int> total) {
     Var<int> steps = 0;
-    for (auto trip : range(64)) {
+    for (auto trip : range(120)) {
       for (auto i : range(100)) {
-        break_if(i == (thread_index() * 7 + trip * 3) % 32);
+        break_if(i == (thread_index() * 7 + trip * 3) % 20);
         steps += 1;
       }
-      if_(trip % 4 == 3, [&] { total.atomic_max(0, subgroup_reduce(steps)); });
+      if_(trip % 2 == 1, [&] { total.atomic_max(0, subgroup_reduce(steps)); });
     }
   });
-  EXPECT_THAT(x.download(), ElementsAre(64 * width() * 31 / 2, 0));
+  EXPECT_THAT(x.download(), ElementsAre(120 * width() * 19 / 2, 0));
 }
 
 TEST_P(Waiting, AtABarrierTakesEverySubgroupOnOneTripOfEachLoop) {
