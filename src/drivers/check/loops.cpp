@@ -1,4 +1,6 @@
 // The starts of loops and the ends of their trips, where a loop that can never end is recognised.
+#include <limits>
+
 #include "drivers/check/machine.h"
 #include "drivers/check/operations.h"
 
@@ -12,33 +14,38 @@ void count_trip(Grid& grid) {
   if (grid.unwritten_read && --grid.unwritten_read->trips_left == 0) grid.fail_on_unwritten_read();
 }
 
-/// Of a signed integer of any width.
-std::int64_t value_of(const Step& step, const Slot& slot, int lane) {
-  const int unused = 64 - 8 * slot.bytes;
-  return static_cast<std::int64_t>(step.frame.bits(slot, lane) << unused) >> unused;
+/// Calls `visit` with the slot's row, as signed integers of its width.
+template <class Visit>
+void with_integers(const Frame& frame, const Slot& slot, Visit visit) {
+  if (slot.bytes == 8) return visit(frame.row<std::int64_t>(slot));
+  if (slot.bytes == 4) return visit(frame.row<std::int32_t>(slot));
+  if (slot.bytes == 2) return visit(frame.row<std::int16_t>(slot));
+  visit(frame.row<std::int8_t>(slot));
 }
 
 }  // namespace
 
 void check_stride(Step& step) {
-  for_each_lane(step.lanes, [&](int lane) {
-    const std::int64_t stride = value_of(step, step.operand(0), lane);
-    if (stride <= 0) step.fail(lane, "runs a range whose step, {}, is not positive", stride);
+  with_integers(step.frame, step.operand(0), [&](const auto* strides) {
+    for_each_lane(step.lanes, [&](int lane) {
+      if (strides[lane] <= 0)
+        step.fail(lane, "runs a range whose step, {}, is not positive", strides[lane]);
+    });
   });
 }
 
 void count(Step& step) {
   count_trip(step.grid);
-  const Slot& counter = step.operand(0);
-  const std::int64_t largest = INT64_MAX >> (64 - 8 * counter.bytes);
-  for_each_lane(step.lanes, [&](int lane) {
-    const std::int64_t value = value_of(step, counter, lane);
-    const std::int64_t stride = value_of(step, step.operand(1), lane);
-    if (value > largest - stride) {
-      step.fail(lane, "overflows a range's counter: {} + {} does not fit {}; count in a wider type",
-                value, stride, counter.dtype);
-    }
-    step.frame.set(counter, lane, value + stride);
+  with_integers(step.frame, step.operand(0), [&]<class T>(T* counters) {
+    const T* strides = step.frame.row<T>(step.operand(1));
+    for_each_lane(step.lanes, [&](int lane) {
+      if (counters[lane] > std::numeric_limits<T>::max() - strides[lane]) {
+        step.fail(lane,
+                  "overflows a range's counter: {} + {} does not fit {}; count in a wider type",
+                  counters[lane], strides[lane], step.operand(0).dtype);
+      }
+      counters[lane] += strides[lane];
+    });
   });
 }
 
