@@ -61,12 +61,10 @@ TEST(WebGpu, AFusedKernelPastTheBindingLimitIsSplit) {
 
 TEST(WebGpu, AKernelOfTooManyBuffersIsRefused) {
   using namespace kernel;
-  using Input = In<int>;
   const Device device = webgpu_without("limits");
   const Kernel wide{"wide",
-                    [](Input a, Input b, Input c, Input d, Input e, Input f, Input g, Out<int> y) {
-                      y[0] = a[0] + b[0] + c[0] + d[0] + e[0] + f[0] + g[0];
-                    }};
+                    [](In<int> a, In<int> b, In<int> c, In<int> d, In<int> e, In<int> f, In<int> g,
+                       Out<int> y) { y[0] = a[0] + b[0] + c[0] + d[0] + e[0] + f[0] + g[0]; }};
   const auto x = device.upload(std::vector{1});
   EXPECT_THAT([&] { wide.launch(device.stream(), {.blocks = 1}, x, x, x, x, x, x, x, x); },
               fails_with<UnsupportedError>("kernel wide: 8 buffers are past the limit of 6"));
