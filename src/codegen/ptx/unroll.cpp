@@ -55,11 +55,12 @@ class Unroller {
     const auto steps = [&](std::int64_t times) {
       return out_.binary(Op::multiply, step, number(times));
     };
-    const ValueId stride = steps(count);
     const ValueId last_start = out_.binary(Op::subtract, end, steps(count - 1));
-    // Where either of those wraps, the second loop makes every trip.
+    // Where that or a group's stride would wrap, the second loop makes every trip.
     const std::int64_t longest = (INT64_MAX >> (64 - 8 * type_.bytes())) / count;
     const ValueId short_step = out_.compare(Op::less_equal, step, number(longest));
+    // A step is positive even in a loop that makes no trip.
+    const ValueId stride = out_.select(short_step, steps(count), step);
     const ValueId rises = out_.compare(Op::less, number(0), step);
     const ValueId in_order = out_.compare(Op::less, last_start, end);
     const ValueId exact =
