@@ -24,6 +24,12 @@ class FloatLowering {
         return select(compare(Op::less, x, in[1]) | is_nan(in[1]), x, in[1]);
       case Op::max:
         return select(compare(Op::less, in[1], x) | is_nan(in[1]), x, in[1]);
+      case Op::floor:
+      case Op::ceil:
+      case Op::round:
+        if (single) break;
+        // Without AVX-512, lavapipe rounds an f64 by steps that are meant for f32.
+        return soft::to_whole(op, x);
       case Op::fma:
         // The printer computes these two of f32 in f64, where it must and can.
         if (single ? traits_.fma32 || traits_.f64 : has(x.dtype()) && traits_.fma64) break;
@@ -55,7 +61,7 @@ class FloatLowering {
     if (op == Op::add) return soft::fused_multiply_add(x, x.like(1.0), in[1]);
     if (op == Op::subtract) return soft::fused_multiply_add(in[1], x.like(-1.0), x);
     if (op == Op::multiply) return soft::fused_multiply_add(x, in[1], x.like(-0.0));
-    return in.size() == 2 ? soft::compare(op, x, in[1]) : soft::to_whole(op, x);
+    return soft::compare(op, x, in[1]);
   }
 
   std::optional<Term> cast(Term x, DType to) const {
