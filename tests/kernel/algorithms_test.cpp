@@ -103,21 +103,23 @@ TEST_P(Algorithms, AReductionCanSteerTheLoopThatHoldsIt) {
 
 TEST_P(Algorithms, LanesShiftAndVote) {
   constexpr int kThreads = 67;
-  const Kernel kernel{"lanes", {.block = kThreads}, [](Out<int> out) {
+  const int width = device().target().subgroup_size;
+  const int by = width > 2 ? 2 : 1;
+  const Kernel kernel{"lanes", {.block = kThreads}, [&](Out<int> out) {
                         const auto t = thread_index();
-                        out[t] = shuffle_up(t, 2);
-                        out[t + kThreads] = shuffle_down(t, 2);
+                        out[t] = shuffle_up(t, by);
+                        out[t + kThreads] = shuffle_down(t, by);
                         out[t + 2 * kThreads] = cast<int>(subgroup_any(t == 65));
                         out[t + 3 * kThreads] = cast<int>(subgroup_all(t != 1));
                       }};
   const auto out = zeros<int>(device(), 4 * kThreads);
   kernel.launch(stream(), {.blocks = 1}, out);
-  const int width = device().target().subgroup_size;
   EXPECT_EQ(out.download(), tabulate<int>(4 * kThreads, [&](int i) {
               const int t = i % kThreads;
-              const std::array expected{
-                  t % width >= 2 ? t - 2 : t, t % width + 2 < width && t + 2 < kThreads ? t + 2 : t,
-                  t / width == 65 / width ? 1 : 0, t / width != 1 / width ? 1 : 0};
+              const std::array expected{t % width >= by ? t - by : t,
+                                        t % width + by < width && t + by < kThreads ? t + by : t,
+                                        t / width == 65 / width ? 1 : 0,
+                                        t / width != 1 / width ? 1 : 0};
               return expected.at(i / kThreads);
             }));
 }
