@@ -40,6 +40,11 @@ inline std::vector<std::string> fast_device_names() {
   return names;
 }
 
+/// Whether it takes a subnormal f32 for zero, as a WebGPU adapter may.
+inline bool flushes_f32(const Device& device) {
+  return device.target().architecture.find("+flushes32") != std::string::npos;
+}
+
 class OnEachDevice : public testing::TestWithParam<std::string> {
  public:
   static Device device() { return Device(GetParam()); }

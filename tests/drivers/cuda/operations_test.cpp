@@ -1,5 +1,6 @@
 // Every portable operation on every dtype that it takes, found by trying them all on the verifier.
 // Both compilers assemble them for each architecture, and the exact ones run where they can.
+#include <algorithm>
 #include <cmath>
 #include <limits>
 
@@ -150,7 +151,7 @@ class Sweep {
           Buffer<std::uint8_t>(std::get<AnyBuffer>(buffers[i]).reinterpret(DType::u8)).download();
       const int row_bytes = kElements * size_of(static_cast<DType>(i));
       for (std::size_t row = 0; row < rows_[i].size(); ++row)
-        expect_row(rows_[i][row], &bytes[row * row_bytes]);
+        expect_row(rows_[i][row], &bytes[row * row_bytes], flushes_f32(device));
     }
   }
 
@@ -204,14 +205,19 @@ class Sweep {
     return !(is_signed_integer(row.result.dtype) ? std::abs(a) < limit / 2 : a > -1 && a < limit);
   }
 
-  void expect_row(const Row& row, const std::uint8_t* bytes) const {
+  void expect_row(const Row& row, const std::uint8_t* bytes, bool flushes) const {
     const DType to = row.result.dtype;
     const auto is_nan = [&](auto bits) {
       return is_floating(to) && std::isnan(ir::as_real(to, bits));
     };
+    const auto is_flushed = [&](std::uint64_t bits) {
+      return flushes && dtype_ == DType::f32 &&
+             std::fpclassify(static_cast<float>(ir::as_real(dtype_, bits))) == FP_SUBNORMAL;
+    };
     for (int i = 0; i < kElements; ++i) {
       std::array in{operand_bits(dtype_, 0, i), operand_bits(dtype_, 1, i),
                     operand_bits(dtype_, 2, i)};
+      if (std::ranges::any_of(in, is_flushed)) continue;
       if (row.op == Op::select) in[0] = ir::evaluate(Op::cast, dtype_, DType::boolean, in);
       const std::uint64_t expected = ir::evaluate(row.op, dtype_, to, in);
       std::uint64_t actual = 0;

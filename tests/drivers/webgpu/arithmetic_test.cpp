@@ -6,6 +6,7 @@
 #include "drivers/webgpu/adapters.h"
 #include "ir/emitter.h"
 #include "ir/evaluate.h"
+#include "support/devices.h"
 
 namespace heddle::test {
 namespace {
@@ -99,7 +100,7 @@ class WebGpuArithmetic : public testing::TestWithParam<std::string> {
   static void expect_as_on_cpu(DType dtype, const Formulas& formulas, Words operands = {}) {
     if (operands.empty()) operands = operands_of(dtype);
     const Device adapter = webgpu_without(GetParam());
-    const bool flushed = adapter.target().architecture.find("+flushes32") != std::string::npos;
+    const bool flushed = flushes_f32(adapter);
     const Words expected = results_on(Device("cpu"), dtype, operands, formulas, flushed);
     const Words actual = results_on(adapter, dtype, operands, formulas, flushed);
     const std::size_t each = 3 * expected.size() / operands.size();

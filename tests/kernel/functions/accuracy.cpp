@@ -10,6 +10,7 @@
 #include "base/settings.h"
 #include "ir/emitter.h"
 #include "ir/evaluate.h"
+#include "support/devices.h"
 
 namespace heddle::test {
 namespace {
@@ -199,8 +200,7 @@ void expect_within_bounds(const Device& device, DType dtype, int lanes,
   }
   const std::vector<Bits> results = compute(device, dtype, lanes, functions, operands);
   // Such an adapter has no subnormal f32, and the least normal numbers may round to one.
-  const bool flushes =
-      dtype != DType::f64 && device.target().architecture.find("+flushes32") != std::string::npos;
+  const bool flushes = dtype != DType::f64 && flushes_f32(device);
   const auto is_tiny = [](Real x) { return x != 0 && std::abs(x) < 0x1.001p-126L; };
   for (std::size_t f = 0; f < functions.size(); ++f) {
     double worst = 0;
