@@ -14,6 +14,8 @@
 
 #include <heddle/runtime.h>
 
+#include "codegen/wgsl.h"
+
 namespace heddle::test {
 
 /// The device that `HEDDLE_DEVICE` names, else every device present.
@@ -42,7 +44,7 @@ inline std::vector<std::string> fast_device_names() {
 
 /// Whether it takes a subnormal f32 for zero, as a WebGPU adapter may.
 inline bool flushes_f32(const Device& device) {
-  return device.target().architecture.find("+flushes32") != std::string::npos;
+  return codegen::wgsl_traits(device.target()).flushes32;
 }
 
 class OnEachDevice : public testing::TestWithParam<std::string> {
