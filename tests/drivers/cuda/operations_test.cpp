@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <span>
 
 #include "ir/emitter.h"
 #include "ir/evaluate.h"
@@ -159,6 +160,7 @@ class Sweep {
   struct Row {
     Op op;
     Type result;
+    std::size_t operands;
   };
 
   ValueId input() const { return kernel_.parameters.back().value; }
@@ -190,7 +192,7 @@ class Sweep {
                  out_.offset(first, std::ssize(rows) * kElements), node.result(),
                  out_.compare(Op::less, first, out_.i32(kElements))},
                 {ir::kAligned});
-    rows.push_back({op, result});
+    rows.push_back({op, result, operands.size()});
   }
 
   /// Whether the IR leaves the result open.
@@ -217,7 +219,7 @@ class Sweep {
     for (int i = 0; i < kElements; ++i) {
       std::array in{operand_bits(dtype_, 0, i), operand_bits(dtype_, 1, i),
                     operand_bits(dtype_, 2, i)};
-      if (std::ranges::any_of(in, is_flushed)) continue;
+      if (std::ranges::any_of(std::span(in).first(row.operands), is_flushed)) continue;
       if (row.op == Op::select) in[0] = ir::evaluate(Op::cast, dtype_, DType::boolean, in);
       const std::uint64_t expected = ir::evaluate(row.op, dtype_, to, in);
       std::uint64_t actual = 0;
