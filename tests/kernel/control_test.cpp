@@ -61,6 +61,26 @@ TEST_P(Control, BranchesAndLoopsNest) {
       });
 }
 
+TEST_P(Control, AnUnrolledRangeTakesAnyStepAtRunTime) {
+  const Kernel kernel{"steps", {.block = 1}, [](Val<int> begin, Val<int> step, Out<int> out) {
+                        Var<int> trips = 0;
+                        for (auto i : range(begin, 0, step).unroll(4)) {
+                          out[1] = i;
+                          trips += 1;
+                        }
+                        out[0] = trips;
+                      }};
+  const auto trips_and_last = [&](int begin, int step) {
+    const auto out = zeros<int>(device(), 2);
+    kernel.launch(stream(), {.blocks = 1}, begin, step, out);
+    return out.download();
+  };
+  EXPECT_EQ(trips_and_last(-20, 3), (std::vector{7, -2}));
+  // Four of these steps do not fit in the counter.
+  EXPECT_EQ(trips_and_last(-2'000'000'000, 600'000'000), (std::vector{4, -200'000'000}));
+  EXPECT_EQ(trips_and_last(-(1 << 30) - 1, 1 << 30), (std::vector{2, -1}));
+}
+
 TEST_P(Control, WhileRunsEachThreadItsOwnNumberOfTimes) {
   expect_same(
       device(),
