@@ -32,3 +32,12 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def fusion(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> None:
     """Runs the test with fusion on and off."""
     monkeypatch.setenv("HEDDLE_FUSION", "1" if request.param == "fused" else "0")
+
+
+@pytest.fixture(scope="session")
+def gpu() -> str:
+    """Skips the test where there is no `cuda` device."""
+    try:
+        return heddle.Device("cuda").name
+    except RuntimeError as error:
+        pytest.skip(str(error))

@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from test_cli import assert_one_line, generate, original, run  # noqa: F401
 
+import heddle
+
 FLAGS = ["--device", "cpu", "--temperature", 0, "--max-tokens", 12, "--ignore-eos"]
 
 
@@ -55,6 +57,24 @@ def test_text_from_a_bundle_with_no_c_compiler(
     bundle.chmod(0o644)
     bundle.write_bytes(bundle.read_bytes()[:-1])
     assert_one_line(run(*command, **bare), "damaged or cut short")
+
+
+def test_text_from_a_bundle_on_a_gpu(
+    original: Path,  # noqa: F811
+    gpu: str,
+    cache: Path,
+    tmp_path: Path,
+) -> None:
+    if "NVRTC" not in heddle.Device(gpu).description:
+        pytest.skip("direct PTX is not exported")
+    flags = [gpu if flag == "cpu" else flag for flag in FLAGS]
+    expected = generate(original, *flags)
+    assert run("cache", "export", tmp_path / "bundle").returncode == 0
+    shutil.rmtree(cache)
+    result = generate(original, *flags, HEDDLE_KERNEL_BUNDLE=str(tmp_path / "bundle"))
+    assert result["token_ids"] == expected["token_ids"]
+    assert result["kernels"]["compiled"] == 0 < expected["kernels"]["compiled"]
+    assert not cache.exists()
 
 
 def test_an_empty_cache(cache: Path, tmp_path: Path) -> None:

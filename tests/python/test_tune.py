@@ -79,6 +79,21 @@ def test_a_shipped_file_changes_the_kernels_and_not_the_answer(
     assert answer(HEDDLE_TUNING_FILE=str(tmp_path / "edited.json")) == (tokens, kernels + 1)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "hidden"), [("f32", ""), ("bf16", ""), ("bf16", "warpgroup_matrix")]
+)
+def test_on_a_gpu_every_candidate_is_right(
+    model: Path, gpu: str, dtype: str, hidden: str, tmp_path: Path
+) -> None:
+    flags = ["--device", gpu, "--dtype", dtype, "--max-tokens", 4]
+    settings = {"HEDDLE_CACHE_DIR": str(tmp_path), "HEDDLE_DISABLE_FEATURES": hidden}
+    result = run("tune", model, *flags, "--out", tmp_path / "tuning.json", **settings)
+    assert result.returncode == 0, result.stderr
+    trials = [trial for one in decisions_in(tmp_path)["decisions"] for trial in one["trials"]]
+    assert any(trial["pairs"] > 0 for trial in trials)
+    assert not {"wrong", "failed"} & {trial["verdict"] for trial in trials}
+
+
 def test_a_file_for_another_machine_is_reported(model: Path, tuned: Path, tmp_path: Path) -> None:
     def errors(path: Path) -> str:
         flags = ["--prompt", "a", "--device", "cpu", "--max-tokens", 1]

@@ -3,6 +3,9 @@
 
 #include <heddle/kernel.h>
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "support/devices.h"
 
 namespace heddle::kernel {
@@ -33,6 +36,28 @@ TEST_P(Launches, DependentOnesSeeEarlierResultsEagerlyAndInAGraph) {
   EXPECT_THAT(x.download(), testing::Each(3));
   for (int replay = 0; replay < 3; ++replay) graph.launch(stream());
   EXPECT_THAT(x.download(), testing::Each(45));
+}
+
+TEST_P(Launches, AnAccessThatTheGpuCatchesIsThrownByTheNextWaitWithTheKernelsName) {
+  if (device().target().backend != "cuda" || device().target().checks_bounds)
+    GTEST_SKIP() << "the hardware does not find it here";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // CUDA does no more work in that process.
+  const auto stray = [] {
+    const auto writing = [](const char* name) {
+      return Kernel{name, [](Val<std::int64_t> at, Out<float> x) { x[at] = 1; }};
+    };
+    const auto x = device().allocate<float>(1);
+    writing("tame").launch(stream(), {.threads = 1}, 0, x);
+    stream().synchronize();
+    writing("wild").launch(stream(), {.threads = 1}, std::int64_t{-1} << 29, x);
+    try {
+      x.download();
+    } catch (const DeviceError& error) {
+      std::fputs(error.what(), stderr);
+      std::exit(0);
+    }
+  };
+  EXPECT_EXIT(stray(), testing::ExitedWithCode(0), "ILLEGAL_ADDRESS.*it was in kernel wild;");
 }
 HEDDLE_ON_EACH_DEVICE(Launches);
 
