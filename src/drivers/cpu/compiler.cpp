@@ -85,7 +85,7 @@ std::vector<char*> null_ended(std::vector<std::string>& words) {
 }
 
 /// Runs `command` with its own temporary files in `folder` and its output in the file `log`, and
-/// says whether it may have succeeded.
+/// says whether it may have succeeded. Throws `DeviceError` if a signal ends it.
 bool run(std::vector<std::string> command, const TemporaryFolder& folder, const std::string& log) {
   std::vector<std::string> variables{"TMPDIR=" + folder.path()};
   for (char** variable = environ; *variable != nullptr; ++variable) {
@@ -110,6 +110,11 @@ bool run(std::vector<std::string> command, const TemporaryFolder& folder, const 
   // A program that ignores SIGCHLD gets no status, only the wait.
   int status = 0;
   while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+  }
+  if (WIFSIGNALED(status)) {
+    folder.require_room();
+    fail<DeviceError>("cpu: the C compiler {} was killed by signal {} ({}); try again", command[0],
+                      WTERMSIG(status), strsignal(WTERMSIG(status)));
   }
   return status == 0;
 }

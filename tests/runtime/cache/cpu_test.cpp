@@ -1,4 +1,5 @@
 // The cache and bundles with a real compiler.
+#include <csignal>
 #include <future>
 #include <list>
 
@@ -65,6 +66,41 @@ TEST_F(CpuCache, WhatCannotBeLoadedIsNotKept) {
   EXPECT_THAT([] { apply(twice); }, fails_with<DeviceError>("HEDDLE_CC"));
   folder.write("compiler.mended", "");
   EXPECT_EQ(apply(twice), 14);
+}
+
+TEST_F(CpuCache, ASignalThatKillsTheCompilerIsNamed) {
+  const ScopedVariable compiler("HEDDLE_CC", script("kill -KILL $$"));
+  EXPECT_THAT([] { apply(twice); }, fails_with<DeviceError>("was killed by signal 9"));
+}
+
+TEST_F(CpuCache, TheFoldersOfKilledCompilationsAreSweptAndNoOthers) {
+  const std::string temporary = folder.path("tmp");
+  fs::create_directory(temporary);
+  const ScopedVariable chosen("TMPDIR", temporary);
+  const auto leave_one = [&] {
+    const ScopedVariable compiler("HEDDLE_CC", script("kill -KILL $PPID"));
+    EXPECT_EQ(WTERMSIG(status_of(start_process([] { apply(twice); }))), SIGKILL);
+  };
+  leave_one();
+  const std::string stale = files_in(temporary).at(0);
+  const std::string prefix = stale.substr(0, stale.size() - 6);
+  const std::string notes = folder.write("mine/notes", "");
+  fs::create_directory_symlink(folder.path("mine"), prefix + "linked");
+  fs::create_directory(temporary + "/heddle-master");
+  if (geteuid() == 0) {
+    fs::create_directory(prefix + "theirs");
+    ASSERT_EQ(chown((prefix + "theirs").c_str(), 65534, 65534), 0);
+  }
+  leave_one();
+  std::vector<std::string> kept = files_in(temporary);
+  for (const std::string& path : kept) {
+    const bool is_recent = path != stale && fs::exists(path + "/kernel.c");
+    if (!is_recent) fs::last_write_time(path, fs::last_write_time(path) - std::chrono::days(2));
+  }
+  std::erase(kept, stale);
+  EXPECT_EQ(apply(twice), 14);
+  EXPECT_THAT(files_in(temporary), testing::UnorderedElementsAreArray(kept));
+  EXPECT_TRUE(fs::exists(notes));
 }
 
 TEST_F(CpuCache, AFullDiskUnderTheCacheAndTheCompilerCostsNothingElse) {
