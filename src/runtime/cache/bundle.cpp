@@ -3,6 +3,7 @@
 #include <heddle/runtime/kernel_cache.h>
 
 #include <charconv>
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -48,6 +49,9 @@ std::string_view after_format_line(const std::string& path, std::string_view byt
 }
 
 std::shared_ptr<const Bundle> read_bundle(const std::string& path) {
+  std::error_code unknown;
+  HEDDLE_REQUIRE(!std::filesystem::is_other(path, unknown),
+                 "kernel bundle: {} is not a regular file; copy the bundle to one", path);
   std::optional<MappedFile> file;
   try {
     file.emplace(path);

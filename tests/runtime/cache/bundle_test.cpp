@@ -1,4 +1,6 @@
 // Bundles of made-up binaries. One that is loaded stays so, hence each test's own sources.
+#include <sys/stat.h>
+
 #include "runtime/cache/cache_fixture.h"
 
 namespace heddle::test {
@@ -85,6 +87,15 @@ TEST_F(Bundle, AnyDamageIsRefusedWhole) {
   EXPECT_THAT([&] { load_kernel_bundle(folder.path()); }, fails_with<IoError>("Is a directory"));
   const ScopedVariable named("HEDDLE_KERNEL_BUNDLE", folder.path("absent"));
   EXPECT_THAT([] { find("damaged"); }, fails_with<IoError>("absent: No such file"));
+}
+
+TEST_F(Bundle, APipeIsRefusedWithoutWaiting) {
+  ASSERT_EQ(mkfifo(bundle.c_str(), S_IRWXU), 0);
+  const pid_t child = start_process([&] {
+    alarm(20);
+    EXPECT_THAT([&] { load_kernel_bundle(bundle); }, fails_with("not a regular file"));
+  });
+  EXPECT_EQ(status_of(child), 0);
 }
 
 TEST_F(Bundle, ExportLeavesOutDamagedEntriesAndLosesNothing) {
