@@ -9,7 +9,7 @@ namespace heddle {
 
 struct KernelCacheInfo {
   std::string folder;
-  std::string problem;  ///< Why the folder cannot be used; empty where it can.
+  std::string problem;  ///< Why the folder cannot be used, or stores nothing; else empty.
   std::int64_t entries = 0;
   std::int64_t bytes = 0;
   std::int64_t limit_bytes = 0;  ///< `HEDDLE_CACHE_LIMIT`.

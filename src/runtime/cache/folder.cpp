@@ -68,6 +68,11 @@ std::int64_t size_limit() {
        text);
 }
 
+std::string Folder::problem_with_storing() const {
+  const std::string problem = place_.problem_with_storing();
+  return problem.empty() ? Usage::problem(path()) : problem;
+}
+
 std::optional<Entry> Folder::read(const std::string& key) const {
   if (!place_.usable()) return std::nullopt;
   const std::string content = read_own_file(path_of(key));

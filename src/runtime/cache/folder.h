@@ -26,6 +26,8 @@ class Folder {
   const std::string& path() const { return place_.path(); }
   /// One with a problem seems empty, and stores nothing.
   const std::string& problem() const { return place_.problem(); }
+  /// That, else why one that can be read stores nothing.
+  std::string problem_with_storing() const;
 
   /// Nothing where it is absent or damaged.
   std::optional<Entry> read(const std::string& key) const;

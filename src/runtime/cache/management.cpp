@@ -26,7 +26,7 @@ runtime::cache::Folder usable_cache_folder() {
 KernelCacheInfo kernel_cache_info() {
   const runtime::cache::Folder folder;
   KernelCacheInfo info{.folder = folder.path(),
-                       .problem = folder.problem(),
+                       .problem = folder.problem_with_storing(),
                        .limit_bytes = runtime::cache::size_limit()};
   for (const auto& file : folder.list()) {
     ++info.entries;

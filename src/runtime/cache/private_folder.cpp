@@ -1,5 +1,6 @@
 #include "runtime/cache/private_folder.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -7,6 +8,7 @@
 #include <cerrno>
 #include <filesystem>
 
+#include "base/fail.h"
 #include "base/settings.h"
 #include "runtime/cache/entry.h"
 
@@ -41,6 +43,19 @@ void PrivateFolder::inspect() {
     return;
   }
   problem_ += "; remove it, or set HEDDLE_CACHE_DIR to another";
+}
+
+std::string PrivateFolder::problem_with_storing() const {
+  if (!problem_.empty()) return problem_;
+  std::error_code ignored;
+  // One that is absent would be made in the nearest that exists.
+  for (auto folder = std::filesystem::absolute(path_, ignored);; folder = folder.parent_path()) {
+    if (faccessat(AT_FDCWD, folder.c_str(), W_OK | X_OK, AT_EACCESS) == 0) return {};
+    if (errno == ENOENT && folder.has_relative_path()) continue;
+    const std::string reason = std::generic_category().message(errno);
+    return fmt::format("nothing can be stored in {}: {}; set HEDDLE_CACHE_DIR to another",
+                       folder.string(), reason);
+  }
 }
 
 bool PrivateFolder::prepare_to_write() {

@@ -16,6 +16,8 @@ class PrivateFolder {
   const std::string& path() const { return path_; }
   std::string path_of(const std::string& name) const { return path_ + '/' + name; }
   const std::string& problem() const { return problem_; }
+  /// That, else why no file can be made in it.
+  std::string problem_with_storing() const;
   /// It exists, and has no problem.
   bool usable() const { return usable_; }
 

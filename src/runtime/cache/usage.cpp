@@ -20,6 +20,8 @@ namespace {
 // The count has a fixed width, so that one write in place replaces it even on a full disk.
 constexpr int kCountDigits = 18;
 
+std::string usage_path(const std::string& folder) { return folder + "/.usage"; }
+
 bool write_count(int file, const std::string& text) {
   // A write at or past this limit would raise SIGXFSZ.
   rlimit limit{};
@@ -29,8 +31,17 @@ bool write_count(int file, const std::string& text) {
 
 }  // namespace
 
+std::string Usage::problem(const std::string& folder) {
+  const std::string path = usage_path(folder);
+  struct stat status{};
+  if (lstat(path.c_str(), &status) != 0) return {};
+  if (S_ISREG(status.st_mode) && faccessat(AT_FDCWD, path.c_str(), R_OK | W_OK, AT_EACCESS) == 0)
+    return {};
+  return fmt::format("nothing can be stored, as {} is not a writable file; remove it", path);
+}
+
 Usage::Usage(const std::string& folder)
-    : file_(open((folder + "/.usage").c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW,
+    : file_(open(usage_path(folder).c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW,
                  S_IRUSR | S_IWUSR)) {
   const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(2);
   // Any other error means a file system without locks, where the count may drift until a trim.

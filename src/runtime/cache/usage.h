@@ -10,6 +10,9 @@ namespace heddle::runtime::cache {
 /// so that a store need not list them. The system releases the lock of a process that dies.
 class Usage {
  public:
+  /// Why the file that is there cannot serve; else empty. It creates nothing.
+  static std::string problem(const std::string& folder);
+
   /// Waits for the lock, but not for ever: its holder may have been suspended.
   explicit Usage(const std::string& folder);
   Usage(const Usage&) = delete;

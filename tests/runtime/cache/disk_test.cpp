@@ -23,11 +23,25 @@ TEST_F(Disk, AReadOnlyFolderIsStillRead) {
     EXPECT_TRUE(compiles("more"));
     EXPECT_TRUE(compiles("more"));
     EXPECT_THAT(clear_kernel_cache, fails_with<IoError>("Permission denied"));
+    EXPECT_THAT(kernel_cache_info().problem, testing::HasSubstr("Permission denied"));
     fs::permissions(entries, fs::perms::owner_all);
+    fs::permissions(entries + "/.usage", fs::perms::owner_read);
+    EXPECT_THAT(kernel_cache_info().problem, testing::HasSubstr(".usage"));
+    fs::remove(entries + "/.usage");
+    EXPECT_EQ(kernel_cache_info().problem, "");
     EXPECT_TRUE(compiles("more"));
     EXPECT_FALSE(compiles("more"));
   });
   EXPECT_EQ(status_of(child), 0);
+}
+
+TEST_F(Disk, ALockThatCannotBeWrittenIsReported) {
+  compiles();
+  fs::remove(entries + "/.usage");
+  fs::create_directory(entries + "/.usage");
+  EXPECT_FALSE(compiles());
+  EXPECT_EQ(kernel_cache_info().entries, 1);
+  EXPECT_THAT(kernel_cache_info().problem, testing::HasSubstr("nothing can be stored"));
 }
 
 TEST_F(Disk, ALimitOnFileSizesRaisesNoSignal) {
