@@ -34,7 +34,7 @@ struct Policy {
   int pairs = 9;
   /// The most candidates that are tried besides the reference, the earliest first.
   int max_candidates = 16;
-  /// Once this has passed, compiling included, no further candidate or pair starts.
+  /// Once this has passed, compiling included, no further check or pair starts.
   double budget_seconds = 10;
   /// The most workspace that a candidate other than the reference may have.
   std::int64_t max_workspace_bytes = std::int64_t{256} << 20;
@@ -43,7 +43,8 @@ struct Policy {
   /// The most that a winner's gains may scatter: half of their interquartile range.
   double max_spread = 0.03;
   /// A float may differ from the reference's by `absolute_tolerance`, plus this times the larger of
-  /// its own size and its output's median one. Where it is left out, it follows from the dtype.
+  /// its own size and its output's typical one. Where it is left out, it follows from the dtype.
+  /// In place, the change is held to the same. A decision under looser tolerances counts as absent.
   std::optional<double> relative_tolerance = {};
   double absolute_tolerance = 0;
   /// A decision of this age counts as absent.
@@ -111,7 +112,8 @@ class Operation {
 
   /// Has `launch` queue one candidate on the call's own operands, once. If it explores, it first
   /// waits for the stream and calls `launch` many times on scratch memory. So `launch` must queue
-  /// only on `stream`, take its operands from its argument, and have no other effect.
+  /// only on `stream`, take its operands from its argument, and have no other effect. Throws
+  /// `KernelError` if exploring finds that a candidate has written to a `Use::read` operand.
   void run(const Stream& stream, const Call& call,
            const std::function<void(const Launch&)>& launch) const;
 
@@ -128,7 +130,7 @@ enum class Verdict : std::uint8_t {
   small_gain,       ///< Below `Policy::min_gain`.
   unsteady,         ///< Above `Policy::max_spread`.
   wrong,            ///< Its results differ, or it wrote outside its outputs.
-  failed,           ///< It threw.
+  failed,           ///< It threw, or could not be compiled.
   no_memory,        ///< It needs more than is free, or than `Policy::max_workspace_bytes`.
   unsuited,         ///< By `Call::suits`.
   not_tried,        ///< The policy's count or time ran out, or nothing could be tried.
@@ -144,7 +146,8 @@ struct Trial {
   std::string detail = {};
   /// The rest are 0 unless it was timed. `gain` and `spread` are shares of the reference's time.
   int pairs = 0;
-  double seconds = 0;  ///< The median of one run.
+  double seconds = 0;            ///< The median of one run.
+  double reference_seconds = 0;  ///< The reference's in the same pairs; 0 in its own trial.
   double gain = 0;
   double spread = 0;
 };
@@ -160,6 +163,9 @@ struct Report {
   std::string reason;
   std::int64_t decided_at = 0;  ///< In seconds since 1970.
   std::vector<Trial> trials;    ///< One for each candidate, in order.
+  /// Those of the policy under which it was made.
+  std::optional<double> relative_tolerance = {};
+  double absolute_tolerance = 0;
 
   /// Whether it was made by this build on a device like that one.
   bool applies_to(const Device& device) const;
@@ -171,7 +177,8 @@ struct Report {
 std::vector<Report> reports();
 
 /// Writes decisions to a file that a like machine can load, leaving out those put off. Throws
-/// `IoError`, or `ValueError` for one whose winner is neither its reference nor a trial that won.
+/// `IoError`, or `ValueError` for one whose winner is neither its reference nor a trial that won
+/// and for more than 64 MiB; either leaves a file at `path` as it was.
 void save(const std::string& path, const std::vector<Report>& decisions = reports());
 
 /// Adds a file's decisions to this process's, in place of those with the same keys, and gives them.

@@ -17,6 +17,8 @@ namespace {
 
 constexpr const char* kDumpSetting = "HEDDLE_DUMP_DIR";
 
+thread_local std::int64_t compilation_failures = 0;
+
 /// Dumps the IR, and returns the name that the kernel's other files share.
 std::string dump_ir(const DeviceState& device, const ir::Kernel& kernel) {
   if (!setting(kDumpSetting)) return {};
@@ -32,9 +34,7 @@ const char* origin_of(const KernelCache& cache) {
   return cache.from_disk() > 0 ? "read from disk" : "compiled";
 }
 
-}  // namespace
-
-std::unique_ptr<DriverKernel> compile_and_report(DeviceState& device, const ir::Kernel& kernel) {
+std::unique_ptr<DriverKernel> compile_and_log(DeviceState& device, const ir::Kernel& kernel) {
   const bool logs = flag_setting("HEDDLE_LOG_COMPILES", false);
   KernelCache cache(kernel.name, dump_ir(device, kernel));
   const auto start = std::chrono::steady_clock::now();
@@ -57,6 +57,21 @@ std::unique_ptr<DriverKernel> compile_and_report(DeviceState& device, const ir::
   report(origin_of(cache));
   return compiled;
 }
+
+}  // namespace
+
+std::unique_ptr<DriverKernel> compile_and_report(DeviceState& device, const ir::Kernel& kernel) {
+  try {
+    return compile_and_log(device, kernel);
+  } catch (const UnsupportedError&) {
+    throw;
+  } catch (...) {
+    ++compilation_failures;
+    throw;
+  }
+}
+
+std::int64_t failed_compilations() { return compilation_failures; }
 
 void dump(const std::string& name, std::string_view content) {
   const auto folder = setting(kDumpSetting);

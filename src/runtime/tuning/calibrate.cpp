@@ -13,7 +13,7 @@ class IsolatedStore {
  public:
   explicit IsolatedStore(Mode mode, const std::vector<Report>& decisions = {}) {
     Store::Contents contents{
-        .mode = mode, .policy = policy(), .files_read = true, .uses_cache = false};
+        .mode = mode, .policy = policy(), .named_file_read = true, .uses_cache = false};
     contents.policy.expiry_seconds = Policy{}.expiry_seconds;
     for (const Report& report : decisions) contents.reports.emplace(key_of(report), report);
     outer_ = Store::instance().exchange(std::move(contents));
@@ -63,6 +63,9 @@ Calibration calibrate(const std::function<void()>& exercise,
     exercise();
     calibration.reports = reports();
   }
+  calibration.timed = std::ranges::any_of(
+      calibration.reports, [](const Report& report) { return report.trials.front().pairs > 0; });
+  if (!calibration.timed) return calibration;
   withdraw_those_that_change(results, calibration.reports);
   for (const Report& report : calibration.reports) {
     if (!report.winner.empty() && !Store::instance().record(report)) calibration.cached = false;

@@ -7,6 +7,8 @@ namespace heddle::autotune {
 
 struct Calibration {
   std::vector<Report> reports;
+  /// Whether any candidate was. If not, nothing is stored.
+  bool timed = false;
   /// False where the cache could not take a decision.
   bool cached = true;
 };

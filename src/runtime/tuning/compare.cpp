@@ -6,151 +6,149 @@
 
 #include "base/fail.h"
 #include "ir/evaluate.h"
+#include "runtime/tuning/tolerance.h"
 
 namespace heddle::autotune {
 namespace {
 
-/// Two steps of a narrow type; for the wide ones, what another order of summing can change.
-double usual_tolerance(DType dtype) {
-  switch (dtype) {
-    case DType::f64:
-      return 1e-10;
-    case DType::f16:
-      return 0x1p-9;
-    case DType::bf16:
-      return 0x1p-6;
-    case DType::f8_e4m3:
-      return 0x1p-2;
-    case DType::f8_e5m2:
-      return 0x1p-1;
-    default:
-      return 1e-4;
-  }
-}
-
 /// One output of the reference.
 class ExpectedOutput {
  public:
-  ExpectedOutput(const Image& image, const Placement& output, const Policy& policy)
-      : image_(image),
+  ExpectedOutput(const Expected& expected, const Placement& output)
+      : before_(expected.before),
+        after_(expected.after),
+        output_(output),
         dtype_(output.view.dtype()),
         bytes_(size_of(dtype_)),
-        absolute_(policy.absolute_tolerance),
-        relative_(policy.relative_tolerance.value_or(usual_tolerance(dtype_))),
-        typical_(is_floating(dtype_) ? median_size(output) : 0) {}
+        floating_(is_floating(dtype_)),
+        absolute_(expected.policy.absolute_tolerance),
+        relative_(relative_tolerance(expected.policy.relative_tolerance, dtype_)),
+        steps_(few_steps(dtype_)) {}
 
-  std::uint64_t bits(const Image& image, std::int64_t at) const {
-    std::uint64_t bits = 0;
-    std::memcpy(&bits, image.data() + at, bytes_);
-    return bits;
+  std::optional<std::string> find_difference(const Image& actual) {
+    std::optional<std::string> difference;
+    std::int64_t changed = 0;
+    std::int64_t left = 0;
+    output_.for_each([&](std::int64_t at) {
+      const std::uint64_t own = bits(actual, at);
+      if (!accepts(own, at)) {
+        difference =
+            fmt::format("element {} of operand {} is {}, and the reference's is {}",
+                        output_.element_at(at), output_.operand, ir::number_text(dtype_, own),
+                        ir::number_text(dtype_, bits(after_, at)));
+      } else if (in_place() && is_change(at)) {
+        ++changed;
+        left += own == bits(before_, at) ? 1 : 0;
+      }
+      return !difference;
+    });
+    // A change of a step or two is within any tolerance, but rounding loses few of them.
+    if (difference || 10 * left <= changed) return difference;
+    return fmt::format("it left {} of the {} elements of operand {} that the reference changes",
+                       left, changed, output_.operand);
   }
 
-  bool is_finite(std::int64_t at) const {
-    return !is_floating(dtype_) || std::isfinite(real(image_, at));
-  }
-
-  bool accepts(const Image& other, std::int64_t at) const {
-    if (bits(other, at) == bits(image_, at)) return true;
-    if (!is_floating(dtype_)) return false;
-    const double expected = real(image_, at);
-    const double actual = real(other, at);
-    if (!std::isfinite(expected) || !std::isfinite(actual))
-      return std::isnan(expected) && std::isnan(actual);
-    return std::abs(actual - expected) <=
-           absolute_ + relative_ * std::max(std::abs(expected), typical_);
+  bool shows_work() {
+    bool found = false;
+    output_.for_each([&](std::int64_t at) {
+      found = in_place() ? is_change(at) : is_finite(at) && !accepts(0, at);
+      return !found;
+    });
+    return found;
   }
 
  private:
+  struct Typical {
+    double size;
+    double change;
+  };
+
+  std::uint64_t bits(const Image& image, std::int64_t at) const {
+    // Of a fixed length, as that is one load. A margin follows the last element.
+    std::uint64_t word = 0;
+    std::memcpy(&word, image.data() + at, sizeof word);
+    return word & ~0ULL >> (64 - 8 * bytes_);
+  }
+
   double real(const Image& image, std::int64_t at) const {
     return ir::as_real(dtype_, bits(image, at));
   }
 
-  /// A sum that cancels keeps the error of its terms, so a small element is judged by its peers.
-  /// A mean would let one huge element excuse all the rest.
-  double median_size(const Placement& output) const {
-    constexpr std::int64_t kSamples = 4096;
-    // An odd step does not keep to the same few columns of a matrix with an even width.
-    const std::int64_t step = element_count(output.view.shape()) / kSamples | 1;
-    std::vector<double> sizes;
-    output.for_each([&, count = std::int64_t{0}](std::int64_t at) mutable {
-      const double size = count++ % step == 0 ? std::abs(real(image_, at)) : 0;
-      if (std::isfinite(size) && size > 0) sizes.push_back(size);
-      return true;
-    });
-    if (sizes.empty()) return 0;
-    const auto middle = sizes.begin() + (std::ssize(sizes) - 1) / 2;
-    std::ranges::nth_element(sizes, middle);
-    return *middle;
+  bool in_place() const { return !before_.empty(); }
+  bool is_finite(std::int64_t at) const { return !floating_ || std::isfinite(real(after_, at)); }
+
+  bool is_change(std::int64_t at) const {
+    if (bits(after_, at) == bits(before_, at)) return false;
+    return !floating_ || (is_finite(at) && real(after_, at) != real(before_, at));
   }
 
-  const Image& image_;
+  bool accepts(std::uint64_t own, std::int64_t at) {
+    if (own == bits(after_, at)) return true;
+    if (!floating_) return false;
+    const double expected = real(after_, at);
+    const double actual = ir::as_real(dtype_, own);
+    if (!std::isfinite(expected) || !std::isfinite(actual))
+      return std::isnan(expected) && std::isnan(actual);
+    if (!typical_) typical_ = measure();
+    double allowed = relative_ * std::max(std::abs(expected), typical_->size);
+    // A small step from a large value is all within the value's tolerance.
+    if (const double old = in_place() ? real(before_, at) : NAN; std::isfinite(old)) {
+      const double of_change = relative_ * std::max(std::abs(expected - old), typical_->change);
+      allowed = std::min(allowed, std::max(of_change, steps_ * std::abs(expected)));
+    }
+    return std::abs(actual - expected) <= absolute_ + allowed;
+  }
+
+  Typical measure() const {
+    SizeCensus sizes;
+    SizeCensus changes;
+    output_.for_each([&](std::int64_t at) {
+      const double value = real(after_, at);
+      sizes.add(value);
+      if (in_place()) changes.add(value - real(before_, at));
+      return true;
+    });
+    return {sizes.typical(), changes.typical()};
+  }
+
+  const Image& before_;
+  const Image& after_;
+  const Placement& output_;
   DType dtype_;
   int bytes_;
+  bool floating_;
   double absolute_;
   double relative_;
-  double typical_;
+  double steps_;
+  std::optional<Typical> typical_;
 };
 
 }  // namespace
 
-void Placement::for_each(const std::function<bool(std::int64_t)>& visit) const {
-  const Shape& shape = view.shape();
-  const Strides& strides = view.strides();
-  const std::int64_t bytes = size_of(view.dtype());
-  Shape position(shape.size());
-  std::int64_t index = 0;
-  for (std::int64_t left = element_count(shape); left > 0 && visit(start + index * bytes); --left) {
-    for (std::size_t axis = shape.size(); axis-- > 0;) {
-      if (++position[axis] < shape[axis]) {
-        index += strides[axis];
-        break;
-      }
-      position[axis] = 0;
-      index -= strides[axis] * (shape[axis] - 1);
-    }
-  }
-}
-
-std::optional<std::string> find_difference(Image actual, const Image& expected,
-                                           const std::vector<Placement>& outputs,
-                                           const Policy& policy) {
-  const auto same = [&] { return std::memcmp(actual.data(), expected.data(), actual.size()) == 0; };
+std::optional<std::string> find_difference(Image actual, const Expected& expected) {
+  const std::byte* wanted = expected.after.data();
+  const auto same = [&] { return std::memcmp(actual.data(), wanted, actual.size()) == 0; };
   if (same()) return std::nullopt;
-  std::optional<std::string> difference;
-  for (const Placement& output : outputs) {
-    const ExpectedOutput reference(expected, output, policy);
-    const DType dtype = output.view.dtype();
-    const int bytes = size_of(dtype);
-    output.for_each([&, element = std::int64_t{0}](std::int64_t at) mutable {
-      if (!reference.accepts(actual, at)) {
-        difference =
-            fmt::format("element {} of operand {} is {}, and the reference's is {}", element,
-                        output.operand, ir::number_text(dtype, reference.bits(actual, at)),
-                        ir::number_text(dtype, reference.bits(expected, at)));
-        return false;
-      }
-      // Only what lies outside the outputs can differ in the end.
-      std::memcpy(actual.data() + at, expected.data() + at, bytes);
-      ++element;
+  for (const Placement& output : expected.outputs) {
+    if (auto difference = ExpectedOutput(expected, output).find_difference(actual))
+      return difference;
+  }
+  for (const Placement& output : expected.outputs) {
+    output.for_each_run([&](std::int64_t at, std::int64_t end) {
+      std::memcpy(actual.data() + at, wanted + at, end - at);
       return true;
     });
-    if (difference) return difference;
   }
   if (same()) return std::nullopt;
-  return fmt::format("it wrote outside the elements of operand {}", outputs.front().operand);
+  return fmt::format("it wrote outside the elements of operand {}",
+                     expected.outputs.front().operand);
 }
 
-bool shows_work(const Image& before, const Image& after, const std::vector<Placement>& outputs,
-                const Policy& policy) {
-  return std::ranges::any_of(outputs, [&](const Placement& output) {
-    const ExpectedOutput reference(after, output, policy);
-    bool found = false;
-    output.for_each([&](std::int64_t at) {
-      found = reference.is_finite(at) && !reference.accepts(before, at);
-      return !found;
-    });
-    return found;
-  });
+std::optional<std::size_t> find_idle_output(const Expected& expected) {
+  for (const Placement& output : expected.outputs) {
+    if (!ExpectedOutput(expected, output).shows_work()) return output.operand;
+  }
+  return std::nullopt;
 }
 
 }  // namespace heddle::autotune

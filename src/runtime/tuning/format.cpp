@@ -27,13 +27,21 @@ TuningJson encode_decision(const Report& report) {
                       {"detail", trial.detail},
                       {"pairs", trial.pairs},
                       {"seconds", trial.seconds},
+                      {"reference_seconds", trial.reference_seconds},
                       {"gain", trial.gain},
                       {"spread", trial.spread}});
   }
-  return {{"operation", report.operation},   {"device", report.device},
-          {"build", report.build},           {"call", report.call},
-          {"winner", report.winner},         {"reason", report.reason},
-          {"decided_at", report.decided_at}, {"trials", std::move(trials)}};
+  const auto& relative = report.relative_tolerance;
+  return {{"operation", report.operation},
+          {"device", report.device},
+          {"build", report.build},
+          {"call", report.call},
+          {"winner", report.winner},
+          {"reason", report.reason},
+          {"decided_at", report.decided_at},
+          {"relative_tolerance", relative ? TuningJson(*relative) : TuningJson()},
+          {"absolute_tolerance", report.absolute_tolerance},
+          {"trials", std::move(trials)}};
 }
 
 const TuningJson& member_of(const TuningJson& object, const char* name,
@@ -81,12 +89,16 @@ Report decode_decision(const TuningJson& object) {
                 text_in(object, "winner"),
                 text_in(object, "reason"),
                 integer_in<std::int64_t>(object, "decided_at")};
+  if (!object.contains("relative_tolerance") || !object["relative_tolerance"].is_null())
+    report.relative_tolerance = real_in(object, "relative_tolerance");
+  report.absolute_tolerance = real_in(object, "absolute_tolerance");
   for (const TuningJson& trial : list_in(object, "trials")) {
     report.trials.push_back({{text_in(trial, "name"), integer_in(trial, "revision")},
                              decode_verdict(text_in(trial, "verdict")),
                              text_in(trial, "detail"),
                              integer_in(trial, "pairs"),
                              real_in(trial, "seconds"),
+                             real_in(trial, "reference_seconds"),
                              real_in(trial, "gain"),
                              real_in(trial, "spread")});
   }
@@ -155,6 +167,9 @@ void save(const std::string& path, const std::vector<Report>& decisions) {
   // An exception's message, in a trial's detail, may hold any bytes.
   const std::string content = root.dump(1, ' ', false, TuningJson::error_handler_t::replace) + "\n";
   try {
+    HEDDLE_REQUIRE(content.size() <= kMostTuningBytes,
+                   "it has {} bytes, and the limit is {}; save the decisions in several files",
+                   content.size(), kMostTuningBytes);
     decode_decisions(content);
   } catch (const ValueError& error) {
     fail("autotune::save: {} is not written, as it could not be loaded: {}", path, error.what());

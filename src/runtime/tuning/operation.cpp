@@ -3,6 +3,7 @@
 #include <set>
 
 #include "base/fail.h"
+#include "runtime/cache/compilation.h"
 #include "runtime/callbacks.h"
 #include "runtime/program.h"
 #include "runtime/tuning/explore.h"
@@ -78,8 +79,9 @@ struct Operation::State {
     if (lookups_generation != generation || lookups.size() >= kMostLookups) lookups.clear();
     lookups_generation = generation;
     if (const auto found = lookups.find(signature); found != lookups.end()) return found->second;
-    const std::string key = key_of(blank_report(name, candidates, device, call));
-    return lookups.emplace(std::move(signature), Store::instance().choose(key)).first->second;
+    const Choice choice =
+        Store::instance().choose(blank_report(name, candidates, device, call), call);
+    return lookups.emplace(std::move(signature), choice).first->second;
   }
 
   void decide(const Stream& stream, const Call& call, const Launcher& launch) const {
@@ -87,10 +89,27 @@ struct Operation::State {
     if (!turn.granted()) return;
     Store& store = Store::instance();
     Report report = blank_report(name, candidates, stream.device(), call);
-    if (!store.should_explore(key_of(report))) return;
+    if (!store.should_explore(report, call)) return;
     explore(stream, call, launch, store.policy(), report);
     report.decided_at = static_cast<std::int64_t>(present_time());
     store.record(report);
+  }
+
+  /// A program that runs untuned may lack a compiler for the winner, and its user must learn why.
+  void launch_winner(const Device& device, const Call& call, const Launcher& launch,
+                     const Launch& winner) const {
+    const std::int64_t failures = runtime::cache::failed_compilations();
+    try {
+      launch(winner);
+    } catch (const OutOfMemoryError&) {
+      throw;
+    } catch (const DeviceError& error) {
+      if (runtime::cache::failed_compilations() == failures) throw;
+      fail<DeviceError>(
+          "{}. A tuning decision runs {} for {} ({}); set HEDDLE_AUTOTUNE=off to run {} instead",
+          error.what(), candidates[winner.candidate].name, name,
+          blank_report(name, candidates, device, call).call, candidates.front().name);
+    }
   }
 
   std::string name;
@@ -140,7 +159,8 @@ void Operation::run(const Stream& stream, const Call& call, const Launcher& laun
       state_->decide(stream, call, launch);
       choice = state_->look_up(stream.device(), call);
     }
-    if (const auto winner = prepare_winner(stream, call, choice)) return launch(*winner);
+    if (const auto winner = prepare_winner(stream, call, choice))
+      return state_->launch_winner(stream.device(), call, launch, *winner);
   }
   launch({0, call.operands, allocate_workspace(stream, workspace_bytes(call, 0))});
 }

@@ -25,9 +25,13 @@ std::string Report::text() const {
   for (const Trial& trial : trials) {
     std::string line =
         fmt::format("    {:{}}  {:10}", trial.candidate.name, width, to_string(trial.verdict));
-    if (trial.pairs > 0) line += fmt::format(" {:10.1f} us", trial.seconds * 1e6);
-    if (trial.pairs > 0 && trial.verdict != Verdict::reference)
-      line += fmt::format(", gain {:.1f}%, spread {:.1f}%", 100 * trial.gain, 100 * trial.spread);
+    // A device's speed drifts, so a time means something only beside the reference's of that
+    // moment.
+    if (trial.pairs > 0 && trial.verdict != Verdict::reference) {
+      line += fmt::format(" {:10.1f} us against {:.1f} us, gain {:.1f}%, spread {:.1f}%",
+                          trial.seconds * 1e6, trial.reference_seconds * 1e6, 100 * trial.gain,
+                          100 * trial.spread);
+    }
     line += " " + trial.detail;
     text += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
   }

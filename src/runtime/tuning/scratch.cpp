@@ -11,35 +11,59 @@ namespace {
 // The alignment of allocations, and the least margin in which a write past either end shows.
 constexpr std::int64_t kMarginBytes = 256;
 
+/// Operands that overlap, of which one at least is written, and the memory that they span.
+struct OperandGroup {
+  std::vector<std::size_t> members;
+  std::int64_t begin = std::numeric_limits<std::int64_t>::max();
+  std::int64_t end = 0;
+};
+
+std::vector<OperandGroup> written_groups(const Call& call) {
+  const auto buffer = [&](std::size_t i) { return call.operands[i].view.buffer(); };
+  std::vector<OperandGroup> groups;
+  std::vector<bool> placed(call.operands.size());
+  for (std::size_t first = 0; first < placed.size(); ++first) {
+    if (placed[first] || call.operands[first].use == Use::read || buffer(first).size() == 0)
+      continue;
+    OperandGroup group{.members = {first}};
+    placed[first] = true;
+    for (std::size_t next = 0; next < group.members.size(); ++next) {
+      const AnyBuffer member = buffer(group.members[next]);
+      group.begin = std::min(group.begin, start_of(member));
+      group.end = std::max(group.end, start_of(member) + member.bytes());
+      for (std::size_t other = 0; other < placed.size(); ++other) {
+        if (placed[other] || !buffer(other).overlaps(member)) continue;
+        placed[other] = true;
+        group.members.push_back(other);
+      }
+    }
+    groups.push_back(std::move(group));
+  }
+  return groups;
+}
+
 }  // namespace
+
+void fill_bytes(const Stream& stream, const AnyBuffer& memory, std::byte fill) {
+  const Image piece(std::min(kTransferBytes, memory.size()), fill);
+  for (std::int64_t at = 0; at < memory.size(); at += kTransferBytes)
+    stream.write(memory.slice(at, std::min(kTransferBytes, memory.size() - at)), piece.data());
+}
+
+std::int64_t Scratch::bytes_for(const Call& call) {
+  std::int64_t bytes = 0;
+  for (const OperandGroup& group : written_groups(call)) bytes += group.end - group.begin;
+  return bytes;
+}
 
 Scratch::Scratch(Stream stream, const Call& call)
     : stream_(std::move(stream)), operands_(call.operands) {
-  const auto buffer = [&](std::size_t i) { return call.operands[i].view.buffer(); };
-  std::vector<bool> placed(operands_.size());
-  for (std::size_t first = 0; first < operands_.size(); ++first) {
-    if (placed[first] || operands_[first].use == Use::read || buffer(first).size() == 0) continue;
-    std::vector members{first};
-    placed[first] = true;
-    for (std::size_t next = 0; next < members.size(); ++next) {
-      for (std::size_t other = 0; other < operands_.size(); ++other) {
-        if (placed[other] || !buffer(other).overlaps(buffer(members[next]))) continue;
-        placed[other] = true;
-        members.push_back(other);
-      }
-    }
-    add_region(call, members);
-  }
+  for (const OperandGroup& group : written_groups(call))
+    add_region(call, group.members, group.begin, group.end);
 }
 
-void Scratch::add_region(const Call& call, const std::vector<std::size_t>& members) {
-  std::int64_t begin = std::numeric_limits<std::int64_t>::max();
-  std::int64_t end = 0;
-  for (const std::size_t i : members) {
-    const AnyBuffer& buffer = call.operands[i].view.buffer();
-    begin = std::min(begin, start_of(buffer));
-    end = std::max(end, start_of(buffer) + buffer.bytes());
-  }
+void Scratch::add_region(const Call& call, const std::vector<std::size_t>& members,
+                         std::int64_t begin, std::int64_t end) {
   begin -= begin % kMarginBytes + kMarginBytes;
   const std::int64_t bytes = end + kMarginBytes - begin;
 
@@ -56,10 +80,7 @@ void Scratch::add_region(const Call& call, const std::vector<std::size_t>& membe
     region.live.resize(bytes);
     stream_.read(region.live.data() + start, view.buffer());
   }
-  if (!region.inputs.empty()) {
-    region.backup = stream_.allocate(DType::u8, bytes);
-    stream_.write(region.backup, region.live.data());
-  }
+  if (!region.inputs.empty()) region.live = region.initial(std::byte{0});
   regions_.push_back(std::move(region));
 }
 
@@ -67,9 +88,8 @@ Image Scratch::Region::initial(std::byte fill) const {
   Image image(memory.size());
   std::memset(image.data(), static_cast<int>(fill), image.size());
   for (const Placement& input : inputs) {
-    const int bytes = size_of(input.view.dtype());
-    input.for_each([&](std::int64_t at) {
-      std::memcpy(image.data() + at, live.data() + at, bytes);
+    input.for_each_run([&](std::int64_t at, std::int64_t end) {
+      std::memcpy(image.data() + at, live.data() + at, end - at);
       return true;
     });
   }
@@ -81,12 +101,19 @@ bool Scratch::in_place() const {
 }
 
 void Scratch::prepare(std::byte fill) const {
-  for (const Region& region : regions_) stream_.write(region.memory, region.initial(fill).data());
+  for (const Region& region : regions_) {
+    if (region.inputs.empty()) {
+      fill_bytes(stream_, region.memory, fill);
+    } else {
+      stream_.write(region.memory, region.initial(fill).data());
+    }
+  }
 }
 
 void Scratch::restore() const {
   for (const Region& region : regions_) {
-    if (region.backup.defined()) stream_.copy(region.memory, region.backup);
+    for (const Placement& input : region.inputs)
+      stream_.copy(operands_[input.operand].view.buffer(), input.view.buffer());
   }
 }
 
@@ -101,19 +128,21 @@ Scratch::Images Scratch::download() const {
 std::optional<std::string> Scratch::find_difference(Images actual, const Images& expected,
                                                     const Policy& policy) const {
   for (std::size_t i = 0; i < regions_.size(); ++i) {
-    auto difference =
-        autotune::find_difference(std::move(actual[i]), expected[i], regions_[i].outputs, policy);
+    auto difference = autotune::find_difference(
+        std::move(actual[i]), {regions_[i].live, expected[i], regions_[i].outputs, policy});
     if (difference) return difference;
   }
   return std::nullopt;
 }
 
-bool Scratch::shows_work(std::byte fill, const Images& after, const Policy& policy) const {
+std::optional<std::size_t> Scratch::find_idle_output(const Images& after,
+                                                     const Policy& policy) const {
   for (std::size_t i = 0; i < regions_.size(); ++i) {
-    if (autotune::shows_work(regions_[i].initial(fill), after[i], regions_[i].outputs, policy))
-      return true;
+    const auto idle =
+        autotune::find_idle_output({regions_[i].live, after[i], regions_[i].outputs, policy});
+    if (idle) return idle;
   }
-  return false;
+  return std::nullopt;
 }
 
 }  // namespace heddle::autotune

@@ -11,11 +11,20 @@ namespace heddle::autotune {
 /// With two, neither an element left out nor a stray write can hide behind its value.
 inline constexpr std::array kFills{std::byte{0xff}, std::byte{0}};
 
+/// What need not be on the host whole goes to or from it in pieces of this size.
+inline constexpr std::int64_t kTransferBytes = 4 << 20;
+
+/// Sets every byte of a buffer of u8, which may be undefined.
+void fill_bytes(const Stream& stream, const AnyBuffer& memory, std::byte fill);
+
 /// Written operands, and those that overlap them, move to scratch memory. They keep their strides,
 /// their alignment and their distances from one another. The live memory is only read.
 class Scratch {
  public:
   using Images = std::vector<Image>;
+
+  /// How much would move, less margins.
+  static std::int64_t bytes_for(const Call& call);
 
   /// Throws `OutOfMemoryError`.
   Scratch(Stream stream, const Call& call);
@@ -33,8 +42,9 @@ class Scratch {
 
   std::optional<std::string> find_difference(Images actual, const Images& expected,
                                              const Policy& policy) const;
-  /// Whether a run that did nothing would be told from the one that left `after`.
-  bool shows_work(std::byte fill, const Images& after, const Policy& policy) const;
+  /// An operand in which a run that did nothing would pass for the one that left `after`, on a
+  /// fill of zeros.
+  std::optional<std::size_t> find_idle_output(const Images& after, const Policy& policy) const;
 
  private:
   /// For one set of operands that overlap.
@@ -42,13 +52,13 @@ class Scratch {
     AnyBuffer memory;
     std::vector<Placement> inputs;
     std::vector<Placement> outputs;
-    Image live;        ///< Valid at the inputs' elements.
-    AnyBuffer backup;  ///< Where there are inputs.
+    Image live;  ///< As `Expected::before`.
 
     Image initial(std::byte fill) const;
   };
 
-  void add_region(const Call& call, const std::vector<std::size_t>& members);
+  void add_region(const Call& call, const std::vector<std::size_t>& members, std::int64_t begin,
+                  std::int64_t end);
 
   Stream stream_;
   std::vector<Operand> operands_;

@@ -18,5 +18,6 @@ set_source_files_properties("${tuning_build_source}" PROPERTIES SKIP_UNITY_BUILD
 
 set(tuning_sources
   tuning/calibrate.cpp tuning/compare.cpp tuning/explore.cpp tuning/folder.cpp tuning/format.cpp
-  tuning/key.cpp tuning/operation.cpp tuning/report.cpp tuning/scratch.cpp tuning/store.cpp
+  tuning/input_watch.cpp tuning/key.cpp tuning/operation.cpp tuning/placement.cpp
+  tuning/report.cpp tuning/scratch.cpp tuning/store.cpp tuning/tolerance.cpp
   "${tuning_build_source}")

@@ -11,6 +11,7 @@
 #include "runtime/tuning/folder.h"
 #include "runtime/tuning/format.h"
 #include "runtime/tuning/key.h"
+#include "runtime/tuning/tolerance.h"
 
 namespace heddle::autotune {
 namespace {
@@ -37,6 +38,8 @@ void check_policy(const Policy& policy) {
   at_least("relative_tolerance", policy.relative_tolerance.value_or(0), 0);
   at_least("absolute_tolerance", policy.absolute_tolerance, 0);
   at_least("expiry_seconds", policy.expiry_seconds, 0);
+  HEDDLE_REQUIRE(std::isfinite(policy.relative_tolerance.value_or(0) + policy.absolute_tolerance),
+                 "autotune::set_policy: the tolerances must be finite");
   HEDDLE_REQUIRE(
       policy.min_gain >= 0 && policy.min_gain < 1,
       "autotune::set_policy: min_gain is a share from 0 to below 1, such as 0.05, not {}",
@@ -63,21 +66,32 @@ Mode Store::current_mode() {
   return *contents_.mode;
 }
 
-void Store::read_files() {
-  if (contents_.files_read) return;
+void Store::read_named_file() {
+  if (contents_.named_file_read) return;
   // A bad file throws here every time, and is never taken for an empty one.
   const auto path = setting("HEDDLE_TUNING_FILE");
   const auto named = path ? read_decisions("HEDDLE_TUNING_FILE", *path) : std::vector<Report>();
   for (const Report& report : named) contents_.reports.try_emplace(key_of(report), report);
-  for (const Report& report : read_cached_decisions())
-    contents_.reports.try_emplace(key_of(report), report);
-  contents_.files_read = true;
+  contents_.named_file_read = true;
 }
 
-Choice Store::choice_of(const Report& report) const {
-  if (report.winner.empty()) return {};
+Choice Store::choice_of(const Report& report, const Call& call) const {
+  if (report.winner.empty() || !is_strict_enough(report, contents_.policy, call)) return {};
   return {winner_index(report),
           static_cast<double>(report.decided_at) + contents_.policy.expiry_seconds};
+}
+
+Choice Store::choice_in_memory(const std::string& key, const Call& call) const {
+  const auto found = contents_.reports.find(key);
+  return found == contents_.reports.end() ? Choice{} : choice_of(found->second, call);
+}
+
+Choice Store::choice_in_cache(const Report& blank, const Call& call) {
+  auto cached = contents_.uses_cache ? read_cached_decision(blank) : std::nullopt;
+  if (!cached) return {};
+  const Choice choice = choice_of(*cached, call);
+  if (choice.holds()) contents_.reports[key_of(blank)] = std::move(*cached);
+  return choice;
 }
 
 Mode Store::mode() {
@@ -106,42 +120,51 @@ void Store::set_policy(const Policy& policy) {
 bool Store::concerns(const std::string& operation) {
   const std::lock_guard lock(mutex_);
   if (current_mode() == Mode::off) return false;
-  read_files();
-  return current_mode() == Mode::explore ||
-         std::ranges::any_of(contents_.reports, [&](const auto& entry) {
-           const Report& report = entry.second;
-           return report.operation == operation && report.build == build_name() &&
-                  winner_index(report) != 0;
-         });
+  read_named_file();
+  const auto is_won = [&](const auto& entry) {
+    const Report& report = entry.second;
+    return report.operation == operation && report.build == build_name() &&
+           winner_index(report) != 0;
+  };
+  if (current_mode() == Mode::explore || std::ranges::any_of(contents_.reports, is_won))
+    return true;
+  const auto [known, is_new] = contents_.has_cached_winner.try_emplace(operation);
+  if (is_new) known->second = contents_.uses_cache && has_cached_winner(operation);
+  return known->second;
 }
 
-Choice Store::choose(const std::string& key) {
+Choice Store::choose(const Report& blank, const Call& call) {
   const std::lock_guard lock(mutex_);
   if (current_mode() == Mode::off) return {};
-  read_files();
-  const auto found = contents_.reports.find(key);
-  Choice choice = found == contents_.reports.end() ? Choice{} : choice_of(found->second);
+  read_named_file();
+  Choice choice = choice_in_memory(key_of(blank), call);
+  if (!choice.holds()) choice = choice_in_cache(blank, call);
   choice.may_explore = current_mode() == Mode::explore;
   choice.max_workspace_bytes = contents_.policy.max_workspace_bytes;
   return choice;
 }
 
-bool Store::should_explore(const std::string& key) {
+bool Store::should_explore(const Report& blank, const Call& call) {
+  const std::string key = key_of(blank);
   const std::lock_guard lock(mutex_);
-  const auto found = contents_.reports.find(key);
-  if (found != contents_.reports.end() && choice_of(found->second).holds()) return false;
-  if (!std::has_single_bit(++contents_.requests[key])) return false;
-  auto cached = contents_.uses_cache ? read_cached_decision(key) : std::nullopt;
-  if (!cached || !choice_of(*cached).holds()) return true;
+  if (!choice_in_memory(key, call).holds()) {
+    if (!std::has_single_bit(++contents_.requests[key])) return false;
+    if (!choice_in_cache(blank, call).holds()) return true;
+  }
+  // The caller's lookup is out of date.
   contents_.requests.erase(key);
-  contents_.reports[key] = std::move(*cached);
   ++store_generation;
   return false;
 }
 
 std::vector<Report> Store::reports() {
   const std::lock_guard lock(mutex_);
-  read_files();
+  read_named_file();
+  if (contents_.uses_cache && !std::exchange(contents_.whole_cache_read, true)) {
+    for (const Report& report : read_cached_decisions())
+      contents_.reports.try_emplace(key_of(report), report);
+    ++store_generation;
+  }
   std::vector<Report> all;
   all.reserve(contents_.reports.size());
   for (const auto& [key, report] : contents_.reports) all.push_back(report);
@@ -155,7 +178,10 @@ bool Store::record(const Report& report) {
   ++store_generation;
   if (report.winner.empty()) return false;
   contents_.requests.erase(key);
-  return contents_.uses_cache && cache_decision(report);
+  contents_.has_cached_winner.erase(report.operation);
+  if (!contents_.uses_cache) return false;
+  if (!std::exchange(contents_.cache_swept, true)) remove_abandoned_files();
+  return cache_decision(report);
 }
 
 void Store::add(const std::vector<Report>& decisions) {
@@ -169,7 +195,8 @@ void Store::clear() {
   remove_cached_decisions();
   contents_.reports.clear();
   contents_.requests.clear();
-  contents_.files_read = true;
+  contents_.has_cached_winner.clear();
+  contents_.named_file_read = true;
   ++store_generation;
 }
 

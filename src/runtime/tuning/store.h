@@ -27,15 +27,18 @@ struct Choice {
   bool holds() const;
 };
 
-/// The settings, the cache and the named file are each read when they are first needed.
+/// The settings, the named file and each decision of the cache are read when they are first needed.
 class Store {
  public:
   struct Contents {
     std::optional<Mode> mode;
     Policy policy;
-    bool files_read = false;
+    bool named_file_read = false;
+    bool whole_cache_read = false;
+    bool cache_swept = false;
     bool uses_cache = true;
-    std::map<std::string, Report> reports;  ///< By key.
+    std::map<std::string, bool> has_cached_winner;  ///< By operation.
+    std::map<std::string, Report> reports;          ///< By key.
     /// How many calls have wanted each decision that is being put off.
     std::map<std::string, std::uint64_t> requests;
   };
@@ -50,10 +53,11 @@ class Store {
 
   /// Whether a call of the operation might run anything but its reference.
   bool concerns(const std::string& operation);
-  Choice choose(const std::string& key);
+  /// These two take the call's `blank_report`.
+  Choice choose(const Report& blank, const Call& call);
   /// Whether to explore now. It is not, where another process has decided meanwhile, and ever more
   /// rarely where the decision keeps being put off.
-  bool should_explore(const std::string& key);
+  bool should_explore(const Report& blank, const Call& call);
 
   std::vector<Report> reports();
   /// Keeps a new report in memory, and a decision in the cache too. Whether that has it now.
@@ -66,8 +70,11 @@ class Store {
  private:
   // These need the lock.
   Mode current_mode();
-  void read_files();
-  Choice choice_of(const Report& report) const;
+  void read_named_file();
+  Choice choice_of(const Report& report, const Call& call) const;
+  Choice choice_in_memory(const std::string& key, const Call& call) const;
+  /// Takes the cache's decision into memory, if it holds.
+  Choice choice_in_cache(const Report& blank, const Call& call);
 
   std::mutex mutex_;
   Contents contents_;

@@ -54,6 +54,14 @@ TEST_F(Calibrating, WithdrawsOneOfTwoThatChangeItTogether) {
   EXPECT_EQ(after_calibrating({3e-5F, 0, 3e-5F}), "bba");
 }
 
+TEST_F(Calibrating, WhereNothingIsTimedEarlierWinnersStay) {
+  call(two);
+  const auto throws = [](const Launch&) { throw ValueError("not today"); };
+  calibrate([&] { call({{{100}}, {{50}, throws}}); }, [] { return Ints(); });
+  restart();
+  EXPECT_EQ(call(two), 'b');
+}
+
 TEST_F(Calibrating, AFailureStoresNothingAndRestoresTheMode) {
   set_mode(Mode::off);
   EXPECT_THAT([&] { calibrate([&] { call(two); }, []() -> Ints { throw ValueError("NaN"); }); },

@@ -1,5 +1,7 @@
 // Candidates are held against the reference, on scratch memory.
 #include <cmath>
+#include <numeric>
+#include <random>
 
 #include "runtime/tuning/tuned.h"
 
@@ -16,6 +18,18 @@ class Checking : public Tuned {
     clear();
     const View out(stream.allocate(dtype, std::ssize(expected)), {std::ssize(expected)});
     const char ran = call({{{100}, writes(expected)}, {{50}, writes(actual)}}, writing(out));
+    EXPECT_EQ(verdicts().at(1), ran == 'b' ? "won" : "wrong");
+    return ran == 'b';
+  }
+
+  /// The same for an operand that is updated from `before`.
+  template <class T = float>
+  bool update_passes(const std::vector<T>& before, const std::vector<T>& expected,
+                     const std::vector<T>& actual, DType dtype = dtype_of<T>) {
+    clear();
+    const View x(device.upload(dtype, before.data(), std::ssize(before)), {std::ssize(before)});
+    const char ran =
+        call({{{100}, writes(expected)}, {{50}, writes(actual)}}, {{{x, Use::update}}});
     EXPECT_EQ(verdicts().at(1), ran == 'b' ? "won" : "wrong");
     return ran == 'b';
   }
@@ -127,6 +141,123 @@ TEST_F(Checking, ToleranceFollowsTheDtype) {
   EXPECT_FALSE(passes<std::int32_t>({1'000'000}, {1'000'001}));
   EXPECT_TRUE(passes<std::uint16_t>({0x3f80}, {0x3f81}, DType::bf16));
   EXPECT_FALSE(passes<std::uint16_t>({0x3f80}, {0x3f83}, DType::bf16));
+}
+
+TEST_F(Checking, AMaskExcusesNoOrdinaryElement) {
+  for (const float mask : {-1e9F, -1e4F, -3e38F}) {
+    for (const std::size_t ordinary : {40'000, 1000, 10}) {
+      Floats expected(100'000, mask);
+      for (std::size_t i = 0; i < ordinary; ++i) expected[i] = 1 + static_cast<float>(i % 30);
+      Floats actual = expected;
+      actual[1] += 1e-5F;
+      EXPECT_TRUE(passes(expected, actual)) << mask << ", " << ordinary;
+      actual[1] += 0.01F;
+      EXPECT_FALSE(passes(expected, actual)) << mask << ", " << ordinary;
+    }
+  }
+  EXPECT_FALSE(passes({1, -1e9F, -1e9F}, {0, -1e9F, -1e9F}));
+}
+
+TEST_F(Checking, SizesThatSpanManyDecadesDoNotExcuseTheSmallest) {
+  Floats expected(3000);
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    expected[i] = std::exp2(static_cast<float>(i) / 100);
+  Floats actual = expected;
+  actual[0] = 1.1F;
+  EXPECT_FALSE(passes(expected, actual));
+}
+
+TEST_F(Checking, SumsInAnotherOrderPass) {
+  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::normal_distribution<float> normal;
+  Floats terms(1024);
+  for (const std::size_t size : {16, 100, 1000, 10'000}) {
+    Floats forwards;
+    Floats backwards;
+    while (forwards.size() < size) {
+      for (float& term : terms) term = normal(random);
+      forwards.push_back(std::accumulate(terms.begin(), terms.end(), 0.0F));
+      backwards.push_back(std::accumulate(terms.rbegin(), terms.rend(), 0.0F));
+    }
+    EXPECT_TRUE(passes(forwards, backwards)) << report().text();
+  }
+}
+
+TEST_F(Checking, AnUpdateIsJudgedByItsChange) {
+  const Floats stepped{1.00002F, 2.00002F};
+  EXPECT_TRUE(update_passes({1, 2}, stepped, {std::nextafter(stepped[0], 2.0F), stepped[1]}));
+  EXPECT_FALSE(update_passes({1, 2}, stepped, {1.00001F, 2.00001F}));
+  EXPECT_TRUE(update_passes({1, 2}, {5, 6}, {5.0002F, 6}));
+  EXPECT_FALSE(update_passes({1e9F, NAN}, {5, 6}, {5.01F, 6})) << "old content excuses nothing";
+  EXPECT_TRUE(update_passes({1e9F, NAN}, {5, 6}, {5.0002F, 6.0002F}));
+
+  clear();
+  const View x = array({1, 2});
+  EXPECT_EQ(call({{{100}, scales(1.00002F)}, {{1}, scales(1.00001F)}}, {{{x, Use::write}, {x}}}),
+            'a');
+}
+
+TEST_F(Checking, AChangeOfOneStepCannotBeLeftOut) {
+  using Bits = std::vector<std::uint16_t>;
+  const Bits before{0x3f80, 0x3f80, 0x3f80};
+  const Bits expected{0x3f81, 0x3f81, 0x3f90};
+  EXPECT_TRUE(update_passes(before, expected, Bits{0x3f82, 0x3f81, 0x3f90}, DType::bf16));
+  EXPECT_FALSE(update_passes(before, expected, Bits{0x3f80, 0x3f80, 0x3f90}, DType::bf16));
+}
+
+TEST_F(Checking, WorkInOneOutputDoesNotStandForAnother) {
+  const auto step = [&](float rate) {
+    const auto momentum_only = [&](const Launch& launch) { count_into(stream, launch.view(0)); };
+    const auto whole = [&](const Launch& launch) {
+      momentum_only(launch);
+      const float weight = 1 - rate;
+      stream.write(launch.view(1).buffer(), &weight);
+    };
+    return call({{{100}, whole}, {{1}, momentum_only}},
+                {{{output(), Use::update}, {array({1}), Use::update}}});
+  };
+  EXPECT_EQ(step(0), 'a');
+  EXPECT_THAT(report().text(), HasSubstr("put off: on this data"));
+  EXPECT_THAT(report().reason, HasSubstr("operand 1"));
+  for (const float rate : {1e-5F, 1e-7F}) {
+    clear();
+    EXPECT_EQ(step(rate), 'a');
+    EXPECT_THAT(verdicts(), ElementsAre("reference", "wrong"));
+  }
+}
+
+TEST_F(Checking, AnElementIsNumberedByRowsInAnyLayout) {
+  const View out(output(6).buffer(), {2, 3}, {1, 2});
+  call({{{100}}, {{1}, writes({1, 9, 3, 4, 5, 6})}}, writing(out));
+  EXPECT_THAT(report().trials[1].detail, HasSubstr("element 3 of operand 0 is 9"));
+}
+
+TEST_F(Checking, AWriteToAnInputIsAnError) {
+  // It shows in a checked run, in a timed one, and in one that throws. A second would undo it.
+  for (const int faulty_run : {1, 2, 5, -1}) {
+    clear();
+    const View x = array(Floats(3 * kMiB, 1));
+    const AnyBuffer last = x.buffer().slice(3 * kMiB - 1, 1);
+    const auto negates = [&](const Launch& launch) {
+      count_into(stream, launch.view(0));
+      const auto run = std::ranges::count(launched, 'b');
+      if (faulty_run == 5 ? run != 5 : run < faulty_run) return;
+      const float negated = -read({last, {1}})[0];
+      stream.write(last, &negated);
+      if (faulty_run < 0) throw ValueError("too late");
+    };
+    EXPECT_THAT([&] { call({{{100}}, {{1}, negates}}, {{{output(), Use::write}, {x}}}); },
+                fails_with<KernelError>("the candidate b of race changed operand 1"));
+    EXPECT_THAT(cached_files(), IsEmpty());
+  }
+}
+
+TEST_F(Checking, SoIsTheReferences) {
+  const auto both = [&](const Launch& launch) {
+    for (const Operand& operand : launch.operands) count_into(stream, operand.view);
+  };
+  EXPECT_THAT([&] { call({{{100}, both}, {{1}}}, {{{output(), Use::write}, {output()}}}); },
+              fails_with<KernelError>("the candidate a of race changed operand 1"));
 }
 
 TEST_F(Checking, ThePolicySetsTolerances) {

@@ -1,7 +1,9 @@
 // Several threads and processes at once.
+#include <fcntl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <thread>
 
 #include "runtime/tuning/tuned.h"
@@ -43,6 +45,48 @@ TEST_F(Sharing, AnotherProcessesDecisionSavesExploring) {
   call(two);
   EXPECT_EQ(launched, "b");
 }
+
+#ifdef __linux__
+TEST_F(Sharing, WritersKilledMidwayLeaveAWorkingCacheThatIsSwept) {
+  namespace fs = std::filesystem;
+  const auto unfinished = [&] {
+    std::vector<fs::path> files;
+    for (const auto& entry : fs::directory_iterator(cache.path("tuning"))) {
+      if (entry.path().extension() == ".tmp") files.push_back(entry.path());
+    }
+    return files;
+  };
+  call(two);
+  // The system kills each as soon as it has made its file, or has written to it.
+  for (const int moment : {DN_CREATE, DN_MODIFY, DN_MODIFY}) {
+    const pid_t child = fork();
+    if (child == 0) {
+      const int watched = open(cache.path("tuning").c_str(), O_RDONLY);
+      fcntl(watched, F_SETSIG, SIGKILL);
+      if (fcntl(watched, F_NOTIFY, moment) != 0) _exit(1);
+      change(&Policy::expiry_seconds, 0);
+      call({{{50}}, {{100}}});
+      _exit(0);
+    }
+    int status = 0;
+    ASSERT_EQ(waitpid(child, &status, 0), child);
+    if (WIFEXITED(status) && WEXITSTATUS(status) == 1) GTEST_SKIP() << "this system has no dnotify";
+    ASSERT_EQ(WTERMSIG(status), SIGKILL);
+    restart(Mode::explore);
+    call(two);
+    EXPECT_EQ(launched, "b");
+  }
+  // A recent one may be a living writer's.
+  const std::vector<fs::path> left = unfinished();
+  for (const fs::path& file : {left.at(0), left.at(1)})
+    fs::last_write_time(file, fs::last_write_time(file) - std::chrono::hours(1));
+  restart(Mode::explore);
+  EXPECT_EQ(call(two, writing(output(5))), 'b');
+  EXPECT_THAT(unfinished(), ElementsAre(left.at(2)));
+  clear();
+  EXPECT_THAT(cached_files(), IsEmpty());
+}
+#endif
 
 TEST_F(Sharing, AnOperationInsideACandidateDoesNotExplore) {
   const Operation inner("inner", {{"a"}, {"b"}});

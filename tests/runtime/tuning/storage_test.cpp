@@ -11,11 +11,12 @@ namespace {
 constexpr std::string_view kFirstFormat =
     R"({"format": "heddle-tuning", "version": 1, "decisions": [
  {"operation": "sum", "device": "a loom", "build": "0.1.0+0", "call": "write f32[4] strides [1]",
-  "winner": "b", "reason": "quick", "decided_at": 1700000000, "trials": [
+  "winner": "b", "reason": "quick", "decided_at": 1700000000,
+  "relative_tolerance": null, "absolute_tolerance": 0, "trials": [
   {"name": "a", "revision": 1, "verdict": "reference", "detail": "", "pairs": 9, "seconds": 2,
-   "gain": 0, "spread": 0},
+   "reference_seconds": 0, "gain": 0, "spread": 0},
   {"name": "b", "revision": 3, "verdict": "won", "detail": "", "pairs": 9, "seconds": 1,
-   "gain": 0.5, "spread": 0.01}]}]})";
+   "reference_seconds": 2, "gain": 0.5, "spread": 0.01}]}]})";
 
 std::string edited_file(std::string_view from, std::string_view to) {
   std::string text(kFirstFormat);
@@ -78,6 +79,7 @@ TEST_F(Stored, ABadFileIsNamedAndAddsNothing) {
       {edited_file("\"version\": 1", "\"version\": 0"), "no format version 0"},
       {edited_file("]}]}", "]}, 5]}"), "in decision 2, \"operation\" is missing"},
       {edited_file("\"revision\": 3", "\"revision\": 99999999999"), "\"revision\" is out of range"},
+      {edited_file("null", "\"any\""), "\"relative_tolerance\" is missing or is not a number"},
       {edited_file("0.5", "1e999"), "a number is out of range"},
       {edited_file("\"won\"", "\"lost\""), "\"lost\" is not a verdict"},
       {edited_file("\"won\"", "\"wrong\""), "the winner \"b\" is neither"},
@@ -105,6 +107,14 @@ TEST_F(Stored, AFailedSaveKeepsTheOldFile) {
   EXPECT_THAT([&] { save(file, decisions); }, fails_with("the winner \"z\""));
   EXPECT_EQ(read_file(file), kFirstFormat);
   EXPECT_THAT([&] { save(folder.path("no/such")); }, fails_with<IoError>("no/such"));
+}
+
+TEST_F(Stored, WhatIsTooLargeToLoadIsNotSaved) {
+  const std::string file = folder.write("kept.json", kFirstFormat);
+  std::vector<Report> decisions = load(file);
+  decisions[0].reason.assign(64 * kMiB, 'x');
+  EXPECT_THAT([&] { save(file, decisions); }, fails_with<ValueError>("the limit is 67108864"));
+  EXPECT_EQ(std::filesystem::file_size(file), kFirstFormat.size());
 }
 
 TEST_F(Stored, SavingFollowsALinkAndReplacesOnlyAFile) {
@@ -177,6 +187,69 @@ TEST_F(Stored, ClearRemovesDecisionsAndNothingElse) {
   clear();
   EXPECT_THAT(reports(), IsEmpty());
   EXPECT_THAT(cached_files(), ElementsAre(notes));
+}
+
+TEST_F(Stored, ADecisionMadeUnderLooserTolerancesCountsAsAbsent) {
+  const auto serves = [&](Policy then, const Policy& now) {
+    clear();
+    restart(Mode::explore);
+    then.budget_seconds = 1e9;
+    set_policy(then);
+    call(two);
+    set_mode(Mode::cached);
+    set_policy(now);
+    const char here = call(two);
+    restart();
+    set_policy(now);
+    EXPECT_EQ(call(two), here);
+    return here == 'b';
+  };
+  EXPECT_FALSE(serves({.relative_tolerance = 0.3}, {.relative_tolerance = 0}));
+  EXPECT_FALSE(serves({.relative_tolerance = 1e-3}, {}));
+  EXPECT_FALSE(serves({}, {.relative_tolerance = 1e-5}));
+  EXPECT_FALSE(serves({.absolute_tolerance = 1e-9}, {}));
+  EXPECT_TRUE(serves({.relative_tolerance = 1e-5}, {}));
+  EXPECT_TRUE(serves({}, {.relative_tolerance = 1e-3, .absolute_tolerance = 1}));
+}
+
+TEST_F(Stored, ALooserDecisionIsMadeAgainAndHidesNoOther) {
+  const std::vector<Runner> runners{{{100}}, {{50}}, {{1}, writes({1, 2, 3, 4.5})}};
+  change(&Policy::relative_tolerance, 0.3);
+  EXPECT_EQ(call(runners), 'c');
+  save(folder.path("loose.json"));
+  restart(Mode::explore);
+  EXPECT_EQ(call(runners), 'b');
+  restart();
+  load(folder.path("loose.json"));
+  EXPECT_EQ(call(runners), 'b');
+}
+
+TEST_F(Stored, ACallReadsNoDecisionButItsOwn) {
+  call(two, writing(output(3)));
+  const std::string file = cached_files().at(0);
+  const std::string whole = read_file(file);
+  call(two);
+  // Had the first call read this one too, it would have found it damaged.
+  write_file_atomically(file, "");
+  restart();
+  EXPECT_EQ(call(two), 'b');
+  write_file_atomically(file, whole);
+  EXPECT_EQ(call(two, writing(output(3))), 'b');
+}
+
+TEST_F(Stored, AnOperationIsActiveWhileTheCacheHasAWinnerForIt) {
+  const auto active_after = [&](const std::vector<Runner>& runners) {
+    restart(Mode::explore);
+    change(&Policy::expiry_seconds, 0);
+    call(runners);
+    restart();
+    EXPECT_THAT(cached_files(), SizeIs(1));
+    EXPECT_FALSE(Operation("another", {{"a"}, {"b"}}).active());
+    return Operation("race", {{"a"}, {"b"}}).active();
+  };
+  EXPECT_FALSE(active_after({{{50}}, {{100}}}));
+  EXPECT_TRUE(active_after(two));
+  EXPECT_FALSE(active_after({{{50}}, {{100}}}));
 }
 
 TEST_F(Stored, ADecisionExpires) {

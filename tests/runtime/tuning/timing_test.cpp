@@ -149,9 +149,9 @@ TEST_F(Timing, TheReportSaysWhatWasTriedAndWhyItWon) {
   EXPECT_EQ(report().text(),
             "race: write f32[4] strides [1]; attributes [7]\n"
             "  runs c: it gained 50.0% in the median of 9 pairs, with a spread of 0.0%\n"
-            "    a  reference  10000000.0 us\n"
-            "    b  beaten      8000000.0 us, gain 20.0%, spread 0.0%\n"
-            "    c  won         5000000.0 us, gain 50.0%, spread 0.0%\n"
+            "    a  reference\n"
+            "    b  beaten      8000000.0 us against 10000000.0 us, gain 20.0%, spread 0.0%\n"
+            "    c  won         5000000.0 us against 10000000.0 us, gain 50.0%, spread 0.0%\n"
             "    d  wrong      element 2 of operand 0 is 9, and the reference's is 3\n"
             "    e  unsuited\n");
   EXPECT_EQ(launched.find('e'), std::string::npos);
@@ -188,6 +188,29 @@ TEST_F(Timing, NothingIsDecidedWhereNothingWasTimed) {
   EXPECT_THAT(cached_files(), IsEmpty());
 }
 
+TEST_F(Timing, TheBudgetStopsChecksAndWarmUpsToo) {
+  const std::pair<double, const char*> cases[] = {
+      {0, "a"}, {50, "aa"}, {150, "aaa"}, {320, "aaaba"}, {450, "aaabbaba"}};
+  for (const auto& [budget, expected] : cases) {
+    clear();
+    change(&Policy::budget_seconds, budget);
+    call(two);
+    EXPECT_EQ(launched, expected);
+    EXPECT_THAT(report().text(), HasSubstr("put off: the time ran out"));
+  }
+}
+
+TEST_F(Timing, ATimeIsShownBesideTheReferencesInTheSamePairs) {
+  // The device is four times slower from the second candidate on.
+  const auto slows = [&](const Launch& launch) {
+    count_into(stream, launch.view(0));
+    if (launched.find('c') != std::string::npos) spend(30);
+  };
+  call({{{10}, slows}, {{11}}, {{20}}});
+  EXPECT_THAT(report().text(), HasSubstr("11000000.0 us against 10000000.0 us, gain -10.0%"));
+  EXPECT_THAT(report().text(), HasSubstr("20000000.0 us against 40000000.0 us, gain 50.0%"));
+}
+
 TEST_F(Timing, APolicyOutOfRangeIsRefusedWhole) {
   const std::pair<Policy, const char*> cases[] = {
       {{.warm_ups = -1}, "warm_ups"},
@@ -199,6 +222,7 @@ TEST_F(Timing, APolicyOutOfRangeIsRefusedWhole) {
       {{.max_spread = -1}, "max_spread"},
       {{.relative_tolerance = -1}, "relative_tolerance"},
       {{.absolute_tolerance = NAN}, "absolute_tolerance"},
+      {{.absolute_tolerance = INFINITY}, "must be finite"},
       {{.expiry_seconds = -1}, "expiry_seconds"}};
   for (const auto& one : cases)
     EXPECT_THAT([&] { set_policy(one.first); }, fails_with<ValueError>(one.second));

@@ -101,6 +101,28 @@ TEST_F(Workspace, NoRoomForScratchPutsTheDecisionOff) {
   EXPECT_EQ(call(two, writing(out)), 'b');
 }
 
+TEST_F(Workspace, OutputsTooLargeToCheckAreRefusedAtOnce) {
+  driver->capacity = 2048 * kMiB;
+  const auto marks = [&](const Launch& launch) {
+    const float one = 1;
+    stream.write(launch.view(0).buffer().slice(0, 1), &one);
+  };
+  const View large(stream.allocate(DType::f32, std::int64_t{8192} * 8192), {8192, 8192});
+  const View more(bytes(65 * kMiB), {65 * kMiB});
+  const std::int64_t allocations = device.memory_stats().allocations;
+  call({{{100}, marks}, {{50}, marks}}, {{{large, Use::write}, {more, Use::update}}});
+  EXPECT_EQ(launched, "a");
+  EXPECT_EQ(device.memory_stats().allocations, allocations);
+  EXPECT_THAT(report().text(), HasSubstr("put off: its outputs span 321 MiB"));
+  EXPECT_EQ(call({{{100}, marks}, {{50}, marks}}, writing(large)), 'b');
+}
+
+TEST_F(Workspace, AHostOutOfMemoryMakesNoLastingDecision) {
+  EXPECT_EQ(call({{{100}}, {{1}, [](const Launch&) { throw std::bad_alloc(); }}}), 'a');
+  EXPECT_THAT(verdicts(), ElementsAre("reference", "no_memory"));
+  EXPECT_THAT(cached_files(), IsEmpty());
+}
+
 TEST_F(Workspace, ListenersHearOfItAfterTheTrials) {
   const View out = output();
   guard.set_budget(2 * kMiB);
