@@ -56,7 +56,9 @@ void run_worker(const WorkerArguments& arguments);
 void list_devices();
 
 void show_cache();
+void show_decisions();
 void clear_cache();
+void clear_decisions();
 void export_cache(const std::string& path);
 
 }  // namespace heddle::cli

@@ -77,11 +77,16 @@ void add_generate(CLI::App& app, GenerateArguments& arguments) {
 }
 
 void add_cache(CLI::App& app, std::string& bundle) {
-  CLI::App& command = *app.add_subcommand("cache", "Show, clear or export the compiled kernels");
+  CLI::App& command =
+      *app.add_subcommand("cache", "Show, clear or export what has been compiled and tuned");
   command.require_subcommand(0, 1);
-  command.add_subcommand("show", "Print the folder, its size and its limit (the default)")
-      ->callback(show_cache);
-  command.add_subcommand("clear", "Remove every compiled kernel")->callback(clear_cache);
+  CLI::App& show =
+      *command.add_subcommand("show", "Print the folder, its size and its limit (the default)");
+  show.add_flag("--tuning")->description("Print this build's tuning decisions instead");
+  show.callback([&] { show.count("--tuning") > 0 ? show_decisions() : show_cache(); });
+  CLI::App& clear = *command.add_subcommand("clear", "Remove every compiled kernel");
+  clear.add_flag("--tuning")->description("Remove every tuning decision instead");
+  clear.callback([&] { clear.count("--tuning") > 0 ? clear_decisions() : clear_cache(); });
   command.add_subcommand("export", "Write a bundle, for HEDDLE_KERNEL_BUNDLE to name")
       ->callback([&] { export_cache(bundle); })
       ->add_option("FILE", bundle, "The bundle to write")

@@ -59,9 +59,23 @@ std::string tally(const std::vector<autotune::Report>& reports) {
   const auto put_off = std::ranges::count(reports, "", &autotune::Report::winner);
   return fmt::format(
       "decided: {}, quicker than the default: {}, withdrawn for changing a "
-      "generation: {}, put off: {}",
+      "generation: {}, put off: {}, with a candidate that failed: {}",
       std::ssize(reports) - put_off, with(autotune::Verdict::won),
-      with(autotune::Verdict::changed_results), put_off);
+      with(autotune::Verdict::changed_results), put_off, with(autotune::Verdict::failed));
+}
+
+/// A run that was hindered must neither pass for a good one nor replace its file.
+std::optional<std::string> find_problem(const autotune::Calibration& calibration) {
+  for (const autotune::Report& one : calibration.reports) {
+    const auto failed =
+        std::ranges::find(one.trials, autotune::Verdict::failed, &autotune::Trial::verdict);
+    if (!one.winner.empty() || failed == one.trials.end()) continue;
+    return fmt::format("{} of {} failed, so tuning is incomplete and no file is written: {}",
+                       failed->candidate.name, one.operation, failed->detail);
+  }
+  if (calibration.timed) return std::nullopt;
+  return "no candidate was timed, so nothing is stored or written; raise --budget or "
+         "--prompt-tokens";
 }
 
 }  // namespace
@@ -84,9 +98,12 @@ void tune(const TuneArguments& arguments) {
                             report(fmt::format("comparing generations, round {}", ++checks));
                             return answer_prompts(found, longest, answer_tokens, false);
                           });
-  if (arguments.out) autotune::save(*arguments.out, calibration.reports);
+  const std::optional<std::string> problem = find_problem(calibration);
+  // Before printing, which a closed pipe can end.
+  if (arguments.out && !problem) autotune::save(*arguments.out, calibration.reports);
   for (const autotune::Report& decision : calibration.reports) print(decision.text());
   report(tally(calibration.reports));
+  if (problem) fail<Error>("tune: {}", *problem);
   if (calibration.cached) return;
   if (!arguments.out) {
     fail<IoError>(
