@@ -34,14 +34,29 @@ class Policy:
         absolute_tolerance: float = ...,
         expiry_seconds: float = ...,
     ) -> None: ...
+    def replace(self, **changes: float | None) -> Policy: ...
+
+class Verdict(enum.Enum):
+    reference = 0
+    won = 1
+    beaten = 2
+    small_gain = 3
+    unsteady = 4
+    wrong = 5
+    failed = 6
+    no_memory = 7
+    unsuited = 8
+    not_tried = 9
+    changed_results = 10
 
 class Trial:
     name: str
     revision: int
-    verdict: str
+    verdict: Verdict
     detail: str
     pairs: int
     seconds: float
+    reference_seconds: float
     gain: float
     spread: float
 
@@ -53,6 +68,8 @@ class Report:
     winner: str
     reason: str
     decided_at: int
+    relative_tolerance: float | None
+    absolute_tolerance: float
     trials: list[Trial]
     def applies_to(self, device: Device | str) -> bool: ...
     def text(self) -> str: ...

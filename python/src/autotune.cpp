@@ -1,7 +1,7 @@
 // The autotuner's mode, policy, reports and files.
 #include <heddle/runtime/autotune.h>
 
-#include "bindings.h"
+#include "fields.h"
 
 namespace heddle::python {
 namespace {
@@ -10,7 +10,8 @@ void bind_tuning_policy(nb::module_& module) {
   using autotune::Policy;
   const Policy usual;
   // Read-only, as a change to the copy that `policy()` gives would do nothing.
-  nb::class_<Policy>(module, "Policy")
+  nb::class_<Policy> policy(module, "Policy");
+  policy
       .def(nb::init<int, int, int, double, std::int64_t, double, double, std::optional<double>,
                     double, double>(),
            nb::kw_only(), "warm_ups"_a = usual.warm_ups, "pairs"_a = usual.pairs,
@@ -29,6 +30,25 @@ void bind_tuning_policy(nb::module_& module) {
       .def_ro("relative_tolerance", &Policy::relative_tolerance)
       .def_ro("absolute_tolerance", &Policy::absolute_tolerance)
       .def_ro("expiry_seconds", &Policy::expiry_seconds);
+  const FieldNames names{
+      "warm_ups", "pairs",      "max_candidates",     "budget_seconds",     "max_workspace_bytes",
+      "min_gain", "max_spread", "relative_tolerance", "absolute_tolerance", "expiry_seconds"};
+  def_repr(policy, names);
+  using Self = nb::handle_t<Policy>;
+  policy
+      .def(
+          "__eq__",
+          [names](Self self, Self other) {
+            return fields_of(self, names).equal(fields_of(other, names));
+          },
+          nb::is_operator())
+      .def("__hash__",
+           [names](Self self) { return nb::hash(nb::tuple(fields_of(self, names).values())); })
+      .def("replace", [names](Self self, const nb::kwargs& changes) {
+        nb::dict fields = fields_of(self, names);
+        fields.update(changes);
+        return self.type()(**fields);
+      });
   module.def("policy", &autotune::policy, ReleaseGil());
   module.def("set_policy", &autotune::set_policy, "policy"_a, ReleaseGil());
 }
@@ -36,24 +56,36 @@ void bind_tuning_policy(nb::module_& module) {
 void bind_tuning_reports(nb::module_& module) {
   using autotune::Report;
   using autotune::Trial;
-  nb::class_<Trial>(module, "Trial")
-      .def_prop_ro("name", [](const Trial& self) { return self.candidate.name; })
+  using autotune::Verdict;
+  nb::enum_<Verdict> verdicts(module, "Verdict");
+  for (int i = 0; i <= static_cast<int>(Verdict::changed_results); ++i) {
+    const auto verdict = static_cast<Verdict>(i);
+    verdicts.value(std::string(to_string(verdict)).c_str(), verdict);
+  }
+
+  nb::class_<Trial> trial(module, "Trial");
+  trial.def_prop_ro("name", [](const Trial& self) { return self.candidate.name; })
       .def_prop_ro("revision", [](const Trial& self) { return self.candidate.revision; })
-      .def_prop_ro("verdict", [](const Trial& self) { return autotune::to_string(self.verdict); })
+      .def_ro("verdict", &Trial::verdict)
       .def_ro("detail", &Trial::detail)
       .def_ro("pairs", &Trial::pairs)
       .def_ro("seconds", &Trial::seconds)
+      .def_ro("reference_seconds", &Trial::reference_seconds)
       .def_ro("gain", &Trial::gain)
       .def_ro("spread", &Trial::spread);
+  def_repr(trial, {"name", "revision", "verdict", "detail", "pairs", "seconds", "reference_seconds",
+                   "gain", "spread"});
 
-  nb::class_<Report>(module, "Report")
-      .def_ro("operation", &Report::operation)
+  nb::class_<Report> report(module, "Report");
+  report.def_ro("operation", &Report::operation)
       .def_ro("device", &Report::device)
       .def_ro("build", &Report::build)
       .def_ro("call", &Report::call)
       .def_ro("winner", &Report::winner)
       .def_ro("reason", &Report::reason)
       .def_ro("decided_at", &Report::decided_at)
+      .def_ro("relative_tolerance", &Report::relative_tolerance)
+      .def_ro("absolute_tolerance", &Report::absolute_tolerance)
       .def_prop_ro("trials", [](const Report& self) { return self.trials; })
       .def(
           "applies_to",
@@ -61,6 +93,7 @@ void bind_tuning_reports(nb::module_& module) {
           "device"_a, ReleaseGil())
       .def("text", &Report::text)
       .def("__str__", &Report::text);
+  def_repr(report, {"operation", "call", "winner", "reason"});
   module.def("reports", &autotune::reports, ReleaseGil());
 
   module.def(

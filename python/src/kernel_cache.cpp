@@ -1,16 +1,17 @@
 #include <heddle/runtime/kernel_cache.h>
 
-#include "bindings.h"
+#include "fields.h"
 
 namespace heddle::python {
 
 void bind_kernel_cache(nb::module_& module) {
-  nb::class_<KernelCacheInfo>(module, "KernelCacheInfo")
-      .def_ro("folder", &KernelCacheInfo::folder)
+  nb::class_<KernelCacheInfo> info(module, "KernelCacheInfo");
+  info.def_ro("folder", &KernelCacheInfo::folder)
       .def_ro("problem", &KernelCacheInfo::problem)
       .def_ro("entries", &KernelCacheInfo::entries)
       .def_ro("bytes", &KernelCacheInfo::bytes)
       .def_ro("limit_bytes", &KernelCacheInfo::limit_bytes);
+  def_repr(info, {"folder", "problem", "entries", "bytes", "limit_bytes"});
 
   module.def("kernel_cache_info", &kernel_cache_info, ReleaseGil());
   module.def("clear_kernel_cache", &clear_kernel_cache, ReleaseGil());

@@ -29,6 +29,17 @@ def test_the_policy_round_trips_and_is_checked() -> None:
         autotune.set_policy(autotune.Policy(pairs=1))
 
 
+def test_a_policy_is_a_value() -> None:
+    policy = autotune.Policy(pairs=5, relative_tolerance=0.5)
+    changed = policy.replace(relative_tolerance=None, warm_ups=0)
+    assert changed == autotune.Policy(pairs=5, warm_ups=0) != policy
+    assert len({policy, policy.replace(), changed, None}) == 3
+    assert (policy == object()) is False
+    assert repr(changed).startswith("Policy(warm_ups=0, pairs=5, max_candidates=16, ")
+    with pytest.raises(TypeError):
+        policy.replace(pears=5)
+
+
 def test_a_product_is_explored_saved_and_loaded(tmp_path: Path) -> None:
     a = np.random.default_rng(0).standard_normal((20, 300), dtype=np.float32)
     autotune.set_policy(autotune.Policy(pairs=3, max_candidates=1, budget_seconds=1e9))
@@ -38,7 +49,9 @@ def test_a_product_is_explored_saved_and_loaded(tmp_path: Path) -> None:
     (report,) = autotune.reports()
     assert report.operation == "gemm_cpu"
     assert report.applies_to("cpu")
-    assert (report.trials[0].verdict, report.trials[1].pairs) == ("reference", 3)
+    assert (report.trials[0].verdict, report.trials[1].pairs) == (autotune.Verdict.reference, 3)
+    assert repr(report).startswith("Report(operation='gemm_cpu', call='write f32")
+    assert repr(report.trials[0]).startswith("Trial(name='default', revision=")
 
     autotune.save(tmp_path / "tuning.json")
     autotune.clear()

@@ -82,11 +82,21 @@ def test_an_empty_cache(cache: Path, tmp_path: Path) -> None:
         "folder": str(cache / "kernels"),
         "kernels": "0",
         "size": "0 bytes",
-        "limit": "1.0 GiB",
+        "limit": "1 GiB",
+        "tuning": "0 decisions in 0 bytes, 0 for this build",
     }
     assert run("cache", "clear").stdout == "removed 0 kernels\n"
     assert_one_line(run("cache", "export", tmp_path / "bundle"), "run the program first")
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("limit", ["1G", "1536M", "1000", "0", "2048T"])
+def test_the_limit_is_shown_as_it_can_be_set(limit: str, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setenv("HEDDLE_CACHE_LIMIT", limit)
+    info = heddle.kernel_cache_info()
+    assert f"problem='', entries=0, bytes=0, limit_bytes={info.limit_bytes})" in repr(info)
+    monkeypatch.setenv("HEDDLE_CACHE_LIMIT", shown()["limit"])
+    assert heddle.kernel_cache_info().limit_bytes == info.limit_bytes
 
 
 def test_mistakes(cache: Path) -> None:
@@ -97,3 +107,6 @@ def test_mistakes(cache: Path) -> None:
     (cache / "kernels").chmod(0o777)
     assert "other users can write" in run("cache").stdout
     assert_one_line(run("cache", "clear"), "other users can write")
+    (cache / "kernels").rename(cache / "tuning")
+    assert "other users can write" in run("cache").stdout
+    assert_one_line(run("cache", "clear", "--tuning"), "other users can write")
