@@ -29,6 +29,8 @@ Api load() {
   resolve(library, "the NVIDIA driver", #theirs suffix, functions.name);
   HEDDLE_CUDA_FUNCTIONS(HEDDLE_RESOLVE)
 #undef HEDDLE_RESOLVE
+  functions.add_edges =
+      reinterpret_cast<decltype(Api::add_edges)>(dlsym(library, "cuGraphAddDependencies_v2"));
   if (const Result result = functions.init(0); result != kSuccess) {
     fail<DeviceError>("cuda: the driver did not start: {}; {}", describe(functions, result),
                       kAdvice);

@@ -16,6 +16,7 @@ using FunctionHandle = struct OpaqueFunction*;
 using GraphHandle = struct OpaqueGraph*;
 using GraphExecHandle = struct OpaqueGraphExec*;
 using ModuleHandle = struct OpaqueModule*;
+using NodeHandle = struct OpaqueNode*;
 using StreamHandle = struct OpaqueStream*;
 
 // X(our name, the name in cuda.h, value)
@@ -44,7 +45,10 @@ using StreamHandle = struct OpaqueStream*;
   X(kErrorLog, CU_JIT_ERROR_LOG_BUFFER, 5)                                        \
   X(kErrorLogBytes, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)                        \
   X(kNonBlockingStream, CU_STREAM_NON_BLOCKING, 1)                                \
-  X(kRelaxedCapture, CU_STREAM_CAPTURE_MODE_RELAXED, 2)                           \
+  X(kNotCapturing, CU_STREAM_CAPTURE_STATUS_NONE, 0)                              \
+  X(kDeviceMemory, CU_MEMORYTYPE_DEVICE, 2)                                       \
+  X(kReleasePort, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC, 1)                      \
+  X(kOverlappingEdge, CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC, 1)                   \
   X(kTimedEvent, CU_EVENT_DEFAULT, 0)                                             \
   X(kMapU8, CU_TENSOR_MAP_DATA_TYPE_UINT8, 0)                                     \
   X(kMapU16, CU_TENSOR_MAP_DATA_TYPE_UINT16, 1)                                   \
@@ -80,6 +84,45 @@ struct LaunchConfig {
   StreamHandle stream;
   LaunchAttribute* attributes;
   unsigned attribute_count;
+};
+
+struct KernelNode {
+  FunctionHandle function;
+  std::array<unsigned, 3> grid;
+  std::array<unsigned, 3> block;
+  unsigned shared_bytes;
+  void** parameters;
+  std::array<void*, 3> unused;
+};
+
+struct CopyNode {
+  struct Side {
+    std::array<std::size_t, 4> origin;
+    int kind;
+    void* host;
+    Address device;
+    std::array<std::size_t, 4> unused;
+  };
+
+  Side source;
+  Side destination;
+  std::array<std::size_t, 3> extent;  ///< The first is in bytes.
+};
+
+struct FillNode {
+  Address start;
+  std::size_t pitch;
+  unsigned value;
+  unsigned element_bytes;
+  std::size_t width;
+  std::size_t height;
+};
+
+struct Edge {
+  std::uint8_t from_port;
+  std::uint8_t to_port;
+  std::uint8_t type;
+  std::array<std::uint8_t, 5> unused;
 };
 
 struct alignas(128) EncodedTensorMap {
@@ -126,8 +169,14 @@ struct alignas(128) EncodedTensorMap {
   X(destroy_stream, cuStreamDestroy, "_v2", StreamHandle)                                        \
   X(synchronize_stream, cuStreamSynchronize, "", StreamHandle)                                   \
   X(wait_for_event, cuStreamWaitEvent, "", StreamHandle, EventHandle, unsigned)                  \
-  X(begin_capture, cuStreamBeginCapture, "_v2", StreamHandle, int)                               \
-  X(end_capture, cuStreamEndCapture, "", StreamHandle, GraphHandle*)                             \
+  X(capture_status, cuStreamIsCapturing, "", StreamHandle, int*)                                 \
+  X(create_graph, cuGraphCreate, "", GraphHandle*, unsigned)                                     \
+  X(add_kernel_node, cuGraphAddKernelNode, "_v2", NodeHandle*, GraphHandle, const NodeHandle*,   \
+    std::size_t, const KernelNode*)                                                              \
+  X(add_copy_node, cuGraphAddMemcpyNode, "", NodeHandle*, GraphHandle, const NodeHandle*,        \
+    std::size_t, const CopyNode*, ContextHandle)                                                 \
+  X(add_fill_node, cuGraphAddMemsetNode, "", NodeHandle*, GraphHandle, const NodeHandle*,        \
+    std::size_t, const FillNode*, ContextHandle)                                                 \
   X(destroy_graph, cuGraphDestroy, "", GraphHandle)                                              \
   X(instantiate, cuGraphInstantiateWithFlags, "", GraphExecHandle*, GraphHandle, std::uint64_t)  \
   X(destroy_graph_exec, cuGraphExecDestroy, "", GraphExecHandle)                                 \
@@ -143,6 +192,8 @@ struct Api {
 #define HEDDLE_DECLARE(name, theirs, suffix, ...) Result (*name)(__VA_ARGS__);
   HEDDLE_CUDA_FUNCTIONS(HEDDLE_DECLARE)
 #undef HEDDLE_DECLARE
+  /// `cuGraphAddDependencies_v2`; null before CUDA 12.3.
+  Result (*add_edges)(GraphHandle, const NodeHandle*, const NodeHandle*, const Edge*, std::size_t);
   int version;  ///< 13000 for CUDA 13.0.
 };
 

@@ -3,6 +3,7 @@
 #include "base/fail.h"
 #include "codegen/cuda.h"
 #include "drivers/cuda/compiler.h"
+#include "drivers/cuda/graph.h"
 #include "drivers/cuda/kernel.h"
 #include "drivers/cuda/memory.h"
 
@@ -15,9 +16,6 @@ using runtime::DriverEvent;
 using runtime::DriverGraph;
 using runtime::DriverStream;
 using runtime::Range;
-
-// Before CUDA 12.3 a graph has no edges that let one kernel overlap another.
-constexpr int kFirstVersionWithGraphOverlap = 12030;
 
 struct CudaStream : DriverStream {
   /// CUDA takes the nearest priority that the device has.
@@ -37,17 +35,24 @@ struct CudaEvent : DriverEvent {
   OwnedEvent handle;
 };
 
-struct CudaGraph : DriverGraph {
-  explicit CudaGraph(ContextHandle context) : handle(context) {}
-  Owned<GraphExecHandle, &Api::destroy_graph_exec> handle;
-};
-
 StreamHandle handle(DriverStream& stream) { return static_cast<CudaStream&>(stream).handle; }
 EventHandle handle(DriverEvent& event) { return static_cast<CudaEvent&>(event).handle.get(); }
 
-void enqueue(StreamHandle stream, const Command& command, bool allow_overlap) {
+/// Another framework's graph would keep neither the memory nor the kernels of Heddle's work.
+StreamHandle for_work(DriverStream& stream) {
+  const auto& own = static_cast<CudaStream&>(stream);
+  if (own.owned.get() != nullptr) return own.handle;
+  int status = kNotCapturing;
+  check(api().capture_status(own.handle, &status), "use an adopted stream");
+  HEDDLE_REQUIRE(status == kNotCapturing,
+                 "cuda: another framework is capturing this adopted stream; do Heddle's work "
+                 "before or after that");
+  return own.handle;
+}
+
+void enqueue(StreamHandle stream, const Command& command) {
   if (const auto* launch = std::get_if<runtime::Launch>(&command)) {
-    static_cast<const LoadedKernel*>(launch->kernel)->launch(stream, *launch, allow_overlap);
+    static_cast<const LoadedKernel*>(launch->kernel)->launch(stream, *launch);
   } else if (const auto* copy = std::get_if<runtime::Copy>(&command)) {
     check(api().copy_on_device(address_of(copy->destination), address_of(copy->source),
                                copy->source.bytes, stream),
@@ -129,15 +134,17 @@ class CudaDriver : public runtime::Driver {
     return memory;
   }
 
-  std::unique_ptr<runtime::DriverMemory> adopt(void* address, std::int64_t /*bytes*/) override {
+  std::unique_ptr<runtime::DriverMemory> adopt(void* address, std::int64_t bytes) override {
     const ScopedContext scope(context_);
     auto memory = std::make_unique<Memory>(context_);
     memory->start = reinterpret_cast<Address>(address);
-    int ordinal = -1;
-    const Result result = api().pointer_attribute(&ordinal, kPointerOrdinal, memory->start);
-    HEDDLE_REQUIRE(result == kSuccess && ordinal == ordinal_,
-                   "adopt: {} is not memory of cuda:{}; upload a copy", fmt::ptr(address),
-                   ordinal_);
+    for (const Address end : {memory->start, memory->start + bytes - 1}) {
+      int ordinal = -1;
+      const Result result = api().pointer_attribute(&ordinal, kPointerOrdinal, end);
+      HEDDLE_REQUIRE(result == kSuccess && ordinal == ordinal_,
+                     "adopt: the {} bytes at {} are not memory of cuda:{}; upload a copy", bytes,
+                     fmt::ptr(address), ordinal_);
+    }
     return memory;
   }
 
@@ -170,18 +177,19 @@ class CudaDriver : public runtime::Driver {
 
   void submit(DriverStream& stream, const Command& command) override {
     const ScopedContext scope(context_);
-    enqueue(handle(stream), command, /*allow_overlap=*/true);
+    enqueue(for_work(stream), command);
   }
 
   void write(DriverStream& stream, Range destination, const void* source) override {
     const ScopedContext scope(context_);
-    check(api().copy_to_device(address_of(destination), source, destination.bytes, handle(stream)),
-          "copy to the device");
+    check(
+        api().copy_to_device(address_of(destination), source, destination.bytes, for_work(stream)),
+        "copy to the device");
   }
 
   void read(DriverStream& stream, void* destination, Range source) override {
     const ScopedContext scope(context_);
-    check(api().copy_to_host(destination, address_of(source), source.bytes, handle(stream)),
+    check(api().copy_to_host(destination, address_of(source), source.bytes, for_work(stream)),
           "copy to the host");
   }
 
@@ -236,28 +244,12 @@ class CudaDriver : public runtime::Driver {
 
   std::unique_ptr<DriverGraph> instantiate(std::span<const Command> commands) override {
     const ScopedContext scope(context_);
-    // A stream of its own and the relaxed mode leave every other thread free to do anything.
-    CudaStream stream(context_, /*priority=*/0);
-    Owned<GraphHandle, &Api::destroy_graph> captured(context_);
-    check(api().begin_capture(handle(stream), kRelaxedCapture), "capture a graph");
-    try {
-      for (const Command& command : commands) {
-        enqueue(handle(stream), command, api().version >= kFirstVersionWithGraphOverlap);
-      }
-    } catch (...) {
-      api().end_capture(handle(stream), captured.out());
-      throw;
-    }
-    check(api().end_capture(handle(stream), captured.out()), "capture a graph");
-    auto graph = std::make_unique<CudaGraph>(context_);
-    check(api().instantiate(graph->handle.out(), captured.get(), 0), "instantiate a graph");
-    return graph;
+    return std::make_unique<NativeGraph>(context_, commands);
   }
 
   void replay(DriverStream& stream, DriverGraph& graph) override {
     const ScopedContext scope(context_);
-    check(api().launch_graph(static_cast<CudaGraph&>(graph).handle.get(), handle(stream)),
-          "launch a graph");
+    static_cast<NativeGraph&>(graph).launch(for_work(stream));
   }
 
  private:

@@ -118,8 +118,8 @@ LoadedKernel::LoadedKernel(ContextHandle context, const ir::Kernel& kernel,
   }
 }
 
-void LoadedKernel::launch(StreamHandle stream, const runtime::Launch& launch,
-                          bool allow_overlap) const {
+template <class Use>
+void LoadedKernel::describe(const runtime::Launch& launch, Use use) const {
   const auto& blocks = launch.blocks;
   HEDDLE_REQUIRE(blocks[1] <= kMostBlocksAlongYAndZ && blocks[2] <= kMostBlocksAlongYAndZ,
                  "{}: a grid of [{}] blocks is past CUDA's limit of {} along y and z; put the "
@@ -147,16 +147,33 @@ void LoadedKernel::launch(StreamHandle stream, const runtime::Launch& launch,
     }
   }
 
-  LaunchAttribute overlap{kOverlapPrevious, {1}};
-  const LaunchConfig config{
+  const KernelNode node{
+      .function = function_,
       .grid = {static_cast<unsigned>(blocks[0]), static_cast<unsigned>(blocks[1]),
                static_cast<unsigned>(blocks[2])},
       .block = block_,
       .shared_bytes = static_cast<unsigned>(static_shared_bytes_ + launch.dynamic_shared_bytes),
-      .stream = stream,
-      .attributes = &overlap,
-      .attribute_count = launch.overlap_previous && allow_overlap ? 1U : 0U};
-  check(api().launch(&config, function_, parameters.data(), nullptr), launch_action_.c_str());
+      .parameters = parameters.data()};
+  check(use(node), launch_action_.c_str());
+}
+
+void LoadedKernel::launch(StreamHandle stream, const runtime::Launch& launch) const {
+  describe(launch, [&](const KernelNode& node) {
+    LaunchAttribute overlap{kOverlapPrevious, {1}};
+    const LaunchConfig config{node.grid, node.block, node.shared_bytes,
+                              stream,    &overlap,   launch.overlap_previous ? 1U : 0U};
+    return api().launch(&config, function_, node.parameters, nullptr);
+  });
+}
+
+NodeHandle LoadedKernel::add_node(GraphHandle graph, NodeHandle previous,
+                                  const runtime::Launch& launch) const {
+  NodeHandle added = nullptr;
+  describe(launch, [&](const KernelNode& node) {
+    return api().add_kernel_node(&added, graph, previous ? &previous : nullptr, previous ? 1 : 0,
+                                 &node);
+  });
+  return added;
 }
 
 }  // namespace heddle::drivers::cuda

@@ -9,16 +9,22 @@
 
 namespace heddle::drivers::cuda {
 
-/// A loaded kernel. The context must be current for both functions.
+/// A loaded kernel. The context must be current for every function.
 class LoadedKernel : public runtime::DriverKernel {
  public:
   /// The image is a cubin or PTX.
   LoadedKernel(ContextHandle context, const ir::Kernel& kernel, const std::string& image,
                const Target& target);
 
-  void launch(StreamHandle stream, const runtime::Launch& launch, bool allow_overlap) const;
+  void launch(StreamHandle stream, const runtime::Launch& launch) const;
+  /// `previous` may be null.
+  NodeHandle add_node(GraphHandle graph, NodeHandle previous, const runtime::Launch& launch) const;
 
  private:
+  /// Calls `use` with the launch as CUDA takes it, which is valid meanwhile.
+  template <class Use>
+  void describe(const runtime::Launch& launch, Use use) const;
+
   Owned<ModuleHandle, &Api::unload_module> module_;
   FunctionHandle function_ = nullptr;
   std::string name_;

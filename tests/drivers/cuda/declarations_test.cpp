@@ -21,6 +21,7 @@ TEST(CudaDeclarations, Functions) {
   EXPECT_EQ(signature(Api{}.name), signature(decltype(&theirs){})) << #theirs;
   HEDDLE_CUDA_FUNCTIONS(HEDDLE_COMPARE)
 #undef HEDDLE_COMPARE
+  EXPECT_EQ(signature(Api{}.add_edges), signature(decltype(&cuGraphAddDependencies_v2){}));
 }
 
 TEST(CudaDeclarations, SymbolsAreTheVersionsThatTheHeaderChooses){
@@ -53,6 +54,26 @@ TEST(CudaDeclarations, Structures) {
   EXPECT_EQ(offsetof(LaunchConfig, attribute_count), offsetof(CUlaunchConfig, numAttrs));
   EXPECT_EQ(sizeof(EncodedTensorMap), sizeof(CUtensorMap));
   EXPECT_GE(alignof(EncodedTensorMap), alignof(CUtensorMap));
+}
+
+TEST(CudaDeclarations, GraphNodes) {
+  using namespace cuda;
+  EXPECT_EQ(sizeof(KernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS));
+  EXPECT_EQ(offsetof(KernelNode, grid), offsetof(CUDA_KERNEL_NODE_PARAMS, gridDimX));
+  EXPECT_EQ(offsetof(KernelNode, block), offsetof(CUDA_KERNEL_NODE_PARAMS, blockDimX));
+  EXPECT_EQ(offsetof(KernelNode, shared_bytes), offsetof(CUDA_KERNEL_NODE_PARAMS, sharedMemBytes));
+  EXPECT_EQ(offsetof(KernelNode, parameters), offsetof(CUDA_KERNEL_NODE_PARAMS, kernelParams));
+  EXPECT_EQ(sizeof(CopyNode), sizeof(CUDA_MEMCPY3D));
+  EXPECT_EQ(offsetof(CopyNode, source.kind), offsetof(CUDA_MEMCPY3D, srcMemoryType));
+  EXPECT_EQ(offsetof(CopyNode, source.device), offsetof(CUDA_MEMCPY3D, srcDevice));
+  EXPECT_EQ(offsetof(CopyNode, destination.device), offsetof(CUDA_MEMCPY3D, dstDevice));
+  EXPECT_EQ(offsetof(CopyNode, extent), offsetof(CUDA_MEMCPY3D, WidthInBytes));
+  EXPECT_EQ(sizeof(FillNode), sizeof(CUDA_MEMSET_NODE_PARAMS));
+  EXPECT_EQ(offsetof(FillNode, element_bytes), offsetof(CUDA_MEMSET_NODE_PARAMS, elementSize));
+  EXPECT_EQ(offsetof(FillNode, width), offsetof(CUDA_MEMSET_NODE_PARAMS, width));
+  EXPECT_EQ(sizeof(Edge), sizeof(CUgraphEdgeData));
+  EXPECT_EQ(offsetof(Edge, from_port), offsetof(CUgraphEdgeData, from_port));
+  EXPECT_EQ(offsetof(Edge, type), offsetof(CUgraphEdgeData, type));
 }
 
 TEST(CudaDeclarations, NvrtcFunctions) {
