@@ -8,7 +8,7 @@ set(package "${CMAKE_CURRENT_BINARY_DIR}/heddle")
 
 nanobind_add_module(heddle_python NB_SUPPRESS_WARNINGS NOMINSIZE
   src/autotune.cpp src/exchange.cpp src/factories.cpp src/graph.cpp src/kernel_cache.cpp src/llm.cpp
-  src/memory.cpp src/module.cpp src/nn.cpp src/operators.cpp src/profiler.cpp src/runtime.cpp
+  src/memory.cpp src/module.cpp src/nn.cpp src/operators.cpp src/profiler.cpp src/readback.cpp src/runtime.cpp
   src/tensor.cpp)
 heddle_configure_target(heddle_python)
 # The bindings only pass arguments on, so more optimisation would only slow the build.

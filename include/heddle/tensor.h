@@ -5,6 +5,7 @@
 
 #include <heddle/runtime.h>
 #include <heddle/tensor/factories.h>
+#include <heddle/tensor/graph.h>
 #include <heddle/tensor/layers.h>
 #include <heddle/tensor/pointwise.h>
 #include <heddle/tensor/reductions.h>

@@ -36,6 +36,7 @@ inline TensorOptions to_options(std::optional<DType> dtype,
 void bind_runtime(nb::module_& module);
 void bind_memory(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_readback(nb::module_& module);
 void bind_profiler(nb::module_& module);
 void bind_kernel_cache(nb::module_& module);
 void bind_autotune(nb::module_& module);

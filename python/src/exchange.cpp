@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "bindings.h"
+#include "tensor/queue.h"
 
 namespace heddle::python {
 namespace {
@@ -73,6 +74,7 @@ nb::object share(const Tensor& tensor, void* address) {
 void* ready_address(const Tensor& tensor, std::optional<std::intptr_t> consumer) {
   void* address = tensor.data_ptr();
   const Device device = tensor.device();
+  const tensors::Queue::InOrder in_order(tensors::queue_of(tensor));
   if (consumer != kNoStream && consumer != native_stream(device)) device.stream().synchronize();
   return address;
 }

@@ -87,7 +87,11 @@ void bind_stats(nb::module_& module) {
 
   nb::class_<MemoryInfo>(module, "MemoryInfo")
       .def_ro("total_bytes", &MemoryInfo::total_bytes)
-      .def_ro("free_bytes", &MemoryInfo::free_bytes);
+      .def_ro("free_bytes", &MemoryInfo::free_bytes)
+      .def("__repr__", [](const MemoryInfo& self) {
+        return "MemoryInfo(total_bytes=" + std::to_string(self.total_bytes) +
+               ", free_bytes=" + std::to_string(self.free_bytes) + ")";
+      });
 }
 
 void bind_guard(nb::module_& module) {

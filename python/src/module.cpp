@@ -108,6 +108,7 @@ NB_MODULE(_core, module) {
   nb::class_<heddle::Tensor> tensor(module, "Tensor", nb::is_weak_referenceable());
   bind_tensor(tensor);
   bind_graph(module);
+  bind_readback(module);
   bind_factories(module);
   bind_operators(module, tensor);
   bind_exchange(module, tensor);

@@ -1,5 +1,6 @@
 // Devices, streams and events.
 #include "bindings.h"
+#include "runtime/stream_state.h"
 
 namespace heddle::python {
 namespace {
@@ -66,7 +67,11 @@ void bind_runtime(nb::module_& module) {
       .def_prop_ro("device", &Stream::device)
       .def_prop_ro(
           "native_handle",
-          [](const Stream& self) { return reinterpret_cast<std::uintptr_t>(self.native_handle()); })
+          [](const Stream& self) { return reinterpret_cast<std::uintptr_t>(self.native_handle()); },
+          ReleaseGil())
+      .def(
+          "__eq__", [](const Stream& a, const Stream& b) { return a == b; }, nb::is_operator())
+      .def("__hash__", [](const Stream& self) { return runtime::Access::state(self).number(); })
       .def("record", &Stream::record, ReleaseGil())
       .def("wait", &Stream::wait, "event"_a, ReleaseGil())
       .def("synchronize", &Stream::synchronize, ReleaseGil());

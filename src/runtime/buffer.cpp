@@ -56,9 +56,15 @@ bool AnyBuffer::overlaps(const AnyBuffer& other) const {
 }
 
 void* AnyBuffer::address() const {
-  if (!defined() || allocation_->range.memory == nullptr) return nullptr;
-  auto* base = static_cast<std::byte*>(allocation_->range.memory->address());
-  return base == nullptr ? nullptr : base + allocation_->range.offset + offset_;
+  if (defined()) allocation_->expose();
+  return runtime::address_of(*this);
+}
+
+void* runtime::address_of(const AnyBuffer& buffer) {
+  if (!buffer.defined()) return nullptr;
+  const Range& whole = Access::allocation(buffer)->range;
+  auto* base = whole.memory ? static_cast<std::byte*>(whole.memory->address()) : nullptr;
+  return base == nullptr ? nullptr : base + whole.offset + Access::offset(buffer);
 }
 
 bool runtime::is_aligned(const AnyBuffer& buffer, int bytes) {

@@ -15,6 +15,12 @@ std::atomic<void (*)()> interrupt_check = nullptr;
 
 }  // namespace
 
+std::uint64_t thread_number() {
+  static std::atomic<std::uint64_t> count = 0;
+  thread_local const std::uint64_t number = ++count;
+  return number;
+}
+
 int callback_depth() { return depth; }
 
 Callback::Callback() { ++depth; }

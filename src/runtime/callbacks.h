@@ -1,11 +1,15 @@
 // When the memory guard runs users' code, for the layers whose state that code could disturb.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 namespace heddle::runtime {
 
 class Guard;
+
+/// Above 0. Unlike a thread's id, it is never used again.
+std::uint64_t thread_number();
 
 /// How many hooks, listeners and checkpoint callbacks this thread is inside. Code that allocates
 /// and finds a greater depth than it began with has been entered again by one of them.

@@ -69,6 +69,7 @@ MemoryGuard Device::memory_guard() const { return MemoryGuard(*state_); }
 void Device::reset_peak() const { state_->memory.reset_peak(); }
 
 void Device::empty_cache() const {
+  state_->flush();
   state_->empty_cache();
   for (const auto& stream : state_->streams()) stream->release_staging();
   state_->pinned.trim();

@@ -13,6 +13,8 @@
 namespace heddle::runtime {
 namespace {
 
+constexpr std::uint64_t kAnyThread = 0;
+
 Target with_settings(Target target, std::string_view disabled) {
   target.checks_bounds = flag_setting("HEDDLE_CHECK_BOUNDS", false) || target.checks_bounds;
   constexpr std::string_view kSeparators = ", ";
@@ -94,6 +96,15 @@ MemoryInfo DeviceState::memory_info() {
   return naming_faults([&] { return driver->memory_info(); });
 }
 
+OutOfMemoryError DeviceState::with_sizes(const OutOfMemoryError& error) {
+  const MemoryStats stats = memory.stats();
+  const std::int64_t free = memory_info().free_bytes;
+  return OutOfMemoryError(
+      fmt::format("{}; {} bytes of a budget of {} are used, and {} has {} free; free some buffers",
+                  error.what(), stats.used_bytes, stats.budget_bytes, name, free),
+      {error.requested_bytes(), stats.used_bytes, stats.budget_bytes, free});
+}
+
 void DeviceState::start_timeline(std::shared_ptr<Timeline> timeline) {
   const std::lock_guard lock(mutex_);
   HEDDLE_REQUIRE(!timeline_, "profiler: {} has one already; stop that first", name);
@@ -113,15 +124,25 @@ std::shared_ptr<Timeline> DeviceState::timeline() {
   return timeline_;
 }
 
-void DeviceState::keep_fault(std::exception_ptr fault) {
+void DeviceState::keep_fault(std::exception_ptr fault) { keep_fault(std::move(fault), kAnyThread); }
+
+void DeviceState::keep_fault(std::exception_ptr fault, std::uint64_t thread) {
   const std::lock_guard lock(mutex_);
-  if (!kept_fault_) kept_fault_.swap(fault);
+  kept_faults_.try_emplace(thread, std::move(fault));
 }
 
 void DeviceState::throw_kept_fault() {
   if (callback_depth() > 0) return;
-  const std::lock_guard lock(mutex_);
-  if (kept_fault_) std::rethrow_exception(std::exchange(kept_fault_, nullptr));
+  std::exception_ptr fault;
+  {
+    const std::lock_guard lock(mutex_);
+    for (const std::uint64_t thread : {kAnyThread, thread_number()}) {
+      const auto kept = kept_faults_.find(thread);
+      if (kept == kept_faults_.end() || (fault && kept->second != fault)) continue;
+      fault = kept_faults_.extract(kept).mapped();
+    }
+  }
+  if (fault) std::rethrow_exception(fault);
 }
 
 void DeviceState::retire(std::shared_ptr<void> resource, const Streams& users) noexcept {
@@ -190,12 +211,20 @@ void DeviceState::empty_cache() {
     for (const auto& event : events) naming_faults([&] { driver->synchronize(*event); });
     collect();
   }
-  {
-    const Streams all = streams();
-    const std::lock_guard lock(trim_mutex_);
-    for (const auto& stream : all) stream->trim();
-  }
+  for (const auto& stream : streams()) trim(*stream);
   guard.tell_listeners();
+}
+
+void DeviceState::trim(StreamState& stream) {
+  const std::lock_guard lock(trim_mutex_);
+  stream.trim();
+}
+
+void DeviceState::flush() {
+  if (callback_depth() > 0) return;
+  for (const auto& stream : streams()) {
+    if (stream->capture() == nullptr) stream->flush();
+  }
 }
 
 void DeviceState::require_no_capture(const char* operation) {

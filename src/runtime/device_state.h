@@ -4,6 +4,7 @@
 #include <atomic>
 #include <deque>
 #include <exception>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -49,6 +50,11 @@ struct DeviceState {
   bool is_dropping() const { return dropping_ > 0; }
   /// Waits for retired resources, and frees every kept block that can be freed.
   void empty_cache();
+  /// Frees one stream's unused segments.
+  void trim(StreamState& stream);
+  /// Runs the flush hooks, whose calls may hold memory that the caller has dropped: not in a
+  /// callback, where they would fail for lack of it, and not of a stream that is being captured.
+  void flush();
 
   /// Throws `ValueError` if this thread is capturing one of the device's streams.
   void require_no_capture(const char* operation);
@@ -63,6 +69,19 @@ struct DeviceState {
       throw DeviceError(explain(fault));
     }
   }
+  /// The same for a call in which the driver takes memory of its own, and which may be repeated:
+  /// cached blocks give way to it.
+  template <class Action>
+  decltype(auto) making_room(Action action) {
+    for (bool emptied = false;; emptied = true) {
+      try {
+        return naming_faults(action);
+      } catch (const OutOfMemoryError& error) {
+        if (emptied) throw with_sizes(error);
+      }
+      empty_cache();
+    }
+  }
   MemoryInfo memory_info();
 
   /// Throws `ValueError` if there is one already.
@@ -74,6 +93,8 @@ struct DeviceState {
   /// Holds the first error that had no caller to go to, until a wait outside any callback throws
   /// it.
   void keep_fault(std::exception_ptr fault);
+  /// The same for the waits of one thread, by its `thread_number`.
+  void keep_fault(std::exception_ptr fault, std::uint64_t thread);
   void throw_kept_fault();
 
   const std::string name;
@@ -92,8 +113,8 @@ struct DeviceState {
   std::atomic<std::int64_t> launches = 0;
   /// Numbers the launches of all streams and captures, so one stamp on an allocation serves all.
   std::atomic<std::int64_t> launch_serial = 0;
-  /// Adopted buffers may alias one another, so they share one `Allocation::last_write`.
-  std::atomic<std::int64_t> last_adopted_write = 0;
+  /// Adopted and exposed buffers may alias one another, so they share one `last_write`.
+  std::atomic<std::int64_t> last_exposed_write = 0;
   std::optional<Stream> default_stream;
 
  private:
@@ -104,6 +125,7 @@ struct DeviceState {
 
   std::vector<Retired> take_ended(bool quick);
   std::string explain(const Fault& fault);
+  OutOfMemoryError with_sizes(const OutOfMemoryError& error);
 
   std::mutex mutex_;
   std::mutex trim_mutex_;  // Held from taking segments out of a pool until they are freed.
@@ -112,7 +134,7 @@ struct DeviceState {
   std::shared_ptr<Timeline> timeline_;
   std::atomic<bool> has_timeline_ = false;
   std::vector<std::weak_ptr<StreamState>> streams_;
-  std::exception_ptr kept_fault_;
+  std::map<std::uint64_t, std::exception_ptr> kept_faults_;  // By thread, and at 0 for any.
   std::deque<Retired> retired_;
   std::atomic<bool> any_retired_ = false;
   std::atomic<int> dropping_ = 0;

@@ -13,7 +13,7 @@ struct GraphState : Resource {
     // An output that someone still holds keeps the pool, and would keep all the scratch with it.
     ~Content() override {
       outputs.clear();
-      if (recording.pool) recording.pool->remove_unused();
+      if (recording.pool) recording.pool->close();
     }
 
     Recording recording;
@@ -23,12 +23,15 @@ struct GraphState : Resource {
 
   explicit GraphState(DeviceState& device) : device(device) {}
   ~GraphState() override {
+    content->recording.fate->dropped = true;
     device.retire(std::move(content), users);
     device.guard.tell_listeners();
   }
 
   DeviceState& device;
   std::shared_ptr<Content> content = std::make_shared<Content>();
+  /// The device's own stream, if the capture was there and so may hold tensor calls.
+  StreamState* own_stream = nullptr;
   std::mutex mutex;
   Streams users;  ///< The streams that it has been replayed on, the latest last.
 };
@@ -48,7 +51,10 @@ class ScopedCapture {
   StreamState& stream_;
 };
 
-void append(StreamState& stream, Recording& outer, const Recording& inner) {
+void append(StreamState& stream, Recording& outer, const std::shared_ptr<GraphState>& graph) {
+  const Recording& inner = graph->content->recording;
+  outer.inner.push_back(graph);
+  outer.inner.insert(outer.inner.end(), inner.inner.begin(), inner.inner.end());
   outer.memory.insert(inner.memory.begin(), inner.memory.end());
   outer.scratch.insert(outer.scratch.end(), inner.scratch.begin(), inner.scratch.end());
   for (Command command : inner.commands) {
@@ -62,14 +68,26 @@ void append(StreamState& stream, Recording& outer, const Recording& inner) {
 void move_to(StreamState& stream, GraphState& graph) {
   // Replays share their scratch memory, so they must not run at the same time.
   if (!graph.users.empty()) stream.follow(*graph.users.back());
+  const auto use = [&](Allocation& allocation) {
+    allocation.note_use(stream);
+    if (graph.own_stream && graph.own_stream != &stream) allocation.replayed_elsewhere = true;
+  };
   const Recording& recording = graph.content->recording;
-  for (const auto& allocation : recording.memory) allocation->note_use(stream);
+  for (const auto& allocation : recording.memory) use(*allocation);
   for (const auto& scratch : recording.scratch) {
-    if (const auto allocation = scratch.lock()) allocation->note_use(stream);
+    if (const auto allocation = scratch.lock()) use(*allocation);
   }
   std::erase_if(graph.users,
                 [&](const auto& user) { return user->closed() || user.get() == &stream; });
   graph.users.push_back(stream.shared_from_this());
+}
+
+/// The graph and those within it, which share its scratch memory, in one order for all threads.
+std::vector<GraphState*> parts_of(GraphState& graph) {
+  std::vector<GraphState*> parts{&graph};
+  for (const auto& inner : graph.content->recording.inner) parts.push_back(inner.get());
+  std::ranges::sort(parts, std::less());
+  return parts;
 }
 
 }  // namespace
@@ -98,10 +116,17 @@ Graph Graph::record(const Stream& stream, const std::function<std::vector<AnyBuf
     }
     state.flush();
   }
+  if (recording.fate->failure) std::rethrow_exception(recording.fate->failure);
   std::erase_if(recording.scratch, [](const auto& scratch) { return scratch.expired(); });
+  std::ranges::sort(recording.inner);
+  recording.inner.erase(std::ranges::unique(recording.inner).begin(), recording.inner.end());
+  // A graph within this one may have come from there too.
+  const auto is_own = [](const auto& inner) { return inner->own_stream != nullptr; };
+  if (stream == *device.default_stream || std::ranges::any_of(recording.inner, is_own))
+    graph.state_->own_stream = &runtime::Access::state(*device.default_stream);
   if (!recording.commands.empty()) {
     content.native =
-        device.naming_faults([&] { return device.driver->instantiate(recording.commands); });
+        device.making_room([&] { return device.driver->instantiate(recording.commands); });
   }
   return graph;
 }
@@ -128,17 +153,25 @@ std::vector<AnyBuffer> Graph::launch(const Stream& stream, GraphOutputs outputs)
     }
   };
   if (runtime::Recording* outer = state.capture()) {
-    outer->held.insert(graph);
-    runtime::append(state, *outer, content.recording);
+    runtime::append(state, *outer, graph);
     copy_outputs();
     return results;
   }
 
+  // Tensor calls have no stream to name, so a replay keeps its place among them on any.
+  const bool among_tensors =
+      graph->own_stream && graph->own_stream != &state && graph->own_stream->has_hook();
+  if (among_tensors) {
+    graph->own_stream->flush();
+    state.follow(*graph->own_stream);
+  }
   const runtime::QuietListeners quiet;
   // Held over the copies too, so that no other thread's replay comes before them.
-  const std::lock_guard lock(graph->mutex);
-  if (graph->users.empty() || graph->users.back().get() != &state) {
-    runtime::move_to(state, *graph);
+  std::vector<std::unique_lock<std::mutex>> locks;
+  const std::vector<runtime::GraphState*> parts = runtime::parts_of(*graph);
+  for (runtime::GraphState* part : parts) {
+    locks.emplace_back(part->mutex);
+    if (part->users.empty() || part->users.back().get() != &state) runtime::move_to(state, *part);
   }
   const auto replay = [&] { state.replay(content.recording, content.native.get()); };
   if (content.recording.log) {
@@ -147,6 +180,12 @@ std::vector<AnyBuffer> Graph::launch(const Stream& stream, GraphOutputs outputs)
     replay();
   }
   copy_outputs();
+  for (const runtime::GraphState* part : parts) part->content->recording.fate->replayed = true;
+  if (among_tensors) state.note_replay_from_own_stream();
+  for (const AnyBuffer& result : results) {
+    if (fresh && result.defined())
+      runtime::Access::allocation(result)->ready_after = state.queued();
+  }
   return results;
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "runtime/callbacks.h"
 #include "runtime/fault.h"
 #include "runtime/stream_state.h"
 
@@ -44,7 +45,8 @@ ThreadPlace read_place(Words words) {
 }  // namespace
 
 Log::Log(StreamState& stream, bool lasting)
-    : lasting_(lasting),
+    : device_(stream.device),
+      lasting_(lasting),
       memory_(take_block(stream.device, *stream.pool, LogLayout::kWords * kWordBytes)) {
   clear(stream);
 }
@@ -61,7 +63,7 @@ void Log::clear(StreamState& stream) const {
 }
 
 void Log::enroll(std::shared_ptr<const LogFormat> format, std::vector<Argument>& arguments) {
-  Entry entry{std::move(format), std::vector<std::uint64_t>(arguments.size())};
+  Entry entry{std::move(format), std::vector<std::uint64_t>(arguments.size()), thread_number()};
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const auto* range = std::get_if<Range>(&arguments[i]);
     if (range == nullptr || range->memory == nullptr) continue;
@@ -86,6 +88,7 @@ void Log::use(StreamState& stream, const std::function<void()>& queue) {
     // Held until the work is queued, or a report in between would clear its records unread.
     const std::lock_guard lock(mutex_);
     writer_ = stream.weak_from_this();
+    latest_thread_ = thread_number();
     stream.pending_logs.add(shared_from_this());
     queue();
   } catch (const KernelError&) {
@@ -145,13 +148,16 @@ void Log::drain() {
                 describe_problem(site, launch.addresses, record.subspan(2)));
   } catch (const KernelError&) {
     fault_ = std::current_exception();
+    faulty_thread_ = lasting_ ? latest_thread_ : launch.thread;
   }
 }
 
 void Log::report() {
   drain();
   const std::lock_guard lock(mutex_);
-  if (fault_) std::rethrow_exception(std::exchange(fault_, nullptr));
+  if (!fault_) return;
+  if (faulty_thread_ != thread_number()) device_.keep_fault(fault_, faulty_thread_);
+  std::rethrow_exception(std::exchange(fault_, nullptr));
 }
 
 std::vector<std::shared_ptr<Log>> PendingLogs::list() const {
@@ -175,6 +181,7 @@ void PendingLogs::add(const PendingLogs& other) {
 }
 
 void PendingLogs::report() {
+  const std::lock_guard turn(reporting_);
   while (true) {
     std::unique_lock lock(mutex_);
     if (logs_.empty()) return;

@@ -12,6 +12,7 @@
 
 namespace heddle::runtime {
 
+struct DeviceState;
 struct Lease;
 struct StreamState;
 
@@ -38,12 +39,14 @@ class Log : public std::enable_shared_from_this<Log> {
   /// Waits for the work, writes what it printed to standard output, and empties the log.
   void drain();
   /// Drains, and then throws `KernelError` if a kernel has been at fault since the last report.
+  /// Where another thread queued that kernel, its next wait throws too.
   void report();
 
  private:
   struct Entry {
     std::shared_ptr<const LogFormat> format;
     std::vector<std::uint64_t> addresses;  ///< For each parameter.
+    std::uint64_t thread;
   };
 
   Range words(std::int64_t first, std::int64_t count) const;
@@ -51,12 +54,15 @@ class Log : public std::enable_shared_from_this<Log> {
   std::string read_lines(StreamState& stream, std::span<const Entry> launches,
                          std::uint64_t printed) const;
 
+  DeviceState& device_;
   const bool lasting_;
   std::shared_ptr<Lease> memory_;
   std::mutex mutex_;
   std::vector<Entry> launches_;  // By tag.
   std::weak_ptr<StreamState> writer_;
+  std::uint64_t latest_thread_ = 0;
   std::exception_ptr fault_;
+  std::uint64_t faulty_thread_ = 0;
 };
 
 /// Logs that queued work may have written.
@@ -71,6 +77,7 @@ class PendingLogs {
  private:
   std::vector<std::shared_ptr<Log>> list() const;
 
+  std::mutex reporting_;  // A wait must not return while another is finding its fault.
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Log>> logs_;
 };

@@ -103,7 +103,7 @@ std::shared_ptr<const Program> compile(const Device& device, ir::Kernel kernel) 
   const std::size_t parameters = kernel.parameters.size();
   if (auto sites = prepare(kernel, state.target, state.driver->checks_bounds()))
     program->log_format = std::make_shared<LogFormat>(LogFormat{kernel.name, std::move(*sites)});
-  program->kernel = cache::compile_and_report(state, kernel);
+  program->kernel = state.making_room([&] { return cache::compile_and_report(state, kernel); });
   program->name = kernel.name;
   program->label = state.labels.add(kernel.name);
   program->cluster = kernel.cluster;
@@ -135,7 +135,7 @@ void launch(const Stream& stream, const std::shared_ptr<const Program>& program,
                            .label = program->label};
   bind_arguments(state, *program, arguments, std::get<Launch>(command).arguments);
   if (std::ranges::find(blocks, 0) != blocks.end()) return;
-  if (Recording* recording = state.capture()) recording->held.insert(program);
+  if (Recording* recording = state.capture()) recording->programs.insert(program);
 
   const auto may_overlap = [&](std::int64_t chain_start) {
     if (!program->can_overlap) return false;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <array>
+#include <atomic>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -53,10 +55,27 @@ bool is_capturing(const Stream& stream);
 /// Whether it is capturing another stream of the same device instead.
 bool is_capturing_another(const Stream& stream);
 bool is_captured_by_another_thread(const Stream& stream);
+/// Throws `ValueError` where the stream is being captured, and not by the running code.
+void require_usable(const Stream& stream, const char* operation);
+/// Whether this thread is capturing any stream.
+bool is_capturing_any();
+
+/// What the layers above know of a capture.
+struct CaptureFate {
+  std::atomic<bool> replayed = false;
+  std::atomic<bool> dropped = false;  ///< The capture failed, or its graph is gone.
+  /// Set it, on the capturing thread, to make the capture fail even if its function returns.
+  std::exception_ptr failure;
+};
+/// Null unless this thread is capturing the stream.
+std::shared_ptr<CaptureFate> capture_fate(const Stream& stream);
 
 /// Copies between buffers of one size on two devices: after the work queued on the source, and in
 /// order on the stream of the destination's device. The source may change once this returns.
 void transfer(const AnyBuffer& destination, const AnyBuffer& source);
+
+/// `AnyBuffer::address`, for a caller that will not adopt it.
+void* address_of(const AnyBuffer& buffer);
 
 /// Whether the buffer starts at a multiple of `bytes`.
 bool is_aligned(const AnyBuffer& buffer, int bytes);

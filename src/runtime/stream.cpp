@@ -41,8 +41,8 @@ double Event::seconds_since(const Event& start) const {
 
 Stream::Stream(const Device& device, int priority) {
   runtime::DeviceState& state = Access::state(device);
-  *this = state.add_stream(
-      state.naming_faults([&] { return state.driver->create_stream(priority); }), priority);
+  *this = state.add_stream(state.making_room([&] { return state.driver->create_stream(priority); }),
+                           priority);
 }
 
 Device Stream::device() const { return Access::device(state_->device); }
@@ -147,6 +147,17 @@ bool runtime::is_capturing(const Stream& stream) {
 
 bool runtime::is_capturing_another(const Stream& stream) {
   return captures_another_stream(Access::state(stream));
+}
+
+void runtime::require_usable(const Stream& stream, const char* operation) {
+  Access::state(stream).require_usable(operation);
+}
+
+bool runtime::is_capturing_any() { return thread_is_capturing(); }
+
+std::shared_ptr<runtime::CaptureFate> runtime::capture_fate(const Stream& stream) {
+  const Recording* recording = Access::state(stream).own_capture();
+  return recording ? recording->fate : nullptr;
 }
 
 bool runtime::is_captured_by_another_thread(const Stream& stream) {

@@ -1,6 +1,7 @@
 #include "runtime/stream_state.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/fail.h"
 #include "runtime/callbacks.h"
@@ -40,7 +41,8 @@ StreamState::StreamState(DeviceState& device, std::unique_ptr<DriverStream> nati
                          int priority, bool foreign)
     : device(device),
       priority(priority),
-      pool(std::make_shared<Pool>(*device.driver, device.memory, Pool::Kind::stream)),
+      pool(std::make_shared<Pool>(*device.driver, device.memory,
+                                  number == 0 ? Pool::Kind::own_stream : Pool::Kind::other_stream)),
       number_(number),
       foreign_(foreign),
       native_(std::move(native)),
@@ -48,20 +50,19 @@ StreamState::StreamState(DeviceState& device, std::unique_ptr<DriverStream> nati
 
 void StreamState::close() noexcept {
   set_hook(nullptr);
-  try {
-    synchronize();
-    // No one is left to wait for this stream, so the device's next wait throws its faults.
-    for (bool done = false; !done;) {
-      try {
-        pending_logs.report();
-        done = true;
-      } catch (const KernelError&) {
-        device.keep_fault(std::current_exception());
-      }
+  // No one is left to wait for this stream, so the device's next wait throws its errors.
+  const auto succeeds = [&](const auto& wait) {
+    try {
+      wait();
+      return true;
+    } catch (const DeviceError&) {
+      device.keep_fault(std::current_exception());
+      return false;
     }
-  } catch (const DeviceError&) {
-    note_finished(queued_);  // A device that has failed or shut down runs nothing more.
-  }
+  };
+  succeeds([&] { synchronize(); });
+  while (!succeeds([&] { pending_logs.report(); })) continue;
+  note_finished(queued_);  // A device that has failed or shut down runs nothing more.
   {
     const std::lock_guard lock(mutex_);
     log_.reset();
@@ -69,7 +70,7 @@ void StreamState::close() noexcept {
     native_.reset();
     closed_ = true;
   }
-  pool->remove_unused();
+  pool->close();
   device.guard.tell_listeners();
 }
 
@@ -77,6 +78,11 @@ void StreamState::set_hook(std::function<void()> hook) {
   auto shared = hook ? std::make_shared<const std::function<void()>>(std::move(hook)) : nullptr;
   const std::lock_guard lock(hook_mutex_);
   hook_.swap(shared);
+}
+
+bool StreamState::has_hook() {
+  const std::lock_guard lock(hook_mutex_);
+  return hook_ != nullptr;
 }
 
 void StreamState::flush() {
@@ -90,6 +96,11 @@ void StreamState::flush() {
 }
 
 void StreamState::begin(const char* operation) {
+  require_usable(operation);
+  flush();
+}
+
+void StreamState::require_usable(const char* operation) const {
   HEDDLE_REQUIRE(!captured_by_another_thread(),
                  "{}: another thread is capturing this stream; give each thread its own stream",
                  operation);
@@ -97,13 +108,14 @@ void StreamState::begin(const char* operation) {
                  "{}: a memory hook or listener cannot use a stream during its capture, or the "
                  "work would become part of the graph",
                  operation);
-  flush();
 }
 
 Recording* StreamState::own_capture() const {
   Recording* recording = capture();
   return recording != nullptr && callback_depth() == capture_depth_ ? recording : nullptr;
 }
+
+bool thread_is_capturing() { return captures_on_thread > 0; }
 
 bool captures_another_stream(const StreamState& stream) {
   return captures_on_thread > 0 && stream.own_capture() == nullptr &&
@@ -159,8 +171,18 @@ Range StreamState::use(const char* operation, const AnyBuffer& buffer) {
     if (!is_scratch) recording->memory.insert(allocation);
   } else {
     allocation->note_use(*this);
+    if (number_ == 0 && allocation->replayed_elsewhere) follow_replays(*allocation);
   }
   return range_of(buffer);
+}
+
+void StreamState::follow_replays(Allocation& allocation) {
+  for (const auto& user : allocation.users()) {
+    const std::int64_t replayed = user->replayed_until_;
+    if (replayed <= user->followed_until_) continue;
+    follow(*user);
+    raise_to(user->followed_until_, replayed);
+  }
 }
 
 void StreamState::submit(const Command& command) {
@@ -235,7 +257,35 @@ void StreamState::write(Range destination, const void* source) {
   });
 }
 
+template <class Action>
+bool StreamState::await_unlocked(Action action) {
+  std::int64_t count = 0;
+  const auto event = locked([&]() -> std::unique_ptr<DriverEvent> {
+    if (!native_) return nullptr;
+    chain_start_ = kNoChain;
+    action();
+    count = queued_;
+    return device.driver->record(*native_);
+  });
+  if (!event) return false;
+  device.naming_faults([&] { device.driver->synchronize(*event); });
+  note_finished(count);
+  const std::lock_guard lock(mutex_);
+  if (queued_ == count) staging_.note_drained();
+  return true;
+}
+
 bool StreamState::read(void* destination, Range source) {
+  if (const auto staged =
+          device.naming_faults([&] { return staging_.memory_for_read(source.bytes); })) {
+    std::byte* bytes = host_address(*staged);
+    const auto copy = [&] { device.driver->read(*native_, bytes, source); };
+    if (!await_unlocked([&] { queue(Labels::kRead, copy); })) return false;
+    std::memcpy(destination, bytes, source.bytes);
+    return true;
+  }
+  // The driver's own read waits for earlier work, and would do so with the lock held.
+  if (device.driver->stages_transfers() && !has_finished(queued_)) synchronize();
   return locked([&] {
     if (!native_) return false;
     chain_start_ = kNoChain;
@@ -255,8 +305,10 @@ void StreamState::queue_read(void* destination, Range source) {
 bool StreamState::copy_from_peer(Range destination, Driver& peer, Range source) {
   return locked([&] {
     chain_start_ = kNoChain;
-    ++queued_;
-    return device.driver->copy_from_peer(*native_, destination, peer, source);
+    bool direct = false;
+    queue(Labels::kCopy,
+          [&] { direct = device.driver->copy_from_peer(*native_, destination, peer, source); });
+    return direct;
   });
 }
 
@@ -297,7 +349,8 @@ void StreamState::wait(DriverEvent& event) {
 }
 
 void StreamState::synchronize() {
-  locked([&] { finish(); });
+  if (!device.driver->stages_transfers()) return locked([&] { finish(); });
+  await_unlocked([] {});
 }
 
 void StreamState::finish() {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "runtime/memory/allocation.h"
+#include "runtime/program.h"
 
 namespace heddle::runtime {
 
@@ -20,9 +21,11 @@ struct Recording {
   /// Those allocations, held weakly so that the recording can reuse what is freed.
   std::vector<std::weak_ptr<Allocation>> scratch;
   std::unordered_set<std::shared_ptr<Allocation>> memory;  ///< All other memory in use.
-  std::unordered_set<std::shared_ptr<const void>> held;    ///< Programs, and inner graphs.
-  std::shared_ptr<Log> log;                                ///< Where a launch needs one.
-  std::set<int> kernels;                                   ///< The launches' labels.
+  std::unordered_set<std::shared_ptr<const Program>> programs;
+  std::shared_ptr<Log> log;                        ///< Where a launch needs one.
+  std::vector<std::shared_ptr<GraphState>> inner;  ///< The graphs within it, however deep.
+  std::shared_ptr<CaptureFate> fate = std::make_shared<CaptureFate>();
+  std::set<int> kernels;  ///< The launches' labels.
 };
 
 /// Outlives the stream's handles for as long as allocations name it. A thread locks one stream at a
@@ -34,11 +37,16 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   /// Waits for the queued work and frees the driver's stream, when the last handle is gone.
   void close() noexcept;
   bool closed() const { return closed_; }
+  /// Among the device's streams, whose own is 0.
+  int number() const { return number_; }
 
   void set_hook(std::function<void()> hook);
+  bool has_hook();
   /// Runs the flush hook, unless this thread is in it or another is capturing the stream.
   void flush();
-  /// The first step of each operation: flushes, and refuses work that is no part of a capture.
+  /// Refuses work that is no part of the stream's capture.
+  void require_usable(const char* operation) const;
+  /// The first step of each operation: that, and a flush.
   void begin(const char* operation);
 
   /// Null unless this thread is capturing the stream.
@@ -102,6 +110,9 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   std::unique_ptr<DriverEvent> mark_pending_work();
   /// Makes later work wait for what `other` has queued.
   void follow(StreamState& other);
+  /// Says that the work queued so far has a replay of a graph from the device's own stream. Work
+  /// there that uses the graph's memory then waits for it.
+  void note_replay_from_own_stream() { raise_to(replayed_until_, queued_); }
   /// Frees the pool's unused segments.
   void trim();
   void release_staging();
@@ -140,6 +151,12 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   void note_launch(int label);
   void finish();
 
+  void follow_replays(Allocation& allocation);
+  /// Calls `action` with the lock, and waits for the queued work without it, so that other threads
+  /// can queue more. False if the stream is closed.
+  template <class Action>
+  bool await_unlocked(Action action);
+
   const int number_;
   const bool foreign_;  // Then there may be work between any two commands that is not ours.
   std::mutex mutex_;
@@ -149,6 +166,8 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   std::atomic<bool> closed_ = false;
   std::atomic<std::int64_t> queued_ = 0;
   std::atomic<std::int64_t> finished_ = 0;
+  std::atomic<std::int64_t> replayed_until_ = 0;
+  std::atomic<std::int64_t> followed_until_ = 0;  // By the device's own stream.
   // The serial of the latest launch without overlap, if only launches have come since.
   std::int64_t chain_start_ = kNoChain;
   std::atomic<std::thread::id> capturer_;
@@ -161,6 +180,7 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   std::shared_ptr<const std::function<void()>> hook_;
 };
 
+bool thread_is_capturing();
 /// Whether the running code is capturing another stream of this one's device.
 bool captures_another_stream(const StreamState& stream);
 

@@ -76,10 +76,10 @@ void runtime::transfer(const AnyBuffer& destination, const AnyBuffer& source) {
   const Stream stream = destination.device().stream();
   await_users(source);
   if (in_host_memory(source)) {
-    stream.write(destination, source.address());
+    stream.write(destination, address_of(source));
   } else if (in_host_memory(destination) && !is_capturing(stream)) {
     await_users(destination);
-    detail::download(source, destination.address());
+    detail::download(source, address_of(destination));
   } else if (!copy_directly(stream, destination, source)) {
     copy_through_host(stream, destination, source);
   }

@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "tensor/checks.h"
+#include "tensor/fuser/launch.h"
 #include "tensor/promotion.h"
 #include "tensor/queue.h"
 
@@ -52,8 +53,11 @@ PointwiseOperand describe_scalar(const Pointwise& op, const Scalar& scalar, DTyp
 bool is_disturbed(const Region& in, const Region& out) {
   if (in.storage == out.storage) return in.may_overlap(out) && !in.coincides_with(out);
   if (!in.storage->exposed && !out.storage->exposed) return false;
-  Queue& queue = out.storage->queue;
-  return queue.memory_to_read(in).buffer().overlaps(queue.memory_to_read(out).buffer());
+  if (!in.storage->has_memory() || !out.storage->has_memory()) return false;
+  const auto memory = [](const Region& r) {
+    return memory_of(r.storage->queue.stream(), r).buffer();
+  };
+  return memory(in).overlaps(memory(out));
 }
 
 void submit(const Tensor& out, const Pointwise& op, Operands operands, DType common) {

@@ -1,58 +1,50 @@
 #include "tensor/queue.h"
 
 #include <algorithm>
-#include <exception>
+#include <optional>
+#include <ranges>
 #include <utility>
 
 #include "base/fail.h"
 #include "base/settings.h"
 #include "runtime/program.h"
-#include "tensor/fuser/launch.h"
+#include "tensor/outcome.h"
 
 namespace heddle::tensors {
 namespace {
 
 // Long enough for an optimizer's update of a parameter, and short enough that the device starts
 // early and few inputs are kept alive.
-constexpr std::size_t kMostRecords = 32;
+constexpr std::ptrdiff_t kMostOfAThread = 32;
+// Threads may end and leave records behind.
+constexpr std::ptrdiff_t kMostOfAll = 8 * kMostOfAThread;
+constexpr std::chrono::milliseconds kInterruptInterval{20};
+
+thread_local const Queue::InOrder* innermost = nullptr;
+thread_local int running_tasks = 0;
+thread_local std::atomic<bool> waiting = false;
+
+/// Whether the running code has interrupted other code of this thread, whose records must wait.
+bool is_nested() { return innermost != nullptr || runtime::callback_depth() > 0; }
 
 bool touches_exposed_storage(const Record& record) {
   const auto exposed = [](const Region& r) { return r.storage && r.storage->exposed; };
   return std::ranges::any_of(record.writes, exposed) || std::ranges::any_of(record.reads, exposed);
 }
 
-void require_content(const char* operation, const Region& region) {
-  if (region.storage && !region.storage->failure.empty()) {
-    fail<Error>("{}: a tensor has no values, since the call that was to write it failed ({})",
-                operation, region.storage->failure);
-  }
-}
-
-void require_content(const Record& record) {
-  for (const Region& region : record.reads) require_content(record.name, region);
-}
-
-void note_overwrite(const Region& region) {
-  if (region.count() == region.storage->count) region.storage->failure.clear();
-}
-
 }  // namespace
 
-class Queue::Turn {
- public:
-  Turn(Queue& queue, std::vector<Group> groups)
-      : groups(std::move(groups)), outer(std::exchange(queue.turn_, this)), queue_(queue) {}
-  Turn(const Turn&) = delete;
-  Turn& operator=(const Turn&) = delete;
-  ~Turn() { queue_.turn_ = outer; }
+Queue::InOrder::InOrder(const Queue& queue)
+    : queue_(queue), outer_(std::exchange(innermost, this)) {}
 
-  std::vector<Group> groups;  ///< Each is emptied once it has run.
-  const Turn* const outer;
-  const int depth = runtime::callback_depth();
+Queue::InOrder::~InOrder() { innermost = outer_; }
 
- private:
-  Queue& queue_;
-};
+bool Queue::InOrder::exists_for(const Queue& queue) {
+  for (const InOrder* scope = innermost; scope != nullptr; scope = scope->outer_) {
+    if (&scope->queue_ == &queue) return true;
+  }
+  return false;
+}
 
 Queue& Queue::of(const Device& device) {
   static std::mutex mutex;
@@ -66,10 +58,10 @@ Queue& Queue::of(const Device& device) {
   return *queue;
 }
 
+Queue::Lane& Queue::lane() { return runtime::is_capturing(stream_) ? captured_ : eager_; }
+
 void Queue::require_stream(const char* operation) const {
-  HEDDLE_REQUIRE(!runtime::is_captured_by_another_thread(stream_),
-                 "{}: another thread is capturing the stream of {}; wait until it has ended",
-                 operation, device().name());
+  runtime::require_usable(stream_, operation);
 }
 
 void Queue::require_stream_for_call(const char* operation) const {
@@ -80,103 +72,183 @@ void Queue::require_stream_for_call(const char* operation) const {
                  operation);
 }
 
-bool Queue::interrupted() const {
-  return turn_ != nullptr && runtime::callback_depth() > turn_->depth;
-}
-
-void Queue::require_no_conflict(const char* operation, const Region& region, bool writes) const {
-  if (!interrupted() || !region.storage) return;
-  const auto shares = [&](const Region& other) { return other.storage == region.storage; };
-  for (const Turn* turn = turn_; turn != nullptr; turn = turn->outer) {
-    for (const Group& group : turn->groups) {
-      for (const Record& record : group.records) {
-        HEDDLE_REQUIRE(std::ranges::none_of(record.writes, shares) &&
-                           !(writes && std::ranges::any_of(record.reads, shares)),
-                       "{}: a memory hook cannot {} this tensor, which an earlier call to {} has "
-                       "still to {}",
-                       operation, writes ? "change" : "read", record.name,
-                       writes ? "use" : "write");
-      }
-    }
-  }
-}
-
-void Queue::require_no_conflict(const Record& record) const {
-  for (const Region& region : record.reads) require_no_conflict(record.name, region, false);
-  for (const Region& region : record.writes) require_no_conflict(record.name, region, true);
-}
-
 void Queue::submit(Record record) {
+  const auto lacks_values = [](const Region& r) {
+    return r.storage && r.storage->may_lack_values();
+  };
   // Exposed memory may have other names, so the fuser cannot tell what such a record depends on.
-  const bool at_once = touches_exposed_storage(record) || !flag_setting("HEDDLE_FUSION", true);
-  const Lock lock(*this);
+  if (is_nested() || touches_exposed_storage(record) || !flag_setting("HEDDLE_FUSION", true))
+    return run(std::move(record));
   require_stream_for_call(record.name);
-  require_content(record);
-  if (interrupted()) {
-    require_no_conflict(record);
-    return run_all({std::move(record)});
-  }
-  if (at_once) flush();
-  std::vector<Record>& records = runtime::is_capturing(stream_) ? captured_ : eager_;
+  if (std::ranges::any_of(record.reads, lacks_values) && !has_values(stream_, record))
+    return run(std::move(record));  // A queued call may still overwrite what was lost.
+  if (record.writes[0].storage->has_memory()) secure_inputs(record);
+
+  record.thread = runtime::thread_number();
+  Lock lock(mutex_);
+  std::vector<Record>& records = lane().records;
   records.push_back(std::move(record));
-  if (at_once || records.size() >= kMostRecords) flush();
+  if (std::ssize(records) < kMostOfAThread) return;
+  const bool all = std::ssize(records) >= kMostOfAll;
+  if (!all &&
+      std::ranges::count(records, runtime::thread_number(), &Record::thread) < kMostOfAThread)
+    return;
+  lock.unlock();
+  settle({.more = all ? Need::More::all : Need::More::own});
+}
+
+/// An update that has been accepted must happen, or its tensor is lost. So what could still fail
+/// apart from it runs first, and running out of memory in a training step spares the weights.
+void Queue::secure_inputs(const Record& update) {
+  Lock lock(mutex_);
+  std::vector<bool> chosen = run_apart_from(lane().records, update, runtime::thread_number());
+  if (std::ranges::count(chosen, true) == 0) return;
+  plan_records(lock, std::move(chosen), {});
+  run_tasks(lock, {update.name});
 }
 
 void Queue::run(Record record) {
-  const Lock lock(*this);
   require_stream_for_call(record.name);
-  flush();
-  require_content(record);
-  require_no_conflict(record);
-  std::vector<Group> groups(1);
-  groups[0].records.push_back(std::move(record));
-  const Turn turn(*this, std::move(groups));
-  launch(stream_, turn.groups[0]);
+  settle(
+      {record.name, Footprint({&record, 1}), is_nested() ? Need::More::nothing : Need::More::own});
+  const InOrder in_order(*this);
+  run_at_once(stream_, std::move(record));
 }
 
 void Queue::flush() {
-  const Lock lock(*this);
-  if (turn_ != nullptr || runtime::is_captured_by_another_thread(stream_)) return;
-  std::vector<Record>& records = runtime::is_capturing(stream_) ? captured_ : eager_;
-  if (!records.empty()) run_all(std::exchange(records, {}));
+  if (InOrder::exists_for(*this) || runtime::is_captured_by_another_thread(stream_)) return;
+  settle({.operation = "wait", .more = Need::More::all});
 }
 
-void Queue::run_all(std::vector<Record> records) {
-  Turn turn(*this, {});
-  turn.groups = plan(std::move(records), device().target().max_buffers);
-  std::exception_ptr first_error;
-  for (Group& group : turn.groups) {
-    try {
-      for (const Record& record : group.records) require_content(record);
-      launch(stream_, group);
-      for (const Record& record : group.records) note_overwrite(record.writes[0]);
-    } catch (const std::exception& error) {
-      if (!first_error) first_error = std::current_exception();
-      for (const Record& record : group.records) {
-        for (const Region& region : record.writes) region.storage->failure = error.what();
-      }
-    }
-    group = {};  // So that the next one can have the memory of its temporaries.
+View Queue::memory(const Region& region) {
+  require_stream("read");
+  // The caller may write too. A hook must be able to read what the interrupted call reads.
+  Need need{.operation = "read", .more = is_nested() ? Need::More::nothing : Need::More::own};
+  need.footprint.add(region, /*writes=*/!is_nested());
+  settle(need);
+  require_values(stream_, "read", region);
+  return memory_of(stream_, region);
+}
+
+void Queue::settle(const Need& need) {
+  Lock lock(mutex_);
+  const std::vector<Record>& records = lane().records;
+  if (!records.empty()) {
+    std::vector<bool> chosen(records.size(), need.more == Need::More::all);
+    for (std::size_t i = 0; need.more == Need::More::own && i < records.size(); ++i)
+      chosen[i] = records[i].thread == runtime::thread_number();
+    plan_records(lock, std::move(chosen), need.footprint);
   }
+  run_tasks(lock, need);
+}
+
+/// Makes tasks of the chosen records, and of all that must come before them or the footprint.
+void Queue::plan_records(Lock& lock, std::vector<bool> chosen, Footprint footprint) {
+  Lane& lane = this->lane();
+  std::vector<Record> records = std::exchange(lane.records, {});
+  if (std::ranges::count(chosen, false) > 0) {
+    for (std::size_t i = records.size(); i-- > 0;) {
+      chosen[i] = chosen[i] || footprint.conflicts_with({&records[i], 1});
+      if (chosen[i]) footprint.add({&records[i], 1});
+    }
+    std::vector<Record> all = std::exchange(records, {});
+    for (std::size_t i = 0; i < all.size(); ++i)
+      (chosen[i] ? records : lane.records).push_back(std::move(all[i]));
+  }
+  Plan plan = make_plan(std::move(records), lane.records, device().target().max_buffers);
+  for (Group& group : plan.groups)
+    lane.tasks.push_back({std::move(group), next_serial_++, runtime::thread_number()});
+  if (plan.dead.empty()) return;
+  lock.unlock();  // Freeing memory can run users' code.
+  plan.dead.clear();
+  lock.lock();
+}
+
+void Queue::run_tasks(Lock& lock, const Need& need) {
+  const std::uint64_t end = next_serial_;
+  std::exception_ptr first_error;
+  std::optional<runtime::NoPolicy> no_policy;  // The policy has one try, and not one for each task.
+  for (auto task = next_task(lock, need, end); task != lane().tasks.end();
+       task = next_task(lock, need, end)) {
+    std::exception_ptr error = run_task(lock, task);
+    if (error && !first_error) {
+      first_error.swap(error);
+      no_policy.emplace();
+    }
+  }
+  lock.unlock();
   if (first_error) std::rethrow_exception(first_error);
 }
 
-View Queue::memory_to_read(const Region& region) {
-  const Lock lock(*this);
-  require_stream("read");
-  flush();
-  require_no_conflict("read", region, false);
-  require_content("read", region);
-  return memory_of(stream_, region);
+/// A needed task that can run, once there is one; the end when none is needed.
+Queue::Tasks::iterator Queue::next_task(Lock& lock, const Need& need, std::uint64_t end) {
+  Tasks& tasks = lane().tasks;
+  const auto is_wanted = [&](const Task& task) {
+    return need.more == Need::More::all ||
+           (need.more == Need::More::own && task.planner == runtime::thread_number());
+  };
+  while (!tasks.empty() && tasks.front().serial < end) {
+    if (tasks.front().runner == nullptr && is_wanted(tasks.front())) return tasks.begin();
+
+    std::vector<Tasks::iterator> needed;  // The latest first.
+    Footprint later = need.footprint;
+    for (auto task = tasks.end(); task != tasks.begin();) {
+      --task;
+      if (task->serial >= end || !(is_wanted(*task) || later.conflicts_with(task->group.records)))
+        continue;
+      later.add(task->group.records);
+      needed.push_back(task);
+    }
+    if (needed.empty()) break;
+
+    Footprint earlier;
+    for (const auto task : needed | std::views::reverse) {
+      if (task->runner == nullptr && !earlier.conflicts_with(task->group.records)) return task;
+      earlier.add(task->group.records);
+    }
+
+    struct Waiting {
+      Waiting() { waiting = true; }
+      ~Waiting() { waiting = false; }
+    } const mark;
+    for (const auto task : needed) {
+      // Its runner is this thread, or one that may be waiting for this thread.
+      if (running_tasks == 0 || task->runner == nullptr || !*task->runner) continue;
+      const bool reads = std::ranges::any_of(needed, [&](const auto other) {
+        return need.footprint.reads_result_of(other->group.records);
+      });
+      fail("{}: a memory hook cannot {} this tensor, which waits for an earlier call to {}",
+           need.operation, reads ? "read" : "change", task->group.records.front().name);
+    }
+    task_ended_.wait_for(lock, kInterruptInterval);
+    lock.unlock();
+    runtime::check_interrupt();
+    lock.lock();
+  }
+  return tasks.end();
 }
 
-View Queue::memory_to_overwrite(const Region& region) {
-  const Lock lock(*this);
-  require_stream("write");
-  flush();
-  require_no_conflict("write", region, true);
-  note_overwrite(region);
-  return memory_of(stream_, region);
+std::exception_ptr Queue::run_task(Lock& lock, Tasks::iterator task) {
+  Tasks& tasks = lane().tasks;
+  // A callback's allocations fail at once, where the interrupted thread's may yet succeed.
+  const bool may_put_off = runtime::callback_depth() > 0;
+  task->runner = &waiting;
+  lock.unlock();
+  Outcome outcome;
+  {
+    const InOrder in_order(*this);
+    ++running_tasks;
+    outcome = run_accepted(stream_, task->group, may_put_off);
+    --running_tasks;
+    Tasks ended;  // Freed before the next task, which can then have the memory of its temporaries.
+    const std::scoped_lock again(mutex_);
+    task->runner = nullptr;
+    if (!outcome.put_off) ended.splice(ended.end(), tasks, task);
+    task_ended_.notify_all();
+  }
+  if (outcome.put_off) std::rethrow_exception(outcome.error);
+  lock.lock();
+  return outcome.error;
 }
 
 }  // namespace heddle::tensors

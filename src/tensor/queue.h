@@ -1,9 +1,12 @@
 #pragma once
 
+#include <condition_variable>
+#include <list>
 #include <mutex>
 #include <vector>
 
 #include "runtime/callbacks.h"
+#include "tensor/footprint.h"
 #include "tensor/fuser/plan.h"
 
 namespace heddle::tensors {
@@ -11,10 +14,27 @@ namespace heddle::tensors {
 /// The calls on one stream that have not run. It is that stream's flush hook, lives until the
 /// process ends, and may be used from several threads.
 ///
-/// A memory hook can enter it again in the middle of a flush. The hook's own calls then run at
-/// once, ahead of the interrupted ones, and are refused where that would change a result.
+/// A thread runs its own records and those that they depend on. It does so with no lock held, so a
+/// compiler or a memory hook holds up only the threads that need the result.
 class Queue {
  public:
+  /// While one exists, this thread's work on the stream does not run the queue. It is for work that
+  /// the queue has put in order already.
+  class InOrder {
+   public:
+    explicit InOrder(const Queue& queue);
+    InOrder(const InOrder&) = delete;
+    InOrder& operator=(const InOrder&) = delete;
+    ~InOrder();
+
+    static bool exists_for(const Queue& queue);
+
+   private:
+    runtime::QuietListeners quiet_;
+    const Queue& queue_;
+    const InOrder* outer_;
+  };
+
   /// The queue of the device's own stream.
   static Queue& of(const Device& device);
 
@@ -22,49 +42,66 @@ class Queue {
   Device device() const { return stream_.device(); }
 
   /// Takes a record whose arguments have been checked. It runs at once where its storage is
-  /// exposed or fusion is off.
+  /// exposed, where fusion is off, and in a memory hook or listener.
   void submit(Record record);
-  /// Runs the queue and then the record, for a library call that checks its own arguments.
+  /// Runs the record at once, after what must come before it. Its failure loses no tensor.
   void run(Record record);
 
   /// Runs every record. Where one fails, what depends on it is marked as lost, the others still
   /// run, and the first error is thrown.
   void flush();
 
-  /// Runs the queue, and gives the region's memory. Throws where its content was lost.
-  View memory_to_read(const Region& region);
-  /// The same, for a caller that is about to set every element of the region.
-  View memory_to_overwrite(const Region& region);
+  /// The region's memory, once no record has still to use it. Throws where it has no values.
+  View memory(const Region& region);
 
  private:
-  /// Groups that are being run.
-  class Turn;
+  /// What a thread has to wait for: whatever conflicts with `footprint`, and more.
+  struct Need {
+    enum class More : std::uint8_t { nothing, own, all };
 
-  class Lock {
-   public:
-    explicit Lock(Queue& queue) : lock_(queue.mutex_) {}
+    const char* operation = "";
+    Footprint footprint;
+    More more = More::own;
+  };
 
-   private:
-    runtime::QuietListeners quiet_;
-    std::scoped_lock<std::recursive_mutex> lock_;
+  /// A group that has been planned. It stays listed until it has been launched.
+  struct Task {
+    Group group;
+    std::uint64_t serial;
+    std::uint64_t planner;
+    /// Set while a thread runs it: whether that thread is waiting for another task.
+    const std::atomic<bool>* runner = nullptr;
+  };
+  using Tasks = std::list<Task>;
+
+  struct Lane {
+    std::vector<Record> records;
+    Tasks tasks;  ///< All come before the records.
   };
 
   explicit Queue(Stream stream) : stream_(std::move(stream)) {}
 
+  Lane& lane();
   void require_stream(const char* operation) const;
   void require_stream_for_call(const char* operation) const;
-  bool interrupted() const;
-  void require_no_conflict(const char* operation, const Region& region, bool writes) const;
-  void require_no_conflict(const Record& record) const;
-  void run_all(std::vector<Record> records);
+  void secure_inputs(const Record& update);
+  void settle(const Need& need);
+
+  // These need the lock, and may give it up for a while.
+
+  using Lock = std::unique_lock<std::mutex>;
+  void plan_records(Lock& lock, std::vector<bool> chosen, Footprint footprint);
+  void run_tasks(Lock& lock, const Need& need);
+  Tasks::iterator next_task(Lock& lock, const Need& need, std::uint64_t end);
+  std::exception_ptr run_task(Lock& lock, Tasks::iterator task);
 
   const Stream stream_;
-  // Recursive, since each launch of a flush calls the hook again.
-  std::recursive_mutex mutex_;
-  const Turn* turn_ = nullptr;  // The innermost.
+  std::mutex mutex_;
+  std::condition_variable task_ended_;
+  std::uint64_t next_serial_ = 0;
   // A capture can begin just after another thread has queued a call, which must stay out of it.
-  std::vector<Record> eager_;
-  std::vector<Record> captured_;
+  Lane eager_;
+  Lane captured_;
 };
 
 }  // namespace heddle::tensors

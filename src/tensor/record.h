@@ -46,15 +46,16 @@ struct ReductionCall {
   DType accumulator = DType::f32;
 };
 
+using Views = std::span<const View>;
 /// Launches library kernels on the record's regions. One without storage gives an undefined view.
-using LibraryCall =
-    std::function<void(const Stream&, std::span<const View> writes, std::span<const View> reads)>;
+using LibraryCall = std::function<void(const Stream&, Views writes, Views reads)>;
 
 struct Record {
   const char* name = "";
   std::variant<PointwiseCall, ReductionCall, LibraryCall> call;
   std::vector<Region> writes;
   std::vector<Region> reads;
+  std::uint64_t thread = 0;  ///< The one that queued it.
 };
 
 }  // namespace heddle::tensors

@@ -7,6 +7,61 @@
 
 namespace heddle::tensors {
 
+Storage::Storage(Queue& queue, AnyBuffer memory)
+    : queue(queue),
+      dtype(memory.dtype()),
+      count(memory.size()),
+      has_memory_(true),
+      memory_(std::move(memory)) {}
+
+void Storage::allocate(const Stream& stream) {
+  if (has_memory_) return;
+  const AnyBuffer made = stream.allocate(dtype, count);  // It may run hooks, so no lock is held.
+  const std::scoped_lock lock(mutex_);
+  if (!has_memory_) memory_ = made;
+  has_memory_ = true;
+}
+
+std::string Storage::lack_of_values(bool in_capture) {
+  if (!may_lack_values_) return {};
+  const std::scoped_lock lock(mutex_);
+  if (captures_.empty()) return lack_;
+  if (std::ranges::any_of(captures_, [](const auto& one) { return one->replayed.load(); })) {
+    captures_.clear();
+    may_lack_values_ = false;
+    return {};
+  }
+  if (std::ranges::all_of(captures_, [](const auto& one) { return one->dropped.load(); }))
+    return "it was made in a capture that failed, or whose graph was dropped unused";
+  return in_capture ? "" : "it was made in a capture whose graph has not been launched";
+}
+
+void Storage::lose_values(std::string lack) {
+  const std::scoped_lock lock(mutex_);
+  lack_ = std::move(lack);
+  captures_.clear();
+  may_lack_values_ = true;
+}
+
+void Storage::await_replay(std::shared_ptr<runtime::CaptureFate> capture) {
+  const std::scoped_lock lock(mutex_);
+  lack_.clear();
+  if (std::ranges::count(captures_, capture) == 0) captures_.push_back(std::move(capture));
+  may_lack_values_ = true;
+}
+
+bool Storage::awaits(const std::shared_ptr<runtime::CaptureFate>& capture) {
+  const std::scoped_lock lock(mutex_);
+  return captures_.size() == 1 && captures_[0] == capture;
+}
+
+void Storage::note_values() {
+  const std::scoped_lock lock(mutex_);
+  lack_.clear();
+  captures_.clear();
+  may_lack_values_ = false;
+}
+
 std::int64_t Region::extent() const {
   if (count() == 0) return 0;
   std::int64_t total = 1;
@@ -66,10 +121,15 @@ Tensor make_result(Queue& queue, DType dtype, const Shape& shape, std::optional<
 
 Tensor wrap(const View& view) {
   const AnyBuffer& buffer = view.buffer();
-  auto storage =
-      std::make_shared<Storage>(Queue::of(buffer.device()), buffer.dtype(), buffer.size());
-  storage->buffer = buffer;
+  auto storage = std::make_shared<Storage>(Queue::of(buffer.device()), buffer);
   return Access::tensor({std::move(storage), 0, view.shape(), view.strides()});
+}
+
+Tensor wrap_new(const View& view) {
+  Tensor tensor = wrap(view);
+  if (auto capture = runtime::capture_fate(queue_of(tensor).stream()))
+    region_of(tensor).storage->await_replay(std::move(capture));
+  return tensor;
 }
 
 }  // namespace heddle::tensors

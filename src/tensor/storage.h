@@ -3,10 +3,14 @@
 
 #include <atomic>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <heddle/tensor/tensor.h>
+
+#include "runtime/program.h"
 
 namespace heddle::tensors {
 
@@ -17,9 +21,26 @@ inline constexpr int kMaxRank = 16;
 
 /// The elements that a tensor and its views share. A queued result has no memory until it is
 /// stored, and never gets any if fusion makes that needless.
-struct Storage {
+class Storage {
+ public:
   Storage(Queue& queue, DType dtype, std::int64_t count)
       : queue(queue), dtype(dtype), count(count) {}
+  Storage(Queue& queue, AnyBuffer memory);
+
+  bool has_memory() const { return has_memory_; }
+  /// Once it has some, which it then keeps.
+  const AnyBuffer& memory() const { return memory_; }
+  void allocate(const Stream& stream);
+
+  /// False for nearly all storage, and quick to ask.
+  bool may_lack_values() const { return may_lack_values_; }
+  /// Why it has no values, as a clause; empty if it has. A capture can count on a replay to come.
+  std::string lack_of_values(bool in_capture);
+  void lose_values(std::string lack);
+  /// It has none now, and a replay of that capture gives them.
+  void await_replay(std::shared_ptr<runtime::CaptureFate> capture);
+  bool awaits(const std::shared_ptr<runtime::CaptureFate>& capture);
+  void note_values();
 
   Queue& queue;
   const DType dtype;
@@ -30,11 +51,13 @@ struct Storage {
   /// Whether its memory can be reached in ways that do not run the queue first.
   std::atomic<bool> exposed = false;
 
-  // The queue's lock guards the rest.
-
-  AnyBuffer buffer;
-  /// Why a queued write did not happen, if one did not.
-  std::string failure;
+ private:
+  std::mutex mutex_;
+  std::atomic<bool> has_memory_ = false;
+  std::atomic<bool> may_lack_values_ = false;
+  AnyBuffer memory_;
+  std::string lack_;
+  std::vector<std::shared_ptr<runtime::CaptureFate>> captures_;
 };
 
 /// Some elements of a storage, as an array.
@@ -88,5 +111,8 @@ Tensor make_result(Queue& queue, DType dtype, const Shape& shape,
 
 /// A tensor on the view's memory.
 Tensor wrap(const View& view);
+/// The same for memory that has just been allocated, which in a capture has no values until a
+/// replay.
+Tensor wrap_new(const View& view);
 
 }  // namespace heddle::tensors

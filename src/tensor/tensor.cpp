@@ -26,7 +26,7 @@ bool Tensor::shares_storage_with(const Tensor& other) const {
   return region_of(*this).storage == region_of(other).storage;
 }
 
-View Tensor::buffer_view() const { return queue_of(*this).memory_to_read(region_of(*this)); }
+View Tensor::buffer_view() const { return queue_of(*this).memory(region_of(*this)); }
 
 void* Tensor::data_ptr() const {
   region_of(*this).storage->exposed = true;

@@ -24,6 +24,7 @@ def test_devices_and_events(device: str) -> None:
     x = heddle.ones(1 << 20, device=opened)
     end = stream.record()
     other = heddle.Stream(device)
+    assert len({stream, opened.stream(), other}) == 2
     other.wait(end)
     other.synchronize()
     assert end.done() and end.seconds_since(start) > 0
@@ -84,6 +85,55 @@ def test_an_adopted_stream_runs_in_pytorchs_order(device: str) -> None:
                 x.add_(1)
                 graph.launch(adopted)
             assert (x == 2046).all()
+
+
+def test_an_adopted_stream_stays_out_of_pytorchs_capture(gpu: str) -> None:
+    opened, x, theirs = heddle.Device(gpu), heddle.zeros(1, device=gpu), torch.cuda.Stream(gpu)
+    graph = heddle.Graph.capture(opened.stream(), lambda: x.add_(1)[:0])
+    adopted = opened.adopt_stream(theirs.cuda_stream, theirs)
+    y = torch.zeros(1, device=gpu)
+    graph.launch(adopted)
+    assert x.item() == 1
+    with torch.cuda.graph(torch.cuda.CUDAGraph(), stream=theirs):
+        y.add_(1)
+        with pytest.raises(ValueError, match="another framework is capturing"):
+            graph.launch(adopted)
+    graph.launch(adopted)
+    assert x.item() == 2
+
+
+def test_pytorch_may_synchronize_while_a_graph_is_made(gpu: str) -> None:
+    stream, x = heddle.Device(gpu).stream(), heddle.ones(8, 8, device=gpu)
+
+    def capture() -> list[heddle.Graph]:
+        return [heddle.Graph.capture(stream, lambda: [x @ x for _ in range(30)]) for _ in range(50)]
+
+    with ThreadPoolExecutor() as pool:
+        graphs = pool.submit(capture)
+        while not graphs.done():
+            torch.cuda.synchronize(gpu)
+        assert all(graph.launch(stream)[-1][0, 0].item() == 8 for graph in graphs.result())
+
+
+def test_a_readback_has_the_values_of_its_moment(device: str) -> None:
+    x = heddle.arange(6, device=device).view(2, 3)
+    readback = heddle.read_async([x.T, (x > 2).sum(), x[:0].to(heddle.bfloat16)])
+    x.zero_()
+    assert [t.tolist() for t in readback] == [[[0, 3], [1, 4], [2, 5]], 3, []]
+    assert readback.done() and len(readback) == 3
+    assert (readback[-1].dtype, readback[-1].device.name) == (heddle.bfloat16, "cpu")
+    with pytest.raises(ValueError, match="no tensors"):
+        heddle.read_async([])
+
+
+def test_a_with_block_stops_a_profiler_that_names_fused_kernels(device: str) -> None:
+    x = heddle.ones(64, device=device)
+    with pytest.raises(KeyError), heddle.Profiler(device) as profiler:
+        total = (x * 2 + x).tanh().sum()
+        raise KeyError(total.shape)
+    profile = profiler.profile
+    assert [profile.kernels[span.kernel].name for span in profile.spans] == ["mul_add_tanh", "sum"]
+    assert heddle.Profiler(device).stop().spans == []
 
 
 def test_profiler(device: str, tmp_path: Path) -> None:

@@ -4,6 +4,7 @@
 #include <map>
 #include <random>
 
+#include "runtime/memory/allocation.h"
 #include "runtime/scripted.h"
 
 namespace heddle {
@@ -116,6 +117,58 @@ TEST_F(Allocator, ComesDownToALoweredBudget) {
   EXPECT_EQ(driver->held_bytes, 16 * kMiB);
 }
 
+TEST_F(Allocator, TakesAnyBlockThatFitsBeforeFailing) {
+  device.memory_guard().set_budget(100 * kMiB);
+  bytes(100 * kMiB);
+  const AnyBuffer most = bytes(76 * kMiB);
+  const AnyBuffer rest[] = {bytes(4), bytes(10 * kMiB)};
+  EXPECT_EQ(driver->allocations, 1);
+}
+
+TEST_F(Allocator, RequestsThatKeepGrowingLeaveNoTrailOfSegments) {
+  driver->capacity = 1024 * kMiB;
+  AnyBuffer growing;
+  for (std::int64_t size = 10; size <= 80; size += 2) growing = bytes(size * kMiB);
+  const MemoryStats stats = device.memory_stats();
+  EXPECT_LE(stats.peak_reserved_bytes, 2 * stats.peak_allocated_bytes + (256 + 80) * kMiB);
+}
+
+TEST_F(Allocator, SmallGraphsAndPassingStreamsKeepLittle) {
+  std::vector<Graph> graphs;
+  std::vector<AnyBuffer> left;
+  for (int i = 0; i < 32; ++i) {
+    graphs.push_back(Graph::capture(stream, [&] { return bytes(12); }));
+    left.push_back(Stream(device).allocate(DType::u8, 4));
+  }
+  EXPECT_LE(driver->held_bytes, 4 * kMiB);
+}
+
+TEST_F(Allocator, WhatOutlivesItsGraphOrStreamGoesBackWhenItIsDropped) {
+  const auto two = [](const Stream& on) {
+    return std::vector{on.allocate(DType::u8, 4), on.allocate(DType::u8, 20 * kMiB)};
+  };
+  std::vector<AnyBuffer> of_graph;
+  Graph::capture(stream, [&] { of_graph = two(stream); });
+  std::vector<AnyBuffer> of_stream = two(Stream(device));
+  of_graph.pop_back();
+  of_stream.pop_back();
+  EXPECT_LT(driver->held_bytes, kMiB);
+}
+
+TEST_F(Allocator, CachedBlocksGiveWayToTheDriversOwnNeeds) {
+  driver->capacity = 64 * kMiB;
+  driver->own_bytes = 8 * kMiB;
+  const auto x = ints();
+  const std::function<void()> needs[] = {[&] { Stream{device}; }, [&] { program(); },
+                                         [&] { Graph::capture(stream, [&] { stream.zero(x); }); }};
+  for (const auto& need : needs) {
+    bytes(60 * kMiB);
+    need();
+    const AnyBuffer held = bytes(60 * kMiB);
+    EXPECT_THAT(need, fails_with<OutOfMemoryError>("no room; 62914816 bytes of a budget"));
+  }
+}
+
 TEST_F(Allocator, WaitsForMemoryThatAnotherThreadIsWaitingFor) {
   device.memory_guard().set_budget(10 * kMiB);
   other.zero(bytes(8 * kMiB));
@@ -135,6 +188,7 @@ class AllocatorModel : public Scripted, public testing::WithParamInterface<int> 
     AnyBuffer buffer;
     Stream stream;  ///< The one that last wrote it.
     std::uint8_t content;
+    Stream home;  ///< The one that it was allocated for.
   };
   struct Read {
     Readback readback;
@@ -149,6 +203,19 @@ class AllocatorModel : public Scripted, public testing::WithParamInterface<int> 
     return {buffer.slice(0, 1), buffer.slice(buffer.size() - 1, 1)};
   }
 
+  /// Between a stream's buffers that share a segment.
+  std::int64_t widest_gap(const Stream& home) const {
+    std::int64_t widest = 0;
+    runtime::Range last;
+    for (const auto& [start, entry] : live) {
+      const runtime::Range range = runtime::range_of(entry.buffer);
+      const std::int64_t end = range.memory == last.memory ? last.offset + last.bytes : 0;
+      if (entry.home == home) widest = std::max(widest, range.offset - (end + 255) / 256 * 256);
+      last = range;
+    }
+    return widest;
+  }
+
   void allocate() {
     const Stream& chosen = any_stream();
     const std::int64_t size = 1 + random() % (1 << random() % 25);
@@ -160,6 +227,7 @@ class AllocatorModel : public Scripted, public testing::WithParamInterface<int> 
       ASSERT_EQ(error.requested_bytes(), size);
       ASSERT_GT(driver->held_bytes + size + 255, budget) << "it would have fitted";
       ASSERT_EQ(error.used_bytes(), padded) << "something dropped was not waited for";
+      ASSERT_LT(widest_gap(chosen), size) << "a free block would have served";
       return;
     }
     char* start = static_cast<char*>(buffer.address());
@@ -169,7 +237,7 @@ class AllocatorModel : public Scripted, public testing::WithParamInterface<int> 
     ASSERT_TRUE(next == live.begin() ||
                 std::prev(next)->first + std::prev(next)->second.buffer.bytes() <= start);
     // Its first user need not be the stream that it was allocated for.
-    const Live entry{buffer, any_stream(), static_cast<std::uint8_t>(random())};
+    const Live entry{buffer, any_stream(), static_cast<std::uint8_t>(random()), chosen};
     for (const AnyBuffer& end : ends(buffer)) entry.stream.write(end, &entry.content);
     live.emplace(start, entry);
     ++allocations;
@@ -181,7 +249,7 @@ class AllocatorModel : public Scripted, public testing::WithParamInterface<int> 
   /// Queues a read on some stream, and drops the buffer without waiting.
   void read_and_drop() {
     const auto victim = any_buffer();
-    const auto& [buffer, writer, content] = victim->second;
+    const auto& [buffer, writer, content, home] = victim->second;
     const Stream& reader = any_stream();
     reader.wait(writer.record());
     reads.push_back({reader.read_async(ends(buffer)), content});

@@ -402,6 +402,27 @@ TEST_P(Budget, AFixedOutputKeepsNoOtherScratchOfADroppedGraph) {
   EXPECT_THAT(Buffer<int>(output).download(), ElementsAre(7));
 }
 
+TEST_P(Budget, AListenersOwnTemporariesAreNoNews) {
+  device().empty_cache();
+  const std::int64_t used = device().memory_stats().used_bytes;
+  guard.set_budget(used + 100 * kMiB);
+  int calls = 0;
+  guard.add_listener("test", [&](MemoryPressure, MemoryPressure) {
+    if (++calls < 10) device().allocate<std::uint8_t>(15 * kMiB);
+  });
+  const auto held = device().allocate<std::uint8_t>(80 * kMiB);
+  EXPECT_EQ(calls, 1);
+  guard.remove_listener("test");
+}
+
+TEST_P(Budget, MoreThanTheDeviceHasRunsNoHook) {
+  const std::int64_t total = device().memory_info().total_bytes;
+  if (total > std::int64_t{1} << 50) GTEST_SKIP() << "its size is unknown";
+  guard.set_policy(OutOfMemoryPolicy::run_hooks());
+  guard.add_hook({"test", [](std::int64_t) { ADD_FAILURE() << "it cannot help"; }});
+  EXPECT_THROW(device().allocate<std::uint8_t>(total + 1), OutOfMemoryError);
+}
+
 TEST_P(Budget, MisuseIsRefused) {
   const auto nothing = [](auto...) {};
   guard.add_hook({"a\n", nothing});
@@ -415,8 +436,9 @@ TEST_P(Budget, MisuseIsRefused) {
       {[&] { guard.add_listener("test", nothing); }, "a listener named"},
       {[] { OutOfMemoryPolicy::wait(std::nan("")); }, "0 or more"},
       {[] { OutOfMemoryPolicy::checkpoint({}); }, "empty"},
-      {[] { MemoryWatchdog(device(), {.low_bytes = 2, .resume_bytes = 1}); }, "given 2 and 1"},
-      {[] { MemoryWatchdog(device(), {.interval_seconds = 0}); }, "interval"}};
+      {[] { MemoryWatchdog(Device("cpu"), {.low_bytes = 2, .resume_bytes = 1}); }, "given 2 and 1"},
+      {[] { MemoryWatchdog(Device("cpu"), {}); }, "0 < low_bytes"},
+      {[] { MemoryWatchdog(Device("cpu"), {.low_bytes = 1, .interval_seconds = 0}); }, "interval"}};
   for (const auto& [misuse, message] : cases) EXPECT_THAT(misuse, fails_with<ValueError>(message));
 }
 HEDDLE_ON_EACH_DEVICE(Budget);
@@ -454,10 +476,21 @@ TEST_F(Watchdog, NeverWaitsForTheDevicesOwnCache) {
   EXPECT_TRUE(watchdog.pause_while_low(0));
 }
 
+TEST_F(Watchdog, IsRefusedWhereItCouldNeverFire) {
+  struct Untold : test::ScriptedDriver {
+    MemoryInfo memory_info() const override {
+      return Driver::memory_info();
+    }  // NOLINT(bugprone-parent-virtual-call)
+  };
+  const Device untold = runtime::open_device("untold", std::make_unique<Untold>());
+  EXPECT_THAT([&] { MemoryWatchdog(untold, {.low_bytes = 1}); },
+              fails_with<UnsupportedError>("does not tell its free memory"));
+}
+
 TEST_F(Watchdog, SeesAReservation) {
   const std::int64_t before = device.memory_info().free_bytes;
   const MemoryReservation reservation = device.memory_guard().reserve(kMiB);
-  EXPECT_EQ(MemoryWatchdog(device, {}).free_bytes(), before - kMiB);
+  EXPECT_EQ(MemoryWatchdog(device, {.low_bytes = 1}).free_bytes(), before - kMiB);
 }
 
 }  // namespace

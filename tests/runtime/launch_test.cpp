@@ -5,6 +5,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <thread>
 
 #include "support/devices.h"
 
@@ -36,6 +37,24 @@ TEST_P(Launches, DependentOnesSeeEarlierResultsEagerlyAndInAGraph) {
   EXPECT_THAT(x.download(), testing::Each(3));
   for (int replay = 0; replay < 3; ++replay) graph.launch(stream());
   EXPECT_THAT(x.download(), testing::Each(45));
+}
+
+TEST_P(Launches, AFaultReachesItsOwnThreadWhoeverWaitsFirst) {
+  if (device().target().backend == "check") GTEST_SKIP() << "the launch itself throws";
+  const Kernel failing{"failing", {.block = 1}, [](InOut<int> x) { assert_(x[0] == 1); }};
+  const auto x = device().upload(std::vector{0});
+  const Graph graph = Graph::capture(stream(), [&] { failing.launch(stream(), {.blocks = 1}, x); });
+  for (const bool replays : {false, true}) {
+    if (replays) {
+      graph.launch(stream());
+    } else {
+      failing.launch(stream(), {.blocks = 1}, x);
+    }
+    const Readback result = stream().read_async(x);
+    std::thread([] { EXPECT_THROW(stream().synchronize(), KernelError); }).join();
+    EXPECT_THROW(result.wait(), KernelError);
+    device().synchronize();
+  }
 }
 
 TEST_P(Launches, AnAccessThatTheGpuCatchesIsThrownByTheNextWaitWithTheKernelsName) {

@@ -86,6 +86,32 @@ TEST_F(GraphMemory, ReplaysOnTwoStreamsTakeTurns) {
   EXPECT_TRUE(first.done());
 }
 
+TEST_F(GraphMemory, AGraphTakesTurnsWithThoseThatHoldIt) {
+  const Graph inner = Graph::capture(stream, [&] { stream.zero(ints()); });
+  const auto around = [&](const Graph& graph) {
+    return Graph::capture(stream, [&] { graph.launch(stream); });
+  };
+  const Graph graphs[] = {inner, around(around(inner)), around(inner), inner};
+  std::optional<Event> before;
+  for (int i = 0; i < 4; ++i) {
+    const Stream& on = i % 2 == 0 ? stream : other;
+    graphs[i].launch(on);
+    const Event ended = on.record();
+    if (const auto earlier = std::exchange(before, ended)) {
+      ended.wait();
+      EXPECT_TRUE(earlier->done()) << i;
+      graphs[i].launch(on);
+      before = on.record();
+    }
+  }
+}
+
+TEST_F(GraphMemory, AFreshOutputIsReadyForAnyStream) {
+  const auto x = device.upload(Ints{1, 2, 3});
+  const Graph graph = Graph::capture(stream, [&] { return x; });
+  EXPECT_THAT(stream.read_async(graph.launch(other)).get<int>(), ElementsAre(1, 2, 3));
+}
+
 using Overlap = Scripted;
 
 TEST_F(Overlap, NeedsALaunchJustBeforeAndAnAwait) {
@@ -140,6 +166,16 @@ TEST_F(Overlap, SeesThroughTwoAdoptionsOfOneArray) {
   launch(step, {}, {}, a);
   launch(step, b, {}, {});
   EXPECT_THAT(driver->overlaps, ElementsAre(false, false));
+}
+
+TEST_F(Overlap, SeesThroughAnAdoptionOfHeddlesOwnMemory) {
+  const auto step = program();
+  const AnyBuffer own = ints();
+  launch(step, {}, {}, own);
+  const AnyBuffer alias = device.adopt(DType::i32, own.address(), 3, nullptr);
+  launch(step, alias, {}, alias);
+  launch(step, own, {}, {});
+  EXPECT_THAT(driver->overlaps, ElementsAre(false, false, false));
 }
 
 using Launching = Scripted;

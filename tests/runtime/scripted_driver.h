@@ -35,6 +35,8 @@ class ScriptedDriver : public runtime::Driver {
   std::vector<int> priorities;  ///< Of each stream created.
   std::string faulty;           ///< The kernel of this name breaks the device when it runs.
   bool has_graphs = false;
+  /// What it needs free to make a stream, a kernel or a graph.
+  std::int64_t own_bytes = 0;
   std::function<void()> before_wait;  ///< Runs once, at the start of the next wait for work.
 
   const Target& target() const override { return target_; }
@@ -53,9 +55,11 @@ class ScriptedDriver : public runtime::Driver {
   }
   std::unique_ptr<runtime::DriverKernel> compile(const ir::Kernel& kernel,
                                                  runtime::KernelCache&) override {
+    take_own_memory();
     return std::make_unique<Loaded>(kernel.name, loaded_kernels);
   }
   std::unique_ptr<runtime::DriverStream> create_stream(int priority) override {
+    take_own_memory();
     priorities.push_back(priority);
     return std::make_unique<Queue>();
   }
@@ -85,6 +89,7 @@ class ScriptedDriver : public runtime::Driver {
   }
   std::unique_ptr<runtime::DriverGraph> instantiate(
       std::span<const runtime::Command> commands) override {
+    take_own_memory();
     return has_graphs ? std::make_unique<Commands>(commands) : nullptr;
   }
   void replay(runtime::DriverStream& stream, runtime::DriverGraph& graph) override {
@@ -179,6 +184,10 @@ class ScriptedDriver : public runtime::Driver {
     double time = 0;
   };
 
+  void take_own_memory() const {
+    if (own_bytes > 0 && held_bytes + own_bytes > capacity)
+      throw OutOfMemoryError("scripted: no room");
+  }
   static Work& work(runtime::DriverStream& stream) { return *static_cast<Queue&>(stream).work; }
   static char* at(Range range) {
     return static_cast<char*>(range.memory->address()) + range.offset;

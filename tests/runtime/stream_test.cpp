@@ -1,4 +1,5 @@
 // Priorities, adopted streams, transfers, faults and graphs' outputs.
+#include <future>
 #include <numeric>
 
 #include "runtime/scripted.h"
@@ -191,6 +192,35 @@ TEST_F(Faults, ListEveryKernelThatMayHaveBeenRunning) {
   EXPECT_EQ(driver->replays, 1);
   EXPECT_THAT([&] { stream.synchronize(); },
               fails_with<DeviceError>("kernels first, wild, elsewhere; HEDDLE_LAUNCH_BLOCKING"));
+}
+
+TEST_F(Faults, OfADroppedStreamAreThrownByTheDevicesNextWait) {
+  {
+    const Stream passing(device);
+    passing.zero(ints());
+    driver->before_wait = [] { throw DeviceError("told once"); };
+  }
+  EXPECT_THAT([&] { device.synchronize(); }, fails_with<DeviceError>("told once"));
+  device.synchronize();
+}
+
+using Waits = Scripted;
+
+TEST_F(Waits, LeaveTheStreamToOtherThreads) {
+  const auto x = ints();
+  const auto large = device.allocate<float>(kMiB);
+  const std::function<void()> waits[] = {[&] { stream.synchronize(); }, [&] { x.download(); },
+                                         [&] { large.download(); }};
+  for (const auto& wait : waits) {
+    stream.zero(x);
+    std::future<void> queued;
+    driver->before_wait = [&] {
+      queued = std::async(std::launch::async, [&] { stream.zero(x); });
+      EXPECT_EQ(queued.wait_for(std::chrono::minutes(1)), std::future_status::ready);
+    };
+    wait();
+    EXPECT_TRUE(queued.valid());
+  }
 }
 
 struct Blocking {

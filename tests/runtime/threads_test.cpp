@@ -11,9 +11,12 @@
 namespace heddle {
 namespace {
 
-using Threads = test::OnEachDevice;
+class Threads : public test::OnEachDevice {
+ protected:
+  static void share_kernels_graphs_and_a_budget(bool profiled);
+};
 
-TEST_P(Threads, EightOnFourStreamsShareKernelsGraphsAndABudget) {
+void Threads::share_kernels_graphs_and_a_budget(bool profiled) {
   using kernel::In;
   using kernel::Out;
   using kernel::Val;
@@ -34,8 +37,10 @@ TEST_P(Threads, EightOnFourStreamsShareKernelsGraphsAndABudget) {
   };
   const Graph shared =
       Graph::capture(stream(), [&] { return plus(stream(), plus(stream(), ones, 2), 4); });
+  const Graph around = Graph::capture(stream(), [&] { return shared.launch(stream()); });
 
   const MemoryGuard guard = device().memory_guard();
+  device().empty_cache();  // An earlier test's graphs may still hold memory.
   const MemoryStats before = device().memory_stats();
   guard.set_budget(before.used_bytes + 40 * kMiB);
   guard.set_policy(OutOfMemoryPolicy::wait(600));
@@ -43,8 +48,10 @@ TEST_P(Threads, EightOnFourStreamsShareKernelsGraphsAndABudget) {
   guard.add_listener("threads", [&](MemoryPressure was, MemoryPressure now) {
     EXPECT_EQ(std::exchange(heard, now), was);
   });
-  const MemoryWatchdog watchdog(device(), {.interval_seconds = 0.001});
-  const Profiler profiler(device());
+  const MemoryWatchdog watchdog(device().target().backend == "webgpu" ? Device("cpu") : device(),
+                                {.low_bytes = 1, .interval_seconds = 0.001});
+  std::optional<Profiler> profiler;
+  if (profiled) profiler.emplace(device());
 
   std::barrier start(kThreads);
   const auto work = [&](int thread) {
@@ -55,7 +62,8 @@ TEST_P(Threads, EightOnFourStreamsShareKernelsGraphsAndABudget) {
       const Stream& next = streams[random() % 4];
       const auto x = plus(own, device().upload(Ints(kCount, round)), thread);
       next.wait(own.record());
-      const Readback sums = next.read_async({plus(next, x, 1), shared.launch(next).at(0)});
+      const Graph& seven = thread < kThreads / 2 ? shared : around;
+      const Readback sums = next.read_async({plus(next, x, 1), seven.launch(next).at(0)});
       checked.launch(next, {.blocks = 1}, x, round + thread);
       switch (random() % 8) {
         case 0:
@@ -93,15 +101,21 @@ TEST_P(Threads, EightOnFourStreamsShareKernelsGraphsAndABudget) {
     std::vector<std::jthread> threads(kThreads);
     for (int i = 0; i < kThreads; ++i) threads[i] = std::jthread(work, i);
   }
-  EXPECT_THAT(profiler.stop().kernels,
-              testing::Contains(testing::FieldsAre("checked", kThreads * 40, testing::Gt(0),
-                                                   testing::_, testing::_)));
+  if (profiler) {
+    EXPECT_THAT(profiler->stop().kernels,
+                testing::Contains(testing::FieldsAre("checked", kThreads * 40, testing::Gt(0),
+                                                     testing::_, testing::_)));
+  }
   EXPECT_EQ(heard, guard.pressure());
   guard.remove_listener("threads");
   guard.set_policy(OutOfMemoryPolicy::fail());
   guard.set_budget(std::nullopt);
   EXPECT_EQ(device().memory_stats().allocated_bytes, before.allocated_bytes);
 }
+
+TEST_P(Threads, EightOnFourStreams) { share_kernels_graphs_and_a_budget(false); }
+// A profiler turns off native graphs and overlapping launches.
+TEST_P(Threads, EightOnFourStreamsUnderAProfiler) { share_kernels_graphs_and_a_budget(true); }
 HEDDLE_ON_EACH_DEVICE(Threads);
 
 }  // namespace

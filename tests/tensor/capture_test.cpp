@@ -97,6 +97,54 @@ TEST_P(Capture, RefusesReadsAndOtherThreads) {
   EXPECT_EQ(x.item<float>(), 0);
 }
 
+TEST_P(Capture, CalledTwiceKeepsBothResults) {
+  const Tensor x = counting({2});
+  const auto graph = TensorGraph::capture(stream(), [&] { return x.add_(1) * 10; });
+  const Tensor first = graph.launch(stream()).at(0);
+  const Tensor fixed = graph.launch(stream(), GraphOutputs::fixed).at(0);
+  const Tensor last = graph.launch(stream()).at(0);
+  EXPECT_THAT(floats(first), ElementsAre(10, 20));
+  EXPECT_THAT(floats(last), ElementsAre(30, 40));
+  EXPECT_THAT(floats(fixed), ElementsAre(30, 40));
+}
+
+TEST_P(Capture, WhatItMakesHasNoValuesUntilAReplay) {
+  const Tensor x = counting({2});
+  std::vector<Tensor> made;
+  const auto make = [&] { made = {x * 7, tensor({1.0F}, on()), empty({2}, on()).copy_(x)}; };
+  const auto expect_all = [&](const char* error) {
+    for (const Tensor& each : made) EXPECT_THAT([&] { floats(each + 1); }, fails_with(error));
+  };
+  EXPECT_THROW(Graph::capture(stream(), [&] { make(), x.item(); }), ValueError);
+  expect_all("a capture that failed");
+  const Graph first = Graph::capture(stream(), make);
+  expect_all("has not been launched");
+  const auto second = TensorGraph::capture(stream(), [&] { return made[0] + made[1] + made[2]; });
+  Graph::capture(stream(), [&] { first.launch(stream()); }).launch(stream());
+  EXPECT_THAT(floats(second.launch(stream()).at(0)), ElementsAre(1, 9));
+}
+
+TEST_P(Capture, AReplayOnAnotherStreamKeepsItsPlaceAmongTensorCalls) {
+  const bool interprets = device().target().backend == "check";
+  const Tensor x = counting({interprets ? 4 : 1 << 20});
+  const auto graph = TensorGraph::capture(stream(), [&] {
+    for (int i = 0; i < 8; ++i) x.copy_(x + amax(x));
+    return x[3] + 1;
+  });
+  const Stream side(device());
+  for (int i = 0; i < 4; ++i) {
+    x.fill_(i);
+    const auto outputs = i % 2 == 0 ? GraphOutputs::fresh : GraphOutputs::fixed;
+    const Tensor result = graph.launch(side, outputs).at(0);
+    EXPECT_EQ((i < 2 ? result - 1 : x[3] * 1).item<float>(), 256 * i);
+  }
+}
+
+TEST_P(Capture, RefusesASeed) {
+  EXPECT_THAT([] { Graph::capture(stream(), [] { manual_seed(1); }); },
+              fails_with<ValueError>("manual_seed: not possible during a graph capture"));
+}
+
 HEDDLE_ON_EACH_DEVICE(Capture);
 
 }  // namespace

@@ -9,6 +9,7 @@ namespace {
 using test::fails_with;
 using test::floats;
 using testing::Each;
+using testing::ElementsAre;
 
 class Pressure : public test::TensorTest {
  protected:
@@ -47,24 +48,122 @@ TEST_P(Pressure, AHookMayComputeWithTensorsAndFreeThem) {
     cache = {};
   });
   EXPECT_THAT(floats(x + 1), Each(2));
-  EXPECT_THAT(saved, testing::ElementsAre(7, 7, 7, 7));
+  EXPECT_THAT(saved, ElementsAre(7, 7, 7, 7));
 }
 
 TEST_P(Pressure, AHookNeverSeesOrDisturbsTheCallsThatItInterrupted) {
   const Tensor x = filled(1);
-  const Tensor weights = zeros({4}, on());
+  const Tensor steps = counting({3});
   Tensor cache = filled(2);
-  squeeze([&] {
-    EXPECT_THAT([&] { floats(weights); }, fails_with<ValueError>("cannot read this tensor"));
-    EXPECT_THAT([&] { weights + 1; }, fails_with<ValueError>("cannot read this tensor"));
-    EXPECT_THAT([&] { x.zero_(); }, fails_with<ValueError>("cannot change this tensor"));
-    cache = {};
-  });
   const Tensor y = x + 1;
-  weights.add_(y.narrow(0, 0, 4));
-  EXPECT_THAT(floats(weights), Each(2));
+  Tensor part = y.narrow(0, 0, 4) * 2;
+  steps += 1;
+  guard.set_budget(device().memory_stats().used_bytes + kCount);
+  guard.set_policy(OutOfMemoryPolicy::run_hooks());
+  guard.add_hook(
+      {"test", [&](std::int64_t) {
+         EXPECT_THAT([&] { floats(y); }, fails_with<ValueError>("cannot read this tensor"));
+         EXPECT_THAT([&] { part + 1; }, fails_with<ValueError>("cannot read this tensor"));
+         EXPECT_THAT([&] { x.zero_(); }, fails_with<ValueError>("cannot change this tensor"));
+         EXPECT_THAT(floats(steps), ElementsAre(1, 2, 3));
+         cache = {};
+       }});
+  EXPECT_THAT(floats(part), Each(4));
   EXPECT_THAT(floats(x), Each(1));
   EXPECT_FALSE(cache.defined());
+}
+
+TEST_P(Pressure, AHooksCallsRunAtOnceAndSoFreeMemoryForAnUpload) {
+  const std::vector<std::uint8_t> bytes(2 * kCount);
+  Tensor cache = filled(2);
+  const Tensor first = counting({1});
+  squeeze([&] { first.copy_(std::exchange(cache, {})[0]); });
+  from_host(bytes.data(), DType::u8, {2 * kCount}, on());
+  EXPECT_EQ(first.item<float>(), 2);
+}
+
+TEST_P(Pressure, AHookMayWaitForAThreadThatUsesTensors) {
+  const Tensor x = filled(1);
+  const Tensor small = counting({2});
+  Tensor cache = filled(2);
+  squeeze([&] {
+    const auto work = [&] { return floats(small + tensor({1.0F, 2.0F}, on())); };
+    EXPECT_THAT(std::async(std::launch::async, work).get(), ElementsAre(1, 3));
+    cache = {};
+  });
+  EXPECT_THAT(floats(x + 1), Each(2));
+}
+
+TEST_P(Pressure, AStepThatRunsOutSparesTheWeightsAndTheCheckpointHasThem) {
+  const Tensor batch = counting({kCount / 4, 4});
+  const Tensor weights = counting({4});
+  const auto step = [&](const Tensor& x) { weights.sub_(sum(x * weights, {0}) * 0.5); };
+  std::vector<std::vector<float>> saved;
+  squeeze([] {});
+  guard.set_policy(OutOfMemoryPolicy::checkpoint([&](auto&) { saved.push_back(floats(weights)); }));
+  EXPECT_THROW(step(batch), OutOfMemoryError);
+  EXPECT_THAT(saved, ElementsAre(ElementsAre(0, 1, 2, 3)));
+  step(batch.narrow(0, 0, 1));
+  EXPECT_THAT(floats(weights), ElementsAre(0, 0.5, 0, -1.5));
+}
+
+TEST_P(Pressure, AnUpdateHappensThoughAResultOfItsKernelHasNoRoom) {
+  const Tensor weights = filled(1);
+  squeeze([] {});
+  const Tensor twice = weights * 2;
+  weights += twice;
+  EXPECT_THROW(device().synchronize(), OutOfMemoryError);
+  EXPECT_THAT(floats(weights), Each(3));
+  EXPECT_THAT([&] { floats(twice); }, fails_with("out of memory"));
+}
+
+TEST_P(Pressure, ThePolicyHasOneTryForAllQueuedCalls) {
+  int calls = 0;
+  squeeze([&] { ++calls; });
+  const Tensor all[] = {ones({kCount}, on()), ones({kCount}, on()), ones({kCount + 1}, on())};
+  EXPECT_THROW(device().synchronize(), OutOfMemoryError);
+  EXPECT_EQ(calls, 1);
+}
+
+TEST_P(Pressure, ALostTensorHasValuesOnlyOnceAWriteHasHappened) {
+  const std::vector<float> values(kCount, 5);
+  squeeze([] {});
+  const Tensor lost = ones({kCount}, on());
+  EXPECT_THROW(device().synchronize(), OutOfMemoryError);
+  EXPECT_THROW(lost.copy_from_host(values.data()), OutOfMemoryError);
+  guard.set_budget(std::nullopt);
+  EXPECT_THAT([&] { floats(lost); }, fails_with("no values"));
+  const Graph graph = Graph::capture(stream(), [&] { lost.fill_(3); });
+  EXPECT_THAT([&] { floats(lost); }, fails_with("has not been launched"));
+  EXPECT_THAT(floats(lost.fill_(4) + 1), Each(5));
+  graph.launch(stream());
+  EXPECT_THAT(floats(lost), Each(3));
+}
+
+TEST_P(Pressure, ACaptureThatRunsOutLosesNoTensor) {
+  const Tensor x = filled(1);
+  const Tensor total = counting({});
+  squeeze([] {});
+  EXPECT_THROW(Graph::capture(stream(), [&] { total += sum(x + 1); }), OutOfMemoryError);
+  EXPECT_EQ(total.item<float>(), 0);
+}
+
+TEST_P(Pressure, EmptyingTheCacheFreesWhatOnlyQueuedCallsHold) {
+  const std::int64_t before = device().memory_stats().allocated_bytes;
+  const Tensor total = sum(filled(1));
+  device().empty_cache();
+  EXPECT_EQ(device().memory_stats().allocated_bytes, before + 4);
+}
+
+TEST_P(Pressure, AListenerHearsInTimeToMakeRoomForTheNextKernel) {
+  Tensor cache = filled(1);
+  device().empty_cache();
+  guard.set_budget(device().memory_stats().used_bytes + 4 * kCount);
+  guard.add_listener("test", [&](MemoryPressure, MemoryPressure now) {
+    if (now == MemoryPressure::critical) cache = {};
+  });
+  const Tensor both[] = {ones({kCount}, on()), ones({kCount / 2}, on())};
+  EXPECT_THAT(floats(both[1]), Each(1));
 }
 
 TEST_P(Pressure, RunningOutLosesOnlyTheResult) {

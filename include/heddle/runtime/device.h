@@ -110,7 +110,7 @@ class Device {
   MemoryGuard memory_guard() const;
   /// Lowers the peaks to what is held now.
   void reset_peak() const;
-  /// Gives the blocks kept for reuse back to the device.
+  /// Runs queued tensor calls, and gives the blocks kept for reuse back to the device.
   void empty_cache() const;
 
   friend bool operator==(const Device&, const Device&) = default;

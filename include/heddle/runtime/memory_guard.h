@@ -51,8 +51,8 @@ class OutOfMemoryPolicy {
 /// A way to free memory, for `OutOfMemoryPolicy::run_hooks`.
 struct MemoryHook {
   std::string name;
-  /// Runs on the thread that ran out, which may be several at once. What it throws leaves the
-  /// allocation in place of `OutOfMemoryError`.
+  /// Runs on the thread that ran out, which may be several at once. If it runs out itself, the
+  /// next hook has a turn; whatever else it throws reaches the allocation's caller.
   std::function<void(std::int64_t shortfall_bytes)> release;
   /// The lowest goes first.
   int priority = 0;
@@ -115,7 +115,7 @@ class MemoryGuard {
 };
 
 struct WatchdogOptions {
-  /// Memory is low once the device has less than this free...
+  /// Memory is low once the device has less than this free, which must be set...
   std::int64_t low_bytes = 0;
   /// ...and until it has this much again; by default `low_bytes`.
   std::optional<std::int64_t> resume_bytes;

@@ -83,7 +83,7 @@ class Stream {
   void zero(const AnyBuffer& destination) const;
 
   Event record() const;
-  /// Makes later work on this stream wait for `event`.
+  /// Makes later work on this stream wait for `event`. For another device's, the host waits.
   void wait(const Event& event) const;
   void synchronize() const;
 

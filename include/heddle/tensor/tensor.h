@@ -151,6 +151,10 @@ class TensorOrScalar {
 /// Joins tensors along an axis, in the dtype that they promote to.
 Tensor cat(const std::vector<Tensor>& tensors, int dim = 0);
 
+/// Queues copies of tensors on one device to the host, each in row-major order, and waits for
+/// nothing. They have the values of this moment.
+Readback read_async(const std::vector<Tensor>& tensors);
+
 /// The values, with the middle of a large tensor left out. Waits for the device.
 std::string to_string(const Tensor& tensor);
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor);

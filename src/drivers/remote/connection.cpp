@@ -88,12 +88,6 @@ std::optional<Problem> Connection::take_failure() {
   return fault_ ? fault_ : std::exchange(failure_, std::nullopt);
 }
 
-void Connection::put_back(const Problem& failure) {
-  if (getpid() != process_) return;
-  const std::lock_guard lock(mutex_);
-  failure_ = failure;
-}
-
 bool Connection::is_lost() { return getpid() != process_ || channel_->closed(); }
 
 void Connection::receive_all() {

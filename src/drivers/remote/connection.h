@@ -42,7 +42,6 @@ class Connection {
 
   /// The earliest failure of a posted request that no one has been told of, as some `DeviceError`.
   std::optional<Problem> take_failure();
-  void put_back(const Problem& failure);
 
   bool is_lost();
 

@@ -39,16 +39,6 @@ Handle handle_of(const Base& object) {
   return static_cast<const Proxy<Base>&>(object).handle;
 }
 
-struct StreamProxy : Proxy<DriverStream> {
-  using Proxy::Proxy;
-  /// The runtime waits for a stream as it closes it, and has no one to throw that wait's error to.
-  ~StreamProxy() override {
-    if (thrown_by_last_wait) connection.put_back(*thrown_by_last_wait);
-  }
-
-  std::optional<Problem> thrown_by_last_wait;
-};
-
 struct AllocationProxy : Proxy<runtime::Resource> {
   using Proxy::Proxy;
   std::uint64_t address = 0;  ///< On the worker's device, or 0 where that has no pointers.
@@ -195,7 +185,7 @@ class RemoteDriver : public runtime::Driver {
   std::unique_ptr<DriverStream> create_stream(int priority) override {
     const Handle handle = connection_.new_handle();
     connection_.call(Writer()(Request::create_stream, handle, priority).bytes());
-    return std::make_unique<StreamProxy>(connection_, handle);
+    return std::make_unique<Proxy<DriverStream>>(connection_, handle);
   }
 
   void submit(DriverStream& stream, const runtime::Command& command) override {
@@ -229,10 +219,8 @@ class RemoteDriver : public runtime::Driver {
   }
 
   void synchronize(DriverStream& stream) override {
-    std::optional<Problem>& thrown = static_cast<StreamProxy&>(stream).thrown_by_last_wait;
     connection_.call(Writer()(Request::synchronize, handle_of(stream)).bytes());
-    thrown = connection_.take_failure();
-    if (thrown) thrown->raise();
+    if (const auto failure = connection_.take_failure()) failure->raise();
   }
 
   std::unique_ptr<DriverEvent> record(DriverStream& stream) override {

@@ -38,6 +38,10 @@ void Allocation::add_guest(StreamState& stream) {
   latest_guest_ = &stream;
 }
 
+void Allocation::expose() {
+  if (!exposed_.exchange(true)) raise_to(device.last_exposed_write, last_write_);
+}
+
 std::int64_t checked_bytes(DeviceState& device, const char* operation, DType dtype,
                            std::int64_t count) {
   constexpr std::int64_t kMostBytes = std::int64_t{1} << 56;
@@ -57,10 +61,12 @@ std::shared_ptr<Lease> take_block(DeviceState& device, Pool& pool, std::int64_t 
   std::shared_ptr<Lease> lease;
   const auto attempt = [&] {
     lease = pool.take(bytes);
+    if (!lease) lease = pool.take_any(bytes);
     return lease != nullptr;
   };
   device.naming_faults([&] {
-    if (!attempt()) device.guard.recover("allocate", bytes, attempt);
+    lease = pool.take(bytes);
+    if (!lease) device.guard.recover("allocate", bytes, attempt);
   });
   device.driver->forget({lease->range().memory, lease->range().offset, bytes});
   return lease;
@@ -78,6 +84,7 @@ AnyBuffer allocate(StreamState& stream, DType dtype, std::int64_t count, Pool* g
   allocation->ready_after = lease.block->busy_until;
   if (!graph_pool) allocation->home = stream.shared_from_this();
   device.memory.add_buffer(bytes, lease.cache_hit);
+  if (!lease.cache_hit && stream.pool->is_bloated()) device.trim(stream);
   device.guard.tell_listeners();
   return Access::buffer(std::move(allocation), dtype, count);
 }

@@ -20,9 +20,11 @@ struct Allocation : Resource {
   /// The streams that may have work queued on this memory.
   Streams users();
 
+  /// Says that its address is known outside, so that adopted memory may alias it.
+  void expose();
   /// The serial of the latest launch that could write it.
   std::atomic<std::int64_t>& last_write() {
-    return adopted ? device.last_adopted_write : last_write_;
+    return adopted || exposed_ ? device.last_exposed_write : last_write_;
   }
 
   DeviceState& device;
@@ -33,11 +35,14 @@ struct Allocation : Resource {
   std::shared_ptr<StreamState> home;
   /// Other streams may touch it once this much of `home`'s work has ended.
   std::int64_t ready_after = 0;
+  /// Whether a graph that was captured on the device's own stream has used it on another.
+  std::atomic<bool> replayed_elsewhere = false;
 
  private:
   void add_guest(StreamState& stream);
 
   std::atomic<std::int64_t> last_write_ = 0;
+  std::atomic<bool> exposed_ = false;
   std::mutex mutex_;
   Streams guests_;  // The users other than `home`.
   std::atomic<const StreamState*> latest_guest_ = nullptr;

@@ -56,8 +56,11 @@ void Guard::recover(const char* operation, std::int64_t bytes, const Attempt& at
   }
   device_.memory.count_shortage();
   try {
-    if (policy && policy->runs_hooks_ && run_hooks(bytes, attempt)) return;
-    if (policy && wait(Seconds(policy->timeout_seconds_), attempt)) return;
+    // Nothing can make room for more than the device has.
+    if (policy && bytes <= device_.memory_info().total_bytes) {
+      if (policy->runs_hooks_ && run_hooks(bytes, attempt)) return;
+      if (wait(Seconds(policy->timeout_seconds_), attempt)) return;
+    }
     throw error(operation, bytes);
   } catch (const OutOfMemoryError& failure) {
     device_.memory.count_failure();
@@ -202,6 +205,7 @@ void Guard::tell_listeners() noexcept {
   // A thread that finds another telling leaves its changes to that one, which looks again last.
   while (ledger.has_changes() && !telling_.exchange(true)) {
     const Callback callback;
+    ledger.set_teller(std::this_thread::get_id());
     while (const auto change = ledger.take_change()) {
       for (const auto& listener : copy(listeners_)) {
         try {
@@ -211,6 +215,7 @@ void Guard::tell_listeners() noexcept {
         }
       }
     }
+    ledger.set_teller({});
     telling_ = false;
   }
 }

@@ -130,6 +130,11 @@ void Ledger::keep_changes(bool keep) {
   keeps_changes_ = keep;
 }
 
+void Ledger::set_teller(std::thread::id thread) {
+  const std::lock_guard lock(mutex_);
+  teller_ = thread;
+}
+
 std::optional<Ledger::Change> Ledger::take_change() {
   const std::lock_guard lock(mutex_);
   if (changes_.empty()) return std::nullopt;
@@ -142,8 +147,13 @@ std::optional<Ledger::Change> Ledger::take_change() {
 void Ledger::update_pressure() {
   const MemoryPressure now = level(budget_ - stats_.used_bytes, budget_);
   if (now != pressure_ && keeps_changes_) {
-    changes_.push_back({pressure_, now});
-    has_changes_ = true;
+    Change change{pressure_, now, teller_ == std::this_thread::get_id()};
+    if (change.by_listener && !changes_.empty() && changes_.back().by_listener) {
+      change.before = changes_.back().before;
+      changes_.pop_back();
+    }
+    if (change.before != now) changes_.push_back(change);
+    has_changes_ = !changes_.empty();
   }
   pressure_ = now;
 }

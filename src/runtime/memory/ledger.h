@@ -6,6 +6,7 @@
 #include <deque>
 #include <mutex>
 #include <optional>
+#include <thread>
 
 #include <heddle/runtime/memory_guard.h>
 
@@ -17,6 +18,7 @@ class Ledger {
   struct Change {
     MemoryPressure before;
     MemoryPressure now;
+    bool by_listener = false;
   };
 
   explicit Ledger(std::int64_t budget) : budget_(budget) {}
@@ -53,6 +55,9 @@ class Ledger {
   MemoryPressure pressure() const;
   /// Whether changes of pressure are kept for `take_change`.
   void keep_changes(bool keep);
+  /// The thread that is calling listeners. Its changes count by their net effect, or a listener
+  /// that needs a temporary would be called for ever.
+  void set_teller(std::thread::id thread);
   bool has_changes() const { return has_changes_; }
   std::optional<Change> take_change();
 
@@ -68,6 +73,7 @@ class Ledger {
   std::int64_t releases_ = 0;
   MemoryPressure pressure_ = MemoryPressure::none;
   bool keeps_changes_ = false;
+  std::thread::id teller_;
   std::deque<Change> changes_;
   std::atomic<bool> has_changes_ = false;
 };

@@ -66,6 +66,9 @@ MemoryReservation MemoryGuard::reserve(std::int64_t bytes) const {
   reservation.state_ = std::make_shared<runtime::ReservationState>(device);
   if (runtime::checked_bytes(device, "reserve", DType::u8, bytes) == 0) return reservation;
 
+  device.flush();
+  // First, as a stream takes memory too.
+  const auto stream = device.making_room([&] { return driver.create_stream(0); });
   std::shared_ptr<runtime::Segment>& segment = reservation.state_->segment;
   const auto attempt = [&] {
     // A host grants more than it has, and would end the process when that is written.
@@ -78,7 +81,6 @@ MemoryReservation MemoryGuard::reserve(std::int64_t bytes) const {
     segment->used_to_the_end = true;
     device.memory.change_reservation(reservation.state_->bytes = bytes);
     // A host's memory is not really taken until it is written.
-    const auto stream = driver.create_stream(0);
     driver.submit(*stream, runtime::Zero{segment->range()});
     driver.synchronize(*stream);
   });

@@ -50,13 +50,16 @@ void Staging::switch_halves(DriverStream& stream) {
   used_ = 0;
 }
 
+std::shared_ptr<Lease> Staging::memory_for_read(std::int64_t bytes) const {
+  return driver_.stages_transfers() && bytes <= kLargestStagedRead ? pinned_.take(bytes) : nullptr;
+}
+
 void Staging::read(DriverStream& stream, void* destination, Range source) {
-  const bool stages = driver_.stages_transfers() && source.bytes <= kLargestStagedRead;
-  const std::shared_ptr<Lease> staged = stages ? pinned_.take(source.bytes) : nullptr;
+  const std::shared_ptr<Lease> staged = memory_for_read(source.bytes);
   driver_.read(stream, staged ? host_address(*staged) : destination, source);
   driver_.synchronize(stream);
   if (staged) std::memcpy(destination, host_address(*staged), source.bytes);
-  used_ = 0;  // Every earlier write has been drained too.
+  note_drained();
 }
 
 void Staging::release() {

@@ -38,7 +38,11 @@ class Staging {
   void write(DriverStream& stream, Range destination, const void* source);
   /// Complete on return.
   void read(DriverStream& stream, void* destination, Range source);
+  /// What a read of this size passes through, if anything. It needs no lock.
+  std::shared_ptr<Lease> memory_for_read(std::int64_t bytes) const;
 
+  /// Says that the stream's work has ended, so that writes can start over.
+  void note_drained() { used_ = 0; }
   bool holds_memory() const { return halves_[0].memory || halves_[1].memory; }
   /// Call once the stream's work has ended.
   void release();

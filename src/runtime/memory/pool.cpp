@@ -1,6 +1,7 @@
 #include "runtime/memory/pool.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "base/math.h"
 
@@ -14,6 +15,9 @@ constexpr std::int64_t kLargestSmall = 1 << 20;
 constexpr std::int64_t kSharedSegment = 16 << 20;
 // One live block keeps its whole segment, so none is larger for sharing than this part of a budget.
 constexpr std::int64_t kBudgetParts = 64;
+constexpr std::int64_t kFirstSegment = 64 << 10;
+// Giving segments back waits for the stream, which less than this is not worth.
+constexpr std::int64_t kHarmlessCache = 256 << 20;
 
 }  // namespace
 
@@ -54,41 +58,74 @@ std::shared_ptr<Lease> Pool::take(std::int64_t bytes) {
     const auto best = std::find_if(candidates.lower_bound({bytes, 0}), candidates.end(),
                                    [&](const auto& kept) { return !pins(*kept.second, bytes); });
     // A block that cannot be split is not spent on less than half its size.
-    if (best != candidates.end() && (splits() || best->first.first <= 2 * bytes)) {
-      const auto block = best->second;
-      if (kind_ != Kind::graph && !ledger_.use(splits() ? bytes : block->range.bytes))
-        return nullptr;
-      candidates.erase(best);
-      return cut(block, bytes, /*cache_hit=*/true);
-    }
+    if (best != candidates.end() && (splits() || best->first.first <= 2 * bytes))
+      return reuse(best->second, bytes);
   }
   const auto segment = new_segment(bytes);
   if (!segment) return nullptr;
   const std::lock_guard lock(mutex_);
+  held_bytes_ += segment->range().bytes;
   blocks_.push_back({segment, segment->range(), small});
   return cut(std::prev(blocks_.end()), bytes, /*cache_hit=*/false);
 }
 
-void Pool::give_back(Handle block, std::int64_t busy_until) {
+std::shared_ptr<Lease> Pool::take_any(std::int64_t bytes) {
+  bytes = round_up(bytes, kAlignment);
   const std::lock_guard lock(mutex_);
+  for (FreeBlocks& candidates : free_) {
+    const auto best = candidates.lower_bound({bytes, 0});
+    if (best != candidates.end()) return reuse(best->second, bytes);
+  }
+  return nullptr;
+}
+
+std::shared_ptr<Lease> Pool::reuse(Handle block, std::int64_t bytes) {
+  if (kind_ != Kind::graph && !ledger_.use(splits() ? bytes : block->range.bytes)) return nullptr;
+  unlist(block);
+  return cut(block, bytes, /*cache_hit=*/true);
+}
+
+bool Pool::is_bloated() {
+  const std::lock_guard lock(mutex_);
+  return held_bytes_ > 2 * most_lent_bytes_ + kHarmlessCache;
+}
+
+void Pool::give_back(Handle block, std::int64_t busy_until) {
+  std::shared_ptr<Segment> unused;  // Freed after the lock has gone.
+  const std::lock_guard lock(mutex_);
+  lent_bytes_ -= block->range.bytes;
   if (kind_ != Kind::graph) ledger_.cache(block->range.bytes);
   block->busy_until = busy_until;
   if (block != blocks_.begin()) absorb(block, std::prev(block));
   if (std::next(block) != blocks_.end()) absorb(block, std::next(block));
   keep(block);
+  if (closed_) unused = remove_if_unused(block);
+}
+
+std::shared_ptr<Segment> Pool::remove_if_unused(Handle block) {
+  if (!block->free || block->range.bytes != block->segment->range().bytes) return nullptr;
+  auto segment = block->segment;
+  held_bytes_ -= block->range.bytes;
+  unlist(block);
+  blocks_.erase(block);
+  return segment;
 }
 
 std::vector<std::shared_ptr<Segment>> Pool::remove_unused() {
   const std::lock_guard lock(mutex_);
   std::vector<std::shared_ptr<Segment>> unused;
   for (auto next = blocks_.begin(); next != blocks_.end();) {
-    const auto block = next++;
-    if (!block->free || block->range.bytes != block->segment->range().bytes) continue;
-    unused.push_back(block->segment);
-    unlist(block);
-    blocks_.erase(block);
+    if (auto segment = remove_if_unused(next++)) unused.push_back(std::move(segment));
   }
   return unused;
+}
+
+void Pool::close() {
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+  }
+  remove_unused();
 }
 
 bool Pool::pins(const Block& block, std::int64_t bytes) const {
@@ -100,8 +137,13 @@ bool Pool::pins(const Block& block, std::int64_t bytes) const {
 
 std::int64_t Pool::segment_bytes(std::int64_t bytes) const {
   if (!splits()) return bytes;
+  const bool small = bytes <= kLargestSmall;
   const std::int64_t most = ledger_.budget() / kBudgetParts / kAlignment * kAlignment;
-  const std::int64_t shared = std::min(most, bytes <= kLargestSmall ? kPage : kSharedSegment);
+  std::int64_t shared = std::min(most, small ? kPage : kSharedSegment);
+  if (kind_ == Kind::other_stream || kind_ == Kind::graph) {
+    const auto grown = std::max({kFirstSegment, held_bytes_.load(), small ? 2 * bytes : 0});
+    shared = std::min<std::int64_t>(shared, std::bit_ceil<std::uint64_t>(grown));
+  }
   if (bytes <= shared / 2) return shared;
   return most >= kPage ? round_up(bytes, kPage) : bytes;
 }
@@ -127,6 +169,8 @@ std::shared_ptr<Lease> Pool::cut(Handle block, std::int64_t bytes, bool cache_hi
     block->range.bytes = bytes;
     keep(rest);
   }
+  lent_bytes_ += block->range.bytes;
+  most_lent_bytes_ = std::max(most_lent_bytes_, lent_bytes_);
   return std::make_shared<Lease>(shared_from_this(), block, cache_hit);
 }
 

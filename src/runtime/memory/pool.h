@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <list>
 #include <map>
@@ -44,9 +45,10 @@ class Pool : public std::enable_shared_from_this<Pool> {
   static constexpr std::int64_t kAlignment = 256;
 
   enum class Kind : std::uint8_t {
-    stream,
-    graph,   ///< Replays use its free blocks too, so they never count as cached.
-    pinned,  ///< Host memory.
+    own_stream,    ///< The device's.
+    other_stream,  ///< There may be many, so its segments start small, as a graph's do.
+    graph,         ///< Replays use its free blocks too, so they never count as cached.
+    pinned,        ///< Host memory.
   };
 
   struct Block {
@@ -65,9 +67,16 @@ class Pool : public std::enable_shared_from_this<Pool> {
   /// The smallest kept block that fits, else one from the driver. Null if that or the budget has
   /// too little.
   std::shared_ptr<Lease> take(std::int64_t bytes);
+  /// The last resort: any kept block that fits, however much it then keeps from the device.
+  std::shared_ptr<Lease> take_any(std::int64_t bytes);
 
+  /// Whether it holds far more than it has ever lent at once, as it does when requests keep
+  /// growing.
+  bool is_bloated();
   /// Removes the segments that are wholly free. Dropping the result frees them.
   std::vector<std::shared_ptr<Segment>> remove_unused();
+  /// Frees those, and from now on each segment with its last block. No work may use a free block.
+  void close();
 
  private:
   friend struct Lease;
@@ -79,6 +88,8 @@ class Pool : public std::enable_shared_from_this<Pool> {
   bool pins(const Block& block, std::int64_t bytes) const;
   std::int64_t segment_bytes(std::int64_t bytes) const;
   std::shared_ptr<Segment> new_segment(std::int64_t bytes);
+  std::shared_ptr<Lease> reuse(Handle block, std::int64_t bytes);
+  std::shared_ptr<Segment> remove_if_unused(Handle block);
   std::shared_ptr<Lease> cut(Handle block, std::int64_t bytes, bool cache_hit);
   void keep(Handle block);
   void unlist(Handle block);
@@ -91,6 +102,10 @@ class Pool : public std::enable_shared_from_this<Pool> {
   std::list<Block> blocks_;         // Those of one segment are adjacent, in order of offset.
   std::array<FreeBlocks, 2> free_;  // By size and rank: in large segments, and in small ones.
   std::int64_t next_rank_ = 0;
+  std::atomic<std::int64_t> held_bytes_ = 0;
+  std::int64_t lent_bytes_ = 0;
+  std::int64_t most_lent_bytes_ = 0;
+  bool closed_ = false;
 };
 
 /// A block, given back when this ends.

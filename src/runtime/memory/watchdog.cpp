@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "base/fail.h"
+#include "runtime/device_state.h"
 
 namespace heddle {
 namespace {
@@ -81,8 +82,12 @@ struct MemoryWatchdog::State {
 MemoryWatchdog::MemoryWatchdog(const Device& device, const WatchdogOptions& options) {
   const std::int64_t resume = options.resume_bytes.value_or(options.low_bytes);
   const std::int64_t total = device.memory_info().total_bytes;
-  HEDDLE_REQUIRE(0 <= options.low_bytes && options.low_bytes <= resume && resume <= total,
-                 "watchdog: it needs 0 <= low_bytes <= resume_bytes <= the {} bytes of {}, but was "
+  if (total == std::numeric_limits<std::int64_t>::max()) {
+    fail<UnsupportedError>("watchdog: {} does not tell its free memory; set a budget instead",
+                           device.name());
+  }
+  HEDDLE_REQUIRE(0 < options.low_bytes && options.low_bytes <= resume && resume <= total,
+                 "watchdog: it needs 0 < low_bytes <= resume_bytes <= the {} bytes of {}, but was "
                  "given {} and {}",
                  total, device.name(), options.low_bytes, resume);
   HEDDLE_REQUIRE(options.interval_seconds > 0 && options.interval_seconds <= kLongestWait.count(),
@@ -115,7 +120,7 @@ bool MemoryWatchdog::pause_while_low(std::optional<double> timeout_seconds) cons
                  limit.count());
   if (!is_low()) return true;
   const auto start = std::chrono::steady_clock::now();
-  state_->device.empty_cache();
+  runtime::Access::state(state_->device).empty_cache();  // Queued calls can wait too.
   auto lock = state_->lock_samples();
   state_->sample();
   while (state_->low) {

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "runtime/device_state.h"
+#include "runtime/program.h"
 
 namespace heddle::autotune {
 namespace {
@@ -59,7 +60,7 @@ std::string describe_device(const Device& device) {
 }
 
 std::int64_t start_of(const AnyBuffer& buffer) {
-  const void* address = buffer.address();
+  const void* address = runtime::address_of(buffer);
   return address != nullptr ? reinterpret_cast<std::intptr_t>(address)
                             : runtime::Access::offset(buffer);
 }

@@ -1,5 +1,7 @@
 #include "tensor/fuser/expression.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "tensor/pointwise.h"
@@ -89,6 +91,19 @@ class Binder {
 };
 
 }  // namespace
+
+std::string Expression::name() const {
+  constexpr std::size_t kMostNames = 4;
+  std::vector<std::string_view> names;
+  for (const Step& step : steps) {
+    if (std::ranges::count(names, step.op->name) == 0) names.emplace_back(step.op->name);
+  }
+  if (names.size() > kMostNames) {
+    names.resize(kMostNames);
+    names.emplace_back("etc");
+  }
+  return fmt::format("{}", fmt::join(names, "_"));
+}
 
 std::vector<kernel::Value> Expression::trace(
     const std::function<kernel::Value(int array)>& element,

@@ -46,6 +46,9 @@ struct Expression {
   std::vector<Step> steps;
   auto operator<=>(const Expression&) const = default;
 
+  /// Its first few operators, for profiles and errors: `mul_add_tanh`.
+  std::string name() const;
+
   /// Traces the value of each step, from one element of each loaded array and from the scalars.
   std::vector<kernel::Value> trace(const std::function<kernel::Value(int array)>& element,
                                    const std::vector<kernel::Value>& scalar_values) const;

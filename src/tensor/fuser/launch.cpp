@@ -15,10 +15,10 @@ std::vector<View> views_of(const Stream& stream, const std::vector<Region>& regi
 
 View memory_of(const Stream& stream, const Region& region) {
   Storage& storage = *region.storage;
-  if (!storage.buffer.defined()) storage.buffer = stream.allocate(storage.dtype, storage.count);
+  storage.allocate(stream);
   const std::int64_t extent = region.extent();
   // An empty region's offset may lie past the end.
-  return {storage.buffer.slice(extent == 0 ? 0 : region.offset, extent), region.shape,
+  return {storage.memory().slice(extent == 0 ? 0 : region.offset, extent), region.shape,
           region.strides};
 }
 

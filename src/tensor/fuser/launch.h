@@ -1,4 +1,4 @@
-// Turns groups into launches. The caller holds the queue's lock.
+// Turns groups into launches.
 #pragma once
 
 #include "tensor/fuser/plan.h"

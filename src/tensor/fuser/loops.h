@@ -52,13 +52,14 @@ class ParameterReader {
   std::size_t next_ = 0;
 };
 
-/// The kernels of one generator. `Key` is ordered, and has the threads a block as `block`.
+/// The kernels of one generator. `Key` is ordered, and has the threads a block as `block` and the
+/// kernel's name as `name()`.
 template <class Key>
 class GeneratedKernels {
  public:
   using Body = void (*)(const Key&, const kernel::Parameters&);
 
-  GeneratedKernels(const char* name, Body body) : name_(name), body_(body) {}
+  explicit GeneratedKernels(Body body) : body_(body) {}
 
   const kernel::AnyKernel& find(const Key& key) {
     const std::scoped_lock lock(mutex_);
@@ -71,11 +72,10 @@ class GeneratedKernels {
     };
     // Without a bound, ptxas may spill to fit as many blocks as a multiprocessor can hold.
     const kernel::KernelOptions options{.block = key.block, .resident_blocks = 2};
-    return kernels_.emplace(key, kernel::AnyKernel(name_, options, trace)).first->second;
+    return kernels_.emplace(key, kernel::AnyKernel(key.name(), options, trace)).first->second;
   }
 
  private:
-  const char* name_;
   Body body_;
   std::mutex mutex_;
   std::map<Key, kernel::AnyKernel> kernels_;

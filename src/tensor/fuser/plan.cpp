@@ -11,10 +11,14 @@ constexpr std::size_t kMostArrays = 16;
 /// Walks the queue backwards, and knows which storage is read after the place it has reached.
 class Liveness {
  public:
+  explicit Liveness(std::span<const Record> later = {}) {
+    for (const Record& record : later) pass(record);
+  }
+
   /// Storage that has memory counts too, since a graph or a `View` may read it.
   bool is_live(const Region& region) const {
     const Storage& storage = *region.storage;
-    return storage.holders > 0 || storage.buffer.defined() ||
+    return storage.holders > 0 || storage.has_memory() ||
            std::ranges::find(read_, &storage) != read_.end();
   }
   void pass(const Record& record) {
@@ -25,12 +29,15 @@ class Liveness {
   std::vector<const Storage*> read_;
 };
 
-std::vector<Record> without_dead_records(std::vector<Record> records) {
-  Liveness liveness;
+std::vector<Record> without_dead_records(std::vector<Record> records, Liveness liveness,
+                                         std::vector<Record>& dead) {
   std::vector<Record> live;
   for (auto record = records.rbegin(); record != records.rend(); ++record) {
-    if (std::ranges::none_of(record->writes, [&](const Region& r) { return liveness.is_live(r); }))
+    if (std::ranges::none_of(record->writes,
+                             [&](const Region& r) { return liveness.is_live(r); })) {
+      dead.push_back(std::move(*record));
       continue;
+    }
     liveness.pass(*record);
     live.push_back(std::move(*record));
   }
@@ -117,7 +124,7 @@ Group* find_group(std::vector<Group>& groups, const Record& record, const Buffer
   for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
     const Record& first = group->records.front();
     const Dependence found = dependence(*group, record);
-    if (found != Dependence::any_element && is_pointwise(first) &&
+    if (found != Dependence::any_element && is_pointwise(first) && first.thread == record.thread &&
         first.writes[0].shape == record.writes[0].shape &&
         count_arrays(*group, record) <= kMostArrays && limit.allows(*group, record)) {
       return &*group;
@@ -127,8 +134,7 @@ Group* find_group(std::vector<Group>& groups, const Record& record, const Buffer
   return nullptr;
 }
 
-void mark_unstored(std::vector<Group>& groups) {
-  Liveness liveness;
+void mark_unstored(std::vector<Group>& groups, Liveness liveness) {
   for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
     for (const Record& record : group->records) {
       for (const Region& region : record.writes) {
@@ -141,21 +147,47 @@ void mark_unstored(std::vector<Group>& groups) {
 
 }  // namespace
 
-std::vector<Group> plan(std::vector<Record> records, int max_buffers) {
-  records = without_dead_records(std::move(records));
+Plan make_plan(std::vector<Record> records, std::span<const Record> later, int max_buffers) {
+  Plan plan;
+  records = without_dead_records(std::move(records), Liveness(later), plan.dead);
   BufferLimit limit{static_cast<std::size_t>(max_buffers)};
   if (max_buffers > 0) {
-    for (const Record& record : records) {
-      for (const Region& region : record.reads) limit.reads.push_back(region.storage.get());
+    for (const std::span<const Record> part : {std::span<const Record>(records), later}) {
+      for (const Record& record : part) {
+        for (const Region& region : record.reads) limit.reads.push_back(region.storage.get());
+      }
     }
   }
-  std::vector<Group> groups;
   for (Record& record : records) {
-    Group* group = find_group(groups, record, limit);
-    (group ? *group : groups.emplace_back()).records.push_back(std::move(record));
+    Group* group = find_group(plan.groups, record, limit);
+    (group ? *group : plan.groups.emplace_back()).records.push_back(std::move(record));
   }
-  mark_unstored(groups);
-  return groups;
+  mark_unstored(plan.groups, Liveness(later));
+  return plan;
+}
+
+std::vector<bool> run_apart_from(std::span<const Record> records, const Record& next,
+                                 std::uint64_t thread) {
+  std::vector<bool> apart(records.size());
+  std::vector<const Region*> inputs;  // Of the kernel of `next`.
+  const auto join = [&](const Record& record) {
+    for (const Region& region : record.reads) inputs.push_back(&region);
+  };
+  join(next);
+  for (std::size_t i = records.size(); i-- > 0;) {
+    const Record& record = records[i];
+    const Region& result = record.writes[0];
+    bool is_input = false;
+    bool fuses = is_pointwise(next) && is_pointwise(record) && record.thread == thread;
+    for (const Region* input : inputs) {
+      if (!result.may_overlap(*input)) continue;
+      is_input = true;
+      fuses = fuses && result.coincides_with(*input);
+    }
+    apart[i] = is_input ? !fuses : !is_pointwise(record) && record.thread == thread;
+    if (is_input && fuses) join(record);
+  }
+  return apart;
 }
 
 }  // namespace heddle::tensors

@@ -37,6 +37,8 @@ struct Key {
   int lanes = 1;
   int block = kGpuThreads;
   auto operator<=>(const Key&) const = default;
+
+  std::string name() const { return expression.name(); }
 };
 
 class Tracer {
@@ -255,7 +257,7 @@ void launch_pointwise(const Stream& stream, const Group& group) {
     for (const std::int64_t number : {rows * pieces_a_row, pieces_a_row}) add(number);
     size.threads = rows * pieces_a_row;
   }
-  static auto& kernels = *new GeneratedKernels<Key>("pointwise", trace_pointwise);
+  static auto& kernels = *new GeneratedKernels<Key>(trace_pointwise);
   kernels.find(key).launch(stream, size, arguments);
 }
 

@@ -58,6 +58,8 @@ struct ReductionKey {
   int loads = 1;  ///< In one trip of the loop.
   int block = kThreads;
   auto operator<=>(const ReductionKey&) const = default;
+
+  std::string name() const { return op->name; }
 };
 
 /// Some axes, in a kernel.
@@ -250,7 +252,7 @@ void run_pass(const Stream& stream, const Pass& pass, const Results& out) {
     for (const Axis& axis : *axes) add(axis.strides[0]);
   }
   for (const std::int64_t number : {results, elements, runs, run_length}) add(number);
-  static auto& kernels = *new GeneratedKernels<ReductionKey>("reduction", trace_reduction);
+  static auto& kernels = *new GeneratedKernels<ReductionKey>(trace_reduction);
   const std::int64_t blocks =
       team == 1 ? ceil_div(results, kThreads) * runs : ceil_div(results * runs, kThreads / team);
   kernels.find(key).launch(stream, {.blocks = blocks}, arguments);

@@ -23,7 +23,11 @@ void copy_across(const Tensor& destination, const Tensor& source) {
   if (source.numel() == 0) return;
   const Region& region = region_of(destination);
   const View from = source.contiguous().buffer_view();
-  runtime::transfer(queue_of(destination).memory_to_overwrite(region).buffer(), from.buffer());
+  const auto copy = [&](const Stream&, Views writes, Views) {
+    const Queue::InOrder in_order(queue_of(source));
+    runtime::transfer(writes[0].buffer(), from.buffer());
+  };
+  queue_of(destination).run({"copy", copy, {region}});
   ++region.storage->version;
 }
 
@@ -74,14 +78,38 @@ const Tensor& Tensor::zero_() const { return fill_(0); }
 const Tensor& Tensor::copy_from_host(const void* elements) const {
   if (!is_contiguous()) return copy_(from_host(elements, dtype(), shape(), {.device = device()}));
   const Region& region = region_of(*this);
-  Queue& queue = queue_of(*this);
-  queue.stream().write(queue.memory_to_overwrite(region).buffer(), elements);
+  const auto write = [&](const Stream& stream, Views writes, Views) {
+    stream.write(writes[0].buffer(), elements);
+  };
+  queue_of(*this).run({"write", write, {region}});
   ++region.storage->version;
   return *this;
 }
 
 void Tensor::copy_to_host(void* elements) const {
-  queue_of(*this).stream().read(elements, contiguous().buffer_view().buffer());
+  const Tensor dense = contiguous();
+  const auto read = [&](const Stream& stream, Views, Views reads) {
+    stream.read(elements, reads[0].buffer());
+  };
+  queue_of(*this).run({"read", read, {}, {region_of(dense)}});
+}
+
+Readback read_async(const std::vector<Tensor>& tensors) {
+  HEDDLE_REQUIRE(!tensors.empty(), "read_async: there are no tensors to read");
+  std::vector<Tensor> dense;
+  std::vector<Region> regions;
+  for (const Tensor& tensor : tensors) {
+    require_same_device("read_async", tensors[0], tensor);
+    regions.push_back(region_of(dense.emplace_back(tensor.contiguous())));
+  }
+  std::optional<Readback> readback;
+  const auto read = [&](const Stream& stream, Views, Views reads) {
+    std::vector<AnyBuffer> buffers;
+    for (const View& view : reads) buffers.push_back(view.buffer());
+    readback = stream.read_async(buffers);
+  };
+  queue_of(tensors[0]).run({"read_async", read, {}, std::move(regions)});
+  return readback.value();
 }
 
 Scalar Tensor::item() const {

@@ -40,7 +40,8 @@ std::int64_t count_steps(const Scalar& start, const Scalar& end, const Scalar& s
 Tensor empty(const Shape& shape, const TensorOptions& options) {
   // No record writes it, so its memory cannot wait for one: a capture might have begun by then.
   const Stream& stream = queue_for(options).stream();
-  return wrap({stream.allocate(options.dtype.value_or(DType::f32), element_count(shape)), shape});
+  return wrap_new(
+      {stream.allocate(options.dtype.value_or(DType::f32), element_count(shape)), shape});
 }
 
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
@@ -65,9 +66,13 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
 
 Tensor from_host(const void* elements, DType dtype, const Shape& shape,
                  const TensorOptions& options) {
-  const AnyBuffer buffer =
-      queue_for(options).device().upload(dtype, elements, element_count(shape));
-  return wrap({buffer, shape}).to(options.dtype.value_or(dtype));
+  Queue& queue = queue_for(options);
+  AnyBuffer buffer;
+  const auto upload = [&](const Stream&, Views, Views) {
+    buffer = queue.device().upload(dtype, elements, element_count(shape));
+  };
+  queue.run({"upload", upload});
+  return wrap_new({buffer, shape}).to(options.dtype.value_or(dtype));
 }
 
 Tensor from_view(const View& view) {

@@ -19,8 +19,6 @@ using namespace tensors;
 
 namespace {
 
-using Views = std::span<const View>;
-
 /// Runs a call that writes `out`, which it sees as rows of `trailing` axes.
 Tensor run(const char* name, Tensor out, int trailing, std::initializer_list<Tensor> reads,
            LibraryCall call) {

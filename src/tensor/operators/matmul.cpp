@@ -13,8 +13,6 @@ using namespace tensors;
 
 namespace {
 
-using Views = std::span<const View>;
-
 void gemm_batches(const Stream& stream, const View& out, const View& a, const View& b) {
   if (out.rank() == 2) return blas::gemm(stream, out, a, b);
   for (std::int64_t i = 0; i < out.size(0); ++i)

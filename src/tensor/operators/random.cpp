@@ -120,6 +120,10 @@ Tensor randn(const Shape& shape, const TensorOptions& options) {
   return draw(options.dtype == DType::f64 ? kRandn<53> : kRandn<24>, shape, options);
 }
 
-void manual_seed(std::uint64_t seed) { Generators::instance().restart(seed); }
+void manual_seed(std::uint64_t seed) {
+  HEDDLE_REQUIRE(!runtime::is_capturing_any(),
+                 "manual_seed: not possible during a graph capture; call it before a replay");
+  Generators::instance().restart(seed);
+}
 
 }  // namespace heddle

@@ -62,6 +62,23 @@ TEST(ParallelTensors, AnotherStreamCompilesAndRunsMeanwhile) {
   EXPECT_THAT(values.download(), testing::ElementsAre(3));
 }
 
+TEST(ParallelTensors, ThreadsCompileTogetherOnOneDevice) {
+  Rendezvous compiling;
+  const Device device = device_calling([&] { compiling.meet(2); });
+  const Tensor x = tensor({1.0F, 2.0F}, {.device = device});
+  auto other = std::async(std::launch::async, [&] { return (x * x).to_vector<float>(); });
+  EXPECT_THAT((x + x).to_vector<float>(), testing::ElementsAre(2, 4));
+  EXPECT_THAT(other.get(), testing::ElementsAre(1, 4));
+}
+
+TEST(ParallelTensors, ACaptureFailsOnceItHasLostAnUpdate) {
+  const Device device = device_calling([] { throw DeviceError("no luck"); });
+  const Tensor x = tensor({1.0F}, {.device = device});
+  const auto carry_on = [&] { EXPECT_THROW(x.add_(1).buffer_view(), DeviceError); };
+  EXPECT_THROW(Graph::capture(device.stream(), carry_on), DeviceError);
+  EXPECT_EQ(x.item<float>(), 1);
+}
+
 TEST(ParallelTensors, AFailedCompilationIsTriedAgain) {
   const auto broken = std::make_shared<bool>(true);
   const Device device = device_calling([broken] {
