@@ -124,11 +124,11 @@ std::shared_ptr<Timeline> DeviceState::timeline() {
   return timeline_;
 }
 
-void DeviceState::keep_fault(std::exception_ptr fault) { keep_fault(std::move(fault), kAnyThread); }
+void DeviceState::keep_fault(const std::exception_ptr& fault) { keep_fault(fault, kAnyThread); }
 
-void DeviceState::keep_fault(std::exception_ptr fault, std::uint64_t thread) {
+void DeviceState::keep_fault(const std::exception_ptr& fault, std::uint64_t thread) {
   const std::lock_guard lock(mutex_);
-  kept_faults_.try_emplace(thread, std::move(fault));
+  kept_faults_.try_emplace(thread, fault);
 }
 
 void DeviceState::throw_kept_fault() {

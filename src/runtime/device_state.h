@@ -92,9 +92,9 @@ struct DeviceState {
 
   /// Holds the first error that had no caller to go to, until a wait outside any callback throws
   /// it.
-  void keep_fault(std::exception_ptr fault);
+  void keep_fault(const std::exception_ptr& fault);
   /// The same for the waits of one thread, by its `thread_number`.
-  void keep_fault(std::exception_ptr fault, std::uint64_t thread);
+  void keep_fault(const std::exception_ptr& fault, std::uint64_t thread);
   void throw_kept_fault();
 
   const std::string name;

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 
+#include <atomic>
 #include <optional>
 #include <sstream>
 #include <utility>
@@ -59,11 +60,20 @@ struct Refusal {
 // wgpu reports an error within the call that caused it. Its own error scopes would mix threads up.
 thread_local std::optional<Refusal>* current_refusal = nullptr;
 
+std::atomic<bool> closed = false;
+
 }  // namespace
 
 const Api& api() {
+  if (const Api* functions = api_unless_closed()) return *functions;
+  throw DeviceError("webgpu: the process is exiting; use the device before `main` returns");
+}
+
+void close_api() { closed = true; }
+
+const Api* api_unless_closed() {
   static const Api functions = load_functions();
-  return functions;
+  return closed ? nullptr : &functions;
 }
 
 std::string text_of(WGPUStringView view) {

@@ -36,12 +36,20 @@ struct Api {
 #undef HEDDLE_DECLARE
 };
 
-/// Throws `DeviceError` where the library is absent, or of another version than its headers.
+/// Throws `DeviceError` where the library is absent, of another version than its headers, or
+/// closed.
 const Api& api();
+
+/// For a process that is exiting. A Vulkan driver's exit handlers may unload its code, and a static
+/// object that is older than the device is destroyed after them.
+void close_api();
+const Api* api_unless_closed();
 
 template <auto Release>
 struct Releaser {
-  void operator()(auto* object) const { (api().*Release)(object); }
+  void operator()(auto* object) const {
+    if (const Api* functions = api_unless_closed()) (functions->*Release)(object);
+  }
 };
 /// A reference to an object. wgpu keeps its own for as long as queued work needs the object.
 template <class Handle, auto Release>

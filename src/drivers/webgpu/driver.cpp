@@ -173,6 +173,7 @@ class WebGpuDriver : public Driver {
         continue;  // A device that has failed runs nothing more.
       }
     }
+    close_api();
   }
 
   static void throw_if_any(const Complaint& complaint) {

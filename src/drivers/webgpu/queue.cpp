@@ -52,7 +52,8 @@ Queue::Queue(const Adapter& adapter)
 
 // wgpu's callbacks point into the running batches.
 Queue::~Queue() {
-  if (!running_.empty()) api().DevicePoll(adapter_.device.get(), 1, nullptr);
+  if (const Api* functions = api_unless_closed(); functions != nullptr && !running_.empty())
+    functions->DevicePoll(adapter_.device.get(), 1, nullptr);
 }
 
 void Queue::require_health() const {
