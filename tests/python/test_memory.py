@@ -126,6 +126,14 @@ def test_a_listener_runs_while_an_exception_is_raised(
     assert len(heard) > 1 and heard[-1] == calm
 
 
+@pytest.fixture
+def watchable(device: str) -> None:
+    """Skips the test on a device that does not tell its free memory."""
+    if heddle.Device(device).memory_info().total_bytes == 2**63 - 1:
+        pytest.skip(f"{device} does not tell its free memory")
+
+
+@pytest.mark.usefixtures("watchable")
 def test_watchdog(device: str) -> None:
     total = heddle.Device(device).memory_info().total_bytes
     content = heddle.MemoryWatchdog(device, 1)
@@ -147,6 +155,7 @@ def run_program(program: str, device: str) -> tuple[int, str, str]:
     return done.returncode, done.stdout, done.stderr
 
 
+@pytest.mark.usefixtures("watchable")
 def test_exit_with_callbacks_registered_and_a_pause_interrupted(device: str) -> None:
     program = """
 device = heddle.Device(sys.argv[1])

@@ -478,9 +478,8 @@ TEST_F(Watchdog, NeverWaitsForTheDevicesOwnCache) {
 
 TEST_F(Watchdog, IsRefusedWhereItCouldNeverFire) {
   struct Untold : test::ScriptedDriver {
-    MemoryInfo memory_info() const override {
-      return Driver::memory_info();
-    }  // NOLINT(bugprone-parent-virtual-call)
+    // NOLINTNEXTLINE(bugprone-parent-virtual-call): the default is what is tested.
+    MemoryInfo memory_info() const override { return Driver::memory_info(); }
   };
   const Device untold = runtime::open_device("untold", std::make_unique<Untold>());
   EXPECT_THAT([&] { MemoryWatchdog(untold, {.low_bytes = 1}); },

@@ -107,7 +107,7 @@ TEST_F(GraphMemory, AGraphTakesTurnsWithThoseThatHoldIt) {
 }
 
 TEST_F(GraphMemory, AFreshOutputIsReadyForAnyStream) {
-  const auto x = device.upload(Ints{1, 2, 3});
+  auto x = device.upload(Ints{1, 2, 3});
   const Graph graph = Graph::capture(stream, [&] { return x; });
   EXPECT_THAT(stream.read_async(graph.launch(other)).get<int>(), ElementsAre(1, 2, 3));
 }
