@@ -1,4 +1,5 @@
 // Tensors on their way to the host.
+#include "base/fail.h"
 #include "bindings.h"
 
 namespace heddle::python {
@@ -21,7 +22,10 @@ TensorReadback start_reading(const std::vector<Tensor>& tensors) {
 }
 
 Tensor arrived(const TensorReadback& self, std::int64_t index) {
-  if (index < 0 && index >= -std::ssize(self.layouts)) index += std::ssize(self.layouts);
+  const std::int64_t count = std::ssize(self.layouts);
+  if (index < -count || index >= count)
+    fail<IndexError>("readback: there is no tensor {} among {}", index, count);
+  if (index < 0) index += count;
   const std::span<const std::byte> bytes = self.readback.bytes(index);
   return from_host(bytes.data(), self.layouts[index].dtype, self.layouts[index].shape);
 }

@@ -90,6 +90,18 @@ std::vector<GraphState*> parts_of(GraphState& graph) {
   return parts;
 }
 
+void require_replayable(const std::vector<GraphState*>& parts) {
+  for (const GraphState* part : parts) {
+    const auto& check = part->content->recording.check;
+    if (!check) continue;
+    std::vector<const CaptureFate*> others;
+    for (const GraphState* other : parts) {
+      if (other != part) others.push_back(other->content->recording.fate.get());
+    }
+    check->require(others);
+  }
+}
+
 }  // namespace
 }  // namespace runtime
 
@@ -165,10 +177,11 @@ std::vector<AnyBuffer> Graph::launch(const Stream& stream, GraphOutputs outputs)
     graph->own_stream->flush();
     state.follow(*graph->own_stream);
   }
+  const std::vector<runtime::GraphState*> parts = runtime::parts_of(*graph);
+  runtime::require_replayable(parts);
   const runtime::QuietListeners quiet;
   // Held over the copies too, so that no other thread's replay comes before them.
   std::vector<std::unique_lock<std::mutex>> locks;
-  const std::vector<runtime::GraphState*> parts = runtime::parts_of(*graph);
   for (runtime::GraphState* part : parts) {
     locks.emplace_back(part->mutex);
     if (part->users.empty() || part->users.back().get() != &state) runtime::move_to(state, *part);

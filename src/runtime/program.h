@@ -55,6 +55,11 @@ bool is_capturing(const Stream& stream);
 /// Whether it is capturing another stream of the same device instead.
 bool is_capturing_another(const Stream& stream);
 bool is_captured_by_another_thread(const Stream& stream);
+/// What work gets that meets another thread's capture. None of it has been queued.
+class StreamCaptured : public ValueError {
+ public:
+  using ValueError::ValueError;
+};
 /// Throws `ValueError` where the stream is being captured, and not by the running code.
 void require_usable(const Stream& stream, const char* operation);
 /// Whether this thread is capturing any stream.
@@ -69,6 +74,18 @@ struct CaptureFate {
 };
 /// Null unless this thread is capturing the stream.
 std::shared_ptr<CaptureFate> capture_fate(const Stream& stream);
+
+/// What a layer above requires of each replay of a graph.
+struct ReplayCheck {
+  virtual ~ReplayCheck() = default;
+  /// Throws to refuse the replay. `others` are the other captures that would replay with this one.
+  virtual void require(std::span<const CaptureFate* const> others) const = 0;
+};
+/// That of the stream's capture, which this thread is making. It is null until it is set.
+std::unique_ptr<ReplayCheck>& replay_check(const Stream& stream);
+
+/// For work that reaches the stream by another way: orders it as a launch on the buffer would be.
+void note_use(const Stream& stream, const AnyBuffer& buffer);
 
 /// Copies between buffers of one size on two devices: after the work queued on the source, and in
 /// order on the stream of the destination's device. The source may change once this returns.

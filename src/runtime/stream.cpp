@@ -160,6 +160,14 @@ std::shared_ptr<runtime::CaptureFate> runtime::capture_fate(const Stream& stream
   return recording ? recording->fate : nullptr;
 }
 
+std::unique_ptr<runtime::ReplayCheck>& runtime::replay_check(const Stream& stream) {
+  return Access::state(stream).capture()->check;
+}
+
+void runtime::note_use(const Stream& stream, const AnyBuffer& buffer) {
+  Access::state(stream).use("use", buffer);
+}
+
 bool runtime::is_captured_by_another_thread(const Stream& stream) {
   return Access::state(stream).captured_by_another_thread();
 }

@@ -101,9 +101,10 @@ void StreamState::begin(const char* operation) {
 }
 
 void StreamState::require_usable(const char* operation) const {
-  HEDDLE_REQUIRE(!captured_by_another_thread(),
-                 "{}: another thread is capturing this stream; give each thread its own stream",
-                 operation);
+  if (captured_by_another_thread()) {
+    fail<StreamCaptured>(
+        "{}: another thread is capturing this stream; give each thread its own stream", operation);
+  }
   HEDDLE_REQUIRE(capture() == own_capture(),
                  "{}: a memory hook or listener cannot use a stream during its capture, or the "
                  "work would become part of the graph",
@@ -199,7 +200,7 @@ bool StreamState::dispatch(const Command& command) {
       recording->kernels.insert(launch->label);
     return false;
   }
-  HEDDLE_REQUIRE(recording_ == nullptr, "stream: another thread has begun to capture it");
+  if (recording_ != nullptr) fail<StreamCaptured>("stream: another thread has begun to capture it");
   execute(command);
   return true;
 }

@@ -25,6 +25,7 @@ struct Recording {
   std::shared_ptr<Log> log;                        ///< Where a launch needs one.
   std::vector<std::shared_ptr<GraphState>> inner;  ///< The graphs within it, however deep.
   std::shared_ptr<CaptureFate> fate = std::make_shared<CaptureFate>();
+  std::unique_ptr<ReplayCheck> check;
   std::set<int> kernels;  ///< The launches' labels.
 };
 

@@ -26,9 +26,13 @@ void Footprint::add(const Region& region, bool writes) {
 
 void Footprint::add(Records records) {
   for (const Record& record : records) {
-    for (const Region& region : record.reads) add(region, /*writes=*/false);
+    add_reads(record);
     for (const Region& region : record.writes) add(region, /*writes=*/true);
   }
+}
+
+void Footprint::add_reads(const Record& record) {
+  for (const Region& region : record.reads) add(region, /*writes=*/false);
 }
 
 bool Footprint::conflicts_with(Records records) const {

@@ -17,6 +17,7 @@ class Footprint {
 
   void add(const Region& region, bool writes);
   void add(Records records);
+  void add_reads(const Record& record);
 
   /// Whether the order of this work and the records could matter.
   bool conflicts_with(Records records) const;

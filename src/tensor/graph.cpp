@@ -21,7 +21,7 @@ std::vector<Tensor> TensorGraph::launch(const Stream& stream, GraphOutputs outpu
   std::vector<Tensor> results = outputs_;
   const std::vector<AnyBuffer> buffers = graph_.launch(stream, outputs);
   for (std::size_t i = 0; i < results.size() && outputs == GraphOutputs::fresh; ++i)
-    results[i] = tensors::wrap_new({buffers[i], results[i].shape(), results[i].strides()});
+    results[i] = tensors::wrap_new(stream, {buffers[i], results[i].shape(), results[i].strides()});
   return results;
 }
 

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "runtime/callbacks.h"
+#include "tensor/graph_inputs.h"
 
 namespace heddle::tensors {
 namespace {
@@ -22,12 +23,13 @@ std::string no_values(const char* operation, const std::string& lack) {
 
 /// The storage that the record sets every element of, if any.
 Storage* overwritten_by(const Record& record) {
-  if (record.writes.empty()) return nullptr;
+  if (record.writes.empty() || !record.writes[0].storage) return nullptr;
   const Region& region = record.writes[0];
   return region.count() == region.storage->count ? region.storage.get() : nullptr;
 }
 
-void note_written(const Record& record, const Capture& capture) {
+void note_launched(const Stream& stream, const Record& record, const Capture& capture) {
+  if (capture) note_captured(stream, record);
   Storage* storage = overwritten_by(record);
   if (storage == nullptr || !storage->may_lack_values()) return;
   if (capture) return storage->await_replay(capture);
@@ -44,9 +46,17 @@ struct Failure {
   std::exception_ptr error;
   std::string lack;  ///< Why its results have no values.
 
-  static Failure of(const std::exception& error) {
-    return {std::current_exception(),
-            fmt::format("the call that was to write it failed ({})", error.what())};
+  /// Of the exception that is being handled.
+  static Failure current() {
+    Failure failure{std::current_exception(), "the call that was to write it failed"};
+    try {
+      throw;
+    } catch (const std::exception& error) {
+      failure.lack += fmt::format(" ({})", error.what());
+    } catch (...) {
+      failure.lack += " in a memory hook";
+    }
+    return failure;
   }
 };
 
@@ -62,14 +72,18 @@ class Attempt {
     if (may_put_off && !homeless_.empty()) return {homeless_.begin()->second.error, true};
     try {
       launch_the_rest();
-    } catch (const std::exception& error) {
-      const Failure failure = keep(Failure::of(error));
-      for (const Record& record : group_.records) skipped_.emplace(&record, failure);
+    } catch (const runtime::StreamCaptured&) {
+      return {std::current_exception(), true};
+    } catch (const OutOfMemoryError&) {
+      lacked_memory_ = true;
+      skip_all(keep(Failure::current()));
+    } catch (...) {
+      skip_all(keep(Failure::current()));
     }
     for (const Record& record : group_.records) {
       const auto skipped = skipped_.find(&record);
       if (skipped == skipped_.end()) {
-        note_written(record, capture_);
+        note_launched(stream_, record, capture_);
         continue;
       }
       for (const Region& region : record.writes) {
@@ -77,7 +91,7 @@ class Attempt {
       }
     }
     for (const auto& [storage, failure] : homeless_) lose(*storage, failure);
-    return {first_error_};
+    return {.error = first_error_, .lacked_memory = lacked_memory_};
   }
 
  private:
@@ -86,19 +100,30 @@ class Attempt {
     return failure;
   }
 
+  void skip_all(const Failure& failure) {
+    for (const Record& record : group_.records) skipped_.emplace(&record, failure);
+  }
+
   void skip_those_without_inputs() {
-    std::map<const Storage*, std::string> lost;  // By the group's own earlier records.
+    std::map<const Storage*, std::string> lacks;  // As the group's earlier records leave them.
     for (const Record& record : group_.records) {
-      for (const Region& region : record.reads) {
-        const auto known = lost.find(region.storage.get());
-        const std::string lack =
-            known == lost.end() ? lack_of(region, capture_ != nullptr) : known->second;
-        if (lack.empty()) continue;
-        const auto error = std::make_exception_ptr(Error(no_values(record.name, lack)));
-        skipped_.emplace(&record, keep({error, lack}));
-        for (const Region& write : record.writes) lost.emplace(write.storage.get(), lack);
-        break;
+      std::string lack;
+      for (auto region = record.reads.begin(); region != record.reads.end() && lack.empty();
+           ++region) {
+        const auto known = lacks.find(region->storage.get());
+        lack = known == lacks.end() ? lack_of(*region, capture_ != nullptr) : known->second;
       }
+      if (lack.empty()) {
+        const Storage* whole = overwritten_by(record);
+        if (whole != nullptr && (whole->may_lack_values() || lacks.contains(whole)))
+          lacks[whole] = "";
+        continue;
+      }
+      const Failure failure{std::make_exception_ptr(Error(no_values(record.name, lack))), lack};
+      skipped_.emplace(&record, failure);
+      // The cause has been thrown once, and a new result tells of it when it is used.
+      if (record.is_update) keep(failure);
+      for (const Region& write : record.writes) lacks[write.storage.get()] = lack;
     }
   }
 
@@ -113,12 +138,12 @@ class Attempt {
         }
         try {
           give_memory(stream_, *storage, capture_);
-        } catch (const std::exception& error) {
-          const Failure failure = keep(Failure::of(error));
+        } catch (...) {
+          const Failure failure = keep(Failure::current());
+          lacked_memory_ = true;
           homeless_.emplace(storage, failure);
           // A fused kernel can still compute the result for the others.
-          if (!std::holds_alternative<PointwiseCall>(record.call))
-            skipped_.emplace(&record, failure);
+          if (!record.is_pointwise()) skipped_.emplace(&record, failure);
           if (!no_policy) no_policy.emplace();
         }
       }
@@ -126,7 +151,7 @@ class Attempt {
   }
 
   void launch_the_rest() const {
-    if (!first_error_) return launch(stream_, group_);
+    if (skipped_.empty() && homeless_.empty()) return launch(stream_, group_);
     Group rest{.unstored = group_.unstored};
     for (const auto& [storage, failure] : homeless_) rest.unstored.push_back(storage);
     for (const Record& record : group_.records) {
@@ -150,6 +175,7 @@ class Attempt {
   std::map<const Record*, Failure> skipped_;
   std::map<Storage*, Failure> homeless_;  // Results that got no memory.
   std::exception_ptr first_error_;
+  bool lacked_memory_ = false;
 };
 
 }  // namespace
@@ -174,7 +200,7 @@ void run_at_once(const Stream& stream, Record record) {
   Group group;
   group.records.push_back(std::move(record));
   launch(stream, group);
-  note_written(group.records[0], capture);
+  note_launched(stream, group.records[0], capture);
 }
 
 Outcome run_accepted(const Stream& stream, const Group& group, bool may_put_off) noexcept {

@@ -15,12 +15,14 @@ bool has_values(const Stream& stream, const Record& record);
 void run_at_once(const Stream& stream, Record record);
 
 struct Outcome {
-  std::exception_ptr error;  ///< The first.
-  bool put_off = false;      ///< Nothing ran, and nothing is lost.
+  std::exception_ptr error;    ///< The first.
+  bool put_off = false;        ///< Nothing ran, and nothing is lost.
+  bool lacked_memory = false;  ///< The out-of-memory policy has had its try.
 };
 
 /// For calls that have returned. It runs as many as it can, and marks the others' results as lost.
-/// With `may_put_off`, a lack of memory for the results leaves the whole group for later.
+/// With `may_put_off`, a lack of memory for the results leaves the whole group for later. So
+/// does a capture that another thread has begun.
 Outcome run_accepted(const Stream& stream, const Group& group, bool may_put_off) noexcept;
 
 }  // namespace heddle::tensors

@@ -8,7 +8,6 @@
 #include "base/fail.h"
 #include "base/settings.h"
 #include "runtime/program.h"
-#include "tensor/outcome.h"
 
 namespace heddle::tensors {
 namespace {
@@ -30,6 +29,29 @@ bool is_nested() { return innermost != nullptr || runtime::callback_depth() > 0;
 bool touches_exposed_storage(const Record& record) {
   const auto exposed = [](const Region& r) { return r.storage && r.storage->exposed; };
   return std::ranges::any_of(record.writes, exposed) || std::ranges::any_of(record.reads, exposed);
+}
+
+/// Adds the records that must come before a chosen one or the footprint.
+void choose_predecessors(std::span<const Record> records, Footprint footprint,
+                         std::vector<bool>& chosen) {
+  for (std::size_t i = records.size(); i-- > 0;) {
+    chosen[i] = chosen[i] || footprint.conflicts_with({&records[i], 1});
+    if (chosen[i]) footprint.add({&records[i], 1});
+  }
+}
+
+/// Adds the updates that may count on sharing a chosen record's kernel. False if there are none.
+bool choose_updates(std::span<const Record> records, std::vector<bool>& chosen) {
+  bool added = false;
+  std::vector<const Record*> results;
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    const Record& record = records[i];
+    const auto is_alike = [&](const Record* result) { return are_alike(*result, record); };
+    if (chosen[i] && !record.is_update) results.push_back(&record);
+    if (!chosen[i] && record.is_update && std::ranges::any_of(results, is_alike))
+      chosen[i] = added = true;
+  }
+  return added;
 }
 
 }  // namespace
@@ -73,38 +95,54 @@ void Queue::require_stream_for_call(const char* operation) const {
 }
 
 void Queue::submit(Record record) {
-  const auto lacks_values = [](const Region& r) {
-    return r.storage && r.storage->may_lack_values();
-  };
   // Exposed memory may have other names, so the fuser cannot tell what such a record depends on.
   if (is_nested() || touches_exposed_storage(record) || !flag_setting("HEDDLE_FUSION", true))
     return run(std::move(record));
   require_stream_for_call(record.name);
-  if (std::ranges::any_of(record.reads, lacks_values) && !has_values(stream_, record))
-    return run(std::move(record));  // A queued call may still overwrite what was lost.
-  if (record.writes[0].storage->has_memory()) secure_inputs(record);
-
   record.thread = runtime::thread_number();
+
+  // Nothing may throw once the record is queued, or a caller that tried again would write twice.
   Lock lock(mutex_);
-  std::vector<Record>& records = lane().records;
-  records.push_back(std::move(record));
-  if (std::ssize(records) < kMostOfAThread) return;
-  const bool all = std::ssize(records) >= kMostOfAll;
-  if (!all &&
-      std::ranges::count(records, runtime::thread_number(), &Record::thread) < kMostOfAThread)
-    return;
+  shorten(lock);
+  record.is_update = record.writes[0].storage->has_memory();
+  while (record.is_update && secure_inputs(lock, record)) continue;
+  if (has_values(stream_, record)) return lane().records.push_back(std::move(record));
   lock.unlock();
-  settle({.more = all ? Need::More::all : Need::More::own});
+  run(std::move(record));  // A queued call may still overwrite what was lost.
+}
+
+void Queue::shorten(Lock& lock) {
+  const std::vector<Record>& records = lane().records;
+  if (std::ssize(records) < kMostOfAThread) return;
+  if (std::ssize(records) >= kMostOfAll) return settle(lock, {.more = Need::More::all});
+  if (std::ranges::count(records, runtime::thread_number(), &Record::thread) >= kMostOfAThread)
+    settle(lock, {.more = Need::More::own});
 }
 
 /// An update that has been accepted must happen, or its tensor is lost. So what could still fail
 /// apart from it runs first, and running out of memory in a training step spares the weights.
-void Queue::secure_inputs(const Record& update) {
-  Lock lock(mutex_);
-  std::vector<bool> chosen = run_apart_from(lane().records, update, runtime::thread_number());
-  if (std::ranges::count(chosen, true) == 0) return;
+/// False if there was nothing to run.
+bool Queue::secure_inputs(Lock& lock, const Record& update) {
+  const auto& [records, tasks] = lane();
+  if (tasks.empty() && std::ranges::all_of(records, &Record::is_update)) return false;
+
+  std::vector<bool> chosen = run_apart_from(records, update, device().target().max_buffers);
+  Need need{update.name};
+  need.footprint.add_reads(update);
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    if (records[i].thread != update.thread) continue;
+    if (!tasks.empty()) need.footprint.add_reads(records[i]);
+    if (!has_values(stream_, records[i])) chosen[i] = true;
+  }
+  const auto may_fail = [&](const Task& task) {
+    return std::ranges::any_of(task.group.records, [&](const Record& record) {
+      return !record.is_update && need.footprint.reads_result_of({&record, 1});
+    });
+  };
+  if (std::ranges::count(chosen, true) == 0 && std::ranges::none_of(tasks, may_fail)) return false;
   plan_records(lock, std::move(chosen), {});
-  run_tasks(lock, {update.name});
+  run_tasks(lock, need);
+  return true;
 }
 
 void Queue::run(Record record) {
@@ -132,6 +170,10 @@ View Queue::memory(const Region& region) {
 
 void Queue::settle(const Need& need) {
   Lock lock(mutex_);
+  settle(lock, need);
+}
+
+void Queue::settle(Lock& lock, const Need& need) {
   const std::vector<Record>& records = lane().records;
   if (!records.empty()) {
     std::vector<bool> chosen(records.size(), need.more == Need::More::all);
@@ -143,14 +185,13 @@ void Queue::settle(const Need& need) {
 }
 
 /// Makes tasks of the chosen records, and of all that must come before them or the footprint.
-void Queue::plan_records(Lock& lock, std::vector<bool> chosen, Footprint footprint) {
+void Queue::plan_records(Lock& lock, std::vector<bool> chosen, const Footprint& footprint) {
   Lane& lane = this->lane();
   std::vector<Record> records = std::exchange(lane.records, {});
   if (std::ranges::count(chosen, false) > 0) {
-    for (std::size_t i = records.size(); i-- > 0;) {
-      chosen[i] = chosen[i] || footprint.conflicts_with({&records[i], 1});
-      if (chosen[i]) footprint.add({&records[i], 1});
-    }
+    do {
+      choose_predecessors(records, footprint, chosen);
+    } while (choose_updates(records, chosen));
     std::vector<Record> all = std::exchange(records, {});
     for (std::size_t i = 0; i < all.size(); ++i)
       (chosen[i] ? records : lane.records).push_back(std::move(all[i]));
@@ -170,14 +211,13 @@ void Queue::run_tasks(Lock& lock, const Need& need) {
   std::optional<runtime::NoPolicy> no_policy;  // The policy has one try, and not one for each task.
   for (auto task = next_task(lock, need, end); task != lane().tasks.end();
        task = next_task(lock, need, end)) {
-    std::exception_ptr error = run_task(lock, task);
-    if (error && !first_error) {
-      first_error.swap(error);
-      no_policy.emplace();
-    }
+    Outcome outcome = run_task(lock, task);
+    if (!first_error) first_error.swap(outcome.error);
+    if (outcome.lacked_memory && !no_policy) no_policy.emplace();
   }
+  if (!first_error) return;
   lock.unlock();
-  if (first_error) std::rethrow_exception(first_error);
+  std::rethrow_exception(first_error);
 }
 
 /// A needed task that can run, once there is one; the end when none is needed.
@@ -228,7 +268,7 @@ Queue::Tasks::iterator Queue::next_task(Lock& lock, const Need& need, std::uint6
   return tasks.end();
 }
 
-std::exception_ptr Queue::run_task(Lock& lock, Tasks::iterator task) {
+Outcome Queue::run_task(Lock& lock, Tasks::iterator task) {
   Tasks& tasks = lane().tasks;
   // A callback's allocations fail at once, where the interrupted thread's may yet succeed.
   const bool may_put_off = runtime::callback_depth() > 0;
@@ -248,7 +288,7 @@ std::exception_ptr Queue::run_task(Lock& lock, Tasks::iterator task) {
   }
   if (outcome.put_off) std::rethrow_exception(outcome.error);
   lock.lock();
-  return outcome.error;
+  return outcome;
 }
 
 }  // namespace heddle::tensors

@@ -7,7 +7,7 @@
 
 #include "runtime/callbacks.h"
 #include "tensor/footprint.h"
-#include "tensor/fuser/plan.h"
+#include "tensor/outcome.h"
 
 namespace heddle::tensors {
 
@@ -42,7 +42,8 @@ class Queue {
   Device device() const { return stream_.device(); }
 
   /// Takes a record whose arguments have been checked. It runs at once where its storage is
-  /// exposed, where fusion is off, and in a memory hook or listener.
+  /// exposed, where fusion is off, and in a memory hook or listener. If this throws, the record
+  /// never runs.
   void submit(Record record);
   /// Runs the record at once, after what must come before it. Its failure loses no tensor.
   void run(Record record);
@@ -84,16 +85,18 @@ class Queue {
   Lane& lane();
   void require_stream(const char* operation) const;
   void require_stream_for_call(const char* operation) const;
-  void secure_inputs(const Record& update);
   void settle(const Need& need);
 
   // These need the lock, and may give it up for a while.
 
   using Lock = std::unique_lock<std::mutex>;
-  void plan_records(Lock& lock, std::vector<bool> chosen, Footprint footprint);
+  void shorten(Lock& lock);
+  bool secure_inputs(Lock& lock, const Record& update);
+  void settle(Lock& lock, const Need& need);
+  void plan_records(Lock& lock, std::vector<bool> chosen, const Footprint& footprint);
   void run_tasks(Lock& lock, const Need& need);
   Tasks::iterator next_task(Lock& lock, const Need& need, std::uint64_t end);
-  std::exception_ptr run_task(Lock& lock, Tasks::iterator task);
+  Outcome run_task(Lock& lock, Tasks::iterator task);
 
   const Stream stream_;
   std::mutex mutex_;

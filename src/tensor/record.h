@@ -56,6 +56,10 @@ struct Record {
   std::vector<Region> writes;
   std::vector<Region> reads;
   std::uint64_t thread = 0;  ///< The one that queued it.
+  /// Whether it was queued to write a tensor that had memory, which its failure would lose.
+  bool is_update = false;
+
+  bool is_pointwise() const { return std::holds_alternative<PointwiseCall>(call); }
 };
 
 }  // namespace heddle::tensors

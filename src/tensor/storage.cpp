@@ -55,6 +55,11 @@ bool Storage::awaits(const std::shared_ptr<runtime::CaptureFate>& capture) {
   return captures_.size() == 1 && captures_[0] == capture;
 }
 
+bool Storage::is_given_by(const runtime::CaptureFate& capture) {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(captures_, [&](const auto& one) { return one.get() == &capture; });
+}
+
 void Storage::note_values() {
   const std::scoped_lock lock(mutex_);
   lack_.clear();
@@ -125,9 +130,9 @@ Tensor wrap(const View& view) {
   return Access::tensor({std::move(storage), 0, view.shape(), view.strides()});
 }
 
-Tensor wrap_new(const View& view) {
+Tensor wrap_new(const Stream& stream, const View& view) {
   Tensor tensor = wrap(view);
-  if (auto capture = runtime::capture_fate(queue_of(tensor).stream()))
+  if (auto capture = runtime::capture_fate(stream))
     region_of(tensor).storage->await_replay(std::move(capture));
   return tensor;
 }

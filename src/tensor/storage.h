@@ -39,7 +39,9 @@ class Storage {
   void lose_values(std::string lack);
   /// It has none now, and a replay of that capture gives them.
   void await_replay(std::shared_ptr<runtime::CaptureFate> capture);
+  /// Whether it counts on that capture alone.
   bool awaits(const std::shared_ptr<runtime::CaptureFate>& capture);
+  bool is_given_by(const runtime::CaptureFate& capture);
   void note_values();
 
   Queue& queue;
@@ -111,8 +113,8 @@ Tensor make_result(Queue& queue, DType dtype, const Shape& shape,
 
 /// A tensor on the view's memory.
 Tensor wrap(const View& view);
-/// The same for memory that has just been allocated, which in a capture has no values until a
+/// The same for memory that the stream has just allocated, which in a capture has no values until a
 /// replay.
-Tensor wrap_new(const View& view);
+Tensor wrap_new(const Stream& stream, const View& view);
 
 }  // namespace heddle::tensors

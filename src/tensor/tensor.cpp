@@ -30,7 +30,9 @@ View Tensor::buffer_view() const { return queue_of(*this).memory(region_of(*this
 
 void* Tensor::data_ptr() const {
   region_of(*this).storage->exposed = true;
-  return buffer_view().buffer().address();
+  const AnyBuffer buffer = buffer_view().buffer();
+  runtime::note_use(queue_of(*this).stream(), buffer);
+  return buffer.address();
 }
 
 }  // namespace heddle

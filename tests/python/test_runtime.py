@@ -122,6 +122,8 @@ def test_a_readback_has_the_values_of_its_moment(device: str) -> None:
     assert [t.tolist() for t in readback] == [[[0, 3], [1, 4], [2, 5]], 3, []]
     assert readback.done() and len(readback) == 3
     assert (readback[-1].dtype, readback[-1].device.name) == (heddle.bfloat16, "cpu")
+    with pytest.raises(IndexError, match="no tensor -4 among 3"):
+        readback[-4]
     with pytest.raises(ValueError, match="no tensors"):
         heddle.read_async([])
 

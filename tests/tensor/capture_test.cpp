@@ -1,5 +1,6 @@
 #include <thread>
 
+#include "runtime/scripted_driver.h"
 #include "tensor/tensors.h"
 
 namespace heddle::test {
@@ -122,6 +123,55 @@ TEST_P(Capture, WhatItMakesHasNoValuesUntilAReplay) {
   const auto second = TensorGraph::capture(stream(), [&] { return made[0] + made[1] + made[2]; });
   Graph::capture(stream(), [&] { first.launch(stream()); }).launch(stream());
   EXPECT_THAT(floats(second.launch(stream()).at(0)), ElementsAre(1, 9));
+}
+
+TEST_P(Capture, AReplayRefusesATensorThatHasNoValues) {
+  const Tensor x = counting({2});
+  Tensor made;
+  const Graph make = Graph::capture(stream(), [&] { made = x + 100; });
+  const Graph change = Graph::capture(stream(), [&] { made += 1; });
+  const auto around = [&](const std::vector<Graph>& graphs) {
+    return Graph::capture(stream(), [&] {
+      for (const Graph& graph : graphs) graph.launch(stream());
+    });
+  };
+  for (const Graph& graph : {change, around({change})})
+    EXPECT_THAT([&] { graph.launch(stream()); }, fails_with("has not been launched"));
+  around({make, change}).launch(stream());
+  change.launch(stream());
+  EXPECT_THAT(floats(made), ElementsAre(102, 103));
+}
+
+TEST_P(Capture, AFreshOutputHasValuesOnceItsOwnStreamHasReplayed) {
+  const Tensor x = counting({2});
+  const auto graph = TensorGraph::capture(stream(), [&] { return x + 1; });
+  const Stream side(device());
+  Tensor result;
+  const auto launch = [&] { result = graph.launch(side).at(0); };
+  Graph::capture(stream(), launch);
+  EXPECT_THAT(floats(result), ElementsAre(1, 2));
+  const Graph outer = Graph::capture(side, launch);
+  EXPECT_THAT([&] { floats(result); }, fails_with("has not been launched"));
+  outer.launch(stream());
+  EXPECT_THAT(floats(result), ElementsAre(1, 2));
+}
+
+TEST(Export, FollowsAReplayOnAnotherStream) {
+  const Device device = runtime::open_device("scripted", std::make_unique<ScriptedDriver>());
+  const float values[] = {1, 7};
+  const Tensor x = from_host(&values[0], DType::f32, {1}, {.device = device});
+  const auto graph = TensorGraph::capture(device.stream(), [&] {
+    x.copy_from_host(&values[1]);
+    return x;
+  });
+  device.synchronize();
+  const Stream side(device);
+  const Tensor fresh = graph.launch(side).at(0);
+  for (const Tensor& each : {x, fresh}) {
+    const auto* address = static_cast<const float*>(each.data_ptr());
+    device.stream().synchronize();
+    EXPECT_EQ(*address, 7);
+  }
 }
 
 TEST_P(Capture, AReplayOnAnotherStreamKeepsItsPlaceAmongTensorCalls) {

@@ -1,5 +1,6 @@
 // Tensors under the memory guard, whose hooks run in the middle of a queue's flush.
 #include <future>
+#include <numeric>
 
 #include "tensor/tensors.h"
 
@@ -115,6 +116,115 @@ TEST_P(Pressure, AnUpdateHappensThoughAResultOfItsKernelHasNoRoom) {
   EXPECT_THROW(device().synchronize(), OutOfMemoryError);
   EXPECT_THAT(floats(weights), Each(3));
   EXPECT_THAT([&] { floats(twice); }, fails_with("out of memory"));
+}
+
+TEST_P(Pressure, AnUpdateThatNeedsATemporaryThrowsAndChangesNothing) {
+  const Tensor weights = filled(1).view({128, 128});
+  std::vector<Tensor> gradients(40);
+  for (Tensor& each : gradients) each = filled(1).view({128, 128});
+  const std::function<void()> updates[] = {
+      [&] { weights.narrow(0, 1, 127).copy_(weights.narrow(0, 0, 127)); },
+      [&] { weights.add_(weights.transpose(0, 1)); },
+      [&] { weights.narrow(0, 1, 127).add_(weights.narrow(0, 0, 127) * 0.5); },
+      [&] { weights.sub_(std::accumulate(&gradients[1], &gradients[20], gradients[0])); },
+      [&] { weights.sub_(std::accumulate(gradients.begin(), gradients.end(), weights)); },
+      [&] {
+        const Tensor scaled = gradients[0] * 0.1;
+        gradients[0][0].zero_();
+        weights.sub_(gradients[0] + scaled);
+      }};
+  squeeze([] {});
+  for (const auto& update : updates) {
+    EXPECT_THROW(update(), OutOfMemoryError);
+    EXPECT_THAT(floats(weights), Each(1));
+  }
+}
+
+TEST_P(Pressure, AnUpdateHappensOnceForEachCallThatReturns) {
+  const Tensor steps = counting({1});
+  squeeze([] {});
+  const Tensor too_large = ones({kCount}, on());
+  int returned = 0;
+  for (int i = 0; i < 40; ++i) {
+    try {
+      steps += 1;
+      ++returned;
+    } catch (const OutOfMemoryError&) {
+      continue;
+    }
+  }
+  EXPECT_EQ(returned, 39);
+  EXPECT_EQ(steps.item<float>(), 39);
+}
+
+TEST_P(Pressure, AFailedUpdateLeavesItsTensorForASaveOrARetry) {
+  const Tensor weights = filled(1).view({128, 128});
+  for (const bool retries : {false, true}) {
+    guard.remove_hook("test");
+    squeeze([] {});
+    const Tensor update = matmul(weights, weights) * 0.1;
+    EXPECT_THROW(weights.sub_(update), OutOfMemoryError);
+    guard.set_budget(std::nullopt);
+    if (retries) {
+      EXPECT_THAT([&] { weights.sub_(update); }, fails_with("no values"));
+    }
+    EXPECT_THAT(floats(weights), Each(1));
+  }
+}
+
+TEST_P(Pressure, WhatWasLostEarlierLeavesThePolicyItsTry) {
+  const Tensor weights = filled(1).view({128, 128});
+  Tensor cache = filled(2);
+  int calls = 0;
+  squeeze([&] {
+    if (++calls == 2) cache = {};
+  });
+  const Tensor update = matmul(weights, weights) * 0.1;
+  EXPECT_THROW(weights.sub_(update), OutOfMemoryError);
+  EXPECT_THAT(floats(ones({kCount}, on())), Each(1));
+}
+
+TEST_P(Pressure, AnUpdateWaitsForAnInputThatAnotherThreadIsComputing) {
+  const Tensor weights = filled(1).view({128, 128});
+  std::promise<void> stalled;
+  std::promise<void> updated;
+  squeeze([&] {
+    stalled.set_value();
+    updated.get_future().wait_for(std::chrono::milliseconds(100));
+  });
+  const Tensor gradient = matmul(weights, weights);
+  const std::jthread monitor([] { EXPECT_THROW(device().synchronize(), OutOfMemoryError); });
+  stalled.get_future().wait();
+  EXPECT_THAT([&] { weights.sub_(gradient * 0.1); }, fails_with("out of memory"));
+  updated.set_value();
+  EXPECT_THAT(floats(weights), Each(1));
+}
+
+TEST_P(Pressure, AnothersReadOfATemporaryLeavesItInItsUpdatesKernel) {
+  const Tensor weights = filled(1);
+  const Tensor gradient = filled(1);
+  squeeze([] {});
+  const Tensor twice = gradient * 2;
+  weights += twice;
+  std::thread([&] { EXPECT_THROW(floats(twice), OutOfMemoryError); }).join();
+  EXPECT_THAT(floats(weights), Each(3));
+}
+
+TEST_P(Pressure, AHookMayThrowAnything) {
+  struct Cancelled {};
+  squeeze([] { throw Cancelled(); });
+  EXPECT_THROW(floats(ones({kCount}, on())), Cancelled);
+}
+
+TEST_P(Pressure, AHookCannotReplayTensorCalls) {
+  const Tensor x = filled(1);
+  Tensor cache = filled(2);
+  const Graph clear = Graph::capture(stream(), [&] { x.zero_(); });
+  squeeze([&] {
+    EXPECT_THAT([&] { clear.launch(stream()); }, fails_with<ValueError>("cannot replay tensor"));
+    cache = {};
+  });
+  EXPECT_THAT(floats(x + 1), Each(2));
 }
 
 TEST_P(Pressure, ThePolicyHasOneTryForAllQueuedCalls) {

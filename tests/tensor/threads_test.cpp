@@ -64,6 +64,30 @@ TEST_P(TensorThreads, AnothersReadLeavesAThreadsCallsToFuse) {
   };
   EXPECT_EQ(cost(work).launches, 1);
 }
+
+TEST_P(TensorThreads, CapturesRefuseAnothersCallsAndLoseNone) {
+  const Tensor steps = counting({8});
+  int accepted = 0;
+  {
+    const std::jthread trainer([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) {
+        try {
+          steps += 1;
+          ++accepted;
+          floats(steps);
+        } catch (const Error& error) {
+          ASSERT_THAT(error.what(), testing::HasSubstr("another thread"));
+        }
+      }
+    });
+    for (int i = 0; i < 300; ++i) {
+      const auto pause = [] { std::this_thread::sleep_for(std::chrono::microseconds(50)); };
+      Graph::capture(stream(), pause);
+      pause();
+    }
+  }
+  EXPECT_EQ(steps[0].item<float>(), accepted);
+}
 HEDDLE_ON_EACH_DEVICE(TensorThreads);
 
 }  // namespace

@@ -51,7 +51,7 @@ enum class Dependence : std::uint8_t {
   any_element,
 };
 
-Dependence dependence(const Group& earlier, const Record& later) {
+Dependence dependence(std::span<const Record* const> earlier, const Record& later) {
   Dependence found = Dependence::none;
   const auto compare = [&](const std::vector<Region>& writes, const std::vector<Region>& others) {
     for (const Region& write : writes) {
@@ -62,76 +62,115 @@ Dependence dependence(const Group& earlier, const Record& later) {
       }
     }
   };
-  for (const Record& record : earlier.records) {
-    compare(record.writes, later.reads);
-    compare(record.writes, later.writes);
-    compare(later.writes, record.reads);
+  for (const Record* record : earlier) {
+    compare(record->writes, later.reads);
+    compare(record->writes, later.writes);
+    compare(later.writes, record->reads);
   }
   return found;
 }
 
-/// The arrays that the group's kernel would load or store, were `next` to join it. `wanted` has the
-/// storage of every read, in the group or not, that it may have to store a result for.
-std::size_t count_arrays(const Group& group, const Record& next,
-                         std::vector<const Storage*> wanted = {}) {
-  const auto satisfy = [&](const Record& record) {
-    for (const Region& region : record.reads) {
-      const auto read = std::ranges::find(wanted, region.storage.get());
-      if (read != wanted.end()) wanted.erase(read);
-    }
+bool uses_result_of(const Record& later, const Record& earlier) {
+  const auto is_result = [&](const Region& region) {
+    return std::ranges::any_of(earlier.writes,
+                               [&](const Region& r) { return r.storage == region.storage; });
   };
-  std::ranges::for_each(group.records, satisfy);
-  satisfy(next);
+  return std::ranges::any_of(later.reads, is_result) ||
+         std::ranges::any_of(later.writes, is_result);
+}
 
-  std::vector<const Region*> seen;
-  const auto is_new = [&](const Region& region) {
-    if (std::ranges::any_of(seen, [&](const Region* r) { return r->coincides_with(region); }))
-      return false;
-    seen.push_back(&region);
-    return true;
-  };
-  std::size_t count = 0;
-  const auto add = [&](const Record& record) {
-    count += std::ranges::count_if(record.reads, is_new);
+/// Counts the arrays that a kernel loads or stores.
+class Arrays {
+ public:
+  /// `wanted` is storage that the kernel has to store a result for, though nobody holds it.
+  void add(const Record& record, std::span<const Storage* const> wanted = {}) {
+    for (const Region& region : record.reads) count_ += is_new(region) ? 1 : 0;
     const Region& result = record.writes[0];
     const bool stored =
         Liveness().is_live(result) || std::ranges::count(wanted, result.storage.get()) > 0;
-    if (is_new(result) && stored) ++count;
-  };
-  std::ranges::for_each(group.records, add);
-  add(next);
-  return count;
-}
-
-bool is_pointwise(const Record& record) {
-  return std::holds_alternative<PointwiseCall>(record.call);
-}
-
-/// A device's limit on buffers, which unlike `kMostArrays` a kernel can never pass.
-struct BufferLimit {
-  std::size_t most;
-  std::vector<const Storage*> reads;  ///< Those of the whole queue.
-
-  bool allows(const Group& group, const Record& next) const {
-    return most == 0 || count_arrays(group, next, reads) <= most;
+    if (is_new(result) && stored) ++count_;
   }
+
+  bool add_within(std::size_t most, const Record& record) {
+    const std::size_t seen = seen_.size();
+    const std::size_t count = count_;
+    add(record);
+    if (count_ <= most) return true;
+    seen_.resize(seen);
+    count_ = count;
+    return false;
+  }
+
+  std::size_t count() const { return count_; }
+
+ private:
+  bool is_new(const Region& region) {
+    if (std::ranges::any_of(seen_, [&](const Region* r) { return r->coincides_with(region); }))
+      return false;
+    seen_.push_back(&region);
+    return true;
+  }
+
+  std::vector<const Region*> seen_;
+  std::size_t count_ = 0;
 };
 
-/// The latest group that the record can join. It may move ahead of groups that it has nothing to do
-/// with.
-Group* find_group(std::vector<Group>& groups, const Record& record, const BufferLimit& limit) {
-  if (!is_pointwise(record)) return nullptr;
-  for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
-    const Record& first = group->records.front();
-    const Dependence found = dependence(*group, record);
-    if (found != Dependence::any_element && is_pointwise(first) && first.thread == record.thread &&
-        first.writes[0].shape == record.writes[0].shape &&
-        count_arrays(*group, record) <= kMostArrays && limit.allows(*group, record)) {
-      return &*group;
+/// A group whose records still lie in the queue.
+struct Draft {
+  std::vector<const Record*> records;
+  Arrays arrays;
+};
+
+/// A device's limit on buffers, which unlike `kMostArrays` a kernel can never pass.
+class BufferLimit {
+ public:
+  BufferLimit(int most, std::span<const Record> records, std::span<const Record> later)
+      : most_(most) {
+    if (most == 0) return;
+    for (const std::span<const Record> part : {records, later}) {
+      for (const Record& record : part) {
+        for (const Region& region : record.reads) reads_.push_back(region.storage.get());
+      }
+    }
+  }
+
+  bool allows(const Draft& draft, const Record& next) const {
+    if (most_ == 0) return true;
+    std::vector<const Record*> records = draft.records;
+    records.push_back(&next);
+    std::vector<const Storage*> wanted = reads_;  // Less those of the kernel itself.
+    for (const Record* record : records) {
+      for (const Region& region : record->reads) {
+        const auto read = std::ranges::find(wanted, region.storage.get());
+        if (read != wanted.end()) wanted.erase(read);
+      }
+    }
+    Arrays arrays;
+    for (const Record* record : records) arrays.add(*record, wanted);
+    return arrays.count() <= most_;
+  }
+
+ private:
+  std::size_t most_;
+  std::vector<const Storage*> reads_;  // Those of the whole queue.
+};
+
+/// Adds the record to the latest draft that it can join, or to a new one, and gives that one's
+/// index. It may move ahead of drafts that it has nothing to do with.
+std::size_t place(std::vector<Draft>& drafts, const Record& record, const BufferLimit& limit) {
+  for (std::size_t i = drafts.size(); record.is_pointwise() && i-- > 0;) {
+    Draft& draft = drafts[i];
+    const Dependence found = dependence(draft.records, record);
+    if (found != Dependence::any_element && are_alike(*draft.records.front(), record) &&
+        limit.allows(draft, record) && draft.arrays.add_within(kMostArrays, record)) {
+      draft.records.push_back(&record);
+      return i;
     }
     if (found != Dependence::none) break;
   }
-  return nullptr;
+  drafts.push_back({{&record}});
+  if (record.is_pointwise()) drafts.back().arrays.add(record);
+  return drafts.size() - 1;
 }
 
 void mark_unstored(std::vector<Group>& groups, Liveness liveness) {
@@ -147,45 +186,49 @@ void mark_unstored(std::vector<Group>& groups, Liveness liveness) {
 
 }  // namespace
 
+bool are_alike(const Record& a, const Record& b) {
+  return a.is_pointwise() && b.is_pointwise() && a.thread == b.thread &&
+         a.writes[0].shape == b.writes[0].shape;
+}
+
 Plan make_plan(std::vector<Record> records, std::span<const Record> later, int max_buffers) {
   Plan plan;
   records = without_dead_records(std::move(records), Liveness(later), plan.dead);
-  BufferLimit limit{static_cast<std::size_t>(max_buffers)};
-  if (max_buffers > 0) {
-    for (const std::span<const Record> part : {std::span<const Record>(records), later}) {
-      for (const Record& record : part) {
-        for (const Region& region : record.reads) limit.reads.push_back(region.storage.get());
-      }
-    }
-  }
-  for (Record& record : records) {
-    Group* group = find_group(plan.groups, record, limit);
-    (group ? *group : plan.groups.emplace_back()).records.push_back(std::move(record));
+  const BufferLimit limit(max_buffers, records, later);
+  std::vector<Draft> drafts;
+  for (const Record& record : records) place(drafts, record, limit);
+  for (const Draft& draft : drafts) {
+    Group& group = plan.groups.emplace_back();
+    group.records.reserve(draft.records.size());
+    for (const Record* record : draft.records)
+      group.records.push_back(std::move(records[record - records.data()]));
   }
   mark_unstored(plan.groups, Liveness(later));
   return plan;
 }
 
-std::vector<bool> run_apart_from(std::span<const Record> records, const Record& next,
-                                 std::uint64_t thread) {
-  std::vector<bool> apart(records.size());
-  std::vector<const Region*> inputs;  // Of the kernel of `next`.
-  const auto join = [&](const Record& record) {
-    for (const Region& region : record.reads) inputs.push_back(&region);
+std::vector<bool> run_apart_from(std::span<const Record> records, const Record& update,
+                                 int max_buffers) {
+  const BufferLimit limit(max_buffers, records, {&update, 1});
+  std::vector<Draft> drafts;
+  for (const Record& record : records) place(drafts, record, limit);
+  const std::size_t kernel = place(drafts, update, limit);
+
+  const std::vector<const Record*>& members = drafts[kernel].records;
+  const bool has_temporaries = !std::ranges::all_of(members, &Record::is_update);
+  const auto is_apart = [&](const Record& record, std::size_t draft) {
+    if (record.thread == update.thread && !record.is_pointwise()) return true;
+    if (draft > kernel) return false;
+    // Once temporaries are dropped, an earlier kernel could take in part of the update's.
+    if (has_temporaries && are_alike(record, update)) return true;
+    const auto needs_it = [&](const Record* member) { return uses_result_of(*member, record); };
+    return !record.is_update && std::ranges::any_of(members, needs_it);
   };
-  join(next);
-  for (std::size_t i = records.size(); i-- > 0;) {
-    const Record& record = records[i];
-    const Region& result = record.writes[0];
-    bool is_input = false;
-    bool fuses = is_pointwise(next) && is_pointwise(record) && record.thread == thread;
-    for (const Region* input : inputs) {
-      if (!result.may_overlap(*input)) continue;
-      is_input = true;
-      fuses = fuses && result.coincides_with(*input);
-    }
-    apart[i] = is_input ? !fuses : !is_pointwise(record) && record.thread == thread;
-    if (is_input && fuses) join(record);
+  std::vector<bool> apart(records.size());
+  for (std::size_t i = 0; i < drafts.size(); ++i) {
+    if (i == kernel) continue;
+    for (const Record* record : drafts[i].records)
+      apart[record - records.data()] = is_apart(*record, i);
   }
   return apart;
 }

@@ -19,14 +19,18 @@ struct Plan {
   std::vector<Record> dead;  ///< Those whose results nothing can read.
 };
 
+/// Whether one kernel could hold both, if nothing came between them.
+bool are_alike(const Record& a, const Record& b);
+
 /// Running the groups in order has the effect of running the records in order, on every storage
 /// that can still be read, as by the `later` records. No group outgrows `max_buffers`, which is as
 /// in `Target`.
 Plan make_plan(std::vector<Record> records, std::span<const Record> later, int max_buffers);
 
-/// For each record, whether it is one that could not share the kernel of `next`, and that either
-/// `next` depends on or is a reduction or library call of `thread`.
-std::vector<bool> run_apart_from(std::span<const Record> records, const Record& next,
-                                 std::uint64_t thread);
+/// For each record, whether it has to run first if `update` is to need no memory: it would not
+/// share the update's kernel, and that depends on it. The reductions and library calls of the
+/// update's thread are among them too.
+std::vector<bool> run_apart_from(std::span<const Record> records, const Record& update,
+                                 int max_buffers);
 
 }  // namespace heddle::tensors

@@ -41,7 +41,7 @@ Tensor empty(const Shape& shape, const TensorOptions& options) {
   // No record writes it, so its memory cannot wait for one: a capture might have begun by then.
   const Stream& stream = queue_for(options).stream();
   return wrap_new(
-      {stream.allocate(options.dtype.value_or(DType::f32), element_count(shape)), shape});
+      stream, {stream.allocate(options.dtype.value_or(DType::f32), element_count(shape)), shape});
 }
 
 Tensor full(const Shape& shape, Scalar value, const TensorOptions& options) {
@@ -72,7 +72,7 @@ Tensor from_host(const void* elements, DType dtype, const Shape& shape,
     buffer = queue.device().upload(dtype, elements, element_count(shape));
   };
   queue.run({"upload", upload});
-  return wrap_new({buffer, shape}).to(options.dtype.value_or(dtype));
+  return wrap_new(queue.stream(), {buffer, shape}).to(options.dtype.value_or(dtype));
 }
 
 Tensor from_view(const View& view) {

@@ -1,0 +1,44 @@
+#include "tensor/graph_inputs.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/fail.h"
+#include "runtime/callbacks.h"
+
+namespace heddle::tensors {
+namespace {
+
+/// The storage that a capture reads and has not made.
+struct GraphInputs : runtime::ReplayCheck {
+  void require(std::span<const runtime::CaptureFate* const> others) const override {
+    HEDDLE_REQUIRE(runtime::callback_depth() == 0,
+                   "graph: a memory hook or listener cannot replay tensor calls, which could "
+                   "overtake those that it interrupted; make the calls themselves");
+    for (const auto& storage : all) {
+      if (!storage->may_lack_values()) continue;
+      const std::string lack = storage->lack_of_values(/*in_capture=*/false);
+      const auto gives_values = [&](const auto* other) { return storage->is_given_by(*other); };
+      if (!lack.empty() && std::ranges::none_of(others, gives_values))
+        fail<Error>("graph: a tensor that it reads has no values, since {}", lack);
+    }
+  }
+
+  std::unordered_set<std::shared_ptr<Storage>> all;
+};
+
+}  // namespace
+
+void note_captured(const Stream& stream, const Record& record) {
+  std::unique_ptr<runtime::ReplayCheck>& check = runtime::replay_check(stream);
+  if (!check) check = std::make_unique<GraphInputs>();
+  const auto capture = runtime::capture_fate(stream);
+  for (const Region& region : record.reads) {
+    const auto& storage = region.storage;
+    // Exposed storage is never lost, and holding it could keep scratch memory from being reused.
+    if (storage && storage->has_memory() && !storage->exposed && !storage->is_given_by(*capture))
+      static_cast<GraphInputs&>(*check).all.insert(storage);
+  }
+}
+
+}  // namespace heddle::tensors
