@@ -127,21 +127,22 @@ bool Queue::secure_inputs(Lock& lock, const Record& update) {
   if (tasks.empty() && std::ranges::all_of(records, &Record::is_update)) return false;
 
   std::vector<bool> chosen = run_apart_from(records, update, device().target().max_buffers);
-  Need need{update.name};
-  need.footprint.add_reads(update);
+  Footprint inputs;
+  inputs.add_reads(update);
   for (std::size_t i = 0; i < records.size(); ++i) {
     if (records[i].thread != update.thread) continue;
-    if (!tasks.empty()) need.footprint.add_reads(records[i]);
+    if (!tasks.empty()) inputs.add_reads(records[i]);
     if (!has_values(stream_, records[i])) chosen[i] = true;
   }
-  const auto may_fail = [&](const Task& task) {
+  const bool awaits_task = std::ranges::any_of(tasks, [&](const Task& task) {
     return std::ranges::any_of(task.group.records, [&](const Record& record) {
-      return !record.is_update && need.footprint.reads_result_of({&record, 1});
+      return !record.is_update && inputs.reads_result_of({&record, 1});
     });
-  };
-  if (std::ranges::count(chosen, true) == 0 && std::ranges::none_of(tasks, may_fail)) return false;
+  });
+  if (!awaits_task && std::ranges::count(chosen, true) == 0) return false;
   plan_records(lock, std::move(chosen), {});
-  run_tasks(lock, need);
+  run_tasks(lock,
+            {.operation = update.name, .more = awaits_task ? Need::More::all : Need::More::own});
   return true;
 }
 

@@ -61,7 +61,7 @@ class Queue {
     enum class More : std::uint8_t { nothing, own, all };
 
     const char* operation = "";
-    Footprint footprint;
+    Footprint footprint;  ///< Of storage that the waiting thread keeps alive.
     More more = More::own;
   };
 

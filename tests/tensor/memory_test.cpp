@@ -1,6 +1,7 @@
 // Tensors under the memory guard, whose hooks run in the middle of a queue's flush.
 #include <future>
 #include <numeric>
+#include <random>
 
 #include "tensor/tensors.h"
 
@@ -208,6 +209,80 @@ TEST_P(Pressure, AnothersReadOfATemporaryLeavesItInItsUpdatesKernel) {
   weights += twice;
   std::thread([&] { EXPECT_THROW(floats(twice), OutOfMemoryError); }).join();
   EXPECT_THAT(floats(weights), Each(3));
+}
+
+/// A tensor whose elements are all equal, and their value.
+struct Modelled {
+  Tensor tensor;
+  std::int64_t value;
+
+  static Modelled of(std::int64_t value, const Device& device) {
+    return {full({8, 8}, value, {DType::i64, device}), value};
+  }
+};
+
+/// Makes one random call. The first `weights` tensors change only in place.
+void random_call(std::vector<Modelled>& all, int weights, std::mt19937& random) {
+  const Modelled a = all[random() % all.size()];
+  const Modelled b = all[random() % all.size()];
+  Modelled& weight = all[random() % weights];
+  Modelled& result = all[weights + random() % (all.size() - weights)];
+  const Tensor operand = random() % 4 == 0 ? b.tensor.t() : b.tensor;
+  switch (random() % 6) {
+    case 0:
+      result = {a.tensor + operand, a.value + b.value};
+      break;
+    case 1:
+      result = {a.tensor + amax(operand, {0}), a.value + b.value};
+      break;
+    case 2:
+      result = Modelled::of(static_cast<int>(random() % 9), a.tensor.device());
+      break;
+    case 3:
+      weight.tensor.copy_(operand);
+      weight.value = b.value;
+      break;
+    default:
+      weight.tensor += a.tensor + operand;
+      weight.value += a.value + b.value;
+  }
+}
+
+TEST_P(Pressure, RandomCallsLoseNoWeightWhileAnotherThreadRunsTheQueue) {
+  constexpr int kWeights = 3;
+  const bool compiles = device().target().backend != "check";
+  std::mt19937 random(1);
+  int shortages = 0;
+  for (int round = 0; round < (compiles ? 2 : 60); ++round) {
+    std::vector<Modelled> all(2 * kWeights);
+    for (Modelled& each : all) each = Modelled::of(static_cast<int>(random() % 9), device());
+    device().synchronize();
+    device().empty_cache();
+    guard.set_budget(device().memory_stats().reserved_bytes);
+    std::vector<Tensor> ballast;
+    EXPECT_THROW(while (true) ballast.push_back(empty({8, 8}, on())), OutOfMemoryError);
+    const auto survives = [](const auto& work) {
+      try {
+        work();
+        return true;
+      } catch (const Error& error) {
+        EXPECT_THAT(error.what(), testing::HasSubstr("out of memory"));
+        return false;
+      }
+    };
+    {
+      const std::jthread monitor([&](const std::stop_token& stop) {
+        while (round % 2 == 1 && !stop.stop_requested()) survives([] { device().synchronize(); });
+      });
+      for (int i = 0; i < 40; ++i)
+        shortages += survives([&] { random_call(all, kWeights, random); }) ? 0 : 1;
+    }
+    survives([] { device().synchronize(); });
+    guard.set_budget(std::nullopt);
+    for (int i = 0; i < kWeights; ++i)
+      ASSERT_THAT(all[i].tensor.to_vector<std::int64_t>(), Each(all[i].value)) << round;
+  }
+  EXPECT_GT(shortages, 0);
 }
 
 TEST_P(Pressure, AHookMayThrowAnything) {

@@ -226,9 +226,10 @@ std::vector<bool> run_apart_from(std::span<const Record> records, const Record& 
   };
   std::vector<bool> apart(records.size());
   for (std::size_t i = 0; i < drafts.size(); ++i) {
-    if (i == kernel) continue;
-    for (const Record* record : drafts[i].records)
-      apart[record - records.data()] = is_apart(*record, i);
+    const auto& all = drafts[i].records;
+    if (i == kernel || std::ranges::none_of(all, [&](const Record* r) { return is_apart(*r, i); }))
+      continue;
+    for (const Record* record : all) apart[record - records.data()] = true;
   }
   return apart;
 }
