@@ -159,7 +159,7 @@ TEST_P(Capture, AFreshOutputHasValuesOnceItsOwnStreamHasReplayed) {
 TEST(Export, FollowsAReplayOnAnotherStream) {
   const Device device = runtime::open_device("scripted", std::make_unique<ScriptedDriver>());
   const float values[] = {1, 7};
-  const Tensor x = from_host(&values[0], DType::f32, {1}, {.device = device});
+  Tensor x = from_host(&values[0], DType::f32, {1}, {.device = device});
   const auto graph = TensorGraph::capture(device.stream(), [&] {
     x.copy_from_host(&values[1]);
     return x;
