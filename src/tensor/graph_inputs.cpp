@@ -29,14 +29,14 @@ struct GraphInputs : runtime::ReplayCheck {
 
 }  // namespace
 
-void note_captured(const Stream& stream, const Record& record) {
+void note_captured(const Stream& stream, const runtime::CaptureFate& capture,
+                   const Record& record) {
   std::unique_ptr<runtime::ReplayCheck>& check = runtime::replay_check(stream);
   if (!check) check = std::make_unique<GraphInputs>();
-  const auto capture = runtime::capture_fate(stream);
   for (const Region& region : record.reads) {
     const auto& storage = region.storage;
-    // Exposed storage is never lost, and holding it could keep scratch memory from being reused.
-    if (storage && storage->has_memory() && !storage->exposed && !storage->is_given_by(*capture))
+    // Holding exposed storage could keep scratch memory from being reused, so it goes unchecked.
+    if (storage && storage->has_memory() && !storage->exposed && !storage->is_given_by(capture))
       static_cast<GraphInputs&>(*check).all.insert(storage);
   }
 }

@@ -6,6 +6,6 @@
 namespace heddle::tensors {
 
 /// For a record that has just become part of the stream's capture.
-void note_captured(const Stream& stream, const Record& record);
+void note_captured(const Stream& stream, const runtime::CaptureFate& capture, const Record& record);
 
 }  // namespace heddle::tensors

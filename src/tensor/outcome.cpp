@@ -29,7 +29,7 @@ Storage* overwritten_by(const Record& record) {
 }
 
 void note_launched(const Stream& stream, const Record& record, const Capture& capture) {
-  if (capture) note_captured(stream, record);
+  if (capture) note_captured(stream, *capture, record);
   Storage* storage = overwritten_by(record);
   if (storage == nullptr || !storage->may_lack_values()) return;
   if (capture) return storage->await_replay(capture);
@@ -106,13 +106,17 @@ class Attempt {
 
   void skip_those_without_inputs() {
     std::map<const Storage*, std::string> lacks;  // As the group's earlier records leave them.
-    for (const Record& record : group_.records) {
-      std::string lack;
-      for (auto region = record.reads.begin(); region != record.reads.end() && lack.empty();
-           ++region) {
-        const auto known = lacks.find(region->storage.get());
-        lack = known == lacks.end() ? lack_of(*region, capture_ != nullptr) : known->second;
+    const auto first_lack = [&](const Record& record) {
+      for (const Region& region : record.reads) {
+        const auto known = lacks.find(region.storage.get());
+        std::string lack =
+            known == lacks.end() ? lack_of(region, capture_ != nullptr) : known->second;
+        if (!lack.empty()) return lack;
       }
+      return std::string();
+    };
+    for (const Record& record : group_.records) {
+      const std::string lack = first_lack(record);
       if (lack.empty()) {
         const Storage* whole = overwritten_by(record);
         if (whole != nullptr && (whole->may_lack_values() || lacks.contains(whole)))

@@ -127,23 +127,31 @@ bool Queue::secure_inputs(Lock& lock, const Record& update) {
   if (tasks.empty() && std::ranges::all_of(records, &Record::is_update)) return false;
 
   std::vector<bool> chosen = run_apart_from(records, update, device().target().max_buffers);
-  Footprint inputs;
-  inputs.add_reads(update);
   for (std::size_t i = 0; i < records.size(); ++i) {
-    if (records[i].thread != update.thread) continue;
-    if (!tasks.empty()) inputs.add_reads(records[i]);
-    if (!has_values(stream_, records[i])) chosen[i] = true;
+    if (records[i].thread == update.thread && !has_values(stream_, records[i])) chosen[i] = true;
   }
-  const bool awaits_task = std::ranges::any_of(tasks, [&](const Task& task) {
-    return std::ranges::any_of(task.group.records, [&](const Record& record) {
-      return !record.is_update && inputs.reads_result_of({&record, 1});
-    });
-  });
+  const bool awaits_task = has_task_for_inputs(update);
   if (!awaits_task && std::ranges::count(chosen, true) == 0) return false;
   plan_records(lock, std::move(chosen), {});
   run_tasks(lock,
             {.operation = update.name, .more = awaits_task ? Need::More::all : Need::More::own});
   return true;
+}
+
+/// Whether a task that may yet fail writes what the update or its thread's records read.
+bool Queue::has_task_for_inputs(const Record& update) {
+  const auto& [records, tasks] = lane();
+  if (tasks.empty()) return false;
+  Footprint inputs;
+  inputs.add_reads(update);
+  for (const Record& record : records) {
+    if (record.thread == update.thread) inputs.add_reads(record);
+  }
+  return std::ranges::any_of(tasks, [&](const Task& task) {
+    return std::ranges::any_of(task.group.records, [&](const Record& record) {
+      return !record.is_update && inputs.reads_result_of({&record, 1});
+    });
+  });
 }
 
 void Queue::run(Record record) {

@@ -92,6 +92,7 @@ class Queue {
   using Lock = std::unique_lock<std::mutex>;
   void shorten(Lock& lock);
   bool secure_inputs(Lock& lock, const Record& update);
+  bool has_task_for_inputs(const Record& update);
   void settle(Lock& lock, const Need& need);
   void plan_records(Lock& lock, std::vector<bool> chosen, const Footprint& footprint);
   void run_tasks(Lock& lock, const Need& need);

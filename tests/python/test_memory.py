@@ -1,14 +1,12 @@
 """The memory guard, from Python."""
 
 import gc
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
+from programs import run_program
 
 import heddle
 
@@ -142,17 +140,6 @@ def test_watchdog(device: str) -> None:
     assert greedy.is_low() and not greedy.pause_while_low(0.15)
     with pytest.raises(ValueError, match="time-out"):
         greedy.pause_while_low(-1)
-
-
-def run_program(program: str, device: str) -> tuple[int, str, str]:
-    done = subprocess.run(
-        [sys.executable, "-c", "import heddle, os, signal, sys, threading\n" + program, device],
-        cwd=Path(heddle.__file__).parents[1],
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
-    return done.returncode, done.stdout, done.stderr
 
 
 @pytest.mark.usefixtures("watchable")

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from programs import run_program
 
 import heddle
 
@@ -170,9 +171,7 @@ def test_exit_with_work_queued_and_memory_shared(device: str) -> None:
         "y = (x + 1).cpu().numpy();"
         "z = x * 2 + 1"
     )
-    folder = Path(heddle.__file__).parents[1]
-    done = subprocess.run([sys.executable, "-c", program, device], cwd=folder, capture_output=True)
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert run_program(program, device) == (0, "", "")
 
 
 def test_exit_with_kernels_that_are_older_than_the_device(device: str) -> None:
@@ -182,9 +181,7 @@ for name in "cpu", sys.argv[1]:
     x = heddle.ones(64, 64, device=name)
     assert (x @ x).sum().item() == 64**3
 """
-    folder = Path(heddle.__file__).parents[1]
-    done = subprocess.run([sys.executable, "-c", program, device], cwd=folder, capture_output=True)
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert run_program(program, device) == (0, "", "")
 
 
 def test_the_kernel_cache_is_shown_exported_and_cleared(tmp_path: Path) -> None:
