@@ -15,8 +15,9 @@ using codegen::WgslStatus;
 
 // A submission costs as much as several launches, and the device idles until the first.
 constexpr int kBatchCommands = 64;
-// These two bound the host memory that transfers hold.
+// These three bound the host memory that transfers hold.
 constexpr std::int64_t kBatchStagedBytes = 16 << 20;
+constexpr std::int64_t kMostRunningBytes = 3 * kBatchStagedBytes;
 constexpr std::size_t kMostRunning = 16;
 // The largest uniform binding, and the largest alignment of one, that every adapter allows.
 constexpr std::int64_t kArgumentBytes = 64 << 10;
@@ -141,10 +142,9 @@ void Queue::write(Slice destination, const void* source) {
 void Queue::encode_read(void* destination, Slice source) {
   const std::int64_t skipped = source.offset % 4;
   const std::int64_t bytes = round_up(skipped + source.bytes, 4);
-  OwnedBuffer staging =
-      adapter_.create_buffer(bytes, WGPUBufferUsage_MapRead | WGPUBufferUsage_CopyDst);
+  StagingPool::Staging staging = staging_.take(bytes);
   api().CommandEncoderCopyBufferToBuffer(between_passes(), source.buffer, source.offset - skipped,
-                                         staging.get(), 0, bytes);
+                                         staging.buffer.get(), 0, bytes);
   open_->reads.push_back({std::move(staging), bytes, skipped,
                           std::span(static_cast<std::byte*>(destination), source.bytes)});
 }
@@ -213,7 +213,9 @@ void Queue::flush() {
   auto next = std::make_unique<Batch>();
   next->number = open_->number + 1;
   submit(std::exchange(open_, std::move(next)), commands.get());
-  poll(running_.size() > kMostRunning);
+  std::int64_t running_bytes = 0;
+  for (const auto& batch : running_) running_bytes += batch->staged_bytes;
+  poll(running_.size() > kMostRunning || running_bytes > kMostRunningBytes);
 }
 
 void Queue::submit(std::unique_ptr<Batch> batch, WGPUCommandBuffer commands) {
@@ -222,7 +224,7 @@ void Queue::submit(std::unique_ptr<Batch> batch, WGPUCommandBuffer commands) {
     *static_cast<bool*>(flag) = status == WGPUMapAsyncStatus_Success;
   };
   for (Read& read : batch->reads) {
-    api().BufferMapAsync(read.staging.get(), WGPUMapMode_Read, 0, read.staged_bytes,
+    api().BufferMapAsync(read.staging.buffer.get(), WGPUMapMode_Read, 0, read.staged_bytes,
                          {.mode = WGPUCallbackMode_AllowProcessEvents,
                           .callback = note_mapped,
                           .userdata1 = &read.mapped});
@@ -250,13 +252,14 @@ void Queue::poll(bool waits) {
 }
 
 void Queue::complete(Batch& batch) {
-  for (const Read& read : batch.reads) {
+  for (Read& read : batch.reads) {
     if (!read.mapped) failure_ = "webgpu: cannot read a buffer, as the device was lost";
     require_health();
-    const void* staged = api().BufferGetConstMappedRange(read.staging.get(), 0, read.staged_bytes);
+    const void* staged = api().BufferGetConstMappedRange(read.staging.buffer.get(), 0, read.staged_bytes);
     std::memcpy(read.destination.data(), static_cast<const std::byte*>(staged) + read.skipped,
                 read.destination.size());
-    api().BufferUnmap(read.staging.get());
+    api().BufferUnmap(read.staging.buffer.get());
+    staging_.give_back(std::move(read.staging));
   }
   for (std::size_t i = 0; i < batch.stamps.size(); ++i) batch.stamps[i]->ticks = batch.ticks[i];
   const auto complain = [&](int word, const char* problem) {

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "drivers/webgpu/adapter.h"
+#include "drivers/webgpu/staging.h"
 
 namespace heddle::drivers::webgpu {
 
@@ -68,7 +68,7 @@ class Queue {
 
  private:
   struct Read {
-    OwnedBuffer staging;
+    StagingPool::Staging staging;
     std::int64_t staged_bytes;
     std::int64_t skipped;
     std::span<std::byte> destination;
@@ -112,6 +112,7 @@ class Queue {
   std::array<OwnedBuffer, 2> placeholders_;  // For empty bindings: read-only, and writable.
   Owned<WGPUQuerySet, &Api::QuerySetRelease> timestamps_;
   OwnedBuffer resolved_;
+  StagingPool staging_{adapter_};
   double seconds_per_tick_ = 1e-9;
 
   std::unique_ptr<Batch> open_ = std::make_unique<Batch>();
