@@ -16,6 +16,7 @@ using EventHandle = struct OpaqueEvent*;
 using FunctionHandle = struct OpaqueFunction*;
 using GraphHandle = struct OpaqueGraph*;
 using GraphExecHandle = struct OpaqueGraphExec*;
+using NodeHandle = struct OpaqueNode*;
 using ModuleHandle = struct OpaqueModule*;
 using StreamHandle = struct OpaqueStream*;
 
@@ -34,7 +35,7 @@ using StreamHandle = struct OpaqueStream*;
   X(kDeviceMemory, hipMemoryTypeDevice, 2)        \
   X(kPlainPinned, hipHostMallocDefault, 0)        \
   X(kNonBlockingStream, hipStreamNonBlocking, 1)  \
-  X(kRelaxedCapture, hipStreamCaptureModeRelaxed, 2)
+  X(kNotCapturing, hipStreamCaptureStatusNone, 0)
 
 #define HEDDLE_DECLARE(name, theirs, value) inline constexpr int name = value;
 HEDDLE_HIP_CONSTANTS(HEDDLE_DECLARE)
@@ -71,6 +72,26 @@ struct PointerAttributes {
   unsigned flags;
 };
 
+/// `hipKernelNodeParams`.
+struct KernelNode {
+  std::array<unsigned, 3> block;
+  void** extra;
+  FunctionHandle function;
+  std::array<unsigned, 3> grid;
+  void** arguments;
+  unsigned shared_bytes;
+};
+
+/// `hipMemsetParams`.
+struct FillNode {
+  void* start;
+  unsigned element_bytes;
+  std::size_t height;
+  std::size_t pitch;
+  unsigned value;
+  std::size_t width;
+};
+
 // X(our name, the symbol, result, parameters...)
 #define HEDDLE_HIP_FUNCTIONS(X)                                                                    \
   X(init, hipInit, Result, unsigned)                                                               \
@@ -102,8 +123,14 @@ struct PointerAttributes {
   X(destroy_stream, hipStreamDestroy, Result, StreamHandle)                                        \
   X(synchronize_stream, hipStreamSynchronize, Result, StreamHandle)                                \
   X(wait_for_event, hipStreamWaitEvent, Result, StreamHandle, EventHandle, unsigned)               \
-  X(begin_capture, hipStreamBeginCapture, Result, StreamHandle, int)                               \
-  X(end_capture, hipStreamEndCapture, Result, StreamHandle, GraphHandle*)                          \
+  X(capture_status, hipStreamIsCapturing, Result, StreamHandle, int*)                              \
+  X(create_graph, hipGraphCreate, Result, GraphHandle*, unsigned)                                  \
+  X(add_kernel_node, hipGraphAddKernelNode, Result, NodeHandle*, GraphHandle, const NodeHandle*,   \
+    std::size_t, const KernelNode*)                                                                \
+  X(add_copy_node, hipGraphAddMemcpyNode1D, Result, NodeHandle*, GraphHandle, const NodeHandle*,   \
+    std::size_t, void*, const void*, std::size_t, int)                                             \
+  X(add_fill_node, hipGraphAddMemsetNode, Result, NodeHandle*, GraphHandle, const NodeHandle*,     \
+    std::size_t, const FillNode*)                                                                  \
   X(destroy_graph, hipGraphDestroy, Result, GraphHandle)                                           \
   X(instantiate, hipGraphInstantiateWithFlags, Result, GraphExecHandle*, GraphHandle,              \
     std::uint64_t)                                                                                 \

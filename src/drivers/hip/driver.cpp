@@ -1,8 +1,12 @@
 #include "drivers/hip/driver.h"
 
+#include <mutex>
+#include <shared_mutex>
+
 #include "base/fail.h"
 #include "codegen/hip.h"
 #include "drivers/hip/compiler.h"
+#include "drivers/hip/graph.h"
 #include "drivers/hip/kernel.h"
 #include "drivers/hip/memory.h"
 #include "runtime/kernel_cache.h"
@@ -15,27 +19,44 @@ using namespace runtime;
 
 constexpr const char* kHipDialect = "HIP C++17";
 
-struct HipStream : DriverStream {
-  explicit HipStream(int device) : owned(device) {}
-  void* native_handle() const override { return handle; }
+/// What a stream shares with its events. ROCm follows an event's pointer to its stream unchecked.
+struct Lane {
+  explicit Lane(int device) : owned(device) {}
 
   Owned<StreamHandle, &Api::destroy_stream> owned;  // Empty for an adopted one.
+  std::shared_mutex mutex;
+  bool closed = false;  // Its work has ended, and the owner of an adopted one may destroy it.
+};
+
+struct HipStream : DriverStream {
+  explicit HipStream(int device) : lane(std::make_shared<Lane>(device)) {}
+  ~HipStream() override {
+    const std::lock_guard lock(lane->mutex);
+    lane->closed = true;
+  }
+  void* native_handle() const override { return handle; }
+
+  const std::shared_ptr<Lane> lane;
   StreamHandle handle = nullptr;
 };
 
-struct HipEvent : DriverEvent, Owned<EventHandle, &Api::destroy_event> {
-  using Owned::Owned;
-};
+struct HipEvent : DriverEvent {
+  HipEvent(int device, std::shared_ptr<Lane> lane) : lane(std::move(lane)), owned(device) {}
 
-struct HipGraph : DriverGraph {
-  explicit HipGraph(int device) : captured(device), executable(device) {}
-
-  Owned<GraphHandle, &Api::destroy_graph> captured;
-  Owned<GraphExecHandle, &Api::destroy_graph_exec> executable;
+  const std::shared_ptr<Lane> lane;
+  Owned<EventHandle, &Api::destroy_event> owned;
 };
 
 StreamHandle handle(DriverStream& stream) { return static_cast<HipStream&>(stream).handle; }
-EventHandle handle(DriverEvent& event) { return static_cast<HipEvent&>(event).handle; }
+EventHandle handle(DriverEvent& event) { return static_cast<HipEvent&>(event).owned.handle; }
+
+/// An event whose stream has closed is done, and HIP is not asked.
+template <class Ask>
+void unless_closed(DriverEvent& event, Ask ask) {
+  Lane& lane = *static_cast<HipEvent&>(event).lane;
+  const std::shared_lock lock(lane.mutex);
+  if (!lane.closed) ask();
+}
 
 DeviceProperties properties_of(int ordinal) {
   DeviceProperties device{};
@@ -91,12 +112,16 @@ class HipDriver : public Driver {
   }
 
   /// Most atomics silently fail on memory that is reached over PCIe, so it must be the GPU's own.
-  std::unique_ptr<DriverMemory> adopt(void* address, std::int64_t /*bytes*/) override {
-    PointerAttributes found{};
-    HEDDLE_REQUIRE(settle(api().pointer_attributes(&found, address)) == kSuccess &&
-                       found.type == kDeviceMemory && found.is_managed == 0 &&
-                       found.device == ordinal_,
-                   "adopt: {} is not memory of hip:{}; upload a copy", fmt::ptr(address), ordinal_);
+  std::unique_ptr<DriverMemory> adopt(void* address, std::int64_t bytes) override {
+    for (const std::int64_t offset : {std::int64_t{0}, bytes - 1}) {
+      PointerAttributes found{};
+      HEDDLE_REQUIRE(
+          settle(api().pointer_attributes(&found, static_cast<char*>(address) + offset)) ==
+                  kSuccess &&
+              found.type == kDeviceMemory && found.is_managed == 0 && found.device == ordinal_,
+          "adopt: the {} bytes at {} are not memory of hip:{}; upload a copy", bytes,
+          fmt::ptr(address), ordinal_);
+    }
     return std::make_unique<AdoptedMemory>(address);
   }
 
@@ -115,7 +140,7 @@ class HipDriver : public Driver {
   std::unique_ptr<DriverStream> create_stream(int priority) override {
     auto stream = std::make_unique<HipStream>(ordinal_);
     call("create a stream", api().create_stream, &stream->handle, kNonBlockingStream, priority);
-    stream->owned.handle = stream->handle;
+    stream->lane->owned.handle = stream->handle;
     return stream;
   }
 
@@ -134,12 +159,12 @@ class HipDriver : public Driver {
   void submit(DriverStream& stream, const Command& command) override {
     if (const auto* launch = std::get_if<Launch>(&command)) {
       const ScopedDevice scope(ordinal_);
-      static_cast<const LoadedKernel*>(launch->kernel)->launch(handle(stream), *launch);
+      static_cast<const LoadedKernel*>(launch->kernel)->launch(for_work(stream), *launch);
     } else if (const auto* copy = std::get_if<Copy>(&command)) {
       transfer(stream, address_of(copy->destination), address_of(copy->source), copy->source.bytes,
                kOnDevice);
     } else if (const Range& range = std::get<Zero>(command).destination; range.bytes > 0) {
-      call("fill memory", api().fill, address_of(range), 0, range.bytes, handle(stream));
+      call("fill memory", api().fill, address_of(range), 0, range.bytes, for_work(stream));
     }
   }
 
@@ -156,7 +181,7 @@ class HipDriver : public Driver {
     const auto* other = dynamic_cast<const HipDriver*>(&peer);
     if (other != nullptr && source.bytes > 0) {
       call("copy from another device", api().copy_from_peer, address_of(destination), ordinal_,
-           address_of(source), other->ordinal_, source.bytes, handle(stream));
+           address_of(source), other->ordinal_, source.bytes, for_work(stream));
     }
     return other != nullptr;
   }
@@ -166,25 +191,29 @@ class HipDriver : public Driver {
   }
 
   std::unique_ptr<DriverEvent> record(DriverStream& stream) override {
-    auto event = std::make_unique<HipEvent>(ordinal_);
-    call("create an event", api().create_event, &event->handle);
-    call("record an event", api().record_event, event->handle, handle(stream));
+    auto event = std::make_unique<HipEvent>(ordinal_, static_cast<HipStream&>(stream).lane);
+    call("create an event", api().create_event, &event->owned.handle);
+    call("record an event", api().record_event, handle(*event), handle(stream));
     return event;
   }
 
   void wait(DriverStream& stream, DriverEvent& event) override {
-    call("wait for an event", api().wait_for_event, handle(stream), handle(event), 0);
+    unless_closed(event, [&] {
+      call("wait for an event", api().wait_for_event, handle(stream), handle(event), 0);
+    });
   }
 
   bool done(DriverEvent& event) override {
     const ScopedDevice scope(ordinal_);
-    const Result result = api().query_event(handle(event));
+    Result result = kSuccess;
+    unless_closed(event, [&] { result = api().query_event(handle(event)); });
     if (result != kNotReady) check(result, "finish queued work");
     return result == kSuccess;
   }
 
   void synchronize(DriverEvent& event) override {
-    call("finish queued work", api().synchronize_event, handle(event));
+    unless_closed(event,
+                  [&] { call("finish queued work", api().synchronize_event, handle(event)); });
   }
 
   double seconds_between(DriverEvent& start, DriverEvent& end) override {
@@ -195,26 +224,13 @@ class HipDriver : public Driver {
 
   std::unique_ptr<DriverGraph> instantiate(std::span<const Command> commands) override {
     if (commands.empty()) return nullptr;
-    // A stream of its own and the relaxed mode leave every other thread free to do anything.
-    const std::unique_ptr<DriverStream> stream = create_stream(0);
-    auto graph = std::make_unique<HipGraph>(ordinal_);
     const ScopedDevice scope(ordinal_);
-    check(api().begin_capture(handle(*stream), kRelaxedCapture), "capture a graph");
-    try {
-      for (const Command& command : commands) submit(*stream, command);
-    } catch (...) {
-      settle(api().end_capture(handle(*stream), &graph->captured.handle));
-      throw;
-    }
-    check(api().end_capture(handle(*stream), &graph->captured.handle), "capture a graph");
-    check(api().instantiate(&graph->executable.handle, graph->captured.handle, 0),
-          "instantiate a graph");
-    return graph;
+    return std::make_unique<NativeGraph>(ordinal_, commands);
   }
 
   void replay(DriverStream& stream, DriverGraph& graph) override {
-    call("launch a graph", api().launch_graph, static_cast<HipGraph&>(graph).executable.handle,
-         handle(stream));
+    const ScopedDevice scope(ordinal_);
+    static_cast<NativeGraph&>(graph).launch(for_work(stream));
   }
 
  private:
@@ -224,6 +240,17 @@ class HipDriver : public Driver {
             std::type_identity_t<Parameters>... arguments) const {
     const ScopedDevice scope(ordinal_);
     check(function(arguments...), action);
+  }
+
+  /// Another framework's graph would keep neither the memory nor the kernels of Heddle's work.
+  StreamHandle for_work(DriverStream& stream) const {
+    int status = kNotCapturing;
+    if (static_cast<HipStream&>(stream).lane->owned.handle == nullptr)
+      call("use an adopted stream", api().capture_status, handle(stream), &status);
+    HEDDLE_REQUIRE(status == kNotCapturing,
+                   "hip: another framework is capturing this adopted stream; do Heddle's work "
+                   "before or after that");
+    return handle(stream);
   }
 
   template <auto Free>
@@ -240,7 +267,7 @@ class HipDriver : public Driver {
 
   void transfer(DriverStream& stream, void* to, const void* from, std::int64_t bytes,
                 int direction) const {
-    if (bytes > 0) call("copy memory", api().copy, to, from, bytes, direction, handle(stream));
+    if (bytes > 0) call("copy memory", api().copy, to, from, bytes, direction, for_work(stream));
   }
 
   int ordinal_;

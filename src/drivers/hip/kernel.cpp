@@ -33,6 +33,15 @@ LoadedKernel::LoadedKernel(int ordinal, const DeviceProperties& device, const ir
 }
 
 void LoadedKernel::launch(StreamHandle stream, const runtime::Launch& launch) const {
+  for_each_part(launch, [&](const KernelNode& part) {
+    return api().launch(part.function, part.grid[0], part.grid[1], part.grid[2], part.block[0],
+                        part.block[1], part.block[2], part.shared_bytes, stream, part.arguments,
+                        nullptr);
+  });
+}
+
+void LoadedKernel::for_each_part(const runtime::Launch& launch,
+                                 const std::function<Result(const KernelNode&)>& queue) const {
   // HIP takes a pointer to each argument, and packs them as the code object says.
   std::vector<std::uint64_t> words;
   words.reserve(2 * launch.arguments.size());
@@ -50,6 +59,10 @@ void LoadedKernel::launch(StreamHandle stream, const runtime::Launch& launch) co
   std::vector<void*> pointers(words.size() + 1, &grid);
   for (std::size_t i = 0; i < words.size(); ++i) pointers[i] = &words[i];
 
+  KernelNode node{.function = function_,
+                  .arguments = pointers.data(),
+                  .shared_bytes = static_cast<unsigned>(grid.shared_bytes)};
+  std::ranges::copy(block_, node.block.begin());
   const auto& blocks = launch.blocks;
   const auto part = [&](int axis) {
     return static_cast<unsigned>(
@@ -59,9 +72,8 @@ void LoadedKernel::launch(StreamHandle stream, const runtime::Launch& launch) co
     for (std::int64_t y = 0; y < blocks[1]; y += most_blocks_[1]) {
       for (std::int64_t x = 0; x < blocks[0]; x += most_blocks_[0]) {
         grid.first_block = {static_cast<int>(x), static_cast<int>(y), static_cast<int>(z)};
-        check(api().launch(function_, part(0), part(1), part(2), block_[0], block_[1], block_[2],
-                           grid.shared_bytes, stream, pointers.data(), nullptr),
-              launch_action_.c_str());
+        node.grid = {part(0), part(1), part(2)};
+        check(queue(node), launch_action_.c_str());
       }
     }
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "drivers/hip/api.h"
@@ -11,14 +12,16 @@ namespace heddle::drivers::hip {
 std::array<std::int64_t, 3> most_blocks(const DeviceProperties& device,
                                         const std::array<int, 3>& block);
 
-/// A loaded kernel. Its device must be current for both functions.
+/// A loaded kernel. Its device must be current for each function.
 class LoadedKernel : public runtime::DriverKernel {
  public:
   LoadedKernel(int ordinal, const DeviceProperties& device, const ir::Kernel& kernel,
                std::string image);
 
-  /// A grid that is too large for HIP goes in parts.
   void launch(StreamHandle stream, const runtime::Launch& launch) const;
+  /// A grid that is too large for HIP goes in parts. Throws where `queue` fails.
+  void for_each_part(const runtime::Launch& launch,
+                     const std::function<Result(const KernelNode&)>& queue) const;
 
  private:
   std::string image_;  // ROCm does not promise to have done with it once it is loaded.

@@ -67,5 +67,22 @@ TEST(HipDeclarations, PointerAttributes) {
   HEDDLE_SAME_FIELD(Ours, is_managed, Theirs, isManaged);
 }
 
+TEST(HipDeclarations, Nodes) {
+  EXPECT_EQ(sizeof(KernelNode), sizeof(hipKernelNodeParams));
+  HEDDLE_SAME_FIELD(KernelNode, block, hipKernelNodeParams, blockDim);
+  HEDDLE_SAME_FIELD(KernelNode, extra, hipKernelNodeParams, extra);
+  HEDDLE_SAME_FIELD(KernelNode, function, hipKernelNodeParams, func);
+  HEDDLE_SAME_FIELD(KernelNode, grid, hipKernelNodeParams, gridDim);
+  HEDDLE_SAME_FIELD(KernelNode, arguments, hipKernelNodeParams, kernelParams);
+  HEDDLE_SAME_FIELD(KernelNode, shared_bytes, hipKernelNodeParams, sharedMemBytes);
+  EXPECT_EQ(sizeof(FillNode), sizeof(hipMemsetParams));
+  HEDDLE_SAME_FIELD(FillNode, start, hipMemsetParams, dst);
+  HEDDLE_SAME_FIELD(FillNode, element_bytes, hipMemsetParams, elementSize);
+  HEDDLE_SAME_FIELD(FillNode, height, hipMemsetParams, height);
+  HEDDLE_SAME_FIELD(FillNode, pitch, hipMemsetParams, pitch);
+  HEDDLE_SAME_FIELD(FillNode, value, hipMemsetParams, value);
+  HEDDLE_SAME_FIELD(FillNode, width, hipMemsetParams, width);
+}
+
 }  // namespace
 }  // namespace heddle::drivers::hip

@@ -19,10 +19,14 @@ const std::filesystem::path kStandIn =
     std::filesystem::canonical("/proc/self/exe").parent_path() / HEDDLE_STAND_IN;
 const test::ScopedVariable rocm_path("ROCM_PATH", kStandIn.string());
 
-void fail_next(const char* function, hip::Result result) {
+template <class Function>
+Function* from_stand_in(const char* name) {
   void* library = dlopen((kStandIn / "lib/libamdhip64.so.7").c_str(), RTLD_NOW);
-  reinterpret_cast<void (*)(const char*, int)>(dlsym(library, "stand_in_fail_next"))(function,
-                                                                                     result);
+  return reinterpret_cast<Function*>(dlsym(library, name));
+}
+
+void fail_next(const char* function, hip::Result result) {
+  from_stand_in<void(const char*, int)>("stand_in_fail_next")(function, result);
 }
 
 auto make_increment() {
@@ -148,8 +152,13 @@ TEST(HipDriver, AdoptsOnlyWhatIsTheDevicesOwn) {
   hip::api().allocate_pinned(&pinned.handle, 4, 0);
   for (void* address : std::array<void*, 3>{&pageable, elsewhere.address(), pinned.handle}) {
     EXPECT_THAT([&] { device.adopt(DType::i32, address, 1, nullptr); },
-                fails_with<ValueError>("is not memory of hip:0"));
+                fails_with<ValueError>("are not memory of hip:0"));
   }
+  hip::Owned<void*, &hip::Api::deallocate> small(0);
+  const hip::ScopedDevice scope(0);
+  hip::api().allocate(&small.handle, 256);
+  EXPECT_THAT([&] { device.adopt(DType::u8, small.handle, std::int64_t{1} << 40, nullptr); },
+              fails_with<ValueError>("are not memory of hip:0"));
   EXPECT_THAT([&] { device.adopt_stream(other.stream().native_handle()); },
               fails_with<ValueError>("a stream of hip:1, not of hip:0"));
   EXPECT_THAT([&] { device.adopt_stream(reinterpret_cast<void*>(hip::kPerThreadStream)); },
@@ -158,6 +167,42 @@ TEST(HipDriver, AdoptsOnlyWhatIsTheDevicesOwn) {
   const auto x = test::zeros<int>(device, 1);
   make_increment().launch(device.adopt_stream(device.stream().native_handle()), {.blocks = 1}, x);
   EXPECT_THAT(x.download(), ElementsAre(1));
+}
+
+/// A stream of hip:0 that another framework has made, and destroys once Heddle lets go.
+Stream foreign_stream() {
+  const Device device("hip:0");
+  const hip::ScopedDevice scope(0);
+  const auto owner = std::make_shared<hip::Owned<hip::StreamHandle, &hip::Api::destroy_stream>>(0);
+  hip::api().create_stream(&owner->handle, hip::kNonBlockingStream, 0);
+  return device.adopt_stream(owner->handle, owner);
+}
+
+TEST(HipDriver, KeepsItsWorkOutOfAnotherFrameworksGraph) {
+  const Stream stream = foreign_stream();
+  const auto x = test::zeros<int>(stream.device(), 1);
+  const auto increment = make_increment();
+  const auto launch = [&] { increment.launch(stream, {.blocks = 1}, x); };
+  const Graph graph = Graph::capture(stream, launch);
+  launch();
+  const hip::ScopedDevice scope(0);
+  from_stand_in<int(void*, int)>("hipStreamBeginCapture")(stream.native_handle(), 0);
+  const auto refused = fails_with<ValueError>("another framework is capturing");
+  EXPECT_THAT(launch, refused);
+  EXPECT_THAT([&] { stream.zero(x); }, refused);
+  EXPECT_THAT([&] { graph.launch(stream); }, refused);
+  hip::Owned<hip::GraphHandle, &hip::Api::destroy_graph> theirs(0);
+  from_stand_in<int(void*, void*)>("hipStreamEndCapture")(stream.native_handle(), &theirs.handle);
+  EXPECT_THAT(x.download(), ElementsAre(1));
+}
+
+// The stand-in ends the process where ROCm would read freed memory.
+TEST(HipDriver, AsksNothingOfAStreamThatItsOwnerHasDestroyed) {
+  const Event event = foreign_stream().record();
+  EXPECT_TRUE(event.done());
+  event.wait();
+  Device("hip:0").stream().wait(event);
+  Device("hip:0").synchronize();
 }
 
 TEST(HipDriver, CopiesBetweenGpusDirectly) {
@@ -177,7 +222,7 @@ TEST(HipDriver, ReplaysAGraphAsOneAndSurvivesAFailedCapture) {
       increment.launch(device.stream(), {.blocks = 1}, x);
     });
   };
-  fail_next("hipModuleLaunchKernel", 999);
+  fail_next("hipGraphAddKernelNode", 999);
   EXPECT_THAT([&] { capture().launch(device.stream()); },
               fails_with<DeviceError>("launch increment"));
   const Graph graph = capture();

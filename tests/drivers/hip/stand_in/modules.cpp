@@ -44,6 +44,34 @@ void run_packed(const Module& module, Dispatch dispatch, const std::string& pack
   run(dispatch);
 }
 
+/// Empty for a launch that is past the limits.
+Work prepare(const hipKernelNodeParams& launch) {
+  const std::shared_ptr<Module>& module = modules.at(static_cast<hipModule_t>(launch.func));
+  const dim3 grid = launch.gridDim;
+  const dim3 block = launch.blockDim;
+  const Dispatch dispatch{module->kernel,
+                          {grid.x, grid.y, grid.z},
+                          {block.x, block.y, block.z},
+                          launch.sharedMemBytes,
+                          module->wave_size};
+  require(module->device == current_device, "a kernel is of another device");
+  require(launch.extra == nullptr, "it takes only kernelParams");
+  require(std::cmp_equal(block.x * block.y * block.z, module->block_threads),
+          "a block is not of the size that its kernel was compiled for");
+  for (int axis = 0; axis < 3; ++axis) {
+    const std::int64_t blocks = dispatch.grid.at(axis);
+    if (blocks == 0 || blocks > kMostBlocks.at(axis) ||
+        blocks * dispatch.block.at(axis) > UINT32_MAX)
+      return nullptr;
+  }
+  if (launch.sharedMemBytes > kSharedBytes) return nullptr;
+  std::string packed(module->argument_bytes, '\0');
+  for (int i = 0; i < module->kernel->argument_count; ++i)
+    std::memcpy(&packed.at(module->offsets[i]), launch.kernelParams[i],
+                module->kernel->argument_bytes[i]);
+  return [=] { run_packed(*module, dispatch, packed); };
+}
+
 }  // namespace
 }  // namespace stand_in
 
@@ -93,28 +121,24 @@ hipError_t hipModuleLaunchKernel(hipFunction_t f, unsigned gridDimX, unsigned gr
                                  unsigned blockDimZ, unsigned sharedMemBytes, hipStream_t stream,
                                  void** kernelParams, void** extra) {
   return enter(__func__, [&] {
-    const std::shared_ptr<Module>& module = modules.at(reinterpret_cast<hipModule_t>(f));
-    const Dispatch dispatch{module->kernel,
-                            {gridDimX, gridDimY, gridDimZ},
-                            {blockDimX, blockDimY, blockDimZ},
-                            sharedMemBytes,
-                            module->wave_size};
-    require(module->device == current_device, "a kernel is of another device");
-    require(extra == nullptr, "it takes only kernelParams");
-    require(blockDimX * blockDimY * blockDimZ == module->block_threads,
-            "a block is not of the size that its kernel was compiled for");
-    for (int axis = 0; axis < 3; ++axis) {
-      const std::int64_t blocks = dispatch.grid.at(axis);
-      if (blocks == 0 || blocks > kMostBlocks.at(axis) ||
-          blocks * dispatch.block.at(axis) > UINT32_MAX)
-        return hipErrorInvalidValue;
-    }
-    if (sharedMemBytes > kSharedBytes) return hipErrorInvalidValue;
-    std::string packed(module->argument_bytes, '\0');
-    for (int i = 0; i < module->kernel->argument_count; ++i)
-      std::memcpy(&packed.at(module->offsets[i]), kernelParams[i],
-                  module->kernel->argument_bytes[i]);
-    own_stream(stream).enqueue([=] { run_packed(*module, dispatch, packed); });
+    Work work = prepare({{blockDimX, blockDimY, blockDimZ},
+                         extra,
+                         f,
+                         {gridDimX, gridDimY, gridDimZ},
+                         kernelParams,
+                         sharedMemBytes});
+    if (!work) return hipErrorInvalidValue;
+    own_stream(stream).enqueue(std::move(work));
     return hipSuccess;
+  });
+}
+
+hipError_t hipGraphAddKernelNode(hipGraphNode_t* pGraphNode, hipGraph_t graph,
+                                 const hipGraphNode_t* pDependencies, size_t numDependencies,
+                                 const hipKernelNodeParams* pNodeParams) {
+  return enter(__func__, [&] {
+    Work work = prepare(*pNodeParams);
+    if (!work) return hipErrorInvalidValue;
+    return add_node(pGraphNode, graph, pDependencies, numDependencies, std::move(work));
   });
 }

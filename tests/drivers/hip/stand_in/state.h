@@ -69,6 +69,7 @@ struct Stream {
   std::deque<Work> queue;
   std::size_t ended = 0;
   std::optional<Graph> capture;
+  bool destroyed = false;
 };
 
 struct Allocation {
@@ -86,6 +87,9 @@ State& state();
 
 /// The stream, which must be of the current device.
 Stream& own_stream(hipStream_t stream);
+/// Adds to a graph, which must be one chain.
+hipError_t add_node(hipGraphNode_t* node, hipGraph_t graph, const hipGraphNode_t* dependencies,
+                    std::size_t count, Work work);
 /// The allocation that holds those bytes, if one does.
 const Allocation* find_allocation(const void* start, std::size_t bytes);
 /// Ends the process unless they are of that device.

@@ -1,5 +1,6 @@
 // Streams, events and graphs.
 #include <chrono>
+#include <cstring>
 
 #include "drivers/hip/stand_in/state.h"
 
@@ -45,7 +46,25 @@ Event& recorded(hipEvent_t event) {
   return *events.at(event);
 }
 
+/// ROCm asks the event's stream whether it is capturing.
+Event& on_live_stream(hipEvent_t event) {
+  require(!recorded(event).stream->destroyed, "an event was used after its stream was destroyed");
+  return recorded(event);
+}
+
 }  // namespace
+
+hipError_t add_node(hipGraphNode_t* node, hipGraph_t graph, const hipGraphNode_t* dependencies,
+                    std::size_t count, Work work) {
+  std::vector<Work>& nodes = graphs.at(graph)->nodes;
+  const auto last = [&] { return reinterpret_cast<hipGraphNode_t>(nodes.size()); };
+  require(nodes.empty() ? count == 0 : count == 1 && *dependencies == last(),
+          "a node does not follow the one before");
+  nodes.push_back(std::move(work));
+  *node = last();
+  return hipSuccess;
+}
+
 }  // namespace stand_in
 
 using namespace stand_in;
@@ -76,6 +95,7 @@ hipError_t hipStreamSynchronize(hipStream_t stream) {
 hipError_t hipStreamDestroy(hipStream_t stream) {
   return enter(__func__, [&] {
     own_stream(stream).run_to(own_stream(stream).end());
+    own_stream(stream).destroyed = true;
     state().streams.all.erase(stream);
     return hipSuccess;
   });
@@ -84,7 +104,7 @@ hipError_t hipStreamDestroy(hipStream_t stream) {
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
   return enter(__func__, [&] {
     require(flags == 0 && !own_stream(stream).capture, "it has only plain waits");
-    own_stream(stream).enqueue([on = recorded(event)] { on.stream->run_to(on.position); });
+    own_stream(stream).enqueue([on = on_live_stream(event)] { on.stream->run_to(on.position); });
     return hipSuccess;
   });
 }
@@ -110,7 +130,7 @@ hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
 /// Work goes on for a caller that keeps asking.
 hipError_t hipEventQuery(hipEvent_t event) {
   return enter(__func__, [&] {
-    Event& marker = recorded(event);
+    Event& marker = on_live_stream(event);
     if (std::exchange(marker.queried, true)) marker.stream->run_to(marker.position);
     return marker.done() ? hipSuccess : hipErrorNotReady;
   });
@@ -118,7 +138,7 @@ hipError_t hipEventQuery(hipEvent_t event) {
 
 hipError_t hipEventSynchronize(hipEvent_t event) {
   return enter(__func__, [&] {
-    recorded(event).stream->run_to(recorded(event).position);
+    on_live_stream(event).stream->run_to(recorded(event).position);
     return hipSuccess;
   });
 }
@@ -139,9 +159,8 @@ hipError_t hipEventDestroy(hipEvent_t event) {
   });
 }
 
-hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {
+hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode /*mode*/) {
   return enter(__func__, [&] {
-    require(mode == hipStreamCaptureModeRelaxed, "a capture would break other threads' calls");
     require(!own_stream(stream).capture, "a stream is capturing already");
     own_stream(stream).capture = Graph{current_device};
     return hipSuccess;
@@ -154,6 +173,51 @@ hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t* pGraph) {
     if (!captured) return hipErrorIllegalState;
     *pGraph = graphs.add(*captured);
     return hipSuccess;
+  });
+}
+
+hipError_t hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus* pCaptureStatus) {
+  return enter(__func__, [&] {
+    *pCaptureStatus =
+        own_stream(stream).capture ? hipStreamCaptureStatusActive : hipStreamCaptureStatusNone;
+    return hipSuccess;
+  });
+}
+
+hipError_t hipGraphCreate(hipGraph_t* pGraph, unsigned flags) {
+  return enter(__func__, [&] {
+    require(flags == 0, "it has only plain graphs");
+    *pGraph = graphs.add({current_device});
+    return hipSuccess;
+  });
+}
+
+hipError_t hipGraphAddMemcpyNode1D(hipGraphNode_t* pGraphNode, hipGraph_t graph,
+                                   const hipGraphNode_t* pDependencies, size_t numDependencies,
+                                   void* dst, const void* src, size_t count, hipMemcpyKind kind) {
+  return enter(__func__, [&] {
+    require(kind == hipMemcpyDeviceToDevice && count > 0, "a node copies only on the device");
+    return add_node(pGraphNode, graph, pDependencies, numDependencies,
+                    [=, device = current_device] {
+                      require_memory(dst, count, device);
+                      require_memory(src, count, device);
+                      std::memcpy(dst, src, count);
+                    });
+  });
+}
+
+hipError_t hipGraphAddMemsetNode(hipGraphNode_t* pGraphNode, hipGraph_t graph,
+                                 const hipGraphNode_t* pDependencies, size_t numDependencies,
+                                 const hipMemsetParams* pMemsetParams) {
+  return enter(__func__, [&] {
+    const hipMemsetParams fill = *pMemsetParams;
+    require(fill.elementSize == 1 && fill.height == 1 && fill.width > 0,
+            "a node fills one row of bytes");
+    return add_node(pGraphNode, graph, pDependencies, numDependencies,
+                    [=, device = current_device] {
+                      require_memory(fill.dst, fill.width, device);
+                      std::memset(fill.dst, static_cast<int>(fill.value), fill.width);
+                    });
   });
 }
 
