@@ -18,7 +18,7 @@ void add(In<float> a, In<float> b, Out<float> sum) {
 }
 
 // Give a device's name, such as `check` or `webgpu`, or nothing for the best one.
-int main(int count, char** arguments) {
+int main(int count, char** arguments) try {
   constexpr int kGuards = 64;
   constexpr float kGuard = -1;
   const Device device = count > 1 ? Device(arguments[1]) : Device::best();
@@ -47,4 +47,7 @@ int main(int count, char** arguments) {
   const KernelStats stats = device.kernel_stats();
   std::printf("%d launches, %d kernel built\n", static_cast<int>(stats.launches),
               static_cast<int>(stats.compiled + stats.from_disk));
+} catch (const Error& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 1;
 }

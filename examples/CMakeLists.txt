@@ -20,9 +20,15 @@ foreach(length 1 63 64 65 257)
   string(APPEND lines "length ${length}: 0 wrong, 0 guards touched\n")
 endforeach()
 heddle_example(1_vector_add kernel "${lines}5 launches, 1 kernel built")
-add_test(NAME example_1_vector_add_by_name COMMAND example_1_vector_add cpu)
-set_tests_properties(example_1_vector_add_by_name PROPERTIES
-  ENVIRONMENT HEDDLE_DEVICE=absent PASS_REGULAR_EXPRESSION "^${lines}")
+set(named cpu)
+if(HEDDLE_WITH_WEBGPU)
+  list(APPEND named webgpu)
+endif()
+foreach(device ${named})
+  add_test(NAME example_1_vector_add_naming_${device} COMMAND example_1_vector_add ${device})
+  set_tests_properties(example_1_vector_add_naming_${device} PROPERTIES
+    ENVIRONMENT HEDDLE_DEVICE=absent PASS_REGULAR_EXPRESSION "^${lines}")
+endforeach()
 heddle_example(2_strided_tensors tensor "rows: 6 22 38\ncolumns: 12 15 18 21\neven columns: 2 10 18")
 heddle_example(3_shared_memory kernel "transpose: 0 wrong\nkept: 3 1 4 5 2 6")
 heddle_example(4_half_precision kernel

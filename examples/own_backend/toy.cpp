@@ -117,8 +117,6 @@ void run(const Launch& launch) {
 // `print`, `assert_` and the profiler all come from the runtime.
 class Toy : public Driver {
  public:
-  Toy() { target_.backend = "toy"; }
-
   const Target& target() const override { return target_; }
   std::string description() const override { return "an imagined accelerator"; }
   MemoryInfo memory_info() const override { return {kMemoryBytes, kMemoryBytes - held_}; }
@@ -132,7 +130,7 @@ class Toy : public Driver {
   // The compiler contract: IR in, something launchable out. A device with no C compiler would walk
   // `kernel.body` and print its own language.
   std::unique_ptr<DriverKernel> compile(const ir::Kernel& kernel, KernelCache& cache) override {
-    const codegen::CProgram program = codegen::c_program(kernel);
+    const codegen::CProgram program = codegen::c_program(kernel, target_);
     const std::string binary = cached_binary(cache, kCompiler, program.source,
                                              [&] { return run_compiler(program.source); });
     return std::make_unique<Loaded>(binary, ir::symbol_name(kernel), program.scratch_bytes);
@@ -171,7 +169,7 @@ class Toy : public Driver {
   }
 
  private:
-  Target target_ = codegen::c_target();
+  const Target target_ = codegen::c_target("toy");
   std::atomic<std::int64_t> held_ = 0;
 };
 

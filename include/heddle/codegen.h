@@ -25,10 +25,12 @@ struct CProgram {
 };
 
 /// What `c_program` can print: blocks that each run on one core, with vectors of 16 bytes. A driver
-/// may change its names, its processors, its shared memory and its caches.
-Target c_target();
+/// may change its architecture's name, its processors, its caches and its limits. The libraries
+/// keep their panels in shared memory, so some are refused with less of that.
+Target c_target(std::string backend);
 
-/// Takes a kernel as `Driver::compile` gets it for `c_target()`.
-CProgram c_program(const ir::Kernel& kernel);
+/// Takes a kernel as `Driver::compile` gets it. Throws `ValueError` where the driver's target has
+/// other subgroups, vectors or features than `c_target` gave.
+CProgram c_program(const ir::Kernel& kernel, const Target& target);
 
 }  // namespace heddle::codegen

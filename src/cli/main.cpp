@@ -99,20 +99,29 @@ void add_cache(CLI::App& app, std::string& bundle) {
 void add_worker(CLI::App& app, WorkerArguments& arguments) {
   CLI::App& command = *app.add_subcommand(
       "worker", "Serve devices to clients that have the token, who can then run any code here");
+  // An unset shell variable must not turn TLS off, or choose another token.
+  const auto named = [](const std::string& path) -> std::string {
+    return path.empty() ? "the path is empty" : "";
+  };
   command.add_option("--host", arguments.host, "Default: 127.0.0.1. Any but loopback needs TLS");
   add_number(command, "--port", arguments.port, "Default: any that is free")->type_name("N");
   command.add_option("--device", arguments.devices, "Serve this one; may repeat (default: all)");
   command
       .add_option("--token-file", arguments.token_file,
                   "Default: HEDDLE_REMOTE_TOKEN_FILE, or the token in HEDDLE_REMOTE_TOKEN")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->check(named);
   // CLI11 would repeat an unknown flag's value in its message.
   const auto refuse_token = [](const std::string&) {
     throw CLI::ValidationError("--token", "others can see a command line, so use --token-file");
   };
   command.add_option_function<std::string>("--token", refuse_token)->group("");
-  command.add_option("--certificate", arguments.certificate, "For TLS, as PEM")->type_name("FILE");
-  command.add_option("--key", arguments.key, "The certificate's key, as PEM")->type_name("FILE");
+  command.add_option("--certificate", arguments.certificate, "For TLS, as PEM")
+      ->type_name("FILE")
+      ->check(named);
+  command.add_option("--key", arguments.key, "The certificate's key, as PEM")
+      ->type_name("FILE")
+      ->check(named);
   add_number(command, "--client-memory", arguments.client_memory,
              "The most that one client may hold (default: the device's)")
       ->type_name("MIB");

@@ -25,6 +25,11 @@ void run_worker(const WorkerArguments& arguments) {
   for (const std::string& name : arguments.devices) options.devices.emplace_back(name);
 
   std::signal(SIGPIPE, SIG_IGN);  // Clients' work outlives whoever was reading the log.
+  // The first process of a container gets no signal that it does not handle.
+  if (getpid() == 1) {
+    for (const int number : {SIGINT, SIGTERM})
+      std::signal(number, [](int got) { _exit(128 + got); });
+  }
   const Worker worker(std::move(options));
   for (const Device& device : worker.devices())
     print(fmt::format("{}/{}  {}\n", worker.address(), device.name(), device.description()));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/fail.h"
 #include "codegen/cpu/passes.h"
 #include "codegen/cpu/printer.h"
 #include "ir/evaluate.h"
@@ -86,9 +87,20 @@ CpuProgram cpu_program(const ir::Kernel& source, InstructionSet set) {
           cost(kernel, kernel.body, constants)};
 }
 
-Target c_target() { return cpu_target(InstructionSet::portable); }
+Target c_target(std::string backend) {
+  Target target = cpu_target(InstructionSet::portable);
+  target.backend = std::move(backend);
+  return target;
+}
 
-CProgram c_program(const ir::Kernel& kernel) {
+CProgram c_program(const ir::Kernel& kernel, const Target& target) {
+  const Target printed = c_target(target.backend);
+  HEDDLE_REQUIRE(target.subgroup_size == printed.subgroup_size &&
+                     target.vector_bytes == printed.vector_bytes &&
+                     (target.features & ~printed.features) == 0,
+                 "c_program: {} has other subgroups, vectors or features than c_target gave it; "
+                 "leave those as they are",
+                 target.backend);
   return cpu_program(kernel, InstructionSet::portable);
 }
 

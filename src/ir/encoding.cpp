@@ -30,10 +30,11 @@ void visit_fields(Object& object, Visit& visit) {
   using T = std::remove_const_t<Object>;
   if constexpr (std::is_same_v<T, Target>) {
     auto& [backend, architecture, processors, subgroup_size, max_block_threads, shared_bytes,
-           vector_bytes, vector_registers, l1_bytes, l2_bytes, features, checks_bounds,
-           max_buffers] = object;
+           vector_bytes, vector_registers, l1_bytes, l2_bytes, features, checks_bounds, max_buffers,
+           max_buffer_bytes] = object;
     visit(backend, architecture, processors, subgroup_size, max_block_threads, shared_bytes,
-          vector_bytes, vector_registers, l1_bytes, l2_bytes, features, checks_bounds, max_buffers);
+          vector_bytes, vector_registers, l1_bytes, l2_bytes, features, checks_bounds, max_buffers,
+          max_buffer_bytes);
   } else if constexpr (std::is_same_v<T, Kernel>) {
     auto& [name, block, cluster, resident, parameters, shared, local, messages, values, body] =
         object;
@@ -130,7 +131,9 @@ class FieldDecoder {
 
   void get(Region& region) {
     HEDDLE_REQUIRE(depth_++ <= kDeepestEncodedRegion,
-                   "encoded IR: branches and loops nest more than {} deep", kDeepestEncodedRegion);
+                   "encoded IR: branches and loops nest more than {} deep, counting each early "
+                   "exit as a level",
+                   kDeepestEncodedRegion);
     visit_fields(region, *this);
     --depth_;
   }

@@ -13,6 +13,11 @@ struct Binding {
   static detail::Traces declare(Builder& builder, const ArgumentClass& about, int position);
   /// Appends a value for each of them.
   static void pass(const Argument& argument, std::vector<runtime::LaunchArgument>& passed);
+  /// Undefined for a scalar.
+  static const AnyBuffer& buffer_of(const Argument& argument) {
+    return argument.class_.kind == ArgumentClass::Kind::tensor_map ? argument.view_.buffer()
+                                                                   : argument.buffer_;
+  }
 };
 
 }  // namespace heddle::kernel

@@ -157,11 +157,18 @@ void AnyKernel::launch(const Stream& stream, const LaunchOptions& options,
                        std::span<const Argument> arguments) const {
   const Block block = state_->choose_block(options);
   const auto blocks = state_->count_blocks(options, block);
+  const Device device = stream.device();
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const AnyBuffer& buffer = Binding::buffer_of(arguments[i]);
+    HEDDLE_REQUIRE(!buffer.defined() || buffer.device() == device,
+                   "kernel {}: argument {} is on {} but the stream is on {}; copy it there first",
+                   state_->name, i, buffer.device().name(), device.name());
+  }
   if (std::ranges::count(blocks, 0) > 0) return;
   std::vector<runtime::LaunchArgument> bound;
   bound.reserve(arguments.size());
   for (const Argument& argument : arguments) Binding::pass(argument, bound);
-  runtime::launch(stream, state_->program(stream.device(), block, arguments), blocks,
+  runtime::launch(stream, state_->program(device, block, arguments), blocks,
                   options.shared_bytes.count, bound);
 }
 

@@ -33,6 +33,9 @@ bool is_same(const View& a, const View& b) {
 void Checks::array(std::string_view name, const View& view, Sizes shape,
                    std::initializer_list<DType> dtypes) const {
   HEDDLE_REQUIRE(view.defined(), "{}: {} is missing", operation_, name);
+  HEDDLE_REQUIRE(!view.buffer().defined() || view.buffer().device() == device_,
+                 "{}: {} is on {} but the stream is on {}; copy it there first", operation_, name,
+                 view.buffer().device().name(), device_.name());
   if (!std::ranges::equal(shape, view.shape(), [](std::int64_t wanted, std::int64_t size) {
         return wanted == kAny || wanted == size;
       })) {

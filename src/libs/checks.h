@@ -15,7 +15,8 @@ class Checks {
   static constexpr std::int64_t kAny = -1;
   using Sizes = std::initializer_list<std::int64_t>;
 
-  explicit Checks(std::string_view operation) : operation_(operation) {}
+  Checks(std::string_view operation, const Stream& stream)
+      : operation_(operation), device_(stream.device()) {}
 
   void array(std::string_view name, const View& view, Sizes shape,
              std::initializer_list<DType> dtypes) const;
@@ -30,6 +31,7 @@ class Checks {
 
  private:
   std::string_view operation_;
+  Device device_;
 };
 
 }  // namespace heddle::libs

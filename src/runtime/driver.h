@@ -7,6 +7,9 @@
 
 namespace heddle::runtime {
 
+/// `disabled` lists features to hide from schedules, in place of `HEDDLE_DISABLE_FEATURES`.
+Device open_device(std::string name, std::unique_ptr<Driver> driver, std::string_view disabled);
+
 /// The back ends of this build, the fastest kind first. The drivers layer defines it.
 std::vector<Backend> builtin_drivers();
 

@@ -96,7 +96,7 @@ void Log::use(StreamState& stream, const std::function<void()>& queue) {
     throw;
   }
   // Such a driver reports its own faults at the launch, and these should not come later.
-  if (stream.device.driver->checks_bounds()) report();
+  if (stream.device.driver->finds_bad_accesses()) report();
 }
 
 std::string Log::read_lines(StreamState& stream, std::span<const Entry> launches,

@@ -101,7 +101,7 @@ std::shared_ptr<const Program> compile(const Device& device, ir::Kernel kernel) 
   DeviceState& state = Access::state(device);
   auto program = std::make_shared<Program>(state);
   const std::size_t parameters = kernel.parameters.size();
-  if (auto sites = prepare(kernel, state.target, state.driver->checks_bounds()))
+  if (auto sites = prepare(kernel, state.target, state.driver->finds_bad_accesses()))
     program->log_format = std::make_shared<LogFormat>(LogFormat{kernel.name, std::move(*sites)});
   program->kernel = state.making_room([&] { return cache::compile_and_report(state, kernel); });
   program->name = kernel.name;

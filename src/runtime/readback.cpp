@@ -1,3 +1,5 @@
+#include <mutex>
+
 #include "base/fail.h"
 #include "base/math.h"
 #include "runtime/stream_state.h"
@@ -21,6 +23,9 @@ struct runtime::ReadbackState : Resource {
   std::optional<Event> arrived;
   /// The stream's count of work after the last copy.
   std::int64_t queued = std::numeric_limits<std::int64_t>::max();
+  mutable std::mutex mutex;
+  /// The first wait's error, or null. A stream throws it once, but these bytes stay wrong.
+  mutable std::optional<std::exception_ptr> outcome;
 };
 
 Readback Stream::read_async(const std::vector<AnyBuffer>& sources) const {
@@ -53,7 +58,22 @@ Readback Stream::read_async(const std::vector<AnyBuffer>& sources) const {
 
 std::size_t Readback::size() const { return state_->parts.size(); }
 bool Readback::done() const { return state_->arrived->done(); }
-void Readback::wait() const { state_->arrived->wait(); }
+
+void Readback::wait() const {
+  std::unique_lock lock(state_->mutex);
+  if (!state_->outcome) {
+    lock.unlock();
+    std::exception_ptr error;
+    try {
+      state_->arrived->wait();
+    } catch (const DeviceError&) {
+      error = std::current_exception();
+    }
+    lock.lock();
+    if (error || !state_->outcome) state_->outcome = error;
+  }
+  if (*state_->outcome) std::rethrow_exception(*state_->outcome);
+}
 
 std::span<const std::byte> Readback::bytes(std::size_t index) const {
   if (index >= size()) fail<IndexError>("readback: there is no buffer {} among {}", index, size());

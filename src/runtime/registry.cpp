@@ -1,5 +1,6 @@
 // Finds devices by name, and opens each once.
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <map>
 
@@ -48,8 +49,7 @@ Device open(const Backend& backend, int ordinal) {
     fail<DeviceError>("{}: no such device, as {} has {}; run `heddle devices` to list them", name,
                       backend.name, count);
   }
-  const Device device = runtime::open_device(name, backend.open(ordinal),
-                                             setting("HEDDLE_DISABLE_FEATURES").value_or(""));
+  const Device device = runtime::open_device(name, backend.open(ordinal));
   known.by_name.emplace(name, device);
   return device;
 }
@@ -79,6 +79,24 @@ Device open(std::string_view name) {
   return open(*backend, ordinal);
 }
 
+/// Schedules divide by these.
+void require_sound(const std::string& name, const Target& target) {
+  const auto require = [&](bool sound, const char* field, std::int64_t value) {
+    if (!sound)
+      fail<DeviceError>("{}: its driver's Target cannot have a {} of {}", name, field, value);
+  };
+  const auto is_power_up_to = [](int value, int most) {
+    return value <= most && value > 0 && std::has_single_bit(static_cast<unsigned>(value));
+  };
+  require(target.processors > 0, "count of processors", target.processors);
+  require(is_power_up_to(target.subgroup_size, 64), "subgroup_size", target.subgroup_size);
+  require(target.max_block_threads > 0, "max_block_threads", target.max_block_threads);
+  require(target.shared_bytes >= 0, "shared_bytes", target.shared_bytes);
+  require(is_power_up_to(target.vector_bytes, 256), "vector_bytes", target.vector_bytes);
+  require(target.max_buffers >= 0, "max_buffers", target.max_buffers);
+  require(target.max_buffer_bytes >= 0, "max_buffer_bytes", target.max_buffer_bytes);
+}
+
 }  // namespace
 
 Device::Device(std::string_view name) : Device(open(name)) {}
@@ -87,9 +105,10 @@ Device Device::best() {
   if (const auto name = setting("HEDDLE_DEVICE")) return Device(*name);
   // Remembered, as looking for an absent driver costs a search of the disk.
   static const Device fastest = [] {
-    std::string problem;  // The cpu's, which is the one that every machine should have.
+    // Else the cpu's, which is the one that every machine should have.
+    std::string problem = "device: this build has no cpu; name a device, as in HEDDLE_DEVICE";
     for (const Backend& backend : registry().backends) {
-      if (backend.name == "check") continue;  // It is for debugging, and far too slow for work.
+      if (backend.name != "cuda" && backend.name != "cpu") continue;
       try {
         return open(backend, 0);
       } catch (const DeviceError& error) {
@@ -106,12 +125,15 @@ std::vector<BackendReport> find_devices() {
   for (const Backend& backend : all_backends()) {
     BackendReport& report = reports.emplace_back(BackendReport{backend.name});
     try {
+      if (!backend.count) fail<DeviceError>("{}: name a device by its address", backend.name);
       const int count = backend.count();
       if (count == 0) report.problem = backend.name + ": no device found";
       for (int ordinal = 0; ordinal < count; ++ordinal) {
         report.devices.push_back(open(backend, ordinal));
       }
-    } catch (const DeviceError& error) {
+    } catch (const ValueError&) {
+      throw;  // A bad setting, which is no fault of the back end's.
+    } catch (const std::exception& error) {
       report.problem = error.what();
     }
   }
@@ -125,8 +147,9 @@ void runtime::register_backend(Backend backend) {
                  "register_backend: {:?} is no name for one; start with a letter, and use only "
                  "lower-case letters, digits and underscores",
                  name);
-  HEDDLE_REQUIRE(backend.count && backend.open, "register_backend: {} needs both count and open",
-                 name);
+  HEDDLE_REQUIRE(
+      (backend.count && backend.open) || (backend.connect && !backend.count && !backend.open),
+      "register_backend: {} needs both count and open, or else connect alone", name);
   Registry& known = registry();
   const std::lock_guard lock(known.mutex);
   HEDDLE_REQUIRE(std::ranges::count(all_backends(), name, &Backend::name) == 0,
@@ -134,9 +157,15 @@ void runtime::register_backend(Backend backend) {
   known.registered.push_back(std::move(backend));
 }
 
+Device runtime::open_device(std::string name, std::unique_ptr<Driver> driver) {
+  return open_device(std::move(name), std::move(driver),
+                     setting("HEDDLE_DISABLE_FEATURES").value_or(""));
+}
+
 Device runtime::open_device(std::string name, std::unique_ptr<Driver> driver,
                             std::string_view disabled) {
   if (!driver) fail<DeviceError>("{}: its back end gave no driver", name);
+  require_sound(name, driver->target());
   auto state = std::make_unique<DeviceState>(std::move(name), std::move(driver), disabled);
   Registry& known = registry();
   const std::lock_guard lock(known.mutex);

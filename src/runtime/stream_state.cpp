@@ -55,7 +55,7 @@ void StreamState::close() noexcept {
     try {
       wait();
       return true;
-    } catch (const DeviceError&) {
+    } catch (const std::exception&) {
       device.keep_fault(std::current_exception());
       return false;
     }

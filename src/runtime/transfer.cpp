@@ -29,7 +29,6 @@ void await_users(const AnyBuffer& buffer) {
 bool copy_directly(const Stream& stream, const AnyBuffer& destination, const AnyBuffer& source) {
   runtime::StreamState& state = Access::state(stream);
   state.begin("transfer");
-  if (state.capture() != nullptr) return false;
   if (!state.copy_from_peer(state.use("transfer", destination),
                             *Access::allocation(source)->device.driver, runtime::range_of(source)))
     return false;
@@ -74,10 +73,16 @@ void detail::download(const AnyBuffer& buffer, void* destination) {
 void runtime::transfer(const AnyBuffer& destination, const AnyBuffer& source) {
   if (source.size() == 0) return;
   const Stream stream = destination.device().stream();
+  runtime::StreamState& state = Access::state(stream);
+  HEDDLE_REQUIRE(state.own_capture() == nullptr && !runtime::captures_another_stream(state),
+                 "copy: a graph cannot record a move from {} to {}, so its replays would use stale "
+                 "values; move it before the capture, and copy into that before each replay",
+                 source.device().name(), destination.device().name());
+  state.require_usable("copy");
   await_users(source);
   if (in_host_memory(source)) {
     stream.write(destination, address_of(source));
-  } else if (in_host_memory(destination) && !is_capturing(stream)) {
+  } else if (in_host_memory(destination)) {
     await_users(destination);
     detail::download(source, address_of(destination));
   } else if (!copy_directly(stream, destination, source)) {

@@ -49,9 +49,12 @@ Region broadcast_to(const char* operation, const Region& region, const Shape& sh
 }
 
 void require_same_device(const char* operation, const Tensor& a, const Tensor& b) {
-  HEDDLE_REQUIRE(&queue_of(a) == &queue_of(b),
-                 "{}: the tensors are on {} and {}; move one with `to`", operation,
-                 a.device().name(), b.device().name());
+  if (&queue_of(a) == &queue_of(b)) return;
+  HEDDLE_REQUIRE(a.device().name() != b.device().name(),
+                 "{}: one tensor is from before {} was lost and opened again; make it anew",
+                 operation, a.device().name());
+  fail("{}: the tensors are on {} and {}; move one with `to`", operation, a.device().name(),
+       b.device().name());
 }
 
 void require_writable(const char* operation, const Tensor& tensor) {

@@ -31,6 +31,23 @@ bool touches_exposed_storage(const Record& record) {
   return std::ranges::any_of(record.writes, exposed) || std::ranges::any_of(record.reads, exposed);
 }
 
+/// A launch would refuse it too, but too late to spare a tensor that the record updates.
+void require_bindable(const Record& record, const Device& device) {
+  const std::int64_t most = device.target().max_buffer_bytes;
+  if (most == 0 || std::holds_alternative<LibraryCall>(record.call)) return;
+  for (const std::vector<Region>* regions : {&record.writes, &record.reads}) {
+    for (const Region& region : *regions) {
+      // One that has no memory yet may never be stored.
+      if (!region.storage || !region.storage->has_memory()) continue;
+      const std::int64_t bytes = region.extent() * size_of(region.dtype());
+      if (bytes <= most) continue;
+      fail<UnsupportedError>(
+          "{}: a tensor spans {} bytes, past the limit of {} on {}; work on it in slices",
+          record.name, bytes, most, device.name());
+    }
+  }
+}
+
 /// Adds the records that must come before a chosen one or the footprint.
 void choose_predecessors(std::span<const Record> records, Footprint footprint,
                          std::vector<bool>& chosen) {
@@ -99,6 +116,7 @@ void Queue::submit(Record record) {
   if (is_nested() || touches_exposed_storage(record) || !flag_setting("HEDDLE_FUSION", true))
     return run(std::move(record));
   require_stream_for_call(record.name);
+  require_bindable(record, device());
   record.thread = runtime::thread_number();
 
   // Nothing may throw once the record is queued, or a caller that tried again would write twice.

@@ -160,9 +160,11 @@ TEST_P(Misuse, AnExitWithNothingToLeave) {
 TEST_P(Misuse, ABufferOfAnotherDevice) {
   const Device other(device().name() == "cpu" ? "check" : "cpu");
   const Kernel kernel{"faulty", [](Out<int> x) { x[0] = 1; }};
-  EXPECT_THAT([&] { kernel.launch(stream(), {.blocks = 1}, other.allocate<int>(4)); },
-              fails_with<ValueError>("faulty: a buffer is on " + other.name() +
-                                     " but the stream is on " + device().name()));
+  for (const int blocks : {0, 1}) {
+    EXPECT_THAT([&] { kernel.launch(stream(), {.blocks = blocks}, other.allocate<int>(4)); },
+                fails_with<ValueError>("faulty: argument 0 is on " + other.name() +
+                                       " but the stream is on " + device().name()));
+  }
 }
 
 TEST_P(Misuse, AnAtomicThatTheTypeLacks) {

@@ -193,6 +193,9 @@ TEST_P(Gemm, NamesWhatIsWrong) {
   fails(out, random(i32, {4, 4}).view, {}, "b holds i32, and must hold f32 or f16 or bf16");
   fails(out, a, {.swiglu = true}, "the output has shape [4, 4], and must have [4, 2]");
   fails(a, out, {}, "the output overlaps an input");
+  const Device other(stream().device().name() == "cpu" ? "check" : "cpu");
+  fails(out, View(other.allocate<float>(16), {4, 4}), {},
+        ("b is on " + other.name() + " but the stream is on " + stream().device().name()).c_str());
   fails(out, a, {.residual = out.transpose(0, 1)}, "the output overlaps an input");
   fails(View(out.buffer(), {4, 4}, {0, 1}), a, {}, "overlap one another");
 }

@@ -149,13 +149,14 @@ def test_refusals_reach_the_user_and_the_log_without_a_token(tmp_path: Path) -> 
     ("flags", "problem"),
     [
         (["--token", TOKEN], "use --token-file"),
-        (["--token-file", "absent"], "absent"),
+        (["--token-file", TOKEN], "cannot read the token's file: No such file"),
+        (["--certificate", "", "--key", ""], "the path is empty"),
         (["--port", 70000], "the port 70000"),
         (["--certificate", "alone.pem"], "both a certificate and its key"),
         (["--device", "tpu"], "'tpu' is unknown"),
         ([], "a token is needed"),
     ],
-    ids=["token", "token file", "port", "certificate", "device", "nothing"],
+    ids=["token", "token file", "empty path", "port", "certificate", "device", "nothing"],
 )
 def test_a_worker_that_cannot_start_says_why(flags: list[Any], problem: str) -> None:
     result = run("worker", *flags)

@@ -28,6 +28,16 @@ TEST_P(Moves, ReachEveryOtherDevice) {
     }
   }
 }
+
+TEST_P(Moves, AreRefusedDuringACaptureOfTheDestination) {
+  const auto elsewhere =
+      runtime::open_device("other", std::make_unique<test::ScriptedDriver>()).upload(Ints{1});
+  for (const Stream& captured : {stream(), Stream(device())}) {
+    EXPECT_THAT([&] { Graph::capture(captured, [&] { elsewhere.to(device()); }); },
+                fails_with<ValueError>("cannot record a move from other to " + GetParam()));
+  }
+  EXPECT_THAT(elsewhere.to(device()).download(), ElementsAre(1));
+}
 HEDDLE_ON_EACH_DEVICE(Moves);
 
 using Peers = Scripted;
@@ -67,6 +77,38 @@ TEST(Backends, AUsersOwnIsFoundByName) {
     std::_Exit(works ? 0 : 1);
   };
   EXPECT_EXIT(use(), testing::ExitedWithCode(0), "");
+}
+
+TEST(Backends, OneMayOnlyConnectAndAnotherMayThrowAnything) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto use = [] {
+    const Device only = runtime::open_device("far://a", std::make_unique<test::ScriptedDriver>());
+    runtime::register_backend({.name = "far", .connect = [=](std::string_view) { return only; }});
+    runtime::register_backend({"rude", []() -> int { throw std::runtime_error("no cable"); },
+                               [](int) { return nullptr; }});
+    for (const BackendReport& report : find_devices()) std::fputs(report.problem.c_str(), stderr);
+    std::_Exit(Device("far://a") == only ? 0 : 1);
+  };
+  EXPECT_EXIT(use(), testing::ExitedWithCode(0), "far: name a device by its addressno cable");
+}
+
+TEST(Backends, ATargetThatMakesNoSenseIsRefused) {
+  struct Odd : test::ScriptedDriver {
+    const Target& target() const override { return odd; }
+    Target odd = codegen::c_target("odd");
+  };
+  const auto with = [](int Target::* field, int value) {
+    return [=] {
+      auto driver = std::make_unique<Odd>();
+      driver->odd.*field = value;
+      const Device device = runtime::open_device("odd", std::move(driver));
+      codegen::c_program({.name = "empty"}, device.target());
+    };
+  };
+  EXPECT_THAT(with(&Target::processors, 0), fails_with<DeviceError>("count of processors of 0"));
+  EXPECT_THAT(with(&Target::subgroup_size, 48), fails_with<DeviceError>("subgroup_size of 48"));
+  EXPECT_THAT(with(&Target::subgroup_size, 32), fails_with<ValueError>("odd has other subgroups"));
+  EXPECT_NO_THROW(with(&Target::processors, 7)());
 }
 
 TEST(Backends, BadOnesAreRefused) {

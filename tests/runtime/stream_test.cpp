@@ -44,6 +44,19 @@ TEST_P(Transfers, ThroughAnotherStreamAreRefusedDuringACapture) {
   EXPECT_THAT(side.read_async(x).get<int>(), ElementsAre(7));
 }
 
+TEST_P(Transfers, AndTheirEventsOutliveTheirStream) {
+  const auto x = device().upload(Ints{3});
+  std::optional<Stream> side(device());
+  const Event start = side->record();
+  const Readback readback = side->read_async(x);
+  const Event end = side->record();
+  side.reset();
+  EXPECT_TRUE(end.done());
+  stream().wait(end);
+  EXPECT_GE(end.seconds_since(start), 0);
+  EXPECT_THAT(readback.get<std::int32_t>(), ElementsAre(3));
+}
+
 TEST_P(Transfers, RunAtEveryPriority) {
   for (const int priority : {-1000, -1, 0, 1000}) {
     const Stream own(device(), priority);

@@ -25,7 +25,7 @@ class TamperingDriver : public runtime::Driver {
 
   const Target& target() const override { return device_.target(); }
   std::string description() const override { return inner_.description(); }
-  bool checks_bounds() const override { return inner_.checks_bounds(); }
+  bool finds_bad_accesses() const override { return inner_.finds_bad_accesses(); }
   std::unique_ptr<runtime::DriverMemory> allocate(std::int64_t bytes) override {
     return inner_.allocate(bytes);
   }

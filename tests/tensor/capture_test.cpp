@@ -28,6 +28,17 @@ TEST_P(Capture, OfAnotherStreamRefusesTensorCalls) {
   EXPECT_THAT(floats(x), ElementsAre(0, 0));
 }
 
+TEST_P(Capture, RefusesToFreezeAnotherDevicesTensor) {
+  const Device other(device().name() == "cpu" ? "check" : "cpu");
+  const Tensor far = zeros({2}, {.device = other});
+  const Tensor near = zeros({2}, on());
+  const auto refused =
+      fails_with<ValueError>("a move from " + other.name() + " to " + device().name());
+  EXPECT_THAT([&] { Graph::capture(stream(), [&] { far.to(device()); }); }, refused);
+  EXPECT_THAT([&] { Graph::capture(stream(), [&] { near.copy_(far); }); }, refused);
+  EXPECT_THAT(floats(near), ElementsAre(0, 0));
+}
+
 TEST_P(Capture, SeesAWriteToAnInputThatNobodyHoldsAnyMore) {
   Tensor x = zeros({1}, on());
   Tensor y;

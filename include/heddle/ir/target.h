@@ -54,6 +54,7 @@ struct Target {
   /// Whether an index out of bounds is reported: on `check`, and with `HEDDLE_CHECK_BOUNDS`.
   bool checks_bounds = false;
   int max_buffers = 0;  ///< The most buffers that a kernel can use; 0 where there is no such limit.
+  std::int64_t max_buffer_bytes = 0;  ///< The largest that one of them can be; 0 likewise.
 
   bool has(Feature feature) const { return ((features >> static_cast<int>(feature)) & 1U) != 0; }
   void set(Feature feature, bool present = true) {

@@ -44,11 +44,12 @@ struct DriverMemory : Resource {
 struct DriverStream : Resource {
   virtual void* native_handle() const { return nullptr; }
 };
+/// It may be used after its stream, whose work has then ended, is destroyed.
 struct DriverEvent : Resource {};
 struct DriverKernel : Resource {};
 struct DriverGraph : Resource {};
 
-/// Bytes of one allocation. `memory` is null only when `bytes` is zero.
+/// Bytes of one allocation, from any offset. `memory` is null only when `bytes` is zero.
 struct Range {
   DriverMemory* memory = nullptr;
   std::int64_t offset = 0;
@@ -85,19 +86,23 @@ struct Launch {
   /// Whether it may start before the stream's previous kernel ends (see `await_previous`).
   bool overlap_previous = false;
   std::vector<Argument> arguments;  ///< One for each parameter.
-  int label = 0;                    ///< The runtime's number for the kernel's name.
+  int label = 0;                    ///< For the runtime alone.
 };
+/// Its two ranges are of one size, and neither overlap nor are empty.
 struct Copy {
   Range destination;
   Range source;
 };
+/// Its range is not empty.
 struct Zero {
   Range destination;
 };
+/// Further kinds of command or argument will come only with a `Feature` that a driver claims.
 using Command = std::variant<Launch, Copy, Zero>;
 
 /// One device. Every function may be called from any thread, though for one stream at a time, and
-/// reports a failure as `DeviceError`.
+/// reports a failure as `DeviceError`. Commands and kernels' IR last only for the call: copy what
+/// is needed later.
 class Driver : public Resource {
  public:
   virtual const Target& target() const = 0;
@@ -124,7 +129,7 @@ class Driver : public Resource {
   virtual std::unique_ptr<DriverMemory> allocate_pinned(std::int64_t bytes);
 
   /// Whether it reports accesses out of bounds itself, so that the runtime need add no checks.
-  virtual bool checks_bounds() const { return false; }
+  virtual bool finds_bad_accesses() const { return false; }
 
   /// Takes an optimised kernel that `target()` supports. The compiler's output goes through
   /// `cache`.
@@ -163,15 +168,15 @@ struct Backend {
   std::string name;
   std::function<int()> count;
   std::function<std::unique_ptr<Driver>(int ordinal)> open;
-  /// Optional, for devices that have addresses and not ordinals. `Device(name)` passes it every
-  /// name of this back end whole, with no lock held.
+  /// For devices that have addresses and not ordinals, which may then lack the two above.
+  /// `Device(name)` passes it every name of this back end whole, with no lock held. It must give
+  /// the same `Device` for a name for as long as that works.
   std::function<Device(std::string_view name)> connect = nullptr;
 };
 
-/// A new device on a driver, which `Device(name)` finds only through `Backend::connect`. `disabled`
-/// lists features to hide from schedules, as `HEDDLE_DISABLE_FEATURES` does for other devices.
-Device open_device(std::string name, std::unique_ptr<Driver> driver,
-                   std::string_view disabled = {});
+/// A new device on a driver, which `Device(name)` finds only through `Backend::connect`. Throws
+/// `DeviceError` where its `Target` makes no sense.
+Device open_device(std::string name, std::unique_ptr<Driver> driver);
 
 /// Lets `Device("NAME:N")`, `HEDDLE_DEVICE` and `find_devices` find it, for the rest of the
 /// process. `Device::best` never chooses it unasked. Throws `ValueError` unless the name is new,

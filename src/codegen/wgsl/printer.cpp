@@ -122,7 +122,13 @@ void Printer::line(const std::string& text) {
 
 void Printer::open(const std::string& text) {
   line(text + " {");
-  ++depth_;
+  // wgpu parses 127 levels. Lavapipe ignores conditions past 80, some of which are wgpu's own.
+  if (const int most = traits_.loop_limit ? 72 : 120; depth_++ > most) {
+    fail<UnsupportedError>(
+        "kernel {}: its branches and loops nest more than {} deep, counting each early exit as a "
+        "level, which is past this webgpu adapter's limit; use a device loop",
+        kernel_.name, most);
+  }
 }
 
 void Printer::close() {

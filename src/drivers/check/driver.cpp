@@ -63,7 +63,7 @@ class CheckDriver : public Driver {
     return fmt::format("an interpreter that finds faults in kernels, {}, subgroups of {}",
                        target_.architecture, target_.subgroup_size);
   }
-  bool checks_bounds() const override { return true; }
+  bool finds_bad_accesses() const override { return true; }
 
   MemoryInfo memory_info() const override {
     const HostMemory memory = host_memory();

@@ -11,13 +11,13 @@
 namespace heddle::drivers::remote {
 
 Connection::Connection(std::string name, std::shared_ptr<Channel> channel)
-    : name_(std::move(name)), channel_(std::move(channel)), process_(getpid()) {
+    : name_(std::move(name)), process_(getpid()), channel_(std::move(channel)) {
   // A device is never destroyed, so no one would join the thread of one that has lost its worker.
-  std::thread([this] { receive_all(); }).detach();
+  std::thread(&Connection::receive_all, this, channel_).detach();
 }
 
 Connection::~Connection() {
-  channel_->close("the device was closed");
+  if (const auto open = channel()) open->close("the device was closed");
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return loss_.has_value(); });
 }
@@ -26,6 +26,11 @@ void Connection::require_own_process() const {
   if (getpid() == process_) return;
   fail<DeviceError>("{}: it was opened before a fork, and serves only the parent; open it again",
                     name_);
+}
+
+std::shared_ptr<Channel> Connection::channel() {
+  const std::lock_guard lock(mutex_);
+  return channel_;
 }
 
 void Connection::throw_loss() const { fail<DeviceError>("{}: {}", name_, *loss_); }
@@ -38,7 +43,7 @@ void Connection::send(std::string_view request, std::optional<Awaited> awaited) 
     if (loss_) throw_loss();
     awaited_.push_back(*awaited);
   }
-  if (channel_->send(request)) return;
+  if (const auto open = channel(); open && open->send(request)) return;
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return loss_.has_value(); });
   throw_loss();
@@ -63,9 +68,10 @@ void Connection::fetch(std::string_view request, std::span<std::byte> destinatio
 void Connection::release(Handle handle) noexcept {
   if (getpid() != process_) return;
   // A worker that is lost has freed everything.
-  channel_->send(Writer()(Request::release, handle).bytes());
+  if (const auto open = channel()) open->send(Writer()(Request::release, handle).bytes());
   const std::lock_guard lock(mutex_);
   unreached_.erase(handle);
+  streams_.erase(handle);
 }
 
 void Connection::expect(Handle event) {
@@ -83,28 +89,39 @@ bool Connection::is_reached(Handle event) {
   return false;
 }
 
-std::optional<Problem> Connection::take_failure() {
+std::shared_ptr<runtime::StreamErrors> Connection::errors_of(Handle stream) {
   const std::lock_guard lock(mutex_);
-  return fault_ ? fault_ : std::exchange(failure_, std::nullopt);
+  return streams_[stream] = std::make_shared<runtime::StreamErrors>();
 }
 
-bool Connection::is_lost() { return getpid() != process_ || channel_->closed(); }
+void Connection::require_health() {
+  const std::lock_guard lock(mutex_);
+  if (fault_) fault_->raise();
+}
 
-void Connection::receive_all() {
+bool Connection::is_lost() {
+  if (getpid() != process_) return true;
+  const auto open = channel();
+  return !open || open->closed();
+}
+
+void Connection::receive_all(std::shared_ptr<Channel> channel) {
   std::string loss;
   try {
-    while (const auto frame = channel_->receive()) receive(*frame);
-    const std::string reason = *channel_->closed();
+    while (const auto frame = channel->receive()) receive(*frame);
+    const std::string reason = *channel->closed();
     loss = welcomed_ ? "the worker is lost, with all that it held: " + reason
                      : "the worker gave no welcome: " + reason +
                            "; if it has a certificate, set HEDDLE_REMOTE_CA_FILE or "
                            "HEDDLE_REMOTE_TLS=1";
   } catch (const std::exception& error) {
     loss = error.what();
-    channel_->close(loss);
+    channel->close(loss);
   }
   std::ranges::replace_if(loss, [](unsigned char c) { return c < ' ' || c == 127; }, '?');
+  channel.reset();
   const std::lock_guard lock(mutex_);
+  channel_.reset();
   loss_ = std::move(loss);
   awaited_.clear();
   changed_.notify_all();
@@ -120,15 +137,17 @@ void Connection::receive(std::string_view frame) {
     unreached_.erase(reader.number<Handle>());
     return;
   }
-  if (answer == Answer::failure) return note_failure(Problem::read(reader));
+  if (answer == Answer::failure) {
+    const auto stream = reader.number<Handle>();
+    return note_failure(stream, Problem::read(reader));
+  }
   HEDDLE_REQUIRE(!awaited_.empty() && (answer == Answer::data) == !awaited_.front().outcome,
                  "the worker's answer: nothing asked for it");
   const auto [outcome, destination] = awaited_.front();
   awaited_.pop_front();
   if (answer == Answer::data) {
     const std::string_view bytes = reader.text();
-    // A read that failed brings none, after its failure.
-    HEDDLE_REQUIRE(bytes.size() == destination.size() || bytes.empty(),
+    HEDDLE_REQUIRE(bytes.size() == destination.size() || (bytes.empty() && fault_),
                    "the worker's answer: it has {} bytes for a read of {}", bytes.size(),
                    destination.size());
     std::memcpy(destination.data(), bytes.data(), bytes.size());
@@ -143,14 +162,19 @@ void Connection::receive(std::string_view frame) {
   changed_.notify_all();
 }
 
-void Connection::note_failure(Problem problem) {
+void Connection::note_failure(Handle stream, Problem problem) {
   using Kind = Problem::Kind;
-  if (problem.kind != Kind::kernel && problem.kind != Kind::fault) {
+  if (problem.kind == Kind::fault) {
+    if (!fault_) fault_ = std::move(problem);
+    return;
+  }
+  if (problem.kind != Kind::kernel) {
     // Only a `DeviceError` may come from a wait, and that wait is not what went wrong.
     problem = {Kind::device, fmt::format("{}: queued work failed: {}", name_, problem.message)};
   }
-  std::optional<Problem>& kept = problem.kind == Kind::fault ? fault_ : failure_;
-  if (!kept) kept = std::move(problem);
+  // A stream is waited for before it is released, so one that is gone has had its errors.
+  if (const auto found = streams_.find(stream); found != streams_.end())
+    found->second->add([problem] { problem.raise(); });
 }
 
 }  // namespace heddle::drivers::remote

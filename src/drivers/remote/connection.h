@@ -9,10 +9,12 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "drivers/remote/protocol.h"
 #include "drivers/remote/transport.h"
+#include "runtime/stream_errors.h"
 
 namespace heddle::drivers::remote {
 
@@ -40,8 +42,10 @@ class Connection {
   /// Whether the worker has said so yet. Throws once the device is broken.
   bool is_reached(Handle event);
 
-  /// The earliest failure of a posted request that no one has been told of, as some `DeviceError`.
-  std::optional<Problem> take_failure();
+  /// Where the failures of a new stream's work go.
+  std::shared_ptr<runtime::StreamErrors> errors_of(Handle stream);
+  /// Throws once the device is broken.
+  void require_health();
 
   bool is_lost();
 
@@ -58,22 +62,24 @@ class Connection {
 
   void send(std::string_view request, std::optional<Awaited> awaited);
   void require_own_process() const;
-  void receive_all();
+  /// Null once it is lost.
+  std::shared_ptr<Channel> channel();
+  void receive_all(std::shared_ptr<Channel> channel);
   void receive(std::string_view frame);
-  void note_failure(Problem problem);
+  void note_failure(Handle stream, Problem problem);
   [[noreturn]] void throw_loss() const;
 
   const std::string name_;
-  const std::shared_ptr<Channel> channel_;
   const pid_t process_;
   std::atomic<Handle> last_handle_ = 0;
   std::mutex order_mutex_;  // Keeps `awaited_` in the order that requests are sent.
 
   std::mutex mutex_;
   std::condition_variable changed_;
+  std::shared_ptr<Channel> channel_;  // Dropped when it is lost, as a device is never destroyed.
   std::deque<Awaited> awaited_;
   std::unordered_set<Handle> unreached_;
-  std::optional<Problem> failure_;
+  std::unordered_map<Handle, std::shared_ptr<runtime::StreamErrors>> streams_;
   std::optional<Problem> fault_;  // It has broken the device for good.
   bool welcomed_ = false;
   std::optional<std::string> loss_;  // Set by `receive_all` as it ends, so that it writes no more.

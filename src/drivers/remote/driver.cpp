@@ -2,6 +2,8 @@
 // reads logs, allows dependent launches and names the kernel at fault.
 #include "drivers/remote/driver.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <bit>
 #include <map>
@@ -9,9 +11,10 @@
 #include "base/fail.h"
 #include "base/settings.h"
 #include "drivers/remote/address.h"
-#include "drivers/remote/connection.h"
+#include "drivers/remote/proxies.h"
 #include "drivers/remote/token.h"
 #include "ir/encoding.h"
+#include "runtime/device_state.h"
 #include "runtime/kernel_cache.h"
 #include "runtime/program.h"
 
@@ -23,74 +26,6 @@ using runtime::DriverEvent;
 using runtime::DriverMemory;
 using runtime::DriverStream;
 using runtime::Range;
-
-/// An object of the worker's, which is released with this.
-template <class Base>
-struct Proxy : Base {
-  Proxy(Connection& connection, Handle handle) : connection(connection), handle(handle) {}
-  ~Proxy() override { connection.release(handle); }
-
-  Connection& connection;
-  const Handle handle;
-};
-
-template <class Base>
-Handle handle_of(const Base& object) {
-  return static_cast<const Proxy<Base>&>(object).handle;
-}
-
-struct AllocationProxy : Proxy<runtime::Resource> {
-  using Proxy::Proxy;
-  std::uint64_t address = 0;  ///< On the worker's device, or 0 where that has no pointers.
-  std::int64_t bytes = 0;
-};
-
-/// An allocation, or the part of one that was adopted.
-struct MemoryProxy : DriverMemory {
-  MemoryProxy(std::shared_ptr<AllocationProxy> allocation, std::int64_t start)
-      : allocation(std::move(allocation)), start(start) {}
-  void* address() const override { return reinterpret_cast<void*>(allocation->address + start); }
-
-  const std::shared_ptr<AllocationProxy> allocation;
-  const std::int64_t start;
-};
-
-void write_range(Writer& out, const Range& range) {
-  const auto* memory = static_cast<const MemoryProxy*>(range.memory);
-  if (memory == nullptr) {
-    out(0, 0, 0);
-  } else {
-    out(memory->allocation->handle, memory->start + range.offset, range.bytes);
-  }
-}
-
-void write_argument(Writer& out, const runtime::Argument& argument) {
-  if (const auto* scalar = std::get_if<runtime::ScalarBits>(&argument)) {
-    out(ArgumentTag::scalar, scalar->bits);
-  } else if (const auto* buffer = std::get_if<Range>(&argument)) {
-    write_range(out(ArgumentTag::range), *buffer);
-  } else {
-    const auto& [range, dtype, rank, sizes, strides, box, swizzle_bytes] =
-        std::get<runtime::TensorMap>(argument);
-    write_range(out(ArgumentTag::tensor_map), range);
-    out(dtype, rank, swizzle_bytes);
-    for (int axis = 0; axis < rank; ++axis) out(sizes.at(axis), strides[axis], box[axis]);
-  }
-}
-
-void write_command(Writer& out, const runtime::Command& command) {
-  if (const auto* launch = std::get_if<runtime::Launch>(&command)) {
-    const auto& [kernel, blocks, dynamic_shared_bytes, overlap, arguments, label] = *launch;
-    out(CommandTag::launch, handle_of(*kernel), blocks[0], blocks[1], blocks[2],
-        dynamic_shared_bytes, overlap, arguments.size());
-    for (const runtime::Argument& argument : arguments) write_argument(out, argument);
-  } else if (const auto* copy = std::get_if<runtime::Copy>(&command)) {
-    write_range(out(CommandTag::copy), copy->destination);
-    write_range(out, copy->source);
-  } else {
-    write_range(out(CommandTag::zero), std::get<runtime::Zero>(command).destination);
-  }
-}
 
 /// Calls `visit(offset, piece)` for each piece of a transfer.
 template <class Visit>
@@ -108,7 +43,7 @@ class RemoteDriver : public runtime::Driver {
     ask(greeting.encode(), [&](Reader& welcome) {
       target_ = ir::read_target(welcome);
       description_ = fmt::format("{}, through a worker", welcome.text());
-      checks_bounds_ = welcome.number<bool>();
+      finds_bad_accesses_ = welcome.number<bool>();
       allows_suballocation_ = welcome.number<bool>();
       channel->keep_alive(static_cast<int>(welcome.number("the time-out", 1, kLongestTimeout)));
     });
@@ -120,7 +55,7 @@ class RemoteDriver : public runtime::Driver {
 
   const Target& target() const override { return target_; }
   std::string description() const override { return description_; }
-  bool checks_bounds() const override { return checks_bounds_; }
+  bool finds_bad_accesses() const override { return finds_bad_accesses_; }
   bool allows_suballocation() const override { return allows_suballocation_; }
 
   MemoryInfo memory_info() const override {
@@ -162,7 +97,7 @@ class RemoteDriver : public runtime::Driver {
   }
 
   void forget(Range range) override {
-    if (!checks_bounds_) return;  // Only a device that checks has a use for it.
+    if (!finds_bad_accesses_) return;  // Only a device that checks has a use for it.
     Writer out;
     write_range(out(Request::forget), range);
     connection_.post(out.bytes());
@@ -179,25 +114,28 @@ class RemoteDriver : public runtime::Driver {
     }
     connection_.call(out.bytes());
     cache.count_compilation();
-    return std::make_unique<Proxy<runtime::DriverKernel>>(connection_, handle);
+    return std::make_unique<KernelProxy>(connection_, handle);
   }
 
   std::unique_ptr<DriverStream> create_stream(int priority) override {
     const Handle handle = connection_.new_handle();
     connection_.call(Writer()(Request::create_stream, handle, priority).bytes());
-    return std::make_unique<Proxy<DriverStream>>(connection_, handle);
+    return std::make_unique<OrderedProxy<DriverStream>>(connection_, handle,
+                                                        connection_.errors_of(handle));
   }
 
   void submit(DriverStream& stream, const runtime::Command& command) override {
+    errors_of(stream).note_user();
+    const auto* launch = std::get_if<runtime::Launch>(&command);
+    const auto* kernel = launch ? static_cast<const KernelProxy*>(launch->kernel) : nullptr;
     // A driver that checks bounds must report a kernel's fault at its launch.
-    const bool waits = checks_bounds_ && std::holds_alternative<runtime::Launch>(command);
+    const bool waits =
+        kernel != nullptr && (finds_bad_accesses_ || kernel->may_be_refused(*launch));
     Writer out;
     write_command(out(waits ? Request::run : Request::submit, handle_of(stream)), command);
-    if (waits) {
-      connection_.call(out.bytes());
-    } else {
-      connection_.post(out.bytes());
-    }
+    if (!waits) return connection_.post(out.bytes());
+    connection_.call(out.bytes());
+    kernel->note_taken(*launch);
   }
 
   void write(DriverStream& stream, Range destination, const void* source) override {
@@ -220,17 +158,20 @@ class RemoteDriver : public runtime::Driver {
 
   void synchronize(DriverStream& stream) override {
     connection_.call(Writer()(Request::synchronize, handle_of(stream)).bytes());
-    if (const auto failure = connection_.take_failure()) failure->raise();
+    connection_.require_health();
+    errors_of(stream).throw_if_any(errors_of(stream).moment());
   }
 
   std::unique_ptr<DriverEvent> record(DriverStream& stream) override {
     const Handle handle = connection_.new_handle();
     connection_.expect(handle);
     connection_.post(Writer()(Request::record, handle_of(stream), handle).bytes());
-    return std::make_unique<Proxy<DriverEvent>>(connection_, handle);
+    return std::make_unique<OrderedProxy<DriverEvent>>(
+        connection_, handle, static_cast<OrderedProxy<DriverStream>&>(stream).errors);
   }
 
   void wait(DriverStream& stream, DriverEvent& event) override {
+    errors_of(stream).follow(errors_of(event));
     connection_.post(Writer()(Request::wait, handle_of(stream), handle_of(event)).bytes());
   }
 
@@ -238,7 +179,8 @@ class RemoteDriver : public runtime::Driver {
 
   void synchronize(DriverEvent& event) override {
     if (!done(event)) connection_.call(Writer()(Request::await_event, handle_of(event)).bytes());
-    if (const auto failure = connection_.take_failure()) failure->raise();
+    connection_.require_health();
+    errors_of(event).throw_if_any(static_cast<OrderedProxy<DriverEvent>&>(event).moment);
   }
 
   double seconds_between(DriverEvent& start, DriverEvent& end) override {
@@ -250,18 +192,23 @@ class RemoteDriver : public runtime::Driver {
 
   std::unique_ptr<runtime::DriverGraph> instantiate(
       std::span<const runtime::Command> commands) override {
-    if (checks_bounds_) return nullptr;
+    if (finds_bad_accesses_) return nullptr;
     const Handle handle = connection_.new_handle();
     Writer out;
     out(Request::instantiate, handle, commands.size());
     for (const runtime::Command& command : commands) write_command(out, command);
     if (out.bytes().size() > kLargestFrame) return nullptr;
     connection_.call(out.bytes());
-    return std::make_unique<Proxy<runtime::DriverGraph>>(connection_, handle);
+    return std::make_unique<GraphProxy>(connection_, handle);
   }
 
   void replay(DriverStream& stream, runtime::DriverGraph& graph) override {
-    connection_.post(Writer()(Request::replay, handle_of(stream), handle_of(graph)).bytes());
+    errors_of(stream).note_user();
+    auto& proxy = static_cast<GraphProxy&>(graph);
+    if (proxy.taken)
+      return connection_.post(Writer()(Request::replay, handle_of(stream), proxy.handle).bytes());
+    connection_.call(Writer()(Request::run_graph, handle_of(stream), proxy.handle).bytes());
+    proxy.taken = true;
   }
 
  private:
@@ -280,7 +227,7 @@ class RemoteDriver : public runtime::Driver {
   mutable Connection connection_;
   Target target_;
   std::string description_;
-  bool checks_bounds_ = false;
+  bool finds_bad_accesses_ = false;
   bool allows_suballocation_ = true;
   std::mutex mutex_;
   std::map<std::uint64_t, std::weak_ptr<AllocationProxy>, std::greater<>> allocations_;
@@ -313,6 +260,7 @@ Device open_by_address(std::string_view name) {
     std::mutex mutex;  // Held while connecting, so only callers of the same name wait.
     std::optional<Device> device;
     const RemoteDriver* driver = nullptr;
+    pid_t process = 0;  // That opened it.
   };
   struct Table {
     std::mutex mutex;
@@ -329,8 +277,10 @@ Device open_by_address(std::string_view name) {
   if (!known.device || known.driver->is_lost()) {
     std::unique_ptr<RemoteDriver> driver = open_driver(address);
     const RemoteDriver* opened = driver.get();
-    known.device = runtime::open_device(address.name(), std::move(driver),
-                                        setting("HEDDLE_DISABLE_FEATURES").value_or(""));
+    if (known.device && known.process == getpid())
+      runtime::Access::state(*known.device).pinned.trim();
+    known.process = getpid();
+    known.device = runtime::open_device(address.name(), std::move(driver));
     known.driver = opened;
   }
   return *known.device;

@@ -47,6 +47,7 @@ struct HeldKernel {
   };
 
   std::optional<Charge> charge;
+  std::optional<Charge> place;        ///< Among the kernels of all clients.
   std::shared_ptr<const void> files;  ///< A driver may keep locations that point into them.
   std::vector<Parameter> parameters;
   int cluster = 1;
@@ -68,19 +69,22 @@ struct HeldGraph {
 
 struct HeldEvent {
   static constexpr const char* kKind = "event";
-  std::unique_ptr<runtime::DriverEvent> native;  ///< Null where recording it failed.
+  Handle stream = 0;
+  std::unique_ptr<runtime::DriverEvent> native;  ///< Null where the device is broken.
 };
 
 struct HeldStream {
   static constexpr const char* kKind = "stream";
-  HeldStream(runtime::Driver& driver, runtime::PinnedMemory& pinned, int priority)
-      : native(driver.create_stream(priority)), staging(driver, pinned) {}
+  HeldStream(Handle handle, runtime::Driver& driver, runtime::PinnedMemory& pinned, int priority)
+      : handle(handle), native(driver.create_stream(priority)), staging(driver, pinned) {}
 
+  const Handle handle;
   std::unique_ptr<runtime::DriverStream> native;
   runtime::Staging staging;
   bool busy = false;  ///< Whether work was queued since it was last waited for.
   /// Its events that the client has not been told are done, the earliest first.
   std::deque<std::pair<Handle, std::shared_ptr<HeldEvent>>> unreached;
+  std::size_t done_events = 0;  ///< How many of those are known to be.
 };
 
 /// Each function that reads throws `ValueError` for a handle that is not what it should be.

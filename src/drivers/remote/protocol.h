@@ -32,12 +32,13 @@ enum class Request : std::uint8_t {
   create_stream,
   instantiate,
   run,
+  run_graph,
   synchronize,
   await_event,
   seconds_between,
   // This gets `data`, in order.
   read,
-  // These get nothing, unless a `failure`.
+  // These get nothing. One that fails ends the connection, as later work would use its results.
   submit,
   replay,
   write,
@@ -53,7 +54,7 @@ enum class Answer : std::uint8_t {
   error,
   data,
   reached,  ///< An event is done.
-  failure,
+  failure,  ///< A stream's work has failed, or the device is broken.
 };
 
 /// The alternatives of `runtime::Command` and `runtime::Argument`.

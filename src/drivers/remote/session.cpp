@@ -20,11 +20,15 @@ constexpr std::size_t kMostStreams = 256;
 constexpr std::ptrdiff_t kMostStagingStreams = 4;
 // The kernels and graphs of a client, by the size of their requests.
 constexpr std::int64_t kMostCodeBytes = 256 << 20;
-constexpr std::int64_t kLeastCodeBytes = 16 << 10;
+constexpr std::int64_t kLeastCodeBytes = 32 << 10;
+// Of all clients. On `cpu` each takes four or five of the 65,530 mappings that Linux allows.
+constexpr std::int64_t kMostKernels = 12'000;
 constexpr std::int64_t kLargestAllocation = std::int64_t{1} << 60;
 constexpr std::int64_t kAllocationUnit = 256;
 constexpr std::size_t kMostUnreachedEvents = 1 << 16;
 constexpr int kEventPollMicroseconds = 200;
+
+std::atomic<std::int64_t> kernels_in_process = 0;
 
 /// `verify` allows these, but the client's passes remove them and no driver expects them.
 void require_lowered(const ir::Kernel& kernel) {
@@ -36,7 +40,7 @@ void require_lowered(const ir::Kernel& kernel) {
 }
 
 /// Each handler first reads its whole request, where an exception ends the session. It then does
-/// the work inside `reply` or `attempt`, where an exception goes to the client.
+/// the work inside `reply`, `post` or `await`, where an exception goes to the client.
 class Session {
  public:
   Session(Channel& channel, const SessionOptions& options, std::atomic<std::int64_t>& memory_bytes)
@@ -47,7 +51,7 @@ class Session {
         memory_bytes_(memory_bytes) {
     reply([&](Writer& welcome) {
       ir::write_target(welcome, device_.target);
-      welcome(device_.description, driver_.checks_bounds(), driver_.allows_suballocation(),
+      welcome(device_.description, driver_.finds_bad_accesses(), driver_.allows_suballocation(),
               options.timeout_seconds);
     });
   }
@@ -84,6 +88,8 @@ class Session {
         return instantiate(request);
       case Request::run:
         return submit(request, /*replies=*/true);
+      case Request::run_graph:
+        return replay(request, /*replies=*/true);
       case Request::synchronize:
         return synchronize(request);
       case Request::await_event:
@@ -95,7 +101,7 @@ class Session {
       case Request::submit:
         return submit(request, /*replies=*/false);
       case Request::replay:
-        return replay(request);
+        return replay(request, /*replies=*/false);
       case Request::write:
         return write(request);
       case Request::record:
@@ -110,9 +116,9 @@ class Session {
   }
 
   void send(const Writer& answer) { channel_.send(answer.bytes()); }
-  void send(Answer answer, const std::exception& error) {
+  void send(Writer answer, const std::exception& error) {
     const Problem problem = Problem::of(error);
-    send(Writer()(answer, problem.kind, problem.message));
+    send(answer(problem.kind, problem.message));
   }
 
   /// `work` adds the reply's fields.
@@ -121,36 +127,69 @@ class Session {
     try {
       work(answer(Answer::reply));
     } catch (const std::exception& error) {
-      return send(Answer::error, error);
+      return send(Writer()(Answer::error), error);
     }
     report_events();  // A wait that has returned must find the events before it done.
     send(answer);
   }
 
-  bool attempt(const std::function<void()>& work) {
+  /// For work that the client takes to be done. It has queued more on the strength of that, so a
+  /// failure ends the session, unless the whole device is broken anyway. False then.
+  bool post(const std::function<void()>& work) {
     try {
       work();
       return true;
-    } catch (const std::exception& error) {
-      send(Answer::failure, error);
+    } catch (const runtime::Fault& fault) {
+      send(Writer()(Answer::failure, 0), fault);
       return false;
+    } catch (const std::exception& error) {
+      fail<DeviceError>("queued work failed: {}; open the device again", error.what());
+    }
+  }
+
+  /// For a wait, which throws the errors of that stream's work.
+  bool await(Handle stream, const std::function<void()>& wait) {
+    try {
+      wait();
+      return true;
+    } catch (const std::exception& error) {
+      send(Writer()(Answer::failure, stream), error);
+      return false;
+    }
+  }
+  void await(const HeldEvent& event) {
+    if (event.native) await(event.stream, [&] { driver_.synchronize(*event.native); });
+  }
+
+  /// Sends the errors before the stream's events that are newly done, as the client will not ask.
+  void find_done_events(HeldStream& stream) {
+    for (; stream.done_events < stream.unreached.size(); ++stream.done_events) {
+      const HeldEvent& event = *stream.unreached[stream.done_events].second;
+      bool done = true;
+      if (event.native) await(event.stream, [&] { done = driver_.done(*event.native); });
+      if (!done) return;
+      await(event);
     }
   }
 
   /// Tells the client of the events that are done, so that it never asks. True while others remain.
   bool report_events() {
-    bool remain = false;
+    std::vector<Handle> handles;
     for (HeldStream* stream : streams_) {
-      for (auto& events = stream->unreached; !events.empty(); events.pop_front()) {
-        const auto& event = events.front().second->native;
-        bool done = true;
-        if (event) attempt([&] { done = driver_.done(*event); });
-        if (!done) break;
-        send(Writer()(Answer::reached, events.front().first));
+      find_done_events(*stream);
+      for (; stream->done_events > 0; --stream->done_events) {
+        handles.push_back(stream->unreached.front().first);
+        stream->unreached.pop_front();
       }
-      remain = remain || !stream->unreached.empty();
     }
-    return remain;
+    // An event that one of those waited for may have been looked at too early, and its errors
+    // must arrive first.
+    if (!handles.empty()) {
+      for (HeldStream* stream : streams_) find_done_events(*stream);
+    }
+    for (const Handle handle : handles) send(Writer()(Answer::reached, handle));
+    return std::ranges::any_of(streams_,
+                               [](const HeldStream* stream) { return !stream->unreached.empty(); });
   }
 
   /// The stream that the request queues work on.
@@ -162,7 +201,7 @@ class Session {
 
   void finish(HeldStream& stream) {
     stream.busy = false;
-    attempt([&] { driver_.synchronize(*stream.native); });
+    await(stream.handle, [&] { driver_.synchronize(*stream.native); });
   }
   void finish_all() {
     for (HeldStream* stream : streams_) {
@@ -211,6 +250,9 @@ class Session {
     reply([&](Writer&) {
       const auto held = std::make_shared<HeldKernel>();
       charge_code(held->charge, encoded.size());
+      held->place.emplace(kernels_in_process, 1);
+      if (kernels_in_process > kMostKernels)
+        fail<OutOfMemoryError>("worker: its clients may hold {} kernels in all", kMostKernels);
       const auto [kernel, files] = ir::decode(encoded);
       require_lowered(kernel);
       ir::check_support(kernel, device_.target);
@@ -236,7 +278,7 @@ class Session {
     reply([&](Writer&) {
       if (streams_.size() >= kMostStreams)
         fail<DeviceError>("worker: a client may have at most {} streams; drop some", kMostStreams);
-      const auto stream = std::make_shared<HeldStream>(driver_, device_.pinned, priority);
+      const auto stream = std::make_shared<HeldStream>(handle, driver_, device_.pinned, priority);
       holdings_.add(handle, stream);
       streams_.push_back(stream.get());
     });
@@ -256,20 +298,23 @@ class Session {
     });
   }
 
+  void queue(bool replies, const std::function<void()>& work) {
+    if (replies) return reply([&](Writer&) { work(); });
+    post(work);
+  }
+
   void submit(Reader& request, bool replies) {
     HeldStream& stream = read_busy_stream(request);
     const runtime::Command command = read_command(request, holdings_);
     request.end();
-    const auto work = [&] { driver_.submit(*stream.native, command); };
-    if (replies) return reply([&](Writer&) { work(); });
-    attempt(work);
+    queue(replies, [&] { driver_.submit(*stream.native, command); });
   }
 
-  void replay(Reader& request) {
+  void replay(Reader& request, bool replies) {
     HeldStream& stream = read_busy_stream(request);
     const auto& graph = holdings_.read<HeldGraph>(request);
     request.end();
-    attempt([&] {
+    queue(replies, [&] {
       if (graph.native) return driver_.replay(*stream.native, *graph.native);
       for (const runtime::Command& command : graph.commands)
         driver_.submit(*stream.native, command);
@@ -289,7 +334,7 @@ class Session {
       for (HeldStream* other : streams_) other->staging.release();
     }
     stream.busy = true;
-    attempt([&] { stream.staging.write(*stream.native, range, bytes.data()); });
+    post([&] { stream.staging.write(*stream.native, range, bytes.data()); });
   }
 
   void read(Reader& request) {
@@ -297,7 +342,9 @@ class Session {
     const runtime::Range range = read_range(request, holdings_, kLargestTransfer);
     request.end();
     std::string bytes(range.bytes, '\0');
-    if (!attempt([&] { stream.staging.read(*stream.native, bytes.data(), range); })) bytes.clear();
+    const auto copy = [&] { stream.staging.read(*stream.native, bytes.data(), range); };
+    // It waits, so its first error may be that of earlier work.
+    if (!await(stream.handle, copy) && !post(copy)) bytes.clear();
     send(Writer()(Answer::data, bytes));
   }
 
@@ -314,7 +361,8 @@ class Session {
     // Events that the client has released are still here until they are done.
     if (stream.unreached.size() >= kMostUnreachedEvents) finish(stream);
     const auto event = std::make_shared<HeldEvent>();
-    attempt([&] { event->native = driver_.record(*stream.native); });
+    event->stream = stream.handle;
+    post([&] { event->native = driver_.record(*stream.native); });
     holdings_.add(handle, event);
     stream.unreached.emplace_back(handle, event);
   }
@@ -323,33 +371,31 @@ class Session {
     HeldStream& stream = read_busy_stream(request);
     const auto& event = holdings_.read<HeldEvent>(request).native;
     request.end();
-    if (event) attempt([&] { driver_.wait(*stream.native, *event); });
+    if (event) post([&] { driver_.wait(*stream.native, *event); });
   }
 
   void await_event(Reader& request) {
-    const auto& event = holdings_.read<HeldEvent>(request).native;
+    const auto& event = holdings_.read<HeldEvent>(request);
     request.end();
-    reply([&](Writer&) {
-      if (event) attempt([&] { driver_.synchronize(*event); });
-    });
+    reply([&](Writer&) { await(event); });
   }
 
   void seconds_between(Reader& request) {
-    const auto& start = holdings_.read<HeldEvent>(request).native;
-    const auto& end = holdings_.read<HeldEvent>(request).native;
+    const auto& start = holdings_.read<HeldEvent>(request);
+    const auto& end = holdings_.read<HeldEvent>(request);
     request.end();
     reply([&](Writer& answer) {
-      if (!start || !end) fail<DeviceError>("worker: an event was never recorded");
-      driver_.synchronize(*start);
-      driver_.synchronize(*end);
-      answer(std::bit_cast<std::uint64_t>(driver_.seconds_between(*start, *end)));
+      if (!start.native || !end.native) fail<DeviceError>("worker: an event was never recorded");
+      await(start);
+      await(end);
+      answer(std::bit_cast<std::uint64_t>(driver_.seconds_between(*start.native, *end.native)));
     });
   }
 
   void forget(Reader& request) {
     const runtime::Range range = read_range(request, holdings_, kLargestAllocation);
     request.end();
-    attempt([&] { driver_.forget(range); });
+    post([&] { driver_.forget(range); });
   }
 
   void release(Reader& request) {

@@ -15,12 +15,13 @@ namespace heddle::drivers::remote {
 namespace {
 
 /// More than any token and no more, as the path may be a device that never ends.
-std::string start_of_file(const std::string& path) {
+std::string start_of_file(const std::string& path, std::string_view origin) {
   std::string text(4 << 10, '\0');
   std::ifstream file(path, std::ios::binary);
   if (file) file.read(text.data(), std::ssize(text));
+  // The path is not shown, as it may be the token, given here by mistake.
   if (!file.is_open() || file.bad())
-    fail<IoError>("cannot read {}: {}", path, std::generic_category().message(errno));
+    fail<IoError>("cannot read {}: {}", origin, std::generic_category().message(errno));
   text.resize(file.gcount());
   return text;
 }
@@ -44,7 +45,10 @@ std::string checked_token(std::string_view text, std::string_view origin) {
 }
 
 std::string find_token(const std::string& file) {
-  if (!file.empty()) return checked_token(start_of_file(file), "the token in " + file);
+  const auto from_file = [](const std::string& path, std::string_view origin) {
+    return checked_token(start_of_file(path, origin), "the token in " + path);
+  };
+  if (!file.empty()) return from_file(file, "the token's file");
   const auto token = setting("HEDDLE_REMOTE_TOKEN");
   const auto path = setting("HEDDLE_REMOTE_TOKEN_FILE");
   HEDDLE_REQUIRE(token || path,
@@ -52,7 +56,8 @@ std::string find_token(const std::string& file) {
                  "for the worker and its clients");
   HEDDLE_REQUIRE(!token || !path,
                  "HEDDLE_REMOTE_TOKEN and HEDDLE_REMOTE_TOKEN_FILE are both set; unset one");
-  return token ? checked_token(*token, "HEDDLE_REMOTE_TOKEN") : find_token(*path);
+  return token ? checked_token(*token, "HEDDLE_REMOTE_TOKEN")
+               : from_file(*path, "the file that HEDDLE_REMOTE_TOKEN_FILE names");
 }
 
 bool same_token(std::string_view a, std::string_view b) {

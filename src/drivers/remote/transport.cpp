@@ -1,6 +1,5 @@
 #include "drivers/remote/transport.h"
 
-#include <fcntl.h>
 #include <openssl/x509v3.h>
 
 #include <algorithm>
@@ -19,6 +18,7 @@
 #include "base/fail.h"
 #include "base/files.h"
 #include "drivers/remote/background.h"
+#include "drivers/remote/private_socket.h"
 
 namespace heddle::drivers::remote {
 namespace {
@@ -47,9 +47,6 @@ std::string endpoint_text(const tcp::endpoint& endpoint) {
 }
 
 bool is_loopback(const tcp::endpoint& endpoint) { return endpoint.address().is_loopback(); }
-
-/// A child that kept the socket, such as a compiler, would hide this process's death from its peer.
-void keep_from_children(int descriptor) { fcntl(descriptor, F_SETFD, FD_CLOEXEC); }
 
 template <class Failure>
 std::vector<tcp::endpoint> resolve(asio::io_context& loop, const std::string& host, int port) {
@@ -102,7 +99,6 @@ class SocketChannel final : public Channel, public std::enable_shared_from_this<
         peer_(endpoint_text(peer)) {
     std::error_code ignored;
     ignored = socket_.set_option(tcp::no_delay(true), ignored);
-    keep_from_children(socket_.native_handle());
     if (context_) tls_.emplace(socket_, *context_);
   }
 
@@ -195,6 +191,7 @@ class SocketChannel final : public Channel, public std::enable_shared_from_this<
       if (!reason_) mark_closed(reason);
     }
     dropped_ = true;
+    private_.reset();
     std::error_code ignored;
     ignored = socket_.shutdown(tcp::socket::shutdown_both, ignored);
     ignored = socket_.close(ignored);
@@ -334,6 +331,7 @@ class SocketChannel final : public Channel, public std::enable_shared_from_this<
   const Loop loop_;
   const TlsContext context_;
   tcp::socket socket_;
+  std::optional<PrivateSocket> private_{socket_.native_handle()};
   std::optional<asio::ssl::stream<tcp::socket&>> tls_;
   const std::string peer_;
   asio::steady_timer deadline_{*loop_};
@@ -443,11 +441,12 @@ class SocketListener final : public Listener {
     } catch (const std::system_error& error) {
       fail<IoError>("cannot listen on {}: {}", endpoint_text(wanted), error.code().message());
     }
-    keep_from_children(acceptor_.native_handle());
+    private_.emplace(acceptor_.native_handle());
     endpoint_ = endpoint_text(acceptor_.local_endpoint());
     port_ = acceptor_.local_endpoint().port();
     accept();
     work_ = run_loop(loop_, [this] {
+      private_.reset();
       std::error_code ignored;
       ignored = acceptor_.close(ignored);
       pause_.cancel();
@@ -491,6 +490,7 @@ class SocketListener final : public Listener {
   const Loop loop_ = std::make_shared<asio::io_context>(1);
   TlsContext context_;
   tcp::acceptor acceptor_{*loop_};
+  std::optional<PrivateSocket> private_;
   asio::steady_timer pause_{*loop_};
   tcp::socket next_{*loop_};
   tcp::endpoint next_peer_;

@@ -19,6 +19,8 @@ namespace remote = drivers::remote;
 class Worker::State {
  public:
   explicit State(WorkerOptions given) : options(std::move(given)) {
+    if (options.host.starts_with('[') && options.host.ends_with(']'))  // As in a device's name.
+      options.host = options.host.substr(1, options.host.size() - 2);
     check_options();
     options.token = options.token.empty() ? remote::find_token(options.token_file)
                                           : remote::checked_token(options.token, "the token");

@@ -1,6 +1,7 @@
 // The adapters of this machine, and a device on one of them.
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,12 @@ class Adapter {
   OwnedBuffer create_buffer(std::int64_t bytes, WGPUBufferUsage usage) const;
   /// Throws `DeviceError` with the compiler's message where the source is refused.
   Pipeline compile(const std::string& name, codegen::WgslProgram program) const;
+
+  /// Shaders index in 32 bits.
+  std::int64_t most_binding_bytes() const {
+    return static_cast<std::int64_t>(
+        std::min<std::uint64_t>(limits.maxStorageBufferBindingSize, INT32_MAX));
+  }
 
   std::string description;
   WGPUAdapterType type{};

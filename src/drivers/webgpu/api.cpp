@@ -1,6 +1,7 @@
 #include "drivers/webgpu/api.h"
 
 #include <dlfcn.h>
+#include <pthread.h>
 
 #include <atomic>
 #include <optional>
@@ -32,6 +33,8 @@ void* open_library() {
                     kMajorVersion, kLibrarySetting);
 }
 
+std::atomic<const char*> reason_closed = nullptr;
+
 Api load_functions() {
   void* library = open_library();
   const auto resolve = [&]<class Function>(const char* symbol, Function*& function) {
@@ -49,6 +52,12 @@ Api load_functions() {
       major != 0 && major != kMajorVersion)
     fail<DeviceError>("webgpu: wgpu-native is version {}; install version {}", major,
                       kMajorVersion);
+  // A child has none of the Vulkan driver's threads, and would wait for them for ever.
+  pthread_atfork(nullptr, nullptr, [] {
+    reason_closed =
+        "webgpu: its adapters were listed before a fork, and serve only the parent; start the "
+        "child as a new program";
+  });
   return functions;
 }
 
@@ -60,20 +69,20 @@ struct Refusal {
 // wgpu reports an error within the call that caused it. Its own error scopes would mix threads up.
 thread_local std::optional<Refusal>* current_refusal = nullptr;
 
-std::atomic<bool> closed = false;
-
 }  // namespace
 
 const Api& api() {
   if (const Api* functions = api_unless_closed()) return *functions;
-  throw DeviceError("webgpu: the process is exiting; use the device before `main` returns");
+  throw DeviceError(reason_closed.load());
 }
 
-void close_api() { closed = true; }
+void close_api() {
+  reason_closed = "webgpu: the process is exiting; use the device before `main` returns";
+}
 
 const Api* api_unless_closed() {
   static const Api functions = load_functions();
-  return closed ? nullptr : &functions;
+  return reason_closed != nullptr ? nullptr : &functions;
 }
 
 std::string text_of(WGPUStringView view) {

@@ -37,7 +37,7 @@ struct Api {
 };
 
 /// Throws `DeviceError` where the library is absent, of another version than its headers, or
-/// closed.
+/// closed, as it is in a child of `fork`.
 const Api& api();
 
 /// For a process that is exiting. A Vulkan driver's exit handlers may unload its code, and a static

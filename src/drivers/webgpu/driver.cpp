@@ -1,7 +1,5 @@
 #include "drivers/webgpu/driver.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <set>
@@ -23,12 +21,13 @@ constexpr WGPUBufferUsage kBufferUsage =
 
 /// All streams share the device's one queue, so each is in order with every other.
 struct Stream : DriverStream {
-  Complaint complaint = std::make_shared<std::string>();
+  Complaint complaint = std::make_shared<StreamErrors>();
 };
 
 struct Event : DriverEvent {
   std::shared_ptr<const Stamp> stamp;
   Complaint complaint;
+  std::int64_t moment = 0;
 };
 
 codegen::WgslTraits probe_traits(const Adapter& adapter, Queue& queue) {
@@ -56,6 +55,7 @@ Target describe_target(const Adapter& adapter, const codegen::WgslTraits& traits
       std::min({limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX, 1024U}));
   target.shared_bytes = static_cast<int>(limits.maxComputeWorkgroupStorageSize);
   target.max_buffers = static_cast<int>(std::min(limits.maxStorageBuffersPerShaderStage, 512U)) - 2;
+  target.max_buffer_bytes = adapter.most_binding_bytes();
   return target;
 }
 
@@ -105,8 +105,10 @@ class WebGpuDriver : public Driver {
     if (const auto* launch = std::get_if<Launch>(&command)) {
       const auto& kernel = static_cast<const CompiledKernel&>(*launch->kernel);
       CompiledKernel::Bound bound = kernel.bind(*launch);
+      const Complaint& complaint = static_cast<Stream&>(stream).complaint;
+      complaint->note_user();
       const std::lock_guard lock(mutex_);
-      return kernel.run(std::move(bound), queue_, static_cast<Stream&>(stream).complaint);
+      return kernel.run(std::move(bound), queue_, complaint);
     }
     const std::lock_guard lock(mutex_);
     if (const auto* copy = std::get_if<Copy>(&command))
@@ -125,17 +127,21 @@ class WebGpuDriver : public Driver {
   void synchronize(DriverStream& stream) override {
     const std::lock_guard lock(mutex_);
     queue_.wait_for_all();
-    throw_if_any(static_cast<Stream&>(stream).complaint);
+    StreamErrors& errors = *static_cast<Stream&>(stream).complaint;
+    errors.throw_if_any(errors.moment());
   }
 
   std::unique_ptr<DriverEvent> record(DriverStream& stream) override {
     auto event = std::make_unique<Event>();
     event->complaint = static_cast<Stream&>(stream).complaint;
+    event->moment = event->complaint->moment();
     const std::lock_guard lock(mutex_);
     event->stamp = queue_.stamp();
     return event;
   }
-  void wait(DriverStream&, DriverEvent&) override {}
+  void wait(DriverStream& stream, DriverEvent& event) override {
+    static_cast<Stream&>(stream).complaint->follow(*static_cast<Event&>(event).complaint);
+  }
   bool done(DriverEvent& event) override {
     const std::lock_guard lock(mutex_);
     return queue_.is_complete(static_cast<Event&>(event).stamp->batch);
@@ -143,7 +149,7 @@ class WebGpuDriver : public Driver {
   void synchronize(DriverEvent& event) override {
     const std::lock_guard lock(mutex_);
     queue_.wait(static_cast<Event&>(event).stamp->batch);
-    throw_if_any(static_cast<Event&>(event).complaint);
+    static_cast<Event&>(event).complaint->throw_if_any(static_cast<Event&>(event).moment);
   }
   double seconds_between(DriverEvent& start, DriverEvent& end) override {
     const std::int64_t ticks =
@@ -155,7 +161,6 @@ class WebGpuDriver : public Driver {
   struct OpenDrivers {
     std::mutex mutex;
     std::set<WebGpuDriver*> all;
-    pid_t process = getpid();
   };
   static OpenDrivers& open_drivers() {
     static auto* const drivers = new OpenDrivers;
@@ -163,7 +168,7 @@ class WebGpuDriver : public Driver {
   }
 
   static void finish_all() {
-    if (getpid() != open_drivers().process) return;  // A fork has none of the adapter's threads.
+    if (api_unless_closed() == nullptr) return;
     const std::lock_guard lock(open_drivers().mutex);
     for (WebGpuDriver* driver : open_drivers().all) {
       const std::lock_guard own(driver->mutex_);
@@ -176,12 +181,8 @@ class WebGpuDriver : public Driver {
     close_api();
   }
 
-  static void throw_if_any(const Complaint& complaint) {
-    if (!complaint->empty()) throw DeviceError(std::exchange(*complaint, {}));
-  }
-
   const Adapter adapter_;
-  std::mutex mutex_;  // For the queue, and the complaints that it writes.
+  std::mutex mutex_;  // For the queue.
   Queue queue_{adapter_};
   const Target target_ = describe_target(adapter_, probe_traits(adapter_, queue_));
   Transfers transfers_{adapter_, target_, queue_};

@@ -111,8 +111,7 @@ CompiledKernel::Bound CompiledKernel::bind(const runtime::Launch& launch) const 
   }
 
   Bound bound{.pipeline = &pipeline_for(layout), .blocks = launch.blocks};
-  const std::int64_t most =
-      std::min<std::uint64_t>(adapter_.limits.maxStorageBufferBindingSize, INT32_MAX);
+  const std::int64_t most = adapter_.most_binding_bytes();
   for (const WgslLayout::Buffer& buffer : bound.pipeline->program.bindings) {
     const Slice& span = bound.bindings.emplace_back(spans[buffer.owner]);
     if (span.bytes <= most) continue;

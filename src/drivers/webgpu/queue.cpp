@@ -255,7 +255,8 @@ void Queue::complete(Batch& batch) {
   for (Read& read : batch.reads) {
     if (!read.mapped) failure_ = "webgpu: cannot read a buffer, as the device was lost";
     require_health();
-    const void* staged = api().BufferGetConstMappedRange(read.staging.buffer.get(), 0, read.staged_bytes);
+    const void* staged =
+        api().BufferGetConstMappedRange(read.staging.buffer.get(), 0, read.staged_bytes);
     std::memcpy(read.destination.data(), static_cast<const std::byte*>(staged) + read.skipped,
                 read.destination.size());
     api().BufferUnmap(read.staging.buffer.get());
@@ -266,10 +267,10 @@ void Queue::complete(Batch& batch) {
     if (batch.status.at(word) == 0) return;
     // The word names only the last kernel that wrote it, so every stream that may have is told.
     const std::string& name = batch.reporters.at(batch.status.at(word) - 1).name;
-    for (const Reporter& reporter : batch.reporters) {
-      if (reporter.complaint->empty())
-        *reporter.complaint = fmt::format("kernel {}: its results are wrong, as {}", name, problem);
-    }
+    const auto raise = [name, problem] {
+      fail<DeviceError>("kernel {}: its results are wrong, as {}", name, problem);
+    };
+    for (const Reporter& reporter : batch.reporters) reporter.complaint->add(raise);
   };
   complain(WgslStatus::kLoopsCut,
            "this webgpu adapter ends a thread's loops after 65,535 trips in all; share the work "

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "drivers/webgpu/staging.h"
+#include "runtime/stream_errors.h"
 
 namespace heddle::drivers::webgpu {
 
@@ -29,8 +30,8 @@ struct Stamp {
   std::int64_t ticks = 0;  ///< Known once that batch is complete.
 };
 
-/// What a stream's kernels have reported and no wait has thrown yet; else empty.
-using Complaint = std::shared_ptr<std::string>;
+/// Where a stream hears what its kernels have reported.
+using Complaint = std::shared_ptr<runtime::StreamErrors>;
 
 /// For one thread at a time. Once a batch has failed, every call throws `DeviceError`: what the
 /// buffers hold is then unknown.

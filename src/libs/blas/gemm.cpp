@@ -30,9 +30,9 @@ std::int64_t check_heads(const libs::Checks& check, const Problem& problem) {
   return heads.cache.size(1) * size;
 }
 
-void check_problem(const Problem& problem) {
+void check_problem(const Stream& stream, const Problem& problem) {
   const auto& [out, a, b, fusion] = problem;
-  const libs::Checks check("gemm");
+  const libs::Checks check("gemm", stream);
   check.floats("a", a, {kAny, kAny});
   check.floats("b", b, {kAny, kAny});
   HEDDLE_REQUIRE(a.size(1) == b.size(0),
@@ -75,7 +75,7 @@ void run_tiled(const Stream& stream, const Target& target, const Problem& proble
 void gemm(const Stream& stream, const View& out, const View& a, const View& b,
           const Fusion& fusion) {
   Problem problem{out, a, b, fusion};
-  check_problem(problem);
+  check_problem(stream, problem);
   if (problem.m() == 0 || problem.n() == 0) return;
   const Target& target = stream.device().target();
   if (problem.m() <= kMatvecRows && problem.k() > 0 && b.stride(0) == 1) {

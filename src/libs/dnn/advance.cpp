@@ -22,7 +22,7 @@ void trace_advance(const NoConfig& /*config*/, const Inputs& inputs) {
 
 void advance(const Stream& stream, const View& token, const View& position, const View& recent,
              const View& chosen) {
-  const Checks check("advance");
+  const Checks check("advance", stream);
   check.array("the token", token, {1}, {DType::i32});
   check.array("the position", position, {1}, {DType::i32});
   check.array("the recent tokens", recent, {Checks::kAny}, {DType::i32});

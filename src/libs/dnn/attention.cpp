@@ -84,7 +84,7 @@ void AttentionProblem::bind(libs::Arguments& arguments) const {
 
 void paged_attention(const Stream& stream, const View& out, const View& queries,
                      const PagedKeys& keys, float scale) {
-  const libs::Checks check("paged_attention");
+  const libs::Checks check("paged_attention", stream);
   check.floats("the queries", queries, {kAny, kAny, kAny});
   const Shape& shape = queries.shape();
   check.floats("the output", out, {shape[0], shape[1], shape[2]});
@@ -109,7 +109,7 @@ void paged_attention(const Stream& stream, const View& out, const View& queries,
 }
 
 void cache_slots(const Stream& stream, const View& slots, const PagedKeys& keys) {
-  const libs::Checks check("cache_slots");
+  const libs::Checks check("cache_slots", stream);
   check.array("the slots", slots, {kAny}, {DType::i32});
   check_keys(check, "cache_slots", keys, slots.size(0));
   check.writable("the slots", slots, {&keys.page_table, &keys.sequences, &keys.positions});

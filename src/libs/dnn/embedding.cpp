@@ -25,7 +25,7 @@ void trace_embedding(const libs::NoConfig& /*config*/, const libs::Inputs& input
 
 void embedding(const Stream& stream, const View& out, const View& table, const View& ids) {
   constexpr std::int64_t kAny = libs::Checks::kAny;
-  const libs::Checks check("embedding");
+  const libs::Checks check("embedding", stream);
   check.floats("the table", table, {kAny, kAny});
   check.array("the ids", ids, {kAny}, {DType::i32, DType::i64});
   check.floats("the output", out, {ids.size(0), table.size(1)});

@@ -43,7 +43,7 @@ void trace_rotate(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) 
 
 void rotary_angles(const Stream& stream, const View& out, const View& positions,
                    const View& frequencies) {
-  const libs::Checks check("rotary_angles");
+  const libs::Checks check("rotary_angles", stream);
   check.array("the positions", positions, {kAny}, {DType::i32, DType::i64});
   check.array("the frequencies", frequencies, {kAny}, {DType::f32});
   const std::int64_t half = frequencies.size(0);
@@ -60,7 +60,7 @@ void rotary_angles(const Stream& stream, const View& out, const View& positions,
 }
 
 void rotate(const Stream& stream, const View& out, const View& x, const View& angles) {
-  const libs::Checks check("rotate");
+  const libs::Checks check("rotate", stream);
   check.floats("x", x, {kAny, kAny, kAny});
   HEDDLE_REQUIRE(x.size(2) % 2 == 0, "rotate: the head size {} is odd", x.size(2));
   check.array("the angles", angles, {x.size(0), x.size(2)}, {DType::f32});

@@ -90,7 +90,7 @@ void trace_winner(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) 
 void sample(const Stream& stream, const View& tokens, const View& logits,
             const Sampling& sampling) {
   constexpr std::int64_t kAny = libs::Checks::kAny;
-  const libs::Checks check("sample");
+  const libs::Checks check("sample", stream);
   check.floats("the logits", logits, {kAny, kAny});
   const std::int64_t rows = logits.size(0);
   const std::int64_t count = logits.size(1);

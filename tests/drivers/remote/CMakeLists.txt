@@ -1,5 +1,6 @@
 heddle_test(remote
-  SOURCES device_test.cpp liveness_test.cpp requests_test.cpp security_test.cpp sockets.cpp
+  SOURCES device_test.cpp errors_test.cpp liveness_test.cpp requests_test.cpp security_test.cpp
+          sockets.cpp
   USES kernel drivers
   PRIVATE OpenSSL::Crypto)
 

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <future>
@@ -32,6 +33,36 @@ TEST_F(Liveness, AStoppedWorkerIsAnErrorAndItsSuccessorANewDevice) {
   serve({.port = port});
   EXPECT_FALSE(open() == device);
   EXPECT_THAT(open().upload(Ints{2}).download(), ElementsAre(2));
+}
+
+TEST_F(Liveness, ALostConnectionKeepsNoDescriptor) {
+  const auto descriptors = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
+  };
+  const auto before = descriptors();
+  for (int i = 0; i < 5; ++i) {
+    serve();
+    open().upload(Ints{1}).download();
+    worker.reset();
+  }
+  EXPECT_TRUE(eventually([&] { return descriptors() <= before; }));
+}
+
+TEST_F(Liveness, AChildOfForkHoldsNoSocketOpen) {
+  serve();
+  const int port = worker->port();
+  open().upload(Ints{1}).download();
+  std::array<int, 2> started{};
+  ASSERT_EQ(pipe(started.data()), 0);
+  char byte = 0;
+  const pid_t child = fork();
+  if (child == 0) _exit(write(started[1], &byte, 1) == 1 ? pause() : 1);
+  EXPECT_EQ(read(started[0], &byte, 1), 1);
+  worker.reset();
+  EXPECT_NO_THROW(serve({.port = port}));
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+  for (const int end : started) close(end);
 }
 
 // A connection's thread that ran on would use static objects after their destruction.

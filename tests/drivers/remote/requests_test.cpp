@@ -118,7 +118,7 @@ class Requests : public Served {
          frame_of(Request::instantiate, 5, 1) + Launch{}.command(),
          frame_of(Request::release, kMemory),
          frame_of(Request::release, kKernel),
-         frame_of(Request::replay, kStream, 5),
+         frame_of(Request::run_graph, kStream, 5),
          frame_of(Request::record, kStream, 6),
          frame_of(Request::wait, kStream, 4),
          frame_of(Request::await_event, 4),
@@ -236,7 +236,7 @@ TEST_F(Requests, PastTheLargestFrameEndTheSessionAtItsHeader) {
 
 TEST_F(Requests, ForTooManyKernelsAndGraphsGetAnError) {
   Frames frames = opening();
-  for (int i = 0; i < 16'384; ++i) frames.push_back(frame_of(Request::instantiate, 10 + i, 0));
+  for (int i = 0; i < 8'192; ++i) frames.push_back(frame_of(Request::instantiate, 10 + i, 0));
   EXPECT_THAT(answers_to(frames), testing::HasSubstr("256 MiB of kernels and graphs"));
 }
 

@@ -58,7 +58,7 @@ TEST_F(Tokens, ComeFromFilesAsEditorsSaveThem) {
   const test::ScopedVariable none("HEDDLE_REMOTE_TOKEN", std::nullopt);
   EXPECT_THAT(open().upload(Ints{1}).download(), ElementsAre(1));
   EXPECT_THAT([&] { Worker({.token_file = folder.path("absent")}); },
-              fails_with<IoError>("absent"));
+              fails_with<IoError>("cannot read the token's file: No such file"));
   EXPECT_THAT([&] { Worker({.token_file = folder.write("empty", "\n")}); },
               fails_with<ValueError>("must be one word"));
   EXPECT_THAT([] { Worker({.token_file = "/dev/zero"}); }, fails_with("must be one word"));

@@ -1,5 +1,8 @@
 // The adapter's limits, and its errors.
 #include <heddle/tensor.h>
+#include <unistd.h>
+
+#include <thread>
 
 #include "drivers/webgpu/adapters.h"
 #include "support/rewriting_driver.h"
@@ -88,26 +91,82 @@ TEST(WebGpu, AShaderThatFailsValidationMakesEveryReadThrow) {
   EXPECT_THAT((x * x).to_vector<float>(), Each(4));
 }
 
-TEST(WebGpu, ALongLoopIsRightOrAnError) {
+/// Counts the odd numbers below `trips`.
+Buffer<int> spin(const Stream& stream, int trips) {
+  using namespace kernel;
+  static const Kernel count{"spin", {.block = 1}, [](Val<int> end, Out<int> out) {
+                              Var<int> total = 0;
+                              for (const auto i : range(end)) total += i & 1;
+                              out[0] = total;
+                            }};
+  Buffer<int> out = stream.device().allocate<int>(1);
+  count.launch(stream, {.blocks = 1}, trips, out);
+  return out;
+}
+
+TEST(WebGpu, ALongLoopIsRightOrAnErrorForAllWhoDependOnIt) {
+  const Device device("webgpu");
+  const Stream first(device);
+  const Stream second(device);
+  const auto expect_right_or_error = [&](const std::function<int()>& read) {
+    if (device.target().architecture.ends_with("+loop_limit")) {
+      EXPECT_THAT(read, fails_with<DeviceError>("kernel spin: its results are wrong"));
+    } else {
+      EXPECT_EQ(read(), 50'000);
+    }
+  };
+  const Buffer<int> out = spin(first, 100'000);
+  const Readback own = first.read_async(out);
+  second.wait(first.record());
+  const Readback derived = second.read_async(out);
+  for (const Readback& readback : {own, own, derived})
+    expect_right_or_error([&] { return readback.get<int>()[0]; });
+
+  const Buffer<int> again = spin(first, 100'000);
+  std::thread([&] { expect_right_or_error([&] { return again.download()[0]; }); }).join();
+  expect_right_or_error([&] { return again.download()[0]; });
+  EXPECT_EQ(spin(first, 60'000).download()[0], 30'000);
+}
+
+TEST(WebGpu, DeepNestingIsRightOrRefused) {
   using namespace kernel;
   const Device device("webgpu");
-  const Kernel spin{"spin", {.block = 1}, [](Val<int> trips, Out<int> out) {
-                      Var<int> total = 0;
-                      for (const auto i : range(trips)) total += i & 1;
-                      out[0] = total;
-                    }};
-  const auto run = [&](int trips) {
-    const auto out = device.allocate<int>(1);
-    spin.launch(device.stream(), {.blocks = 1}, trips, out);
-    return out.download()[0];
-  };
-  if (device.target().architecture.ends_with("+loop_limit")) {
-    EXPECT_THAT([&] { run(100'000); },
-                fails_with<DeviceError>("kernel spin: its results are wrong"));
-  } else {
-    EXPECT_EQ(run(100'000), 50'000);
+  constexpr int kThreads = 128;
+  for (const int exits : {70, 71, 72, 81, 100, 120, 126}) {
+    const Kernel leave{"leave", {.block = kThreads}, [=](InOut<int> out) {
+                         for (int i = 0; i < exits; ++i) {
+                           return_if(thread_index() == i);
+                           out[thread_index()] = i + 1;
+                         }
+                       }};
+    const auto out = device.upload(std::vector<int>(kThreads));
+    try {
+      leave.launch(device.stream(), {.blocks = 1}, out);
+    } catch (const UnsupportedError& error) {
+      EXPECT_GT(exits, 72);
+      EXPECT_THAT(error.what(), HasSubstr("kernel leave: its branches and loops nest more than"));
+      continue;
+    }
+    const std::vector<int> passed = out.download();
+    for (int i = 0; i < kThreads; ++i) EXPECT_EQ(passed[i], std::min(i, exits)) << exits;
   }
-  EXPECT_EQ(run(60'000), 30'000);
+}
+
+TEST(WebGpu, AChildOfForkGetsAnErrorAndCanExit) {
+  const Device device("webgpu");
+  const Readback in_flight = device.stream().read_async(spin(device.stream(), 1000));
+  const auto use = [&] {
+    alarm(60);  // Only so that a failure does not hang.
+    try {
+      spin(device.stream(), 10).download();
+    } catch (const DeviceError& error) {
+      std::fputs(error.what(), stderr);
+    }
+    std::exit(0);
+  };
+  GTEST_FLAG_SET(death_test_style, "fast");
+  EXPECT_EXIT(use(), testing::ExitedWithCode(0), "before a fork");
+  EXPECT_EQ(in_flight.get<int>()[0], 500);
 }
 
 TEST(WebGpu, AnAbsentLibraryIsAReason) {

@@ -1,6 +1,8 @@
 // Bytes, slices and aliases, on a device whose buffers hold only aligned words.
 #include <numeric>
 
+#include <heddle/tensor.h>
+
 #include "drivers/webgpu/adapters.h"
 
 namespace heddle::test {
@@ -99,6 +101,14 @@ TEST(WebGpuMemory, ABufferPastTheBindingLimitWorksOnlyInSlices) {
               fails_with<UnsupportedError>("limit of 134217728; work on it in slices"));
   mark.launch(device.stream(), {.blocks = 1}, large.slice(1000, large.size() - 1000));
   EXPECT_EQ(large.slice(large.size() - 1, 1).download()[0], 7);
+}
+
+TEST(WebGpuMemory, ATensorPastTheBindingLimitSurvivesAnUpdate) {
+  const Tensor large = empty({(32 << 20) + 100}, {DType::f32, webgpu_without("limits")});
+  const Tensor end = large.narrow(0, large.size(0) - 2, 2).fill_(1);
+  EXPECT_THAT(end.to_vector<float>(), testing::Each(1));
+  EXPECT_THAT([&] { large.add_(1); }, fails_with<UnsupportedError>("work on it in slices"));
+  EXPECT_THAT(end.to_vector<float>(), testing::Each(1));
 }
 
 }  // namespace
