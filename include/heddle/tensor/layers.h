@@ -52,7 +52,8 @@ Tensor fused_linear(const Tensor& x, const Tensor& weight, const LinearFusion& f
 /// `x / sqrt(mean(x^2) + epsilon) * weight` along the last axis. `weight` [K] is optional.
 Tensor rms_norm(const Tensor& x, const Tensor& weight = {}, float epsilon = 1e-6F);
 
-/// Rows of `table` [V, K] for i32 or i64 `ids` [...], which are on its device or on "cpu".
+/// Rows of `table` [V, K] for i32 or i64 `ids` [...], which are on its device or, outside a
+/// capture, on "cpu".
 ///
 /// An id outside the table throws `IndexError` where the ids are on "cpu" and no capture is in
 /// progress. Elsewhere a check would have to wait, and the id gives a row of NaN.
