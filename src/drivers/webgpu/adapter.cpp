@@ -1,10 +1,13 @@
 #include "drivers/webgpu/adapter.h"
 
 #include <fmt/ranges.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <cstdio>
 #include <cstdlib>
+#include <iostream>
 #include <set>
 #include <sstream>
 #include <utility>
@@ -15,12 +18,31 @@
 namespace heddle::drivers::webgpu {
 namespace {
 
+constexpr std::uint32_t kNvidia = 0x10de;
+constexpr std::uint32_t kAmd = 0x1002;
+
 struct FoundAdapter {
   WGPUAdapter handle;
   WGPUAdapterType type;  // In the order of preference.
   std::uint32_t vendor;
   std::string description;
 };
+
+/// Ends the `exit` of a child of `fork` before it reaches the handlers that exist by now. NVIDIA's
+/// frees what the child shares with its parent: the child crashes, and the parent waits for ever.
+void keep_children_from_exit_handlers() {
+#ifdef __GLIBC__
+  static const pid_t parent = getpid();
+  on_exit(
+      [](int status, void*) {
+        if (getpid() == parent) return;
+        std::cout.flush();
+        std::fflush(nullptr);
+        _exit(status);
+      },
+      nullptr);
+#endif
+}
 
 std::vector<FoundAdapter> find_adapters() {
   // Without this folder, Mesa's layer that sorts the adapters prints errors about Wayland.
@@ -44,6 +66,8 @@ std::vector<FoundAdapter> find_adapters() {
                                  info.adapterType == WGPUAdapterType_CPU ? ", software" : "")});
     api().AdapterInfoFreeMembers(info);
   }
+  if (std::ranges::count(found, kNvidia, &FoundAdapter::vendor) > 0)
+    keep_children_from_exit_handlers();
   std::ranges::stable_sort(found, {}, [](const FoundAdapter& each) {
     return std::pair(each.type == WGPUAdapterType_CPU, each.type);
   });
@@ -70,11 +94,7 @@ std::set<std::string> hidden_features() {
 }
 
 /// The narrowest subgroup that a vendor's compiler may choose for a shader. WebGPU does not say.
-int least_subgroup(std::uint32_t vendor) {
-  constexpr std::uint32_t kNvidia = 0x10de;
-  constexpr std::uint32_t kAmd = 0x1002;
-  return vendor == kNvidia || vendor == kAmd ? 32 : 8;
-}
+int least_subgroup(std::uint32_t vendor) { return vendor == kNvidia || vendor == kAmd ? 32 : 8; }
 
 /// What every adapter has.
 void lower_to_least(WGPULimits& limits) {

@@ -71,6 +71,7 @@ TEST(HipDeclarations, Nodes) {
   EXPECT_EQ(sizeof(KernelNode), sizeof(hipKernelNodeParams));
   HEDDLE_SAME_FIELD(KernelNode, block, hipKernelNodeParams, blockDim);
   HEDDLE_SAME_FIELD(KernelNode, extra, hipKernelNodeParams, extra);
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the size of the handle itself is meant.
   HEDDLE_SAME_FIELD(KernelNode, function, hipKernelNodeParams, func);
   HEDDLE_SAME_FIELD(KernelNode, grid, hipKernelNodeParams, gridDim);
   HEDDLE_SAME_FIELD(KernelNode, arguments, hipKernelNodeParams, kernelParams);

@@ -192,7 +192,8 @@ TEST(HipDriver, KeepsItsWorkOutOfAnotherFrameworksGraph) {
   EXPECT_THAT([&] { stream.zero(x); }, refused);
   EXPECT_THAT([&] { graph.launch(stream); }, refused);
   hip::Owned<hip::GraphHandle, &hip::Api::destroy_graph> theirs(0);
-  from_stand_in<int(void*, void*)>("hipStreamEndCapture")(stream.native_handle(), &theirs.handle);
+  from_stand_in<int(void*, hip::GraphHandle*)>("hipStreamEndCapture")(stream.native_handle(),
+                                                                      &theirs.handle);
   EXPECT_THAT(x.download(), ElementsAre(1));
 }
 

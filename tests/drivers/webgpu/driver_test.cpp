@@ -162,11 +162,13 @@ TEST(WebGpu, AChildOfForkGetsAnErrorAndCanExit) {
     } catch (const DeviceError& error) {
       std::fputs(error.what(), stderr);
     }
-    std::exit(0);
+    std::atexit([] { std::fputs(", said its own handler", fdopen(STDERR_FILENO, "w")); });
+    std::exit(3);
   };
   GTEST_FLAG_SET(death_test_style, "fast");
-  EXPECT_EXIT(use(), testing::ExitedWithCode(0), "before a fork");
+  EXPECT_EXIT(use(), testing::ExitedWithCode(3), "before a fork.*said its own handler");
   EXPECT_EQ(in_flight.get<int>()[0], 500);
+  EXPECT_EQ(spin(device.stream(), 10).download()[0], 5);
 }
 
 TEST(WebGpu, AnAbsentLibraryIsAReason) {
