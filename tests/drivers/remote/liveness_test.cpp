@@ -56,6 +56,7 @@ TEST_F(Liveness, AChildOfForkHoldsNoSocketOpen) {
   ASSERT_EQ(pipe(started.data()), 0);
   char byte = 0;
   const pid_t child = fork();
+  ASSERT_GE(child, 0);
   if (child == 0) _exit(write(started[1], &byte, 1) == 1 ? pause() : 1);
   EXPECT_EQ(read(started[0], &byte, 1), 1);
   worker.reset();
