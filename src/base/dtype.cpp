@@ -16,7 +16,7 @@ struct DTypeInfo {
   int mantissa_bits = 0;
 };
 
-constexpr std::array<DTypeInfo, 15> kDTypes{{
+constexpr std::array<DTypeInfo, 17> kDTypes{{
     {"bool", 1},
     {"i8", 1},
     {"i16", 2},
@@ -32,6 +32,8 @@ constexpr std::array<DTypeInfo, 15> kDTypes{{
     {"bf16", 2, 7},
     {"f32", 4, 23},
     {"f64", 8, 52},
+    {"complex64", 8},
+    {"complex128", 16},
 }};
 
 const DTypeInfo& info(DType dtype) { return kDTypes.at(static_cast<std::size_t>(dtype)); }

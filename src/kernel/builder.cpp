@@ -134,6 +134,9 @@ ir::Kernel Builder::finish() {
 }
 
 Handle Builder::declare(Type type, ir::Kind kind, bool everywhere) {
+  HEDDLE_REQUIRE(!is_complex(type.dtype),
+                 "kernel {}: there are no values of {} in a kernel; reinterpret the buffer as {}",
+                 kernel_.name, type.dtype, real_dtype(type.dtype));
   scope_of_.push_back(everywhere || open_.empty() ? 0 : open_.back().scope);
   return handle(kernel_.add_value(type, kind));
 }

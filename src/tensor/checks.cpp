@@ -45,7 +45,7 @@ Region broadcast_to(const char* operation, const Region& region, const Shape& sh
   }
   HEDDLE_REQUIRE(fits, "{}: the shape {} does not broadcast to {}", operation,
                  to_string(region.shape), to_string(shape));
-  return {region.storage, region.offset, shape, std::move(strides)};
+  return {region.storage, region.offset, shape, std::move(strides), region.seen_as};
 }
 
 void require_same_device(const char* operation, const Tensor& a, const Tensor& b) {

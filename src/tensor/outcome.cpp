@@ -25,7 +25,7 @@ std::string no_values(const char* operation, const std::string& lack) {
 Storage* overwritten_by(const Record& record) {
   if (record.writes.empty() || !record.writes[0].storage) return nullptr;
   const Region& region = record.writes[0];
-  return region.count() == region.storage->count ? region.storage.get() : nullptr;
+  return region.fills_storage() ? region.storage.get() : nullptr;
 }
 
 void note_launched(const Stream& stream, const Record& record, const Capture& capture) {

@@ -1,6 +1,7 @@
 #include "tensor/storage.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/fail.h"
 #include "tensor/queue.h"
@@ -84,6 +85,10 @@ bool Region::is_contiguous() const {
   return true;
 }
 
+bool Region::fills_storage() const {
+  return count() * size_of(dtype()) == storage->count * size_of(storage->dtype);
+}
+
 bool Region::repeats_elements() const {
   for (int axis = 0; axis < rank(); ++axis) {
     if (shape[axis] > 1 && strides[axis] == 0) return count() > 0;
@@ -93,6 +98,7 @@ bool Region::repeats_elements() const {
 
 bool Region::coincides_with(const Region& other) const {
   if (storage != other.storage || offset != other.offset || shape != other.shape) return false;
+  if (storage && dtype() != other.dtype()) return false;
   for (int axis = 0; axis < rank(); ++axis) {
     if (shape[axis] > 1 && strides[axis] != other.strides[axis]) return false;
   }
@@ -100,8 +106,21 @@ bool Region::coincides_with(const Region& other) const {
 }
 
 bool Region::may_overlap(const Region& other) const {
-  return storage == other.storage && std::max(offset, other.offset) <
-                                         std::min(offset + extent(), other.offset + other.extent());
+  if (storage != other.storage || !storage) return false;
+  const int width = size_of(dtype());
+  const int other_width = size_of(other.dtype());
+  if (std::max(offset * width, other.offset * other_width) >=
+      std::min((offset + extent()) * width, (other.offset + other.extent()) * other_width))
+    return false;
+  if (width != other_width) return true;
+  // They may still interleave, as the real and the imaginary parts of complex numbers do.
+  std::int64_t period = 0;
+  for (const Region* region : {this, &other}) {
+    for (int axis = 0; axis < region->rank(); ++axis) {
+      if (region->shape[axis] > 1) period = std::gcd(period, region->strides[axis]);
+    }
+  }
+  return period == 0 || (offset - other.offset) % period == 0;
 }
 
 const Region& Access::region(const Tensor& tensor) {

@@ -68,18 +68,22 @@ struct Region {
   std::int64_t offset = 0;
   Shape shape;
   Strides strides;
+  /// Where it is not the storage's own. The offset and the strides count elements of this.
+  std::optional<DType> seen_as = {};
 
-  DType dtype() const { return storage->dtype; }
+  DType dtype() const { return seen_as.value_or(storage->dtype); }
   int rank() const { return static_cast<int>(shape.size()); }
   std::int64_t count() const { return element_count(shape); }
   /// How many elements lie from the first to the last.
   std::int64_t extent() const;
   bool is_contiguous() const;
+  /// Whether a region that repeats no element holds every byte of its storage.
+  bool fills_storage() const;
   /// Whether an axis shows one element at several positions.
   bool repeats_elements() const;
   /// Whether the two have the same element at every position.
   bool coincides_with(const Region& other) const;
-  /// False only where the two are known to have no element of one storage in common.
+  /// False only where the two are known to have no byte of one storage in common.
   bool may_overlap(const Region& other) const;
 };
 

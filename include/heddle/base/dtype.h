@@ -23,12 +23,21 @@ enum class DType : std::uint8_t {
   bf16,
   f32,
   f64,
+  // A real and an imaginary part. A kernel takes such a buffer reinterpreted as its parts.
+  complex64,
+  complex128,
 };
 
 constexpr bool is_signed_integer(DType t) { return t >= DType::i8 && t <= DType::i64; }
 constexpr bool is_unsigned_integer(DType t) { return t >= DType::u8 && t <= DType::u64; }
 constexpr bool is_integer(DType t) { return is_signed_integer(t) || is_unsigned_integer(t); }
 constexpr bool is_floating(DType t) { return t >= DType::f8_e4m3 && t <= DType::f64; }
+constexpr bool is_complex(DType t) { return t == DType::complex64 || t == DType::complex128; }
+
+/// The dtype of a complex number's parts. Any other dtype stays as it is.
+constexpr DType real_dtype(DType t) {
+  return t == DType::complex64 ? DType::f32 : t == DType::complex128 ? DType::f64 : t;
+}
 
 /// The bytes that one element takes.
 int size_of(DType dtype);

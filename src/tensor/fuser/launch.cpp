@@ -18,8 +18,13 @@ View memory_of(const Stream& stream, const Region& region) {
   storage.allocate(stream);
   const std::int64_t extent = region.extent();
   // An empty region's offset may lie past the end.
-  return {storage.memory().slice(extent == 0 ? 0 : region.offset, extent), region.shape,
-          region.strides};
+  const std::int64_t first = extent == 0 ? 0 : region.offset;
+  if (region.dtype() == storage.dtype)
+    return {storage.memory().slice(first, extent), region.shape, region.strides};
+  const int width = size_of(region.dtype());
+  const AnyBuffer bytes =
+      storage.memory().reinterpret(DType::u8).slice(first * width, extent * width);
+  return {bytes.reinterpret(region.dtype()), region.shape, region.strides};
 }
 
 void launch(const Stream& stream, const Group& group) {

@@ -149,7 +149,7 @@ Scalar Tensor::item() const {
       return read(BFloat16{});
     case DType::f32:
       return read(float{});
-    case DType::f64:
+    default:
       break;
   }
   return read(double{});

@@ -33,7 +33,7 @@ Shape complete_shape(const char* operation, const Tensor& tensor, const Shape& w
 
 /// The region's elements in another shape, if each new axis lies within evenly spaced elements.
 std::optional<Region> reshaped(const Region& region, const Shape& shape) {
-  Region result{region.storage, region.offset, shape, contiguous_strides(shape)};
+  Region result{region.storage, region.offset, shape, contiguous_strides(shape), region.seen_as};
   if (region.is_contiguous()) return result;
   int next = region.rank() - 1;
   // The evenly spaced elements that are left of the old axes taken so far.
