@@ -195,6 +195,11 @@ View Queue::memory(const Region& region) {
   return memory_of(stream_, region);
 }
 
+void Queue::inspect(const std::function<void(std::span<const Record>)>& look) {
+  const std::scoped_lock lock(mutex_);
+  look(lane().records);
+}
+
 void Queue::settle(const Need& need) {
   Lock lock(mutex_);
   settle(lock, need);

@@ -55,6 +55,10 @@ class Queue {
   /// The region's memory, once no record has still to use it. Throws where it has no values.
   View memory(const Region& region);
 
+  /// Shows the records that have not been planned, oldest first. None is planned meanwhile, so a
+  /// result that `look` makes a tensor of is stored. It must not use the queue.
+  void inspect(const std::function<void(std::span<const Record>)>& look);
+
  private:
   /// What a thread has to wait for: whatever conflicts with `footprint`, and more.
   struct Need {
