@@ -5,6 +5,7 @@ heddle_layer(tensor
     fuser/expression.cpp fuser/launch.cpp fuser/loops.cpp fuser/plan.cpp
     fuser/pointwise_kernel.cpp fuser/reduction_kernel.cpp
     operators/arithmetic.cpp operators/copies.cpp operators/factories.cpp operators/layers.cpp
+    operators/gemm_record.cpp
     operators/library.cpp operators/matmul.cpp operators/random.cpp operators/reductions.cpp
     operators/unary.cpp operators/views.cpp
   USES libs)

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "tensor/checks.h"
+#include "tensor/operators/gemm_record.h"
 #include "tensor/operators/library.h"
 #include "tensor/queue.h"
 
@@ -71,7 +72,7 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
                                          leading_shape("matmul", "b", b, 2));
   Tensor out = make_result(queue_of(a), a.dtype(), joined(batches, {a.size(-2), b.size(-1)}));
   if (b.dim() == 2) {
-    multiply(as_rows("matmul", "the result", out, 1), as_rows("matmul", "a", a, 1), b);
+    queue_gemm("matmul", as_rows("matmul", "the result", out, 1), as_rows("matmul", "a", a, 1), b);
   } else {
     multiply(out, a.expand(joined(batches, {-1, -1})), b.expand(joined(batches, {-1, -1})));
   }
@@ -89,12 +90,8 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
                    shape.back());
   }
   Tensor out = make_result(queue_of(x), x.dtype(), shape);
-  queue_of(out).submit(library_record(name, {as_rows(name, "the result", out, 1)},
-                                      {as_rows(name, "the input", x, 1), weight.t(), bias},
-                                      [](const Stream& stream, Views writes, Views reads) {
-                                        blas::gemm(stream, writes[0], reads[0], reads[1],
-                                                   {.bias = reads[2]});
-                                      }));
+  queue_gemm(name, as_rows(name, "the result", out, 1), as_rows(name, "the input", x, 1),
+             weight.t(), bias);
   return out;
 }
 
