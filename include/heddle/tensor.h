@@ -6,7 +6,10 @@
 #include <heddle/runtime.h>
 #include <heddle/tensor/factories.h>
 #include <heddle/tensor/graph.h>
+#include <heddle/tensor/indexing.h>
 #include <heddle/tensor/layers.h>
 #include <heddle/tensor/pointwise.h>
+#include <heddle/tensor/products.h>
+#include <heddle/tensor/rearrange.h>
 #include <heddle/tensor/reductions.h>
 #include <heddle/tensor/tensor.h>

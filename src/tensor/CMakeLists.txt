@@ -6,6 +6,7 @@ heddle_layer(tensor
     fuser/pointwise_kernel.cpp fuser/reduction_kernel.cpp
     operators/arithmetic.cpp operators/copies.cpp operators/factories.cpp operators/layers.cpp
     operators/gemm_record.cpp
+    operators/embedding.cpp operators/joining.cpp
     operators/library.cpp operators/matmul.cpp operators/random.cpp operators/reductions.cpp
     operators/unary.cpp operators/views.cpp
   USES libs)

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <ostream>
 
+#include <heddle/tensor/rearrange.h>
+
 #include "base/fail.h"
 #include "tensor/checks.h"
 

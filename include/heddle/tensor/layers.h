@@ -10,12 +10,6 @@
 
 namespace heddle {
 
-/// As PyTorch's: vectors, matrices, and batches of matrices that broadcast.
-Tensor matmul(const Tensor& a, const Tensor& b);
-
-/// `x * weight^T + bias`, for `x` [..., K], `weight` [N, K] and an optional `bias` [N].
-Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
-
 /// Treats a product's columns as attention heads: turns the first of them, and sends the last of
 /// them to a paged cache in place of the result.
 struct LinearHeads {
@@ -51,13 +45,6 @@ Tensor fused_linear(const Tensor& x, const Tensor& weight, const LinearFusion& f
 
 /// `x / sqrt(mean(x^2) + epsilon) * weight` along the last axis. `weight` [K] is optional.
 Tensor rms_norm(const Tensor& x, const Tensor& weight = {}, float epsilon = 1e-6F);
-
-/// Rows of `table` [V, K] for i32 or i64 `ids` [...], which are on its device or, outside a
-/// capture, on "cpu".
-///
-/// An id outside the table throws `IndexError` where the ids are on "cpu" and no capture is in
-/// progress. Elsewhere a check would have to wait, and the id gives a row of NaN.
-Tensor embedding(const Tensor& ids, const Tensor& table);
 
 /// f32 [..., D]: the cosines and then the sines of i32 or i64 `positions` [...] times f32
 /// `frequencies` [D / 2].

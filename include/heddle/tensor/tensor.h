@@ -148,9 +148,6 @@ class TensorOrScalar {
   std::optional<Scalar> scalar_;
 };
 
-/// Joins tensors along an axis, in the dtype that they promote to.
-Tensor cat(const std::vector<Tensor>& tensors, int dim = 0);
-
 /// Queues copies of tensors on one device to the host, each in row-major order, and waits for
 /// nothing. They have the values of this moment.
 Readback read_async(const std::vector<Tensor>& tensors);

@@ -29,14 +29,6 @@ Tensor run(const char* name, Tensor out, int trailing, std::initializer_list<Ten
 
 Tensor result_like(const Tensor& x) { return make_result(queue_of(x), x.dtype(), x.shape()); }
 
-template <class Id>
-void require_known_ids(const Tensor& ids, std::int64_t rows) {
-  for (const Id id : ids.to_vector<Id>()) {
-    if (id < 0 || id >= rows)
-      fail<IndexError>("embedding: the id {} is outside a table of {} rows", id, rows);
-  }
-}
-
 dnn::PagedKeys paged_keys(Views reads) { return {reads[0], reads[1], reads[2], reads[3]}; }
 
 }  // namespace
@@ -46,23 +38,6 @@ Tensor rms_norm(const Tensor& x, const Tensor& weight, float epsilon) {
   return run(name, result_like(x), 1, {as_rows(name, "the input", x, 1), weight},
              [epsilon](const Stream& stream, Views writes, Views reads) {
                dnn::rms_norm(stream, writes[0], reads[0], reads[1], epsilon);
-             });
-}
-
-Tensor embedding(const Tensor& ids, const Tensor& table) {
-  const char* name = "embedding";
-  HEDDLE_REQUIRE(table.dim() == 2, "embedding: the table has the shape {}, and needs two axes",
-                 to_string(table.shape()));
-  const bool on_host = is_host(ids.device());
-  if (on_host && !runtime::is_capturing(queue_of(ids).stream())) {
-    if (ids.dtype() == DType::i32) require_known_ids<std::int32_t>(ids, table.size(0));
-    if (ids.dtype() == DType::i64) require_known_ids<std::int64_t>(ids, table.size(0));
-  }
-  const Shape shape = joined(ids.shape(), {table.size(1)});
-  return run(name, make_result(queue_of(table), table.dtype(), shape), 1,
-             {table, as_rows(name, "the ids", on_host ? ids.to(table.device()) : ids, 0)},
-             [](const Stream& stream, Views writes, Views reads) {
-               dnn::embedding(stream, writes[0], reads[0], reads[1]);
              });
 }
 

@@ -1,6 +1,7 @@
 // The operators on `blas::gemm`.
 #include <heddle/blas.h>
 #include <heddle/tensor/layers.h>
+#include <heddle/tensor/products.h>
 
 #include "base/fail.h"
 #include "tensor/checks.h"
