@@ -2,6 +2,7 @@
 #include <future>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include "tensor/tensors.h"
 
