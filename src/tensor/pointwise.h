@@ -31,9 +31,18 @@ struct Pointwise {
   constexpr Pointwise(const char* name, Typing typing, Function /*expression*/)
       : name(name), typing(typing), expression(unpack<Function>(&Function::operator())) {}
 
+  constexpr Pointwise packed() const {
+    Pointwise copy = *this;
+    copy.packs = true;
+    return copy;
+  }
+
   const char* name;
   Typing typing;
   kernel::Value (*expression)(std::span<const kernel::Value> operands);
+  /// The expression is one `+`, `-` or `*`, so it gives the same on vectors of f16 or bf16 as in
+  /// f32 and rounded, and a GPU does two lanes at once. Declare add, sub and mul with `.packed()`.
+  bool packs = false;
 
  private:
   template <class Function, class Result, class... Parameters>

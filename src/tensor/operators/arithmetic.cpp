@@ -34,9 +34,12 @@ kernel::Value power(X base, X exponent) {
   return result;
 }
 
-constexpr Pointwise kAdd{"add", Typing::promoted, [](X a, X b) { return a + b; }};
-constexpr Pointwise kSub{"sub", Typing::numeric, [](X a, X b) { return a - b; }};
-constexpr Pointwise kMul{"mul", Typing::promoted, [](X a, X b) { return a * b; }};
+constexpr Pointwise kAdd =
+    Pointwise{"add", Typing::promoted, [](X a, X b) { return a + b; }}.packed();
+constexpr Pointwise kSub =
+    Pointwise{"sub", Typing::numeric, [](X a, X b) { return a - b; }}.packed();
+constexpr Pointwise kMul =
+    Pointwise{"mul", Typing::promoted, [](X a, X b) { return a * b; }}.packed();
 constexpr Pointwise kDiv{"div", Typing::floating, [](X a, X b) { return a / b; }};
 constexpr Pointwise kPow{"pow", Typing::numeric, [](X a, X b) { return power(a, b); }};
 constexpr Pointwise kMaximum{"maximum", Typing::promoted,
