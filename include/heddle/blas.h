@@ -44,4 +44,11 @@ struct Fusion {
 void gemm(const Stream& stream, const View& out, const View& a, const View& b,
           const Fusion& fusion = {});
 
+/// Queues `out = a * b` for each matrix of `a` [..., M, K] and `b` [..., K, N]. All three have the
+/// same leading sizes and any strides; a stride of 0 shares one matrix among products.
+///
+/// They hold one dtype: an integer, whose sums wrap, f16 or bf16, which are summed in f32, f32 or
+/// f64. It is one launch, except that large matrices of a dtype that `gemm` takes go there in turn.
+void gemm_batched(const Stream& stream, const View& out, const View& a, const View& b);
+
 }  // namespace heddle::blas

@@ -3,4 +3,5 @@
 
 #include <heddle/blas.h>
 #include <heddle/dnn.h>
+#include <heddle/prim.h>
 #include <heddle/rng.h>

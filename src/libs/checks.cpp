@@ -30,12 +30,22 @@ bool is_same(const View& a, const View& b) {
 
 }  // namespace
 
-void Checks::array(std::string_view name, const View& view, Sizes shape,
-                   std::initializer_list<DType> dtypes) const {
+void Checks::present(std::string_view name, const View& view) const {
   HEDDLE_REQUIRE(view.defined(), "{}: {} is missing", operation_, name);
   HEDDLE_REQUIRE(!view.buffer().defined() || view.buffer().device() == device_,
                  "{}: {} is on {} but the stream is on {}; copy it there first", operation_, name,
                  view.buffer().device().name(), device_.name());
+}
+
+void Checks::reals(std::string_view name, const View& view) const {
+  present(name, view);
+  HEDDLE_REQUIRE(!is_complex(view.dtype()), "{}: {} cannot hold {}; pass a view of the real parts",
+                 operation_, name, view.dtype());
+}
+
+void Checks::array(std::string_view name, const View& view, Sizes shape,
+                   std::initializer_list<DType> dtypes) const {
+  present(name, view);
   if (!std::ranges::equal(shape, view.shape(), [](std::int64_t wanted, std::int64_t size) {
         return wanted == kAny || wanted == size;
       })) {

@@ -24,12 +24,16 @@ class Checks {
   void floats(std::string_view name, const View& view, Sizes shape) const {
     array(name, view, shape, {DType::f32, DType::f16, DType::bf16});
   }
+  /// An array of any shape that is not complex.
+  void reals(std::string_view name, const View& view) const;
   /// No two elements of `out` are one, and it shares no memory with `inputs`, or with `in_place`
   /// unless it is that very view. Undefined views are passed over.
   void writable(std::string_view name, const View& out, std::initializer_list<const View*> inputs,
                 const View& in_place = {}) const;
 
  private:
+  void present(std::string_view name, const View& view) const;
+
   std::string_view operation_;
   Device device_;
 };

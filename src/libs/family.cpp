@@ -123,6 +123,22 @@ bool Inputs::has(std::string_view name) const {
   return std::ranges::find(slots_, name, &Slot::name) != slots_.end();
 }
 
+std::vector<Value> Inputs::scalars(std::string_view name) const {
+  std::vector<Value> all;
+  for (const Slot& slot : slots_) {
+    if (slot.name == name) all.push_back(parameters_.get<Value>(slot.first));
+  }
+  return all;
+}
+
+std::vector<Array> Inputs::arrays(std::string_view name) const {
+  std::vector<Array> all;
+  for (const Slot& slot : slots_) {
+    if (slot.name == name) all.emplace_back(slot, parameters_);
+  }
+  return all;
+}
+
 const Slot& Inputs::find(std::string_view name) const {
   const auto slot = std::ranges::find(slots_, name, &Slot::name);
   if (slot == slots_.end()) fail<InternalError>("kernel: no argument is named {}", name);

@@ -103,6 +103,9 @@ class Inputs {
   kernel::TensorMap tensor_map(std::string_view name) const {
     return parameters_.get<kernel::TensorMap>(find(name).first);
   }
+  /// All that were added under one name, in order.
+  std::vector<kernel::Value> scalars(std::string_view name) const;
+  std::vector<Array> arrays(std::string_view name) const;
 
  private:
   const Slot& find(std::string_view name) const;

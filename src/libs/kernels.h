@@ -24,23 +24,19 @@ struct ListedKernel {
 };
 
 inline constexpr auto kKernels = std::to_array<ListedKernel>({
-    {"gemm_hopper", Schedule::hopper},
-    {"gemm_general", Schedule::gpu},
-    {"gemm_cpu", Schedule::cpu},
-    {"gemm_epilogue", Schedule::any},
-    {"matvec", Schedule::gpu},
-    {"matvec_cpu", Schedule::cpu},
-    {"paged_attention", Schedule::gpu},
-    {"attention_cpu", Schedule::cpu},
-    {"cache_slots", Schedule::any},
-    {"advance", Schedule::any},
-    {"embedding", Schedule::any},
-    {"rms_norm", Schedule::any},
-    {"rotary_angles", Schedule::any},
-    {"rotate", Schedule::any},
-    {"philox", Schedule::any},
-    {"sample_parts", Schedule::any},
-    {"sample_winner", Schedule::any},
+    {"gemm_hopper", Schedule::hopper},  {"gemm_general", Schedule::gpu},
+    {"gemm_cpu", Schedule::cpu},        {"gemm_epilogue", Schedule::any},
+    {"gemm_batched", Schedule::gpu},    {"gemm_batched_cpu", Schedule::cpu},
+    {"matvec", Schedule::gpu},          {"matvec_cpu", Schedule::cpu},
+    {"paged_attention", Schedule::gpu}, {"attention_cpu", Schedule::cpu},
+    {"cache_slots", Schedule::any},     {"advance", Schedule::any},
+    {"embedding", Schedule::any},       {"rms_norm", Schedule::any},
+    {"rotary_angles", Schedule::any},   {"rotate", Schedule::any},
+    {"compact_count", Schedule::any},   {"compact_total", Schedule::any},
+    {"compact_write", Schedule::any},   {"indexed", Schedule::gpu},
+    {"indexed_cpu", Schedule::cpu},     {"scatter_clear", Schedule::gpu},
+    {"scatter_elect", Schedule::gpu},   {"philox", Schedule::any},
+    {"sample_parts", Schedule::any},    {"sample_winner", Schedule::any},
 });
 
 /// A name from that list. Any other is a compile error.

@@ -1,5 +1,6 @@
 heddle_test(libs
   SOURCES attention_test.cpp gemm_test.cpp harness.cpp list_test.cpp rng_test.cpp rows_test.cpp
+          batched_test.cpp prim_test.cpp
   USES libs)
 
 add_test(NAME libs_unlisted

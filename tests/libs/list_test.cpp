@@ -5,6 +5,7 @@
 #include "libs/dnn/advance.h"
 #include "libs/family.h"
 #include "libs/harness.h"
+#include "libs/prim/indexed.h"
 #include "support/tampering.h"
 
 namespace heddle::test {
@@ -27,6 +28,17 @@ class ListedKernels : public LibraryTest {
     dnn::paged_attention(stream(), poisoned(bf16, {2, 2, 64}), random(bf16, {2, 2, 64}).view,
                          keys(), 1);
   }
+  void multiply_batch() {
+    const View square = random(f16, {2, 3, 3}).view;
+    blas::gemm_batched(stream(), poisoned(f16, {2, 3, 3}), square, square);
+  }
+  void compact() {
+    prim::nonzero(stream(), poisoned(i64, {1, 1}), counting(u8), poisoned(i64, {}));
+  }
+  void scatter() {
+    prim::scatter(stream(), {poisoned(f16, {2}).buffer(), {2, 2}, {1, 0}}, counting(f16),
+                  {.indices = {counting(i64)}, .operation = "scatter"});
+  }
   void sample() {
     rng::sample(stream(), poisoned(i32, {2}), random(f32, {2, 5000}).view,
                 {counting(f32), counting(i64), counting(i32)});
@@ -38,6 +50,8 @@ class ListedKernels : public LibraryTest {
       {"gemm_general", [&] { multiply(f32, 70); }},
       {"gemm_cpu", [&] { multiply(f32, 70); }},
       {"gemm_epilogue", [&] { multiply(f32, 70, true); }},
+      {"gemm_batched", [&] { multiply_batch(); }},
+      {"gemm_batched_cpu", [&] { multiply_batch(); }},
       {"matvec", [&] { multiply(bf16, 1); }},
       {"matvec_cpu", [&] { multiply(bf16, 1); }},
       {"paged_attention", [&] { attend(); }},
@@ -64,6 +78,13 @@ class ListedKernels : public LibraryTest {
          dnn::rotate(stream(), poisoned(f32, {2, 3, 4}), random(f32, {2, 3, 4}).view,
                      random(f32, {2, 4}).view);
        }},
+      {"compact_count", [&] { compact(); }},
+      {"compact_total", [&] { compact(); }},
+      {"compact_write", [&] { compact(); }},
+      {"indexed", [&] { scatter(); }},
+      {"indexed_cpu", [&] { scatter(); }},
+      {"scatter_clear", [&] { scatter(); }},
+      {"scatter_elect", [&] { scatter(); }},
       {"philox", [&] { rng::philox(stream(), poisoned(u32, {3, 4}), 1); }},
       {"sample_parts", [&] { sample(); }},
       {"sample_winner", [&] { sample(); }},

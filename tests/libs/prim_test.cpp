@@ -1,0 +1,79 @@
+#include "libs/harness.h"
+#include "libs/prim/indexed.h"
+
+namespace heddle::test {
+namespace {
+
+using enum DType;
+using Prim = LibraryTest;
+
+TEST_P(Prim, CompactsInOrder) {
+  // Several parts on each schedule, the last of them short.
+  const std::int64_t rows = device().target().has(Feature::serial_blocks) ? 661 : 45;
+  for (const auto& [dtype, layout] : {std::pair{u8, Layout::dense}, {f16, Layout::transposed}}) {
+    std::vector<double> marks(rows * 101);
+    std::vector<double> coordinates;
+    std::vector<double> kept;
+    const Array values = random(f32, {rows, 101}, layout);
+    for (int i = 0; i < std::ssize(marks); ++i) {
+      const bool set = i < 2100 || (i > 4200 && values.values[i] > 0.9);
+      marks[i] = set ? 2 : -0.0;
+      if (!set) continue;
+      const int row = i / 101;
+      coordinates.insert(coordinates.end(), {1.0 * row, 1.0 * (i % 101)});
+      kept.push_back(values.values[i]);
+    }
+    const View flags = make(dtype, {rows, 101}, marks, layout).view;
+    const View count = poisoned(i64, {});
+    const View places = poisoned(i64, {std::ssize(kept) + 1, 2});
+    const View too_few = poisoned(f32, {std::ssize(kept) - 3}, Layout::padded);
+    prim::nonzero(stream(), places, flags);
+    prim::compact(stream(), too_few, values.view, flags, count);
+    if (!runs()) continue;
+    coordinates.insert(coordinates.end(), {-7, -7});  // As it was poisoned.
+    EXPECT_EQ(read(places), coordinates);
+    EXPECT_EQ(read(count)[0], std::ssize(kept));
+    EXPECT_EQ(read(too_few), std::vector(kept.begin(), kept.end() - 3));
+  }
+}
+
+TEST_P(Prim, CountsNothingAndRefusesWhatDoesNotFit) {
+  const View count = poisoned(i64, {});
+  const View flags = make(u8, {2}, {0, 1}).view;
+  prim::count_nonzero(stream(), count, flags.narrow(0, 0, 0));
+  expect_close(count, {0});
+  EXPECT_THAT([&] { prim::nonzero(stream(), poisoned(i64, {2, 2}), flags); },
+              fails_with<ValueError>("must have [any, 1]"));
+  EXPECT_THAT([&] { prim::compact(stream(), flags, flags, flags); },
+              fails_with<ValueError>("overlaps an input"));
+}
+
+TEST_P(Prim, ScattersWholeRowsAndTheLastWins) {
+  constexpr int kRows = 300;
+  for (const auto& [dtype, width] : {std::pair{i8, 3}, {f32, 8}}) {
+    std::vector<double> rows(kRows);
+    for (int i = 0; i < kRows; ++i) rows[i] = i * i % 97 - 97 * (i % 2);
+    const Array values = random(dtype, {kRows, width}, Layout::dense, 100);
+    const View table = make(dtype, {97, width}, std::vector<double>(97 * width)).view;
+    const View by_position(table.buffer(), {97, kRows, width}, {width, 0, 1});
+    const prim::Lookup lookup{
+        .indices = {{make(i32, {kRows}, rows).view.buffer(), {kRows, width}, {1, 0}}},
+        .wraps = true,
+        .operation = "test"};
+    std::vector<double> last(97 * width);
+    for (int i = 0; i < kRows; ++i)
+      std::copy_n(&values.values[i * width], width, &last[i * i % 97 * width]);
+    prim::scatter(stream(), by_position, values.view, lookup);
+    expect_close(table, last);
+    if (dtype != f32) continue;
+    for (int i = 0; i < kRows * width; ++i)
+      last[(i / width) * (i / width) % 97 * width + i % width] += values.values[i];
+    prim::scatter_add(stream(), by_position, values.view, lookup);
+    expect_close(table, last);
+  }
+}
+
+HEDDLE_LIBRARY_TESTS(Prim);
+
+}  // namespace
+}  // namespace heddle::test
