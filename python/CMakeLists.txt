@@ -7,9 +7,10 @@ find_package(nanobind CONFIG REQUIRED)
 set(package "${CMAKE_CURRENT_BINARY_DIR}/heddle")
 
 nanobind_add_module(heddle_python NB_SUPPRESS_WARNINGS NOMINSIZE
-  src/autotune.cpp src/exchange.cpp src/factories.cpp src/graph.cpp src/kernel_cache.cpp src/llm.cpp
-  src/memory.cpp src/module.cpp src/nn.cpp src/operators.cpp src/profiler.cpp src/readback.cpp src/runtime.cpp
-  src/tensor.cpp)
+  src/attributes.cpp src/autograd.cpp src/autotune.cpp src/copies.cpp src/exchange.cpp
+  src/factories.cpp src/graph.cpp src/indexing.cpp src/kernel_cache.cpp src/layers.cpp src/llm.cpp
+  src/memory.cpp src/modes.cpp src/module.cpp src/nn.cpp src/pointwise.cpp src/products.cpp
+  src/profiler.cpp src/readback.cpp src/reductions.cpp src/runtime.cpp src/views.cpp)
 heddle_configure_target(heddle_python)
 # The bindings only pass arguments on, so more optimisation would only slow the build.
 target_compile_options(heddle_python PRIVATE -Og)
@@ -22,7 +23,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/heddle"
-  heddle/*.py heddle/*.pyi heddle/py.typed)
+  heddle/*.py heddle/py.typed)
 foreach(source IN LISTS sources)
   add_custom_command(OUTPUT "${package}/${source}"
     COMMAND "${CMAKE_COMMAND}" -E copy "${CMAKE_CURRENT_SOURCE_DIR}/heddle/${source}"
@@ -33,6 +34,13 @@ list(TRANSFORM sources PREPEND "${package}/")
 add_custom_target(heddle_python_sources DEPENDS ${sources})
 add_dependencies(heddle_python heddle_python_sources)
 
+# The extension's stubs come from its own signatures. mypy and editors read the sources' copy.
+add_custom_command(TARGET heddle_python POST_BUILD
+  COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/write_stubs.py"
+          "$<TARGET_FILE:heddle_python>" "${package}/_core" "${CMAKE_CURRENT_SOURCE_DIR}/heddle/_core"
+  VERBATIM)
+
 if(SKBUILD)
+  install(DIRECTORY "${package}/_core" DESTINATION heddle COMPONENT python)
   install(TARGETS heddle_python LIBRARY DESTINATION heddle COMPONENT python)
 endif()

@@ -4,10 +4,14 @@
 #pragma once
 
 #include <heddle/runtime.h>
+#include <heddle/tensor/autocast.h>
+#include <heddle/tensor/autograd.h>
+#include <heddle/tensor/complex.h>
 #include <heddle/tensor/factories.h>
 #include <heddle/tensor/graph.h>
 #include <heddle/tensor/indexing.h>
 #include <heddle/tensor/layers.h>
+#include <heddle/tensor/numerical_checks.h>
 #include <heddle/tensor/pointwise.h>
 #include <heddle/tensor/products.h>
 #include <heddle/tensor/rearrange.h>

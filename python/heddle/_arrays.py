@@ -6,6 +6,10 @@ import numpy as np
 
 from heddle import _core
 from heddle._core import Device, Tensor
+from heddle._core.functions import from_dlpack
+
+# What Python's own numbers become.
+_NARROWED = {"float64": _core.dtype.float32, "complex128": _core.dtype.complex64}
 
 
 def _require_fit(array: np.ndarray, dtype: _core.dtype) -> None:
@@ -18,31 +22,55 @@ def _require_fit(array: np.ndarray, dtype: _core.dtype) -> None:
             raise ValueError(f"tensor: {number} does not fit {dtype.name}; give a wider dtype")
 
 
-def tensor(
-    data: Any, *, dtype: _core.dtype | None = None, device: Device | str | None = None
-) -> Tensor:
-    """Copies a number, nested sequences, an array or a tensor. Python's floats give float32."""
+def _copy(data: Any, dtype: _core.dtype | None, device: Device | str | None) -> Tensor:
     if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
-        source = data if isinstance(data, Tensor) else _core.from_dlpack(data)
-        return source.to(device, dtype).clone()
+        source = data.detach() if hasattr(data, "detach") else data
+        source = source if isinstance(source, Tensor) else from_dlpack(source)
+        return source.to(device, dtype, copy=True)
     array = np.asarray(data)
-    if array.dtype.kind not in "biuf" or array.itemsize > 8:
-        raise TypeError(f"tensor: the data must be real numbers or bools, not {array.dtype}")
+    if array.dtype.kind not in "biufc" or array.real.itemsize > 8:
+        raise TypeError(f"tensor: the data must be numbers or bools, not {array.dtype}")
     stored = array.dtype.newbyteorder("=")
+    if dtype is not None and array.dtype.kind == "c" and not dtype.is_complex:
+        raise TypeError(f"tensor: complex numbers do not fit {dtype.name}")
     if not isinstance(data, np.ndarray | np.generic):
         if dtype is not None:
             _require_fit(array, dtype)
-        elif stored == np.float64:
-            dtype = _core.dtype.float32
+        else:
+            dtype = _NARROWED.get(stored.name)
     # Converting here spares a kernel.
-    if dtype == _core.dtype.float32:
-        stored = np.dtype(np.float32)
+    if dtype is not None and dtype in _NARROWED.values():
+        stored = np.dtype(dtype.name)
     with np.errstate(over="ignore"):
         return _core.copy_array(np.asarray(array, stored, order="C"), dtype, device)
+
+
+def tensor(
+    data: Any,
+    *,
+    dtype: _core.dtype | None = None,
+    device: Device | str | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Copies a number, nested sequences, an array or a tensor into a new leaf."""
+    return _copy(data, dtype, device).requires_grad_(requires_grad)
+
+
+def as_tensor(
+    data: Any, dtype: _core.dtype | None = None, device: Device | str | None = None
+) -> Tensor:
+    """As `tensor`, but with no copy of a tensor or an array that can be used as it is."""
+    if isinstance(data, np.ndarray) and data.flags.writeable and data.dtype.isnative:
+        data = from_numpy(data) if min(data.strides, default=0) >= 0 else data
+    return data.to(device, dtype) if isinstance(data, Tensor) else _copy(data, dtype, device)
+
+
+def is_tensor(obj: object) -> bool:
+    return isinstance(obj, Tensor)
 
 
 def from_numpy(array: np.ndarray) -> Tensor:
     """A tensor on the memory of a writable array."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, not {type(array).__name__}")
-    return _core.from_dlpack(array)
+    return from_dlpack(array)

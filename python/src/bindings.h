@@ -13,6 +13,7 @@
 #include <heddle/tensor.h>
 
 #include "gil.h"
+#include "tensor/storage.h"
 
 namespace heddle::python {
 
@@ -28,10 +29,16 @@ struct DeviceName {
   operator Device() const { return Device(name); }
 };
 
-inline TensorOptions to_options(std::optional<DType> dtype,
-                                const std::optional<DeviceName>& device) {
-  return {dtype, device ? std::optional<Device>(*device) : std::nullopt};
+inline TensorOptions to_options(std::optional<DType> dtype, const std::optional<DeviceName>& device,
+                                bool requires_grad = false) {
+  return {dtype, device ? std::optional<Device>(*device) : std::nullopt, requires_grad};
 }
+
+/// An argument that is one axis, a sequence of them, or `None` for all.
+struct Axes {
+  Dims dims;
+  bool is_none = true;
+};
 
 void bind_runtime(nb::module_& module);
 void bind_memory(nb::module_& module);
@@ -40,14 +47,11 @@ void bind_readback(nb::module_& module);
 void bind_profiler(nb::module_& module);
 void bind_kernel_cache(nb::module_& module);
 void bind_autotune(nb::module_& module);
-void bind_tensor(nb::class_<Tensor>& tensor);
-void bind_factories(nb::module_& module);
-void bind_operators(nb::module_& module, nb::class_<Tensor>& tensor);
-void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor);
+void bind_modes(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_llm(nb::module_& module);
 
-/// Nothing unless the object is a bool, an integer of 64 bits or a real number.
+/// Nothing unless the object is a bool, an integer of 64 bits, or a real or complex number.
 std::optional<Scalar> to_scalar(nb::handle object) noexcept;
 nb::object from_scalar(const Scalar& scalar);
 
@@ -66,6 +70,43 @@ std::string to_path(nb::handle path);
 }  // namespace heddle::python
 
 namespace nanobind::detail {
+
+/// A tensor has one Python object for as long as that lives, so `is` and dictionaries work.
+template <>
+struct type_caster<heddle::Tensor> : type_caster_base<heddle::Tensor> {
+  using Base = type_caster_base<heddle::Tensor>;
+
+  template <class T>
+  static handle from_cpp(T&& tensor, rv_policy /*policy*/, cleanup_list* cleanup) noexcept {
+    if (!tensor.defined()) return none().release();
+    const void*& place = heddle::tensors::Access::state(tensor)->binding;
+    if (place != nullptr) {
+      // The address is only looked up: its object may be gone, or be another's by now.
+      object known = steal(
+          Base::from_cpp(static_cast<const heddle::Tensor*>(place), rv_policy::none, nullptr));
+      if (known.is_valid() && inst_ptr<heddle::Tensor>(known)->is_same(tensor))
+        return known.release();
+    }
+    const handle made = Base::from_cpp(heddle::Tensor(tensor), rv_policy::move, cleanup);
+    if (made.is_valid()) place = inst_ptr<heddle::Tensor>(made);
+    return made;
+  }
+};
+
+template <>
+struct type_caster<heddle::python::Axes> {
+  NB_TYPE_CASTER(heddle::python::Axes, const_name("int | collections.abc.Sequence[int]"))
+
+  bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    value.is_none = source.is_none();
+    if (value.is_none) return true;
+    if (PyBool_Check(source.ptr()) || isinstance<heddle::Tensor>(source)) return false;
+    int dim = 0;
+    if (!try_cast(source, dim)) return try_cast(source, value.dims);
+    value.dims = {dim};
+    return true;
+  }
+};
 
 /// For `Scalar` and `TensorOrScalar`, which have no default value.
 template <class T>
@@ -97,17 +138,17 @@ struct NumberCaster {
 
 template <>
 struct type_caster<heddle::Scalar> : NumberCaster<heddle::Scalar> {
-  static constexpr auto Name = const_name("float");
+  static constexpr auto Name = const_name("complex");
 };
 
 template <>
 struct type_caster<heddle::TensorOrScalar> : NumberCaster<heddle::TensorOrScalar> {
-  static constexpr auto Name = const_name("Tensor | float");
+  static constexpr auto Name = const_name<heddle::Tensor>() + const_name(" | complex");
 };
 
 template <>
 struct type_caster<heddle::python::DeviceName> {
-  NB_TYPE_CASTER(heddle::python::DeviceName, const_name("Device | str"))
+  NB_TYPE_CASTER(heddle::python::DeviceName, const_name<heddle::Device>() + const_name(" | str"))
 
   bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
     if (!isinstance<heddle::Device>(source) || !inst_ready(source))

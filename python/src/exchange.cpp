@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "bindings.h"
+#include "operators.h"
 #include "tensor/queue.h"
 
 namespace heddle::python {
@@ -22,6 +22,7 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
   const Code code = dtype == DType::boolean      ? Code::Bool
                     : is_signed_integer(dtype)   ? Code::Int
                     : is_unsigned_integer(dtype) ? Code::UInt
+                    : is_complex(dtype)          ? Code::Complex
                     : dtype == DType::f8_e4m3    ? Code::Float8_E4M3FN
                     : dtype == DType::f8_e5m2    ? Code::Float8_E5M2
                     : dtype == DType::bf16       ? Code::Bfloat
@@ -30,7 +31,7 @@ nb::dlpack::dtype to_dlpack(DType dtype) {
 }
 
 DType to_dtype(nb::dlpack::dtype foreign) {
-  for (int i = 0; i <= static_cast<int>(DType::f64); ++i) {
+  for (int i = 0; i <= static_cast<int>(DType::complex128); ++i) {
     if (to_dlpack(static_cast<DType>(i)) == foreign) return static_cast<DType>(i);
   }
   fail<UnsupportedError>("tensor: no dtype matches DLPack's code {} with {} bits", foreign.code,
@@ -60,7 +61,7 @@ std::intptr_t native_stream(const Device& device) {
 /// The array keeps the tensor's storage alive.
 template <class Framework>
 nb::object share(const Tensor& tensor, void* address) {
-  auto held = std::make_unique<Tensor>(tensor);
+  auto held = std::make_unique<Tensor>(tensor.detach());
   const nb::capsule owner(held.get(), [](void* p) noexcept { delete static_cast<Tensor*>(p); });
   std::ignore = held.release();
   const std::vector<std::size_t> shape(tensor.shape().begin(), tensor.shape().end());
@@ -82,6 +83,8 @@ void* ready_address(const Tensor& tensor, std::optional<std::intptr_t> consumer)
 nb::object export_capsule(const Tensor& self, std::optional<std::intptr_t> stream,
                           nb::handle max_version, std::optional<DeviceId> device,
                           std::optional<bool> copy) {
+  if (self.requires_grad())
+    throw nb::buffer_error("__dlpack__: the tensor requires a gradient; call .detach() first");
   Tensor tensor = self;
   void* address = without_gil([&] {
     if (device && to_device(*device) != self.device()) {
@@ -96,6 +99,8 @@ nb::object export_capsule(const Tensor& self, std::optional<std::intptr_t> strea
 }
 
 nb::object to_numpy(const Tensor& self) {
+  if (self.requires_grad() && is_grad_enabled())
+    throw Error("numpy: the tensor requires a gradient; call .detach() first");
   if (self.device() != Device("cpu"))
     throw nb::type_error("numpy: the tensor is not on cpu; call .cpu() first");
   if (is_floating(self.dtype()) && to_dlpack(self.dtype()).code != static_cast<int>(Code::Float))
@@ -149,16 +154,16 @@ Tensor copy_array(const nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>& arra
 
 }  // namespace
 
-void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
+void bind_exchange(Operators& bind, nb::module_& module) {
   const auto none = nb::none();
-  module.def("from_dlpack", from_dlpack, "ext_tensor"_a);
+  bind.functions.def("from_dlpack", from_dlpack, "ext_tensor"_a);
   module.def("copy_array", copy_array, "array"_a.noconvert(), "dtype"_a.none(), "device"_a.none(),
              ReleaseGil());
-  tensor
+  bind.tensor
       .def("__dlpack__", export_capsule, nb::kw_only(), "stream"_a = none, "max_version"_a = none,
            "dl_device"_a = none, "copy"_a = none)
       .def("__dlpack_device__", [](const Tensor& self) { return device_id(self.device()); })
-      .def("numpy", to_numpy)
+      .def("numpy", to_numpy, nb::sig("def numpy(self) -> numpy.ndarray"))
       .def(
           "__array__",
           [](const Tensor& self, nb::handle dtype, nb::handle copy) {
@@ -171,7 +176,7 @@ void bind_exchange(nb::module_& module, nb::class_<Tensor>& tensor) {
           [](const Tensor& self) { return reinterpret_cast<std::uintptr_t>(self.data_ptr()); },
           ReleaseGil());
   // Makes `numpy.float32(2) * tensor` a tensor.
-  tensor.attr("__array_priority__") = 1000;
+  bind.tensor.attr("__array_priority__") = 1000;
 }
 
 }  // namespace heddle::python

@@ -181,7 +181,7 @@ void bind_memory(nb::module_& module) {
   // PyTorch's is a RuntimeError, and NumPy's a MemoryError.
   const nb::tuple bases =
       nb::make_tuple(nb::handle(PyExc_MemoryError), nb::handle(PyExc_RuntimeError));
-  out_of_memory_class = PyErr_NewException("heddle.OutOfMemoryError", bases.ptr(), nullptr);
+  out_of_memory_class = PyErr_NewException("heddle._core.OutOfMemoryError", bases.ptr(), nullptr);
   if (!out_of_memory_class) throw nb::python_error();
   module.attr("OutOfMemoryError") = out_of_memory_class;
   nb::module_::import_("atexit").attr("register")(nb::cpp_function([] { exiting = true; }));

@@ -1,8 +1,10 @@
 // The extension module `heddle._core`, and the conversions that its parts share.
-#include "bindings.h"
+#include "operators.h"
 
 namespace heddle::python {
 namespace {
+
+nb::handle numerical_error_class;
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   // A message may quote a file's bytes, which need not be UTF-8.
@@ -19,12 +21,24 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     raise(PyExc_NotImplementedError, error);
   } catch (const IoError& error) {
     raise(PyExc_OSError, error);
+  } catch (const NumericalError& error) {
+    raise(numerical_error_class.ptr(), error);
   } catch (const OutOfMemoryError& error) {
     const nb::object exception = to_exception(error);
     PyErr_SetObject(exception.type().ptr(), exception.ptr());
   } catch (const Error& error) {
     raise(PyExc_RuntimeError, error);
   }
+}
+
+void bind_errors(nb::module_& module) {
+  nb::register_exception_translator(translate_error);
+  // NumPy's is a FloatingPointError, and PyTorch's a RuntimeError.
+  const nb::tuple bases =
+      nb::make_tuple(nb::handle(PyExc_FloatingPointError), nb::handle(PyExc_RuntimeError));
+  numerical_error_class = PyErr_NewException("heddle._core.NumericalError", bases.ptr(), nullptr);
+  if (!numerical_error_class) throw nb::python_error();
+  module.attr("NumericalError") = numerical_error_class;
 }
 
 void bind_dtypes(nb::module_& module) {
@@ -44,6 +58,9 @@ void bind_dtypes(nb::module_& module) {
       .value("bfloat16", DType::bf16)
       .value("float32", DType::f32)
       .value("float64", DType::f64)
+      .value("complex64", DType::complex64)
+      .value("complex128", DType::complex128)
+      .def_prop_ro("is_complex", [](DType self) { return is_complex(self); })
       .def_prop_ro("itemsize", [](DType self) { return size_of(self); })
       .def_prop_ro("is_floating_point", [](DType self) { return is_floating(self); });
   for (const char* method : {"__repr__", "__str__"}) {
@@ -58,6 +75,8 @@ void bind_dtypes(nb::module_& module) {
 std::optional<Scalar> to_scalar(nb::handle object) noexcept {
   if (PyBool_Check(object.ptr())) return object.ptr() == Py_True;
   if (PyFloat_Check(object.ptr())) return PyFloat_AsDouble(object.ptr());
+  if (PyComplex_Check(object.ptr()))
+    return std::complex(PyComplex_RealAsDouble(object.ptr()), PyComplex_ImagAsDouble(object.ptr()));
   if (PyLong_Check(object.ptr())) {
     int overflow = 0;
     const std::int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
@@ -75,6 +94,10 @@ std::optional<Scalar> to_scalar(nb::handle object) noexcept {
 nb::object from_scalar(const Scalar& scalar) {
   if (scalar.dtype() == DType::boolean) return nb::bool_(scalar.to<bool>());
   if (is_floating(scalar.dtype())) return nb::float_(scalar.to<double>());
+  if (is_complex(scalar.dtype())) {
+    const auto number = scalar.to<std::complex<double>>();
+    return nb::steal(PyComplex_FromDoubles(number.real(), number.imag()));
+  }
   return nb::int_(scalar.to<std::int64_t>());
 }
 
@@ -98,7 +121,7 @@ NB_MODULE(_core, module) {
   using namespace heddle::python;
   // Memory that another framework still holds at exit is no leak.
   nb::set_leak_warnings(false);
-  nb::register_exception_translator(translate_error);
+  bind_errors(module);
   bind_dtypes(module);
   bind_memory(module);
   bind_runtime(module);
@@ -106,12 +129,21 @@ NB_MODULE(_core, module) {
   bind_kernel_cache(module);
   bind_autotune(module);
   nb::class_<heddle::Tensor> tensor(module, "Tensor", nb::is_weak_referenceable());
-  bind_tensor(tensor);
+  Operators bind{module.def_submodule("functions"), module.def_submodule("layers"), tensor};
+  bind_attributes(bind);
+  bind_views(bind);
+  bind_indexing(bind);
+  bind_copies(bind);
+  bind_factories(bind);
+  bind_pointwise(bind);
+  bind_reductions(bind);
+  bind_products(bind);
+  bind_layers(bind, module);
+  bind_exchange(bind, module);
+  bind_autograd(bind, module);
+  bind_modes(module);
   bind_graph(module);
   bind_readback(module);
-  bind_factories(module);
-  bind_operators(module, tensor);
-  bind_exchange(module, tensor);
   bind_nn(module);
   bind_llm(module);
 }

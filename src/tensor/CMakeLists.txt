@@ -1,12 +1,29 @@
 heddle_layer(tensor
   SOURCES
-    checks.cpp footprint.cpp graph.cpp graph_inputs.cpp outcome.cpp pointwise.cpp printing.cpp
-    promotion.cpp queue.cpp storage.cpp tensor.cpp
+    autocast.cpp call.cpp checks.cpp complex_pointwise.cpp cross_check.cpp finite.cpp
+    host_values.cpp layout.cpp modes.cpp pointwise.cpp pointwise_record.cpp printing.cpp
+    promotion.cpp storage.cpp tensor.cpp
+
+    footprint.cpp graph.cpp graph_inputs.cpp outcome.cpp queue.cpp
+
+    autograd/engine.cpp autograd/frame.cpp autograd/function.cpp autograd/gradient.cpp
+    autograd/history.cpp autograd/memo.cpp autograd/methods.cpp autograd/node.cpp
+    autograd/partial.cpp autograd/placement.cpp autograd/saved.cpp
+
     fuser/expression.cpp fuser/launch.cpp fuser/loops.cpp fuser/plan.cpp
     fuser/pointwise_kernel.cpp fuser/reduction_kernel.cpp
-    operators/arithmetic.cpp operators/copies.cpp operators/factories.cpp operators/layers.cpp
-    operators/gemm_record.cpp
+
+    operators/activations.cpp operators/arithmetic.cpp operators/complex.cpp
+    operators/complex_forms.cpp operators/elementary.cpp operators/logic.cpp operators/named.cpp
+    operators/powers.cpp operators/selection.cpp operators/signs.cpp
+
+    operators/extremes.cpp operators/reduce.cpp operators/softmax.cpp operators/statistics.cpp
+    operators/sums.cpp
+
+    operators/copies.cpp operators/factories.cpp operators/generator.cpp operators/random.cpp
+    operators/reads.cpp operators/slices.cpp operators/views.cpp
+
     operators/embedding.cpp operators/joining.cpp
-    operators/library.cpp operators/matmul.cpp operators/random.cpp operators/reductions.cpp
-    operators/unary.cpp operators/views.cpp
+
+    operators/gemm_record.cpp operators/layers.cpp operators/library.cpp operators/matmul.cpp
   USES libs)

@@ -48,6 +48,37 @@ Region broadcast_to(const char* operation, const Region& region, const Shape& sh
   return {region.storage, region.offset, shape, std::move(strides), region.seen_as};
 }
 
+Region reinterpreted(const char* operation, Region region, DType dtype) {
+  const int from = size_of(region.dtype());
+  const int to = size_of(dtype);
+  const Region given = region;
+  region.seen_as = dtype;
+  if (from == to) return region;
+  bool fits = region.rank() > 0 &&
+              (region.strides.back() == 1 || region.shape.back() == 1 || region.count() == 0);
+  const auto convert = [&](std::int64_t& elements, bool matters) {
+    fits = fits && (!matters || elements * from % to == 0);
+    elements = elements * from / to;
+  };
+  convert(region.offset, region.count() > 0);
+  for (int axis = 0; axis + 1 < region.rank(); ++axis)
+    convert(region.strides[axis], region.shape[axis] > 1 && region.count() > 0);
+  if (fits) convert(region.shape.back(), true);
+  HEDDLE_REQUIRE(fits,
+                 "{}: the shape {} of {}, with strides {} and offset {}, is not whole elements of "
+                 "{} along a dense last axis; clone it first",
+                 operation, to_string(given.shape), given.dtype(), to_string(given.strides),
+                 given.offset, dtype);
+  region.strides.back() = 1;
+  return region;
+}
+
+Dims inverse_permutation(const Dims& order) {
+  Dims inverse(order.size());
+  for (int i = 0; i < std::ssize(order); ++i) inverse[order[i]] = i;
+  return inverse;
+}
+
 void require_same_device(const char* operation, const Tensor& a, const Tensor& b) {
   if (&queue_of(a) == &queue_of(b)) return;
   HEDDLE_REQUIRE(a.device().name() != b.device().name(),

@@ -17,6 +17,12 @@ Shape broadcast_shapes(const char* operation, const Shape& a, const Shape& b);
 /// The region with stride 0 along the axes that it gains or stretches.
 Region broadcast_to(const char* operation, const Region& region, const Shape& shape);
 
+/// The same bytes as another dtype. Where the widths differ, the last size changes.
+Region reinterpreted(const char* operation, Region region, DType dtype);
+
+/// The order that undoes this one, whose axes are counted from the front.
+Dims inverse_permutation(const Dims& order);
+
 void require_same_device(const char* operation, const Tensor& a, const Tensor& b);
 
 /// Throws unless each position of the tensor is an element of its own.

@@ -8,7 +8,7 @@ TensorGraph TensorGraph::record(const Stream& stream,
                                 const std::function<std::vector<Tensor>()>& work) {
   std::vector<Tensor> outputs;
   Graph graph = Graph::capture(stream, [&] {
-    outputs = work();
+    for (const Tensor& output : work()) outputs.push_back(output.detach());
     std::vector<AnyBuffer> buffers;
     buffers.reserve(outputs.size());
     for (const Tensor& output : outputs) buffers.push_back(output.buffer_view().buffer());

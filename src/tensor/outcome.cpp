@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "runtime/callbacks.h"
+#include "tensor/cross_check.h"
 #include "tensor/graph_inputs.h"
 
 namespace heddle::tensors {
@@ -155,7 +156,7 @@ class Attempt {
   }
 
   void launch_the_rest() const {
-    if (skipped_.empty() && homeless_.empty()) return launch(stream_, group_);
+    if (skipped_.empty() && homeless_.empty()) return launch_and_check(stream_, group_);
     Group rest{.unstored = group_.unstored};
     for (const auto& [storage, failure] : homeless_) rest.unstored.push_back(storage);
     for (const Record& record : group_.records) {
@@ -203,7 +204,7 @@ void run_at_once(const Stream& stream, Record record) {
   }
   Group group;
   group.records.push_back(std::move(record));
-  launch(stream, group);
+  launch_and_check(stream, group);
   note_launched(stream, group.records[0], capture);
 }
 

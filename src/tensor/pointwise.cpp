@@ -1,149 +1,122 @@
 #include "tensor/pointwise.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/fail.h"
+#include "tensor/call.h"
 #include "tensor/checks.h"
-#include "tensor/fuser/launch.h"
+#include "tensor/complex_pointwise.h"
 #include "tensor/promotion.h"
-#include "tensor/queue.h"
 
 namespace heddle::tensors {
 namespace {
 
-using Source = PointwiseOperand::Source;
-
-bool keeps_dtypes(const Pointwise& op) { return op.typing >= Typing::converting; }
-
 /// The dtype that the operands are brought to.
-DType operand_dtype(const Pointwise& op, std::span<const TensorOrScalar> operands) {
-  if (op.typing == Typing::selection) {
+DType operand_dtype(const Pointwise& op, OperandSpan operands) {
+  if (op.keeps_dtypes()) return Access::tensor_of(operands[0]).dtype();
+  const bool selects = op.typing == Typing::selection;
+  if (selects) {
     const DType condition = Access::tensor_of(operands[0]).dtype();
     HEDDLE_REQUIRE(condition == DType::boolean,
                    "{}: the condition holds {}, and must hold bool; compare it with 0", op.name,
                    condition);
-    operands = operands.subspan(1);
   }
-  const DType common = common_dtype(op.name, operands);
+  const DType common = common_dtype(op.name, operands.subspan(selects ? 1 : 0), selects);
   HEDDLE_REQUIRE(op.typing != Typing::numeric || common != DType::boolean,
                  "{}: it does not take bools; convert them with `to` first", op.name);
-  return op.typing == Typing::floating && !is_floating(common) ? DType::f32 : common;
+  HEDDLE_REQUIRE(op.typing != Typing::integral || !is_continuous(common),
+                 "{}: it takes integers and bools, not {}", op.name, common);
+  return op.typing == Typing::floating && !is_continuous(common) ? DType::f32 : common;
 }
 
-DType result_dtype(const Pointwise& op, DType operands) {
-  return op.typing == Typing::predicate ? DType::boolean : operands;
+DType dtype_of_result(const Pointwise& op, DType common) {
+  return is_complex(common) ? complex_result_dtype(op, common) : op.result_dtype(common);
 }
 
-/// For a host number or a tensor without axes. `x * 0.1` keeps all of the factor that f32 can, but
-/// `x == 0.1` holds for the nearest `x`.
-PointwiseOperand describe_number(const Pointwise& op, Source source, DType common) {
-  const DType computed = computed_dtype(common);
-  return {source, op.typing == Typing::predicate ? common : computed, computed};
+void submit(const Tensor& out, const Pointwise& op, OperandSpan operands, DType common) {
+  const Pointwise* refined = op.refine != nullptr ? op.refine(operands, common) : nullptr;
+  const Pointwise& chosen = refined != nullptr ? *refined : op;
+  if (is_complex(out.dtype()) || has_complex(operands))
+    return queue_complex(out, chosen, operands, common);
+  queue_pointwise(out, chosen, operands, common);
 }
 
-PointwiseOperand describe_scalar(const Pointwise& op, const Scalar& scalar, DType common) {
-  if (op.typing == Typing::generating) return {Source::scalar, scalar.dtype(), scalar.dtype()};
-  if (op.typing == Typing::converting) return {Source::scalar, common, common};
-  if (op.typing == Typing::selection) require_fit(op.name, scalar, common);
-  return describe_number(op, Source::scalar, common);
-}
-
-/// Whether writing `out` element by element could change what is read from `in`.
-bool is_disturbed(const Region& in, const Region& out) {
-  if (in.storage == out.storage) return in.may_overlap(out) && !in.coincides_with(out);
-  if (!in.storage->exposed && !out.storage->exposed) return false;
-  if (!in.storage->has_memory() || !out.storage->has_memory()) return false;
-  const auto memory = [](const Region& r) {
-    return memory_of(r.storage->queue.stream(), r).buffer();
-  };
-  return memory(in).overlaps(memory(out));
-}
-
-void submit(const Tensor& out, const Pointwise& op, Operands operands, DType common) {
-  const Region& write = region_of(out);
-  PointwiseCall call{.op = &op, .result = result_dtype(op, common)};
-  std::vector<Region> reads;
-  // Held until the record is queued, since a flush before then drops what no one holds.
-  std::vector<Tensor> copies;
-  if (op.typing == Typing::generating)
-    call.operands.push_back({Source::position, DType::i64, DType::i64});
+/// A result without memory.
+Tensor make_output(const Pointwise& op, OperandSpan operands, DType dtype) {
+  Queue* queue = nullptr;
+  Shape shape;
+  bool is_row_major = true;
   for (const TensorOrScalar& operand : operands) {
-    if (const auto& scalar = Access::scalar_of(operand)) {
-      call.operands.push_back(describe_scalar(op, *scalar, common));
-      call.scalars.push_back(*scalar);
-      continue;
-    }
-    const Tensor& tensor = Access::tensor_of(operand);
-    require_same_device(op.name, out, tensor);
-    Region read = broadcast_to(op.name, region_of(tensor), write.shape);
-    if (is_disturbed(read, write))
-      read = broadcast_to(op.name, region_of(copies.emplace_back(tensor.clone())), write.shape);
-    reads.push_back(std::move(read));
-    const bool as_it_is =
-        keeps_dtypes(op) || (op.typing == Typing::selection && call.operands.empty());
-    if (as_it_is) {
-      call.operands.push_back({Source::read, tensor.dtype(), tensor.dtype()});
-    } else if (tensor.dim() == 0 && tensor.dtype() != common) {
-      call.operands.push_back(describe_number(op, Source::read, common));
-    } else {
-      call.operands.push_back({Source::read, common, computed_dtype(common)});
-    }
+    if (Access::scalar_of(operand)) continue;
+    const Region& region = region_of(Access::tensor_of(operand));
+    if (queue == nullptr) queue = &region.storage->queue;
+    if (shape != region.shape) shape = broadcast_shapes(op.name, shape, region.shape);
+    is_row_major = is_row_major && region.is_contiguous();
   }
-  if (write.count() > 0)
-    queue_of(out).submit({op.name, std::move(call), {write}, std::move(reads)});
+  HEDDLE_REQUIRE(queue != nullptr, "{}: at least one operand must be a tensor", op.name);
+  if (is_row_major) return make_result(*queue, dtype, shape);
+  std::vector<Region> regions;
+  for (const TensorOrScalar& operand : operands) {
+    if (!Access::scalar_of(operand))
+      regions.push_back(broadcast_to(op.name, region_of(Access::tensor_of(operand)), shape));
+  }
+  return make_result(*queue, dtype, shape, dense_strides_like(regions));
+}
+
+Tensor apply_as_given(const Pointwise& op, OperandSpan operands) {
+  Primitive call(op.name, operands);
+  const DType common = operand_dtype(op, operands);
+  Tensor out = make_output(op, operands, dtype_of_result(op, common));
+  const bool is_recorded = call.is_recorded() && is_continuous(out.dtype());
+  if (is_recorded) save_for_partials(call, op, operands);
+  submit(out, op, operands, common);
+  if (!is_recorded) return call.result(std::move(out));
+  return call.result(std::move(out), PointwiseDerivative(op, operands));
+}
+
+DType checked_common_dtype(const Tensor& out, const Pointwise& op, OperandSpan operands) {
+  const DType common = op.keeps_dtypes() ? out.dtype() : operand_dtype(op, operands);
+  const DType result = op.keeps_dtypes() ? common : dtype_of_result(op, common);
+  HEDDLE_REQUIRE(keeps_kind(result, out.dtype()),
+                 "{}: a result of {} cannot be written to a tensor of {}; use the form that makes "
+                 "a new tensor",
+                 op.name, result, out.dtype());
+  return common;
 }
 
 }  // namespace
 
-Strides dense_strides_like(const Region& region) {
-  if (region.is_contiguous() || region.repeats_elements()) return contiguous_strides(region.shape);
-  std::vector<int> order(region.rank());
-  std::iota(order.rbegin(), order.rend(), 0);
-  std::ranges::stable_sort(order, {}, [&](int axis) { return region.strides[axis]; });
-  Strides strides(order.size());
-  std::int64_t step = 1;
-  for (const int axis : order) {
-    strides[axis] = step;
-    step *= region.shape[axis];
-  }
-  return strides;
-}
-
 Tensor apply(const Pointwise& op, Operands operands) {
-  std::vector<const Region*> regions;
-  Shape shape;
-  for (const TensorOrScalar& operand : operands) {
-    if (Access::scalar_of(operand)) continue;
-    regions.push_back(&region_of(Access::tensor_of(operand)));
-    shape = broadcast_shapes(op.name, shape, regions.back()->shape);
+  if (!modes().autocast) return apply_as_given(op, operands);
+  std::vector<Tensor> tensors;
+  for (const TensorOrScalar& operand : operands) tensors.push_back(Access::tensor_of(operand));
+  tensors = autocast(op.name, std::move(tensors));
+  std::vector<TensorOrScalar> converted(operands);
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (tensors[i].defined()) converted[i] = tensors[i];
   }
-  HEDDLE_REQUIRE(!regions.empty(), "{}: at least one operand must be a tensor", op.name);
-  const auto model = std::ranges::find_if(
-      regions, [&](const Region* r) { return r->shape == shape && !r->repeats_elements(); });
-  std::optional<Strides> strides;
-  if (model != regions.end()) strides = dense_strides_like(**model);
-  const DType common = operand_dtype(op, operands);
-  Tensor out = make_result(regions[0]->storage->queue, result_dtype(op, common), shape, strides);
-  submit(out, op, operands, common);
-  return out;
+  return apply_as_given(op, converted);
 }
 
 const Tensor& apply_into(const Tensor& out, const Pointwise& op, Operands operands) {
-  const DType common = keeps_dtypes(op) ? out.dtype() : operand_dtype(op, operands);
-  HEDDLE_REQUIRE(keeps_kind(result_dtype(op, common), out.dtype()),
-                 "{}: a result of {} cannot be written to a tensor of {}; use the form that makes "
-                 "a new tensor",
-                 op.name, result_dtype(op, common), out.dtype());
-  submit(out, op, operands, common);
+  submit(out, op, operands, checked_common_dtype(out, op, operands));
   return out;
 }
 
 const Tensor& apply_in_place(const Tensor& out, const Pointwise& op, Operands operands) {
-  require_writable(op.name, out);
-  apply_into(out, op, operands);
-  ++region_of(out).storage->version;
-  return out;
+  Primitive call(op.name, operands);
+  const DType common = checked_common_dtype(out, op, operands);
+  call.will_write(out);
+  if (!call.is_recorded()) {
+    submit(out, op, operands, common);
+    return call.wrote(out, not_differentiable);
+  }
+  save_for_partials(call, op, operands, out);
+  submit(out, op, operands, common);
+  // A comparison's result is flat.
+  if (op.typing == Typing::predicate)
+    return call.wrote(out, [](const Backward& back) { return back.zeros_for_inputs(); });
+  return call.wrote(out, PointwiseDerivative(op, operands));
 }
 
 }  // namespace heddle::tensors

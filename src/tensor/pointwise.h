@@ -1,13 +1,15 @@
-// How a pointwise operator is declared and called. Broadcasting, promotion, the in-place form and
-// fusion follow from the declaration.
+// How a pointwise operator is declared and called. Broadcasting, promotion, the in-place form,
+// fusion and the tape follow from the declaration.
 #pragma once
 
+#include <array>
 #include <span>
 #include <utility>
 
 #include <heddle/kernel.h>
 
-#include "tensor/storage.h"
+#include "tensor/autograd/partial.h"
+#include "tensor/layout.h"
 
 namespace heddle::tensors {
 
@@ -15,6 +17,7 @@ namespace heddle::tensors {
 enum class Typing : std::uint8_t {
   promoted,   ///< Their common dtype.
   numeric,    ///< The same, and bools are refused.
+  integral,   ///< The same, and only integers and bools are taken.
   floating,   ///< The same, and f32 in place of integers and bools.
   predicate,  ///< The result is bool.
   selection,  ///< The first operand is a bool that takes no part in promotion.
@@ -25,29 +28,63 @@ enum class Typing : std::uint8_t {
   generating,
 };
 
+using OperandSpan = std::span<const TensorOrScalar>;
+
 struct Pointwise {
-  /// `Function` captures nothing, and takes one scalar `kernel::Value` for each operand.
+  using Expression = kernel::Value (*)(std::span<const kernel::Value> operands);
+  /// Gives an operator of the same operands to run instead, or null. It may refuse them too.
+  using Refinement = const Pointwise* (*)(OperandSpan operands, DType common);
+
+  /// `Function` captures nothing, and takes one scalar `kernel::Value` for each operand. A partial
+  /// derivative follows for each operand that has one.
   template <class Function>
-  constexpr Pointwise(const char* name, Typing typing, Function /*expression*/)
-      : name(name), typing(typing), expression(unpack<Function>(&Function::operator())) {}
+  constexpr Pointwise(const char* name, Typing typing, Function /*expression*/, Partial first = {},
+                      Partial second = {}, Partial third = {})
+      : name(name),
+        typing(typing),
+        expression(unpack<Function>(&Function::operator())),
+        partials{first, second, third} {}
 
   constexpr Pointwise packed() const {
     Pointwise copy = *this;
     copy.packs = true;
     return copy;
   }
+  constexpr Pointwise refined_by(Refinement function) const {
+    Pointwise copy = *this;
+    copy.refine = function;
+    return copy;
+  }
+  /// Has its derivatives computed in f32 at the least, as those of `Typing::floating` are.
+  constexpr Pointwise with_wide_derivatives() const {
+    Pointwise copy = *this;
+    copy.has_wide_derivatives = true;
+    return copy;
+  }
+
+  constexpr bool keeps_dtypes() const { return typing >= Typing::converting; }
+  constexpr DType result_dtype(DType common) const {
+    return typing == Typing::predicate ? DType::boolean : common;
+  }
 
   const char* name;
   Typing typing;
-  kernel::Value (*expression)(std::span<const kernel::Value> operands);
+  Expression expression;
+  std::array<Partial, 3> partials;
   /// The expression is one `+`, `-` or `*`, so it gives the same on vectors of f16 or bf16 as in
-  /// f32 and rounded, and a GPU does two lanes at once. Declare add, sub and mul with `.packed()`.
+  /// f32 and rounded, and a GPU does two lanes at once.
   bool packs = false;
+  Refinement refine = nullptr;
+  bool has_wide_derivatives = typing == Typing::floating;
 
  private:
+  template <class Function, class Result>
+  static constexpr Expression unpack(Result (Function::*)(std::span<const kernel::Value>) const) {
+    return [](std::span<const kernel::Value> operands) { return Function{}(operands); };
+  }
   template <class Function, class Result, class... Parameters>
-  static constexpr auto unpack(Result (Function::*)(Parameters...) const) {
-    return +[](std::span<const kernel::Value> operands) {
+  static constexpr Expression unpack(Result (Function::*)(const Parameters&...) const) {
+    return [](std::span<const kernel::Value> operands) {
       return [&]<std::size_t... I>(std::index_sequence<I...>) {
         return kernel::Value(Function{}(operands[I]...));
       }(std::index_sequence_for<Parameters...>{});
@@ -57,17 +94,19 @@ struct Pointwise {
 
 using Operands = std::initializer_list<TensorOrScalar>;
 
-/// Queues the operator into a new tensor. At least one operand is a tensor.
+/// Queues the operator into a new tensor. At least one operand is a tensor. With
+/// `Typing::converting`, the result has the dtype of the first.
 Tensor apply(const Pointwise& op, Operands operands);
 
-/// Queues the operator into `out`, which was made for it.
-const Tensor& apply_into(const Tensor& out, const Pointwise& op, Operands operands);
-
-/// Queues the operator into a tensor that has values, reading the operands as they are now.
+/// Queues the operator into its first operand, reading all of them as they are now.
 const Tensor& apply_in_place(const Tensor& out, const Pointwise& op, Operands operands);
 
-/// Strides without gaps that keep the order in which the region's axes lie in memory.
-Strides dense_strides_like(const Region& region);
+/// Queues the operator into `out`. It neither counts as a write nor goes on the tape, so it is for
+/// a tensor that was made for it, or for the inside of a `Primitive`.
+const Tensor& apply_into(const Tensor& out, const Pointwise& op, Operands operands);
+
+/// The record of `apply_into`, for real operands that are brought to `common`.
+void queue_pointwise(const Tensor& out, const Pointwise& op, OperandSpan operands, DType common);
 
 inline constexpr Pointwise kCopy{"copy", Typing::converting,
                                  [](const kernel::Value& x) { return x; }};

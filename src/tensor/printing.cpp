@@ -3,6 +3,7 @@
 #include <cmath>
 #include <ostream>
 
+#include <heddle/tensor/complex.h>
 #include <heddle/tensor/rearrange.h>
 
 #include "base/fail.h"
@@ -48,7 +49,16 @@ std::vector<std::string> format_integers(const Tensor& tensor) {
   return texts;
 }
 
+std::vector<std::string> format_complex(const Tensor& tensor) {
+  std::vector<std::string> texts = format_reals(real(tensor).to_vector<double>());
+  const std::vector<std::string> imaginary = format_reals(imag(tensor).to_vector<double>());
+  for (std::size_t i = 0; i < texts.size(); ++i)
+    texts[i] += fmt::format("{}{}j", imaginary[i].starts_with('-') ? "" : "+", imaginary[i]);
+  return texts;
+}
+
 std::vector<std::string> format_elements(const Tensor& tensor) {
+  if (is_complex(tensor.dtype())) return format_complex(tensor);
   if (is_floating(tensor.dtype())) return format_reals(tensor.to_vector<double>());
   if (tensor.dtype() == DType::boolean) return format_integers<bool>(tensor);
   if (tensor.dtype() == DType::u64) return format_integers<std::uint64_t>(tensor);
@@ -115,13 +125,14 @@ std::string to_string(const Tensor& tensor) {
   if (tensor.numel() == 0) {
     text += "[]";
   } else {
-    Printer(tensor).print(text, 0);
+    Printer(tensor.detach()).print(text, 0);
   }
   if (tensor.numel() == 0 || tensor.numel() > kMostElements)
     text += ", shape=" + to_string(tensor.shape());
   if (tensor.dtype() != DType::f32) text += fmt::format(", dtype={}", tensor.dtype());
   if (!tensors::is_host(tensor.device())) text += ", device=" + tensor.device().name();
-  return text + ')';
+  if (!tensor.is_leaf()) return fmt::format("{}, grad_fn={})", text, tensor.grad_fn());
+  return text + (tensor.requires_grad() ? ", requires_grad=True)" : ")");
 }
 
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {

@@ -11,11 +11,13 @@
 namespace heddle::tensors {
 namespace {
 
-int kind_of(DType dtype) { return is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0; }
+int kind_of(DType dtype) {
+  return is_complex(dtype) ? 3 : is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0;
+}
 
 bool fits(const Scalar& value, DType dtype) {
   if (!is_integer(dtype)) return true;
-  if (size_of(dtype) == 8 && !is_floating(value.dtype())) return true;
+  if (size_of(dtype) == 8 && !is_continuous(value.dtype())) return true;
   const double number = std::trunc(value.to<double>());
   const int bits = std::min(8 * size_of(dtype) - (is_signed_integer(dtype) ? 1 : 0), 63);
   return number >= -std::ldexp(1, bits) && number < std::ldexp(1, bits);
@@ -24,6 +26,8 @@ bool fits(const Scalar& value, DType dtype) {
 }  // namespace
 
 void require_fit(const char* operation, const Scalar& value, DType dtype) {
+  HEDDLE_REQUIRE(is_complex(dtype) || value.to<std::complex<double>>().imag() == 0,
+                 "{}: a complex number does not fit {}", operation, dtype);
   HEDDLE_REQUIRE(fits(value, dtype), "{}: {} does not fit {}", operation, value.to<double>(),
                  dtype);
 }
@@ -37,25 +41,30 @@ void require_arithmetic(const char* operation, DType dtype) {
 
 DType promote(DType a, DType b) {
   if (a == b) return a;
+  if (is_complex(a) || is_complex(b)) return complex_dtype(promote(real_dtype(a), real_dtype(b)));
   if (kind_of(a) != kind_of(b)) return kind_of(a) > kind_of(b) ? a : b;
   if (is_floating(a)) return std::max({a, b, DType::f32});
   if (a == DType::u8 || b == DType::u8) return std::max(std::min(a, b), DType::i16);
   return std::max(a, b);
 }
 
-DType common_dtype(const char* operation, std::span<const TensorOrScalar> operands) {
+DType common_dtype(const char* operation, std::span<const TensorOrScalar> operands,
+                   bool only_moves) {
   std::array<std::optional<DType>, 3> by_priority;
   for (const TensorOrScalar& operand : operands) {
     const auto& scalar = Access::scalar_of(operand);
     const Tensor& tensor = Access::tensor_of(operand);
     const DType dtype = scalar ? default_dtype(*scalar) : tensor.dtype();
-    require_arithmetic(operation, dtype);
     auto& common = by_priority.at(scalar ? 2 : tensor.dim() == 0 ? 1 : 0);
+    if (!only_moves || (common && common != dtype)) {
+      for (const DType each : {dtype, common.value_or(dtype)}) require_arithmetic(operation, each);
+    }
     common = promote(common.value_or(dtype), dtype);
   }
   std::optional<DType> result;
   for (const auto& dtype : by_priority) {
-    if (dtype && (!result || kind_of(*dtype) > kind_of(*result))) result = dtype;
+    if (!dtype || (result && kind_of(*dtype) <= kind_of(*result))) continue;
+    result = result && is_floating(*result) ? complex_dtype(*result) : *dtype;
   }
   return *result;
 }
@@ -68,6 +77,7 @@ DType computed_dtype(DType dtype) {
 }
 
 DType default_dtype(const Scalar& scalar) {
+  if (is_complex(scalar.dtype())) return DType::complex64;
   return is_floating(scalar.dtype()) ? DType::f32 : scalar.dtype();
 }
 

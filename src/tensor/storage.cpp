@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "tensor/autograd/memo.h"
 #include "tensor/queue.h"
 
 namespace heddle::tensors {
@@ -18,9 +19,12 @@ Storage::Storage(Queue& queue, AnyBuffer memory)
 void Storage::allocate(const Stream& stream) {
   if (has_memory_) return;
   const AnyBuffer made = stream.allocate(dtype, count);  // It may run hooks, so no lock is held.
-  const std::scoped_lock lock(mutex_);
-  if (!has_memory_) memory_ = made;
-  has_memory_ = true;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (!has_memory_) memory_ = made;
+    has_memory_ = true;
+  }
+  Memo::note_stored(*this);
 }
 
 std::string Storage::lack_of_values(bool in_capture) {
@@ -123,9 +127,20 @@ bool Region::may_overlap(const Region& other) const {
   return period == 0 || (offset - other.offset) % period == 0;
 }
 
-const Region& Access::region(const Tensor& tensor) {
+void Region::drop_axis(int axis) {
+  shape.erase(shape.begin() + axis);
+  strides.erase(strides.begin() + axis);
+}
+
+Region Region::part(int which) const {
+  Region parts{storage, 2 * offset + which, shape, strides, real_dtype(dtype())};
+  for (std::int64_t& stride : parts.strides) stride *= 2;
+  return parts;
+}
+
+const std::shared_ptr<TensorState>& Access::state(const Tensor& tensor) {
   HEDDLE_REQUIRE(tensor.defined(), "tensor: it is undefined; assign a tensor to it first");
-  return tensor.state_->region;
+  return tensor.state_;
 }
 
 Tensor Access::tensor(Region region) {

@@ -14,7 +14,10 @@
 
 namespace heddle::tensors {
 
+class Memo;
 class Queue;
+struct GradSlot;
+struct Node;
 
 /// Kernels take a stride for each axis of each array, and their arguments must fit in 4 KiB.
 inline constexpr int kMaxRank = 16;
@@ -47,11 +50,19 @@ class Storage {
   Queue& queue;
   const DType dtype;
   const std::int64_t count;
-  std::atomic<std::int64_t> version = 0;
+  /// The tape shares the counter, which must not keep the memory alive.
+  const std::shared_ptr<std::atomic<std::int64_t>> version_counter =
+      std::make_shared<std::atomic<std::int64_t>>(0);
+  std::atomic<std::int64_t>& version = *version_counter;
   /// The tensors that point here. Queued records do not count.
   std::atomic<int> holders = 0;
   /// Whether its memory can be reached in ways that do not run the queue first.
   std::atomic<bool> exposed = false;
+  /// Whether it can be written with no tensor call: through `buffer_view`, or by a replay.
+  std::atomic<bool> unwatched = false;
+  /// How the tape keeps its present values, if it does. `Memo` guards both.
+  std::weak_ptr<Memo> memo;
+  std::atomic<bool> has_memo = false;
 
  private:
   std::mutex mutex_;
@@ -71,7 +82,7 @@ struct Region {
   /// Where it is not the storage's own. The offset and the strides count elements of this.
   std::optional<DType> seen_as = {};
 
-  DType dtype() const { return seen_as.value_or(storage->dtype); }
+  DType dtype() const { return seen_as ? *seen_as : storage->dtype; }
   int rank() const { return static_cast<int>(shape.size()); }
   std::int64_t count() const { return element_count(shape); }
   /// How many elements lie from the first to the last.
@@ -85,9 +96,18 @@ struct Region {
   bool coincides_with(const Region& other) const;
   /// False only where the two are known to have no byte of one storage in common.
   bool may_overlap(const Region& other) const;
+  void drop_axis(int axis);
+  /// The real (0) or the imaginary (1) parts of a complex region.
+  Region part(int which) const;
 };
 
-/// A region that someone holds.
+/// Where a gradient goes: to one output of a node of the tape, or nowhere.
+struct Edge {
+  std::shared_ptr<Node> node;
+  int output = 0;
+};
+
+/// A region that someone holds, and its place on the tape.
 struct TensorState {
   explicit TensorState(Region held) : region(std::move(held)) { ++region.storage->holders; }
   TensorState(const TensorState&) = delete;
@@ -95,11 +115,22 @@ struct TensorState {
   ~TensorState() { --region.storage->holders; }
 
   const Region region;
+  /// For a view: the tensor that it and its sibling views were taken from, which is no view.
+  std::shared_ptr<TensorState> base;
+  /// Whether the tape cannot tell how this view follows from its base.
+  bool is_opaque = false;
+  /// For a view, read it through `edge_of`.
+  Edge edge;
+  /// Counts the changes of a base's edge. A view has the count that its own edge follows from.
+  std::atomic<std::int64_t> history = 0;
+  std::shared_ptr<GradSlot> slot;
+  /// For a language binding, to find its object for this tensor again.
+  const void* binding = nullptr;
 };
 
 struct Access {
   /// Throws `ValueError` for an undefined tensor.
-  static const Region& region(const Tensor& tensor);
+  static const std::shared_ptr<TensorState>& state(const Tensor& tensor);
   static Tensor tensor(Region region);
   static const Tensor& tensor_of(const TensorOrScalar& operand) { return operand.tensor_; }
   static const std::optional<Scalar>& scalar_of(const TensorOrScalar& operand) {
@@ -107,7 +138,7 @@ struct Access {
   }
 };
 
-inline const Region& region_of(const Tensor& tensor) { return Access::region(tensor); }
+inline const Region& region_of(const Tensor& tensor) { return Access::state(tensor)->region; }
 inline Queue& queue_of(const Tensor& tensor) { return region_of(tensor).storage->queue; }
 
 /// A tensor without gaps and without memory, for a record to write. It is row-major unless strides

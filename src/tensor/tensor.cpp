@@ -1,6 +1,9 @@
 // What a tensor says about itself.
 #include <heddle/tensor/tensor.h>
 
+#include "base/fail.h"
+#include "tensor/autograd/memo.h"
+#include "tensor/call.h"
 #include "tensor/checks.h"
 #include "tensor/queue.h"
 
@@ -26,11 +29,23 @@ bool Tensor::shares_storage_with(const Tensor& other) const {
   return region_of(*this).storage == region_of(other).storage;
 }
 
-View Tensor::buffer_view() const { return queue_of(*this).memory(region_of(*this)); }
+View Tensor::buffer_view() const {
+  if (would_record({*this})) {
+    fail<Error>(
+        "buffer_view: the tensor requires a gradient, which would not reach it through a kernel; "
+        "launch the kernel in an autograd::Function, or call detach first");
+  }
+  const Region& region = region_of(*this);
+  region.storage->unwatched = true;
+  Memo::before_write(region.storage);
+  return queue_of(*this).memory(region);
+}
 
 void* Tensor::data_ptr() const {
-  region_of(*this).storage->exposed = true;
-  const AnyBuffer buffer = buffer_view().buffer();
+  const Region& region = region_of(*this);
+  Memo::before_write(region.storage);
+  region.storage->exposed = true;
+  const AnyBuffer buffer = queue_of(*this).memory(region).buffer();
   runtime::note_use(queue_of(*this).stream(), buffer);
   return buffer.address();
 }

@@ -16,6 +16,7 @@ struct TensorOptions {
   std::optional<DType> dtype = {};
   /// Where it is left out: "cpu".
   std::optional<Device> device = {};
+  bool requires_grad = false;
 };
 
 Tensor empty(const Shape& shape, const TensorOptions& options = {});
@@ -26,11 +27,33 @@ Tensor full(const Shape& shape, Scalar value, const TensorOptions& options = {})
 /// Counts from `start` up to, but without, `end`. Whole numbers give i64.
 Tensor arange(Scalar end, const TensorOptions& options = {});
 Tensor arange(Scalar start, Scalar end, Scalar step = 1, const TensorOptions& options = {});
+/// `steps` evenly spaced numbers, with both ends; and `base` to the power of those.
+Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options = {});
+Tensor logspace(double start, double end, std::int64_t steps, double base = 10,
+                const TensorOptions& options = {});
+/// Ones on the diagonal.
+Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options = {});
+
+// These take the shape of `model` and the order of its axes in memory, and its dtype and device
+// where the options leave them out.
+Tensor empty_like(const Tensor& model, const TensorOptions& options = {});
+Tensor zeros_like(const Tensor& model, const TensorOptions& options = {});
+Tensor ones_like(const Tensor& model, const TensorOptions& options = {});
+Tensor full_like(const Tensor& model, Scalar value, const TensorOptions& options = {});
+Tensor rand_like(const Tensor& model, const TensorOptions& options = {});
+Tensor randn_like(const Tensor& model, const TensorOptions& options = {});
 
 /// Uniform in [0, 1). One seed and one sequence of calls give the same numbers on every device.
 Tensor rand(const Shape& shape, const TensorOptions& options = {});
 /// Normal, with mean 0 and variance 1.
 Tensor randn(const Shape& shape, const TensorOptions& options = {});
+/// Whole numbers from `low` up to, but without, `high`. They are i64 by default.
+Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
+               const TensorOptions& options = {});
+/// The numbers below `count`, shuffled. They are i64 by default.
+Tensor randperm(std::int64_t count, const TensorOptions& options = {});
+/// 1 with each probability and else 0, in their dtype.
+Tensor bernoulli(const Tensor& probabilities);
 /// Restarts the random numbers of every device.
 void manual_seed(std::uint64_t seed);
 
@@ -45,18 +68,18 @@ Tensor from_view(const View& view);
 Tensor from_buffer(const AnyBuffer& buffer);
 
 /// One axis of values; `view` gives them another shape.
-template <Element T>
+template <Number T>
 Tensor tensor(const std::vector<T>& values, const TensorOptions& options = {}) {
   const Shape shape{static_cast<std::int64_t>(values.size())};
   if constexpr (std::is_same_v<T, bool>) {
     const std::vector<std::uint8_t> bytes(values.begin(), values.end());
     return from_host(bytes.data(), DType::boolean, shape, options);
   } else {
-    return from_host(values.data(), dtype_of<T>, shape, options);
+    return from_host(values.data(), detail::number_dtype<T>(), shape, options);
   }
 }
 
-template <Element T>
+template <Number T>
 Tensor tensor(std::initializer_list<T> values, const TensorOptions& options = {}) {
   return tensor(std::vector<T>(values), options);
 }

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <iosfwd>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,7 +20,25 @@ struct Access;
 struct TensorState;
 }  // namespace tensors
 
+class Tensor;
 class TensorOrScalar;
+
+/// GELU by `erf`, or its approximation by `tanh`.
+enum class Gelu : std::uint8_t { exact, tanh };
+
+/// Sees a tensor's gradient, and gives one to use instead, or an undefined tensor to leave it.
+using GradientHook = std::function<Tensor(const Tensor& grad)>;
+
+/// A hook stays when its handle is dropped.
+class HookHandle {
+ public:
+  void remove() const { remove_(); }
+
+ private:
+  friend class Tensor;
+  explicit HookHandle(std::function<void()> remove) : remove_(std::move(remove)) {}
+  std::function<void()> remove_;
+};
 
 /// Axes of a tensor. A negative one counts from the end.
 using Dims = std::vector<int>;
@@ -45,15 +65,42 @@ class Tensor {
   /// How many in-place writes the storage has had, through any of its views.
   std::int64_t version() const;
   bool shares_storage_with(const Tensor& other) const;
+  /// Whether the two are handles to one tensor, and not only views of the same elements.
+  bool is_same(const Tensor& other) const { return state_ == other.state_; }
+
+  // Gradients; see autograd.h.
+
+  bool requires_grad() const;
+  /// For a leaf of a floating or complex dtype.
+  const Tensor& requires_grad_(bool required = true) const;
+  /// Whether no call on the tape made it.
+  bool is_leaf() const;
+  /// The name of that call; empty for a leaf.
+  std::string_view grad_fn() const;
+  /// What backward passes have added up: for a leaf, or after `retain_grad`. Undefined before any.
+  Tensor grad() const;
+  /// An undefined tensor clears it.
+  void set_grad(const Tensor& grad) const;
+  void retain_grad() const;
+  HookHandle register_hook(GradientHook hook) const;
+  /// The same elements, off the tape.
+  Tensor detach() const;
+  /// `autograd::backward` from this tensor alone.
+  void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = {},
+                bool create_graph = false) const;
 
   // Views, which share this tensor's storage.
 
   /// One size may be -1. Throws where the strides do not allow the shape.
   Tensor view(const Shape& shape) const;
+  /// The same bytes as another dtype, off the tape. Where the widths differ, so does the last size.
+  Tensor view(DType dtype) const;
   /// A view where the strides allow one, else a copy.
   Tensor reshape(const Shape& shape) const;
   Tensor flatten(int start_dim = 0, int end_dim = -1) const;
+  Tensor unflatten(int dim, const Shape& sizes) const;
   Tensor permute(const Dims& dims) const;
+  Tensor movedim(const Dims& sources, const Dims& destinations) const;
   Tensor transpose(int dim0, int dim1) const;
   Tensor t() const;
   /// A size of -1 keeps that axis as it is.
@@ -66,6 +113,9 @@ class Tensor {
   /// Python's `start:end:step`, for a positive step.
   Tensor slice(int dim, std::optional<std::int64_t> start, std::optional<std::int64_t> end = {},
                std::int64_t step = 1) const;
+  /// Drops the two axes, and adds a last one along their diagonal, or `offset` above it.
+  Tensor diagonal(std::int64_t offset = 0, int dim1 = 0, int dim2 = 1) const;
+  std::vector<Tensor> unbind(int dim = 0) const;
   std::vector<Tensor> split(std::int64_t size, int dim = 0) const;
   std::vector<Tensor> split_with_sizes(const Shape& sizes, int dim = 0) const;
   std::vector<Tensor> chunk(std::int64_t chunks, int dim = 0) const;
@@ -85,15 +135,37 @@ class Tensor {
   const Tensor& copy_(const Tensor& source) const;
   const Tensor& fill_(Scalar value) const;
   const Tensor& zero_() const;
-  const Tensor& add_(const TensorOrScalar& other) const;
-  const Tensor& sub_(const TensorOrScalar& other) const;
-  const Tensor& mul_(const TensorOrScalar& other) const;
-  const Tensor& div_(const TensorOrScalar& other) const;
-  const Tensor& pow_(const TensorOrScalar& exponent) const;
+  const Tensor& uniform_(double low = 0, double high = 1) const;
+  const Tensor& normal_(double mean = 0, double deviation = 1) const;
+  const Tensor& bernoulli_(const TensorOrScalar& probability) const;
+
+  // The in-place forms of the operators in pointwise.h.
+#define HEDDLE_UNARY(name) const Tensor& name##_() const;
+#define HEDDLE_BINARY(name) const Tensor& name##_(const TensorOrScalar& other) const;
+#include <heddle/tensor/pointwise.def>
+  const Tensor& square_() const;
+  const Tensor& add_(const TensorOrScalar& other, Scalar alpha) const;
+  const Tensor& sub_(const TensorOrScalar& other, Scalar alpha) const;
+  const Tensor& addcmul_(const Tensor& a, const Tensor& b, Scalar value = 1) const;
+  const Tensor& addcdiv_(const Tensor& a, const Tensor& b, Scalar value = 1) const;
+  const Tensor& lerp_(const Tensor& end, const TensorOrScalar& weight) const;
+  const Tensor& masked_fill_(const Tensor& mask, const TensorOrScalar& value) const;
+  const Tensor& clamp_(const std::optional<TensorOrScalar>& low,
+                       const std::optional<TensorOrScalar>& high) const;
+  const Tensor& nan_to_num_(double nan = 0, std::optional<double> posinf = {},
+                            std::optional<double> neginf = {}) const;
+  const Tensor& leaky_relu_(double negative_slope = 0.01) const;
+  const Tensor& gelu_(Gelu form = Gelu::exact) const;
+  const Tensor& softplus_(double beta = 1, double threshold = 20) const;
   const Tensor& operator+=(const TensorOrScalar& other) const { return add_(other); }
   const Tensor& operator-=(const TensorOrScalar& other) const { return sub_(other); }
   const Tensor& operator*=(const TensorOrScalar& other) const { return mul_(other); }
   const Tensor& operator/=(const TensorOrScalar& other) const { return div_(other); }
+  const Tensor& operator%=(const TensorOrScalar& other) const { return remainder_(other); }
+  const Tensor& operator&=(const TensorOrScalar& other) const { return bitwise_and_(other); }
+  const Tensor& operator|=(const TensorOrScalar& other) const { return bitwise_or_(other); }
+  const Tensor& operator^=(const TensorOrScalar& other) const { return bitwise_xor_(other); }
+
   /// Queues a copy of row-major host elements of this dtype, which may be changed once this
   /// returns. A contiguous tensor takes them with no kernel and no second copy.
   const Tensor& copy_from_host(const void* elements) const;
@@ -104,26 +176,28 @@ class Tensor {
   void copy_to_host(void* elements) const;
 
   /// The elements in row-major order, converted to `T`.
-  template <Element T>
+  template <Number T>
   std::vector<T> to_vector() const {
     if constexpr (std::is_same_v<T, bool>) {
       const auto bytes = to(DType::boolean).template to_vector<std::uint8_t>();
       return {bytes.begin(), bytes.end()};
     } else {
       std::vector<T> values(numel());
-      to(dtype_of<T>).copy_to_host(values.data());
+      to(detail::number_dtype<T>()).copy_to_host(values.data());
       return values;
     }
   }
 
   /// The only element.
   Scalar item() const;
-  template <Element T>
+  template <Number T>
   T item() const {
     return item().to<T>();
   }
 
-  /// This tensor's memory, for the libraries and your own kernels on the device's stream.
+  /// This tensor's memory, for the libraries and your own kernels on the device's stream. The
+  /// tape cannot follow those, so this throws where it would record a call: use an
+  /// `autograd::Function`, or `detach`.
   View buffer_view() const;
   /// The first element's address, for another framework. From now on, calls on this storage are
   /// not queued; on a GPU they are still ordered only by the device's stream.
@@ -139,7 +213,7 @@ class TensorOrScalar {
  public:
   TensorOrScalar(Tensor tensor) : tensor_(std::move(tensor)) {}
   TensorOrScalar(Scalar scalar) : scalar_(scalar) {}
-  template <Element T>
+  template <Number T>
   TensorOrScalar(T value) : scalar_(value) {}
 
  private:

@@ -1,43 +1,10 @@
-"""The operators of a transformer. `include/heddle/tensor/layers.h` gives their contracts."""
+"""Neural-network operators. The headers in `include/heddle/tensor/` give their contracts."""
 
 from collections.abc import Sequence
 
 from heddle import _core
-from heddle._core import (
-    Tensor,
-    cache_slots,
-    embedding,
-    fused_linear,
-    linear,
-    paged_attention,
-    relu,
-    rotary_angles,
-    rotate,
-    sample,
-    sigmoid,
-    silu,
-    softmax,
-    tanh,
-)
-
-__all__ = [
-    "cache_slots",
-    "embedding",
-    "fused_linear",
-    "linear",
-    "paged_attention",
-    "relu",
-    "rms_norm",
-    "rotary_angles",
-    "rotate",
-    "sample",
-    "sigmoid",
-    "silu",
-    "softmax",
-    "tanh",
-]
-
-_FLOAT32_EPSILON = 2.0**-23
+from heddle._core import Tensor
+from heddle._core.layers import *  # noqa: F403
 
 
 def rms_norm(
@@ -54,5 +21,6 @@ def rms_norm(
         raise ValueError(f"rms_norm: the weight has the shape {weight.shape}, not {shape}")
     rows = input.flatten(-len(shape))
     flat_weight = None if weight is None else weight.flatten()
-    epsilon = _FLOAT32_EPSILON if eps is None else eps
+    usual = 2.0**-52 if input.dtype == _core.dtype.float64 else 2.0**-23
+    epsilon = usual if eps is None else eps
     return _core.rms_norm(rows, flat_weight, epsilon).view(input.shape)

@@ -6,11 +6,12 @@
 
 #include <heddle/dnn.h>
 #include <heddle/rng.h>
+#include <heddle/tensor.h>
 
 #include "base/fail.h"
-#include "runtime/program.h"
-#include "tensor/checks.h"
+#include "tensor/call.h"
 #include "tensor/operators/library.h"
+#include "tensor/operators/reduce.h"
 #include "tensor/queue.h"
 
 namespace heddle {
@@ -22,18 +23,51 @@ namespace {
 /// Runs a call that writes `out`, which it sees as rows of `trailing` axes.
 Tensor run(const char* name, Tensor out, int trailing, std::initializer_list<Tensor> reads,
            LibraryCall call) {
+  Primitive primitive(name, std::vector<TensorOrScalar>(reads.begin(), reads.end()));
   queue_of(out).run(
       library_record(name, {as_rows(name, "the result", out, trailing)}, reads, std::move(call)));
-  return out;
+  return primitive.result(std::move(out), not_differentiable);
 }
 
 Tensor result_like(const Tensor& x) { return make_result(queue_of(x), x.dtype(), x.shape()); }
 
 dnn::PagedKeys paged_keys(Views reads) { return {reads[0], reads[1], reads[2], reads[3]}; }
 
+// These two are the kernels' twins, for gradients and for f64.
+
+Tensor composed_rms_norm(const Tensor& x, const Tensor& weight, float epsilon) {
+  require_floating("rms_norm", x);
+  leading_shape("rms_norm", "the input", x, 1);
+  HEDDLE_REQUIRE(!weight.defined() || weight.shape() == Shape{x.size(-1)},
+                 "rms_norm: the weight has the shape {}, and must have [{}]",
+                 to_string(weight.shape()), x.size(-1));
+  const Composition call("rms_norm", {x, weight});
+  const Tensor wide = x.to(accumulator_for(x.dtype()));
+  const Tensor unit = wide * rsqrt(mean(square(wide), {-1}, /*keepdim=*/true) + epsilon);
+  return call.result((weight.defined() ? unit * weight : unit).to(x.dtype()));
+}
+
+Tensor composed_rotate(const Tensor& x, const Tensor& angles) {
+  require_floating("rotate", x);
+  const Shape leading = leading_shape("rotate", "the input", x, 2);
+  const Shape expected = joined(leading, {x.size(-1)});
+  HEDDLE_REQUIRE(
+      x.size(-1) % 2 == 0 && angles.shape() == expected,
+      "rotate: an input of shape {} needs an even last size and angles of shape {}, not {}",
+      to_string(x.shape()), to_string(expected), to_string(angles.shape()));
+  const Composition call("rotate", {x, angles});
+  const std::vector<Tensor> half = x.to(accumulator_for(x.dtype())).chunk(2, -1);
+  const std::vector<Tensor> turn = angles.unsqueeze(-2).chunk(2, -1);
+  const Tensor first = half[0] * turn[0] - half[1] * turn[1];
+  const Tensor second = half[1] * turn[0] + half[0] * turn[1];
+  return call.result(cat({first.to(x.dtype()), second.to(x.dtype())}, -1));
+}
+
 }  // namespace
 
 Tensor rms_norm(const Tensor& x, const Tensor& weight, float epsilon) {
+  if (would_record({x, weight}) || x.dtype() == DType::f64)
+    return composed_rms_norm(x, weight, epsilon);
   const char* name = "rms_norm";
   return run(name, result_like(x), 1, {as_rows(name, "the input", x, 1), weight},
              [epsilon](const Stream& stream, Views writes, Views reads) {
@@ -52,6 +86,7 @@ Tensor rotary_angles(const Tensor& positions, const Tensor& frequencies) {
 }
 
 Tensor rotate(const Tensor& x, const Tensor& angles) {
+  if (would_record({x, angles}) || x.dtype() == DType::f64) return composed_rotate(x, angles);
   const char* name = "rotate";
   return run(name, result_like(x), 2,
              {as_rows(name, "the input", x, 2), as_rows(name, "the angles", angles, 1)},

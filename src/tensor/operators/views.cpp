@@ -1,8 +1,8 @@
-// Views: other shapes and strides on the same storage.
+// Views of all of a tensor's elements, in another shape or order.
 #include <algorithm>
 
 #include "base/fail.h"
-#include "base/math.h"
+#include "tensor/autograd/history.h"
 #include "tensor/checks.h"
 
 namespace heddle {
@@ -11,8 +11,9 @@ using namespace tensors;
 
 namespace {
 
-/// Replaces a size of -1 with what gives the tensor's element count.
-Shape complete_shape(const char* operation, const Tensor& tensor, const Shape& wanted) {
+/// Replaces a size of -1 with what gives the old element count.
+Shape complete_shape(const char* operation, const Shape& old, const Shape& wanted) {
+  const std::int64_t count = element_count(old);
   Shape shape = wanted;
   const auto open = std::ranges::find(shape, -1);
   if (open != shape.end()) *open = 1;
@@ -23,11 +24,11 @@ Shape complete_shape(const char* operation, const Tensor& tensor, const Shape& w
   if (open != shape.end()) {
     HEDDLE_REQUIRE(known > 0, "{}: the -1 in the shape {} could be any size; give the size",
                    operation, to_string(wanted));
-    *open = tensor.numel() / known;
+    *open = count / known;
   }
-  HEDDLE_REQUIRE(element_count(shape) == tensor.numel(),
+  HEDDLE_REQUIRE(element_count(shape) == count,
                  "{}: the shape {} does not hold the {} elements of the shape {}", operation,
-                 to_string(wanted), tensor.numel(), to_string(tensor.shape()));
+                 to_string(wanted), count, to_string(old));
   return shape;
 }
 
@@ -53,24 +54,29 @@ std::optional<Region> reshaped(const Region& region, const Shape& shape) {
   return result;
 }
 
-Region without_axis(Region region, int axis) {
-  region.shape.erase(region.shape.begin() + axis);
-  region.strides.erase(region.strides.begin() + axis);
-  return region;
+/// A view of the same elements in the same order.
+Tensor reshaped_view(const char* name, const Tensor& source, Region region) {
+  return make_view(name, source, std::move(region),
+                   [](const Backward& back) { return back.grad().reshape(back.input(0).shape); });
 }
 
 }  // namespace
 
 Tensor Tensor::view(const Shape& shape) const {
-  const auto region = reshaped(region_of(*this), complete_shape("view", *this, shape));
+  const auto region = reshaped(region_of(*this), complete_shape("view", this->shape(), shape));
   HEDDLE_REQUIRE(region, "view: the shape {} with strides {} cannot be seen as {}; use reshape",
                  to_string(this->shape()), to_string(strides()), to_string(shape));
-  return Access::tensor(*region);
+  return reshaped_view("view", *this, *region);
+}
+
+Tensor Tensor::view(DType dtype) const {
+  if (dtype == this->dtype()) return view(shape());
+  return Access::tensor(reinterpreted("view", region_of(*this), dtype));
 }
 
 Tensor Tensor::reshape(const Shape& shape) const {
-  const auto region = reshaped(region_of(*this), complete_shape("reshape", *this, shape));
-  return region ? Access::tensor(*region) : contiguous().view(shape);
+  const auto region = reshaped(region_of(*this), complete_shape("reshape", this->shape(), shape));
+  return region ? reshaped_view("reshape", *this, *region) : contiguous().view(shape);
 }
 
 Tensor Tensor::flatten(int start_dim, int end_dim) const {
@@ -79,25 +85,56 @@ Tensor Tensor::flatten(int start_dim, int end_dim) const {
   HEDDLE_REQUIRE(first <= last, "flatten: the first axis, {}, comes after the last, {}", first,
                  last);
   if (dim() == 0) return view({1});
+  if (first == last) return *this;
   Shape sizes = shape();
   sizes[first] = element_count({sizes.begin() + first, sizes.begin() + last + 1});
   sizes.erase(sizes.begin() + first + 1, sizes.begin() + last + 1);
   return reshape(sizes);
 }
 
+Tensor Tensor::unflatten(int dim, const Shape& sizes) const {
+  const int axis = existing_axis("unflatten", *this, dim);
+  HEDDLE_REQUIRE(!sizes.empty(), "unflatten: there are no sizes");
+  const Shape parts = complete_shape("unflatten", {size(axis)}, sizes);
+  Shape result = shape();
+  result.insert(result.erase(result.begin() + axis), parts.begin(), parts.end());
+  return view(result);
+}
+
 Tensor Tensor::permute(const Dims& dims) const {
   HEDDLE_REQUIRE(std::ssize(dims) == dim(), "permute: {} axes are given for the shape {}",
                  dims.size(), to_string(shape()));
   Region region = region_of(*this);
-  std::vector<bool> seen(dims.size());
+  Dims order;
   for (int i = 0; i < dim(); ++i) {
     const int axis = checked_axis("permute", dims[i], dim());
-    HEDDLE_REQUIRE(!seen[axis], "permute: axis {} is given twice", axis);
-    seen[axis] = true;
+    HEDDLE_REQUIRE(std::ranges::count(order, axis) == 0, "permute: axis {} is given twice", axis);
+    order.push_back(axis);
     region.shape[i] = shape()[axis];
     region.strides[i] = strides()[axis];
   }
-  return Access::tensor(std::move(region));
+  return make_view("permute", *this, std::move(region), [order](const Backward& back) {
+    return back.grad().permute(inverse_permutation(order));
+  });
+}
+
+Tensor Tensor::movedim(const Dims& sources, const Dims& destinations) const {
+  HEDDLE_REQUIRE(sources.size() == destinations.size(), "movedim: {} axes are given {} places",
+                 sources.size(), destinations.size());
+  constexpr int kOpen = -1;
+  Dims order(std::max(dim(), 1), kOpen);
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    const int source = checked_axis("movedim", sources[i], dim());
+    int& place = order[checked_axis("movedim", destinations[i], dim())];
+    HEDDLE_REQUIRE(place == kOpen && std::ranges::count(order, source) == 0,
+                   "movedim: an axis or a place is given twice");
+    place = source;
+  }
+  order.resize(dim());
+  for (int axis = 0; axis < dim(); ++axis) {
+    if (std::ranges::count(order, axis) == 0) *std::ranges::find(order, kOpen) = axis;
+  }
+  return permute(order);
 }
 
 Tensor Tensor::transpose(int dim0, int dim1) const {
@@ -108,7 +145,8 @@ Tensor Tensor::transpose(int dim0, int dim1) const {
     std::swap(region.shape[a], region.shape[b]);
     std::swap(region.strides[a], region.strides[b]);
   }
-  return Access::tensor(std::move(region));
+  return make_view("transpose", *this, std::move(region),
+                   [a, b](const Backward& back) { return back.grad().transpose(a, b); });
 }
 
 Tensor Tensor::t() const {
@@ -123,16 +161,17 @@ Tensor Tensor::expand(const Shape& shape) const {
     if (*(sizes.end() - back) == -1) *(sizes.end() - back) = size(-back);
   }
   element_count(sizes);
-  return Access::tensor(broadcast_to("expand", region_of(*this), sizes));
+  return make_view("expand", *this, broadcast_to("expand", region_of(*this), sizes),
+                   [](const Backward& back) { return back.grad(); });
 }
 
 Tensor Tensor::squeeze(std::optional<int> dim) const {
   const int only = dim ? checked_axis("squeeze", *dim, this->dim()) : -1;
   Region region = region_of(*this);
   for (int axis = this->dim() - 1; axis >= 0; --axis) {
-    if (shape()[axis] == 1 && (!dim || axis == only)) region = without_axis(region, axis);
+    if (shape()[axis] == 1 && (!dim || axis == only)) region.drop_axis(axis);
   }
-  return Access::tensor(std::move(region));
+  return reshaped_view("squeeze", *this, std::move(region));
 }
 
 Tensor Tensor::unsqueeze(int dim) const {
@@ -141,79 +180,7 @@ Tensor Tensor::unsqueeze(int dim) const {
   const std::int64_t step = axis < region.rank() ? shape()[axis] * strides()[axis] : 1;
   region.shape.insert(region.shape.begin() + axis, 1);
   region.strides.insert(region.strides.begin() + axis, step);
-  return Access::tensor(std::move(region));
-}
-
-Tensor Tensor::narrow(int dim, std::int64_t start, std::int64_t length) const {
-  const int axis = existing_axis("narrow", *this, dim);
-  const std::int64_t first = start < 0 ? start + shape()[axis] : start;
-  if (first < 0 || length < 0 || length > shape()[axis] - first) {
-    fail<IndexError>("narrow: {} positions from {} do not lie along axis {} of the shape {}",
-                     length, start, axis, to_string(shape()));
-  }
-  return slice(axis, first, first + length);
-}
-
-Tensor Tensor::select(int dim, std::int64_t index) const {
-  const int axis = existing_axis("select", *this, dim);
-  if (index < -shape()[axis] || index >= shape()[axis]) {
-    fail<IndexError>("select: axis {} of the shape {} has no position {}", axis, to_string(shape()),
-                     index);
-  }
-  Region region = without_axis(region_of(*this), axis);
-  region.offset += (index < 0 ? index + shape()[axis] : index) * strides()[axis];
-  return Access::tensor(std::move(region));
-}
-
-Tensor Tensor::slice(int dim, std::optional<std::int64_t> start, std::optional<std::int64_t> end,
-                     std::int64_t step) const {
-  const int axis = existing_axis("slice", *this, dim);
-  HEDDLE_REQUIRE(step > 0, "slice: the step is {}, and must be positive", step);
-  const std::int64_t length = shape()[axis];
-  const auto place = [&](std::int64_t index) {
-    return std::clamp<std::int64_t>(index < 0 ? index + length : index, 0, length);
-  };
-  const std::int64_t first = place(start.value_or(0));
-  const std::int64_t span = std::max<std::int64_t>(place(end.value_or(length)) - first, 0);
-  // A longer step picks the same one position, and could overflow.
-  step = std::min(step, std::max<std::int64_t>(length, 1));
-  Region region = region_of(*this);
-  region.offset += first * region.strides[axis];
-  region.shape[axis] = ceil_div(span, step);
-  region.strides[axis] *= step;
-  return Access::tensor(std::move(region));
-}
-
-std::vector<Tensor> Tensor::split_with_sizes(const Shape& sizes, int dim) const {
-  const int axis = existing_axis("split", *this, dim);
-  std::vector<Tensor> parts;
-  std::int64_t first = 0;
-  for (const std::int64_t length : sizes) {
-    if (length < 0 || length > shape()[axis] - first) break;
-    parts.push_back(narrow(axis, first, length));
-    first += length;
-  }
-  HEDDLE_REQUIRE(parts.size() == sizes.size() && first == shape()[axis],
-                 "split: the sizes {} do not add up to axis {} of the shape {}", to_string(sizes),
-                 axis, to_string(shape()));
-  return parts;
-}
-
-std::vector<Tensor> Tensor::split(std::int64_t size, int dim) const {
-  const std::int64_t length = shape()[existing_axis("split", *this, dim)];
-  HEDDLE_REQUIRE(size > 0 || (size == 0 && length == 0),
-                 "split: the size of a part is {}, and must be positive", size);
-  if (length == 0) return {*this};
-  Shape sizes(length / size, size);
-  if (length % size != 0) sizes.push_back(length % size);
-  return split_with_sizes(sizes, dim);
-}
-
-std::vector<Tensor> Tensor::chunk(std::int64_t chunks, int dim) const {
-  const std::int64_t length = shape()[existing_axis("chunk", *this, dim)];
-  HEDDLE_REQUIRE(chunks > 0, "chunk: the number of parts is {}, and must be positive", chunks);
-  if (length == 0) return split_with_sizes(Shape(chunks, 0), dim);
-  return split((length - 1) / chunks + 1, dim);
+  return reshaped_view("unsqueeze", *this, std::move(region));
 }
 
 }  // namespace heddle

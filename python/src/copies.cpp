@@ -1,0 +1,79 @@
+// Copies and conversions.
+#include "operators.h"
+#include "tensor/promotion.h"
+
+namespace heddle::python {
+namespace {
+
+Tensor convert(Self self, const std::optional<DeviceName>& device, std::optional<DType> dtype,
+               bool /*non_blocking*/, bool copy) {
+  const Tensor result =
+      self.to(device ? Device(*device) : self.device(), dtype.value_or(self.dtype()));
+  return copy && result.is_same(self) ? self.clone() : result;
+}
+
+Tensor filled_by(Self self, Self value) {
+  if (value.dim() != 0) throw ValueError("fill_: the value has axes; use copy_");
+  return self.copy_(value);
+}
+
+}  // namespace
+
+void bind_copies(Operators& bind) {
+  const auto non_blocking = "non_blocking"_a = false;
+  const auto copy = "copy"_a = false;
+  bind.both("clone", &Tensor::clone);
+  bind.method("contiguous", &Tensor::contiguous);
+  bind.method(
+      "to",
+      [](Self self, DType dtype, bool wait, bool always) {
+        return convert(self, {}, dtype, wait, always);
+      },
+      "dtype"_a.noconvert(), non_blocking, copy);
+  bind.method(
+      "to", +[](Self self, Self other) { return self.to(other.device(), other.dtype()); },
+      "other"_a);
+  bind.method("to", convert, "device"_a = nb::none(), "dtype"_a = nb::none(), non_blocking, copy);
+  bind.method(
+      "type_as", +[](Self self, Self other) { return self.to(other.device(), other.dtype()); },
+      "other"_a);
+  for (const char* name : {"cpu", "cuda"})
+    bind.method(name, [name](Self self) { return self.to(Device(name)); });
+  using enum DType;
+  for (const auto& [name, dtype] : {std::pair{"bool", boolean},
+                                    {"byte", u8},
+                                    {"char", i8},
+                                    {"short", i16},
+                                    {"int", i32},
+                                    {"long", i64},
+                                    {"half", f16},
+                                    {"bfloat16", bf16},
+                                    {"float", f32},
+                                    {"double", f64},
+                                    {"cfloat", complex64},
+                                    {"cdouble", complex128}})
+    bind.method(name, [dtype = dtype](Self self) { return self.to(dtype); });
+
+  bind.method(
+      "copy_", [](Self self, Self source, bool /*non_blocking*/) { return self.copy_(source); },
+      "src"_a, non_blocking);
+  bind.method("fill_", filled_by, "value"_a);
+  bind.method("fill_", &Tensor::fill_, "value"_a);
+  bind.method("zero_", &Tensor::zero_);
+
+  bind.function(
+      "promote_types",
+      [](DType a, DType b) {
+        for (const DType dtype : {a, b}) {
+          if (a != b) tensors::require_arithmetic("promote_types", dtype);
+        }
+        return tensors::promote(a, b);
+      },
+      "type1"_a, "type2"_a);
+  bind.function(
+      "result_type",
+      [](Other a, Other b) { return tensors::common_dtype("result_type", std::array{a, b}); },
+      "tensor1"_a, "tensor2"_a);
+}
+
+}  // namespace heddle::python

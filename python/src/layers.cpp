@@ -1,0 +1,45 @@
+// The operators of a transformer.
+#include "operators.h"
+
+namespace heddle::python {
+
+void bind_layers(Operators& bind, nb::module_& module) {
+  const auto none = nb::none();
+  bind.layer(
+      "fused_linear",
+      [](Self x, Self weight, Optional norm_weight, float norm_eps, Optional bias, bool swiglu,
+         Optional angles, std::int64_t rotated, Optional cache, Optional slots, Optional residual,
+         std::optional<DType> dtype) {
+        const LinearHeads heads{or_undefined(angles), rotated, or_undefined(cache),
+                                or_undefined(slots)};
+        return fused_linear(x, weight,
+                            {or_undefined(norm_weight), norm_eps, or_undefined(bias), swiglu, heads,
+                             or_undefined(residual), dtype});
+      },
+      "input"_a, "weight"_a, nb::kw_only(), "norm_weight"_a = none,
+      "norm_eps"_a = LinearFusion().norm_epsilon, "bias"_a = none, "swiglu"_a = false,
+      "angles"_a = none, "rotated"_a = 0, "cache"_a = none, "slots"_a = none, "residual"_a = none,
+      "dtype"_a = none);
+  module.def(
+      "rms_norm",
+      [](Self x, Optional weight, float eps) { return rms_norm(x, or_undefined(weight), eps); },
+      "input"_a, "weight"_a.none(), "eps"_a, ReleaseGil());
+  bind.layer("rotary_angles", rotary_angles, "positions"_a, "frequencies"_a);
+  bind.layer("rotate", rotate, "input"_a, "angles"_a);
+  bind.layer(
+      "paged_attention",
+      [](Self queries, Self cache, Self page_table, Self sequences, Self positions,
+         std::optional<float> scale) {
+        return paged_attention(queries, {cache, page_table, sequences, positions}, scale);
+      },
+      "queries"_a, "cache"_a, "page_table"_a, "sequences"_a, "positions"_a, "scale"_a = none);
+  bind.layer(
+      "cache_slots",
+      [](Self cache, Self page_table, Self sequences, Self positions) {
+        return cache_slots({cache, page_table, sequences, positions});
+      },
+      "cache"_a, "page_table"_a, "sequences"_a, "positions"_a);
+  bind.layer("sample", sample, "logits"_a, "temperatures"_a, "seeds"_a, "draws"_a);
+}
+
+}  // namespace heddle::python

@@ -1,0 +1,57 @@
+// One call of `checkpoint`.
+#pragma once
+
+#include <mutex>
+
+#include <heddle/tensor/autograd.h>
+
+#include "tensor/autograd/form.h"
+#include "tensor/autograd/saved.h"
+#include "tensor/modes.h"
+
+namespace heddle::tensors {
+
+/// Stands for a tensor that was saved in a frame's first run.
+struct Deferred {
+  /// Runs the frame again, unless an earlier run has left the tensor here.
+  Saved take();
+  void forget();
+
+  std::shared_ptr<Frame> frame;
+  Saved saved;
+};
+
+class Frame : public std::enable_shared_from_this<Frame> {
+ public:
+  using Function = std::function<autograd::Tensors(const autograd::Tensors&)>;
+
+  explicit Frame(Function function) : function_(std::move(function)) {}
+  autograd::Tensors run_first(const autograd::Tensors& inputs);
+
+  bool is_running_again() const { return again_; }
+  /// The calls of each run save alike, so their order pairs these two.
+  std::shared_ptr<Deferred> defer(Form form);
+  void supply(const Form& form, Saved saved);
+
+  /// The generator's state for the next random tensor: from `fresh` at first, and the same again.
+  Tensor random_state(const std::function<Tensor()>& fresh);
+
+ private:
+  friend struct Deferred;
+  void run_again();
+
+  const Function function_;
+  const std::shared_ptr<const AutocastState> autocast_ = modes().autocast;
+  Frame* outer_ = modes().frame;  // During the first run.
+  std::vector<Saved> inputs_;
+  std::vector<std::pair<Form, std::weak_ptr<Deferred>>> places_;
+  std::vector<Tensor> random_states_;
+
+  std::recursive_mutex mutex_;  // For another run, and what it leaves.
+  bool first_has_ended_ = false;
+  bool again_ = false;
+  std::size_t next_place_ = 0;
+  std::size_t next_random_state_ = 0;
+};
+
+}  // namespace heddle::tensors

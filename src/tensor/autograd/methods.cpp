@@ -1,0 +1,107 @@
+// A tensor's methods for gradients.
+#include <heddle/tensor/autograd.h>
+
+#include "base/fail.h"
+#include "tensor/autograd/history.h"
+#include "tensor/promotion.h"
+
+namespace heddle {
+
+using namespace tensors;
+
+namespace {
+
+Edge required_edge(const char* operation, const Tensor& tensor) {
+  Edge edge = edge_of(tensor);
+  if (!edge.node) fail<Error>("{}: the tensor does not require a gradient", operation);
+  return edge;
+}
+
+}  // namespace
+
+bool Tensor::requires_grad() const {
+  const TensorState& state = *Access::state(*this);
+  return (state.base && !state.is_opaque ? *state.base : state).edge.node != nullptr;
+}
+
+const Tensor& Tensor::requires_grad_(bool required) const {
+  if (required == requires_grad()) return *this;
+  if (!is_leaf()) {
+    fail<Error>("requires_grad_: {} made this tensor, so it is no leaf; call detach instead",
+                grad_fn());
+  }
+  TensorState& state = *state_;
+  if (required) {
+    if (!is_continuous(dtype())) {
+      fail<Error>("requires_grad_: the tensor holds {}, and must be floating or complex", dtype());
+    }
+    // Gradients end here, so it is its own views' base from now on.
+    state.base = nullptr;
+    state.is_opaque = false;
+    state.edge = {Node::make("leaf", {}, {this, 1})};
+    state.edge.node->outputs[0].slot = slot_of(*this);
+  } else {
+    const auto node = std::exchange(state.edge, {}).node;
+    const std::scoped_lock lock(node->mutex);
+    node->outputs[0].slot.reset();
+  }
+  ++state.history;
+  return *this;
+}
+
+bool Tensor::is_leaf() const { return grad_fn().empty(); }
+
+std::string_view Tensor::grad_fn() const {
+  const Edge edge = edge_of(*this);
+  return edge.node && !edge.node->is_leaf() ? edge.node->name : "";
+}
+
+Tensor Tensor::grad() const {
+  const auto slot = slot_of(*this);
+  const std::scoped_lock lock(slot->mutex);
+  return slot->grad;
+}
+
+void Tensor::set_grad(const Tensor& grad) const {
+  if (grad.defined()) {
+    HEDDLE_REQUIRE(!grad.is_same(*this), "grad: a tensor cannot be its own gradient");
+    HEDDLE_REQUIRE(Form::of(grad) == Form::of(*this), "grad: it is {}, and must be {}",
+                   Form::of(grad).text(), Form::of(*this).text());
+  }
+  const auto slot = slot_of(*this);
+  Tensor old;  // Freeing it can run users' code.
+  const std::scoped_lock lock(slot->mutex);
+  old = std::exchange(slot->grad, grad);
+}
+
+void Tensor::retain_grad() const {
+  const auto [node, output] = required_edge("retain_grad", *this);
+  const auto slot = slot_of(*this);
+  const std::scoped_lock lock(node->mutex);
+  node->outputs[output].slot = slot;
+}
+
+HookHandle Tensor::register_hook(GradientHook hook) const {
+  HEDDLE_REQUIRE(hook != nullptr, "register_hook: the hook is empty");
+  static std::atomic<std::uint64_t> next_id = 0;
+  const std::uint64_t id = next_id++;
+  const Edge edge = required_edge("register_hook", *this);
+  const std::scoped_lock lock(edge.node->mutex);
+  edge.node->outputs[edge.output].hooks.emplace(id, std::move(hook));
+  return HookHandle([weak = std::weak_ptr(edge.node), output = edge.output, id] {
+    const auto node = weak.lock();
+    if (!node) return;
+    GradientHook removed;  // Destroying it can run users' code.
+    const std::scoped_lock lock(node->mutex);
+    if (auto entry = node->outputs[output].hooks.extract(id)) removed = std::move(entry.mapped());
+  });
+}
+
+Tensor Tensor::detach() const { return Access::tensor(region_of(*this)); }
+
+void Tensor::backward(const Tensor& gradient, std::optional<bool> retain_graph,
+                      bool create_graph) const {
+  autograd::backward({*this}, {{gradient}, retain_graph, create_graph});
+}
+
+}  // namespace heddle
