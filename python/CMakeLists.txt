@@ -10,7 +10,8 @@ nanobind_add_module(heddle_python NB_SUPPRESS_WARNINGS NOMINSIZE
   src/attributes.cpp src/autograd.cpp src/autotune.cpp src/copies.cpp src/exchange.cpp
   src/factories.cpp src/graph.cpp src/indexing.cpp src/kernel_cache.cpp src/layers.cpp src/llm.cpp
   src/memory.cpp src/modes.cpp src/module.cpp src/nn.cpp src/pointwise.cpp src/products.cpp
-  src/profiler.cpp src/readback.cpp src/reductions.cpp src/runtime.cpp src/views.cpp)
+  src/profiler.cpp src/readback.cpp src/rearrange.cpp src/reductions.cpp src/runtime.cpp
+  src/subscripts.cpp src/views.cpp)
 heddle_configure_target(heddle_python)
 # The bindings only pass arguments on, so more optimisation would only slow the build.
 target_compile_options(heddle_python PRIVATE -Og)

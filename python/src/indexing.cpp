@@ -1,71 +1,62 @@
-// Indexing.
+// The operators that take indices and masks.
 #include "operators.h"
 
 namespace heddle::python {
 namespace {
 
-/// Python's rule for slices: a bound too large for 64 bits is as good as the largest.
-std::optional<std::int64_t> slice_bound(nb::handle bound) {
-  if (bound.is_none()) return {};
-  const Py_ssize_t value = PyNumber_AsSsize_t(bound.ptr(), nullptr);
-  if (value == -1 && PyErr_Occurred() != nullptr) throw nb::python_error();
-  return value;
+using IndexTensors = const std::vector<Tensor>&;
+
+nb::typed<nb::tuple, Tensor, nb::ellipsis> coordinate_vectors(Self x) {
+  return nb::tuple(nb::cast(without_gil([&] { return nonzero_tuple(x); })));
 }
 
-Tensor view_at(Tensor tensor, nb::handle key) {
-  const nb::tuple items = nb::isinstance<nb::tuple>(key) ? nb::tuple(key) : nb::make_tuple(key);
-  int ellipses = 0;
-  int unnamed_axes = tensor.dim();
-  for (const nb::handle item : items) {
-    if (item.ptr() == Py_Ellipsis) {
-      ++ellipses;
-    } else if (!item.is_none()) {
-      --unnamed_axes;
-    }
-  }
-  if (ellipses > 1) throw IndexError("index: only one ... is allowed");
-  if (unnamed_axes < 0)
-    throw IndexError("index: there are too many indices for the shape " +
-                     to_string(tensor.shape()));
-  int axis = 0;
-  for (const nb::handle item : items) {
-    if (item.is_none()) {
-      tensor = tensor.unsqueeze(axis++);
-    } else if (item.ptr() == Py_Ellipsis) {
-      axis += unnamed_axes;
-    } else if (nb::isinstance<nb::slice>(item)) {
-      tensor = tensor.slice(axis++, slice_bound(item.attr("start")), slice_bound(item.attr("stop")),
-                            slice_bound(item.attr("step")).value_or(1));
-    } else if (PyIndex_Check(item.ptr()) != 0 && !PyBool_Check(item.ptr())) {
-      tensor = tensor.select(axis, *slice_bound(item));
-    } else {
-      throw UnsupportedError(std::string("index: give integers, slices, None or ..., not ") +
-                             nb::inst_name(item).c_str());
-    }
-  }
-  return tensor;
-}
-
-void assign(Self self, nb::handle key, Tensor value) {
-  const Tensor part = view_at(self, key);
-  while (value.dim() > part.dim() && value.size(0) == 1) value = value[0];
-  without_gil([&] { part.copy_(value); });
+void bind_nonzero(Operators& bind) {
+  const auto either = [](Self x, bool as_tuple) -> nb::object {
+    if (as_tuple) return coordinate_vectors(x);
+    return nb::cast(without_gil([&] { return nonzero(x); }));
+  };
+  bind.both("nonzero", nonzero);
+  bind.functions.def(
+      "nonzero", either, "input"_a, nb::kw_only(), "as_tuple"_a,
+      nb::sig("def nonzero(input: heddle._core.Tensor, *, as_tuple: bool) -> typing.Any"));
+  bind.tensor.def("nonzero", either, nb::kw_only(), "as_tuple"_a,
+                  nb::sig("def nonzero(self, *, as_tuple: bool) -> typing.Any"));
+  bind.functions.def("where", coordinate_vectors, "condition"_a);
 }
 
 }  // namespace
 
 void bind_indexing(Operators& bind) {
-  bind.function("cat", cat, "tensors"_a, "dim"_a = 0);
+  const auto with_in_place = [&](const std::string& name, auto function, auto in_place,
+                                 const auto&... arguments) {
+    bind.both(name.c_str(), function, arguments...);
+    bind.method((name + "_").c_str(), in_place, arguments...);
+  };
+  const nb::arg dim("dim");
+  const nb::arg index("index");
+  with_in_place(
+      "index_put",
+      [](Self x, IndexTensors indices, Self values, bool accumulate) {
+        return index_put(x, {indices.begin(), indices.end()}, values, accumulate);
+      },
+      [](Self x, IndexTensors indices, Self values, bool accumulate) {
+        return index_put_(x, {indices.begin(), indices.end()}, values, accumulate);
+      },
+      "indices"_a, "values"_a, "accumulate"_a = false);
+  bind.both("gather", gather, dim, index);
+  bind.both("take_along_dim", take_along_dim, "indices"_a, "dim"_a = nb::none());
+  with_in_place("scatter", scatter, scatter_, dim, index, "src"_a);
+  with_in_place("scatter", scatter, scatter_, dim, index, "value"_a);
+  with_in_place("scatter_add", scatter_add, scatter_add_, dim, index, "src"_a);
+  bind.both("index_select", index_select, dim, index);
+  with_in_place("index_add", index_add, index_add_, dim, index, "source"_a, nb::kw_only(),
+                "alpha"_a = 1);
+  with_in_place("index_copy", index_copy, index_copy_, dim, index, "source"_a);
+  with_in_place("index_fill", index_fill, index_fill_, dim, index, "value"_a);
   bind.layer("embedding", embedding, "input"_a, "weight"_a);
-  bind.tensor.def("__getitem__", view_at, "key"_a.none())
-      .def("__setitem__", assign, "key"_a.none(), "value"_a)
-      .def(
-          "__setitem__",
-          [](Self self, nb::handle key, Scalar value) {
-            const Tensor part = view_at(self, key);
-            without_gil([&] { part.fill_(value); });
-          },
-          "key"_a.none(), "value"_a);
+  bind.both("masked_select", masked_select, "mask"_a);
+  with_in_place("masked_scatter", masked_scatter, masked_scatter_, "mask"_a, "source"_a);
+  bind_nonzero(bind);
 }
 
 }  // namespace heddle::python

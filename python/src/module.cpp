@@ -132,7 +132,9 @@ NB_MODULE(_core, module) {
   Operators bind{module.def_submodule("functions"), module.def_submodule("layers"), tensor};
   bind_attributes(bind);
   bind_views(bind);
+  bind_subscripts(bind);
   bind_indexing(bind);
+  bind_rearranging(bind);
   bind_copies(bind);
   bind_factories(bind);
   bind_pointwise(bind);

@@ -52,7 +52,9 @@ void bind_indexing(Operators& bind);
 void bind_layers(Operators& bind, nb::module_& module);
 void bind_pointwise(Operators& bind);
 void bind_products(Operators& bind);
+void bind_rearranging(Operators& bind);
 void bind_reductions(Operators& bind);
+void bind_subscripts(Operators& bind);
 void bind_views(Operators& bind);
 
 }  // namespace heddle::python

@@ -23,7 +23,12 @@ heddle_layer(tensor
     operators/copies.cpp operators/factories.cpp operators/generator.cpp operators/random.cpp
     operators/reads.cpp operators/slices.cpp operators/views.cpp
 
-    operators/embedding.cpp operators/joining.cpp
+    indexing/along_axis.cpp indexing/embedding.cpp indexing/masks.cpp indexing/selection.cpp
+    indexing/subscripts.cpp
+
+    operators/joining.cpp operators/padding.cpp operators/rearrange.cpp
+
+    operators/contraction.cpp operators/einsum.cpp operators/fused_linear.cpp operators/products.cpp
 
     operators/gemm_record.cpp operators/layers.cpp operators/library.cpp operators/matmul.cpp
   USES libs)

@@ -141,10 +141,8 @@ def test_embedding(device: str) -> None:
     for place in {"cpu", device}:
         assert_same(F.embedding(ours(ids, place), copy), T.embedding(ids, table))
     for bad in (10, -1):
-        with pytest.raises(IndexError, match=f"the id {bad} is outside a table of 10 rows"):
+        with pytest.raises(IndexError, match=f"the index {bad} is outside an axis of size 10"):
             F.embedding(integers([0, bad], "cpu"), copy)
-    if device != "cpu":
-        assert theirs(F.embedding(integers(10, device), copy)).isnan().all()
 
 
 def test_sample(device: str) -> None:
@@ -167,12 +165,10 @@ def test_errors_come_from_the_call(device: str) -> None:
         x @ x
     with pytest.raises(ValueError, match="hold f32 and f16"):
         x @ x.t().to(heddle.float16)
-    with pytest.raises(NotImplementedError, match="not f64"):
-        F.linear(x.to(heddle.float64), x.to(heddle.float64))
-    with pytest.raises(ValueError, match="the bias has the shape"):
+    with pytest.raises(ValueError, match=r"the shape \[4\] does not broadcast to \[2, 2\]"):
         F.linear(x, x, x[0])
     with pytest.raises(ValueError, match="norm's weight"):
         F.fused_linear(x, x, norm_weight=x[:, 0])
-    with pytest.raises(ValueError, match="the ids holds? f32"):
+    with pytest.raises(IndexError, match="an index holds f32"):
         F.embedding(x, x)
     assert F.linear(x, x).tolist() == [[4, 4], [4, 4]]

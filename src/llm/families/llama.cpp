@@ -5,6 +5,7 @@
 #include "llm/families/family.h"
 #include "llm/kv_cache.h"
 #include "llm/rope.h"
+#include "tensor/indexing/embedding.h"
 
 namespace heddle::llm {
 namespace {
@@ -143,7 +144,7 @@ class Llama : public Model {
   Tensor hidden_states(const Batch& batch) const override {
     const Tensor angles = rotary_angles(batch.positions, frequencies_);
     const Tensor slots = cache_slots(batch.keys(0));
-    Tensor x = embedding_->forward(batch.ids);
+    Tensor x = tensors::embed_tokens(batch.ids, embedding_->weight());
     for (std::size_t i = 0; i < layers_->size(); ++i)
       x = (*layers_)[i]->forward(x, batch.keys(i), angles, slots);
     return x;

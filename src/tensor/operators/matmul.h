@@ -1,0 +1,18 @@
+// The product that the other matrix operators are made of.
+#pragma once
+
+#include <heddle/tensor/tensor.h>
+
+namespace heddle::tensors {
+
+/// `matmul`, under another operator's name and without autocast. A `bias` has the factors' dtype
+/// and broadcasts to the result.
+Tensor multiply(const char* name, const Tensor& a, const Tensor& b, const Tensor& bias = {});
+
+/// Throws unless the two share a device and a dtype that can be multiplied.
+void require_factors(const char* name, const Tensor& a, const Tensor& b);
+
+/// The shape of `x * weight^T`, for a matrix of weights.
+Shape linear_shape(const char* name, const Tensor& x, const Tensor& weight);
+
+}  // namespace heddle::tensors
