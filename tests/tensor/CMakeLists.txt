@@ -6,7 +6,7 @@ endif()
 
 # Without serial_blocks, the cpu device runs the forms that are generated for a GPU.
 if(HEDDLE_WITH_CPU)
-  add_test(NAME tensor_gpu_forms COMMAND test_tensor "--gtest_filter=Fusion.*:Tensors.*-*ThirtyFirst*"
+  add_test(NAME tensor_gpu_forms COMMAND test_tensor "--gtest_filter=Fusion.*:Tensors.*:Indexing.*-*ThirtyFirst*"
            WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(tensor_gpu_forms PROPERTIES
     ENVIRONMENT "HEDDLE_DEVICE=cpu;HEDDLE_DISABLE_FEATURES=serial_blocks")

@@ -131,7 +131,8 @@ void trace_write(const Config& config, const libs::Inputs& inputs) {
   const Part part(config, inputs);
   const Shared<std::int32_t> list(kChunk);
   Variable row = sum_counts(inputs, block_index());
-  for (const Value first : range(part.begin, part.end, kChunk)) {
+  const Value is_clear = inputs.array("counts").load({block_index()}) == 0;
+  for (const Value first : range(part.begin, select(is_clear, part.begin, part.end), kChunk)) {
     const Value listed = list_chunk(part, first, list);
     barrier();
     const Value kept = cast(min(max(inputs.scalar("capacity") - row, 0), listed), DType::i32);

@@ -19,23 +19,33 @@ namespace heddle::tensors {
 namespace {
 
 template <class Integer>
-void require_in_range(const Selection& selection, Tensor index, std::int64_t size) {
-  for (int axis = 0; axis < index.dim(); ++axis) {
-    if (index.stride(axis) == 0) index = index.narrow(axis, 0, 1);
-  }
-  for (const Integer value : index.to_vector<Integer>()) {
-    if (value >= (selection.wraps ? -size : 0) && value < size) continue;
+void require_in_range(const Selection& selection, const AnyBuffer& indices, std::int64_t size) {
+  const std::int64_t least = selection.wraps ? -size : 0;
+  const auto* first = static_cast<const Integer*>(runtime::address_of(indices));
+  for (const Integer value : std::span(first, indices.size())) {
+    if (value >= least && value < size) continue;
     fail<IndexError>("{}: the index {} is outside an axis of size {}", selection.operation, value,
                      size);
   }
 }
 
 /// Throws for an index out of range. False if only a kernel can tell.
-bool check_on_host(const Selection& selection, const Tensor& index, std::int64_t size) {
+bool check_on_host(const Selection& selection, Tensor index, std::int64_t size) {
   if (size == 0) fail<IndexError>("{}: an axis of size 0 has no index", selection.operation);
-  if (!is_host(index.device()) || runtime::is_capturing(queue_of(index).stream())) return false;
-  if (index.dtype() == DType::i32) require_in_range<std::int32_t>(selection, index, size);
-  if (index.dtype() == DType::i64) require_in_range<std::int64_t>(selection, index, size);
+  Queue& queue = queue_of(index);
+  if (!is_host(queue.device()) || runtime::is_capturing(queue.stream())) return false;
+  for (int axis = 0; axis < index.dim(); ++axis) {
+    if (index.stride(axis) == 0) index = index.narrow(axis, 0, 1);
+  }
+  index = index.contiguous();
+  // A copy to a vector would take longer than the operator itself.
+  const auto scan = [&](const Stream& stream, Views /*writes*/, Views reads) {
+    stream.synchronize();
+    (index.dtype() == DType::i32
+         ? require_in_range<std::int32_t>
+         : require_in_range<std::int64_t>)(selection, reads[0].buffer(), size);
+  };
+  queue.run({selection.operation, scan, {}, {region_of(index)}});
   return true;
 }
 

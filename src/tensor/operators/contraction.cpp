@@ -12,6 +12,7 @@
 #include "tensor/checks.h"
 #include "tensor/operators/library.h"
 #include "tensor/operators/matmul.h"
+#include "tensor/promotion.h"
 
 namespace heddle {
 
@@ -86,9 +87,12 @@ class Contraction {
     return shape;
   }
 
+  /// Among several terms, an axis of size 1 that the output lacks needs no sum either.
   void drop_broadcast_axes(Term& term) const {
     for (int axis = term.tensor.dim() - 1; axis >= 0; --axis) {
-      if (term.tensor.size(axis) == sizes_.at(term.labels[axis])) continue;
+      const int label = term.labels[axis];
+      if (term.tensor.size(axis) != 1) continue;
+      if (sizes_.at(label) == 1 && (terms_.size() == 1 || has_label(output_, label))) continue;
       term.tensor = term.tensor.squeeze(axis);
       term.labels.erase(term.labels.begin() + axis);
     }
@@ -102,10 +106,7 @@ class Contraction {
       const int label = term.labels[axis];
       is_needed(label, i, i) ? kept.push_back(label) : summed.push_back(axis);
     }
-    if (summed.empty()) return;
-    const Tensor sums = sum(term.tensor, summed);
-    // A sum of integers is i64, which could not be multiplied with the other terms.
-    term = {terms_.size() > 1 ? sums.to(term.tensor.dtype()) : sums, kept};
+    if (!summed.empty()) term = {sum(term.tensor, summed), kept};
   }
 
   Roles roles_of(std::size_t first, std::size_t second) const {
@@ -143,10 +144,14 @@ class Contraction {
     const Labels result = chain_labels({roles.batch, roles.rows, roles.columns});
     if (roles.inner.empty())
       return {arranged(terms_[first], result) * arranged(terms_[second], result), result};
+    // A sum over a term's own axes has made its integers i64.
+    const bool has_i64 =
+        terms_[first].tensor.dtype() == DType::i64 || terms_[second].tensor.dtype() == DType::i64;
     const auto matrices = [&](const Term& term, const Labels& rows, const Labels& columns) {
       const Shape sides{element_count(sizes_of(rows)), element_count(sizes_of(columns))};
       return arranged(term, chain_labels({roles.batch, rows, columns}))
-          .reshape(joined(sizes_of(roles.batch), sides));
+          .reshape(joined(sizes_of(roles.batch), sides))
+          .to(has_i64 && !is_continuous(term.tensor.dtype()) ? DType::i64 : term.tensor.dtype());
     };
     const Tensor product = multiply(name_, matrices(terms_[first], roles.rows, roles.inner),
                                     matrices(terms_[second], roles.inner, roles.columns));

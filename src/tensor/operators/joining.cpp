@@ -55,7 +55,9 @@ Tensor join_parts(const char* name, const std::vector<Tensor>& parts, int dim) {
   return call.result(out, [lengths, axis](const Backward& back) {
     Gradients gradients = back.grad().split_with_sizes(lengths, axis);
     for (int i = 0; i < std::ssize(lengths); ++i) {
-      if (lengths[i] == 0 && back.wants(i)) gradients[i] = back.zeros_like_input(i);
+      // A placeholder has a shape of its own.
+      if (lengths[i] == 0 && back.wants(i))
+        gradients[i] = gradients[i].reshape(back.input(i).shape);
     }
     return gradients;
   });
