@@ -66,6 +66,12 @@ TEST_P(Prim, ScattersWholeRowsAndTheLastWins) {
     prim::scatter(stream(), by_position, values.view, lookup);
     expect_close(table, last);
     if (dtype != f32) continue;
+    const View gathered = poisoned(dtype, {kRows, width});
+    prim::gather(stream(), gathered, by_position, lookup);
+    std::vector<double> expected(kRows * width);
+    for (int i = 0; i < kRows; ++i)
+      std::copy_n(&last[i * i % 97 * width], width, &expected[i * width]);
+    expect_close(gathered, expected);
     for (int i = 0; i < kRows * width; ++i)
       last[(i / width) * (i / width) % 97 * width + i % width] += values.values[i];
     prim::scatter_add(stream(), by_position, values.view, lookup);
