@@ -86,6 +86,7 @@ void trace_for_cpu(const Config& config, const libs::Inputs& inputs) {
     for (const Value step : range(inputs.scalar("step_count"))) {
       const std::vector<Value> of_step = libs::offsets_at(inputs, "steps", strands, step);
       std::vector<Value> starts;
+      starts.reserve(strands);
       for (std::size_t i = 0; i < strands; ++i) starts.push_back(of_row[i] + of_step[i]);
       for (const Value first : range(left, right, block_size())) {
         const Value column = first + thread_index();

@@ -143,7 +143,7 @@ Tensor scatter_add(const Tensor& x, int dim, const Tensor& index, const Tensor& 
 }
 
 Tensor index_select(const Tensor& x, int dim, const Tensor& index) {
-  const Tensor out = take(with_an_axis(x), select_slices("index_select", x, dim, index));
+  Tensor out = take(with_an_axis(x), select_slices("index_select", x, dim, index));
   if (x.dim() > 0) return out;
   HEDDLE_REQUIRE(index.numel() == 1, "index_select: a tensor without axes takes one index, not {}",
                  index.numel());
