@@ -22,7 +22,7 @@ void bind_layers(Operators& bind, nb::module_& module) {
       "dtype"_a = none);
   module.def(
       "rms_norm",
-      [](Self x, Optional weight, float eps) { return rms_norm(x, or_undefined(weight), eps); },
+      [](Self x, Optional weight, double eps) { return rms_norm(x, or_undefined(weight), eps); },
       "input"_a, "weight"_a.none(), "eps"_a, ReleaseGil());
   bind.layer("rotary_angles", rotary_angles, "positions"_a, "frequencies"_a);
   bind.layer("rotate", rotate, "input"_a, "angles"_a);

@@ -9,16 +9,19 @@ import heddle
 # These need PyTorch or a native stream on the device, or are too large to interpret.
 NOT_ON_CHECK = {"test_exchange", "test_llm", "test_memory", "test_runtime"}
 # A GPU in software takes minutes over the rest, so those run on it only if HEDDLE_DEVICE names it.
-ON_SOFTWARE = {"test_exchange", "test_memory", "test_nn", "test_operators", "test_runtime"}
+ON_SOFTWARE = {
+    "test_exchange",
+    "test_memory",
+    "test_nn",
+    "test_operators",
+    "test_programs",
+    "test_runtime",
+}
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--whole", action="store_true", help="every case, and not a sample")
-
-
-@pytest.fixture
-def whole(request: pytest.FixtureRequest) -> bool:
-    return bool(request.config.getoption("--whole"))
+    parser.addoption("--cases", type=int, help="for each row of the operator table; 1000 is all")
+    parser.addoption("--programs", type=int, help="how many random programs run on each device")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

@@ -1,5 +1,6 @@
 """Runs one row of the operator table in Heddle and in PyTorch, and compares values and gradients."""
 
+import contextlib
 import math
 import warnings
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ SIZES = {
     "one": {"a": 1, "b": 1, "c": 1},
     "odd": {"a": 3, "b": 5, "c": 19},
 }
+REFUSALS = (RuntimeError, IndexError, ValueError, TypeError)
 
 
 @dataclass(frozen=True)
@@ -193,12 +195,14 @@ def check(row: Row, case: Case, device: str, monkeypatch: pytest.MonkeyPatch) ->
     oracle = Run(torch, torch.clone, operands)
     try:
         expected = oracle.values(row, case.in_place)
-    except (RuntimeError, IndexError, ValueError, TypeError) as error:
+    except REFUSALS as error:
         if not (row.lenient or lacks_kernel(error)):
-            with pytest.raises((RuntimeError, IndexError, ValueError, TypeError)):
+            with contextlib.suppress(*REFUSALS):
                 mine.values(row, case.in_place)
-                print(f"PyTorch refuses it: {error}")
+                raise AssertionError(f"only PyTorch refuses it: {error}") from None
         raise Refused from None
+    if any(y.dtype == torch.complex32 for y in expected):
+        raise Refused
 
     dtype = getattr(torch, case.dtype)
     unit = torch.finfo(dtype).eps if dtype.is_floating_point or dtype.is_complex else 0

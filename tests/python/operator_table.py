@@ -27,6 +27,8 @@ class Row:
     """Writes the first operand."""
     lenient: bool = False
     """Heddle takes some arguments that PyTorch refuses."""
+    without: tuple[str, ...] = ()
+    """The starts of dtypes that PyTorch takes and Heddle refuses."""
 
 
 def row(name: str, operands: str, call: Callable[..., Any], **options: Any) -> Row:
@@ -112,6 +114,10 @@ def lenient(given: Row) -> Row:
     return replace(given, lenient=True)
 
 
+def without(given: Row, *dtypes: str) -> Row:
+    return replace(given, without=dtypes)
+
+
 def over_axes(name: str, operands: str = "abc", **kwargs: Any) -> list[Row]:
     return [
         method(f"{name}.all", operands, dim=(0, 1, 2), **kwargs),
@@ -134,7 +140,7 @@ def placed(x: Any) -> dict[str, Any]:
 
 
 UNARY = [
-    *map(pointwise, "neg abs sign sgn conj_physical floor ceil round trunc square".split()),
+    *map(pointwise, "neg sign sgn conj_physical floor ceil round trunc square".split()),
     *map(pointwise, "exp exp2 expm1 sin cos atan sinh cosh tanh asinh erf erfc sigmoid".split()),
     *(pointwise(name, "abc:positive") for name in "sqrt rsqrt log log2 log10 log1p".split()),
     *(pointwise(name, "abc:unit") for name in "tan asin acos atanh".split()),
@@ -142,10 +148,12 @@ UNARY = [
     pointwise("reciprocal", "abc:nonzero"),
     lenient(pointwise("frac")),
     pointwise("relu"),
-    pointwise("nan_to_num"),
-    pointwise("logical_not", "abc:ties"),
+    lenient(pointwise("abs")),
+    lenient(pointwise("nan_to_num")),
+    function("angle", "abc"),
+    new_in_place("logical_not", "abc:ties"),
     pointwise("bitwise_not"),
-    *map(new_in_place, "angle isnan isinf isfinite signbit".split()),
+    *map(new_in_place, "isnan isinf isfinite signbit".split()),
     activation("silu"),
     activation("leaky_relu", 0.2),
     activation("gelu"),
@@ -161,7 +169,7 @@ BINARY = [
     *(pointwise(name, "abc bc") for name in "add sub mul atan2 copysign".split()),
     *(pointwise(name, "abc bc:nonzero") for name in "div remainder fmod floor_divide".split()),
     *(pointwise(name, "abc:ties bc:ties") for name in "eq ne lt le gt ge".split()),
-    *(pointwise(f"logical_{name}", "abc:ties bc:ties") for name in "and or xor".split()),
+    *(new_in_place(f"logical_{name}", "abc:ties bc:ties") for name in "and or xor".split()),
     *(pointwise(f"bitwise_{name}", "abc bc") for name in "and or xor".split()),
     *(pointwise(f"bitwise_{side}_shift", "abc bc") for side in ("left", "right")),
     *(new_in_place(name, "abc:ties bc:ties") for name in "maximum minimum fmax fmin".split()),
@@ -230,7 +238,7 @@ REDUCTIONS = [
     *along_one_axis("prod", "abc:near_one"),
     *over_axes("var"),
     *over_axes("std", correction=0),
-    *over_axes("norm"),
+    *over_axes("norm", p=2),
     *(method(f"norm.{p}", "abc", p, 1) for p in (0, 1, 3, 0.5, math.inf, -math.inf)),
     method("prod.zeros", "abc:ties", 1),
     method("max.tensors", "abc bc"),
@@ -241,14 +249,17 @@ REDUCTIONS = [
         lambda f, x: x.sum(1, dtype=f.complex128 if x.is_complex() else f.float64),
     ),
     *(
-        method(f"{name}.{dim}", "abc", dim)
+        without(method(f"{name}.{dim}", "abc", dim), "bool", "int", "uint")
         for name in ("softmax", "log_softmax")
         for dim in (0, -1)
     ),
     row("equal", "abc:ties abc:ties", lambda f, x, y: f.tensor([x.equal(y), x.equal(x.clone())])),
     row("allclose", "abc abc", lambda f, x, y: f.tensor([x.allclose(y), x.allclose(x)])),
-    lenient(
-        row("rms_norm", "abc c", lambda f, x, w: f.nn.functional.rms_norm(x, w.shape, w, 1e-3))
+    without(
+        lenient(
+            row("rms_norm", "abc c", lambda f, x, w: f.nn.functional.rms_norm(x, w.shape, w, 1e-3))
+        ),
+        "complex",
     ),
 ]
 

@@ -1,10 +1,10 @@
-"""The operator table against PyTorch: a seeded sample of each row, or with --whole every case."""
+"""The operator table against PyTorch: a seeded sample of each row, or with --cases=1000 all."""
 
 import itertools
 import random
 
 import pytest
-from operator_cases import DTYPES, LAYOUTS, SIZES, Case, Refused, check
+from operator_cases import DTYPES, FLOATS, LAYOUTS, SIZES, Case, Refused, check
 from operator_table import ROWS, Row
 
 import heddle
@@ -20,39 +20,38 @@ ELSEWHERE = """
 """.split()
 
 
-def cases_of(row: Row) -> list[Case]:
+def cases_of(row: Row, device: str) -> list[Case]:
+    """Shuffled, but for a first few that have gradients and several elements."""
+    dtypes = [dtype for dtype in DTYPES if not dtype.startswith(row.without)]
     forms = [False, True] if row.in_place else [False]
-    return [Case(*each) for each in itertools.product(DTYPES, LAYOUTS, SIZES, [True, False], forms)]
-
-
-def sample_of(row: Row, device: str) -> list[Case]:
-    """Shuffled, with those first that have a gradient and several elements."""
-    cases = cases_of(row)
+    cases = [
+        Case(*each) for each in itertools.product(dtypes, LAYOUTS, SIZES, [True, False], forms)
+    ]
     random.Random(f"{row.name} {device}").shuffle(cases)
-    return sorted(cases, key=lambda case: (case.size != "odd", case.dtype not in DTYPES[:6]))
+    rich = [case for case in cases if case.size == "odd" and case.dtype in FLOATS][:3]
+    return rich + [case for case in cases if case not in rich]
 
 
 @pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
-def test_row(row: Row, device: str, whole: bool, monkeypatch: pytest.MonkeyPatch) -> None:
-    cases = cases_of(row) if whole else sample_of(row, device)
-    # `check` compiles nothing, so it can take more, of every kind.
-    interprets = device.startswith("check")
-    if interprets and not whole:
-        random.Random(row.name).shuffle(cases)
-    wanted = len(cases) if whole else 6 if interprets else 1
+def test_row(
+    row: Row, device: str, pytestconfig: pytest.Config, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    # `check` compiles nothing, so it can take more.
+    wanted = pytestconfig.getoption("cases") or (10 if device.startswith("check") else 1)
     compared, failures = 0, []
-    for case in cases:
+    for case in cases_of(row, device):
         try:
             check(row, case, device, monkeypatch)
         except Refused:
             continue
-        except (Exception, pytest.fail.Exception) as error:
+        except Exception as error:
             failures.append(f"{case}: {type(error).__name__}: {error}")
         compared += 1
         if compared == wanted:
             break
     assert compared > 0
-    assert not failures, f"{len(failures)} of {compared}:\n" + "\n".join(failures[:5])
+    if failures:
+        pytest.fail(f"{len(failures)} of {compared}:\n" + "\n".join(failures[:5]))
 
 
 def test_every_operator_has_a_row() -> None:

@@ -74,6 +74,11 @@ constexpr std::array kComplexForms{
     form("log2", [](Z z) { return log(z) * std::numbers::log2e; }),
     form("log10", [](Z z) { return log(z) * std::numbers::log10e; }),
     form("log1p", [](Z z) { return log1p(z); }),
+    form("logaddexp",
+         [](Z a, Z b) {
+           const Complex larger = choose(a.re > b.re, a, b);
+           return larger + log1p(exp(choose(a.re > b.re, b, a) - larger));
+         }),
     form("sigmoid", [](Z z) { return number(z, 1) / (1 + exp(-z)); }),
     form("silu", [](Z z) { return z / (1 + exp(-z)); }),
     form("sin", [](Z z) { return over_i(sinh(times_i(z))); }),

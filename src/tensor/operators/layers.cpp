@@ -35,7 +35,7 @@ dnn::PagedKeys paged_keys(Views reads) { return {reads[0], reads[1], reads[2], r
 
 // These two are the kernels' twins, for gradients and for f64.
 
-Tensor composed_rms_norm(const Tensor& x, const Tensor& weight, float epsilon) {
+Tensor composed_rms_norm(const Tensor& x, const Tensor& weight, double epsilon) {
   require_floating("rms_norm", x);
   leading_shape("rms_norm", "the input", x, 1);
   HEDDLE_REQUIRE(!weight.defined() || weight.shape() == Shape{x.size(-1)},
@@ -65,7 +65,7 @@ Tensor composed_rotate(const Tensor& x, const Tensor& angles) {
 
 }  // namespace
 
-Tensor rms_norm(const Tensor& x, const Tensor& weight, float epsilon) {
+Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon) {
   if (would_record({x, weight}) || x.dtype() == DType::f64)
     return composed_rms_norm(x, weight, epsilon);
   const char* name = "rms_norm";
