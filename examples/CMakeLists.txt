@@ -35,6 +35,7 @@ heddle_example(4_half_precision kernel
   "scaled: 0.5 1 1.5 2 2.5 3 3.5 4 4.5 5 5.5\nsummed in f16: 2048\nsummed in f32: 4096")
 heddle_example(5_tiled_matmul kernel "by hand: 0 wrong\nwith tiles: 0 wrong\nsm_90a uses wgmma: yes")
 heddle_example(7_autotuning kernel "y = 3 after one call, 5 after two\nforgetful: wrong")
+heddle_example(8_own_derivative tensor "y: 1 8 27\nslope: 3 12 27\ncurvature: 6 12 18")
 if(HEDDLE_WITH_CHECK)
   heddle_example(6_finding_a_race kernel
     "kernel reverse: [^\n]*6_finding_a_race.cpp:[0-9]+: thread [^\n]*race[^\n]*\nwith the barrier: 63 62 61")

@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "operators.h"
+#include "runtime/interruptible.h"
 #include "tensor/queue.h"
 
 namespace heddle::python {
@@ -76,7 +77,10 @@ void* ready_address(const Tensor& tensor, std::optional<std::intptr_t> consumer)
   void* address = tensor.data_ptr();
   const Device device = tensor.device();
   const tensors::Queue::InOrder in_order(tensors::queue_of(tensor));
-  if (consumer != kNoStream && consumer != native_stream(device)) device.stream().synchronize();
+  if (consumer != kNoStream && consumer != native_stream(device)) {
+    runtime::poll_until_idle(device.stream());
+    device.stream().synchronize();
+  }
   return address;
 }
 

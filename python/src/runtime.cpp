@@ -1,5 +1,6 @@
 // Devices, streams and events.
 #include "bindings.h"
+#include "runtime/interruptible.h"
 #include "runtime/stream_state.h"
 
 namespace heddle::python {
@@ -10,6 +11,30 @@ std::vector<Device> present_devices() {
   for (const BackendReport& report : find_devices())
     all.insert(all.end(), report.devices.begin(), report.devices.end());
   return all;
+}
+
+// Ctrl-C ends each of these waits.
+
+void wait_for_event(const Event& event) {
+  runtime::poll_until([&] { return event.done(); });
+  event.wait();
+}
+
+void wait_for_stream(const Stream& stream) {
+  runtime::StreamState& state = runtime::Access::state(stream);
+  state.require_no_capture("synchronize");
+  state.flush();
+  runtime::poll_until_idle(stream);
+  stream.synchronize();
+}
+
+void wait_for_device(const Device& device) {
+  runtime::DeviceState& state = runtime::Access::state(device);
+  state.require_no_capture("synchronize");
+  const runtime::Streams streams = state.streams();
+  for (const auto& stream : streams) stream->flush();
+  for (const auto& stream : streams) runtime::poll_until_idle(runtime::Access::stream(stream));
+  device.synchronize();
 }
 
 }  // namespace
@@ -29,7 +54,7 @@ void bind_runtime(nb::module_& module) {
       .def_prop_ro("description", &Device::description)
       .def_prop_ro("processors", [](const Device& device) { return device.target().processors; })
       .def("stream", &Device::stream)
-      .def("synchronize", &Device::synchronize, ReleaseGil())
+      .def("synchronize", wait_for_device, ReleaseGil())
       .def("kernel_stats", &Device::kernel_stats)
       .def("memory_stats", &Device::memory_stats)
       .def("memory_info", &Device::memory_info)
@@ -53,8 +78,14 @@ void bind_runtime(nb::module_& module) {
 
   nb::class_<Event>(module, "Event")
       .def("done", &Event::done)
-      .def("wait", &Event::wait, ReleaseGil())
-      .def("seconds_since", &Event::seconds_since, "start"_a, ReleaseGil());
+      .def("wait", wait_for_event, ReleaseGil())
+      .def(
+          "seconds_since",
+          [](const Event& self, const Event& start) {
+            wait_for_event(self);
+            return self.seconds_since(start);
+          },
+          "start"_a, ReleaseGil());
 
   nb::class_<Stream>(module, "Stream")
       .def(
@@ -74,7 +105,7 @@ void bind_runtime(nb::module_& module) {
       .def("__hash__", [](const Stream& self) { return runtime::Access::state(self).number(); })
       .def("record", &Stream::record, ReleaseGil())
       .def("wait", &Stream::wait, "event"_a, ReleaseGil())
-      .def("synchronize", &Stream::synchronize, ReleaseGil());
+      .def("synchronize", wait_for_stream, ReleaseGil());
 }
 
 }  // namespace heddle::python

@@ -3,7 +3,7 @@ include(tuning/sources.cmake)
 
 heddle_layer(runtime
   SOURCES buffer.cpp callbacks.cpp device.cpp device_state.cpp driver.cpp fault.cpp graph.cpp
-          instrument.cpp labels.cpp log.cpp profile.cpp profiler.cpp program.cpp
+          instrument.cpp interruptible.cpp labels.cpp log.cpp profile.cpp profiler.cpp program.cpp
           readback.cpp registry.cpp stream.cpp stream_errors.cpp stream_state.cpp timeline.cpp
           transfer.cpp view.cpp
           memory/allocation.cpp memory/guard.cpp memory/ledger.cpp memory/memory_guard.cpp

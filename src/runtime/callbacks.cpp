@@ -32,6 +32,8 @@ bool NoPolicy::applies() { return without_policy > 0 || depth > 0; }
 
 void set_interrupt_check(void (*check)()) { interrupt_check = check; }
 
+bool has_interrupt_check() { return interrupt_check != nullptr; }
+
 void check_interrupt() {
   if (const auto check = interrupt_check.load()) check();
 }

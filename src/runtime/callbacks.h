@@ -36,9 +36,10 @@ class NoPolicy {
   static bool applies();
 };
 
-/// Sets a function that a thread calls while it waits for memory, and that may throw to end the
-/// wait.
+/// Sets a function that a thread calls while it waits or works for long, and that may throw to end
+/// that.
 void set_interrupt_check(void (*check)());
+bool has_interrupt_check();
 void check_interrupt();
 
 /// Puts off this thread's calls to listeners until the outermost of these ends. Declare it before a

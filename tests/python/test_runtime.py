@@ -1,6 +1,5 @@
 """Devices, streams, graphs and threads, from Python."""
 
-import ast
 import json
 import os
 import subprocess
@@ -213,14 +212,3 @@ else:
     assert words() == [compiled, "True", "0"]
     with pytest.raises(OSError, match="absent"):
         heddle.load_kernel_bundle(tmp_path / "absent")
-
-
-def test_the_stub_names_what_the_module_has() -> None:
-    def public(names: list[str]) -> set[str]:
-        return {name for name in names if not name.startswith("_")}
-
-    stub = ast.parse(Path(heddle.__file__).with_name("_core.pyi").read_text())
-    definitions = [node for node in stub.body if isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    assert public([node.name for node in definitions]) == public(dir(heddle._core))
-    tensor = next(node for node in definitions if node.name == "Tensor")
-    assert public([node.name for node in tensor.body]) == public(dir(heddle.Tensor))

@@ -1,4 +1,5 @@
-heddle_test(tensor SOURCES capture_test.cpp fusion_test.cpp memory_test.cpp tensor_test.cpp
+heddle_test(tensor SOURCES autograd_test.cpp numerical_checks_test.cpp
+  capture_test.cpp fusion_test.cpp memory_test.cpp tensor_test.cpp
   indexing_test.cpp threads_test.cpp USES tensor)
 if(HEDDLE_WITH_CUDA)
   target_sources(test_tensor PRIVATE compile_test.cpp)

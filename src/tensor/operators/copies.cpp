@@ -3,6 +3,7 @@
 
 #include <heddle/tensor.h>
 
+#include "runtime/interruptible.h"
 #include "runtime/program.h"
 #include "tensor/call.h"
 #include "tensor/operators/overwrite.h"
@@ -35,6 +36,7 @@ void copy_across(const Tensor& destination, const Tensor& source) {
   if (source.numel() == 0) return;
   const Tensor dense = source.contiguous();
   const View from = queue_of(dense).memory(region_of(dense));
+  runtime::poll_until_idle(queue_of(dense).stream());
   const auto copy = [&](const Stream&, Views writes, Views) {
     const Queue::InOrder in_order(queue_of(source));
     runtime::transfer(writes[0].buffer(), from.buffer());

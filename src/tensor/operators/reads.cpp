@@ -2,6 +2,7 @@
 #include <array>
 
 #include "base/fail.h"
+#include "runtime/interruptible.h"
 #include "tensor/checks.h"
 #include "tensor/host_values.h"
 #include "tensor/queue.h"
@@ -13,6 +14,7 @@ using namespace tensors;
 void Tensor::copy_to_host(void* elements) const {
   const Tensor dense = detach().contiguous();
   const auto read = [&](const Stream& stream, Views, Views reads) {
+    runtime::poll_until_idle(stream);
     stream.read(elements, reads[0].buffer());
   };
   queue_of(*this).run({"read", read, {}, {region_of(dense)}});
