@@ -34,7 +34,9 @@ constexpr auto kAutocastRules = std::to_array<AutocastRule>({
     {"linear", lower, lower},
     {"fused_linear", lower, lower},
     {"einsum", lower, lower},
+    {"einsum_of_one", lower},  // On its CPU, PyTorch lowers only the products inside.
     {"mv", lower},
+    {"rdiv", f32},  // A number over a tensor.
     {"acos", f32},
     {"asin", f32},
     {"cosh", f32},
@@ -62,10 +64,17 @@ constexpr auto kAutocastRules = std::to_array<AutocastRule>({
     {"dot", widest},
     {"index_put", widest},
     {"scatter_add", widest},
-    {"tensordot", widest},
+    {"tensordot", widest, lower},
     {"cat", unchanged, widest},
     {"index_copy", unchanged, widest},
     {"stack", unchanged, widest},
+    {"polar", unchanged, f32},
+    {"reflection_pad1d", unchanged, f32},
+    {"reflection_pad2d", unchanged, f32},
+    {"replication_pad1d", unchanged, f32},
+    {"replication_pad2d", unchanged, f32},
+    {"replication_pad3d", unchanged, f32},
+    {"view_as_complex", unchanged, f32},
 });
 
 bool is_eligible(const Tensor& tensor) {

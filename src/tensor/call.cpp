@@ -54,6 +54,7 @@ Primitive::Primitive(const char* name, std::span<const TensorOrScalar> inputs)
 }
 
 void Primitive::save(const Tensor& tensor, Keeping how) {
+  if (writes_) how = Keeping::stored;  // A recipe could start from what is about to be written.
   if (is_recorded())
     saved_.push_back(tensor.defined() ? Saved(tensor, edge_of(tensor), how) : Saved());
 }
@@ -68,7 +69,8 @@ Tensor Primitive::result(Tensor tensor) const {
   return Access::state(tensor)->base ? tensor.detach() : tensor;
 }
 
-void Primitive::will_write(const Tensor& tensor) const {
+void Primitive::will_write(const Tensor& tensor) {
+  writes_ = true;
   require_writable(name_, tensor);
   if (grad_was_enabled_ && is_continuous(tensor.dtype()))
     require_traceable_write(name_, tensor, is_recorded());

@@ -81,7 +81,7 @@ class Primitive {
 
   /// Comes before an in-place write to the first input. Throws where the tensor repeats elements,
   /// or where the tape could not follow the write.
-  void will_write(const Tensor& tensor) const;
+  void will_write(const Tensor& tensor);
   /// Comes after it. The derivative's first gradient is that of the tensor's old values.
   template <class Function>
   const Tensor& wrote(const Tensor& tensor, Function&& derivative) {
@@ -101,6 +101,7 @@ class Primitive {
   std::vector<Node::Input> inputs_;  // Empty unless the call is recorded.
   std::vector<Saved> saved_;
   std::optional<Keeping> keep_result_;
+  bool writes_ = false;
   FiniteCheck check_;
   ModeScope modes_;
 };

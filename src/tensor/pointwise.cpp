@@ -90,7 +90,8 @@ Tensor apply(const Pointwise& op, Operands operands) {
   if (!modes().autocast) return apply_as_given(op, operands);
   std::vector<Tensor> tensors;
   for (const TensorOrScalar& operand : operands) tensors.push_back(Access::tensor_of(operand));
-  tensors = autocast(op.name, std::move(tensors));
+  const bool is_reciprocal = !tensors[0].defined() && op.name == std::string_view("div");
+  tensors = autocast(is_reciprocal ? "rdiv" : op.name, std::move(tensors));
   std::vector<TensorOrScalar> converted(operands);
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     if (tensors[i].defined()) converted[i] = tensors[i];

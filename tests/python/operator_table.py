@@ -344,11 +344,12 @@ INDEXING = [
     pointwise("masked_scatter", "abc bc:mask abc"),
     method("nonzero", "abc:ties"),
     function("where.positions", "abc:mask"),
-    row("embedding", "bc 23:index_b", lambda f, table, i: f.nn.functional.embedding(i, table)),
+    lenient(row("embedding", "bc 23:index_b", lambda f, x, i: f.nn.functional.embedding(i, x))),
 ]
 
 REARRANGING = [
     row("cat", "abc a2c a0c", lambda f, *x: f.cat(x, 1)),
+    row("concat", "abc 1bc", lambda f, *x: f.concat(x)),
     row("stack", "abc abc", lambda f, *x: f.stack(x, -2)),
     layer("pad", "abc", (2, 1, 0, 3), value=1),
     layer("pad.negative", "ab5", (-1, 2)),
@@ -400,5 +401,6 @@ ROWS = [
     *FACTORIES,
     *INDEXING,
     *REARRANGING,
-    *PRODUCTS,
+    # PyTorch takes bools where there is nothing to multiply.
+    *(without(product, "bool") for product in PRODUCTS),
 ]

@@ -1,18 +1,24 @@
 """Autocast against PyTorch's, whose CUDA lists are read from fake tensors."""
 
 import contextlib
+import itertools
 import threading
 import warnings
 from collections.abc import Iterator
 
 import pytest
 import torch
-from operator_cases import REFUSALS, Case, Operand, Refused
-from operator_table import ROWS
+from operator_cases import REFUSALS, Case, Operand
+from operator_table import ROWS, Row
 from oracle import ours, theirs, values
 from torch._subclasses import FakeTensorMode
 
 import heddle
+
+# The dtypes of the first operand, and of the rest.
+MIXES = [("float32", "float32"), ("bfloat16", "bfloat16"), ("bfloat16", "float32")]
+# Fake tensors pass these with dtypes that real ones would not.
+LAX_FAKES = ("complex", "polar", "__setitem__", "index_add", "index_copy")
 
 
 @contextlib.contextmanager
@@ -32,33 +38,40 @@ def dtypes_of(result: object) -> list[str]:
     return [str(y.dtype).split(".")[1] for y in (result if isinstance(result, tuple) else [result])]
 
 
+def their_dtypes(row: Row, given: list[torch.Tensor], kind: str) -> list[str]:
+    # Fake tensors check little, so real ones decide whether the row takes floats.
+    row.call(torch, *(x.float() if x.is_floating_point() else x for x in given))
+    with their_autocast(kind, torch.bfloat16):
+        if kind == "cpu":
+            return dtypes_of(row.call(torch, *given))
+        with FakeTensorMode():
+            fakes = [torch.empty(x.shape, dtype=x.dtype, device=kind) for x in given]
+            return dtypes_of(row.call(torch, *fakes))
+
+
 @pytest.mark.parametrize(("device_name", "kind"), [("cpu", "cpu"), ("check", "cuda")])
 def test_every_operator_gives_pytorchs_dtype(device_name: str, kind: str) -> None:
     warnings.simplefilter("ignore")
     wrong, compared = [], 0
-    for row in ROWS:
-        for first, rest in [("float32",) * 2, ("bfloat16",) * 2, ("bfloat16", "float32")]:
-            cases = [Case(dtype, "dense", "odd", True) for dtype in [first, *[rest] * 3]]
-            try:
-                given = [
-                    Operand.make(t, c, "dense").base
-                    for t, c in zip(row.operands, cases, strict=False)
-                ]
-                with FakeTensorMode(), their_autocast(kind, torch.bfloat16):
-                    fakes = [torch.empty(x.shape, dtype=x.dtype, device=kind) for x in given]
-                    expected = dtypes_of(row.call(torch, *fakes))
-            except (*REFUSALS, Refused, AssertionError):
-                continue
+    for row, (first, rest) in itertools.product(ROWS, MIXES):
+        cases = [Case(dtype, "dense", "odd", True) for dtype in [first, *[rest] * 3]]
+        pairs = zip(row.operands, cases, strict=False)
+        given = [Operand.make(text, case, "dense").base for text, case in pairs]
+        try:
+            expected = their_dtypes(row, given, kind)
+        except REFUSALS:
+            continue
+        try:
             with heddle.autocast(device_name, heddle.bfloat16):
-                try:
-                    found = dtypes_of(row.call(heddle, *(ours(x, device_name) for x in given)))
-                except ValueError as error:
-                    # Fake tensors let some mixed dtypes through that real ones refuse.
-                    found = expected if first != rest else [str(error)]
-            compared += 1
-            if found != expected:
-                wrong.append((row.name, first, rest, found, expected))
-    assert compared > 2 * len(ROWS) and not wrong
+                found = dtypes_of(row.call(heddle, *(ours(x, device_name) for x in given)))
+        except ValueError as error:
+            if kind == "cuda" and row.name.startswith(LAX_FAKES) and first == "bfloat16":
+                continue
+            found = [str(error)]
+        compared += 1
+        if found != expected:
+            wrong.append(f"{row.name} of {first} and {rest}: {found}, not {expected}")
+    assert compared > 2 * len(ROWS) and not wrong, "\n".join(wrong)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])

@@ -198,6 +198,14 @@ def test_an_unsaved_input_may_change_though_its_result_is_recomputed(device: str
         assert_same(x.grad, (values(5) + values(5, seed=1)).cos())
 
 
+def test_a_write_may_use_a_mask_made_from_its_own_tensor() -> None:
+    x = leaf(5)
+    y = x * 1
+    y.tolist()
+    y.masked_fill_(y > 0, -1).sum().backward()
+    assert_same(x.grad, (values(5) <= 0).float())
+
+
 def test_a_forward_pass_stores_only_its_result(device: str) -> None:
     x, bias = leaf(64, 256, device=device), leaf(256, device=device)
     place = heddle.Device(device)

@@ -41,7 +41,9 @@ Tensor complex(const Tensor& real, const Tensor& imag) {
   });
 }
 
-Tensor polar(const Tensor& abs, const Tensor& angle) {
+Tensor polar(const Tensor& given_abs, const Tensor& given_angle) {
+  const Tensor abs = autocast("polar", given_abs);
+  const Tensor angle = autocast("polar", given_angle);
   require_parts("polar", abs, angle);
   const Composition call("polar", {abs, angle});
   return call.result(complex(abs * cos(angle), abs * sin(angle)));
@@ -70,7 +72,8 @@ Tensor view_as_real(const Tensor& x) {
   });
 }
 
-Tensor view_as_complex(const Tensor& x) {
+Tensor view_as_complex(const Tensor& input) {
+  const Tensor x = autocast("view_as_complex", input);
   require_parts("view_as_complex", x, x);
   HEDDLE_REQUIRE(x.dim() > 0 && x.size(-1) == 2,
                  "view_as_complex: the shape {} does not end with 2", to_string(x.shape()));

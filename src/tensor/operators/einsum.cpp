@@ -121,7 +121,8 @@ void take_diagonals(Term& term) {
 Tensor einsum(std::string_view equation, const std::vector<Tensor>& operands) {
   const char* name = "einsum";
   const std::size_t arrow = equation.find("->");
-  const std::vector<Tensor> cast = autocast(name, operands);
+  const std::vector<Tensor> cast =
+      autocast(operands.size() == 1 ? "einsum_of_one" : name, operands);
   const Composition call(name, std::vector<TensorOrScalar>(cast.begin(), cast.end()));
   std::vector<Term> terms = read_terms(equation.substr(0, arrow), cast);
   const std::map<int, int> counts = count_labels(terms);
