@@ -68,7 +68,7 @@ Tensor fused_linear(const Tensor& input, const Tensor& given_weight, const Linea
   if (would_record(
           {x, weight, fusion.norm_weight, fusion.bias, fusion.residual, heads.angles, heads.cache}))
     return compose_linear(x, weight, fusion);
-  const Primitive call(name, {x, weight, fusion.norm_weight, fusion.bias, fusion.residual});
+  Primitive call(name, {x, weight, fusion.norm_weight, fusion.bias, fusion.residual});
   if (heads.cache.defined()) call.will_write(heads.cache);
   Tensor out = make_result(queue_of(x), fusion.dtype.value_or(x.dtype()), shape);
   const auto launch = [epsilon = fusion.norm_epsilon, swiglu = fusion.swiglu,
