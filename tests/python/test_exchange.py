@@ -11,6 +11,7 @@ from oracle import FLOATS, LAYOUTS, values
 import heddle
 
 DTYPES = [*FLOATS, "float64", "int8", "int16", "int32", "int64", "uint8", "bool"]
+DTYPES += ["complex64", "complex128"]
 DTYPES += ["uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2"]
 
 

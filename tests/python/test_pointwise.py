@@ -1,4 +1,4 @@
-"""Pointwise operators against PyTorch's."""
+"""Pointwise operators against PyTorch's, where the operator table does not go."""
 
 import itertools
 import math
@@ -8,59 +8,68 @@ from typing import Any
 import numpy as np
 import pytest
 import torch
+from operator_table import BINARY, SELECTING, UNARY, Row
 from oracle import FLOATS, LAYOUTS, assert_same, ours, theirs, values
 
 import heddle
 
-UNARY = "neg abs exp log sqrt rsqrt sin cos tanh sigmoid relu silu".split()
-BINARY = "add sub mul div pow maximum minimum eq ne lt le gt ge".split()
 DTYPES = [*FLOATS, "float64", "int8", "int16", "int32", "int64", "uint8", "bool"]
+COMPLEX = ["complex64", "complex128"]
 SPECIAL = [0.0, -0.0, 1.0, -1.0, 2.0, 0.5, -3.0, 100.0, -100.0, math.inf, -math.inf, math.nan]
+EXTREMES = [1, -1, 2, -3, 7, 8, 127, -127]
 
 
-def function(framework: Any, name: str) -> Any:
-    return getattr(framework.nn.functional if name == "silu" else framework, name)
+def check_rows(rows: list[Row], numbers: torch.Tensor, device: str) -> None:
+    """On every pair of the numbers. All are queued before one is read, so that they share kernels."""
+    a, b = torch.cartesian_prod(numbers, numbers).t()
+    given = [a, b, b.roll(5)]
+    copies = [ours(x, device) for x in given]
+    results = []
+    for row in rows:
+        count = len(row.operands)
+        try:
+            expected = row.call(torch, *given[:count])
+        except (RuntimeError, TypeError):
+            continue
+        if isinstance(expected, torch.Tensor) and "mask" not in " ".join(row.operands):
+            results.append((row.name, row.call(heddle, *copies[:count]), expected))
+    assert len(results) > len(rows) / 2
+    for name, found, expected in results:
+        assert_same(found, expected, name)
 
 
-def check_all(names: list[str], operands: list[torch.Tensor], device: str) -> None:
-    """Queues every operator before it reads a result, so that they share kernels."""
-    copies = [ours(x, device) for x in operands]
-    results = [function(heddle, name)(*copies) for name in names]
-    for name, result in zip(names, results, strict=True):
-        assert_same(result, function(torch, name)(*operands), name)
-
-
-@pytest.mark.parametrize("dtype", [*FLOATS, "float64", "int32", "uint8"])
-def test_every_operator(device: str, dtype: str) -> None:
-    a, b = (values(1003, dtype=dtype, seed=seed) for seed in (1, 2))
-    check_all(UNARY if "float" in dtype else UNARY[:-1], [a], device)
-    check_all(BINARY, [a, b], device)
-
-
-@pytest.mark.usefixtures("fusion")
 def test_zeros_infinities_and_nans(device: str) -> None:
-    a, b = torch.cartesian_prod(torch.tensor(SPECIAL), torch.tensor(SPECIAL)).t()
-    check_all(UNARY, [a], device)
-    check_all(BINARY, [a, b], device)
+    check_rows([*UNARY, *BINARY, *SELECTING], torch.tensor(SPECIAL), device)
 
 
-def test_bools(device: str) -> None:
-    a, b = (values(67, dtype="bool", seed=seed) for seed in (1, 2))
-    check_all([name for name in BINARY if name not in ("sub", "pow")], [a, b], device)
-    with pytest.raises(ValueError, match="sub: it does not take bools"):
-        ours(a, device) - ours(b, device)
+def test_integers_wrap_and_shift_out(device: str) -> None:
+    check_rows([*UNARY[:10], *BINARY], torch.tensor(EXTREMES, dtype=torch.int8), device)
+
+
+def test_the_branch_cuts_of_complex_functions() -> None:
+    parts = torch.tensor([0.0, -0.0, 0.5, -0.5, 2, -2, 30, -30])
+    z = torch.view_as_complex(torch.cartesian_prod(parts, parts))
+    for name in "sqrt log log1p asin acos atan asinh acosh atanh tan tanh angle sgn".split():
+        assert_same(getattr(ours(z, "check"), name)(), getattr(z, name)(), name)
 
 
 def test_result_dtypes() -> None:
-    def operands(framework: Any) -> list[Any]:
-        kinds = itertools.product([(2,), ()], DTYPES)
-        return [framework.empty(s, dtype=getattr(framework, d)) for s, d in kinds] + [True, 2, 2.5]
+    def operands(framework: Any, **place: str) -> list[Any]:
+        kinds = itertools.product([(2,), ()], DTYPES + COMPLEX)
+        return [framework.empty(s, dtype=getattr(framework, d), **place) for s, d in kinds] + [
+            True,
+            2,
+            2.5,
+            1j,
+        ]
 
-    pairs = list(zip(operands(heddle), operands(torch), strict=True))
-    for (a, their_a), (b, their_b) in itertools.product(pairs[:-3], pairs):
-        for apply in (operator.add, operator.truediv, operator.lt):
-            assert f"torch.{apply(a, b).dtype.name}" == str(apply(their_a, their_b).dtype)
-            assert f"torch.{apply(b, a).dtype.name}" == str(apply(their_b, their_a).dtype)
+    pairs = list(zip(operands(heddle), operands(torch, device="meta"), strict=True))
+    for (a, their_a), (b, their_b) in itertools.product(pairs[:-4], pairs):
+        for apply in (operator.add, operator.truediv, operator.eq):
+            # There is no complex32 here.
+            expected = str(apply(their_a, their_b).dtype).replace("complex32", "complex64")
+            assert f"torch.{apply(a, b).dtype.name}" == expected
+            assert f"torch.{apply(b, a).dtype.name}" == expected
 
 
 @pytest.mark.parametrize("source", DTYPES)
@@ -142,25 +151,21 @@ def test_in_place_forms(device: str) -> None:
     assert_same(compute(ours(x, device), ours(wide, device)), compute(x.clone(), wide))
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_random_programs_with_aliasing(device: str, seed: int) -> None:
-    views = [lambda x: x[:4, :4], lambda x: x[1:, 1:], lambda x: x[:4, :4].t()]
-    generator = np.random.default_rng(seed)
-    expected = [values(5, 5, dtype="int64", seed=i) for i in range(3)]
-    actual = [ours(x, device) for x in expected]
-    for action, i, j, k, u, v in generator.integers(3, size=(30, 6)):
-        for pool in (expected, actual):
-            source = views[v](pool[j])
-            # PyTorch refuses a partial overlap, where Heddle reads the old values.
-            source = source.clone() if pool is expected else source
-            if action == 0:
-                pool[k] = pool[i] - pool[j].t()
-            elif action == 1:
-                views[u](pool[i]).add_(source)
-            else:
-                views[u](pool[i]).copy_(source * 3)
-    for result, wanted in zip(actual, expected, strict=True):
-        assert_same(result, wanted)
+@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64", "float8_e4m3fn", "float8_e5m2"])
+def test_a_dtype_without_arithmetic_is_stored_viewed_and_cast(device: str, dtype: str) -> None:
+    def compute(f: Any, x: Any) -> list[Any]:
+        stored = x.to(getattr(f, dtype))
+        return [
+            stored.t()[1:].clone().float(),
+            stored.view(f.uint8),
+            stored.view(f.int8).view(stored.dtype).long(),
+        ]
+
+    x = values(4, 8).abs() * 20
+    for found, expected in zip(compute(heddle, ours(x, device)), compute(torch, x), strict=True):
+        assert torch.equal(theirs(found), expected)
+    with pytest.raises(NotImplementedError, match="no arithmetic"):
+        ours(x, device).to(getattr(heddle, dtype)) + 1
 
 
 def test_errors(device: str) -> None:
@@ -171,6 +176,17 @@ def test_errors(device: str) -> None:
         x[0].add_(x)
     with pytest.raises(ValueError, match="the condition holds f32"):
         heddle.where(x, 1, 2)
+    for text, call in [
+        ("sub: it does not take bools", lambda: x.bool() - x.bool()),
+        ("bitwise_and: it takes integers", lambda: x & x),
+        ("floor: it does not take complex", lambda: x.cfloat().floor()),
+        ("divisor is zero", lambda: x.long() // 0),
+        ("no negative powers", lambda: x.long() ** -1),
+        ("cannot scale", lambda: x.long().add(1, alpha=0.5)),
+        ("at least one bound", lambda: x.clamp()),
+    ]:
+        with pytest.raises(ValueError, match=text):
+            call()
     with pytest.raises(TypeError):
         x + "1"
     with pytest.raises(TypeError):

@@ -1,25 +1,12 @@
-"""Reductions against PyTorch's."""
+"""Reductions against PyTorch's, where the operator table does not go."""
 
 import math
 
 import pytest
 import torch
-from oracle import FLOATS, LAYOUTS, assert_matches, assert_same, ours, values
+from oracle import LAYOUTS, assert_matches, assert_same, ours, values
 
 import heddle
-
-
-@pytest.mark.parametrize("dtype", [*FLOATS, "float64", "int32", "uint8", "bool"])
-def test_dtypes(device: str, dtype: str) -> None:
-    x = values(7, 37, dtype=dtype)
-    copy = ours(x, device)
-    assert_same(copy.sum(1), x.sum(1))
-    assert_same(copy.amax(0), x.amax(0))
-    if dtype != "bool":
-        assert_same(copy.argmax(1), x.argmax(1))
-    if "float" in dtype:
-        assert_same(copy.mean(1), x.mean(1))
-        assert_same(copy.softmax(1), x.softmax(1))
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -91,3 +78,18 @@ def test_variance_of_a_transpose(device: str) -> None:
     x = values(33, 17)
     turned = ours(x, device).t()
     assert_same(((turned - turned.mean(1, True)) ** 2).mean(1), x.t().var(1, correction=0))
+
+
+def test_special_values_and_their_gradients() -> None:
+    rows = [[0, 0, 0], [1, 1, -2], [0, 3, 0], [0, 2, 5], [-math.inf, 1, 2], [math.nan, 1, 2]]
+    rows += [[-math.inf] * 3, [math.inf, 1, 2], [1e30, -1e30, 100]]
+    x = torch.tensor(rows, dtype=torch.float64, requires_grad=True)
+    copy = ours(x.detach(), "check").requires_grad_()
+    for name in "prod std var logsumexp softmax log_softmax amax amin norm".split():
+        found, expected = (getattr(each, name)(dim=1) for each in (copy, x))
+        assert_same(found.detach(), expected.detach(), name)
+        (found,), (expected,) = (
+            heddle.autograd.grad(found.sum(), copy),
+            torch.autograd.grad(expected.sum(), x),
+        )
+        assert_same(found[:4], expected[:4], name)

@@ -139,7 +139,10 @@ def test_python_protocols(device: str) -> None:
     assert (float(x[0, 0]), int(x[0, 0]), bool(x[0, 1])) == (1.5, 1, False)
     assert repr(x[1].to("cpu", heddle.int32)) == "tensor([2, 3], dtype=i32)"
     assert repr(x.dtype) == "heddle.float32"
-    assert x in {x}
+    assert x in {x} and 3 in x and f"{x[0, 0]:.2f}" == "1.50" and "abc"[x[1, 0].long()] == "c"
+    y = x[1].cpu().requires_grad_()
+    assert repr(y) == "tensor([2., 3.], requires_grad=True)"
+    assert repr(y * 0.5j) == "tensor([0.+1.0000j, 0.+1.5000j], dtype=complex64, grad_fn=mul)"
 
 
 @pytest.mark.parametrize(
