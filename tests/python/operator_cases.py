@@ -1,4 +1,4 @@
-"""Runs one row of the operator table in Heddle and in PyTorch, and compares values and gradients."""
+"""Runs a row of the operator table in Heddle and in PyTorch, and compares values and gradients."""
 
 import contextlib
 import math

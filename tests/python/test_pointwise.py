@@ -20,7 +20,7 @@ EXTREMES = [1, -1, 2, -3, 7, 8, 127, -127]
 
 
 def check_rows(rows: list[Row], numbers: torch.Tensor, device: str) -> None:
-    """On every pair of the numbers. All are queued before one is read, so that they share kernels."""
+    """On every pair of the numbers. All are queued before one is read, so they share kernels."""
     a, b = torch.cartesian_prod(numbers, numbers).t()
     given = [a, b, b.roll(5)]
     copies = [ours(x, device) for x in given]

@@ -1,4 +1,4 @@
-"""Seeded random programs of views, in-place writes, reductions and backward passes, against PyTorch.
+"""Seeded programs of views, in-place writes, reductions and backward passes, against PyTorch.
 
 A step is a function of a framework and its pool of tensors. PyTorch takes each first, and one that
 it refuses is left out.
