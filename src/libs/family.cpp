@@ -62,8 +62,12 @@ Arguments& Arguments::array(std::string_view name, const View& view, bool writab
 }
 
 Arguments& Arguments::scalar(std::string_view name, DType dtype, const Operand<>& number) {
+  return add(name, Argument::scalar(dtype, number));
+}
+
+Arguments& Arguments::add(std::string_view name, const Argument& scalar) {
   slots_.push_back({name, list_.size()});
-  list_.push_back(Argument::scalar(dtype, number));
+  list_.push_back(scalar);
   return *this;
 }
 
@@ -75,6 +79,11 @@ Arguments& Arguments::tensor_map(std::string_view name, const TiledView& tiled, 
 
 Arguments& Arguments::flag(std::string_view name, bool holds) {
   if (holds) slots_.push_back({name});
+  return *this;
+}
+
+Arguments& Arguments::code(std::string_view name, const void* object) {
+  slots_.push_back({.name = name, .code = object});
   return *this;
 }
 

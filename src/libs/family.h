@@ -19,11 +19,12 @@ namespace heddle::libs {
 
 /// What a kernel is specialised on about one named argument, beyond its `ArgumentClass`.
 struct Slot {
-  std::string_view name;  ///< A string literal.
+  std::string_view name;  ///< It lives as long as the process.
   std::size_t first = 0;  ///< Its first parameter. An array's strides follow its buffer.
   int rank = 0;
   unsigned unit_axes = 0;  ///< A bit for each axis of stride 1, which is not passed.
   bool aligned = false;    ///< The start and the other strides are multiples of 16 bytes.
+  const void* code = nullptr;
 
   friend bool operator==(const Slot&, const Slot&) = default;
 };
@@ -39,6 +40,7 @@ class Arguments {
   Arguments& in(std::string_view name, const View& view) { return array(name, view, false); }
   Arguments& out(std::string_view name, const View& view) { return array(name, view, true); }
   Arguments& scalar(std::string_view name, DType dtype, const kernel::Operand<>& number);
+  Arguments& add(std::string_view name, const kernel::Argument& scalar);
   /// An i64.
   Arguments& size(std::string_view name, std::int64_t number) {
     return scalar(name, DType::i64, number);
@@ -47,6 +49,8 @@ class Arguments {
                         bool writable = false);
   /// A fact with no value, for `Inputs::has`.
   Arguments& flag(std::string_view name, bool holds);
+  /// An object that traces a part of the body. It never changes, and lives as long as the process.
+  Arguments& code(std::string_view name, const void* object);
 
   const std::vector<Slot>& slots() const { return slots_; }
   const std::vector<kernel::Argument>& list() const { return list_; }
@@ -98,6 +102,10 @@ class Inputs {
   bool has(std::string_view name) const;
   kernel::Value scalar(std::string_view name) const {
     return parameters_.get<kernel::Value>(find(name).first);
+  }
+  template <class Object>
+  const Object& code(std::string_view name) const {
+    return *static_cast<const Object*>(find(name).code);
   }
   Array array(std::string_view name) const { return {find(name), parameters_}; }
   kernel::TensorMap tensor_map(std::string_view name) const {

@@ -10,8 +10,11 @@ heddle_layer(tensor
     autograd/history.cpp autograd/memo.cpp autograd/methods.cpp autograd/node.cpp
     autograd/partial.cpp autograd/placement.cpp autograd/saved.cpp
 
-    fuser/expression.cpp fuser/launch.cpp fuser/loops.cpp fuser/plan.cpp
-    fuser/pointwise_kernel.cpp fuser/reduction_kernel.cpp
+    fuser/bind.cpp fuser/dependences.cpp fuser/drafts.cpp fuser/expression.cpp
+    fuser/gemm_epilogue.cpp fuser/launch.cpp fuser/loops.cpp fuser/partial.cpp fuser/passes.cpp
+    fuser/plan.cpp fuser/pointwise_kernel.cpp fuser/reduction_kernel.cpp
+    fuser/reduction_schedule.cpp fuser/space.cpp fuser/transposing_kernel.cpp fuser/values.cpp
+    fuser/work.cpp
 
     operators/activations.cpp operators/arithmetic.cpp operators/complex.cpp
     operators/complex_forms.cpp operators/elementary.cpp operators/logic.cpp operators/named.cpp

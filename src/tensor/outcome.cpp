@@ -71,6 +71,7 @@ class Attempt {
     skip_those_without_inputs();
     allocate_results();
     if (may_put_off && !homeless_.empty()) return {homeless_.begin()->second.error, true};
+    if (!homeless_.empty()) skip_those_that_need_the_homeless();
     try {
       launch_the_rest();
     } catch (const runtime::StreamCaptured&) {
@@ -147,17 +148,31 @@ class Attempt {
           const Failure failure = keep(Failure::current());
           lacked_memory_ = true;
           homeless_.emplace(storage, failure);
-          // A fused kernel can still compute the result for the others.
-          if (!record.is_pointwise()) skipped_.emplace(&record, failure);
           if (!no_policy) no_policy.emplace();
         }
       }
     }
   }
 
+  /// A pointwise kernel still computes such a result for the others, since updates count on that.
+  void skip_those_that_need_the_homeless() {
+    if (std::ranges::all_of(group_.records, &Record::is_pointwise)) return;
+    std::map<Storage*, Failure> lost = homeless_;
+    for (const Record& record : group_.records) {
+      for (const std::vector<Region>* regions : {&record.reads, &record.writes}) {
+        for (const Region& region : *regions) {
+          const auto found = lost.find(region.storage.get());
+          if (found != lost.end()) skipped_.emplace(&record, found->second);
+        }
+      }
+      const auto skipped = skipped_.find(&record);
+      if (skipped != skipped_.end()) lost.emplace(record.writes[0].storage.get(), skipped->second);
+    }
+  }
+
   void launch_the_rest() const {
     if (skipped_.empty() && homeless_.empty()) return launch_and_check(stream_, group_);
-    Group rest{.unstored = group_.unstored};
+    Group rest{.unstored = group_.unstored, .space = group_.space};
     for (const auto& [storage, failure] : homeless_) rest.unstored.push_back(storage);
     for (const Record& record : group_.records) {
       if (!skipped_.contains(&record)) rest.records.push_back(record);

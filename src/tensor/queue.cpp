@@ -12,11 +12,13 @@
 namespace heddle::tensors {
 namespace {
 
-// Long enough for an optimizer's update of a parameter, and short enough that the device starts
-// early and few inputs are kept alive.
-constexpr std::ptrdiff_t kMostOfAThread = 32;
+// Long enough for a layer's backward pass, and short enough that the device starts early and a
+// kernel compiles quickly. It has many divisors, so a periodic chain is cut into equal kernels.
+constexpr std::ptrdiff_t kMostOfAThread = 120;
+// Each update plans the records before it, to find what it needs.
+constexpr std::ptrdiff_t kMostUpdates = 30;
 // Threads may end and leave records behind.
-constexpr std::ptrdiff_t kMostOfAll = 8 * kMostOfAThread;
+constexpr std::ptrdiff_t kMostOfAll = 4 * kMostOfAThread;
 constexpr std::chrono::milliseconds kInterruptInterval{20};
 
 thread_local const Queue::InOrder* innermost = nullptr;
@@ -34,7 +36,8 @@ bool touches_exposed_storage(const Record& record) {
 /// A launch would refuse it too, but too late to spare a tensor that the record updates.
 void require_bindable(const Record& record, const Device& device) {
   const std::int64_t most = device.target().max_buffer_bytes;
-  if (most == 0 || std::holds_alternative<LibraryCall>(record.call)) return;
+  if (most == 0 || !(record.is_pointwise() || std::holds_alternative<ReductionCall>(record.call)))
+    return;
   for (const std::vector<Region>* regions : {&record.writes, &record.reads}) {
     for (const Region& region : *regions) {
       // One that has no memory yet may never be stored.
@@ -131,10 +134,19 @@ void Queue::submit(Record record) {
 
 void Queue::shorten(Lock& lock) {
   const std::vector<Record>& records = lane().records;
-  if (std::ssize(records) < kMostOfAThread) return;
+  if (std::ssize(records) < kMostUpdates) return;
   if (std::ssize(records) >= kMostOfAll) return settle(lock, {.more = Need::More::all});
-  if (std::ranges::count(records, runtime::thread_number(), &Record::thread) >= kMostOfAThread)
-    settle(lock, {.more = Need::More::own});
+  const std::uint64_t thread = runtime::thread_number();
+  std::ptrdiff_t own = 0;
+  std::ptrdiff_t updates = 0;
+  for (const Record& record : records) {
+    own += record.thread == thread ? 1 : 0;
+    updates += record.thread == thread && record.is_update ? 1 : 0;
+  }
+  if (updates >= kMostUpdates) return settle(lock, {.more = Need::More::own});
+  if (own < kMostOfAThread) return;
+  plan_records(lock, run_to_make_room(records, thread, device().target().max_buffers), {});
+  run_tasks(lock, {.more = Need::More::own});
 }
 
 /// An update that has been accepted must happen, or its tensor is lost. So what could still fail

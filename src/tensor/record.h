@@ -1,5 +1,5 @@
-// A call that has been checked and has not run. The fuser knows the three kinds here, and no
-// single operator.
+// A call that has been checked and has not run. The fuser knows the kinds here, and no single
+// operator.
 #pragma once
 
 #include <functional>
@@ -46,18 +46,27 @@ struct ReductionCall {
   DType accumulator = DType::f32;
 };
 
+/// `blas::gemm`, which can take an epilogue. The record writes a matrix, and reads the two factors
+/// and a bias that may have no storage.
+struct GemmCall {};
+
 using Views = std::span<const View>;
 /// Launches library kernels on the record's regions. One without storage gives an undefined view.
 using LibraryCall = std::function<void(const Stream&, Views writes, Views reads)>;
 
+/// A bit for each axis.
+using AxisSet = std::uint64_t;
+
 struct Record {
   const char* name = "";
-  std::variant<PointwiseCall, ReductionCall, LibraryCall> call;
+  std::variant<PointwiseCall, ReductionCall, GemmCall, LibraryCall> call;
   std::vector<Region> writes;
   std::vector<Region> reads;
   std::uint64_t thread = 0;  ///< The one that queued it.
   /// Whether it was queued to write a tensor that had memory, which its failure would lose.
   bool is_update = false;
+  /// Once it shares a kernel: the axes of its group's space that its write runs along.
+  AxisSet span = 0;
 
   bool is_pointwise() const { return std::holds_alternative<PointwiseCall>(call); }
 };

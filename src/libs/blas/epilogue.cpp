@@ -1,5 +1,6 @@
 #include "libs/blas/epilogue.h"
 
+#include "libs/blas/tail.h"
 #include "libs/blocks.h"
 #include "libs/dnn/rotary.h"
 
@@ -16,6 +17,7 @@ void Epilogue::bind(libs::Arguments& arguments, const Problem& problem) {
       .size("items", count_items(problem));
   arguments.in("bias", fusion.bias).in("residual", fusion.residual).flag("swiglu", fusion.swiglu);
   if (fusion.alpha != 1) arguments.scalar("alpha", DType::f32, fusion.alpha);
+  if (problem.tail != nullptr) problem.tail->bind(arguments.code("tail", problem.tail->code));
   const Heads& heads = fusion.heads;
   if (!heads.angles.defined()) return;
   arguments.in("angles", heads.angles).in("slots", heads.slots).out("cache", heads.cache);
@@ -49,6 +51,10 @@ Epilogue::Scale Epilogue::prepare_scale(const Value& column, int lanes,
 Epilogue::Compute Epilogue::prepare_result(const Value& row, const Value& item, int lanes,
                                            const Access& access) const {
   const Scale first = prepare_scale(item, lanes, access);
+  if (inputs_.has("tail")) {
+    const Tail::Finish tail = inputs_.code<Tail>("tail").prepare(inputs_, row, item, lanes, access);
+    return [=](const std::vector<Value>& sums) { return tail(first(sums[0])); };
+  }
   const Scale second = inputs_.has("swiglu")
                            ? prepare_scale(column(item, 1), lanes, {.when = access.when})
                            : nullptr;

@@ -33,7 +33,7 @@ class Epilogue {
   Finish prepare(const kernel::Value& row, const kernel::Value& item, int lanes,
                  const kernel::Access& access = {}) const;
 
-  /// For single columns: the f32 result, for a schedule that stores it by itself.
+  /// For single columns: the result, for a schedule that stores it by itself.
   kernel::Value apply(const kernel::Value& row, const kernel::Value& item,
                       const kernel::Value& sums, const kernel::Access& access) const;
 

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "libs/blas/problem.h"
+#include "libs/blas/tail.h"
 #include "libs/checks.h"
 
 namespace heddle::blas {
@@ -31,7 +32,7 @@ std::int64_t check_heads(const libs::Checks& check, const Problem& problem) {
 }
 
 void check_problem(const Stream& stream, const Problem& problem) {
-  const auto& [out, a, b, fusion] = problem;
+  const auto& [out, a, b, fusion, tail] = problem;
   const libs::Checks check("gemm", stream);
   check.floats("a", a, {kAny, kAny});
   check.floats("b", b, {kAny, kAny});
@@ -70,30 +71,41 @@ void run_tiled(const Stream& stream, const Target& target, const Problem& proble
   }
 }
 
-}  // namespace
-
-void gemm(const Stream& stream, const View& out, const View& a, const View& b,
-          const Fusion& fusion) {
-  Problem problem{out, a, b, fusion};
-  check_problem(stream, problem);
+void run(const Stream& stream, Problem& problem) {
   if (problem.m() == 0 || problem.n() == 0) return;
   const Target& target = stream.device().target();
-  if (problem.m() <= kMatvecRows && problem.k() > 0 && b.stride(0) == 1) {
+  if (problem.m() <= kMatvecRows && problem.k() > 0 && problem.b.stride(0) == 1) {
     (target.has(Feature::serial_blocks) ? matvec_cpu : matvec_gpu)(stream, problem);
     return;
   }
-  if (fusion.norm_weight.defined()) {
-    problem.a = scratch(stream, a.dtype(), a.shape());
-    problem.fusion.norm_weight = {};
-    dnn::rms_norm(stream, problem.a, a, fusion.norm_weight, fusion.norm_epsilon);
+  if (Fusion& fusion = problem.fusion; fusion.norm_weight.defined()) {
+    const View normalised = scratch(stream, problem.a.dtype(), problem.a.shape());
+    dnn::rms_norm(stream, normalised, problem.a, fusion.norm_weight, fusion.norm_epsilon);
+    problem.a = normalised;
+    fusion.norm_weight = {};
   }
   if (!problem.paired()) {
     run_tiled(stream, target, problem);
     return;
   }
   const View sums = scratch(stream, DType::f32, {problem.m(), problem.n()});
-  run_tiled(stream, target, {sums, problem.a, b});
+  run_tiled(stream, target, {sums, problem.a, problem.b});
   run_epilogue(stream, problem, sums);
+}
+
+}  // namespace
+
+void gemm(const Stream& stream, const View& out, const View& a, const View& b,
+          const Fusion& fusion) {
+  Problem problem{out, a, b, fusion};
+  check_problem(stream, problem);
+  run(stream, problem);
+}
+
+void gemm_with_tail(const Stream& stream, const View& out, const View& a, const View& b,
+                    const View& bias, const BoundTail& tail) {
+  Problem problem{out, a, b, {.bias = bias}, &tail};
+  run(stream, problem);
 }
 
 }  // namespace heddle::blas

@@ -289,8 +289,8 @@ void run_tiling(const Stream& stream, const Problem& problem, std::size_t candid
   libs::Arguments arguments;
   arguments.tensor_map("a", {a, operand_layout(dtype, kTileRows, a_transposed)});
   arguments.tensor_map("b", {b, operand_layout(dtype, columns / cluster, b_transposed)});
-  if (size_of(problem.out.dtype()) == 2 && libs::has_whole_vectors(problem.out) &&
-      TiledView::accepts(problem.out)) {
+  if (is_floating(problem.out.dtype()) && size_of(problem.out.dtype()) == 2 &&
+      libs::has_whole_vectors(problem.out) && TiledView::accepts(problem.out)) {
     arguments.tensor_map("out_tiles",
                          {problem.out, {problem.out.dtype(), kWarpRows, kPieceColumns}}, true);
   }

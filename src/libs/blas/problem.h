@@ -6,12 +6,16 @@
 
 namespace heddle::blas {
 
+struct BoundTail;
+
 /// M and N are at least 1; K may be 0.
 struct Problem {
   View out;
   View a;
   View b;
   Fusion fusion;
+  /// It follows the bias, and excludes the rest of the fusion.
+  const BoundTail* tail = nullptr;
 
   std::int64_t m() const { return a.size(0); }
   std::int64_t n() const { return b.size(1); }

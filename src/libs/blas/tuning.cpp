@@ -34,7 +34,13 @@ void run_tuned(const autotune::Operation& operation, const TunedSchedule& schedu
       .suits = [&](std::size_t candidate) { return schedule.offers(target, problem, candidate); }};
   operation.run(stream, call, [&](const autotune::Launch& launch) {
     const Fusion moved{.alpha = fusion.alpha, .bias = launch.view(3), .residual = launch.view(4)};
-    schedule.run(stream, {launch.view(0), launch.view(1), launch.view(2), moved}, launch.candidate);
+    // A trial, which writes to scratch memory, leaves out the tail and its stores. So a product has
+    // one decision, whatever follows it.
+    const bool is_trial = !launch.view(0).buffer().overlaps(problem.out.buffer());
+    schedule.run(
+        stream,
+        {launch.view(0), launch.view(1), launch.view(2), moved, is_trial ? nullptr : problem.tail},
+        launch.candidate);
   });
 }
 

@@ -1,26 +1,32 @@
-// What a group of pointwise records computes at one position, apart from any loop.
+// What a group computes, apart from any loop.
 #pragma once
 
 #include <compare>
+#include <string>
 #include <vector>
 
-#include <heddle/kernel.h>
-
-#include "tensor/fuser/plan.h"
+#include "tensor/record.h"
 
 namespace heddle::tensors {
 
 /// Holds no size, address or number, so it is a part of a kernel's key.
 struct Expression {
-  static constexpr int kNoStep = -1;
+  static constexpr int kNone = -1;
 
   struct Array {
+    enum class Kind : std::uint8_t {
+      memory,
+      position,  ///< Each element is its own offset.
+      product,   ///< A gemm has the elements in its registers.
+    };
+
     DType dtype = DType::f32;
-    /// It has no memory, and each element is its own offset.
-    bool is_position = false;
+    Kind kind = Kind::memory;
     bool loaded = false;
     /// The step whose value is stored there.
-    int stored = kNoStep;
+    int stored = kNone;
+
+    bool is_stored() const { return stored != kNone; }
     auto operator<=>(const Array&) const = default;
   };
 
@@ -33,11 +39,19 @@ struct Expression {
     auto operator<=>(const Use&) const = default;
   };
 
+  /// Either pointwise or a reduction. The latter accumulates its first operand in `result`, and
+  /// gives a position where it has those as a second.
   struct Step {
     const Pointwise* op = nullptr;
+    const Reduction* reduction = nullptr;
     std::vector<Use> operands;
     DType result = DType::f32;
     DType written = DType::f32;
+    /// A scalar of -0 that is added to the value. A product is then rounded once for all its users,
+    /// where a compiler would fuse it into some, and `y - amax(y)` could be far above 0.
+    int pin = kNone;
+
+    bool gives_position() const { return reduction != nullptr && operands.size() == 2; }
     auto operator<=>(const Step&) const = default;
   };
 
@@ -48,19 +62,18 @@ struct Expression {
 
   /// Its first few operators, for profiles and errors: `mul_add_tanh`.
   std::string name() const;
-
-  /// Traces the value of each step, from one element of each loaded array and from the scalars.
-  std::vector<kernel::Value> trace(const std::function<kernel::Value(int array)>& element,
-                                   const std::vector<kernel::Value>& scalar_values) const;
+  /// For each step, whether it is one of the `roots` or they depend on it.
+  std::vector<bool> needed_by(std::vector<bool> roots) const;
+  /// For each step, whether it is stored.
+  std::vector<bool> stored_steps() const;
 };
 
-/// An expression, with what it is run on.
-struct BoundExpression {
-  Expression expression;
-  std::vector<Region> arrays;
-  std::vector<kernel::Argument> scalars;
-};
-
-BoundExpression bind_expression(const Group& group);
+/// Calls `visit` with the index of each operand that has that source.
+template <class Visit>
+void for_each_operand(const Expression::Step& step, Expression::Use::Source source, Visit visit) {
+  for (const Expression::Use& use : step.operands) {
+    if (use.source == source) visit(use.index);
+  }
+}
 
 }  // namespace heddle::tensors

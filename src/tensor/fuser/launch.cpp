@@ -1,5 +1,12 @@
 #include "tensor/fuser/launch.h"
 
+#include <algorithm>
+
+#include <heddle/blas.h>
+
+#include "tensor/fuser/drafts.h"
+#include "tensor/fuser/kernels.h"
+
 namespace heddle::tensors {
 namespace {
 
@@ -9,6 +16,18 @@ std::vector<View> views_of(const Stream& stream, const std::vector<Region>& regi
   for (const Region& region : regions)
     views.push_back(region.storage ? memory_of(stream, region) : View());
   return views;
+}
+
+bool is_gemm(const Record& record) { return std::holds_alternative<GemmCall>(record.call); }
+
+/// False only where a group is asked to store more than was planned.
+bool fits_in_a_kernel(const Target& target, const Group& group, const Work& work) {
+  if (!group.unstored.empty() || group.records.size() == 1) return true;
+  auto buffers = std::ranges::count(work.expression.arrays, Expression::Array::Kind::memory,
+                                    &Expression::Array::kind);
+  for (const Record& record : group.records)
+    buffers += is_gemm(record) ? std::ssize(record.reads) : scratch_buffers(record);
+  return buffers <= most_buffers(target.max_buffers);
 }
 
 }  // namespace
@@ -31,12 +50,29 @@ void launch(const Stream& stream, const Group& group) {
   const Record& first = group.records.front();
   if (const auto* library = std::get_if<LibraryCall>(&first.call)) {
     const std::vector<View> writes = views_of(stream, first.writes);
-    (*library)(stream, writes, views_of(stream, first.reads));
-  } else if (std::holds_alternative<ReductionCall>(first.call)) {
-    launch_reduction(stream, first);
-  } else {
-    launch_pointwise(stream, group);
+    return (*library)(stream, writes, views_of(stream, first.reads));
   }
+  if (group.records.size() == 1 && is_gemm(first)) {
+    if (!group.unstored.empty()) return;
+    const std::vector<View> reads = views_of(stream, first.reads);
+    return blas::gemm(stream, memory_of(stream, first.writes[0]), reads[0], reads[1],
+                      {.bias = reads[2]});
+  }
+
+  Work work = bind_work(stream, group);
+  if (!fits_in_a_kernel(stream.device().target(), group, work)) {
+    for (const Record& record : group.records) launch(stream, {.records = {record}});
+    return;
+  }
+  const auto gemm = std::ranges::find_if(group.records, is_gemm);
+  if (gemm != group.records.end())
+    return launch_gemm(stream, views_of(stream, gemm->reads), work.pruned());
+  const AxisSet whole = all_axes(work.space);
+  const auto is_whole = [&](const Direction& direction) { return direction.kept == whole; };
+  if (work.has_reductions() || !std::ranges::all_of(work.directions, is_whole))
+    return launch_passes(stream, std::move(work));
+  if (std::ranges::any_of(work.expression.arrays, &Expression::Array::is_stored))
+    launch_pointwise(stream, work, whole);
 }
 
 }  // namespace heddle::tensors

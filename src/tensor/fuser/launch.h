@@ -5,9 +5,8 @@
 
 namespace heddle::tensors {
 
+/// It may allocate scratch memory, unless the group has an update.
 void launch(const Stream& stream, const Group& group);
-void launch_pointwise(const Stream& stream, const Group& group);
-void launch_reduction(const Stream& stream, const Record& record);
 
 /// Gives the storage its memory, if it has none yet.
 View memory_of(const Stream& stream, const Region& region);

@@ -1,12 +1,19 @@
 #include "tensor/fuser/plan.h"
 
 #include <algorithm>
+#include <ranges>
+
+#include "tensor/fuser/drafts.h"
 
 namespace heddle::tensors {
 namespace {
 
-// Each array costs a thread registers, and the launch an argument for each axis.
-constexpr std::size_t kMostArrays = 16;
+// Past this many elements, a launch costs little beside the work.
+constexpr std::int64_t kMostUnrelatedElements = 1 << 18;
+// Calls that need nothing from one another gain too little to pay for compiling a long kernel.
+constexpr std::size_t kMostUnrelatedRecords = 32;
+// How many drafts of its size a draft looks back over for a sibling.
+constexpr int kMostSiblingTries = 8;
 
 /// Walks the queue backwards, and knows which storage is read after the place it has reached.
 class Liveness {
@@ -15,11 +22,10 @@ class Liveness {
     for (const Record& record : later) pass(record);
   }
 
-  /// Storage that has memory counts too, since a graph or a `View` may read it.
   bool is_live(const Region& region) const {
-    const Storage& storage = *region.storage;
-    return storage.holders > 0 || storage.has_memory() ||
-           std::ranges::find(read_, &storage) != read_.end();
+    // Most results are read soon after they are made.
+    return is_held(*region.storage) ||
+           std::find(read_.rbegin(), read_.rend(), region.storage.get()) != read_.rend();
   }
   void pass(const Record& record) {
     for (const Region& region : record.reads) read_.push_back(region.storage.get());
@@ -32,6 +38,7 @@ class Liveness {
 std::vector<Record> without_dead_records(std::vector<Record> records, Liveness liveness,
                                          std::vector<Record>& dead) {
   std::vector<Record> live;
+  live.reserve(records.size());
   for (auto record = records.rbegin(); record != records.rend(); ++record) {
     if (std::ranges::none_of(record->writes,
                              [&](const Region& r) { return liveness.is_live(r); })) {
@@ -45,134 +52,6 @@ std::vector<Record> without_dead_records(std::vector<Record> records, Liveness l
   return live;
 }
 
-enum class Dependence : std::uint8_t {
-  none,
-  same_element,  ///< Each position depends only on that position of the earlier records.
-  any_element,
-};
-
-Dependence dependence(std::span<const Record* const> earlier, const Record& later) {
-  Dependence found = Dependence::none;
-  const auto compare = [&](const std::vector<Region>& writes, const std::vector<Region>& others) {
-    for (const Region& write : writes) {
-      for (const Region& other : others) {
-        if (!write.may_overlap(other)) continue;
-        found = std::max(found, write.coincides_with(other) ? Dependence::same_element
-                                                            : Dependence::any_element);
-      }
-    }
-  };
-  for (const Record* record : earlier) {
-    compare(record->writes, later.reads);
-    compare(record->writes, later.writes);
-    compare(later.writes, record->reads);
-  }
-  return found;
-}
-
-bool uses_result_of(const Record& later, const Record& earlier) {
-  const auto is_result = [&](const Region& region) {
-    return std::ranges::any_of(earlier.writes,
-                               [&](const Region& r) { return r.storage == region.storage; });
-  };
-  return std::ranges::any_of(later.reads, is_result) ||
-         std::ranges::any_of(later.writes, is_result);
-}
-
-/// Counts the arrays that a kernel loads or stores.
-class Arrays {
- public:
-  /// `wanted` is storage that the kernel has to store a result for, though nobody holds it.
-  void add(const Record& record, std::span<const Storage* const> wanted = {}) {
-    for (const Region& region : record.reads) count_ += is_new(region) ? 1 : 0;
-    const Region& result = record.writes[0];
-    const bool stored =
-        Liveness().is_live(result) || std::ranges::count(wanted, result.storage.get()) > 0;
-    if (is_new(result) && stored) ++count_;
-  }
-
-  bool add_within(std::size_t most, const Record& record) {
-    const std::size_t seen = seen_.size();
-    const std::size_t count = count_;
-    add(record);
-    if (count_ <= most) return true;
-    seen_.resize(seen);
-    count_ = count;
-    return false;
-  }
-
-  std::size_t count() const { return count_; }
-
- private:
-  bool is_new(const Region& region) {
-    if (std::ranges::any_of(seen_, [&](const Region* r) { return r->coincides_with(region); }))
-      return false;
-    seen_.push_back(&region);
-    return true;
-  }
-
-  std::vector<const Region*> seen_;
-  std::size_t count_ = 0;
-};
-
-/// A group whose records still lie in the queue.
-struct Draft {
-  std::vector<const Record*> records;
-  Arrays arrays;
-};
-
-/// A device's limit on buffers, which unlike `kMostArrays` a kernel can never pass.
-class BufferLimit {
- public:
-  BufferLimit(int most, std::span<const Record> records, std::span<const Record> later)
-      : most_(most) {
-    if (most == 0) return;
-    for (const std::span<const Record> part : {records, later}) {
-      for (const Record& record : part) {
-        for (const Region& region : record.reads) reads_.push_back(region.storage.get());
-      }
-    }
-  }
-
-  bool allows(const Draft& draft, const Record& next) const {
-    if (most_ == 0) return true;
-    std::vector<const Record*> records = draft.records;
-    records.push_back(&next);
-    std::vector<const Storage*> wanted = reads_;  // Less those of the kernel itself.
-    for (const Record* record : records) {
-      for (const Region& region : record->reads) {
-        const auto read = std::ranges::find(wanted, region.storage.get());
-        if (read != wanted.end()) wanted.erase(read);
-      }
-    }
-    Arrays arrays;
-    for (const Record* record : records) arrays.add(*record, wanted);
-    return arrays.count() <= most_;
-  }
-
- private:
-  std::size_t most_;
-  std::vector<const Storage*> reads_;  // Those of the whole queue.
-};
-
-/// Adds the record to the latest draft that it can join, or to a new one, and gives that one's
-/// index. It may move ahead of drafts that it has nothing to do with.
-std::size_t place(std::vector<Draft>& drafts, const Record& record, const BufferLimit& limit) {
-  for (std::size_t i = drafts.size(); record.is_pointwise() && i-- > 0;) {
-    Draft& draft = drafts[i];
-    const Dependence found = dependence(draft.records, record);
-    if (found != Dependence::any_element && are_alike(*draft.records.front(), record) &&
-        limit.allows(draft, record) && draft.arrays.add_within(kMostArrays, record)) {
-      draft.records.push_back(&record);
-      return i;
-    }
-    if (found != Dependence::none) break;
-  }
-  drafts.push_back({{&record}});
-  if (record.is_pointwise()) drafts.back().arrays.add(record);
-  return drafts.size() - 1;
-}
-
 void mark_unstored(std::vector<Group>& groups, Liveness liveness) {
   for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
     for (const Record& record : group->records) {
@@ -184,54 +63,175 @@ void mark_unstored(std::vector<Group>& groups, Liveness liveness) {
   }
 }
 
+bool uses_result_of(const Record& later, const Record& earlier) {
+  const auto is_result = [&](const Region& region) {
+    return std::ranges::any_of(earlier.writes,
+                               [&](const Region& r) { return r.storage == region.storage; });
+  };
+  return std::ranges::any_of(later.reads, is_result) ||
+         std::ranges::any_of(later.writes, is_result);
+}
+
+std::vector<const Record*> addresses_of(std::span<const Record> records) {
+  std::vector<const Record*> addresses;
+  addresses.reserve(records.size() + 1);
+  for (const Record& record : records) addresses.push_back(&record);
+  return addresses;
+}
+
+bool touches_gemm(const Drafts& drafts, const Drafts::Edge& edge) {
+  return drafts[drafts.draft_of(edge.earlier->record)].kind == Draft::Kind::gemm ||
+         drafts[drafts.draft_of(edge.later->record)].kind == Draft::Kind::gemm;
+}
+
+/// Merges each record with those that it depends on.
+void join_chains(Drafts& drafts, bool may_repeat) {
+  for (int record = 0; record < drafts.record_count(); ++record) {
+    for (const Drafts::Edge& edge : drafts.edges_to(record)) {
+      if (!touches_gemm(drafts, edge)) drafts.merge_along(edge, may_repeat);
+    }
+  }
+}
+
+/// This comes after the chains are whole, so that a gemm never takes the first half of a norm.
+void join_epilogues(Drafts& drafts) {
+  for (int record = drafts.record_count(); record-- > 0;) {
+    for (const Drafts::Edge& edge : drafts.edges_to(record)) {
+      if (touches_gemm(drafts, edge)) drafts.merge_along(edge, /*may_repeat=*/false);
+    }
+  }
+}
+
+/// Whether they walk one storage in step, so that together they move less memory.
+bool share_memory(const Draft& a, const Draft& b) {
+  const auto meet = [&](const std::vector<Draft::Array>& own,
+                        const std::vector<Draft::Array>& other) {
+    return std::ranges::any_of(own, [&](const Draft::Array& one) {
+      const Region& region = *one.region;
+      return region.count() == a.count() && !region.repeats_elements() &&
+             std::ranges::any_of(other, [&](const Draft::Array& two) {
+               return region.storage == two.region->storage &&
+                      region.strides == two.region->strides;
+             });
+    });
+  };
+  return meet(a.loads, b.loads) || meet(a.results, b.results);
+}
+
+bool are_worth_joining(const Draft& a, const Draft& b) {
+  const Draft::Kind kind = std::max(a.kind, b.kind);
+  if (kind > Draft::Kind::reduction || a.members.size() + b.members.size() > kMostUnrelatedRecords)
+    return false;
+  return (kind == Draft::Kind::pointwise && a.count() <= kMostUnrelatedElements) ||
+         share_memory(a, b);
+}
+
+void join_siblings(Drafts& drafts) {
+  std::vector<int> earlier;  // A record of each draft.
+  for (const int next : drafts.in_order()) {
+    const int record = drafts[next].members[0];
+    int tries = 0;
+    bool joined = false;
+    for (const int member : earlier | std::views::reverse) {
+      const int other = drafts.draft_of(member);
+      if (drafts[other].count() != drafts[next].count()) continue;
+      joined =
+          are_worth_joining(drafts[other], drafts[next]) && drafts.merge_unrelated(other, next);
+      if (joined || ++tries == kMostSiblingTries) break;
+    }
+    if (!joined) earlier.push_back(record);
+  }
+}
+
+std::vector<Group> make_groups(std::vector<Record> records, std::span<const Record> later,
+                               int max_buffers) {
+  std::vector<Group> groups;
+  if (records.size() == 1) {
+    groups.emplace_back().records = std::move(records);
+    return groups;
+  }
+  Drafts drafts(addresses_of(records), later, max_buffers);
+  join_chains(drafts, /*may_repeat=*/false);
+  // Only now is it known which results are stored, and along which axes a chain is reduced.
+  join_chains(drafts, /*may_repeat=*/true);
+  join_epilogues(drafts);
+  join_siblings(drafts);
+  for (const int draft : drafts.in_order()) {
+    Group& group = groups.emplace_back();
+    group.space = drafts[draft].space;
+    group.records.reserve(drafts[draft].members.size());
+    for (const int member : drafts[draft].members)
+      group.records.emplace_back(std::move(records[member])).span = drafts.span_of(member);
+  }
+  return groups;
+}
+
 }  // namespace
 
 bool are_alike(const Record& a, const Record& b) {
   return a.is_pointwise() && b.is_pointwise() && a.thread == b.thread &&
-         a.writes[0].shape == b.writes[0].shape;
+         a.writes[0].count() == b.writes[0].count();
 }
 
 Plan make_plan(std::vector<Record> records, std::span<const Record> later, int max_buffers) {
   Plan plan;
   records = without_dead_records(std::move(records), Liveness(later), plan.dead);
-  const BufferLimit limit(max_buffers, records, later);
-  std::vector<Draft> drafts;
-  for (const Record& record : records) place(drafts, record, limit);
-  for (const Draft& draft : drafts) {
-    Group& group = plan.groups.emplace_back();
-    group.records.reserve(draft.records.size());
-    for (const Record* record : draft.records)
-      group.records.push_back(std::move(records[record - records.data()]));
-  }
+  plan.groups = make_groups(std::move(records), later, max_buffers);
   mark_unstored(plan.groups, Liveness(later));
   return plan;
 }
 
 std::vector<bool> run_apart_from(std::span<const Record> records, const Record& update,
                                  int max_buffers) {
-  const BufferLimit limit(max_buffers, records, {&update, 1});
-  std::vector<Draft> drafts;
-  for (const Record& record : records) place(drafts, record, limit);
-  const std::size_t kernel = place(drafts, update, limit);
+  std::vector<const Record*> all = addresses_of(records);
+  all.push_back(&update);
+  Drafts drafts(std::move(all), {}, max_buffers);
+  join_chains(drafts, /*may_repeat=*/false);
+  const int kernel = drafts.draft_of(drafts.record_count() - 1);
+  const std::vector<int>& members = drafts[kernel].members;
+  const bool has_temporaries =
+      std::ranges::any_of(members, [&](int member) { return !drafts.record(member).is_update; });
 
-  const std::vector<const Record*>& members = drafts[kernel].records;
-  const bool has_temporaries = !std::ranges::all_of(members, &Record::is_update);
-  const auto is_apart = [&](const Record& record, std::size_t draft) {
+  const auto is_apart = [&](const Record& record) {
     if (record.thread == update.thread && !record.is_pointwise()) return true;
-    if (draft > kernel) return false;
-    // Once temporaries are dropped, an earlier kernel could take in part of the update's.
-    if (has_temporaries && are_alike(record, update)) return true;
-    const auto needs_it = [&](const Record* member) { return uses_result_of(*member, record); };
-    return !record.is_update && std::ranges::any_of(members, needs_it);
+    // Once temporaries are dropped, a neighbouring kernel could take in part of the update's.
+    const bool may_take = has_temporaries && are_alike(record, update);
+    return std::ranges::any_of(members, [&](int index) {
+      const Record& member = drafts.record(index);
+      return ((may_take || !record.is_update) && uses_result_of(member, record)) ||
+             (may_take && uses_result_of(record, member));
+    });
   };
   std::vector<bool> apart(records.size());
-  for (std::size_t i = 0; i < drafts.size(); ++i) {
-    const auto& all = drafts[i].records;
-    if (i == kernel || std::ranges::none_of(all, [&](const Record* r) { return is_apart(*r, i); }))
-      continue;
-    for (const Record* record : all) apart[record - records.data()] = true;
+  for (int i = 0; i < std::ssize(records); ++i) {
+    if (apart[i] || drafts.draft_of(i) == kernel || !is_apart(records[i])) continue;
+    for (const int member : drafts[drafts.draft_of(i)].members) apart[member] = true;
   }
   return apart;
+}
+
+std::vector<bool> run_to_make_room(std::span<const Record> records, std::uint64_t thread,
+                                   int max_buffers) {
+  std::vector<int> own;
+  std::vector<const Record*> addresses;
+  for (int i = 0; i < std::ssize(records); ++i) {
+    if (records[i].thread != thread) continue;
+    own.push_back(i);
+    addresses.push_back(&records[i]);
+  }
+  Drafts drafts(std::move(addresses), {}, max_buffers);
+  join_chains(drafts, /*may_repeat=*/false);
+  const int count = drafts.record_count();
+  const auto may_grow = [&](int record, int recent) {
+    return drafts[drafts.draft_of(record)].members.back() >= count - recent;
+  };
+  // Fewer and fewer of the latest records keep their chains, until a third of the queue is free.
+  int recent = count / 4;
+  const auto is_kept = [&](int record) { return may_grow(record, recent); };
+  while (std::ranges::count_if(std::views::iota(0, count), is_kept) > count * 2 / 3) recent /= 2;
+  std::vector<bool> chosen(records.size());
+  for (int i = 0; i < count; ++i) chosen[own[i]] = !is_kept(i);
+  return chosen;
 }
 
 }  // namespace heddle::tensors

@@ -7,11 +7,13 @@
 
 namespace heddle::tensors {
 
-/// One record, or pointwise records of one shape that can run element by element in their order.
+/// One record, or several that depend on one another only at the same position of their space:
+/// pointwise ones, with either reductions or one gemm.
 struct Group {
   std::vector<Record> records;
   /// The storage that this group writes and nothing reads afterwards.
   std::vector<const Storage*> unstored;
+  Shape space;  ///< As in space.h. One record needs none.
 };
 
 struct Plan {
@@ -19,7 +21,7 @@ struct Plan {
   std::vector<Record> dead;  ///< Those whose results nothing can read.
 };
 
-/// Whether one kernel could hold both, if nothing came between them.
+/// False only where no kernel of updates could hold both.
 bool are_alike(const Record& a, const Record& b);
 
 /// Running the groups in order has the effect of running the records in order, on every storage
@@ -32,5 +34,10 @@ Plan make_plan(std::vector<Record> records, std::span<const Record> later, int m
 /// update's thread are among them too.
 std::vector<bool> run_apart_from(std::span<const Record> records, const Record& update,
                                  int max_buffers);
+
+/// For each record, whether to run it now that the thread has too many. Chains that may still grow
+/// are left out, unless they are most of the thread's records.
+std::vector<bool> run_to_make_room(std::span<const Record> records, std::uint64_t thread,
+                                   int max_buffers);
 
 }  // namespace heddle::tensors

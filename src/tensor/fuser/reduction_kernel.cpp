@@ -1,288 +1,294 @@
-// The kernel of a reduction. A team of threads combines one run of one result's elements. Where a
-// result has several runs, a second pass combines those, so no atomic makes the sum's order vary.
+// The kernel of reductions and the pointwise steps around them; reduction_schedule.h has its terms.
+// It uses no atomics, so the order of a sum never varies.
 #include <algorithm>
-#include <limits>
-#include <optional>
-#include <span>
+#include <map>
 
-#include "base/math.h"
-#include "runtime/program.h"
-#include "tensor/fuser/launch.h"
-#include "tensor/fuser/loops.h"
+#include "tensor/fuser/generated_kernels.h"
+#include "tensor/fuser/partial.h"
+#include "tensor/fuser/reduction_schedule.h"
 #include "tensor/reduction.h"
 
 namespace heddle::tensors {
 namespace {
 
-using kernel::Argument;
 using kernel::Value;
 
-constexpr int kThreads = 128;
-// The elements that one thread combines. Fewer would not pay for a second pass, and more would let
-// the rounding error of a running sum grow.
-constexpr std::int64_t kShortestShare = 256;
-constexpr std::int64_t kLongestShare = 2048;
-// A GPU's thread needs several loads in flight to hide their latency.
-constexpr int kLoadsInFlight = 4;
-constexpr int kVectorBytes = 16;
-constexpr std::int64_t kNoPosition = std::numeric_limits<std::int64_t>::max();
-
-/// Values, positions, or both with one layout.
-struct Results {
-  AnyBuffer values;
-  AnyBuffer positions;
-};
-
-struct Pass {
-  const Reduction* op;
-  DType accumulator;
-  Results in;
-  std::vector<Axis> kept;
-  std::vector<Axis> reduced;
-};
+// A running sum starts afresh after this many trips, which keeps its rounding error low.
+constexpr int kTripsASum = 64;
 
 struct ReductionKey {
-  const Reduction* op = nullptr;
-  DType input = DType::f32;
-  DType accumulator = DType::f32;
-  DType index = DType::i32;
-  int kept_rank = 1;
-  int reduced_rank = 1;
-  bool dense_kept = false;     ///< The last kept axis has stride 1.
-  bool dense_reduced = false;  ///< The last reduced axis has.
-  bool reads_positions = false;
-  bool writes_values = false;
-  /// One thread, or a subgroup.
-  int team = 1;
-  int lanes = 1;  ///< Elements in one load.
-  int loads = 1;  ///< In one trip of the loop.
-  int block = kThreads;
-  auto operator<=>(const ReductionKey&) const = default;
-
-  std::string name() const { return op->name; }
-};
-
-/// Some axes, in a kernel.
-struct Axes {
-  Axes(ParameterReader& reader, int rank, bool dense, DType index)
-      : sizes(reader.scalars(rank)), strides(reader.scalars(rank)), index(index) {
-    if (!dense) return;
-    strides.pop_back();
-    strides.push_back(kernel::constant(index, 1));
-  }
-  Value offset(const Value& flat) const {
-    return offset_of(unflatten(flat, sizes), strides, index);
-  }
-
-  std::vector<Value> sizes;
-  std::vector<Value> strides;
+  Teams teams;
+  int block;
   DType index;
+  NestClass rows;
+  NestClass elements;
+  Stages stages;
+  Expression expression;
+  auto operator<=>(const ReductionKey&) const = default;
 };
 
-/// What a thread has combined so far.
-class Partial {
+class ReductionTracer {
  public:
-  explicit Partial(const ReductionKey& key)
-      : value(key.op->identity(key.accumulator)),
-        position(kernel::constant(DType::i64, kNoPosition)),
-        op_(*key.op) {}
+  ReductionTracer(const ReductionKey& key, const kernel::Parameters& parameters)
+      : key_(key), arguments_(key.expression, key.index, parameters) {}
 
-  void take(const Value& other, const Value& other_position) {
-    const Value winner = op_.combine(value, other);
-    if (op_.gives_position) {
-      const auto position_if_it_won = [&](const Value& x, const Value& at) {
-        return select((x == winner) | (x != x), at, kNoPosition);
-      };
-      position =
-          min(position_if_it_won(value, position), position_if_it_won(other, other_position));
+  void trace() {
+    const bool crosses = std::ranges::count(key_.stages.roles, Role::column) > 0;
+    if (!crosses && !is_serial()) {
+      trace_row(part_);
+      return;
     }
-    value = winner;
+    for (int i = 0; i < std::ssize(steps_) && teams_.resident; ++i) {
+      if (key_.stages.step_roles[i] == Role::column)
+        add_partials(across_, i, teams_.chunks * lanes_);
+    }
+    const Value first = part_ * trips_;
+    const Value row_blocks = (rows_.pieces() + (teams_a_block_ - 1)) / teams_a_block_;
+    for (const Value row_block : kernel::range(first, min(first + trips_, row_blocks)).unroll(1)) {
+      if (trace_row(row_block)) kernel::barrier();
+    }
+    if (teams_.resident) store_columns();
   }
-
-  kernel::Variable value;
-  kernel::Variable position;
 
  private:
-  const Reduction& op_;
-};
+  using Role = Stages::Role;
+  /// For each step, its partial results.
+  using Partials = std::map<int, std::vector<Partial>>;
 
-/// Combines neighbours in turn, which keeps the chain of dependent operations short.
-Value combine_all(const Reduction& op, std::span<const Value> parts) {
-  if (const std::size_t half = parts.size() / 2; half > 0)
-    return op.combine(combine_all(op, parts.first(half)), combine_all(op, parts.subspan(half)));
-  const int half = parts[0].lanes() / 2;
-  if (half == 0) return parts[0];
-  return combine_all(op,
-                     std::array{slice_lanes(parts[0], 0, half), slice_lanes(parts[0], half, half)});
-}
-
-void trace_reduction(const ReductionKey& key, const kernel::Parameters& parameters) {
-  using Memory = std::optional<kernel::InOut<kernel::Dynamic>>;
-  ParameterReader reader(parameters);
-  const auto buffer_if = [&](bool present) { return present ? Memory(reader.buffer()) : Memory(); };
-  const Memory values = buffer_if(true);
-  const Memory positions = buffer_if(key.reads_positions);
-  const Memory values_out = buffer_if(key.writes_values);
-  const Memory positions_out = buffer_if(key.op->gives_position);
-  const Axes kept(reader, key.kept_rank, key.dense_kept, key.index);
-  const Axes reduced(reader, key.reduced_rank, key.dense_reduced, key.index);
-  const Value results = reader.scalar();
-  const Value elements = reader.scalar();
-  const Value runs = reader.scalar();
-  const Value run_length = reader.scalar();
-
-  const Value block = cast(kernel::block_index(), key.index);
-  const bool alone = key.team == 1;
-  const Value member = alone ? kernel::constant(DType::i32, 0) : Value(kernel::lane_index());
-  // A block's lone threads take neighbouring results, and its teams neighbouring runs.
-  const Value task = alone ? block : block * (key.block / key.team) + kernel::subgroup_index();
-  const Value run = task % runs;
-  const Value result = alone ? task / runs * key.block + kernel::thread_index() : task / runs;
-  kernel::if_(result < results, [&] {
-    const Value start = kept.offset(result);
-    const Value end = min((run + 1) * run_length, elements);
-    Partial partial(key);
-    const auto take_loads = [&](const Value& first, const Value& limit, int lanes, int loads) {
-      std::vector<Value> parts;
-      std::vector<Value> places;
-      for (int i = 0; i < loads; ++i) {
-        const Value element = first + (i * key.team + member) * lanes;
-        const Value present = element < limit;
-        const Value at = start + reduced.offset(element);
-        const Value value =
-            cast(values->load(at, lanes, {.when = present, .aligned = true}), key.input);
-        const Value position =
-            positions ? positions->load(at, 1, {.when = present}) : cast(element, DType::i64);
-        parts.push_back(
-            select(present, cast(value, key.accumulator), key.op->identity(key.accumulator)));
-        places.push_back(select(present, position, kNoPosition));
-      }
-      if (!key.op->gives_position) return partial.take(combine_all(*key.op, parts), places[0]);
-      for (int i = 0; i < loads; ++i) partial.take(parts[i], places[i]);
-    };
-    const Value whole = end & -key.lanes;
-    const int step = key.team * key.lanes * key.loads;
-    for (const Value first : kernel::range(run * run_length, whole, step))
-      take_loads(first, whole, key.lanes, key.loads);
-    if (key.lanes > 1) {
-      for (const Value first : kernel::range(whole, end, key.team)) take_loads(first, end, 1, 1);
-    }
-    for (int mask = key.team / 2; mask > 0; mask /= 2) {
-      const Value value = shuffle_xor(partial.value, mask);
-      partial.take(value, shuffle_xor(partial.position, mask));
-    }
-    kernel::if_(member == 0, [&] {
-      const Value at = run * results + result;
-      if (values_out) values_out->store(at, cast(partial.value, values_out->dtype()));
-      if (positions_out) positions_out->store(at, partial.position);
-    });
-  });
-}
-
-std::int64_t count_of(const std::vector<Axis>& axes) {
-  std::int64_t count = 1;
-  for (const Axis& axis : axes) count *= axis.size;
-  return count;
-}
-
-/// How many elements a team takes: few enough to fill the device, within the limits of a share.
-std::int64_t choose_run_length(const Target& target, int team, std::int64_t results,
-                               std::int64_t elements) {
-  const std::int64_t threads_a_processor = target.has(Feature::serial_blocks) ? kThreads : 1024;
-  const std::int64_t runs = ceil_div(target.processors * threads_a_processor, results * team);
-  const std::int64_t share =
-      std::clamp(ceil_div(elements, runs * team), kShortestShare, kLongestShare);
-  return team * round_up(share, kLoadsInFlight * kVectorBytes);
-}
-
-/// Several, if each result's elements are consecutive and start on a vector's boundary.
-int choose_lanes(const Pass& pass) {
-  const int lanes = kVectorBytes / std::max(size_of(pass.in.values.dtype()), 2);
-  const auto is_whole = [&](const Axis& axis) {
-    return axis.size == 1 || axis.strides[0] % lanes == 0;
+  struct Chunk {
+    Place place;
+    Values values;
   };
-  const bool whole = pass.reduced.size() == 1 && pass.reduced[0].strides[0] == 1 &&
-                     std::ranges::all_of(pass.kept, is_whole) &&
-                     runtime::is_aligned(pass.in.values, kVectorBytes);
-  return whole && !pass.op->gives_position ? lanes : 1;
-}
 
-void run_pass(const Stream& stream, const Pass& pass, const Results& out) {
-  const Target& target = stream.device().target();
-  const std::int64_t results = count_of(pass.kept);
-  const std::int64_t elements = count_of(pass.reduced);
-  const std::int64_t kept_step = pass.kept.back().strides[0];
-  const std::int64_t reduced_step = pass.reduced.back().strides[0];
-  // Neighbouring threads should read neighbouring elements.
-  const int team = results == 1 || reduced_step < kept_step ? target.subgroup_size : 1;
-  const std::int64_t run_length = choose_run_length(target, team, results, elements);
-  const std::int64_t runs = std::max<std::int64_t>(1, ceil_div(elements, run_length));
+  /// A piece of rows, while it is traced.
+  struct Row {
+    Place place;
+    Value is_first;  ///< Of those that its team takes.
+    Values values;
+    std::vector<Chunk> resident = {};
+  };
 
-  Results written = out;
-  if (runs > 1) {
-    written.values = stream.allocate(pass.accumulator, runs * results);
-    if (pass.op->gives_position) written.positions = stream.allocate(DType::i64, runs * results);
-  }
-  const bool serial = target.has(Feature::serial_blocks);
-  const ReductionKey key{
-      .op = pass.op,
-      .input = pass.in.values.dtype(),
-      .accumulator = pass.accumulator,
-      .index = index_dtype(std::max({pass.in.values.size(), elements, runs * results})),
-      .kept_rank = static_cast<int>(pass.kept.size()),
-      .reduced_rank = static_cast<int>(pass.reduced.size()),
-      .dense_kept = kept_step == 1,
-      .dense_reduced = reduced_step == 1,
-      .reads_positions = pass.in.positions.defined(),
-      .writes_values = written.values.defined(),
-      .team = team,
-      .lanes = serial ? 1 : choose_lanes(pass),
-      .loads = serial ? 1 : kLoadsInFlight};
+  bool is_serial() const { return kernel::target().has(Feature::serial_blocks); }
+  const TracedNest& fast() const { return teams_.along ? elements_ : rows_; }
 
-  std::vector<Argument> arguments;
-  for (const AnyBuffer& buffer : {pass.in.values, pass.in.positions}) {
-    if (buffer.defined()) arguments.push_back(buffer_argument(buffer, false));
+  void add_partials(Partials& partials, int step, int count) const {
+    partials[step].reserve(count);
+    for (int i = 0; i < count; ++i) partials[step].emplace_back(steps_[step]);
   }
-  for (const AnyBuffer& buffer : {written.values, written.positions}) {
-    if (buffer.defined()) arguments.push_back(buffer_argument(buffer, true));
+
+  /// True if it went through shared memory.
+  bool trace_row(const Value& row_block) {
+    Row row{rows_.at(row_block * teams_a_block_ + own_team_), row_block == part_ * trips_,
+            Values(key_.expression, arguments_.scalars())};
+    load(row.values, Role::row, row.place, key_.rows.lanes);
+    if (teams_.resident) load_chunks(row.resident, row, first_);
+    bool shared = false;
+    for (int sweep = 0; sweep <= std::ranges::max(key_.stages.sweeps); ++sweep) {
+      compute(row.values, Role::row, sweep, sweep);
+      Partials totals = new_totals(sweep);
+      if (teams_.resident) {
+        work_on(row.resident, row, sweep, totals);
+      } else {
+        loop_over(row, sweep, totals);
+      }
+      shared |= share(totals, row.values);
+    }
+    const Value leads = teams_.along && is_serial() ? kernel::thread_index() == 0 : member_ == 0;
+    for (int i = 0; i < std::ssize(arrays_); ++i) {
+      if (key_.stages.roles[i] != Role::row || !arrays_[i].is_stored()) continue;
+      arguments_.store(i, in_set(row.place, run_, leads), rows_, key_.rows.lanes,
+                       row.values.step(arrays_[i].stored));
+    }
+    return shared;
   }
-  const auto add = [&](std::int64_t n) { arguments.push_back(Argument::scalar(key.index, n)); };
-  for (const auto* axes : {&pass.kept, &pass.reduced}) {
-    for (const Axis& axis : *axes) add(axis.size);
-    for (const Axis& axis : *axes) add(axis.strides[0]);
+
+  /// The place in one set of partial results.
+  Place in_set(const Place& place, const Value& set, const Value& condition) const {
+    return place + Place{std::vector<Value>(arrays_.size(), set * set_size_), condition};
   }
-  for (const std::int64_t number : {results, elements, runs, run_length}) add(number);
-  static auto& kernels = *new GeneratedKernels<ReductionKey>(trace_reduction);
-  const std::int64_t blocks =
-      team == 1 ? ceil_div(results, kThreads) * runs : ceil_div(results * runs, kThreads / team);
-  kernels.find(key).launch(stream, {.blocks = blocks}, arguments);
-  if (runs > 1) {
-    run_pass(stream, {pass.op, pass.accumulator, written, {{results, {1}}}, {{runs, {results}}}},
-             out);
+
+  void load(Values& values, Role role, const Place& place, int lanes) const {
+    for (int i = 0; i < std::ssize(arrays_); ++i) {
+      if (key_.stages.roles[i] == role && arrays_[i].loaded)
+        values.set_array(i, arguments_.load(i, place, role == Role::row ? rows_ : fast(), lanes));
+    }
   }
-}
+
+  void load_chunks(std::vector<Chunk>& chunks, const Row& row, const Value& first) const {
+    for (int i = 0; i < teams_.chunks; ++i) {
+      chunks.push_back({row.place + elements_.at(first + (member_ + i * teams_.team), end_),
+                        Values(key_.expression, arguments_.scalars(), &row.values)});
+      load(chunks.back().values, Role::element, chunks.back().place, lanes_);
+    }
+  }
+
+  /// The pointwise steps that become known after `first` to `last` sweeps.
+  void compute(Values& values, Role role, int first, int last) const {
+    for (int i = 0; i < std::ssize(steps_); ++i) {
+      const int sweeps = key_.stages.sweeps[i];
+      if (steps_[i].op != nullptr && key_.stages.step_roles[i] == role && sweeps >= first &&
+          sweeps <= last) {
+        values.compute(i);
+      }
+    }
+  }
+
+  Partials new_totals(int sweep) const {
+    Partials totals;
+    for (int i = 0; i < std::ssize(steps_); ++i) {
+      if (steps_[i].reduction != nullptr && key_.stages.step_roles[i] == Role::row &&
+          key_.stages.sweeps[i] == sweep + 1) {
+        add_partials(totals, i, key_.rows.lanes);
+      }
+    }
+    return totals;
+  }
+
+  /// What no step of this sweep needs is dropped from it, and so is a sweep that does nothing.
+  void loop_over(const Row& row, int sweep, Partials& totals) {
+    const int step = teams_.team * teams_.chunks;
+    for (const Value start : kernel::range(first_, end_, step * kTripsASum).unroll(1)) {
+      Partials sums = new_totals(sweep);
+      const Value end = min(start + step * kTripsASum, end_);
+      for (const Value first : kernel::range(start, end, step).unroll(1)) {
+        std::vector<Chunk> chunks;
+        load_chunks(chunks, row, first);
+        for (Chunk& chunk : chunks) compute(chunk.values, Role::element, 0, sweep - 1);
+        work_on(chunks, row, sweep, sums);
+      }
+      for (auto& [index, partials] : totals) {
+        for (std::size_t i = 0; i < partials.size(); ++i) partials[i].take(sums[index][i]);
+      }
+    }
+  }
+
+  /// Lanes `first` to `first + count` of a reduction's operands.
+  Partial::Batch batch_of(int step, const Chunk& chunk, int first, int count) const {
+    Partial::Batch batch{{}, {}, chunk.place.inside};
+    const std::vector<Expression::Use>& uses = steps_[step].operands;
+    for (std::size_t i = 0; i < uses.size(); ++i) {
+      const Lanes operand = chunk.values.operand(uses[i]);
+      for (int lane = first; lane < first + count; ++lane)
+        (i == 0 ? batch.values : batch.positions).push_back(operand.at(lane, uses[i].computed));
+    }
+    return batch;
+  }
+
+  void work_on(std::vector<Chunk>& chunks, const Row& row, int sweep, Partials& totals) {
+    for (int index = 0; index < std::ssize(chunks); ++index) {
+      Chunk& chunk = chunks[index];
+      compute(chunk.values, Role::element, sweep, sweep);
+      for (int i = 0; i < std::ssize(arrays_); ++i) {
+        const int step = arrays_[i].stored;
+        if (step == Expression::kNone || key_.stages.sweeps[step] != sweep) continue;
+        if (key_.stages.roles[i] == Role::element)
+          arguments_.store(i, chunk.place, fast(), lanes_, chunk.values.step(step));
+        if (key_.stages.roles[i] == Role::column) reduce_across(i, chunk, index, row);
+      }
+    }
+    const int lanes_a_row = lanes_ / key_.rows.lanes;
+    for (auto& [step, partials] : totals) {
+      for (int i = 0; i < std::ssize(partials); ++i) {
+        std::vector<Partial::Batch> batches;
+        batches.reserve(chunks.size());
+        for (const Chunk& chunk : chunks) batches.push_back(batch_of(step, chunk, i, lanes_a_row));
+        partials[i].take(batches);
+      }
+    }
+  }
+
+  /// In registers if the row is, and else in the team's set of partial results, which a CPU has in
+  /// its cache.
+  void reduce_across(int array, const Chunk& chunk, int index, const Row& row) {
+    const int step = arrays_[array].stored;
+    if (teams_.resident) {
+      for (int lane = 0; lane < lanes_; ++lane)
+        across_[step][index * lanes_ + lane].take({batch_of(step, chunk, lane, 1)});
+      return;
+    }
+    const DType dtype = arrays_[array].dtype;
+    const Reduction& op = *steps_[step].reduction;
+    const Lanes earlier =
+        arguments_.load(array, in_set(chunk.place, part_, !row.is_first), fast(), 1);
+    const Value total = op.combine(select(row.is_first, op.identity(dtype), earlier.at(0, dtype)),
+                                   batch_of(step, chunk, 0, 1).values[0]);
+    arguments_.store(array, in_set(chunk.place, part_, chunk.place.inside), fast(), 1,
+                     {{total}, dtype});
+  }
+
+  void store_columns() {
+    for (int index = 0; index < teams_.chunks; ++index) {
+      const Place place = elements_.at(member_ + index * teams_.team);
+      for (int i = 0; i < std::ssize(arrays_); ++i) {
+        if (key_.stages.roles[i] != Role::column) continue;
+        const std::span partials(across_[arrays_[i].stored]);
+        arguments_.store(i, in_set(place, part_ * teams_a_block_ + own_team_, place.inside), fast(),
+                         lanes_,
+                         results_of(partials.subspan(index * lanes_, lanes_), arrays_[i].dtype));
+      }
+    }
+  }
+
+  static Lanes results_of(std::span<const Partial> partials, DType dtype) {
+    std::vector<Value> results;
+    results.reserve(partials.size());
+    for (const Partial& partial : partials) results.push_back(partial.result());
+    return {results, dtype};
+  }
+
+  bool share(Partials& totals, Values& row) const {
+    std::vector<Partial*> all;
+    for (auto& [step, partials] : totals) {
+      for (Partial& partial : partials) all.push_back(&partial);
+    }
+    const bool shared = teams_.along ? Partial::share(all, teams_.team * key_.elements.spread, 1)
+                                     : Partial::share(all, teams_.team, teams_a_block_);
+    for (const auto& [step, partials] : totals)
+      row.set_step(step, results_of(partials, steps_[step].written));
+    return shared;
+  }
+
+  const ReductionKey& key_;
+  const Teams& teams_ = key_.teams;
+  const std::vector<Expression::Step>& steps_ = key_.expression.steps;
+  const std::vector<Expression::Array>& arrays_ = key_.expression.arrays;
+  const int lanes_ = key_.rows.lanes * key_.elements.lanes;
+  const int teams_a_block_ = is_serial() ? 1 : key_.block / teams_.team;
+  TracedArguments arguments_;
+  const TracedNest rows_{key_.rows, arguments_};
+  const TracedNest elements_{key_.elements, arguments_};
+  const Value parts_ = arguments_.number();
+  const Value trips_ = arguments_.number();
+  const Value run_pieces_ = arguments_.number();
+  const Value set_size_ = arguments_.number();
+  const Value run_ = cast(kernel::block_index(), key_.index) / parts_;
+  const Value part_ = cast(kernel::block_index(), key_.index) - run_ * parts_;
+  const Value first_ = run_ * run_pieces_;
+  const Value end_ = min(first_ + run_pieces_, elements_.pieces());
+  // A CPU's threads are the lanes of one piece.
+  const Value thread_ = is_serial() ? Value(0) : Value(kernel::thread_index());
+  const Value member_ = teams_.along ? thread_ % teams_.team : thread_ / teams_a_block_;
+  const Value own_team_ = teams_.along ? thread_ / teams_.team : thread_ % teams_a_block_;
+  Partials across_;
+};
 
 }  // namespace
 
-void launch_reduction(const Stream& stream, const Record& record) {
-  const auto& call = std::get<ReductionCall>(record.call);
-  const Region& in = record.reads[0];
-  std::vector<Axis> kept;
-  std::vector<Axis> reduced;
-  for (int axis = 0; axis < in.rank(); ++axis) {
-    const std::int64_t stride = in.count() == 0 ? 0 : in.strides[axis];
-    (call.reduced[axis] ? reduced : kept).push_back({in.shape[axis], {stride}});
-  }
-  if (!call.op->gives_position) order_by(reduced, 0);
-  const Pass pass{call.op,
-                  call.accumulator,
-                  {memory_of(stream, in).buffer()},
-                  collapse(kept, 1),
-                  collapse(reduced, 1)};
-  Results out;
-  (call.op->gives_position ? out.positions : out.values) =
-      memory_of(stream, record.writes[0]).buffer();
-  run_pass(stream, pass, out);
+void launch_reduction(const Stream& stream, const Work& work, const ReductionSchedule& schedule) {
+  const auto [rows, elements] = nests_of(work, schedule);
+  const Direction direction = schedule.direction;
+  const std::int64_t row_count = count_along(work.space, direction.kept);
+  const std::int64_t element_count = count_along(work.space, direction.reduced);
+  const DType index = index_dtype(work, row_count * std::max<std::int64_t>(element_count, 1));
+  ArgumentList arguments(work, index);
+  arguments.add(rows);
+  arguments.add(elements);
+  arguments.add({schedule.parts, schedule.trips, schedule.run_pieces,
+                 schedule.crosses ? element_count : row_count});
+  const ReductionKey key{schedule.teams, schedule.teams.block,    index,          rows.about,
+                         elements.about, Stages(work, direction), work.expression};
+  generated_kernel<ReductionTracer>(key).launch(stream, {.blocks = schedule.parts * schedule.runs},
+                                                arguments);
 }
 
 }  // namespace heddle::tensors

@@ -1,0 +1,100 @@
+#include "tensor/fuser/partial.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "tensor/reduction.h"
+
+namespace heddle::tensors {
+namespace {
+
+using kernel::Value;
+
+constexpr std::int64_t kNoPosition = std::numeric_limits<std::int64_t>::max();
+
+/// Combines neighbours in turn, which keeps both the rounding error and the latency low.
+Value combine_all(const Reduction& op, std::span<const Value> parts) {
+  const std::size_t half = parts.size() / 2;
+  if (half == 0) return parts[0];
+  const Value first = combine_all(op, parts.first(half));
+  return op.combine(first, combine_all(op, parts.subspan(half)));
+}
+
+}  // namespace
+
+Partial::Partial(const Expression::Step& step)
+    : step_(step), value_(identity()), position_(kernel::constant(DType::i64, kNoPosition)) {}
+
+Value Partial::identity() const { return step_.reduction->identity(step_.result); }
+
+Value Partial::result() const { return step_.gives_position() ? Value(position_) : Value(value_); }
+
+void Partial::take(const Value& value, const Value& position) {
+  const Value winner = step_.reduction->combine(value_, value);
+  if (step_.gives_position()) {
+    const auto position_if_it_won = [&](const Value& x, const Value& at) {
+      return select((x == winner) | (x != x), at, kNoPosition);
+    };
+    position_ = min(position_if_it_won(value_, position_), position_if_it_won(value, position));
+  }
+  value_ = winner;
+}
+
+void Partial::take(const std::vector<Batch>& batches) {
+  std::vector<Value> totals;
+  for (const auto& [values, positions, present] : batches) {
+    for (std::size_t i = 0; i < positions.size(); ++i)
+      take(select(present, values[i], identity()), select(present, positions[i], kNoPosition));
+    if (positions.empty())
+      totals.push_back(select(present, combine_all(*step_.reduction, values), identity()));
+  }
+  if (!totals.empty()) take(combine_all(*step_.reduction, totals), position_);
+}
+
+bool Partial::share(const std::vector<Partial*>& partials, int team, int stride) {
+  const int neighbours = std::clamp(kernel::target().subgroup_size / stride, 1, team);
+  for (Partial* partial : partials) {
+    for (int mask = neighbours / 2; mask > 0; mask /= 2) {
+      const Value value = shuffle_xor(partial->value_, mask * stride);
+      const Value position = partial->step_.gives_position()
+                                 ? shuffle_xor(partial->position_, mask * stride)
+                                 : Value(partial->position_);
+      partial->take(value, position);
+    }
+  }
+  const int groups = team / neighbours;
+  if (groups == 1 || partials.empty()) return false;
+
+  const int teams = kernel::block_size() / team;
+  const Value member = kernel::thread_index() / stride % team;
+  const Value own_team =
+      stride == 1 ? kernel::thread_index() / team : kernel::thread_index() % stride;
+  const auto publish = [&](const Value& value) {
+    const kernel::Shared<kernel::Dynamic> all(value.dtype(), std::int64_t{groups} * teams);
+    all.store(member / neighbours * teams + own_team, value, {.when = member % neighbours == 0});
+    return all;
+  };
+  std::vector<kernel::Shared<kernel::Dynamic>> arrays;
+  for (const Partial* partial : partials) {
+    arrays.push_back(publish(partial->value_));
+    if (partial->step_.gives_position()) arrays.push_back(publish(partial->position_));
+  }
+  kernel::barrier();
+  auto next = arrays.begin();
+  const auto collect = [&](std::vector<Value>& values) {
+    for (int group = 0; group < groups; ++group)
+      values.push_back(next->load(own_team + group * teams, 1));
+    ++next;
+  };
+  for (Partial* partial : partials) {
+    Batch batch{{}, {}, kernel::constant(DType::boolean, true)};
+    collect(batch.values);
+    if (partial->step_.gives_position()) collect(batch.positions);
+    partial->value_ = partial->identity();
+    partial->position_ = kNoPosition;
+    partial->take({batch});
+  }
+  return true;
+}
+
+}  // namespace heddle::tensors
