@@ -9,6 +9,8 @@ import torch
 
 import heddle
 
+COPY_BYTES = 2**30
+
 Work = Callable[[], object]
 Sample = Callable[[], float]
 
@@ -81,3 +83,21 @@ def host_seconds(finished_work: Work, calls: int) -> float:
     for _ in range(calls):
         finished_work()
     return (time.perf_counter() - start) / calls
+
+
+def against_copy(device: heddle.Device, work: Work, moved_bytes: int) -> Figure:
+    """In GB/s, against a copy on the GPU whose reads and writes both count."""
+    source = torch.rand(COPY_BYTES // 4, device="cuda")
+    destination = torch.empty_like(source)
+
+    # Calls that wait in the queue together would fuse, and read their operands only once.
+    def alone() -> object:
+        result = work()
+        device.stream().record()
+        return result
+
+    return alternate(
+        lambda: 1e-9 * moved_bytes / heddle_seconds(device, alone, 10),
+        lambda: 2e-9 * COPY_BYTES / torch_gpu_seconds(lambda: destination.copy_(source), 10),
+        rounds=15,
+    )

@@ -12,6 +12,7 @@ import cpu_decode
 import gemm
 import gpu_decode
 import ptx
+import tensor
 import webgpu
 from measure import Result, Unavailable
 
@@ -19,10 +20,14 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.gemm.bf16.large": gemm.gpu_large,
     "gpu.decode.1b": gpu_decode.decode_1b,
     "gpu.decode.8b": gpu_decode.decode_8b,
+    "gpu.tensor.stream": tensor.stream,
+    "gpu.tensor.fused": tensor.gpu_fused,
+    "gpu.tensor.overhead": tensor.overhead,
     "gpu.ptx": ptx.against_nvrtc,
     "gpu.webgpu.stream": webgpu.stream,
     "gpu.webgpu.gemm": webgpu.gemm,
     "cpu.gemm.f32": gemm.cpu_f32,
+    "cpu.tensor.fused": tensor.cpu_fused,
     "cpu.decode": cpu_decode.decode,
 }
 

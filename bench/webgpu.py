@@ -2,10 +2,9 @@
 
 import torch
 from measure import (
-    Figure,
     Result,
     Unavailable,
-    Work,
+    against_copy,
     alternate,
     gpu,
     heddle_seconds,
@@ -17,7 +16,6 @@ import heddle
 
 GEMM_SIZE = 4096
 STREAM_ELEMENTS = 2**26
-COPY_BYTES = 2**30
 ROUNDS = 15
 
 
@@ -59,23 +57,8 @@ def stream() -> Result:
     our_a, our_b = upload(a, device), upload(b, device)
     require_close(download(our_a + our_b), a + b, 0)
     require_close(download(our_a.sum()), a.double().sum(), 1e-5)
-    source = torch.rand(COPY_BYTES // 4, device="cuda")
-    destination = torch.empty_like(source)
-
-    def against_copy(work: Work, arrays: int) -> Figure:
-        gigabytes = 4e-9 * arrays * STREAM_ELEMENTS
-
-        # Calls that wait in the queue together would fuse, and read their operands only once.
-        def alone() -> object:
-            result = work()
-            device.stream().record()
-            return result
-
-        return alternate(
-            lambda: gigabytes / heddle_seconds(device, alone, 10),
-            lambda: 2e-9 * COPY_BYTES / torch_gpu_seconds(lambda: destination.copy_(source), 10),
-            rounds=ROUNDS,
-        )
-
-    figures = {"add": against_copy(lambda: our_a + our_b, 3), "sum": against_copy(our_a.sum, 1)}
+    figures = {
+        "add": against_copy(device, lambda: our_a + our_b, 3 * a.nbytes),
+        "sum": against_copy(device, our_a.sum, a.nbytes),
+    }
     return Result("GB/s", device.description, figures)

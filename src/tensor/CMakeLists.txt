@@ -11,9 +11,9 @@ heddle_layer(tensor
     autograd/partial.cpp autograd/placement.cpp autograd/saved.cpp
 
     fuser/bind.cpp fuser/dependences.cpp fuser/drafts.cpp fuser/expression.cpp
-    fuser/gemm_epilogue.cpp fuser/launch.cpp fuser/loops.cpp fuser/partial.cpp fuser/passes.cpp
+    fuser/gemm_epilogue.cpp fuser/launch.cpp fuser/loops.cpp fuser/passes.cpp
     fuser/plan.cpp fuser/pointwise_kernel.cpp fuser/reduction_kernel.cpp
-    fuser/reduction_schedule.cpp fuser/space.cpp fuser/transposing_kernel.cpp fuser/values.cpp
+    fuser/reduction_schedule.cpp fuser/space.cpp fuser/tally.cpp fuser/transposing_kernel.cpp fuser/values.cpp
     fuser/work.cpp
 
     operators/activations.cpp operators/arithmetic.cpp operators/complex.cpp

@@ -2,14 +2,19 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
+import torch
+
+import heddle
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
 import measure
 import run
+import tensor
 
 
 def absent() -> measure.Result:
@@ -29,3 +34,17 @@ def test_chosen_cases_become_rows(
     assert row["ratio"] == pytest.approx(4)
     assert row["shapes"]["large"]["ratio"] == 8
     assert "a.two: not measured: no such device" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", tensor.EXPRESSIONS)
+def test_a_fused_step_is_checked_and_takes_a_kernel_each_way(name: str) -> None:
+    device = heddle.Device("cpu")
+    expression = tensor.EXPRESSIONS[name]
+    like = torch.empty(512, 256)
+    ours, _ = tensor.fused_steps(device, expression, partial(expression, torch), like)
+    before = device.kernel_stats().launches
+    ours()
+    # The third adds up the partial sums of the vector's gradient.
+    assert device.kernel_stats().launches - before == 3
+    with pytest.raises(AssertionError, match="relative error"):
+        tensor.fused_steps(device, expression, lambda x, vector: x + vector, like)

@@ -1,13 +1,15 @@
 heddle_test(tensor SOURCES autograd_test.cpp numerical_checks_test.cpp
   capture_test.cpp fusion_test.cpp memory_test.cpp tensor_test.cpp
   indexing_test.cpp threads_test.cpp USES tensor)
+target_sources(test_tensor PRIVATE fused_layouts_test.cpp fused_reductions_test.cpp
+  random_fusion_test.cpp)
 if(HEDDLE_WITH_CUDA)
   target_sources(test_tensor PRIVATE compile_test.cpp)
 endif()
 
 # Without serial_blocks, the cpu device runs the forms that are generated for a GPU.
 if(HEDDLE_WITH_CPU)
-  add_test(NAME tensor_gpu_forms COMMAND test_tensor "--gtest_filter=Fusion.*:Tensors.*:Indexing.*-*ThirtyFirst*"
+  add_test(NAME tensor_gpu_forms COMMAND test_tensor "--gtest_filter=Fusion.*:Fused*:Tensors.*:Indexing.*-*ThirtyFirst*"
            WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   set_tests_properties(tensor_gpu_forms PROPERTIES
     ENVIRONMENT "HEDDLE_DEVICE=cpu;HEDDLE_DISABLE_FEATURES=serial_blocks")

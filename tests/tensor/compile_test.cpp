@@ -65,10 +65,51 @@ TEST_P(GeneratedForGpus, Factories) {
 TEST_P(GeneratedForGpus, Reductions) {
   for (const DType dtype : {DType::bf16, DType::i32}) {
     const Tensor x = make({64, 64}, dtype);
-    EXPECT_EQ(launches({sum(x, {0}), amax(x, {1}), argmax(x.t())}), 3);
+    EXPECT_EQ(launches({sum(x, {0})}), 1);
+    EXPECT_EQ(launches({amax(x, {1}), argmax(x, 1)}), 1);
     const Tensor large = make({1 << 22}, dtype);
-    EXPECT_EQ(launches({sum(large), argmax(large)}), 4);
+    EXPECT_EQ(launches({sum(large), argmax(large)}), 2);
   }
+}
+
+TEST_P(GeneratedForGpus, RowsInRegistersAndInLoops) {
+  for (const std::int64_t width : {768, 16384, 50257})
+    EXPECT_EQ(launches({softmax(make({512, width}, DType::bf16), 1)}), 1);
+  EXPECT_EQ(launches({softmax(make({64, 96, 1024}, DType::bf16), 1)}), 1);
+}
+
+TEST_P(GeneratedForGpus, NormsAndActivationsWithTheirGradients) {
+  const Tensor x = make({32768, 4096}, DType::bf16).requires_grad_();
+  const Tensor weight = make({4096}, DType::bf16).requires_grad_();
+  const auto forward_and_backward = [&](const Tensor& y) {
+    EXPECT_EQ(launches({y}), 1);
+    EXPECT_EQ(launches(autograd::grad({y}, {x, weight}, {.gradients = {make(y.shape(), y.dtype())}})), 2);
+  };
+  const auto norm = [&] {
+    const Tensor wide = x.to(DType::f32);
+    return (wide * rsqrt(mean(wide * wide, {-1}, true) + 1e-6)).to(DType::bf16) * weight;
+  };
+  const auto activation = [&] {
+    const Tensor y = x + weight;
+    return 0.5 * y * (1 + tanh(0.797884 * (y + 0.044715 * pow(y, 3))));
+  };
+  const Tensor normalised = norm();
+  forward_and_backward(normalised);
+  const Tensor activated = activation();
+  forward_and_backward(activated);
+}
+
+TEST_P(GeneratedForGpus, Epilogues) {
+  const Tensor x = make({4, 1024, 512}, DType::bf16);
+  const Tensor weight = make({4096, 512}, DType::bf16);
+  const Tensor residual = make({4, 1024, 4096}, DType::bf16);
+  const auto layer = [&](const Tensor& input, const Tensor& added) {
+    return tanh(linear(input, weight, make({4096}, DType::bf16))) * 0.5 + added;
+  };
+  const Tensor tiled = layer(x, residual);
+  EXPECT_EQ(launches({tiled}), 1);
+  const Tensor single = layer(x[0][0], residual[0][0]);
+  EXPECT_EQ(launches({single}), 1);
 }
 
 HEDDLE_WITH_EACH_CUDA_COMPILER(GeneratedForGpus);

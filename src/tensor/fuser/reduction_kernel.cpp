@@ -4,7 +4,7 @@
 #include <map>
 
 #include "tensor/fuser/generated_kernels.h"
-#include "tensor/fuser/partial.h"
+#include "tensor/fuser/tally.h"
 #include "tensor/fuser/reduction_schedule.h"
 #include "tensor/reduction.h"
 
@@ -40,7 +40,7 @@ class ReductionTracer {
     }
     for (int i = 0; i < std::ssize(steps_) && teams_.resident; ++i) {
       if (key_.stages.step_roles[i] == Role::column)
-        add_partials(across_, i, teams_.chunks * lanes_);
+        add_tallies(across_, i, teams_.chunks * lanes_);
     }
     const Value first = part_ * trips_;
     const Value row_blocks = (rows_.pieces() + (teams_a_block_ - 1)) / teams_a_block_;
@@ -52,8 +52,8 @@ class ReductionTracer {
 
  private:
   using Role = Stages::Role;
-  /// For each step, its partial results.
-  using Partials = std::map<int, std::vector<Partial>>;
+  /// For each step, its tallies.
+  using Tallies = std::map<int, std::vector<Tally>>;
 
   struct Chunk {
     Place place;
@@ -71,9 +71,9 @@ class ReductionTracer {
   bool is_serial() const { return kernel::target().has(Feature::serial_blocks); }
   const TracedNest& fast() const { return teams_.along ? elements_ : rows_; }
 
-  void add_partials(Partials& partials, int step, int count) const {
-    partials[step].reserve(count);
-    for (int i = 0; i < count; ++i) partials[step].emplace_back(steps_[step]);
+  void add_tallies(Tallies& tallies, int step, int count) const {
+    tallies[step].reserve(count);
+    for (int i = 0; i < count; ++i) tallies[step].emplace_back(steps_[step]);
   }
 
   /// True if it went through shared memory.
@@ -85,7 +85,7 @@ class ReductionTracer {
     bool shared = false;
     for (int sweep = 0; sweep <= std::ranges::max(key_.stages.sweeps); ++sweep) {
       compute(row.values, Role::row, sweep, sweep);
-      Partials totals = new_totals(sweep);
+      Tallies totals = new_totals(sweep);
       if (teams_.resident) {
         work_on(row.resident, row, sweep, totals);
       } else {
@@ -133,22 +133,22 @@ class ReductionTracer {
     }
   }
 
-  Partials new_totals(int sweep) const {
-    Partials totals;
+  Tallies new_totals(int sweep) const {
+    Tallies totals;
     for (int i = 0; i < std::ssize(steps_); ++i) {
       if (steps_[i].reduction != nullptr && key_.stages.step_roles[i] == Role::row &&
           key_.stages.sweeps[i] == sweep + 1) {
-        add_partials(totals, i, key_.rows.lanes);
+        add_tallies(totals, i, key_.rows.lanes);
       }
     }
     return totals;
   }
 
   /// What no step of this sweep needs is dropped from it, and so is a sweep that does nothing.
-  void loop_over(const Row& row, int sweep, Partials& totals) {
+  void loop_over(const Row& row, int sweep, Tallies& totals) {
     const int step = teams_.team * teams_.chunks;
     for (const Value start : kernel::range(first_, end_, step * kTripsASum).unroll(1)) {
-      Partials sums = new_totals(sweep);
+      Tallies sums = new_totals(sweep);
       const Value end = min(start + step * kTripsASum, end_);
       for (const Value first : kernel::range(start, end, step).unroll(1)) {
         std::vector<Chunk> chunks;
@@ -156,15 +156,15 @@ class ReductionTracer {
         for (Chunk& chunk : chunks) compute(chunk.values, Role::element, 0, sweep - 1);
         work_on(chunks, row, sweep, sums);
       }
-      for (auto& [index, partials] : totals) {
-        for (std::size_t i = 0; i < partials.size(); ++i) partials[i].take(sums[index][i]);
+      for (auto& [index, tallies] : totals) {
+        for (std::size_t i = 0; i < tallies.size(); ++i) tallies[i].take(sums[index][i]);
       }
     }
   }
 
   /// Lanes `first` to `first + count` of a reduction's operands.
-  Partial::Batch batch_of(int step, const Chunk& chunk, int first, int count) const {
-    Partial::Batch batch{{}, {}, chunk.place.inside};
+  Tally::Batch batch_of(int step, const Chunk& chunk, int first, int count) const {
+    Tally::Batch batch{{}, {}, chunk.place.inside};
     const std::vector<Expression::Use>& uses = steps_[step].operands;
     for (std::size_t i = 0; i < uses.size(); ++i) {
       const Lanes operand = chunk.values.operand(uses[i]);
@@ -174,7 +174,7 @@ class ReductionTracer {
     return batch;
   }
 
-  void work_on(std::vector<Chunk>& chunks, const Row& row, int sweep, Partials& totals) {
+  void work_on(std::vector<Chunk>& chunks, const Row& row, int sweep, Tallies& totals) {
     for (int index = 0; index < std::ssize(chunks); ++index) {
       Chunk& chunk = chunks[index];
       compute(chunk.values, Role::element, sweep, sweep);
@@ -187,12 +187,12 @@ class ReductionTracer {
       }
     }
     const int lanes_a_row = lanes_ / key_.rows.lanes;
-    for (auto& [step, partials] : totals) {
-      for (int i = 0; i < std::ssize(partials); ++i) {
-        std::vector<Partial::Batch> batches;
+    for (auto& [step, tallies] : totals) {
+      for (int i = 0; i < std::ssize(tallies); ++i) {
+        std::vector<Tally::Batch> batches;
         batches.reserve(chunks.size());
         for (const Chunk& chunk : chunks) batches.push_back(batch_of(step, chunk, i, lanes_a_row));
-        partials[i].take(batches);
+        tallies[i].take(batches);
       }
     }
   }
@@ -221,30 +221,30 @@ class ReductionTracer {
       const Place place = elements_.at(member_ + index * teams_.team);
       for (int i = 0; i < std::ssize(arrays_); ++i) {
         if (key_.stages.roles[i] != Role::column) continue;
-        const std::span partials(across_[arrays_[i].stored]);
+        const std::span tallies(across_[arrays_[i].stored]);
         arguments_.store(i, in_set(place, part_ * teams_a_block_ + own_team_, place.inside), fast(),
                          lanes_,
-                         results_of(partials.subspan(index * lanes_, lanes_), arrays_[i].dtype));
+                         results_of(tallies.subspan(index * lanes_, lanes_), arrays_[i].dtype));
       }
     }
   }
 
-  static Lanes results_of(std::span<const Partial> partials, DType dtype) {
+  static Lanes results_of(std::span<const Tally> tallies, DType dtype) {
     std::vector<Value> results;
-    results.reserve(partials.size());
-    for (const Partial& partial : partials) results.push_back(partial.result());
+    results.reserve(tallies.size());
+    for (const Tally& tally : tallies) results.push_back(tally.result());
     return {results, dtype};
   }
 
-  bool share(Partials& totals, Values& row) const {
-    std::vector<Partial*> all;
-    for (auto& [step, partials] : totals) {
-      for (Partial& partial : partials) all.push_back(&partial);
+  bool share(Tallies& totals, Values& row) const {
+    std::vector<Tally*> all;
+    for (auto& [step, tallies] : totals) {
+      for (Tally& tally : tallies) all.push_back(&tally);
     }
-    const bool shared = teams_.along ? Partial::share(all, teams_.team * key_.elements.spread, 1)
-                                     : Partial::share(all, teams_.team, teams_a_block_);
-    for (const auto& [step, partials] : totals)
-      row.set_step(step, results_of(partials, steps_[step].written));
+    const bool shared = teams_.along ? Tally::share(all, teams_.team * key_.elements.spread, 1)
+                                     : Tally::share(all, teams_.team, teams_a_block_);
+    for (const auto& [step, tallies] : totals)
+      row.set_step(step, results_of(tallies, steps_[step].written));
     return shared;
   }
 
@@ -269,7 +269,7 @@ class ReductionTracer {
   const Value thread_ = is_serial() ? Value(0) : Value(kernel::thread_index());
   const Value member_ = teams_.along ? thread_ % teams_.team : thread_ / teams_a_block_;
   const Value own_team_ = teams_.along ? thread_ / teams_.team : thread_ % teams_a_block_;
-  Partials across_;
+  Tallies across_;
 };
 
 }  // namespace

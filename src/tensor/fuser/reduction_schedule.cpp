@@ -290,6 +290,14 @@ ReductionSchedule choose_schedule(const Target& target, const Work& work, Direct
 std::pair<Nest, Nest> nests_of(const Work& work, const ReductionSchedule& schedule) {
   Axes kept = loops_over(work, schedule.order, schedule.direction.kept);
   Axes reduced = loops_over(work, schedule.order, schedule.direction.reduced);
+  // A row of one element gets unit strides, and its result must not make a class of that.
+  for (std::size_t i = 0; i < work.arrays.size(); ++i) {
+    const int step = work.expression.arrays[i].stored;
+    if (schedule.direction.reduced == 0 && step != Expression::kNone &&
+        work.expression.steps[step].reduction != nullptr) {
+      reduced.back().strides[i] = 0;
+    }
+  }
   if (schedule.teams.along)
     return {Nest::slow(kept), Nest::fast(work, reduced, kept, schedule.lanes, schedule.spread)};
   return {Nest::fast(work, kept, reduced, schedule.lanes, schedule.spread), Nest::slow(reduced)};

@@ -7,9 +7,9 @@
 namespace heddle::tensors {
 
 /// What a thread has combined so far of one result of a reduction.
-class Partial {
+class Tally {
  public:
-  explicit Partial(const Expression::Step& step);
+  explicit Tally(const Expression::Step& step);
 
   /// Elements in the accumulator's dtype, which count only where `present` holds.
   struct Batch {
@@ -18,12 +18,12 @@ class Partial {
     kernel::Value present;
   };
   void take(const std::vector<Batch>& batches);
-  void take(const Partial& other) { take(other.value_, other.position_); }
+  void take(const Tally& other) { take(other.value_, other.position_); }
 
-  /// Gives every thread of a team what all of them have, for each of `partials`. A team is `team`
+  /// Gives every thread of a team what all of them have, for each of `tallies`. A team is `team`
   /// threads that are `stride` apart. The whole block must get here, and must pass a barrier before
   /// it does so again if this returns true.
-  static bool share(const std::vector<Partial*>& partials, int team, int stride);
+  static bool share(const std::vector<Tally*>& tallies, int team, int stride);
 
   kernel::Value result() const;
 

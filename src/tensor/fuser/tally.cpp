@@ -1,4 +1,4 @@
-#include "tensor/fuser/partial.h"
+#include "tensor/fuser/tally.h"
 
 #include <algorithm>
 #include <limits>
@@ -22,14 +22,14 @@ Value combine_all(const Reduction& op, std::span<const Value> parts) {
 
 }  // namespace
 
-Partial::Partial(const Expression::Step& step)
+Tally::Tally(const Expression::Step& step)
     : step_(step), value_(identity()), position_(kernel::constant(DType::i64, kNoPosition)) {}
 
-Value Partial::identity() const { return step_.reduction->identity(step_.result); }
+Value Tally::identity() const { return step_.reduction->identity(step_.result); }
 
-Value Partial::result() const { return step_.gives_position() ? Value(position_) : Value(value_); }
+Value Tally::result() const { return step_.gives_position() ? Value(position_) : Value(value_); }
 
-void Partial::take(const Value& value, const Value& position) {
+void Tally::take(const Value& value, const Value& position) {
   const Value winner = step_.reduction->combine(value_, value);
   if (step_.gives_position()) {
     const auto position_if_it_won = [&](const Value& x, const Value& at) {
@@ -40,7 +40,7 @@ void Partial::take(const Value& value, const Value& position) {
   value_ = winner;
 }
 
-void Partial::take(const std::vector<Batch>& batches) {
+void Tally::take(const std::vector<Batch>& batches) {
   std::vector<Value> totals;
   for (const auto& [values, positions, present] : batches) {
     for (std::size_t i = 0; i < positions.size(); ++i)
@@ -51,19 +51,19 @@ void Partial::take(const std::vector<Batch>& batches) {
   if (!totals.empty()) take(combine_all(*step_.reduction, totals), position_);
 }
 
-bool Partial::share(const std::vector<Partial*>& partials, int team, int stride) {
+bool Tally::share(const std::vector<Tally*>& tallies, int team, int stride) {
   const int neighbours = std::clamp(kernel::target().subgroup_size / stride, 1, team);
-  for (Partial* partial : partials) {
+  for (Tally* tally : tallies) {
     for (int mask = neighbours / 2; mask > 0; mask /= 2) {
-      const Value value = shuffle_xor(partial->value_, mask * stride);
-      const Value position = partial->step_.gives_position()
-                                 ? shuffle_xor(partial->position_, mask * stride)
-                                 : Value(partial->position_);
-      partial->take(value, position);
+      const Value value = shuffle_xor(tally->value_, mask * stride);
+      const Value position = tally->step_.gives_position()
+                                 ? shuffle_xor(tally->position_, mask * stride)
+                                 : Value(tally->position_);
+      tally->take(value, position);
     }
   }
   const int groups = team / neighbours;
-  if (groups == 1 || partials.empty()) return false;
+  if (groups == 1 || tallies.empty()) return false;
 
   const int teams = kernel::block_size() / team;
   const Value member = kernel::thread_index() / stride % team;
@@ -75,9 +75,9 @@ bool Partial::share(const std::vector<Partial*>& partials, int team, int stride)
     return all;
   };
   std::vector<kernel::Shared<kernel::Dynamic>> arrays;
-  for (const Partial* partial : partials) {
-    arrays.push_back(publish(partial->value_));
-    if (partial->step_.gives_position()) arrays.push_back(publish(partial->position_));
+  for (const Tally* tally : tallies) {
+    arrays.push_back(publish(tally->value_));
+    if (tally->step_.gives_position()) arrays.push_back(publish(tally->position_));
   }
   kernel::barrier();
   auto next = arrays.begin();
@@ -86,13 +86,13 @@ bool Partial::share(const std::vector<Partial*>& partials, int team, int stride)
       values.push_back(next->load(own_team + group * teams, 1));
     ++next;
   };
-  for (Partial* partial : partials) {
+  for (Tally* tally : tallies) {
     Batch batch{{}, {}, kernel::constant(DType::boolean, true)};
     collect(batch.values);
-    if (partial->step_.gives_position()) collect(batch.positions);
-    partial->value_ = partial->identity();
-    partial->position_ = kNoPosition;
-    partial->take({batch});
+    if (tally->step_.gives_position()) collect(batch.positions);
+    tally->value_ = tally->identity();
+    tally->position_ = kNoPosition;
+    tally->take({batch});
   }
   return true;
 }

@@ -1,0 +1,97 @@
+// Epilogues of matrix products, transposed operands and packed arithmetic.
+#include <heddle/runtime/autotune.h>
+
+#include "tensor/fusion_checks.h"
+
+namespace heddle::test {
+namespace {
+
+using FusedLayouts = FusionTest;
+
+TEST_P(FusedLayouts, AnEpilogueRunsInTheKernelOfEverySchedule) {
+  for (const auto& [tokens, dtype] :
+       {std::pair{1, DType::bf16}, std::pair{9, DType::bf16}, std::pair{9, DType::f32}}) {
+    const Tensor x = eighths({2, tokens, 16}, dtype);
+    const Tensor weight = eighths({24, 16}, dtype);
+    const Tensor bias = eighths({24}, dtype);
+    const Tensor gate = eighths({2, 1, 24}, dtype);
+    const Tensor residual = eighths({2, tokens, 24}, dtype);
+    const auto layer = [&] {
+      return Results{residual + gate * relu(linear(x, weight, bias) * 0.5)};
+    };
+    EXPECT_EQ(launches_of(layer, 0), 1) << tokens;
+  }
+}
+
+TEST_P(FusedLayouts, AHeldProductIsStoredBesideResultsOfAnyDtype) {
+  const Tensor a = eighths({7, 16}, DType::f16);
+  const Tensor b = eighths({16, 8}, DType::f16);
+  const auto results = [&] {
+    const Tensor product = matmul(a, b);
+    return Results{product, product > 0, (product + arange(56, on()).view({7, 8})).to(DType::i16)};
+  };
+  EXPECT_EQ(launches_of(results, 0), 1);
+}
+
+TEST_P(FusedLayouts, AProductTakesNeitherHalfOfANormNorWhatItCannotIndex) {
+  const Tensor a = eighths({6, 16});
+  const Tensor b = eighths({16, 8});
+  const Tensor heads = eighths({2, 1});
+  EXPECT_EQ(launches_of([&] { return Results{softmax(matmul(a, b) * 0.25, 1)}; }), 2);
+  EXPECT_EQ(launches_of([&] { return Results{matmul(a, b).view({6, 2, 4}) * heads}; }), 2);
+  EXPECT_EQ(launches_of([&] { return Results{matmul(a, b).add_(1).mul_(matmul(a * 2, b))}; }), 3);
+}
+
+TEST_P(FusedLayouts, TuningAProductLeavesItsEpilogueRight) {
+  if (!device().target().has(Feature::serial_blocks)) GTEST_SKIP() << "one device shows it";
+  const Tensor a = eighths({40, 300});
+  const Tensor b = eighths({300, 40});
+  autotune::set_policy({.warm_ups = 0, .pairs = 3, .max_candidates = 1});
+  autotune::set_mode(autotune::Mode::explore);
+  launches_of(
+      [&] {
+        const Tensor product = matmul(a, b);
+        return Results{product, product + 1};
+      },
+      0);
+  const std::vector<autotune::Report> reports = autotune::reports();
+  autotune::reset();
+  ASSERT_EQ(reports.size(), 1);
+  for (const autotune::Trial& trial : reports[0].trials)
+    EXPECT_NE(trial.verdict, autotune::Verdict::wrong);
+}
+
+TEST_P(FusedLayouts, TransposedOperandsGoThroughTiles) {
+  for (const auto& [rows, columns, dtype] :
+       {std::tuple{72, 40, DType::bf16}, std::tuple{17, 67, DType::f32}}) {
+    const Tensor across = eighths({2, columns, rows}, dtype);
+    const Tensor along = eighths({2, rows, columns}, dtype);
+    const std::vector<float> first = floats(across);
+    std::vector<float> expected = floats(along);
+    for (int i = 0; i < std::ssize(expected); ++i) {
+      const int matrix = i / (rows * columns);
+      expected[i] += first[(matrix * columns + i % columns) * rows + i / columns % rows];
+    }
+    EXPECT_EQ(floats(along + across.transpose(1, 2)), expected);
+  }
+}
+
+TEST_P(FusedLayouts, HalvesAreRoundedAfterEachOperator) {
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    const Tensor x = (counting({67}) / 7).to(dtype);
+    const auto chain = [](const Tensor& y) { return (y * y - y) * 0.3 / 1.7 + y; };
+    // Strided, so that no lanes are packed.
+    const Tensor spaced = empty({67, 2}, on(dtype)).select(1, 0).copy_(x);
+    const Tensor expected = empty({67, 2}, on(dtype)).select(1, 0);
+    device().synchronize();
+    expected.copy_(chain(spaced));
+    const std::vector<float> wanted = floats(expected);
+    EXPECT_EQ(floats(chain(x)), wanted);
+    EXPECT_EQ(launches_of([&] { return Results{chain(x)}; }, 0), 1);
+  }
+}
+
+HEDDLE_ON_EACH_DEVICE(FusedLayouts);
+
+}  // namespace
+}  // namespace heddle::test
