@@ -12,9 +12,10 @@ import cpu_decode
 import gemm
 import gpu_decode
 import ptx
-import tensor
 import webgpu
 from measure import Result, Unavailable
+
+import tensor
 
 CASES: dict[str, Callable[[], Result]] = {
     "gpu.gemm.bf16.large": gemm.gpu_large,

@@ -83,7 +83,9 @@ TEST_P(GeneratedForGpus, NormsAndActivationsWithTheirGradients) {
   const Tensor weight = make({4096}, DType::bf16).requires_grad_();
   const auto forward_and_backward = [&](const Tensor& y) {
     EXPECT_EQ(launches({y}), 1);
-    EXPECT_EQ(launches(autograd::grad({y}, {x, weight}, {.grad_outputs = {make(y.shape(), y.dtype())}})), 2);
+    EXPECT_EQ(
+        launches(autograd::grad({y}, {x, weight}, {.grad_outputs = {make(y.shape(), y.dtype())}})),
+        2);
   };
   const auto norm = [&] {
     const Tensor wide = x.to(DType::f32);

@@ -79,7 +79,7 @@ TEST_P(FusedReductions, ALongRowTakesASecondPassThatHasTheConsumers) {
 }
 
 TEST_P(FusedReductions, ABiasGradientComesFromTheKernelOfItsInput) {
-  const Tensor gradient = eighths({4400, 64}, DType::bf16);
+  const Tensor gradient = eighths({9000, 16}, DType::bf16);
   const auto backward = [&] {
     const Tensor input = gradient * gradient - gradient;
     return Results{input, sum(input, {0})};

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "tensor/fuser/generated_kernels.h"
-#include "tensor/fuser/tally.h"
 #include "tensor/fuser/reduction_schedule.h"
+#include "tensor/fuser/tally.h"
 #include "tensor/reduction.h"
 
 namespace heddle::tensors {

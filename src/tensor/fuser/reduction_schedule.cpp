@@ -31,6 +31,8 @@ constexpr std::int64_t kMostTrips = 4096;
 constexpr std::int64_t kMostCrossingTrips = 256;
 // Splitting a softmax takes five kernels, and one block gets through this much in the same time.
 constexpr std::int64_t kMostForOneBlock = 1 << 17;
+// Up to here, columns fill the device better in narrow blocks than by a second pass.
+constexpr std::int64_t kMostForNarrowBlocks = 1 << 23;
 // Enough elements to pay for handing a task to another core.
 constexpr std::int64_t kTaskElements = 16384;
 
@@ -131,10 +133,9 @@ class Scheduler {
     const std::int64_t pieces = pieces_of(reduced_);
     const int subgroup = target_.subgroup_size;
     // Across the rows, neighbouring teams take neighbouring pieces, and must cover whole lines.
+    const bool wants_depth = schedule_.sweeps_again || rows_ * elements_ <= kMostForNarrowBlocks;
     const int narrowest =
-        teams_.along
-            ? 1
-            : power_of_two_above(pieces_of(kept_), schedule_.sweeps_again && lanes > 1 ? 8 : 32);
+        teams_.along ? 1 : power_of_two_above(pieces_of(kept_), wants_depth && lanes > 1 ? 8 : 32);
     const int most_threads = teams_.along ? kLargestTeam : kReductionThreads / narrowest;
     const int largest = std::min({most_threads, target_.max_block_threads,
                                   kMostSubgroups * std::max(1, subgroup / narrowest)});
