@@ -1,6 +1,11 @@
 """Tensors on Heddle's kernels, with PyTorch's names and semantics."""
 
 # A name that is imported as itself is public.
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+
 from heddle import amp as amp
 from heddle import autograd as autograd
 from heddle import autotune as autotune
@@ -50,6 +55,8 @@ from heddle.amp import is_autocast_enabled as is_autocast_enabled
 from heddle.autograd import enable_grad as enable_grad
 from heddle.autograd import no_grad as no_grad
 from heddle.autograd import set_grad_enabled as set_grad_enabled
+
+device = Device
 
 bool = dtype.bool
 int8 = dtype.int8

@@ -6,38 +6,73 @@ import numpy as np
 
 from heddle import _core
 from heddle._core import Device, Tensor
-from heddle._core.functions import from_dlpack
+from heddle._core.functions import from_dlpack, stack
 
 # What Python's own numbers become.
 _NARROWED = {"float64": _core.dtype.float32, "complex128": _core.dtype.complex64}
 
 
+def _extremes(array: np.ndarray) -> list[int]:
+    return [array.min().item(), array.max().item()] if array.size else []
+
+
 def _require_fit(array: np.ndarray, dtype: _core.dtype) -> None:
     """As in `fill_`, an unsigned dtype takes small negative numbers as their complements."""
-    if "int" not in dtype.name or array.size == 0:
-        return
     end = np.iinfo(dtype.name).max + 1
-    for number in (array.min().item(), array.max().item()):
+    for number in array.flat if array.dtype.kind == "O" else _extremes(array):
         if not -end - 1 < number < end:
             raise ValueError(f"tensor: {number} does not fit {dtype.name}; give a wider dtype")
 
 
+def _leaf_types(data: Any) -> set[type]:
+    """Of what nested lists and tuples hold."""
+    if not isinstance(data, list | tuple):
+        return {type(data)}
+    kinds = set(map(type, data))
+    if not any(issubclass(kind, list | tuple) for kind in kinds):
+        return kinds
+    return set().union(*map(_leaf_types, data))
+
+
+def _stacked(items: Any, dtype: _core.dtype | None, device: Device | str | None) -> Tensor:
+    parts = [_copy(item, dtype, device) for item in items]
+    place = next((part.device for part in parts if part.device.type != "cpu"), None)
+    return stack([part.to(place) for part in parts])
+
+
+def _from_numbers(data: Any, dtype: _core.dtype | None) -> np.ndarray:
+    """Straight to an integer dtype, where NumPy would go through float64."""
+    array = np.asarray(data)
+    if dtype is None or "int" not in dtype.name or array.dtype.kind not in "biufO":
+        return array
+    if array.dtype.kind in "fO":
+        array = np.asarray(data, dtype=object)
+    _require_fit(array, dtype)
+    if array.dtype.kind != "O":
+        return array
+    wrapped = [int(number) % 2**64 for number in array.flat]
+    return np.array(wrapped, np.uint64).reshape(array.shape).astype(dtype.name)
+
+
 def _copy(data: Any, dtype: _core.dtype | None, device: Device | str | None) -> Tensor:
+    if not isinstance(dtype, _core.dtype | None):
+        raise TypeError(f"tensor: the dtype is {dtype!r}; give one such as heddle.float32")
     if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
         source = data.detach() if hasattr(data, "detach") else data
         source = source if isinstance(source, Tensor) else from_dlpack(source)
         return source.to(device, dtype, copy=True)
-    array = np.asarray(data)
+    kinds = _leaf_types(data)
+    if any(issubclass(kind, Tensor) for kind in kinds):
+        return _stacked(data, dtype, device)
+    is_numpys = any(issubclass(kind, np.ndarray | np.generic) for kind in kinds)
+    array = np.asarray(data) if is_numpys else _from_numbers(data, dtype)
     if array.dtype.kind not in "biufc" or array.real.itemsize > 8:
         raise TypeError(f"tensor: the data must be numbers or bools, not {array.dtype}")
-    stored = array.dtype.newbyteorder("=")
     if dtype is not None and array.dtype.kind == "c" and not dtype.is_complex:
         raise TypeError(f"tensor: complex numbers do not fit {dtype.name}")
-    if not isinstance(data, np.ndarray | np.generic):
-        if dtype is not None:
-            _require_fit(array, dtype)
-        else:
-            dtype = _NARROWED.get(stored.name)
+    stored = array.dtype.newbyteorder("=")
+    if dtype is None and not is_numpys:
+        dtype = _NARROWED.get(stored.name)
     # Converting here spares a kernel.
     if dtype is not None and dtype in _NARROWED.values():
         stored = np.dtype(dtype.name)

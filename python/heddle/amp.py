@@ -32,8 +32,13 @@ class autocast(Scope):
     """Runs this thread's matrix products on one kind of device in float16 or bfloat16."""
 
     def __init__(
-        self, device_type: Device | str, dtype: _core.dtype | None = None, enabled: bool = True
+        self,
+        device_type: Device | str,
+        dtype: _core.dtype | None = None,
+        enabled: bool = True,
+        cache_enabled: bool | None = None,
     ) -> None:
+        """No converted weight is kept, so PyTorch's `cache_enabled` changes nothing."""
         super().__init__()
         self._backend = _backend(device_type)
         self._dtype = dtype

@@ -2,6 +2,7 @@
 #include <nanobind/stl/complex.h>
 
 #include "operators.h"
+#include "tensor/printing.h"
 
 namespace heddle::python {
 namespace {
@@ -42,6 +43,16 @@ nb::int_ to_index(Self self) {
   return nb::steal<nb::int_>(PyNumber_Long(item(self).ptr()));
 }
 
+std::string represent(Self self) {
+  const DType dtype = self.dtype();
+  // As in PyTorch, those that `heddle.tensor` would give the printed values.
+  const bool is_plain =
+      dtype == DType::f32 || (self.numel() > 0 && (dtype == DType::i64 || dtype == DType::boolean ||
+                                                   dtype == DType::complex64));
+  const std::string name = is_plain ? "" : nb::repr(nb::cast(dtype)).c_str();
+  return without_gil([&] { return tensors::describe(self, {name, "True", "False"}); });
+}
+
 void bind_values(Operators& bind) {
   bind.tensor.def("item", item, nb::sig("def item(self) -> typing.Any"))
       .def("tolist", to_list, nb::sig("def tolist(self) -> typing.Any"))
@@ -54,7 +65,7 @@ void bind_values(Operators& bind) {
         return nb::str(shown.attr("__format__")(format));
       });
   bind.method("__complex__", &Tensor::item<std::complex<double>>);
-  bind.method("__repr__", [](Self self) { return to_string(self); });
+  bind.tensor.def("__repr__", represent);
   bind.method("__contains__",
               [](Self self, Other value) { return any(eq(self, value)).item<bool>(); });
 }
@@ -70,6 +81,8 @@ void bind_attributes(Operators& bind) {
       .def_prop_ro("device", &Tensor::device)
       .def_prop_ro("ndim", &Tensor::dim)
       .def_prop_ro("_version", &Tensor::version)
+      .def_prop_ro("is_cuda", [](Self self) { return self.device().target().backend == "cuda"; })
+      .def_prop_ro("nbytes", [](Self self) { return self.numel() * size_of(self.dtype()); })
       .def("dim", &Tensor::dim)
       .def("element_size", [](Self self) { return size_of(self.dtype()); })
       .def("size", [](Self self) { return to_tuple(self.shape()); })

@@ -58,11 +58,11 @@ std::vector<bool> needs_of(const Context& context, std::size_t inputs) {
   return needs;
 }
 
-/// `forward(needs)` gives the outputs, then those to save, the dirty and the non-differentiable.
-/// `backward(needs, saved, grads)` gives the gradients.
+/// `forward(needs)` gives the outputs, then those to save, the dirty, the non-differentiable, and
+/// whether to materialize gradients. `backward(needs, saved, grads)` gives the gradients.
 Tensors apply_function(const std::string& name, const MaybeTensors& inputs, nb::callable forward,
                        nb::callable backward) {
-  const TypedCallback<std::tuple<Tensors, MaybeTensors, Tensors, Tensors>> run(
+  const TypedCallback<std::tuple<Tensors, MaybeTensors, Tensors, Tensors, bool>> run(
       std::move(forward), "a function can save or mark only tensors");
   const TypedCallback<MaybeTensors> differentiate(std::move(backward),
                                                   "backward must return tensors or None");
@@ -70,8 +70,9 @@ Tensors apply_function(const std::string& name, const MaybeTensors& inputs, nb::
   const autograd::Function function{
       name,
       [&](Context& context, const Tensors&) {
-        const auto [outputs, saved, dirty, constant] = run(needs_of(context, count));
+        const auto [outputs, saved, dirty, constant, materialize] = run(needs_of(context, count));
         context.save_for_backward(to_tensors(saved));
+        context.set_materialize_grads(materialize);
         for (Self tensor : dirty) context.mark_dirty(tensor);
         for (Self tensor : constant) context.mark_non_differentiable(tensor);
         return outputs;

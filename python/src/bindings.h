@@ -53,6 +53,10 @@ void bind_llm(nb::module_& module);
 
 /// Nothing unless the object is a bool, an integer of 64 bits, or a real or complex number.
 std::optional<Scalar> to_scalar(nb::handle object) noexcept;
+/// The value of a tensor that has no axes and requires no gradient.
+std::optional<Scalar> lone_value(const Tensor& tensor) noexcept;
+/// A copy on "cpu", if the object is a NumPy array of numbers.
+std::optional<Tensor> array_as_tensor(nb::handle object) noexcept;
 nb::object from_scalar(const Scalar& scalar);
 
 /// Integers that were given one by one, or as one sequence.
@@ -122,14 +126,19 @@ struct NumberCaster {
   explicit operator T&&() { return std::move(value); }
 
   bool from_python(handle source, std::uint32_t /*flags*/, cleanup_list* /*cleanup*/) noexcept {
+    const bool is_tensor = isinstance<heddle::Tensor>(source) && inst_ready(source);
     if constexpr (std::is_same_v<T, heddle::TensorOrScalar>) {
-      if (isinstance<heddle::Tensor>(source) && inst_ready(source)) {
-        value = *inst_ptr<heddle::Tensor>(source);
-        return true;
-      }
+      if (is_tensor) value = *inst_ptr<heddle::Tensor>(source);
+      if (is_tensor) return true;
     }
-    const auto scalar = heddle::python::to_scalar(source);
+    const auto scalar = is_tensor ? heddle::python::lone_value(*inst_ptr<heddle::Tensor>(source))
+                                  : heddle::python::to_scalar(source);
     if (scalar) value = *scalar;
+    if constexpr (std::is_same_v<T, heddle::TensorOrScalar>) {
+      const auto array = scalar ? std::nullopt : heddle::python::array_as_tensor(source);
+      if (array) value = *array;
+      if (array) return true;
+    }
     return scalar.has_value();
   }
 
@@ -138,12 +147,14 @@ struct NumberCaster {
 
 template <>
 struct type_caster<heddle::Scalar> : NumberCaster<heddle::Scalar> {
-  static constexpr auto Name = const_name("complex");
+  static constexpr auto Name =
+      const_name("complex | numpy.generic | ") + const_name<heddle::Tensor>();
 };
 
 template <>
 struct type_caster<heddle::TensorOrScalar> : NumberCaster<heddle::TensorOrScalar> {
-  static constexpr auto Name = const_name<heddle::Tensor>() + const_name(" | complex");
+  static constexpr auto Name =
+      const_name<heddle::Tensor>() + const_name(" | complex | numpy.generic | numpy.ndarray");
 };
 
 template <>

@@ -12,6 +12,14 @@ Tensor convert(Self self, const std::optional<DeviceName>& device, std::optional
   return copy && result.is_same(self) ? self.clone() : result;
 }
 
+/// A leaf with the same values, and a copy of the gradient.
+Tensor deep_copy(Self self, const nb::dict& /*memo*/) {
+  if (!self.is_leaf()) throw Error("deepcopy: only a leaf can be copied; call .detach() first");
+  const Tensor copy = self.detach().clone().requires_grad_(self.requires_grad());
+  if (const Tensor grad = self.grad(); grad.defined()) copy.set_grad(grad.detach().clone());
+  return copy;
+}
+
 Tensor filled_by(Self self, Self value) {
   if (value.dim() != 0) throw ValueError("fill_: the value has axes; use copy_");
   return self.copy_(value);
@@ -23,6 +31,9 @@ void bind_copies(Operators& bind) {
   const auto non_blocking = "non_blocking"_a = false;
   const auto copy = "copy"_a = false;
   bind.both("clone", &Tensor::clone);
+  bind.method("__deepcopy__", deep_copy, "memo"_a);
+  bind.method(
+      "__copy__", +[](Self self) { return self.detach().requires_grad_(self.requires_grad()); });
   bind.method("contiguous", &Tensor::contiguous);
   bind.method(
       "to",

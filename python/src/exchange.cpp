@@ -167,7 +167,14 @@ void bind_exchange(Operators& bind, nb::module_& module) {
       .def("__dlpack__", export_capsule, nb::kw_only(), "stream"_a = none, "max_version"_a = none,
            "dl_device"_a = none, "copy"_a = none)
       .def("__dlpack_device__", [](const Tensor& self) { return device_id(self.device()); })
-      .def("numpy", to_numpy, nb::sig("def numpy(self) -> numpy.ndarray"))
+      .def(
+          "numpy",
+          [](const Tensor& self, bool force) {
+            return to_numpy(force ? without_gil([&] { return self.detach().to(Device("cpu")); })
+                                  : self);
+          },
+          nb::kw_only(), "force"_a = false,
+          nb::sig("def numpy(self, *, force: bool = False) -> numpy.ndarray"))
       .def(
           "__array__",
           [](const Tensor& self, nb::handle dtype, nb::handle copy) {

@@ -46,6 +46,7 @@ void bind_sized(Operators& bind, const std::string& name,
   const auto dtype = "dtype"_a = nb::none();
   const auto device = "device"_a = nb::none();
   const auto requires_grad = "requires_grad"_a = false;
+  bind_factory<const Shape&>(bind, name.c_str(), make, "size"_a);
   bind.functions.def(name.c_str(), sized, "size"_a, dtype, device, requires_grad);
   bind_factory<Self>(bind, (name + "_like").c_str(), make_like, "input"_a);
   if (name.starts_with("rand")) return;
@@ -101,6 +102,7 @@ void bind_random(Operators& bind) {
   bind.method("uniform_", &Tensor::uniform_, "a"_a = 0.0, "b"_a = 1.0);
   bind.method("normal_", &Tensor::normal_, "mean"_a = 0.0, "std"_a = 1.0);
   bind.function("manual_seed", manual_seed, "seed"_a);
+  bind.function("manual_seed", [](std::int64_t seed) { manual_seed(seed); }, "seed"_a);
 }
 
 }  // namespace

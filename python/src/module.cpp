@@ -91,6 +91,27 @@ std::optional<Scalar> to_scalar(nb::handle object) noexcept {
   }
 }
 
+std::optional<Scalar> lone_value(const Tensor& tensor) noexcept {
+  try {
+    if (tensor.dim() > 0 || tensor.requires_grad()) return {};
+    return without_gil([&] { return tensor.item(); });
+  } catch (const std::exception& error) {
+    // A caster cannot throw, so the cause is shown before the TypeError that follows.
+    PyErr_Format(PyExc_RuntimeError, "%s", error.what());
+    PyErr_WriteUnraisable(nullptr);
+    return {};
+  }
+}
+
+std::optional<Tensor> array_as_tensor(nb::handle object) noexcept {
+  try {
+    if (!nb::isinstance(object, nb::module_::import_("numpy").attr("ndarray"))) return {};
+    return nb::cast<Tensor>(nb::module_::import_("heddle").attr("tensor")(object));
+  } catch (const std::exception&) {
+    return {};
+  }
+}
+
 nb::object from_scalar(const Scalar& scalar) {
   if (scalar.dtype() == DType::boolean) return nb::bool_(scalar.to<bool>());
   if (is_floating(scalar.dtype())) return nb::float_(scalar.to<double>());

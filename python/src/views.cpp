@@ -37,8 +37,10 @@ Tensor squeezed(Self self, const Axes& axes) {
   return result;
 }
 
-/// `tensor.name(*sizes)`.
-void bind_with_sizes(Operators& bind, const char* name, Tensor (*function)(Self, const Shape&)) {
+/// `tensor.name(*sizes)` and `tensor.name(keyword=sizes)`.
+void bind_with_sizes(Operators& bind, const char* name, const char* keyword,
+                     Tensor (*function)(Self, const Shape&)) {
+  bind.method(name, function, nb::kw_only(), nb::arg(keyword));
   bind.tensor.def(
       name,
       [function](Self self, const nb::args& sizes) {
@@ -50,10 +52,12 @@ void bind_with_sizes(Operators& bind, const char* name, Tensor (*function)(Self,
 
 void bind_shapes(Operators& bind) {
   bind.method("view", nb::overload_cast<DType>(&Tensor::view, nb::const_), "dtype"_a.noconvert());
-  bind_with_sizes(bind, "view", [](Self x, const Shape& shape) { return x.view(shape); });
-  bind_with_sizes(bind, "reshape", [](Self x, const Shape& shape) { return x.reshape(shape); });
-  bind_with_sizes(bind, "expand", [](Self x, const Shape& shape) { return x.expand(shape); });
-  bind_with_sizes(bind, "permute", permuted);
+  bind_with_sizes(bind, "view", "size", [](Self x, const Shape& shape) { return x.view(shape); });
+  bind_with_sizes(bind, "reshape", "shape",
+                  [](Self x, const Shape& shape) { return x.reshape(shape); });
+  bind_with_sizes(bind, "expand", "size",
+                  [](Self x, const Shape& shape) { return x.expand(shape); });
+  bind_with_sizes(bind, "permute", "dims", permuted);
   bind.function("reshape", &Tensor::reshape, "input"_a, "shape"_a);
   bind.function("permute", permuted, "input"_a, "dims"_a);
   bind.both("broadcast_to", &Tensor::expand, "size"_a);

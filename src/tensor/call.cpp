@@ -42,8 +42,9 @@ Tensor Composition::result(Tensor tensor) const {
   return tensor;
 }
 
-Primitive::Primitive(const char* name, std::span<const TensorOrScalar> inputs)
+Primitive::Primitive(const char* name, std::span<const TensorOrScalar> inputs, bool only_moves)
     : name_(name), check_(name) {
+  if (only_moves) check_.waive();
   if (would_record(inputs)) {
     inputs_.reserve(inputs.size());
     for (const TensorOrScalar& input : inputs)

@@ -48,9 +48,10 @@ class Composition {
 /// no tensor. See `Gradients` for what it returns.
 class Primitive {
  public:
-  Primitive(const char* name, std::span<const TensorOrScalar> inputs);
-  Primitive(const char* name, std::initializer_list<TensorOrScalar> inputs)
-      : Primitive(name, std::span(inputs)) {}
+  /// One that `only_moves` values makes no NaN, so its inputs need not even have values yet.
+  Primitive(const char* name, std::span<const TensorOrScalar> inputs, bool only_moves = false);
+  Primitive(const char* name, std::initializer_list<TensorOrScalar> inputs, bool only_moves = false)
+      : Primitive(name, std::span(inputs), only_moves) {}
 
   /// Whether the call goes on the tape.
   bool is_recorded() const { return !inputs_.empty(); }

@@ -13,6 +13,7 @@ class FiniteCheck {
   explicit FiniteCheck(const char* name, bool backward = false);
 
   bool is_active() const { return active_; }
+  void waive() { active_ = false; }
   /// A NaN that goes in excuses any result, and an infinity excuses an infinity.
   void note_input(const TensorOrScalar& input);
   /// Throws `NumericalError` for what the inputs do not excuse.

@@ -9,7 +9,7 @@
 namespace heddle::tensors {
 namespace {
 
-/// The storage that a capture reads and has not made.
+/// The storage that a capture uses and has not made.
 struct GraphInputs : runtime::ReplayCheck {
   void require(std::span<const runtime::CaptureFate* const> others) const override {
     HEDDLE_REQUIRE(runtime::callback_depth() == 0,
@@ -22,9 +22,12 @@ struct GraphInputs : runtime::ReplayCheck {
       if (!lack.empty() && std::ranges::none_of(others, gives_values))
         fail<Error>("graph: a tensor that it reads has no values, since {}", lack);
     }
+    for (const auto& version : written) ++*version;
   }
 
-  std::unordered_set<std::shared_ptr<Storage>> all;
+  std::unordered_set<std::shared_ptr<Storage>> all;  ///< That it reads.
+  /// A replay counts as a write, so that the tape sees it.
+  std::unordered_set<std::shared_ptr<std::atomic<std::int64_t>>> written;
 };
 
 }  // namespace
@@ -38,6 +41,10 @@ void note_captured(const Stream& stream, const runtime::CaptureFate& capture,
     // Holding exposed storage could keep scratch memory from being reused, so it goes unchecked.
     if (storage && storage->has_memory() && !storage->exposed && !storage->is_given_by(capture))
       static_cast<GraphInputs&>(*check).all.insert(storage);
+  }
+  for (const Region& region : record.writes) {
+    if (region.storage && !region.storage->is_given_by(capture))
+      static_cast<GraphInputs&>(*check).written.insert(region.storage->version_counter);
   }
 }
 

@@ -21,7 +21,8 @@ DType operand_dtype(const Pointwise& op, OperandSpan operands) {
                    "{}: the condition holds {}, and must hold bool; compare it with 0", op.name,
                    condition);
   }
-  const DType common = common_dtype(op.name, operands.subspan(selects ? 1 : 0), selects);
+  const DType common = common_dtype(op.name, operands.subspan(selects ? 1 : 0),
+                                    selects || op.typing == Typing::predicate);
   HEDDLE_REQUIRE(op.typing != Typing::numeric || common != DType::boolean,
                  "{}: it does not take bools; convert them with `to` first", op.name);
   HEDDLE_REQUIRE(op.typing != Typing::integral || !is_continuous(common),

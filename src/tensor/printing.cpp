@@ -1,4 +1,5 @@
-// Tensors as text.
+#include "tensor/printing.h"
+
 #include <algorithm>
 #include <cmath>
 #include <ostream>
@@ -57,17 +58,22 @@ std::vector<std::string> format_complex(const Tensor& tensor) {
   return texts;
 }
 
-std::vector<std::string> format_elements(const Tensor& tensor) {
+std::vector<std::string> format_elements(const Tensor& tensor, const tensors::Spelling& spelling) {
   if (is_complex(tensor.dtype())) return format_complex(tensor);
   if (is_floating(tensor.dtype())) return format_reals(tensor.to_vector<double>());
-  if (tensor.dtype() == DType::boolean) return format_integers<bool>(tensor);
+  if (tensor.dtype() == DType::boolean) {
+    std::vector<std::string> texts;
+    for (const bool value : tensor.to_vector<bool>())
+      texts.emplace_back(value ? spelling.yes : spelling.no);
+    return texts;
+  }
   if (tensor.dtype() == DType::u64) return format_integers<std::uint64_t>(tensor);
   return format_integers<std::int64_t>(tensor);
 }
 
 class Printer {
  public:
-  explicit Printer(const Tensor& tensor) : full_(tensor.shape()) {
+  Printer(const Tensor& tensor, const tensors::Spelling& spelling) : full_(tensor.shape()) {
     // Only what is shown leaves the device.
     Tensor shown = tensor;
     for (int axis = 0; tensor.numel() > kMostElements && axis < tensor.dim(); ++axis) {
@@ -75,7 +81,7 @@ class Printer {
         shown = cat({shown.narrow(axis, 0, kEdge), shown.narrow(axis, -kEdge, kEdge)}, axis);
     }
     shown_ = shown.shape();
-    elements_ = format_elements(shown);
+    elements_ = format_elements(shown, spelling);
     for (const std::string& element : elements_) width_ = std::max(width_, element.size());
   }
 
@@ -121,18 +127,24 @@ class Printer {
 
 std::string to_string(const Tensor& tensor) {
   if (!tensor.defined()) return "tensor(undefined)";
+  const DType dtype = tensor.dtype();
+  return tensors::describe(tensor, {std::string(dtype == DType::f32 ? "" : to_string(dtype))});
+}
+
+std::string tensors::describe(const Tensor& tensor, const Spelling& spelling) {
   std::string text(kOpening);
   if (tensor.numel() == 0) {
     text += "[]";
   } else {
-    Printer(tensor.detach()).print(text, 0);
+    Printer(tensor.detach(), spelling).print(text, 0);
   }
   if (tensor.numel() == 0 || tensor.numel() > kMostElements)
     text += ", shape=" + to_string(tensor.shape());
-  if (tensor.dtype() != DType::f32) text += fmt::format(", dtype={}", tensor.dtype());
+  if (!spelling.dtype.empty()) text += ", dtype=" + spelling.dtype;
   if (!tensors::is_host(tensor.device())) text += ", device=" + tensor.device().name();
   if (!tensor.is_leaf()) return fmt::format("{}, grad_fn={})", text, tensor.grad_fn());
-  return text + (tensor.requires_grad() ? ", requires_grad=True)" : ")");
+  if (tensor.requires_grad()) text += fmt::format(", requires_grad={}", spelling.yes);
+  return text + ')';
 }
 
 std::ostream& operator<<(std::ostream& stream, const Tensor& tensor) {

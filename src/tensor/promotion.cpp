@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <optional>
 
 #include "base/fail.h"
@@ -16,6 +17,13 @@ int kind_of(DType dtype) {
 }
 
 bool fits(const Scalar& value, DType dtype) {
+  if (is_continuous(dtype)) {
+    const auto number = value.to<std::complex<double>>();
+    const auto is_within = [&](double part) {
+      return !std::isfinite(part) || std::abs(part) <= largest_of(dtype);
+    };
+    return is_within(number.real()) && is_within(number.imag());
+  }
   if (!is_integer(dtype)) return true;
   if (size_of(dtype) == 8 && !is_continuous(value.dtype())) return true;
   const double number = std::trunc(value.to<double>());
@@ -25,11 +33,28 @@ bool fits(const Scalar& value, DType dtype) {
 
 }  // namespace
 
+double largest_of(DType dtype) {
+  switch (real_dtype(dtype)) {
+    case DType::f8_e4m3:
+      return 448;
+    case DType::f8_e5m2:
+      return 0x1.cp15;
+    case DType::f16:
+      return 0x1.ffcp15;
+    case DType::bf16:
+      return 0x1.fep127;
+    case DType::f32:
+      return std::numeric_limits<float>::max();
+    default:
+      return std::numeric_limits<double>::max();
+  }
+}
+
 void require_fit(const char* operation, const Scalar& value, DType dtype) {
   HEDDLE_REQUIRE(is_complex(dtype) || value.to<std::complex<double>>().imag() == 0,
                  "{}: a complex number does not fit {}", operation, dtype);
-  HEDDLE_REQUIRE(fits(value, dtype), "{}: {} does not fit {}", operation, value.to<double>(),
-                 dtype);
+  HEDDLE_REQUIRE(fits(value, dtype), "{}: {} does not fit {}", operation,
+                 value.to<std::complex<double>>().real(), dtype);
 }
 
 void require_arithmetic(const char* operation, DType dtype) {

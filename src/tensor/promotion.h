@@ -10,7 +10,10 @@ namespace heddle::tensors {
 /// Throws `UnsupportedError` for a dtype that can only be stored, viewed and converted.
 void require_arithmetic(const char* operation, DType dtype);
 
-/// Throws `ValueError` for a host number that an integer dtype cannot hold. Reals are truncated,
+/// The largest finite number of a floating dtype, or of a complex one's parts.
+double largest_of(DType dtype);
+
+/// Throws `ValueError` for a host number past the dtype's range. Reals are truncated for integers,
 /// and an unsigned dtype takes small negative numbers as their complements.
 void require_fit(const char* operation, const Scalar& value, DType dtype);
 
@@ -18,8 +21,8 @@ void require_fit(const char* operation, const Scalar& value, DType dtype);
 DType promote(DType a, DType b);
 
 /// Tensors with axes decide. Those without, and then host numbers, count only where they are of a
-/// higher kind: bool, integer, floating, complex. Where the operator `only_moves` values, tensors
-/// of one dtype need no arithmetic.
+/// higher kind: bool, integer, floating, complex. Where the operator `only_moves` or compares
+/// values, tensors of one dtype need no arithmetic.
 DType common_dtype(const char* operation, std::span<const TensorOrScalar> operands,
                    bool only_moves = false);
 

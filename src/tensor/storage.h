@@ -124,6 +124,8 @@ struct TensorState {
   /// Counts the changes of a base's edge. A view has the count that its own edge follows from.
   std::atomic<std::int64_t> history = 0;
   std::shared_ptr<GradSlot> slot;
+  /// A leaf's node while it is frozen. Its hooks, and the calls that were recorded before, stay.
+  std::shared_ptr<Node> frozen;
   /// For a language binding, to find its object for this tensor again.
   const void* binding = nullptr;
 };

@@ -73,7 +73,7 @@ def draw(kind: str, shape: list[int], dtype: torch.dtype, sizes: dict[str, int])
 
 @dataclass(frozen=True)
 class Operand:
-    """A dense leaf, and the view of it that has the layout under test."""
+    """Dense values, and the view of it that has the layout under test."""
 
     base: torch.Tensor
     shape: list[int]
@@ -94,12 +94,16 @@ class Operand:
         }[layout]
         return Operand(draw(kind, stored, getattr(torch, case.dtype), sizes), shape, layout)
 
+    def leaf(self, base: Any) -> Any:
+        """A broadcast one is its own view, so that each element's gradient is compared."""
+        return base.expand(self.shape) if self.layout == "broadcast" else base
+
     def view(self, base: Any) -> Any:
         if self.layout == "transposed":
             return base.permute(tuple(reversed(range(base.dim()))))
         if self.layout == "sliced":
             return base[(slice(1, None, 2),) * base.dim()]
-        return base.expand(self.shape) if self.layout == "broadcast" else base
+        return base
 
 
 def is_continuous(x: Any) -> bool:
@@ -115,7 +119,7 @@ class Run:
 
     def __init__(self, framework: Any, place: Any, operands: list[Operand]) -> None:
         self.framework, self.place, self.operands = framework, place, operands
-        self.bases = [place(operand.base) for operand in operands]
+        self.bases = [operand.leaf(place(operand.base)) for operand in operands]
         self.leaves = [base.requires_grad_() for base in self.bases if is_continuous(base)]
 
     def values(self, row: Row, in_place: bool) -> list[Any]:

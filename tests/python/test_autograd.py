@@ -177,6 +177,82 @@ def test_a_function_that_writes_a_view_or_gives_its_input(f: Any, x: Any, y: Any
     return [same, x.grad, y.grad, y.is_leaf]
 
 
+@agrees
+def test_a_leaf_is_frozen_and_thawed(f: Any, x: Any, y: Any) -> list[Any]:
+    x.register_hook(lambda grad: grad * 2)
+    earlier = x * y
+    x.requires_grad_(False).requires_grad_(True)
+    y.requires_grad_(False)
+    (earlier + x).sum().backward()
+    return [x.grad, y.grad]
+
+
+@agrees
+def test_a_hook_sees_what_has_arrived_before_it(f: Any, x: Any, y: Any) -> list[Any]:
+    seen, middle = [], x * 2
+    middle.retain_grad()
+    middle.register_hook(lambda _: seen.append(y.grad is None))
+    (middle * y).sum().backward(retain_graph=True)
+    f.autograd.grad(middle.sum(), x)
+    return [*seen, middle.grad]
+
+
+@agrees
+def test_a_flat_gradient_has_a_derivative(f: Any, x: Any, y: Any) -> list[Any]:
+    (slope,) = f.autograd.grad(x.relu().sum(), x, create_graph=True)
+    return [*f.autograd.grad(slope.sum(), x)]
+
+
+@agrees
+def test_a_function_that_keeps_and_repeats_its_output(f: Any, x: Any, y: Any) -> list[Any]:
+    class Exp(f.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, a: Any, unused: int = 0) -> Any:
+            ctx.set_materialize_grads(False)
+            ctx.y = a.exp()
+            return ctx.y, ctx.y, a + 1
+
+        @staticmethod
+        def backward(ctx: Any, *grads: Any) -> Any:
+            assert grads[2] is None
+            return sum(grad for grad in grads if grad is not None) * ctx.y, None
+
+    first, second, _ = Exp.apply(x)
+    (slope,) = f.autograd.grad((first * x + second).sum(), x, create_graph=True)
+    return [first is second, slope, *f.autograd.grad(slope.sum(), x)]
+
+
+def test_what_the_tape_cannot_follow_through_a_function_is_an_error() -> None:
+    class Parts(heddle.autograd.Function):
+        @staticmethod
+        def forward(ctx: Any, a: heddle.Tensor) -> Any:
+            ctx.save_for_backward(a)
+            return (whole := a * a), whole[:1]
+
+        @staticmethod
+        @heddle.autograd.once_differentiable
+        def backward(ctx: Any, grad: heddle.Tensor, _: heddle.Tensor) -> heddle.Tensor:
+            return 2 * grad * ctx.saved_tensors[0]
+
+    x = leaf(3)
+    whole, _part = Parts.apply(x)
+    with pytest.raises(RuntimeError, match="custom function"):
+        whole.mul_(2)
+    (slope,) = heddle.autograd.grad(whole.sum(), x, create_graph=True)
+    assert_same(slope.detach(), 2 * values(3))
+    with pytest.raises(NotImplementedError, match="once_differentiable"):
+        (slope + x).sum().backward()
+
+
+def test_a_replay_is_a_write(device: str) -> None:
+    x, stream = leaf(2, device=device), heddle.Device(device).stream()
+    step = heddle.Graph.capture(stream, lambda: x.detach().add_(1))
+    loss = (x * x).sum()
+    step.launch(stream)
+    with pytest.raises(RuntimeError, match="overwritten"):
+        loss.backward()
+
+
 @pytest.mark.usefixtures("fusion")
 def test_an_overwritten_saved_value_is_an_error(device: str) -> None:
     x = leaf(4, device=device)
@@ -314,8 +390,8 @@ def test_the_tape_frees_what_it_holds() -> None:
 
 
 def fails_in_backward(backward: Any) -> Any:
-    methods = {"forward": staticmethod(lambda ctx, a: a * 1), "backward": staticmethod(backward)}
-    return lambda x: type("Own", (heddle.autograd.Function,), methods).apply(x).sum().backward()
+    methods = {"forward": staticmethod(lambda ctx, a, k: a * k), "backward": staticmethod(backward)}
+    return lambda x: type("Own", (heddle.autograd.Function,), methods).apply(x, 2).sum().backward()
 
 
 def hooked(hook: Any) -> Any:
@@ -345,8 +421,13 @@ def hooked(hook: Any) -> Any:
         (RuntimeError, "a hook gave", hooked(lambda grad: grad[0])),
         (TypeError, "a tensor or None", hooked(lambda grad: 1)),
         (ZeroDivisionError, "zero", hooked(lambda grad: 1 / 0)),
-        (RuntimeError, "Own gave 2 gradients", fails_in_backward(lambda ctx, grad: (grad, grad))),
-        (RuntimeError, "Own gave a gradient", fails_in_backward(lambda ctx, grad: grad[0, :1])),
+        (RuntimeError, "Own gave 1 gradients", fails_in_backward(lambda ctx, grad: grad)),
+        (RuntimeError, "is no tensor", fails_in_backward(lambda ctx, grad: (None, grad))),
+        (
+            RuntimeError,
+            "Own gave a gradient",
+            fails_in_backward(lambda ctx, grad: (grad[0, :1], None)),
+        ),
     ],
 )
 def test_errors(error: type[Exception], text: str, call: Any) -> None:

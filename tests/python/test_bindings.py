@@ -47,36 +47,35 @@ def test_limits_are_pytorchs() -> None:
     assert heddle.iinfo(heddle.int8).min == torch.iinfo(torch.int8).min
 
 
-@pytest.mark.parametrize(
-    "wait",
-    [
-        lambda y: y[0, 0].item(),
-        lambda y: y.cpu(),
-        lambda y: y.device.synchronize(),
-        lambda y: y.device.stream().synchronize(),
-        lambda y: y.device.stream().record().wait(),
-        lambda y: heddle.read_async([y]).wait(),
-    ],
-)
-def test_a_wait_releases_the_gil_and_ctrl_c_ends_it(
-    wait: Callable[[heddle.Tensor], object],
-) -> None:
+WAITS: list[Callable[[heddle.Tensor], object]] = [
+    lambda y: y[0, 0].item(),
+    lambda y: y.cpu(),
+    lambda y: y.device.synchronize(),
+    lambda y: y.device.stream().synchronize(),
+    lambda y: y.device.stream().record().wait(),
+    lambda y: heddle.read_async([y[0]]).wait(),
+]
+
+
+def test_a_wait_releases_the_gil_and_ctrl_c_ends_it() -> None:
     device = next((d for d in heddle.devices() if d.type in ("cuda", "webgpu")), None)
     if device is None:
         pytest.skip("every device here works on the calling thread")
-    size, steps = (384, 4) if device.description.endswith(", software") else (8192, 16)
+    size, steps = (384, 24) if device.description.endswith(", software") else (8192, 60)
     y = x = heddle.eye(size, device=device)
-    wait(x @ x)
+    for wait in WAITS:
+        wait(x @ x)
     for _ in range(steps):
         y = y @ x
     end = device.stream().record()
-    # Only a thread that gets the GIL during the wait can send it.
-    sender = threading.Timer(0.02, signal.raise_signal, [signal.SIGINT])
-    with pytest.raises(KeyboardInterrupt):
-        sender.start()
-        wait(y)
-        sender.join()
-    assert not end.done()
+    for wait in WAITS:
+        # Only a thread that gets the GIL during the wait can send it.
+        sender = threading.Timer(0.005, signal.raise_signal, [signal.SIGINT])
+        with pytest.raises(KeyboardInterrupt):
+            sender.start()
+            wait(y)
+            sender.join()
+        assert not end.done(), WAITS.index(wait)
     assert y[1, 1].item() == 1
 
 

@@ -63,6 +63,12 @@ def test_random_numbers_and_autocast_are_those_of_the_first_run() -> None:
         assert_same(found.detach(), theirs(expected.detach()))
 
 
+def test_its_result_may_be_written() -> None:
+    x = heddle.zeros(2, device="check", requires_grad=True)
+    checkpoint(heddle.exp, x, preserve_rng_state=False).add_(1).sum().backward()
+    assert x.grad.tolist() == [1, 1]
+
+
 def test_a_function_that_changes_is_an_error() -> None:
     x = heddle.ones(4, device="check", requires_grad=True)
     for second, text in [

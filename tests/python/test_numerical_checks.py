@@ -27,6 +27,7 @@ def test_the_first_operator_that_makes_one_is_named(device: str) -> None:
         ("div: it made an infinity", lambda: x.clone().div_(x - 1)),
         ("to: it made an infinity", lambda: (x * 1e6).half()),
         ("matmul: it made an infinity", lambda: (x * 1e30) @ (x * 1e30)),
+        ("copy: it made an infinity", lambda: (x + math.inf).half().__setitem__(0, x[1] * 1e6)),
         ("var: it made a NaN", lambda: x[:1].var()),
         ("softmax: it made a NaN", lambda: x.masked_fill(x >= 0, -math.inf).softmax(0)),
         ("backward of sqrt: it made an infinity", lambda: (x.sqrt() + 1).sum().backward()),
@@ -40,6 +41,8 @@ def test_what_was_given_or_stays_inside_an_operator_passes() -> None:
     x = heddle.tensor([0.0, 1.0], device="check", requires_grad=True)
     (x.masked_fill(x == 0, -math.inf).softmax(0).sum() + (x * 0).norm() + (x**x)[1]).backward()
     assert x.grad.isfinite().all()
+    unset = heddle.empty(4, device="check")
+    unset[:1], unset[[2]] = 1, 2
     assert math.isnan(heddle.tensor(math.nan, device="check") + 1)
 
 

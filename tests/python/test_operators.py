@@ -16,7 +16,7 @@ ELSEWHERE = """
     from_dlpack load numpy data_ptr cpu cuda item tolist promote_types result_type
     backward data grad grad_fn is_leaf register_hook requires_grad retain_grad
     device dim dtype element_size is_complex is_contiguous is_floating_point mT ndim numel shape
-    size storage_offset stride
+    is_cuda nbytes size storage_offset stride
 """.split()
 
 

@@ -158,6 +158,7 @@ def test_a_dtype_without_arithmetic_is_stored_viewed_and_cast(device: str, dtype
         return [
             stored.t()[1:].clone().float(),
             stored.view(f.uint8),
+            stored == stored[0],
             stored.view(f.int8).view(stored.dtype).long(),
         ]
 
@@ -181,6 +182,10 @@ def test_errors(device: str) -> None:
         ("bitwise_and: it takes integers", lambda: x & x),
         ("floor: it does not take complex", lambda: x.cfloat().floor()),
         ("divisor is zero", lambda: x.long() // 0),
+        ("does not fit i8", lambda: x.char() // 256),
+        ("does not fit i8", lambda: x.char() ** 256),
+        ("does not fit i8", lambda: x.char().clamp_max(200)),
+        ("does not fit f16", lambda: x.half().masked_fill(x > 0, -1e9)),
         ("no negative powers", lambda: x.long() ** -1),
         ("cannot scale", lambda: x.long().add(1, alpha=0.5)),
         ("at least one bound", lambda: x.clamp()),

@@ -1,5 +1,6 @@
 """Factories, views and indexing against PyTorch's."""
 
+import copy
 import itertools
 from collections.abc import Callable
 from pathlib import Path
@@ -104,6 +105,13 @@ FACTORIES: list[Callable[..., Any]] = [
     lambda f, **on: f.tensor([2**62 + 1], **on),
     lambda f, **on: f.tensor([True, False], **on),
     lambda f, **on: f.tensor([], **on),
+    lambda f, **on: f.tensor([2**64 - 1, 2**63 + 1, 1], dtype=f.uint64, **on),
+    lambda f, **on: f.tensor([2**53 + 1, -1.5], dtype=f.int64, **on),
+    lambda f, **on: f.tensor([np.zeros(2), np.ones(2)], **on),
+    lambda f, **on: f.tensor([f.tensor(0.1, dtype=f.float64), 2], **on),
+    lambda f, **on: f.full(size=(2,), fill_value=f.tensor(3), **on),
+    lambda f, **on: f.zeros(size=(1, 2), **on).expand(size=(3, 2)).fill_(4),
+    lambda f, **on: copy.deepcopy(f.ones(2, **on)),
     lambda f, **on: f.tensor(0.1, dtype=f.float64, **on),
     lambda f, **on: f.tensor(np.eye(3)[:, :2], **on),
 ]
@@ -137,12 +145,14 @@ def test_python_protocols(device: str) -> None:
     assert (len(x), x.ndim, x.size(-1), x.numel(), x.dtype) == (2, 2, 2, 4, heddle.float32)
     assert [row.tolist() for row in x] == [[1.5, 0], [2, 3]]
     assert (float(x[0, 0]), int(x[0, 0]), bool(x[0, 1])) == (1.5, 1, False)
-    assert repr(x[1].to("cpu", heddle.int32)) == "tensor([2, 3], dtype=i32)"
+    assert repr(x[1].to("cpu", heddle.int32)) == "tensor([2, 3], dtype=heddle.int32)"
+    assert repr(x[1].cpu() > 2) == "tensor([False,  True])"
+    assert (x[0].cpu() == np.array([1.5, 1])).tolist() == [True, False]
     assert repr(x.dtype) == "heddle.float32"
     assert x in {x} and 3 in x and f"{x[0, 0]:.2f}" == "1.50" and "abc"[x[1, 0].long()] == "c"
     y = x[1].cpu().requires_grad_()
     assert repr(y) == "tensor([2., 3.], requires_grad=True)"
-    assert repr(y * 0.5j) == "tensor([0.+1.0000j, 0.+1.5000j], dtype=complex64, grad_fn=mul)"
+    assert repr(y * 0.5j) == "tensor([0.+1.0000j, 0.+1.5000j], grad_fn=mul)"
 
 
 @pytest.mark.parametrize(

@@ -66,6 +66,9 @@ class Context {
   /// In `forward`, for an input that it writes in place, which must be among its outputs.
   void mark_dirty(const Tensor& input) { dirty_.push_back(input); }
   void mark_non_differentiable(const Tensor& output) { constant_.push_back(output); }
+  /// With false, `backward` gets an undefined gradient for an output that was not used, and no
+  /// zeros.
+  void set_materialize_grads(bool materialize) { materializes_ = materialize; }
 
   /// In `backward`, which is not reached where one has been overwritten.
   const Tensors& saved_tensors() const { return saved_; }
@@ -79,6 +82,7 @@ class Context {
   Tensors dirty_;
   Tensors constant_;
   std::vector<bool> needs_;
+  bool materializes_ = true;
 };
 
 /// An operator of your own, such as a kernel on `Tensor::buffer_view`, with its own derivative.

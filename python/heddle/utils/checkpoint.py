@@ -13,12 +13,16 @@ _Layer = Callable[[Any], Any]
 
 
 def checkpoint(
-    function: Callable[..., Any], *args: Any, use_reentrant: bool | None = None, **kwargs: Any
+    function: Callable[..., Any],
+    *args: Any,
+    use_reentrant: bool | None = None,
+    preserve_rng_state: bool = True,
+    **kwargs: Any,
 ) -> Any:
     """Calls `function`, and keeps its arguments but nothing that its operators save.
 
     It runs again with the same random numbers and autocast, and must make the same calls. There is
-    one way to do this, so PyTorch's `use_reentrant` changes nothing.
+    one way to do this, so PyTorch's `use_reentrant` and `preserve_rng_state` change nothing.
     """
     places = [i for i, arg in enumerate(args) if isinstance(arg, Tensor)]
     others = [None if isinstance(arg, Tensor) else arg for arg in args]

@@ -146,7 +146,7 @@ class BackwardPass {
   }
 
   /// Shows each output's whole gradient to its hooks, and then adds it to its slot.
-  void deliver(Visit& visit) const {
+  void deliver(Visit& visit) {
     Node& node = *visit.node;
     for (std::size_t i = 0; i < visit.grads.size(); ++i) {
       Tensor& grad = visit.grads[i];
@@ -155,6 +155,7 @@ class BackwardPass {
       const auto hooks = node.outputs[i].hooks;
       const auto slot = node.outputs[i].slot.lock();
       lock.unlock();
+      if (!hooks.empty() && !node.is_leaf()) deliver_leaves();  // A hook may look at them.
       for (const auto& [id, hook] : hooks) {
         const Tensor changed = hook(grad);
         if (!changed.defined()) continue;
@@ -164,8 +165,12 @@ class BackwardPass {
         }
         grad = changed;
       }
-      if (accumulates_ && slot && (visit.targets.empty() || visit.targets[i]))
-        accumulate(*slot, node.is_leaf() ? std::move(grad) : grad);
+      if (!slot) continue;
+      if (!node.is_leaf()) {
+        accumulate(*slot, grad);
+      } else if (accumulates_ && visit.is_needed(0)) {
+        accumulate(*slot, std::move(grad));
+      }
     }
   }
 
@@ -251,15 +256,14 @@ Tensors grad(const Tensors& outputs, const Tensors& inputs, const Options& optio
   BackwardPass pass("grad", options);
   pass.start_from(outputs);
   pass.aim_at(inputs);
-  for (std::size_t i = 0; !options.allow_unused && i < inputs.size(); ++i) {
-    if (!pass.reaches(i))
-      fail<Error>("grad: the outputs do not depend on input {}; give allow_unused if so", i);
-  }
+  const auto require_used = [&](bool is_used, std::size_t input) {
+    if (!is_used && !options.allow_unused)
+      fail<Error>("grad: no gradient reaches input {}; give allow_unused if that is right", input);
+  };
+  // Where it can be told, before anything is freed.
+  for (std::size_t i = 0; i < inputs.size(); ++i) require_used(pass.reaches(i), i);
   Tensors grads = pass.run(/*accumulates=*/false);
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (!grads[i].defined() && pass.reaches(i) && !options.allow_unused)
-      grads[i] = zeros_like(inputs[i]);
-  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) require_used(grads[i].defined(), i);
   return grads;
 }
 

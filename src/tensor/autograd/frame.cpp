@@ -56,9 +56,10 @@ void Frame::run_again() {
     fail_to_repeat(fmt::format("it saved {} tensors, and now {}", places_.size(), next_place_));
 }
 
-std::shared_ptr<Deferred> Frame::defer(Form form) {
+std::shared_ptr<Deferred> Frame::defer(Form form, const Saved& first) {
   auto deferred = std::make_shared<Deferred>(Deferred{shared_from_this()});
-  places_.emplace_back(std::move(form), deferred);
+  places_.push_back({std::move(form), first, deferred});
+  places_.back().first.edge_ = {};
   return deferred;
 }
 
@@ -67,9 +68,11 @@ void Frame::supply(const Form& form, Saved saved) {
     if (!first_has_ended_) return;  // It takes gradients itself.
     fail_to_repeat(fmt::format("it saved {} tensors, and now more", places_.size()));
   }
-  const auto& [expected, place] = places_[next_place_++];
+  const auto& [expected, first, place] = places_[next_place_++];
   if (form != expected)
     fail_to_repeat(fmt::format("it saved {}, and now {}", expected.text(), form.text()));
+  // What the function has captured, and not made anew, must be as it was.
+  if (saved.version_ == first.version_) saved.saved_version_ = first.saved_version_;
   saved.edge_ = {};  // This run's own nodes are not used.
   if (const auto deferred = place.lock()) deferred->saved = std::move(saved);
 }

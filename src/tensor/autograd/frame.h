@@ -30,7 +30,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
 
   bool is_running_again() const { return again_; }
   /// The calls of each run save alike, so their order pairs these two.
-  std::shared_ptr<Deferred> defer(Form form);
+  std::shared_ptr<Deferred> defer(Form form, const Saved& first);
   void supply(const Form& form, Saved saved);
 
   /// The generator's state for the next random tensor: from `fresh` at first, and the same again.
@@ -38,13 +38,19 @@ class Frame : public std::enable_shared_from_this<Frame> {
 
  private:
   friend struct Deferred;
+  struct Place {
+    Form form;
+    Saved first;  ///< For its version alone.
+    std::weak_ptr<Deferred> deferred;
+  };
+
   void run_again();
 
   const Function function_;
   const std::shared_ptr<const AutocastState> autocast_ = modes().autocast;
   Frame* outer_ = modes().frame;  // During the first run.
   std::vector<Saved> inputs_;
-  std::vector<std::pair<Form, std::weak_ptr<Deferred>>> places_;
+  std::vector<Place> places_;
   std::vector<Tensor> random_states_;
 
   std::recursive_mutex mutex_;  // For another run, and what it leaves.

@@ -1,6 +1,7 @@
 // Users' own operators.
 #include <algorithm>
 #include <set>
+#include <unordered_map>
 
 #include <heddle/tensor/autograd.h>
 
@@ -24,9 +25,42 @@ const char* interned(const std::string& name) {
   return names.insert(name.empty() ? "function" : name).first->c_str();
 }
 
-int place_among(const Tensors& tensors, const Tensor& wanted) {
-  const auto found = std::ranges::find_if(tensors, [&](auto& t) { return t.is_same(wanted); });
-  return found == tensors.end() ? -1 : static_cast<int>(found - tensors.begin());
+/// Finds tensors in a list, by their handles or by their storage.
+class Places {
+ public:
+  static constexpr int kNone = -1;
+
+  explicit Places(const Tensors& tensors) {
+    for (int i = 0; i < std::ssize(tensors); ++i) {
+      if (!tensors[i].defined()) continue;
+      if (handles_.try_emplace(Access::state(tensors[i]).get(), i).second)
+        sharers_[region_of(tensors[i]).storage.get()].push_back(i);
+    }
+  }
+
+  int of(const Tensor& tensor) const {
+    const auto found =
+        tensor.defined() ? handles_.find(Access::state(tensor).get()) : handles_.end();
+    return found == handles_.end() ? kNone : found->second;
+  }
+  bool has(const Tensor& tensor) const { return of(tensor) != kNone; }
+  std::span<const int> sharing(const Tensor& tensor) const {
+    const auto found = sharers_.find(region_of(tensor).storage.get());
+    return found == sharers_.end() ? std::span<const int>() : found->second;
+  }
+
+ private:
+  std::unordered_map<const TensorState*, int> handles_;
+  std::unordered_map<const Storage*, std::vector<int>> sharers_;
+};
+
+/// A view that may be read, but through which the tape cannot follow a write.
+Tensor opaque_view(const Tensor& source, const Region& region) {
+  Tensor view = alias_of(source, region);
+  TensorState& state = *Access::state(view);
+  state.is_opaque = true;
+  state.history = state.base->history.load();
+  return view;
 }
 
 }  // namespace
@@ -63,83 +97,101 @@ class CustomCall {
 
  private:
   void note_writes(bool is_recorded) const {
+    const Places outputs(given_);
     for (const Tensor& dirty : context_.dirty_) {
-      const int input = place_among(inputs_, dirty);
-      HEDDLE_REQUIRE(input >= 0 && place_among(given_, dirty) >= 0,
+      HEDDLE_REQUIRE(input_places_.has(dirty) && outputs.has(dirty),
                      "{}: a tensor that is marked dirty must be both an input and an output",
                      name_);
       // A kernel's write is not counted by itself.
-      if (dirty.version() == versions_[input]) ++region_of(dirty).storage->version;
+      if (dirty.version() == versions_[input_places_.of(dirty)])
+        ++region_of(dirty).storage->version;
       if (is_grad_enabled()) require_traceable_write(name_, dirty, is_recorded);
     }
   }
 
-  /// A handle of its own, so that no other tensor's place on the tape changes.
-  Tensor own_output(const Tensor& given) const {
-    const auto shares = [&](const Tensor& t) {
-      return t.defined() && t.shares_storage_with(given);
-    };
-    const auto input = std::ranges::find_if(inputs_, shares);
-    if (input == inputs_.end()) return given.detach();
-    Tensor view = alias_of(*input, region_of(given));
-    TensorState& state = *Access::state(view);
-    state.is_opaque = true;
-    state.history = state.base->history.load();
-    return view;
-  }
-
   Tensors record() {
-    const auto node = Node::make(name_, std::move(edges_), given_);
+    const Places places(given_);
+    const Places dirty(context_.dirty_);
+    const Places constant(context_.constant_);
+    const auto has_gradient = [&](const Tensor& t) {
+      return is_continuous(t.dtype()) && !constant.has(t);
+    };
+
     std::vector<Saved> saved;
     for (const Tensor& tensor : context_.saved_) {
-      const int output = place_among(given_, tensor);
-      const bool is_input = place_among(inputs_, tensor) >= 0 && !is_dirty(tensor);
+      const bool is_output =
+          places.has(tensor) && (dirty.has(tensor) || !input_places_.has(tensor));
       saved.push_back(!tensor.defined() ? Saved()
-                      : output >= 0 && !is_input && has_gradient(tensor)
-                          ? Saved::output(tensor, output, Keeping::stored)
+                      : is_output && has_gradient(tensor)
+                          ? Saved::output(tensor, places.of(tensor), Keeping::stored)
                           : Saved(tensor, edge_of(tensor), Keeping::stored));
     }
-    node->set_body(
-        {[backward = function_.backward, inputs = inputs_.size(), outputs = given_.size()](
-             const Backward& back) { return differentiate(backward, inputs, outputs, back); },
-         std::move(saved)});
+    const auto node = Node::make(name_, std::move(edges_), given_);
+    node->set_body({CustomDerivative{function_.backward, is_tensor(), std::ssize(given_),
+                                     context_.materializes_},
+                    std::move(saved)});
+
+    // Each gets a handle of its own, so that no other tensor's place on the tape changes.
     Tensors outputs;
     for (const Tensor& given : given_) {
       const Edge edge{node, static_cast<int>(outputs.size())};
-      outputs.push_back(is_dirty(given) ? given : own_output(given));
-      if (!has_gradient(given)) continue;
-      if (is_dirty(given)) {
-        rewrite_history(given, edge);
+      if (places.of(given) < edge.output) {
+        outputs.push_back(outputs[places.of(given)]);
+      } else if (dirty.has(given)) {
+        outputs.push_back(given);
+        if (has_gradient(given)) rewrite_history(given, edge);
       } else {
-        Access::state(outputs.back())->edge = edge;
+        const std::span<const int> inputs = input_places_.sharing(given);
+        outputs.push_back(!inputs.empty() ? opaque_view(inputs_[inputs[0]], region_of(given))
+                          : places.sharing(given).size() > 1
+                              ? opaque_view(given.detach(), region_of(given))
+                              : given.detach());
+        if (has_gradient(given)) Access::state(outputs.back())->edge = edge;
       }
     }
     return outputs;
   }
 
-  static Gradients differentiate(const decltype(autograd::Function::backward)& backward,
-                                 std::size_t inputs, std::size_t outputs, const Backward& back) {
-    if (!backward) fail<UnsupportedError>("backward: {} has no backward function", back.name());
-    Context context;
-    for (int i = 0; i < back.saved_count(); ++i) context.saved_.push_back(back.saved(i));
-    for (std::size_t i = 0; i < inputs; ++i) context.needs_.push_back(back.wants(i));
-    Tensors grads;
-    for (std::size_t i = 0; i < outputs; ++i) grads.push_back(back.grad(i));
-    grads = backward(context, grads);
-    if (grads.size() != inputs)
-      fail<Error>("backward: {} gave {} gradients for {} inputs", back.name(), grads.size(),
-                  inputs);
-    return grads;
+  std::vector<bool> is_tensor() const {
+    std::vector<bool> defined;
+    for (const Tensor& input : inputs_) defined.push_back(input.defined());
+    return defined;
   }
 
-  bool is_dirty(const Tensor& tensor) const { return place_among(context_.dirty_, tensor) >= 0; }
-  bool has_gradient(const Tensor& output) const {
-    return is_continuous(output.dtype()) && place_among(context_.constant_, output) < 0;
-  }
+  struct CustomDerivative {
+    Gradients operator()(const Backward& back) const {
+      if (!backward) fail<UnsupportedError>("backward: {} has no backward function", back.name());
+      Context context;
+      for (int i = 0; i < back.saved_count(); ++i) context.saved_.push_back(back.saved(i));
+      for (int i = 0; i < std::ssize(is_tensor); ++i) context.needs_.push_back(back.wants(i));
+      Tensors grads;
+      for (int i = 0; i < outputs; ++i)
+        grads.push_back(materializes || back.has_grad(i) ? back.grad(i) : Tensor());
+      grads = backward(context, grads);
+      // Those of arguments that were left to their defaults.
+      while (grads.size() > is_tensor.size() && !grads.back().defined()) grads.pop_back();
+      if (grads.size() != is_tensor.size()) {
+        fail<Error>("backward: {} gave {} gradients for {} inputs", back.name(), grads.size(),
+                    is_tensor.size());
+      }
+      for (std::size_t i = 0; i < grads.size(); ++i) {
+        if (grads[i].defined() && !is_tensor[i])
+          fail<Error>("backward: {} gave a gradient for input {}, which is no tensor", back.name(),
+                      i);
+      }
+      return grads;
+    }
+
+    decltype(autograd::Function::backward) backward;
+    std::vector<bool> is_tensor;  ///< For each input.
+    std::ptrdiff_t outputs;
+    bool materializes;
+  };
 
   const autograd::Function& function_;
   const char* name_;
   const Tensors& inputs_;
+  const Places input_places_{inputs_};
   std::vector<Node::Input> edges_;
   std::vector<std::int64_t> versions_;
   Context context_;

@@ -3,6 +3,8 @@
 #include <heddle/tensor.h>
 
 #include "base/fail.h"
+#include "tensor/finite.h"
+#include "tensor/modes.h"
 #include "tensor/queue.h"
 
 namespace heddle::tensors {
@@ -42,7 +44,12 @@ Tensor conform(const char* operation, Tensor grad, const Form& form) {
 void accumulate(GradSlot& slot, Tensor grad) {
   const std::scoped_lock lock(slot.mutex);
   if (slot.grad.defined()) {
+    FiniteCheck check("the sum in a tensor's grad", /*backward=*/true);
+    for (const Tensor& term : {slot.grad, grad}) check.note_input(term);
+    const ModeScope scope;
+    modes().in_operator = true;
     slot.grad = is_grad_enabled() ? slot.grad + grad : slot.grad.add_(grad);
+    check.require(slot.grad);
     return;
   }
   if (!is_grad_enabled()) grad = grad.detach();

@@ -38,12 +38,12 @@ const Tensor& Tensor::requires_grad_(bool required) const {
     // Gradients end here, so it is its own views' base from now on.
     state.base = nullptr;
     state.is_opaque = false;
-    state.edge = {Node::make("leaf", {}, {this, 1})};
-    state.edge.node->outputs[0].slot = slot_of(*this);
+    state.edge = {state.frozen ? std::move(state.frozen) : Node::make("leaf", {}, {this, 1})};
+    retain_grad();
   } else {
-    const auto node = std::exchange(state.edge, {}).node;
-    const std::scoped_lock lock(node->mutex);
-    node->outputs[0].slot.reset();
+    state.frozen = std::exchange(state.edge, {}).node;
+    const std::scoped_lock lock(state.frozen->mutex);
+    state.frozen->outputs[0].slot.reset();
   }
   ++state.history;
   return *this;

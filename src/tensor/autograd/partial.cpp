@@ -47,6 +47,14 @@ class RestoredValues final : public SavedValues {
     return full(grad_.shape(), *numbers_[index], {computed_dtype(grad_.dtype()), grad_.device()});
   }
 
+  /// A gradient that is flat in the saved values still has a derivative by them, which is zero.
+  Tensor linked(const Tensor& grad) const {
+    if (!modes().grad || grad.requires_grad()) return grad;
+    Primitive call("flat", std::vector<TensorOrScalar>(tensors_.begin(), tensors_.end()));
+    if (!call.is_recorded()) return grad;
+    return call.result(grad.clone(), [](const Backward& back) { return back.zeros_for_inputs(); });
+  }
+
  private:
   std::span<const std::optional<Scalar>> numbers_;
   const Tensor& grad_;
@@ -88,7 +96,7 @@ Gradients PointwiseDerivative::operator()(const Backward& back) const {
     if (!back.wants(i)) continue;
     if (i >= op_.partials.size() || op_.partials.at(i).compute == nullptr)
       return not_differentiable(back);
-    grads[i] = op_.partials.at(i).compute(grad, values);
+    grads[i] = values.linked(op_.partials.at(i).compute(grad, values));
     if (is_complex_) grads[i] = conj(grads[i]);
   }
   return grads;

@@ -13,7 +13,7 @@ Saved::Saved(const Tensor& tensor, Edge edge, Keeping how)
   saved_version_ = storage->version;
   Frame* frame = modes().frame;
   if (frame != nullptr && !frame->is_running_again()) {
-    deferred_ = frame->defer(Form::of(tensor));
+    deferred_ = frame->defer(Form::of(tensor), *this);
     return;
   }
   memo_ = Memo::of(storage, how);
@@ -29,7 +29,7 @@ Saved Saved::output(const Tensor& tensor, int index, Keeping how) {
 Tensor Saved::restore(const char* operation, const std::shared_ptr<Node>& owner,
                       Recomputed& recomputed) const {
   if (!defined()) return {};
-  if (*version_ != saved_version_) {
+  if (!deferred_ && *version_ != saved_version_) {
     fail<Error>(
         "backward: a tensor of shape {} that {} saved has been overwritten in place (its version "
         "is {}, and was {}); write to a clone, or use the operator's form that makes a new tensor",

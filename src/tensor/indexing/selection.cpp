@@ -226,7 +226,8 @@ Tensor take(const Tensor& x, Selection selection) {
 }
 
 const Tensor& put_(const Tensor& x, Update update) {
-  Primitive call(update.selection.operation, {x, update.values});
+  Primitive call(update.selection.operation, {x, update.values},
+                 /*only_moves=*/update.how != Writing::add);
   call.will_write(x);
   prepare_update(x, update);
   update.values = apart_from(x, update.values);
@@ -239,7 +240,8 @@ const Tensor& put_(const Tensor& x, Update update) {
 }
 
 Tensor put(const Tensor& x, Update update) {
-  Primitive call(update.selection.operation, {x, update.values});
+  Primitive call(update.selection.operation, {x, update.values},
+                 /*only_moves=*/update.how != Writing::add);
   prepare_update(x, update);
   for (const Tensor& index : update.selection.indices) call.save(index);
   const Tensor out = x.clone();

@@ -185,7 +185,6 @@ Tensor index(const Tensor& x, const std::vector<Index>& indices) {
 const Tensor& index_put_(const Tensor& x, const std::vector<Index>& indices,
                          const TensorOrScalar& values, bool accumulate) {
   const char* name = "index_put";
-  const Composition call(name, {x, values});
   const Subscript subscript(name, x, indices);
   const Tensor& view = subscript.view();
   const Tensor& given = Access::tensor_of(values);
@@ -200,7 +199,6 @@ const Tensor& index_put_(const Tensor& x, const std::vector<Index>& indices,
     put_(view, {std::move(selection), brought_to(name, x, source),
                 accumulate ? Writing::add : Writing::replace});
   }
-  call.result(view);
   return x;
 }
 

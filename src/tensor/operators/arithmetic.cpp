@@ -31,8 +31,11 @@ const Pointwise* refuse_zero_divisor(OperandSpan operands, DType common) {
   const Tensor& divisor = Access::tensor_of(operands[1]);
   if (!number && (!is_host(divisor.device()) || runtime::is_capturing(queue_of(divisor).stream())))
     return nullptr;
-  HEDDLE_REQUIRE(number ? number->to<bool>() : all(divisor).item<bool>(),
-                 "division: an integer divisor is zero");
+  if (number) require_fit("division", *number, common);
+  // It is the narrowed divisor that counts.
+  const bool is_zero = number ? number->to<std::uint64_t>() << (64 - 8 * size_of(common)) == 0
+                              : !all(divisor.to(common)).item<bool>();
+  HEDDLE_REQUIRE(!is_zero, "division: an integer divisor is zero");
   return nullptr;
 }
 

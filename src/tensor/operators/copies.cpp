@@ -86,7 +86,12 @@ const Tensor& Tensor::fill_(Scalar value) const {
   if (dtype() == DType::boolean) value = value.to<bool>();
   require_fit("fill", value, dtype());
   if (!is_complex(dtype()) && is_complex(value.dtype())) value = value.to<double>();
-  return overwrite("fill", *this, value, [&] { apply_into(*this, kCopy, {value}); });
+  Tensor distinct = *this;
+  for (int axis = 0; distinct.numel() > 0 && axis < dim(); ++axis) {
+    if (stride(axis) == 0 && size(axis) > 1) distinct = distinct.narrow(axis, 0, 1);
+  }
+  overwrite("fill", distinct, value, [&] { apply_into(distinct, kCopy, {value}); });
+  return *this;
 }
 
 const Tensor& Tensor::zero_() const { return fill_(0); }

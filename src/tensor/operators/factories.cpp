@@ -5,6 +5,7 @@
 #include <heddle/tensor/pointwise.h>
 
 #include "base/fail.h"
+#include "tensor/call.h"
 #include "tensor/operators/options.h"
 #include "tensor/pointwise.h"
 #include "tensor/promotion.h"
@@ -94,21 +95,27 @@ Tensor arange(Scalar start, Scalar end, Scalar step, const TensorOptions& option
   const Tensor out =
       make_result(queue_for(options), options.dtype.value_or(real ? DType::f32 : DType::i64),
                   {count_steps(start, end, step, real)});
-  if (real) return made(apply_into(out, kArange, {start.to<double>(), step.to<double>()}), options);
-  return made(apply_into(out, kArange, {start.to<std::int64_t>(), step.to<std::int64_t>()}),
-              options);
+  const Composition call("arange", {});
+  if (real) {
+    apply_into(out, kArange, {start.to<double>(), step.to<double>()});
+  } else {
+    apply_into(out, kArange, {start.to<std::int64_t>(), step.to<std::int64_t>()});
+  }
+  return made(call.result(out), options);
 }
 
 Tensor linspace(double start, double end, std::int64_t steps, const TensorOptions& options) {
   HEDDLE_REQUIRE(steps >= 0, "linspace: the number of steps is {}, and cannot be negative", steps);
   const Tensor out = make_result(queue_for(options), options.dtype.value_or(DType::f32), {steps});
-  return made(apply_into(out, kLinspace, {start, end, steps - 1}), options);
+  const Composition call("linspace", {start, end});
+  return made(call.result(apply_into(out, kLinspace, {start, end, steps - 1})), options);
 }
 
 Tensor logspace(double start, double end, std::int64_t steps, double base,
                 const TensorOptions& options) {
+  const Composition call("logspace", {start, end, base});
   const Tensor exponents = linspace(start, end, steps, {DType::f64, options.device});
-  return made(pow(base, exponents).to(options.dtype.value_or(DType::f32)), options);
+  return made(call.result(pow(base, exponents).to(options.dtype.value_or(DType::f32))), options);
 }
 
 Tensor eye(std::int64_t rows, std::int64_t columns, const TensorOptions& options) {

@@ -30,6 +30,7 @@ const Pointwise* simpler_power(OperandSpan operands, DType common) {
   const auto exponent = given->to<double>();
   HEDDLE_REQUIRE(is_continuous(common) || exponent >= 0,
                  "pow: integers have no negative powers; convert them with `to` first");
+  if (is_integer(common)) require_fit("pow", *given, common);
   return exponent == 1      ? &kCopy
          : exponent == 2    ? &kSquare
          : exponent == 3    ? &kCube

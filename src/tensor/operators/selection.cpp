@@ -1,6 +1,4 @@
 // The operators that choose among their operands.
-#include <limits>
-
 #include "base/fail.h"
 #include "tensor/call.h"
 #include "tensor/operators/declare.h"
@@ -14,6 +12,14 @@ namespace {
 /// Nothing where the operand has lost, and half where the two are equal.
 Tensor share(Grad grad, const Tensor& lost, const Tensor& equal) {
   return where(lost, 0, where(equal, grad * 0.5, grad));
+}
+
+const Pointwise* refuse_wide_bounds(OperandSpan operands, DType common) {
+  for (const TensorOrScalar& bound : operands) {
+    const auto& number = Access::scalar_of(bound);
+    if (number && is_integer(common)) require_fit("clamp", *number, common);
+  }
+  return nullptr;
 }
 
 }  // namespace
@@ -34,29 +40,34 @@ constexpr Pointwise fmin_op{
     "fmin", Typing::promoted, [](X a, X b) { return min(a, b); },
     [](Grad grad, First a, Second b) { return where((a <= b) | isnan(b), grad, 0); },
     [](Grad grad, First a, Second b) { return where((a <= b) | isnan(b), 0, grad); }};
-constexpr Pointwise clamp_min_op{
+constexpr Pointwise clamp_min_op = Pointwise{
     "clamp_min", Typing::promoted, [](X x, X low) { return larger(x, low); },
     [](Grad grad, First x, GivenSecond low) { return where(x >= low, grad, 0); },
-    [](Grad grad, GivenFirst x, Second low) { return where(x < low, grad, 0); }};
-constexpr Pointwise clamp_max_op{
+    [](Grad grad, GivenFirst x, Second low) {
+      return where(x < low, grad, 0);
+    }}.refined_by(refuse_wide_bounds);
+constexpr Pointwise clamp_max_op = Pointwise{
     "clamp_max", Typing::promoted, [](X x, X high) { return smaller(x, high); },
     [](Grad grad, First x, GivenSecond high) { return where(x <= high, grad, 0); },
-    [](Grad grad, GivenFirst x, Second high) { return where(x > high, grad, 0); }};
+    [](Grad grad, GivenFirst x, Second high) {
+      return where(x > high, grad, 0);
+    }}.refined_by(refuse_wide_bounds);
 
 namespace {
 
-constexpr Pointwise clamp_op{"clamp",
-                             Typing::promoted,
-                             [](X x, X low, X high) { return smaller(larger(x, low), high); },
-                             [](Grad grad, First x, GivenSecond low, GivenThird high) {
-                               return where((x >= low) & (x <= high), grad, 0);
-                             },
-                             [](Grad grad, First x, Second low, GivenThird high) {
-                               return where((x < low) & (low < high), grad, 0);
-                             },
-                             [](Grad grad, First x, GivenSecond low, Third high) {
-                               return where((x > high) | (high < low), grad, 0);
-                             }};
+constexpr Pointwise clamp_op = Pointwise{
+    "clamp",
+    Typing::promoted,
+    [](X x, X low, X high) { return smaller(larger(x, low), high); },
+    [](Grad grad, First x, GivenSecond low, GivenThird high) {
+      return where((x >= low) & (x <= high), grad, 0);
+    },
+    [](Grad grad, First x, Second low, GivenThird high) {
+      return where((x < low) & (low < high), grad, 0);
+    },
+    [](Grad grad, First x, GivenSecond low, Third high) {
+      return where((x > high) | (high < low), grad, 0);
+    }}.refined_by(refuse_wide_bounds);
 
 constexpr Pointwise where_op{"where",
                              Typing::selection,
@@ -94,25 +105,8 @@ void check_fill(const Tensor& x, const Tensor& mask, const TensorOrScalar& value
 
 using Bound = const std::optional<TensorOrScalar>&;
 
-void check_bounds(const Tensor& x, Bound low, Bound high) {
+void check_bounds(Bound low, Bound high) {
   HEDDLE_REQUIRE(low || high, "clamp: give at least one bound");
-  for (Bound bound : {low, high}) {
-    const auto& number = bound ? Access::scalar_of(*bound) : std::nullopt;
-    if (number && is_integer(number->dtype())) require_fit("clamp", *number, x.dtype());
-  }
-}
-
-double largest_of(DType dtype) {
-  switch (real_dtype(dtype)) {
-    case DType::f16:
-      return 0x1.ffcp15;
-    case DType::bf16:
-      return 0x1.fep127;
-    case DType::f32:
-      return std::numeric_limits<float>::max();
-    default:
-      return std::numeric_limits<double>::max();
-  }
 }
 
 }  // namespace
@@ -134,12 +128,12 @@ const Tensor& Tensor::masked_fill_(const Tensor& mask, const TensorOrScalar& val
 }
 
 Tensor clamp(const Tensor& x, Bound low, Bound high) {
-  check_bounds(x, low, high);
+  check_bounds(low, high);
   if (low && high) return apply(clamp_op, {x, *low, *high});
   return low ? clamp_min(x, *low) : clamp_max(x, *high);
 }
 const Tensor& Tensor::clamp_(Bound low, Bound high) const {
-  check_bounds(*this, low, high);
+  check_bounds(low, high);
   if (low && high) return apply_in_place(*this, clamp_op, {*this, *low, *high});
   return low ? clamp_min_(*low) : clamp_max_(*high);
 }
