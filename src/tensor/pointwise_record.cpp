@@ -41,6 +41,8 @@ void queue_pointwise(const Tensor& out, const Pointwise& op, OperandSpan operand
   const Region& write = region_of(out);
   PointwiseCall call{.op = &op, .result = op.result_dtype(common)};
   std::vector<Region> reads;
+  call.operands.reserve(operands.size());
+  reads.reserve(operands.size());
   // Held until the record is queued, since a flush before then drops what no one holds.
   std::vector<Tensor> copies;
   if (op.typing == Typing::generating)
@@ -71,7 +73,7 @@ void queue_pointwise(const Tensor& out, const Pointwise& op, OperandSpan operand
     }
   }
   if (write.count() > 0)
-    queue_of(out).submit({op.name, std::move(call), {write}, std::move(reads)});
+    queue_of(out).submit({op.name, std::move(call), std::vector(1, write), std::move(reads)});
 }
 
 }  // namespace heddle::tensors

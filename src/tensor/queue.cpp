@@ -232,6 +232,7 @@ void Queue::settle(Lock& lock, const Need& need) {
 void Queue::plan_records(Lock& lock, std::vector<bool> chosen, const Footprint& footprint) {
   Lane& lane = this->lane();
   std::vector<Record> records = std::exchange(lane.records, {});
+  lane.records.reserve(records.size());
   if (std::ranges::count(chosen, false) > 0) {
     do {
       choose_predecessors(records, footprint, chosen);

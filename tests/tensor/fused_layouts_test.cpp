@@ -38,7 +38,11 @@ TEST_P(FusedLayouts, AProductTakesNeitherHalfOfANormNorWhatItCannotIndex) {
   const Tensor b = eighths({16, 8});
   const Tensor heads = eighths({2, 1});
   EXPECT_EQ(launches_of([&] { return Results{softmax(matmul(a, b) * 0.25, 1)}; }), 2);
-  EXPECT_EQ(launches_of([&] { return Results{matmul(a, b).view({6, 2, 4}) * heads}; }), 2);
+  const auto by_heads = [&] {
+    const Tensor product = matmul(a, b);
+    return Results{product, product.view({6, 2, 4}) * heads};
+  };
+  EXPECT_EQ(launches_of(by_heads), 2);
   EXPECT_EQ(launches_of([&] { return Results{matmul(a, b).add_(1).mul_(matmul(a * 2, b))}; }), 3);
 }
 

@@ -21,6 +21,7 @@ constexpr std::size_t kMostReductions = 8;
 constexpr std::size_t kMostDirections = 2;
 // Enough for a cast and a scale, and little to repeat.
 constexpr std::size_t kMostRepeatedRecords = 4;
+constexpr std::size_t kArenaBytesARecord = 256;
 
 Kind kind_of(const Record& record) {
   if (record.is_pointwise()) return Kind::pointwise;
@@ -56,7 +57,8 @@ class Drafts::Merger {
         second_(second),
         host_(host),
         guest_(first + second - host),
-        overlay_(Overlay::of(all[host].space, span, all[guest_].space)) {
+        overlay_(Overlay::of(all[host].space, span, all[guest_].space)),
+        merged_(&all.arena_) {
     const Draft& a = all[first];
     const Draft& b = all[second];
     merged_.kind = std::max(a.kind, b.kind);
@@ -85,17 +87,17 @@ class Drafts::Merger {
     const int stays = first_stays ? first_ : second_;
     const int goes = first_ + second_ - stays;
     for (const int draft : {first_, second_}) {
-      if (draft == host_ && all_[draft].space == overlay_->space()) continue;
+      if (draft == host_ && all_[draft].space.size() == overlay_->space().size()) continue;
       for (const int member : all_[draft].members) all_.spans_[member] = write_span(member);
     }
-    std::vector<int>& members = merged_.members = std::move(all_.drafts_[stays].members);
+    auto& members = merged_.members = std::move(all_.drafts_[stays].members);
     for (const int member : all_[goes].members) {
       all_.draft_of_[member] = stays;
       members.insert(std::ranges::upper_bound(members, member), member);
     }
-    merged_.space = overlay_->space();
+    merged_.space.assign(overlay_->space().begin(), overlay_->space().end());
     all_.drafts_[stays] = std::move(merged_);
-    all_.drafts_[goes] = {};
+    all_.drafts_[goes].members.clear();
   }
 
  private:
@@ -148,7 +150,7 @@ class Drafts::Merger {
   }
 
   void gather_arrays() {
-    const auto add = [&](std::vector<Draft::Array>& arrays, const Draft::Array& next, bool writes) {
+    const auto add = [&](Draft::Arrays& arrays, const Draft::Array& next, bool writes) {
       const auto is_same = [&](const Draft::Array& known) {
         return known.region->coincides_with(*next.region) &&
                span_of(known.record, writes) == span_of(next.record, writes) &&
@@ -211,19 +213,23 @@ class Drafts::Merger {
 };
 
 Drafts::Drafts(std::vector<const Record*> records, std::span<const Record> later, int max_buffers)
-    : records_(std::move(records)),
+    : arena_(kArenaBytesARecord * (records.size() + 1)),
+      records_(std::move(records)),
       dependences_(records_, later),
       most_buffers_(most_buffers(max_buffers)),
-      drafts_(records_.size()),
+
       draft_of_(records_.size()),
       spans_(records_.size()) {
   std::iota(draft_of_.begin(), draft_of_.end(), 0);
+  drafts_.reserve(records_.size());
   for (int i = 0; i < record_count(); ++i) {
-    Draft& draft = drafts_[i];
+    Draft& draft = drafts_.emplace_back(&arena_);
     draft.kind = kind_of(record(i));
     draft.members = {i};
     if (draft.kind == Kind::closed) continue;
-    draft.space = own_space(record(i));
+    const Shape& shape = own_shape(record(i));
+    draft.space.assign(shape.begin(), shape.end());
+    std::erase(draft.space, 1);
     spans_[i] = own_span(record(i));
     for (const Region& read : record(i).reads) {
       if (read.storage) draft.loads.push_back({i, &read});

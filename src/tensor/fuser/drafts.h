@@ -1,6 +1,8 @@
 // Kernels while they are being planned. Each record begins as a draft, and drafts merge.
 #pragma once
 
+#include <memory_resource>
+
 #include "tensor/fuser/dependences.h"
 #include "tensor/fuser/space.h"
 
@@ -21,12 +23,17 @@ struct Draft {
     const Region* region;
   };
 
+  using Arrays = std::pmr::vector<Array>;
+
+  explicit Draft(std::pmr::memory_resource* arena)
+      : members(arena), space(arena), loads(arena), results(arena), reductions(arena) {}
+
   Kind kind = Kind::closed;
-  std::vector<int> members;  ///< In order. Empty once it has merged into another.
-  Shape space;
-  std::vector<Array> loads;
-  std::vector<Array> results;  ///< Those that it would have to store.
-  std::vector<int> reductions;
+  std::pmr::vector<int> members;  ///< In order. Empty once it has merged into another.
+  std::pmr::vector<std::int64_t> space;
+  Arrays loads;
+  Arrays results;  ///< Those that it would have to store.
+  std::pmr::vector<int> reductions;
   bool has_update = false;
   bool has_smaller_members = false;  ///< Whether a pointwise member spans a part of the space.
 
@@ -63,6 +70,8 @@ class Drafts {
   /// Whether `draft` depends on `other`. Without `directly`, only by way of a third.
   bool depends_on(int draft, int other, bool directly) const;
 
+  // Planning is a part of every call's cost, and most of it would be `malloc`.
+  std::pmr::monotonic_buffer_resource arena_;
   std::vector<const Record*> records_;
   Dependences dependences_;
   int most_buffers_;

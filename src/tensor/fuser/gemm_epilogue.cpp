@@ -18,6 +18,7 @@ using ArrayKind = Expression::Array::Kind;
 // meanwhile. Past these, a second kernel is quicker to compile and to run.
 constexpr std::size_t kMostEpilogueSteps = 24;
 constexpr std::size_t kMostEpilogueArrays = 8;
+constexpr std::int64_t kMostForSeveralResults = 1 << 22;
 
 /// What a library kernel calls one of the work's arrays, strides or scalars.
 std::string_view argument_name(std::string_view kind, std::size_t index) {
@@ -169,6 +170,12 @@ bool launch_with_tail(const Stream& stream, Views inputs, const Work& work, Axis
   }
   if (out == Expression::kNone) return false;
   const Target& target = stream.device().target();
+  // Hopper's schedule sends one result through tile copies, and the others in small pieces.
+  if (target.has(Feature::tensor_copy) &&
+      batches.size * rows.size * (*axes)[2].size > kMostForSeveralResults &&
+      std::ranges::count_if(work.expression.arrays, &Expression::Array::is_stored) > 1) {
+    return false;
+  }
   const ExpressionTail& tail = ExpressionTail::of({work.expression, out, batches.size > 1});
   if (target.has(Feature::serial_blocks) && !tail.takes_vectors(target)) return false;
 
@@ -192,23 +199,39 @@ bool launch_with_tail(const Stream& stream, Views inputs, const Work& work, Axis
   return true;
 }
 
+/// Has the work load the product from row-major memory: its own if it is stored, and else scratch.
+AnyBuffer give_product_memory(const Stream& stream, Work& work, int product) {
+  const DType dtype = work.expression.arrays[product].dtype;
+  Work::Array& array = work.arrays[product];
+  array.strides = contiguous_strides(work.space);
+  for (std::size_t i = 0; i < work.arrays.size(); ++i) {
+    int& stored = work.expression.arrays[i].stored;
+    if (stored == Expression::kNone || work.arrays[i].strides != array.strides) continue;
+    const Expression::Step& step = work.expression.steps[stored];
+    const Expression::Use own{Expression::Use::Source::array, product, dtype, dtype};
+    if (step.operands.size() != 1 || step.operands[0] != own) continue;
+    array.buffer = work.arrays[i].buffer;
+    stored = Expression::kNone;
+  }
+  if (!array.buffer.defined()) array.buffer = stream.allocate(dtype, element_count(work.space));
+  work.expression.arrays[product].kind = ArrayKind::memory;
+  return array.buffer;
+}
+
 }  // namespace
 
 void launch_gemm(const Stream& stream, Views inputs, Work work) {
-  std::vector<Expression::Array>& arrays = work.expression.arrays;
-  const auto product = std::ranges::find(arrays, ArrayKind::product, &Expression::Array::kind);
-  if (product != arrays.end()) {
+  const int product =
+      std::ranges::find(work.expression.arrays, ArrayKind::product, &Expression::Array::kind) -
+      work.expression.arrays.begin();
+  if (product < std::ssize(work.arrays)) {
     const Shape shape{inputs[0].size(0), inputs[1].size(1)};
     AxisSet columns = 0;
     for (std::size_t axis = work.space.size(); count_along(work.space, columns) < shape[1];)
       columns |= axis_bit(--axis);
     if (launch_with_tail(stream, inputs, work, columns)) return;
-
-    Work::Array& array = work.arrays[product - arrays.begin()];
-    array.buffer = stream.allocate(product->dtype, element_count(shape));
-    array.strides = contiguous_strides(work.space);
-    product->kind = ArrayKind::memory;
-    blas::gemm(stream, {array.buffer, shape}, inputs[0], inputs[1], {.bias = inputs[2]});
+    const View out(give_product_memory(stream, work, product), shape);
+    blas::gemm(stream, out, inputs[0], inputs[1], {.bias = inputs[2]});
   }
   launch_passes(stream, std::move(work));
 }

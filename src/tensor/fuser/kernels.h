@@ -6,14 +6,11 @@
 namespace heddle::tensors {
 
 /// One kernel, for a work without reductions whose stores all have that span.
-void launch_pointwise(const Stream& stream, const Work& work, AxisSet span);
+void launch_pointwise(const Stream& stream, Work work, AxisSet span);
 
-/// The same through tiles, on a GPU, where a loaded array is dense along another of the `axes` than
+/// The same through tiles, where a loaded array is dense along another of the `axes` than
 /// the last. False, with nothing launched, where tiles would not help.
 bool launch_transposing(const Stream& stream, const Work& work, const Axes& axes);
-
-/// The axis other than the last along which a loaded array lies, if it is worth following.
-std::optional<std::size_t> transposed_axis(const Work& work, const Axes& axes);
 
 /// As many elements as the widest array that is dense along the axis has in one access.
 int widest_access(const Work& work, const Axis& axis);

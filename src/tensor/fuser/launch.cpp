@@ -72,7 +72,7 @@ void launch(const Stream& stream, const Group& group) {
   if (work.has_reductions() || !std::ranges::all_of(work.directions, is_whole))
     return launch_passes(stream, std::move(work));
   if (std::ranges::any_of(work.expression.arrays, &Expression::Array::is_stored))
-    launch_pointwise(stream, work, whole);
+    launch_pointwise(stream, std::move(work), whole);
 }
 
 }  // namespace heddle::tensors

@@ -53,6 +53,15 @@ bool has_vectors(const Work& work, std::size_t array, const Axis& axis,
          });
 }
 
+int whole_loads(const Work& work, AxisSet axes) {
+  int count = 0;
+  for (std::size_t i = 0; i < work.arrays.size(); ++i) {
+    const bool is_whole = (varying_axes(work.arrays[i].strides) & axes) == axes;
+    if (is_whole && work.expression.arrays[i].loaded && work.arrays[i].buffer.defined()) ++count;
+  }
+  return std::max(count, 1);
+}
+
 DType index_dtype(const Work& work, std::int64_t largest) {
   for (const Work::Array& array : work.arrays) largest = std::max(largest, array.buffer.size());
   return largest < std::int64_t{1} << 30 ? DType::i32 : DType::i64;

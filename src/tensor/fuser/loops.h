@@ -27,6 +27,9 @@ Axes loops_over(const Work& work, std::span<const int> order, AxisSet chosen);
 bool has_vectors(const Work& work, std::size_t array, const Axis& axis,
                  std::initializer_list<std::span<const Axis>> other_axes, int lanes);
 
+/// How many loaded arrays vary along all of the axes; at least 1.
+int whole_loads(const Work& work, AxisSet axes);
+
 /// i32 where offsets and counts up to `largest` leave room for a block's overshoot, else i64.
 DType index_dtype(const Work& work, std::int64_t largest);
 

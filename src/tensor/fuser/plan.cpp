@@ -35,21 +35,17 @@ class Liveness {
   std::vector<const Storage*> read_;
 };
 
-std::vector<Record> without_dead_records(std::vector<Record> records, Liveness liveness,
-                                         std::vector<Record>& dead) {
-  std::vector<Record> live;
-  live.reserve(records.size());
-  for (auto record = records.rbegin(); record != records.rend(); ++record) {
-    if (std::ranges::none_of(record->writes,
-                             [&](const Region& r) { return liveness.is_live(r); })) {
+void move_out_dead_records(std::vector<Record>& records, Liveness liveness,
+                           std::vector<Record>& dead) {
+  const auto is_live = [&](const Region& region) { return liveness.is_live(region); };
+  for (auto record = records.end(); record != records.begin();) {
+    if (std::ranges::any_of((--record)->writes, is_live)) {
+      liveness.pass(*record);
+    } else {
       dead.push_back(std::move(*record));
-      continue;
+      record = records.erase(record);
     }
-    liveness.pass(*record);
-    live.push_back(std::move(*record));
   }
-  std::ranges::reverse(live);
-  return live;
 }
 
 void mark_unstored(std::vector<Group>& groups, Liveness liveness) {
@@ -79,6 +75,18 @@ std::vector<const Record*> addresses_of(std::span<const Record> records) {
   return addresses;
 }
 
+/// Whether each is pointwise on the result of the one before, which is quicker to see than to plan.
+bool is_one_chain(std::span<const Record* const> records) {
+  const auto is_break = [](const Record* earlier, const Record* later) {
+    const auto is_result = [&](const Region& read) {
+      return read.coincides_with(earlier->writes[0]);
+    };
+    return !earlier->is_pointwise() || !later->is_pointwise() ||
+           std::ranges::none_of(later->reads, is_result);
+  };
+  return std::ranges::adjacent_find(records, is_break) == records.end();
+}
+
 bool touches_gemm(const Drafts& drafts, const Drafts::Edge& edge) {
   return drafts[drafts.draft_of(edge.earlier->record)].kind == Draft::Kind::gemm ||
          drafts[drafts.draft_of(edge.later->record)].kind == Draft::Kind::gemm;
@@ -104,8 +112,7 @@ void join_epilogues(Drafts& drafts) {
 
 /// Whether they walk one storage in step, so that together they move less memory.
 bool share_memory(const Draft& a, const Draft& b) {
-  const auto meet = [&](const std::vector<Draft::Array>& own,
-                        const std::vector<Draft::Array>& other) {
+  const auto meet = [&](const Draft::Arrays& own, const Draft::Arrays& other) {
     return std::ranges::any_of(own, [&](const Draft::Array& one) {
       const Region& region = *one.region;
       return region.count() == a.count() && !region.repeats_elements() &&
@@ -158,7 +165,7 @@ std::vector<Group> make_groups(std::vector<Record> records, std::span<const Reco
   join_siblings(drafts);
   for (const int draft : drafts.in_order()) {
     Group& group = groups.emplace_back();
-    group.space = drafts[draft].space;
+    group.space.assign(drafts[draft].space.begin(), drafts[draft].space.end());
     group.records.reserve(drafts[draft].members.size());
     for (const int member : drafts[draft].members)
       group.records.emplace_back(std::move(records[member])).span = drafts.span_of(member);
@@ -175,7 +182,7 @@ bool are_alike(const Record& a, const Record& b) {
 
 Plan make_plan(std::vector<Record> records, std::span<const Record> later, int max_buffers) {
   Plan plan;
-  records = without_dead_records(std::move(records), Liveness(later), plan.dead);
+  move_out_dead_records(records, Liveness(later), plan.dead);
   plan.groups = make_groups(std::move(records), later, max_buffers);
   mark_unstored(plan.groups, Liveness(later));
   return plan;
@@ -188,7 +195,7 @@ std::vector<bool> run_apart_from(std::span<const Record> records, const Record& 
   Drafts drafts(std::move(all), {}, max_buffers);
   join_chains(drafts, /*may_repeat=*/false);
   const int kernel = drafts.draft_of(drafts.record_count() - 1);
-  const std::vector<int>& members = drafts[kernel].members;
+  const auto& members = drafts[kernel].members;
   const bool has_temporaries =
       std::ranges::any_of(members, [&](int member) { return !drafts.record(member).is_update; });
 
@@ -219,6 +226,11 @@ std::vector<bool> run_to_make_room(std::span<const Record> records, std::uint64_
     own.push_back(i);
     addresses.push_back(&records[i]);
   }
+  std::vector<bool> chosen(records.size());
+  if (is_one_chain(addresses)) {
+    for (const int record : own) chosen[record] = true;
+    return chosen;
+  }
   Drafts drafts(std::move(addresses), {}, max_buffers);
   join_chains(drafts, /*may_repeat=*/false);
   const int count = drafts.record_count();
@@ -229,7 +241,6 @@ std::vector<bool> run_to_make_room(std::span<const Record> records, std::uint64_
   int recent = count / 4;
   const auto is_kept = [&](int record) { return may_grow(record, recent); };
   while (std::ranges::count_if(std::views::iota(0, count), is_kept) > count * 2 / 3) recent /= 2;
-  std::vector<bool> chosen(records.size());
   for (int i = 0; i < count; ++i) chosen[own[i]] = !is_kept(i);
   return chosen;
 }

@@ -11,12 +11,13 @@ namespace {
 using kernel::Value;
 
 constexpr int kGpuThreads = 256;
-// From this many pieces on, a thread takes two, so that its loads cover its arithmetic.
+// From this many pieces on, a thread takes several, so that its loads cover its arithmetic.
 constexpr std::int64_t kManyPieces = 1 << 20;
+constexpr int kLoadsAThread = 4;
+// The most steps times elements that a thread's code spells out for that.
+constexpr int kMostStepsAThread = 512;
 // Enough elements to pay for handing a task to another core.
 constexpr std::int64_t kCpuBlockElements = 16384;
-// The lines of a transposed array that stay in the cache while a tile goes down its rows.
-constexpr std::int64_t kCpuTransposedColumns = 64;
 
 struct PointwiseKey {
   /// On a GPU, `columns` has the rows too.
@@ -111,36 +112,36 @@ class PointwiseTracer {
   const TracedNest columns_;
 };
 
-void launch_on_cpu(const Stream& stream, const Work& work, Axes axes, DType index) {
+void launch_on_cpu(const Stream& stream, Work work, Axes axes, DType index) {
   const int block = stream.device().target().subgroup_size;
-  const std::optional<std::size_t> transposed = transposed_axis(work, axes);
-  if (transposed) std::swap(axes[*transposed], axes[axes.size() - 2]);
+
   const Nest columns = Nest::fast(work, {axes.back()}, {}, 1, block);
   axes.pop_back();
   if (axes.empty()) axes = loops_over(work, {}, 0);
   const Nest rows = Nest::slow(std::move(axes));
 
-  const std::int64_t widest = transposed ? kCpuTransposedColumns : kCpuBlockElements;
-  const std::int64_t tile_pieces = std::min(columns.pieces(), widest / block);
+  const std::int64_t tile_pieces = std::min(columns.pieces(), kCpuBlockElements / block);
   const std::int64_t tile_rows = kCpuBlockElements / (tile_pieces * block);
   const std::int64_t tiles_a_row = ceil_div(columns.pieces(), tile_pieces);
   ArgumentList arguments(work, index);
   arguments.add(columns);
   arguments.add(rows);
   arguments.add({tile_rows, tile_pieces, tiles_a_row});
-  const PointwiseKey key{rows.about, columns.about, index, 1, block, work.expression};
+  const PointwiseKey key{rows.about, columns.about, index, 1, block, std::move(work.expression)};
   generated_kernel<PointwiseTracer>(key).launch(
       stream, {.blocks = ceil_div(rows.pieces(), tile_rows) * tiles_a_row}, arguments);
 }
 
-void launch_on_gpu(const Stream& stream, const Work& work, const Axes& axes, DType index) {
+void launch_on_gpu(const Stream& stream, Work work, const Axes& axes, AxisSet span, DType index) {
   Nest nest = Nest::fast(work, axes, {}, widest_access(work, axes.back()));
   if (std::ranges::count(nest.about.walks, Walk::vectors) == 0) nest.about.lanes = 1;
   const bool is_whole = axes.back().size % nest.about.lanes == 0;
-  const int chunks = is_whole && nest.pieces() >= kManyPieces ? 2 : 1;
+  const int steps = nest.about.lanes * static_cast<int>(work.directions.size());
+  const int most = std::min(kLoadsAThread / whole_loads(work, span), kMostStepsAThread / steps);
+  const int chunks = is_whole && nest.pieces() >= kManyPieces ? std::max(most, 1) : 1;
   ArgumentList arguments(work, index);
   arguments.add(nest);
-  const PointwiseKey key{{}, nest.about, index, chunks, kGpuThreads, work.expression};
+  const PointwiseKey key{{}, nest.about, index, chunks, kGpuThreads, std::move(work.expression)};
   generated_kernel<PointwiseTracer>(key).launch(
       stream, {.blocks = ceil_div(nest.pieces(), kGpuThreads * chunks)}, arguments);
 }
@@ -156,13 +157,14 @@ int widest_access(const Work& work, const Axis& axis) {
   return kAccessBytes / widest;
 }
 
-void launch_pointwise(const Stream& stream, const Work& work, AxisSet span) {
+void launch_pointwise(const Stream& stream, Work work, AxisSet span) {
   Axes axes = loops_over(work, work.memory_order(span, /*follow_stores=*/true), span);
   const DType index = index_dtype(work, count_along(work.space, span));
+  if (launch_transposing(stream, work, axes)) return;
   if (stream.device().target().has(Feature::serial_blocks)) {
-    launch_on_cpu(stream, work, std::move(axes), index);
-  } else if (!launch_transposing(stream, work, axes)) {
-    launch_on_gpu(stream, work, axes, index);
+    launch_on_cpu(stream, std::move(work), std::move(axes), index);
+  } else {
+    launch_on_gpu(stream, std::move(work), axes, span, index);
   }
 }
 

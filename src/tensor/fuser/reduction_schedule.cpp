@@ -29,6 +29,8 @@ constexpr int kMostUnrolled = 1024;
 constexpr std::int64_t kFewestTrips = 8;
 constexpr std::int64_t kMostTrips = 4096;
 constexpr std::int64_t kMostCrossingTrips = 256;
+// For each processor. Every one leaves a set of partial results.
+constexpr std::int64_t kCrossingBlocks = 4;
 // Splitting a softmax takes five kernels, and one block gets through this much in the same time.
 constexpr std::int64_t kMostForOneBlock = 1 << 17;
 // Up to here, columns fill the device better in narrow blocks than by a second pass.
@@ -152,7 +154,7 @@ class Scheduler {
       teams_.chunks = static_cast<int>(ceil_div(pieces, teams_.team));
     } else {
       const int usual = kLoadsInFlight * (lanes == 1 && teams_.along ? 2 : 1);
-      teams_.chunks = std::clamp(std::min(usual / loaded_arrays(), unrolled / 2), 1, usual);
+      teams_.chunks = std::clamp(std::min(usual / loaded_arrays(), unrolled / 4), 1, usual);
       const int share = teams_.along ? teams_.chunks : 16;
       const int most = schedule_.sweeps_again ? largest : std::min(largest, kReductionThreads);
       teams_.team = std::max(smallest, power_of_two_above(ceil_div(pieces, share), most));
@@ -160,16 +162,7 @@ class Scheduler {
     teams_.block = std::max(teams_.team, kReductionThreads);
   }
 
-  int loaded_arrays() const {
-    int count = 0;
-    for (std::size_t i = 0; i < work_.arrays.size(); ++i) {
-      const bool is_whole = (varying_axes(work_.arrays[i].strides) & schedule_.direction.both()) ==
-                            schedule_.direction.both();
-      if (is_whole && work_.expression.arrays[i].loaded && work_.arrays[i].buffer.defined())
-        ++count;
-    }
-    return std::max(count, 1);
-  }
+  int loaded_arrays() const { return whole_loads(work_, schedule_.direction.both()); }
 
   /// For what outlives the sweep that computes it.
   int registers_an_element() const {
@@ -223,7 +216,7 @@ class Scheduler {
   void choose_parts() {
     const bool serial = target_.has(Feature::serial_blocks);
     if (schedule_.crosses) {
-      const std::int64_t even = ceil_div(row_blocks(), target_.processors * (serial ? 4 : 6));
+      const std::int64_t even = ceil_div(row_blocks(), target_.processors * kCrossingBlocks);
       schedule_.trips = std::clamp(even, kFewestTrips, kMostCrossingTrips);
     } else if (serial) {
       const std::int64_t row = std::max<std::int64_t>(schedule_.run_pieces, 1) * schedule_.spread;

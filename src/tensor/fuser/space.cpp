@@ -3,16 +3,13 @@
 #include <algorithm>
 
 namespace heddle::tensors {
-namespace {
 
 const Shape& own_shape(const Record& record) {
   const bool reduces = std::holds_alternative<ReductionCall>(record.call);
   return (reduces ? record.reads : record.writes)[0].shape;
 }
 
-}  // namespace
-
-std::int64_t count_along(const Shape& space, AxisSet axes) {
+std::int64_t count_along(Space space, AxisSet axes) {
   std::int64_t count = 1;
   for (std::size_t axis = 0; axis < space.size(); ++axis) {
     if ((axes & axis_bit(axis)) != 0) count *= space[axis];
@@ -28,12 +25,6 @@ AxisSet varying_axes(const Strides& strides) {
   return axes;
 }
 
-Shape own_space(const Record& record) {
-  Shape space = own_shape(record);
-  std::erase(space, 1);
-  return space;
-}
-
 AxisSet own_span(const Record& record) {
   const auto* reduction = std::get_if<ReductionCall>(&record.call);
   const Shape& shape = own_shape(record);
@@ -46,7 +37,7 @@ AxisSet own_span(const Record& record) {
   return span;
 }
 
-Strides strides_in(const Shape& space, AxisSet span, const Region& region) {
+Strides strides_in(Space space, AxisSet span, const Region& region) {
   Strides strides(space.size());
   int own = region.rank();
   std::int64_t covered = 1;  // Of the region's axis `own`.
@@ -59,7 +50,7 @@ Strides strides_in(const Shape& space, AxisSet span, const Region& region) {
   return strides;
 }
 
-bool coincide_in(const Shape& space, AxisSet first_span, const Region& first, AxisSet second_span,
+bool coincide_in(Space space, AxisSet first_span, const Region& first, AxisSet second_span,
                  const Region& second) {
   if (first_span == second_span && first.coincides_with(second)) return true;
   return first.storage == second.storage && first.offset == second.offset &&
@@ -67,10 +58,10 @@ bool coincide_in(const Shape& space, AxisSet first_span, const Region& first, Ax
          strides_in(space, first_span, first) == strides_in(space, second_span, second);
 }
 
-std::optional<Overlay> Overlay::of(const Shape& host, AxisSet span, const Shape& guest) {
+std::optional<Overlay> Overlay::of(Space host, AxisSet span, Space guest) {
   if (count_along(host, span) != count_along(guest, all_axes(guest))) return std::nullopt;
   Overlay overlay;
-  overlay.space_.reserve(host.size());
+
   std::size_t other = 0;
   std::int64_t covered = 1;  // Of the guest's axis `other`.
   for (std::size_t axis = 0; axis < host.size(); ++axis) {
@@ -78,9 +69,9 @@ std::optional<Overlay> Overlay::of(const Shape& host, AxisSet span, const Shape&
     for (std::int64_t rest = host[axis]; rest > 1;) {
       const std::int64_t other_rest = shared ? guest[other] / covered : rest;
       const std::int64_t size = std::min(rest, other_rest);
-      const std::size_t next = overlay.space_.size();
+      const std::size_t next = overlay.rank_++;
       if (std::max(rest, other_rest) % size != 0 || next == kMaxRank) return std::nullopt;
-      overlay.space_.push_back(size);
+      overlay.sizes_[next] = size;
       overlay.host_[next] = axis_bit(axis);
       rest /= size;
       if (!shared) continue;
@@ -94,7 +85,7 @@ std::optional<Overlay> Overlay::of(const Shape& host, AxisSet span, const Shape&
 
 AxisSet Overlay::translate(AxisSet axes, const Origins& origins) const {
   AxisSet result = 0;
-  for (std::size_t axis = 0; axis < space_.size(); ++axis) {
+  for (std::size_t axis = 0; axis < rank_; ++axis) {
     if ((axes & origins[axis]) != 0) result |= axis_bit(axis);
   }
   return result;

@@ -1,6 +1,7 @@
-// The GPU's pointwise kernel for operands that lie across the results. A block reads a square of
+// The pointwise kernel for operands that lie across the results. A block reads a square of
 // each along its own rows into shared memory, and then works along the columns as usual.
 #include <algorithm>
+#include <functional>
 
 #include "base/math.h"
 #include "tensor/fuser/generated_kernels.h"
@@ -46,16 +47,30 @@ class TileTracer {
   void trace() const {
     stage();
     kernel::barrier();
-    const int lanes = key_.columns.lanes;
-    const int across = key_.side / lanes;
-    const Value column = kernel::thread_index() % across * lanes;
-    for (const Value first : kernel::range(0, key_.side, key_.block / across)) {
-      const Value row = first + kernel::thread_index() / across;
-      compute(row, column, lanes);
-    }
+    for_each_piece(key_.columns.lanes, [&](const Value& column, const Value& row) {
+      compute(row, column, key_.columns.lanes);
+    });
   }
 
  private:
+  using Visit = std::function<void(const Value& first, const Value& line)>;
+
+  static bool is_serial() { return kernel::target().has(Feature::serial_blocks); }
+
+  /// Shares out a tile whose lines are cut into pieces of `lanes`.
+  void for_each_piece(int lanes, const Visit& visit) const {
+    const Value thread = kernel::thread_index();
+    const int pieces = key_.side / lanes;
+    for (const Value line : kernel::range(0, key_.side, std::max(key_.block / pieces, 1))) {
+      if (is_serial()) {
+        for (const Value first : kernel::range(0, key_.side, key_.block))
+          visit(first + thread, line);
+      } else {
+        visit(thread % pieces * lanes, line + thread / pieces);
+      }
+    }
+  }
+
   Place place_of(const Value& row, const Value& column, int row_lanes, int column_lanes) const {
     const Place in_rows = rows_.at((top_ + row) / key_.rows.lanes);
     const Place in_columns = columns_.at((left_ + column) / key_.columns.lanes);
@@ -80,6 +95,14 @@ class TileTracer {
     const Value row = kernel::thread_index() % down * lanes;
     for (int i = 0; i < std::ssize(tiles_); ++i) {
       if (!tiles_[i]) continue;
+      if (is_serial()) {
+        for_each_piece(1, [&](const Value& first, const Value& column) {
+          const Lanes element = arguments_.load(i, place_of(first, column, 1, 1), rows_, 1);
+          tiles_[i]->store(tile_index(i, first, column), element.at(0, tiles_[i]->dtype()));
+        });
+        continue;
+      }
+      // A GPU's thread asks for all of its elements before it waits for one.
       std::vector<std::pair<Value, Lanes>> loaded;
       for (int first = 0; first < key_.side; first += key_.block / down) {
         const Value column = first + kernel::thread_index() / down;
@@ -134,14 +157,13 @@ bool lies_along(const Work& work, std::size_t array, const Axis& rows, const Axi
          rows.strides[array] == 1 && columns.strides[array] > 1;
 }
 
-/// In whole pieces, which are few enough that every thread has one.
-Nest side_of_tile(const Work& work, const Axis& axis, const Axis& other, Axes outer, int side) {
-  const int widest = std::min(widest_access(work, axis), side * side / kTileThreads);
+/// In whole pieces.
+Nest side_of_tile(const Work& work, const Axis& axis, const Axis& other, Axes outer,
+                  int most_lanes) {
+  const int widest = std::min(widest_access(work, axis), most_lanes);
   outer.push_back(other);
   return Nest::fast(work, {axis}, outer, axis.size % widest == 0 ? widest : 1);
 }
-
-}  // namespace
 
 std::optional<std::size_t> transposed_axis(const Work& work, const Axes& axes) {
   for (std::size_t axis = 0; axis + 1 < axes.size(); ++axis) {
@@ -152,6 +174,8 @@ std::optional<std::size_t> transposed_axis(const Work& work, const Axes& axes) {
   }
   return std::nullopt;
 }
+
+}  // namespace
 
 bool launch_transposing(const Stream& stream, const Work& work, const Axes& axes) {
   const std::optional<std::size_t> transposed = transposed_axis(work, axes);
@@ -173,8 +197,11 @@ bool launch_transposing(const Stream& stream, const Work& work, const Axes& axes
 
   Axes rest(axes.begin(), axes.end() - 1);
   rest.erase(rest.begin() + static_cast<std::ptrdiff_t>(*transposed));
-  const Nest rows = side_of_tile(work, down, across, rest, side);
-  const Nest columns = side_of_tile(work, across, down, rest, side);
+  const Target& target = stream.device().target();
+  const bool serial = target.has(Feature::serial_blocks);
+  const int most_lanes = serial ? 1 : side * side / kTileThreads;
+  const Nest rows = side_of_tile(work, down, across, rest, most_lanes);
+  const Nest columns = side_of_tile(work, across, down, rest, most_lanes);
   const Nest outer = Nest::slow(rest.empty() ? loops_over(work, {}, 0) : rest);
   const DType index = index_dtype(work, outer.pieces() * down.size * across.size);
   ArgumentList arguments(work, index);
@@ -182,8 +209,14 @@ bool launch_transposing(const Stream& stream, const Work& work, const Axes& axes
   const std::int64_t tiles_down = ceil_div(down.size, side);
   const std::int64_t tiles_across = ceil_div(across.size, side);
   arguments.add({tiles_down, tiles_across});
-  const TileKey key{outer.about, rows.about, columns.about, staged,
-                    index,       side,       kTileThreads,  work.expression};
+  const TileKey key{outer.about,
+                    rows.about,
+                    columns.about,
+                    staged,
+                    index,
+                    side,
+                    serial ? target.subgroup_size : kTileThreads,
+                    work.expression};
   generated_kernel<TileTracer>(key).launch(
       stream, {.blocks = outer.pieces() * tiles_down * tiles_across}, arguments);
   return true;
