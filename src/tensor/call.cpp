@@ -78,6 +78,12 @@ void Primitive::will_write(const Tensor& tensor) {
   Memo::before_write(region_of(tensor).storage);
 }
 
+void Primitive::will_overwrite(const Tensor& tensor, const TensorOrScalar& source) {
+  check_.forget_inputs();
+  check_.note_input(source);
+  will_write(tensor);
+}
+
 std::shared_ptr<Node> Primitive::make_node(std::span<const Tensor> outputs, Derivative derivative) {
   auto node = Node::make(name_, std::move(inputs_), outputs);
   node->set_body({std::move(derivative), std::move(saved_),

@@ -83,7 +83,9 @@ class Primitive {
   /// Comes before an in-place write to the first input. Throws where the tensor repeats elements,
   /// or where the tape could not follow the write.
   void will_write(const Tensor& tensor);
-  /// Comes after it. The derivative's first gradient is that of the tensor's old values.
+  /// The same where the old values take no part, and so excuse no NaN.
+  void will_overwrite(const Tensor& tensor, const TensorOrScalar& source);
+  /// Comes after either. The derivative's first gradient is that of the tensor's old values.
   template <class Function>
   const Tensor& wrote(const Tensor& tensor, Function&& derivative) {
     ++region_of(tensor).storage->version;

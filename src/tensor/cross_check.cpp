@@ -50,9 +50,9 @@ std::pair<double, double> tolerances(DType dtype) {
 
 class CrossCheck {
  public:
-  CrossCheck(const Stream& stream, const Group& group)
-      : stream_(stream), whole_(group), host_(Queue::of(Device("cpu"))) {
-    whole_.unstored.clear();
+  /// No record may overwrite another's result.
+  CrossCheck(const Stream& stream, Group group)
+      : stream_(stream), whole_(std::move(group)), host_(Queue::of(Device("cpu"))) {
     for (const Record& record : whole_.records) {
       for (const Region& region : record.writes) copy_storage(region);
       for (const Region& region : record.reads) copy_storage(region);
@@ -62,14 +62,14 @@ class CrossCheck {
   void run() {
     launch(stream_, whole_);
     Snapshots results;
-    for (auto record = whole_.records.begin(); record != whole_.records.end(); ++record) {
-      const std::vector<double> sizes = operand_sizes(*record);
-      run_on_host(*record);
-      for (const Region& write : record->writes) {
-        if (!write.storage || is_overwritten(write, {record + 1, whole_.records.end()})) continue;
+    for (const Record& record : whole_.records) {
+      const std::vector<double> sizes = operand_sizes(record);
+      run_on_host(record);
+      for (const Region& write : record.writes) {
+        if (!write.storage) continue;
         const auto [found, is_new] = results.try_emplace(write.storage.get());
         if (is_new) found->second = download(stream_, *write.storage);
-        compare(*record, write, found->second, sizes);
+        compare(record, write, found->second, sizes);
       }
     }
   }
@@ -98,12 +98,6 @@ class CrossCheck {
     alone.records.push_back(std::move(record));
     launch(side_, alone);
     side_.synchronize();
-  }
-
-  static bool is_overwritten(const Region& region, std::span<const Record> later) {
-    return std::ranges::any_of(later, [&](const Record& record) {
-      return std::ranges::any_of(record.writes, [&](auto& w) { return w.may_overlap(region); });
-    });
   }
 
   /// How large the terms are that may cancel: for each element of a pointwise call, else for all.
@@ -185,12 +179,30 @@ bool computes(const Record& record) {
   return record.is_pointwise() || (!record.reads.empty() && !record.writes.empty());
 }
 
+bool overwrites_a_result(const Record& record, std::span<const Record> earlier) {
+  return std::ranges::any_of(
+      earlier, [&](const Record& other) { return other.writes[0].may_overlap(record.writes[0]); });
+}
+
+/// A record that overwrites a result is a part by itself, so that every value can be looked at.
+std::vector<Group> parts_of(const Group& group) {
+  const std::span records(group.records);
+  std::vector<Group> parts;
+  bool is_closed = true;
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    const bool is_alone = overwrites_a_result(records[i], records.first(i));
+    if (std::exchange(is_closed, is_alone) || is_alone) parts.emplace_back().space = group.space;
+    parts.back().records.push_back(records[i]);
+  }
+  return parts;
+}
+
 }  // namespace
 
 void launch_and_check(const Stream& stream, const Group& group) {
   if (!numerical_checks().against_cpu || runtime::is_capturing_any() || !computes(group.records[0]))
     return launch(stream, group);
-  CrossCheck(stream, group).run();
+  for (Group& part : parts_of(group)) CrossCheck(stream, std::move(part)).run();
 }
 
 }  // namespace heddle::tensors

@@ -16,6 +16,7 @@ class FiniteCheck {
   void waive() { active_ = false; }
   /// A NaN that goes in excuses any result, and an infinity excuses an infinity.
   void note_input(const TensorOrScalar& input);
+  void forget_inputs() { excused_ = Worst::finite; }
   /// Throws `NumericalError` for what the inputs do not excuse.
   void require(const Tensor& result) const;
 

@@ -57,25 +57,30 @@ WAITS: list[Callable[[heddle.Tensor], object]] = [
 ]
 
 
-def test_a_wait_releases_the_gil_and_ctrl_c_ends_it() -> None:
+@pytest.mark.parametrize("wait", WAITS)
+def test_a_wait_releases_the_gil_and_ctrl_c_ends_it(
+    wait: Callable[[heddle.Tensor], object],
+) -> None:
     device = next((d for d in heddle.devices() if d.type in ("cuda", "webgpu")), None)
     if device is None:
         pytest.skip("every device here works on the calling thread")
-    size, steps = (384, 24) if device.description.endswith(", software") else (8192, 60)
-    y = x = heddle.eye(size, device=device)
-    for wait in WAITS:
-        wait(x @ x)
-    for _ in range(steps):
-        y = y @ x
-    end = device.stream().record()
-    for wait in WAITS:
+    y = x = heddle.eye(384 if device.description.endswith(", software") else 8192, device=device)
+    wait(x @ x)
+    # However fast the device is, some amount of work outlasts the signal.
+    for steps in (8, 32, 128):
+        for _ in range(steps):
+            y = y @ x
+        end = device.stream().record()
         # Only a thread that gets the GIL during the wait can send it.
         sender = threading.Timer(0.005, signal.raise_signal, [signal.SIGINT])
         with pytest.raises(KeyboardInterrupt):
             sender.start()
             wait(y)
             sender.join()
-        assert not end.done(), WAITS.index(wait)
+        if not end.done():
+            break
+    else:
+        pytest.fail("the wait went on to the end of the work")
     assert y[1, 1].item() == 1
 
 

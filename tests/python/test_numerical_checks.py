@@ -67,3 +67,11 @@ def test_a_sound_device_passes_both(
         )
     except Refused:
         pytest.fail("PyTorch takes this case")
+
+
+def test_rounding_in_a_chain_of_writes_is_no_difference() -> None:
+    heddle.set_numerical_checks(against_cpu=True)
+    x = heddle.linspace(1, 2, 64)
+    squares = x * x
+    squares.tolist()
+    assert (x * x).sub_(squares).sign_().abs().sum().item() <= 64

@@ -7,7 +7,6 @@ namespace heddle::test {
 namespace {
 
 using autograd::CheckpointPolicy;
-using autograd::Tensors;
 using testing::Each;
 using testing::ElementsAre;
 
@@ -19,9 +18,10 @@ class Autograd : public TensorTest {
 TEST_P(Autograd, FlowsThroughViewsWritesHooksAndAFunction) {
   const Tensor x = leaf({4});
   const HookHandle doubling = x.register_hook([](const Tensor& grad) { return grad * 2; });
-  const autograd::Function reversed{"reversed",
-                                    [](auto&, const Tensors& in) { return Tensors{in[0].clone()}; },
-                                    [](auto&, const Tensors& grads) { return Tensors{-grads[0]}; }};
+  const autograd::Function reversed{
+      "reversed",
+      [](auto&, const autograd::Tensors& in) { return autograd::Tensors{in[0].clone()}; },
+      [](auto&, const autograd::Tensors& grads) { return autograd::Tensors{-grads[0]}; }};
   const Tensor y = x * x;
   y.narrow(0, 2, 2).copy_(reversed({x.narrow(0, 0, 2)})[0]);
   sum(y).backward({}, /*retain_graph=*/true);

@@ -25,12 +25,23 @@ const char* interned(const std::string& name) {
   return names.insert(name.empty() ? "function" : name).first->c_str();
 }
 
+/// A view that may be read, but through which the tape cannot follow a write.
+Tensor opaque_view(const Tensor& source, const Region& region) {
+  Tensor view = alias_of(source, region);
+  TensorState& state = *Access::state(view);
+  state.is_opaque = true;
+  state.history = state.base->history.load();
+  return view;
+}
+
+}  // namespace
+
 /// Finds tensors in a list, by their handles or by their storage.
-class Places {
+class TensorPlaces {
  public:
   static constexpr int kNone = -1;
 
-  explicit Places(const Tensors& tensors) {
+  explicit TensorPlaces(const Tensors& tensors) {
     for (int i = 0; i < std::ssize(tensors); ++i) {
       if (!tensors[i].defined()) continue;
       if (handles_.try_emplace(Access::state(tensors[i]).get(), i).second)
@@ -53,17 +64,6 @@ class Places {
   std::unordered_map<const TensorState*, int> handles_;
   std::unordered_map<const Storage*, std::vector<int>> sharers_;
 };
-
-/// A view that may be read, but through which the tape cannot follow a write.
-Tensor opaque_view(const Tensor& source, const Region& region) {
-  Tensor view = alias_of(source, region);
-  TensorState& state = *Access::state(view);
-  state.is_opaque = true;
-  state.history = state.base->history.load();
-  return view;
-}
-
-}  // namespace
 
 class CustomCall {
  public:
@@ -97,7 +97,7 @@ class CustomCall {
 
  private:
   void note_writes(bool is_recorded) const {
-    const Places outputs(given_);
+    const TensorPlaces outputs(given_);
     for (const Tensor& dirty : context_.dirty_) {
       HEDDLE_REQUIRE(input_places_.has(dirty) && outputs.has(dirty),
                      "{}: a tensor that is marked dirty must be both an input and an output",
@@ -110,9 +110,9 @@ class CustomCall {
   }
 
   Tensors record() {
-    const Places places(given_);
-    const Places dirty(context_.dirty_);
-    const Places constant(context_.constant_);
+    const TensorPlaces places(given_);
+    const TensorPlaces dirty(context_.dirty_);
+    const TensorPlaces constant(context_.constant_);
     const auto has_gradient = [&](const Tensor& t) {
       return is_continuous(t.dtype()) && !constant.has(t);
     };
@@ -191,7 +191,7 @@ class CustomCall {
   const autograd::Function& function_;
   const char* name_;
   const Tensors& inputs_;
-  const Places input_places_{inputs_};
+  const TensorPlaces input_places_{inputs_};
   std::vector<Node::Input> edges_;
   std::vector<std::int64_t> versions_;
   Context context_;

@@ -9,9 +9,9 @@ namespace heddle::tensors {
 template <class Write>
 const Tensor& overwrite(const char* name, const Tensor& out, const TensorOrScalar& source,
                         const Write& write) {
-  // The old values take no part, so they excuse no NaN, and matter only for their gradient.
+  // The old values matter only for their gradient.
   Primitive call(name, {out.requires_grad() ? out : Tensor(), source});
-  call.will_write(out);
+  call.will_overwrite(out, source);
   write();
   // A view's old values get their zeros with the base's gradient.
   return call.wrote(out, [is_view = Access::state(out)->base != nullptr](const Backward& back) {
