@@ -155,7 +155,14 @@ void DeviceState::retire(std::shared_ptr<void> resource, const Streams& users) n
   } catch (const DeviceError&) {
     return;  // A device that has failed or shut down runs nothing more, and the next wait says so.
   }
-  if (retired.events.empty()) return;
+  if (!retired.events.empty()) keep(std::move(retired));
+}
+
+void DeviceState::retire(std::shared_ptr<void> resource, std::shared_ptr<DriverEvent> end) noexcept {
+  keep({std::move(resource), {std::move(end)}});
+}
+
+void DeviceState::keep(Retired retired) {
   const std::lock_guard lock(mutex_);
   retired_.push_back(std::move(retired));
   any_retired_ = true;

@@ -43,6 +43,8 @@ struct DeviceState {
 
   /// Keeps `resource` until the work queued so far on `users` has ended. No stream may be locked.
   void retire(std::shared_ptr<void> resource, const Streams& users) noexcept;
+  /// The same until an event that exists. A new one could wait for room in the driver's queue.
+  void retire(std::shared_ptr<void> resource, std::shared_ptr<DriverEvent> end) noexcept;
   /// Drops the retired resources whose work has ended. A quick pass stops at the first that is
   /// busy.
   void collect(bool quick = false);
@@ -123,6 +125,7 @@ struct DeviceState {
     std::vector<std::shared_ptr<DriverEvent>> events;
   };
 
+  void keep(Retired retired);
   std::vector<Retired> take_ended(bool quick);
   std::string explain(const Fault& fault);
   OutOfMemoryError with_sizes(const OutOfMemoryError& error);

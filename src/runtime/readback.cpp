@@ -14,7 +14,12 @@ struct runtime::ReadbackState : Resource {
 
   explicit ReadbackState(StreamState& stream) : stream(stream.shared_from_this()) {}
   ~ReadbackState() override {
-    if (memory && !stream->has_finished(queued)) stream->device.retire(std::move(memory), {stream});
+    if (!memory || stream->has_finished(queued)) return;
+    if (arrived) {
+      stream->device.retire(std::move(memory), std::move(Access::state(*arrived).event));
+    } else {
+      stream->device.retire(std::move(memory), Streams{stream});
+    }
   }
 
   std::shared_ptr<StreamState> stream;

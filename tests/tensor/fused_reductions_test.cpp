@@ -116,8 +116,8 @@ TEST_P(FusedReductions, AProductIsRoundedOnceForItsMaximumAndItsOtherUsers) {
 }
 
 TEST_P(FusedReductions, AChainStaysWholeWhenTheQueueFills) {
-  std::vector<Tensor> inputs;
-  for (int i = 0; i < 5; ++i) inputs.push_back(eighths({2, 2}));
+  std::vector<Tensor> inputs(5);
+  for (Tensor& input : inputs) input = eighths({2, 2});
   const auto chains = [&] {
     Results results;
     for (Tensor x : inputs) {

@@ -213,6 +213,7 @@ class BackwardPass {
     modes().in_operator = true;
 
     std::vector<bool> wanted;
+    wanted.reserve(node.inputs.size());
     for (const Node::Input& input : node.inputs) wanted.push_back(is_wanted(input.edge));
     Gradients grads;
     {

@@ -43,8 +43,9 @@ Dependences::Dependences(std::span<const Record* const> records, std::span<const
 
 void Dependences::add_edges_to(std::size_t access) {
   const Access& later = accesses_[access];
-  for (std::size_t i = access; i-- > 0 && accesses_[i].storage == later.storage;) {
+  for (std::size_t i = access; i-- > 0;) {
     const Access& earlier = accesses_[i];
+    if (earlier.storage != later.storage) return;
     if (earlier.record == later.record || !(earlier.writes || later.writes)) continue;
     const bool coincides = earlier.region->coincides_with(*later.region);
     if (!coincides && !earlier.region->may_overlap(*later.region)) continue;

@@ -217,7 +217,6 @@ Drafts::Drafts(std::vector<const Record*> records, std::span<const Record> later
       records_(std::move(records)),
       dependences_(records_, later),
       most_buffers_(most_buffers(max_buffers)),
-
       draft_of_(records_.size()),
       spans_(records_.size()) {
   std::iota(draft_of_.begin(), draft_of_.end(), 0);

@@ -55,6 +55,7 @@ class ExpressionTail final : public blas::Tail {
       const auto body = [&](const kernel::Parameters& /*parameters*/) {
         const int lanes = target.vector_bytes / size_of(DType::f32);
         std::vector<Value> scalars;
+        scalars.reserve(key_.expression.scalars.size());
         for (const DType dtype : key_.expression.scalars)
           scalars.push_back(kernel::constant({dtype, lanes}, 0));
         Values values(key_.expression, scalars);
