@@ -93,3 +93,14 @@ def test_special_values_and_their_gradients() -> None:
             torch.autograd.grad(expected.sum(), x),
         )
         assert_same(found[:4], expected[:4], name)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_equal_numbers_have_no_variance(device: str, dtype: str) -> None:
+    x = ours((values(64, 1) * 1000).expand(64, 19).to(getattr(torch, dtype)), device)
+    assert x.std(1).tolist() == [0] * 64
+
+
+def test_a_variance_keeps_its_digits_and_its_overflow(device: str) -> None:
+    x = torch.stack([2**24 + 2 * (values(19) > 0), values(19) * 1e30]).float()
+    assert_same(ours(x, device).var(1), x.double().var(1).float())

@@ -34,7 +34,7 @@ Tensor softmax(const Tensor& input, int dim) {
   Primitive call("softmax", {x});
   call.save_result();
   const Tensor weights = exp(less_largest(x, dim));
-  const Tensor out = (weights / total_along(weights, dim)).to(x.dtype());
+  const Tensor out = (weights * reciprocal(total_along(weights, dim))).to(x.dtype());
   return call.result(out, [dim](const Backward& back) -> Gradients {
     const Tensor grad = widened(back.grad());
     const Tensor y = widened(back.result());

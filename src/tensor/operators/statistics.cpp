@@ -29,14 +29,25 @@ Tensor squared_size(const Tensor& x) {
   return is_complex(x.dtype()) ? square(real(x)) + square(imag(x)) : square(x);
 }
 
-/// In the accumulator's dtype, by two passes: the mean of the squares would cancel.
+/// By two passes, as the mean of the squares would cancel. What the mean's rounding adds is taken
+/// off again, so that equal numbers give exactly zero.
+Tensor squared_deviations(const Tensor& x, const Dims& dims, bool keepdim, std::int64_t count) {
+  const Tensor deviations = x - mean(x, dims, /*keepdim=*/true);
+  const Tensor squares = sum(square(deviations), dims, keepdim);
+  const Tensor drift = sum(deviations.detach(), dims, keepdim);
+  return squares - minimum(nan_to_num(drift / count * drift), squares.detach());
+}
+
+/// In the accumulator's dtype.
 Tensor variance(const char* name, const Tensor& x, const Dims& dims, bool keepdim,
                 double correction) {
   require_floating(name, x, /*or_complex=*/true);
   const ReducedAxes axes(name, x, dims, keepdim);
   const Tensor wide = x.to(accumulator_for(x.dtype()));
-  const Tensor squares =
-      sum(squared_size(wide - mean(wide, dims, /*keepdim=*/true)), dims, keepdim);
+  const auto of = [&](const Tensor& part) {
+    return squared_deviations(part, dims, keepdim, axes.count());
+  };
+  const Tensor squares = is_complex(x.dtype()) ? of(real(wide)) + of(imag(wide)) : of(wide);
   return squares / std::max(axes.count() - correction, 0.0);
 }
 
