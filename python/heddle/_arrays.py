@@ -10,6 +10,7 @@ from heddle._core.functions import from_dlpack, stack
 
 # What Python's own numbers become.
 _NARROWED = {"float64": _core.dtype.float32, "complex128": _core.dtype.complex64}
+_WIDE_NUMPYS = (np.ndarray, np.float64, np.complex128)
 
 
 def _extremes(array: np.ndarray) -> list[int]:
@@ -40,9 +41,11 @@ def _stacked(items: Any, dtype: _core.dtype | None, device: Device | str | None)
     return stack([part.to(place) for part in parts])
 
 
-def _from_numbers(data: Any, dtype: _core.dtype | None) -> np.ndarray:
+def _from_numbers(data: Any, kinds: set[type], dtype: _core.dtype | None) -> np.ndarray:
     """Straight to an integer dtype, where NumPy would go through float64."""
     array = np.asarray(data)
+    if dtype is None and kinds and kinds <= {int, bool} and array.dtype.kind in "ufO":
+        dtype = _core.dtype.int64
     if dtype is None or "int" not in dtype.name or array.dtype.kind not in "biufO":
         return array
     if array.dtype.kind in "fO":
@@ -59,19 +62,21 @@ def _copy(data: Any, dtype: _core.dtype | None, device: Device | str | None) -> 
         raise TypeError(f"tensor: the dtype is {dtype!r}; give one such as heddle.float32")
     if hasattr(data, "__dlpack__") and not isinstance(data, np.ndarray):
         source = data.detach() if hasattr(data, "detach") else data
+        for name in ("resolve_conj", "resolve_neg"):
+            source = getattr(source, name)() if hasattr(source, name) else source
         source = source if isinstance(source, Tensor) else from_dlpack(source)
         return source.to(device, dtype, copy=True)
     kinds = _leaf_types(data)
     if any(issubclass(kind, Tensor) for kind in kinds):
         return _stacked(data, dtype, device)
     is_numpys = any(issubclass(kind, np.ndarray | np.generic) for kind in kinds)
-    array = np.asarray(data) if is_numpys else _from_numbers(data, dtype)
+    array = np.asarray(data) if is_numpys else _from_numbers(data, kinds, dtype)
     if array.dtype.kind not in "biufc" or array.real.itemsize > 8:
         raise TypeError(f"tensor: the data must be numbers or bools, not {array.dtype}")
     if dtype is not None and array.dtype.kind == "c" and not dtype.is_complex:
         raise TypeError(f"tensor: complex numbers do not fit {dtype.name}")
     stored = array.dtype.newbyteorder("=")
-    if dtype is None and not is_numpys:
+    if dtype is None and not any(issubclass(kind, _WIDE_NUMPYS) for kind in kinds):
         dtype = _NARROWED.get(stored.name)
     # Converting here spares a kernel.
     if dtype is not None and dtype in _NARROWED.values():
@@ -96,7 +101,8 @@ def as_tensor(
 ) -> Tensor:
     """As `tensor`, but with no copy of a tensor or an array that can be used as it is."""
     if isinstance(data, np.ndarray) and data.flags.writeable and data.dtype.isnative:
-        data = from_numpy(data) if min(data.strides, default=0) >= 0 else data
+        is_usable = data.flags.aligned and min(data.strides, default=0) >= 0
+        data = from_numpy(data) if is_usable else data
     return data.to(device, dtype) if isinstance(data, Tensor) else _copy(data, dtype, device)
 
 

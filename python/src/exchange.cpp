@@ -84,9 +84,9 @@ void* ready_address(const Tensor& tensor, std::optional<std::intptr_t> consumer)
   return address;
 }
 
-nb::object export_capsule(const Tensor& self, std::optional<std::intptr_t> stream,
-                          nb::handle max_version, std::optional<DeviceId> device,
-                          std::optional<bool> copy) {
+nb::capsule export_capsule(const Tensor& self, std::optional<std::intptr_t> stream,
+                           nb::handle max_version, std::optional<DeviceId> device,
+                           std::optional<bool> copy) {
   if (self.requires_grad())
     throw nb::buffer_error("__dlpack__: the tensor requires a gradient; call .detach() first");
   Tensor tensor = self;
@@ -99,7 +99,8 @@ nb::object export_capsule(const Tensor& self, std::optional<std::intptr_t> strea
     }
     return ready_address(tensor, stream);
   });
-  return share<nb::array_api>(tensor, address).attr("__dlpack__")("max_version"_a = max_version);
+  return nb::cast<nb::capsule>(
+      share<nb::array_api>(tensor, address).attr("__dlpack__")("max_version"_a = max_version));
 }
 
 nb::object to_numpy(const Tensor& self) {
@@ -130,6 +131,9 @@ Tensor from_dlpack(nb::handle source) {
   const bool is_capsule = nb::isinstance<nb::capsule>(source);
   if (!is_capsule && !nb::hasattr(source, "__dlpack__"))
     throw nb::type_error("from_dlpack: the object has no __dlpack__ method");
+  // PyTorch would export it without its sign.
+  if (nb::hasattr(source, "is_neg") && nb::cast<bool>(source.attr("is_neg")()))
+    throw nb::buffer_error("from_dlpack: the tensor is lazily negated; call resolve_neg() first");
   const auto array = std::make_shared<nb::ndarray<>>();
   if (!nb::try_cast(is_capsule ? nb::borrow(source) : request_capsule(source), *array, false))
     throw nb::buffer_error("from_dlpack: the array is read-only or its capsule is used; copy it");

@@ -80,7 +80,9 @@ std::optional<Scalar> to_scalar(nb::handle object) noexcept {
   if (PyLong_Check(object.ptr())) {
     int overflow = 0;
     const std::int64_t value = PyLong_AsLongLongAndOverflow(object.ptr(), &overflow);
-    return overflow == 0 ? std::optional<Scalar>(value) : std::nullopt;
+    if (overflow == 0) return value;
+    std::uint64_t large = 0;
+    return nb::try_cast(object, large) ? std::optional<Scalar>(large) : std::nullopt;
   }
   try {
     if (!nb::isinstance(object, nb::module_::import_("numpy").attr("generic"))) return {};

@@ -53,6 +53,11 @@ void bind_symbols(Operators& bind) {
   bind_symbol(bind, "rshift", bitwise_right_shift, &Tensor::bitwise_right_shift_);
   bind_symbol(bind, "eq", eq);
   bind_symbol(bind, "ne", ne);
+  // Python would go on to compare identities, and answer with a bool.
+  const auto refuse = [](Self /*self*/, const nb::int_& /*number*/) -> Tensor {
+    throw std::overflow_error("comparison: the integer does not fit 64 bits");
+  };
+  for (const char* name : {"__eq__", "__ne__"}) bind.tensor.def(name, refuse, nb::is_operator());
   bind_symbol(bind, "lt", lt);
   bind_symbol(bind, "le", le);
   bind_symbol(bind, "gt", gt);

@@ -16,6 +16,10 @@ int kind_of(DType dtype) {
   return is_complex(dtype) ? 3 : is_floating(dtype) ? 2 : is_integer(dtype) ? 1 : 0;
 }
 
+bool is_past_i64(const Scalar& value) {
+  return value.dtype() == DType::i64 && value.to<std::int64_t>() < 0 && value.to<double>() > 0;
+}
+
 bool fits(const Scalar& value, DType dtype) {
   if (is_continuous(dtype)) {
     const auto number = value.to<std::complex<double>>();
@@ -25,7 +29,8 @@ bool fits(const Scalar& value, DType dtype) {
     return is_within(number.real()) && is_within(number.imag());
   }
   if (!is_integer(dtype)) return true;
-  if (size_of(dtype) == 8 && !is_continuous(value.dtype())) return true;
+  if (size_of(dtype) == 8 && !is_continuous(value.dtype()))
+    return dtype == DType::u64 || !is_past_i64(value);
   const double number = std::trunc(value.to<double>());
   const int bits = std::min(8 * size_of(dtype) - (is_signed_integer(dtype) ? 1 : 0), 63);
   return number >= -std::ldexp(1, bits) && number < std::ldexp(1, bits);
@@ -90,6 +95,11 @@ DType common_dtype(const char* operation, std::span<const TensorOrScalar> operan
   for (const auto& dtype : by_priority) {
     if (!dtype || (result && kind_of(*dtype) <= kind_of(*result))) continue;
     result = result && is_floating(*result) ? complex_dtype(*result) : *dtype;
+  }
+  for (const TensorOrScalar& operand : operands) {
+    const auto& scalar = Access::scalar_of(operand);
+    if (scalar && is_past_i64(*scalar) && is_integer(*result))
+      require_fit(operation, *scalar, *result);
   }
   return *result;
 }

@@ -118,7 +118,12 @@ def test_what_cannot_be_shared_is_refused() -> None:
     with pytest.raises(BufferError, match="read-only"):
         heddle.from_numpy(np.frombuffer(b"abcd", np.uint8))
     with pytest.raises(NotImplementedError, match="no dtype matches"):
-        heddle.from_numpy(np.ones(3, np.complex64))
+        heddle.from_dlpack(torch.empty(3, dtype=torch.complex32))
+    negated = torch.tensor([1 + 1j]).conj().imag
+    with pytest.raises(BufferError, match="lazily negated"):
+        heddle.from_dlpack(negated)
+    assert heddle.tensor(negated).tolist() == [-1]
+    assert heddle.as_tensor(np.zeros(9, np.uint8)[1:].view(np.float32)).tolist() == [0, 0]
     with pytest.raises(TypeError, match="bfloat16"):
         heddle.ones(1, dtype=heddle.bfloat16).numpy()
     with pytest.raises(TypeError, match="no __dlpack__"):

@@ -199,3 +199,19 @@ def test_errors(device: str) -> None:
     if device != "cpu":
         with pytest.raises(ValueError, match=f"the tensors are on {device} and cpu"):
             x + x.cpu()
+
+
+def test_integers_past_int64() -> None:
+    largest = heddle.full((1,), 2**64 - 1, dtype=heddle.uint64, device="check")
+    assert largest.tolist() == [2**64 - 1]
+    assert (largest == 2**64 - 1).tolist() == [True]
+    assert (largest.double() - 2**63).tolist() == [2**63]
+    for call in (
+        lambda: largest.long() < 2**63,
+        lambda: heddle.full((1,), 2**63),
+        lambda: heddle.tensor([2**63, 1]),
+    ):
+        with pytest.raises(ValueError, match="does not fit"):
+            call()
+    with pytest.raises(OverflowError):
+        _ = largest == 2**64

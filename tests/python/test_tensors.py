@@ -108,6 +108,7 @@ FACTORIES: list[Callable[..., Any]] = [
     lambda f, **on: f.tensor([2**64 - 1, 2**63 + 1, 1], dtype=f.uint64, **on),
     lambda f, **on: f.tensor([2**53 + 1, -1.5], dtype=f.int64, **on),
     lambda f, **on: f.tensor([np.zeros(2), np.ones(2)], **on),
+    lambda f, **on: f.tensor([np.float32(1), np.int32(2), 2.5], **on),
     lambda f, **on: f.tensor([f.tensor(0.1, dtype=f.float64), 2], **on),
     lambda f, **on: f.full(size=(2,), fill_value=f.tensor(3), **on),
     lambda f, **on: f.zeros(size=(1, 2), **on).expand(size=(3, 2)).fill_(4),
