@@ -158,7 +158,8 @@ void DeviceState::retire(std::shared_ptr<void> resource, const Streams& users) n
   if (!retired.events.empty()) keep(std::move(retired));
 }
 
-void DeviceState::retire(std::shared_ptr<void> resource, std::shared_ptr<DriverEvent> end) noexcept {
+void DeviceState::retire(std::shared_ptr<void> resource,
+                         std::shared_ptr<DriverEvent> end) noexcept {
   keep({std::move(resource), {std::move(end)}});
 }
 

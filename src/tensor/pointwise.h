@@ -50,6 +50,11 @@ struct Pointwise {
     copy.packs = true;
     return copy;
   }
+  constexpr Pointwise plain() const {
+    Pointwise copy = *this;
+    copy.is_plain = true;
+    return copy;
+  }
   constexpr Pointwise refined_by(Refinement function) const {
     Pointwise copy = *this;
     copy.refine = function;
@@ -74,6 +79,9 @@ struct Pointwise {
   /// The expression is one `+`, `-` or `*`, so it gives the same on vectors of f16 or bf16 as in
   /// f32 and rounded, and a GPU does two lanes at once.
   bool packs = false;
+  /// The expression only moves, compares, selects or adds. It costs next to nothing, and has no
+  /// product that a compiler could fuse into the next operator.
+  bool is_plain = false;
   Refinement refine = nullptr;
   bool has_wide_derivatives = typing == Typing::floating;
 
@@ -108,7 +116,7 @@ const Tensor& apply_into(const Tensor& out, const Pointwise& op, Operands operan
 /// The record of `apply_into`, for real operands that are brought to `common`.
 void queue_pointwise(const Tensor& out, const Pointwise& op, OperandSpan operands, DType common);
 
-inline constexpr Pointwise kCopy{"copy", Typing::converting,
-                                 [](const kernel::Value& x) { return x; }};
+inline constexpr Pointwise kCopy =
+    Pointwise{"copy", Typing::converting, [](const kernel::Value& x) { return x; }}.plain();
 
 }  // namespace heddle::tensors

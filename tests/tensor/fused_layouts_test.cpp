@@ -80,6 +80,23 @@ TEST_P(FusedLayouts, TransposedOperandsGoThroughTiles) {
   }
 }
 
+TEST_P(FusedLayouts, SinglesAndDoublesAreRoundedAfterEachOperator) {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    const Tensor x = eighths({100}, dtype) / 3;
+    const Tensor squares = x * x;
+    device().synchronize();
+    EXPECT_THAT(floats(-(x * x) + squares), testing::Each(0));
+  }
+}
+
+TEST_P(FusedLayouts, OnlyCheapCallsAreRepeatedAlongALargeBroadcast) {
+  if (device().target().backend == "check") GTEST_SKIP() << "too large to interpret";
+  const Tensor x = eighths({300, 256});
+  const Tensor w = eighths({256});
+  EXPECT_EQ(launches_of([&] { return Results{x * (w + 1)}; }), 1);
+  EXPECT_EQ(launches_of([&] { return Results{x * exp(w)}; }), 2);
+}
+
 TEST_P(FusedLayouts, HalvesAreRoundedAfterEachOperator) {
   for (const DType dtype : {DType::bf16, DType::f16}) {
     const Tensor x = (counting({67}) / 7).to(dtype);

@@ -115,6 +115,27 @@ TEST_P(FusedReductions, AProductIsRoundedOnceForItsMaximumAndItsOtherUsers) {
   EXPECT_THAT(floats(softmax(x * 1.234567e20, 1)), Each(0.5));
 }
 
+TEST_P(FusedReductions, AValueIsTheSameInEverySweepAndKernel) {
+  manual_seed(3);
+  // The second shape's rows fit in no thread's registers.
+  for (const Shape& shape :
+       {Shape{64, 40}, Shape{2, device().target().backend == "check" ? 99 : 70'000}}) {
+    const Tensor a = randn(shape, on()).requires_grad_();
+    const Tensor b = randn(shape, on());
+    const Tensor c = randn(shape, on());
+    device().synchronize();
+    const Tensor product = a * b;
+    sum(amax(product + c, {1})).backward();
+    EXPECT_EQ(count_nonzero(a.grad()).item<std::int64_t>(), shape[0]);
+    const auto gaps = [&] {
+      const Tensor y = a.detach() * b;
+      return amax(abs(y), {1}, /*keepdim=*/true) - y;
+    };
+    const Tensor fused = gaps();
+    EXPECT_EQ(floats(fused), floats(unfused([&] { return Results{gaps()}; })[0]));
+  }
+}
+
 TEST_P(FusedReductions, AChainStaysWholeWhenTheQueueFills) {
   std::vector<Tensor> inputs(5);
   for (Tensor& input : inputs) input = eighths({2, 2});

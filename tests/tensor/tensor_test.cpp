@@ -98,7 +98,7 @@ TEST_P(Tensors, BadArgumentsThrowAtTheCall) {
   EXPECT_THAT([&] { x.t().view({6}); }, fails_with("use reshape"));
   EXPECT_THAT([&] { x[2]; }, fails_with<IndexError>("has no position 2"));
   EXPECT_THAT([&] { sum(x, {2}); }, fails_with<IndexError>("no axis 2"));
-  EXPECT_THAT([&] { x[0].expand({2, 3}).zero_(); }, fails_with("repeats its elements"));
+  EXPECT_THAT([&] { x[0].expand({2, 3}).add_(1); }, fails_with("repeats its elements"));
   EXPECT_THAT([&] { x.to(DType::i32).div_(2); }, fails_with("cannot be written"));
   EXPECT_THAT([&] { x.to(DType::u8).fill_(256); }, fails_with("256 does not fit u8"));
   EXPECT_THAT([&] { matmul(x, x); }, fails_with("the inner sizes 3 and 2 differ"));

@@ -1,5 +1,6 @@
 // Turns a group's records into the steps of one expression.
 #include <algorithm>
+#include <array>
 #include <ranges>
 #include <utility>
 
@@ -28,7 +29,7 @@ class Binder {
       const int array = find_array(*written.region, written.span);
       work_.expression.arrays[array].stored = written.step;
     }
-    pin_reduced_values();
+    pin_products();
     return std::move(work_);
   }
 
@@ -151,18 +152,19 @@ class Binder {
     return static_cast<int>(work_.scalars.size()) - 1;
   }
 
-  void pin_reduced_values() {
+  void pin_products() {
     std::vector<Step>& steps = work_.expression.steps;
-    if (std::ranges::all_of(steps, &Step::op)) return;
-    std::vector<int> users(steps.size());
-    for (const Step& step : steps) for_each_operand(step, Source::step, [&](int i) { ++users[i]; });
-    for (const Step& reduction : steps) {
-      if (reduction.op != nullptr || reduction.operands[0].source != Source::step) continue;
-      const int index = reduction.operands[0].index;
-      Step& step = steps[index];
-      const bool may_fuse = step.written == DType::f32 || step.written == DType::f64;
-      if (may_fuse && step.op != nullptr && users[index] > 1 && step.pin == Expression::kNone)
-        step.pin = add_scalar(-0.0, step.written);
+    std::array pins{Expression::kNone, Expression::kNone};
+    for (const Step& user : steps) {
+      for_each_operand(user, Source::step, [&](int index) {
+        Step& step = steps[index];
+        const bool is_double = step.written == DType::f64;
+        if (step.op == nullptr || step.op->is_plain || !(is_double || step.written == DType::f32))
+          return;
+        int& pin = pins[is_double ? 1 : 0];
+        if (pin == Expression::kNone) pin = add_scalar(-0.0, step.written);
+        step.pin = pin;
+      });
     }
   }
 

@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 
+#include "tensor/pointwise.h"
 #include "tensor/reduction.h"
 
 namespace heddle::tensors {
@@ -21,6 +22,8 @@ constexpr std::size_t kMostReductions = 8;
 constexpr std::size_t kMostDirections = 2;
 // Enough for a cast and a scale, and little to repeat.
 constexpr std::size_t kMostRepeatedRecords = 4;
+// Up to here, repeating any operator costs less than a launch.
+constexpr std::int64_t kMostForCostlyRepeats = 1 << 16;
 constexpr std::size_t kArenaBytesARecord = 256;
 
 Kind kind_of(const Record& record) {
@@ -33,6 +36,16 @@ Kind kind_of(const Record& record) {
 bool may_mix(const Draft& a, const Draft& b) {
   const auto [simpler, other] = std::minmax(a.kind, b.kind);
   return other != Kind::closed && (other != Kind::gemm || simpler == Kind::pointwise);
+}
+
+bool is_worth_repeating(const Drafts& drafts, const Draft& smaller, const Draft& larger) {
+  const auto is_cheap = [&](int member) {
+    const Pointwise& op = *std::get<PointwiseCall>(drafts.record(member).call).op;
+    return op.is_plain || op.packs || op.typing == Typing::predicate;
+  };
+  return smaller.members.size() <= kMostRepeatedRecords &&
+         (larger.count() <= kMostForCostlyRepeats ||
+          std::ranges::all_of(smaller.members, is_cheap));
 }
 
 }  // namespace
@@ -257,7 +270,7 @@ bool Drafts::merge_along(const Edge& edge, bool may_repeat) {
     span = writes ? spans_[member] : read_span(record(member), spans_[member], larger.space);
     span = varying_axes(strides_in(larger.space, span, *region));
     repeats = std::ranges::none_of(larger.reductions, [&](int r) { return spans_[r] == span; });
-    if (repeats && (!may_repeat || host == first || smaller.members.size() > kMostRepeatedRecords))
+    if (repeats && (!may_repeat || host == first || !is_worth_repeating(*this, smaller, larger)))
       return false;
   }
   Merger merger(*this, first, second, host, span);

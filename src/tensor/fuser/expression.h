@@ -47,8 +47,9 @@ struct Expression {
     std::vector<Use> operands;
     DType result = DType::f32;
     DType written = DType::f32;
-    /// A scalar of -0 that is added to the value. A product is then rounded once for all its users,
-    /// where a compiler would fuse it into some, and `y - amax(y)` could be far above 0.
+    /// A scalar of -0 that is added to the value, so that a product is rounded before its users
+    /// see it. A compiler would fuse it into some and not others: `y == amax(y)` could hold
+    /// nowhere.
     int pin = kNone;
 
     bool gives_position() const { return reduction != nullptr && operands.size() == 2; }

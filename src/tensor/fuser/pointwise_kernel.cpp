@@ -132,12 +132,23 @@ void launch_on_cpu(const Stream& stream, Work work, Axes axes, DType index) {
       stream, {.blocks = ceil_div(rows.pieces(), tile_rows) * tiles_a_row}, arguments);
 }
 
+/// Those of a broadcast operand alone do not pay for the gaps in the others' accesses.
+bool moves_vectors(const Work& work, const Nest& nest, AxisSet span) {
+  for (std::size_t i = 0; i < work.arrays.size(); ++i) {
+    if (nest.about.walks[i] == Walk::vectors &&
+        (varying_axes(work.arrays[i].strides) & span) == span)
+      return true;
+  }
+  return false;
+}
+
 void launch_on_gpu(const Stream& stream, Work work, const Axes& axes, AxisSet span, DType index) {
   Nest nest = Nest::fast(work, axes, {}, widest_access(work, axes.back()));
-  if (std::ranges::count(nest.about.walks, Walk::vectors) == 0) nest.about.lanes = 1;
+  if (!moves_vectors(work, nest, span)) nest = Nest::fast(work, axes, {}, 1);
   const bool is_whole = axes.back().size % nest.about.lanes == 0;
   const int steps = nest.about.lanes * static_cast<int>(work.directions.size());
-  const int most = std::min(kLoadsAThread / whole_loads(work, span), kMostStepsAThread / steps);
+  const int loads = kLoadsAThread * (nest.about.lanes == 1 ? 2 : 1);
+  const int most = std::min(loads / whole_loads(work, span), kMostStepsAThread / steps);
   const int chunks = is_whole && nest.pieces() >= kManyPieces ? std::max(most, 1) : 1;
   ArgumentList arguments(work, index);
   arguments.add(nest);

@@ -71,9 +71,17 @@ class ReductionTracer {
   bool is_serial() const { return kernel::target().has(Feature::serial_blocks); }
   const TracedNest& fast() const { return teams_.along ? elements_ : rows_; }
 
+  /// Those from an earlier pass may be beyond this one's index.
+  DType position_dtype(int step) const {
+    const bool are_own =
+        steps_[step].gives_position() &&
+        arrays_[steps_[step].operands[1].index].kind == Expression::Array::Kind::position;
+    return are_own ? key_.index : DType::i64;
+  }
+
   void add_tallies(Tallies& tallies, int step, int count) const {
     tallies[step].reserve(count);
-    for (int i = 0; i < count; ++i) tallies[step].emplace_back(steps_[step]);
+    for (int i = 0; i < count; ++i) tallies[step].emplace_back(steps_[step], position_dtype(step));
   }
 
   /// True if it went through shared memory.
@@ -168,8 +176,9 @@ class ReductionTracer {
     const std::vector<Expression::Use>& uses = steps_[step].operands;
     for (std::size_t i = 0; i < uses.size(); ++i) {
       const Lanes operand = chunk.values.operand(uses[i]);
+      const DType dtype = i == 0 ? uses[i].computed : position_dtype(step);
       for (int lane = first; lane < first + count; ++lane)
-        (i == 0 ? batch.values : batch.positions).push_back(operand.at(lane, uses[i].computed));
+        (i == 0 ? batch.values : batch.positions).push_back(operand.at(lane, dtype));
     }
     return batch;
   }

@@ -141,7 +141,11 @@ class Scheduler {
     const int most_threads = teams_.along ? kLargestTeam : kReductionThreads / narrowest;
     const int largest = std::min({most_threads, target_.max_block_threads,
                                   kMostSubgroups * std::max(1, subgroup / narrowest)});
-    const int smallest = teams_.along ? power_of_two_above(pieces, 8) : 1;
+    // A few threads cover a line of memory, but those of a short row would spend longer sharing.
+    const int smallest =
+        !teams_.along
+            ? 1
+            : power_of_two_above(ceil_div(pieces, stores_elements() ? 2 : kLoadsInFlight), 8);
     const int unrolled = std::max(1, kMostUnrolled / (lanes * static_cast<int>(steps_.size())));
     const int most_chunks =
         std::min({kMostChunks, unrolled, kRowRegisters / (lanes * registers_an_element())});
@@ -158,8 +162,17 @@ class Scheduler {
       const int share = teams_.along ? teams_.chunks : 16;
       const int most = schedule_.sweeps_again ? largest : std::min(largest, kReductionThreads);
       teams_.team = std::max(smallest, power_of_two_above(ceil_div(pieces, share), most));
+      teams_.chunks =
+          std::min(teams_.chunks, power_of_two_above(ceil_div(pieces, teams_.team), usual));
     }
     teams_.block = std::max(teams_.team, kReductionThreads);
+  }
+
+  bool stores_elements() const {
+    for (std::size_t i = 0; i < work_.arrays.size(); ++i) {
+      if (stages_.roles[i] == Role::element && work_.expression.arrays[i].is_stored()) return true;
+    }
+    return false;
   }
 
   int loaded_arrays() const { return whole_loads(work_, schedule_.direction.both()); }

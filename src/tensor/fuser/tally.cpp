@@ -10,7 +10,10 @@ namespace {
 
 using kernel::Value;
 
-constexpr std::int64_t kNoPosition = std::numeric_limits<std::int64_t>::max();
+Value past_every_position(DType dtype) {
+  return kernel::constant(dtype, dtype == DType::i32 ? std::numeric_limits<std::int32_t>::max()
+                                                     : std::numeric_limits<std::int64_t>::max());
+}
 
 /// Combines neighbours in turn, which keeps both the rounding error and the latency low.
 Value combine_all(const Reduction& op, std::span<const Value> parts) {
@@ -22,33 +25,45 @@ Value combine_all(const Reduction& op, std::span<const Value> parts) {
 
 }  // namespace
 
-Tally::Tally(const Expression::Step& step)
-    : step_(step), value_(identity()), position_(kernel::constant(DType::i64, kNoPosition)) {}
+Tally::Tally(const Expression::Step& step, DType positions)
+    : step_(step),
+      no_position_(past_every_position(positions)),
+      value_(identity()),
+      position_(no_position_) {}
 
 Value Tally::identity() const { return step_.reduction->identity(step_.result); }
 
 Value Tally::result() const { return step_.gives_position() ? Value(position_) : Value(value_); }
 
+Value Tally::position_if_it_won(const Value& value, const Value& position,
+                                const Value& winner) const {
+  return select((value == winner) | (value != value), position, no_position_);
+}
+
 void Tally::take(const Value& value, const Value& position) {
   const Value winner = step_.reduction->combine(value_, value);
   if (step_.gives_position()) {
-    const auto position_if_it_won = [&](const Value& x, const Value& at) {
-      return select((x == winner) | (x != x), at, kNoPosition);
-    };
-    position_ = min(position_if_it_won(value_, position_), position_if_it_won(value, position));
+    position_ = min(position_if_it_won(value_, position_, winner),
+                    position_if_it_won(value, position, winner));
   }
   value_ = winner;
 }
 
 void Tally::take(const std::vector<Batch>& batches) {
   std::vector<Value> totals;
+  totals.reserve(batches.size());
+  for (const Batch& batch : batches)
+    totals.push_back(
+        select(batch.present, combine_all(*step_.reduction, batch.values), identity()));
+  const Value total = combine_all(*step_.reduction, totals);
+  kernel::Variable first = no_position_;
   for (const auto& [values, positions, present] : batches) {
+    kernel::Variable own = no_position_;
     for (std::size_t i = 0; i < positions.size(); ++i)
-      take(select(present, values[i], identity()), select(present, positions[i], kNoPosition));
-    if (positions.empty())
-      totals.push_back(select(present, combine_all(*step_.reduction, values), identity()));
+      own = min(own, position_if_it_won(values[i], positions[i], total));
+    first = min(first, select(present, own, no_position_));
   }
-  if (!totals.empty()) take(combine_all(*step_.reduction, totals), position_);
+  take(total, first);
 }
 
 bool Tally::share(const std::vector<Tally*>& tallies, int team, int stride) {
@@ -91,7 +106,7 @@ bool Tally::share(const std::vector<Tally*>& tallies, int team, int stride) {
     collect(batch.values);
     if (tally->step_.gives_position()) collect(batch.positions);
     tally->value_ = tally->identity();
-    tally->position_ = kNoPosition;
+    tally->position_ = tally->no_position_;
     tally->take({batch});
   }
   return true;

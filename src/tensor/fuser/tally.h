@@ -9,7 +9,8 @@ namespace heddle::tensors {
 /// What a thread has combined so far of one result of a reduction.
 class Tally {
  public:
-  explicit Tally(const Expression::Step& step);
+  /// `positions` is a dtype that holds every one.
+  Tally(const Expression::Step& step, DType positions);
 
   /// Elements in the accumulator's dtype, which count only where `present` holds.
   struct Batch {
@@ -30,8 +31,11 @@ class Tally {
  private:
   void take(const kernel::Value& value, const kernel::Value& position);
   kernel::Value identity() const;
+  kernel::Value position_if_it_won(const kernel::Value& value, const kernel::Value& position,
+                                   const kernel::Value& winner) const;
 
   const Expression::Step& step_;
+  kernel::Value no_position_;
   kernel::Variable value_;
   kernel::Variable position_;
 };

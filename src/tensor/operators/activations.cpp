@@ -4,12 +4,21 @@
 
 namespace heddle {
 namespace tensors {
+namespace {
 
-constexpr Pointwise relu_op{"relu", Typing::numeric, [](X x) { return select(x < 0, 0, x); },
-                            [](Grad grad, Output y) { return where(y <= 0, 0, grad); }};
-constexpr Pointwise sigmoid_op{"sigmoid", Typing::floating, [](X x) { return 1 / (1 + exp(-x)); },
+/// A GPU's exact division branches, which leaves a product's epilogue waiting on each element.
+kernel::Value logistic(X x) { return kernel::fast::reciprocal(1 + exp(-x)); }
+
+}  // namespace
+
+constexpr Pointwise relu_op = Pointwise{
+    "relu", Typing::numeric, [](X x) { return select(x < 0, 0, x); },
+    [](Grad grad, Output y) {
+      return where(y <= 0, 0, grad);
+    }}.plain();
+constexpr Pointwise sigmoid_op{"sigmoid", Typing::floating, [](X x) { return logistic(x); },
                                [](Grad grad, Output y) { return grad * y * (1 - y); }};
-constexpr Pointwise silu_op{"silu", Typing::floating, [](X x) { return x / (1 + exp(-x)); },
+constexpr Pointwise silu_op{"silu", Typing::floating, [](X x) { return x * logistic(x); },
                             [](Grad grad, First x) {
                               const Tensor gate = sigmoid(x);
                               return grad * gate * (1 + x * (1 - gate));
@@ -35,7 +44,7 @@ constexpr Pointwise gelu_op{"gelu", Typing::floating,
 // (1 + tanh(u)) / 2 is sigmoid(2 u), which is cheaper and keeps the precision of the negative tail.
 constexpr Pointwise gelu_tanh_op{
     "gelu_tanh", Typing::floating,
-    [](X x) { return x / (1 + exp(-2 * kRootTwoOverPi * x * (1 + kGeluCubic * x * x))); },
+    [](X x) { return x * logistic(2 * kRootTwoOverPi * x * (1 + kGeluCubic * x * x)); },
     [](Grad grad, First x) {
       const Tensor curve = x * x * kGeluCubic;
       const Tensor line = x * (2 * kRootTwoOverPi);

@@ -42,9 +42,11 @@ const Pointwise* refuse_zero_divisor(OperandSpan operands, DType common) {
 }  // namespace
 
 constexpr Pointwise add_op =
-    Pointwise{"add", Typing::promoted, [](X a, X b) { return a + b; }, kOne, kOne}.packed();
+    Pointwise{"add", Typing::promoted, [](X a, X b) { return a + b; }, kOne, kOne}.plain().packed();
 constexpr Pointwise sub_op =
-    Pointwise{"sub", Typing::numeric, [](X a, X b) { return a - b; }, kOne, kMinusOne}.packed();
+    Pointwise{"sub", Typing::numeric, [](X a, X b) { return a - b; }, kOne, kMinusOne}
+        .plain()
+        .packed();
 constexpr Pointwise mul_op = Pointwise{
     "mul", Typing::promoted, [](X a, X b) { return a * b; },
     [](Grad grad, GivenSecond b) { return grad * b; },

@@ -24,14 +24,18 @@ const Pointwise* refuse_wide_bounds(OperandSpan operands, DType common) {
 
 }  // namespace
 
-constexpr Pointwise maximum_op{
+constexpr Pointwise maximum_op = Pointwise{
     "maximum", Typing::promoted, [](X a, X b) { return larger(a, b); },
     [](Grad grad, First a, GivenSecond b) { return share(grad, a < b, a == b); },
-    [](Grad grad, GivenFirst a, Second b) { return share(grad, a > b, a == b); }};
-constexpr Pointwise minimum_op{
+    [](Grad grad, GivenFirst a, Second b) {
+      return share(grad, a > b, a == b);
+    }}.plain();
+constexpr Pointwise minimum_op = Pointwise{
     "minimum", Typing::promoted, [](X a, X b) { return smaller(a, b); },
     [](Grad grad, First a, GivenSecond b) { return share(grad, a > b, a == b); },
-    [](Grad grad, GivenFirst a, Second b) { return share(grad, a < b, a == b); }};
+    [](Grad grad, GivenFirst a, Second b) {
+      return share(grad, a < b, a == b);
+    }}.plain();
 constexpr Pointwise fmax_op{
     "fmax", Typing::promoted, [](X a, X b) { return max(a, b); },
     [](Grad grad, First a, Second b) { return where((a >= b) | isnan(b), grad, 0); },
@@ -40,18 +44,18 @@ constexpr Pointwise fmin_op{
     "fmin", Typing::promoted, [](X a, X b) { return min(a, b); },
     [](Grad grad, First a, Second b) { return where((a <= b) | isnan(b), grad, 0); },
     [](Grad grad, First a, Second b) { return where((a <= b) | isnan(b), 0, grad); }};
-constexpr Pointwise clamp_min_op = Pointwise{
-    "clamp_min", Typing::promoted, [](X x, X low) { return larger(x, low); },
-    [](Grad grad, First x, GivenSecond low) { return where(x >= low, grad, 0); },
-    [](Grad grad, GivenFirst x, Second low) {
-      return where(x < low, grad, 0);
-    }}.refined_by(refuse_wide_bounds);
-constexpr Pointwise clamp_max_op = Pointwise{
-    "clamp_max", Typing::promoted, [](X x, X high) { return smaller(x, high); },
-    [](Grad grad, First x, GivenSecond high) { return where(x <= high, grad, 0); },
-    [](Grad grad, GivenFirst x, Second high) {
-      return where(x > high, grad, 0);
-    }}.refined_by(refuse_wide_bounds);
+constexpr Pointwise clamp_min_op =
+    Pointwise{"clamp_min", Typing::promoted, [](X x, X low) { return larger(x, low); },
+              [](Grad grad, First x, GivenSecond low) { return where(x >= low, grad, 0); },
+              [](Grad grad, GivenFirst x, Second low) { return where(x < low, grad, 0); }}
+        .plain()
+        .refined_by(refuse_wide_bounds);
+constexpr Pointwise clamp_max_op =
+    Pointwise{"clamp_max", Typing::promoted, [](X x, X high) { return smaller(x, high); },
+              [](Grad grad, First x, GivenSecond high) { return where(x <= high, grad, 0); },
+              [](Grad grad, GivenFirst x, Second high) { return where(x > high, grad, 0); }}
+        .plain()
+        .refined_by(refuse_wide_bounds);
 
 namespace {
 
@@ -67,22 +71,28 @@ constexpr Pointwise clamp_op = Pointwise{
     },
     [](Grad grad, First x, GivenSecond low, Third high) {
       return where((x > high) | (high < low), grad, 0);
-    }}.refined_by(refuse_wide_bounds);
+    }}.plain()
+                                   .refined_by(refuse_wide_bounds);
 
-constexpr Pointwise where_op{"where",
-                             Typing::selection,
-                             [](X condition, X a, X b) { return select(condition, a, b); },
-                             {},
-                             [](Grad grad, First condition) { return where(condition, grad, 0); },
-                             [](Grad grad, First condition) { return where(condition, 0, grad); }};
+constexpr Pointwise where_op = Pointwise{
+    "where",
+    Typing::selection,
+    [](X condition, X a, X b) { return select(condition, a, b); },
+    {},
+    [](Grad grad, First condition) { return where(condition, grad, 0); },
+    [](Grad grad, First condition) {
+      return where(condition, 0, grad);
+    }}.plain();
 
-constexpr Pointwise masked_fill_op{
+constexpr Pointwise masked_fill_op = Pointwise{
     "masked_fill",
     Typing::converting,
     [](X x, X mask, X value) { return select(mask, cast(value, x.dtype()), x); },
     [](Grad grad, Second mask) { return where(mask, 0, grad); },
     {},
-    [](Grad grad, Second mask) { return where(mask, grad, 0); }};
+    [](Grad grad, Second mask) {
+      return where(mask, grad, 0);
+    }}.plain();
 
 constexpr Pointwise nan_to_num_op{"nan_to_num", Typing::floating,
                                   [](X x, X nan, X above, X below) {
