@@ -114,8 +114,11 @@ std::shared_ptr<Segment> Pool::remove_if_unused(Handle block) {
 std::vector<std::shared_ptr<Segment>> Pool::remove_unused() {
   const std::lock_guard lock(mutex_);
   std::vector<std::shared_ptr<Segment>> unused;
-  for (auto next = blocks_.begin(); next != blocks_.end();) {
-    if (auto segment = remove_if_unused(next++)) unused.push_back(std::move(segment));
+  // Near the budget this runs for each allocation, so it must not visit the live blocks.
+  for (FreeBlocks& candidates : free_) {
+    for (auto next = candidates.begin(); next != candidates.end();) {
+      if (auto segment = remove_if_unused(next++->second)) unused.push_back(std::move(segment));
+    }
   }
   return unused;
 }
