@@ -26,6 +26,7 @@ GPU_SHAPE = (32768, 4096)
 CPU_SHAPE = (4096, 4096)
 CHAIN_CALLS = 1000
 ROUNDS = 15
+BACKLOG = 400
 
 # Each expression runs on both libraries' tensors, and takes the library first.
 Expression = Callable[[Any, Any, Any], Any]
@@ -102,11 +103,14 @@ def gpu_expression(device: heddle.Device, expression: Expression) -> Figure:
     like = torch.empty(GPU_SHAPE, device="cuda", dtype=torch.bfloat16)
     compiled = torch.compile(lambda x, vector: expression(torch, x, vector), dynamic=False)
     ours, theirs = fused_steps(device, expression, compiled, like)
-    return alternate(
-        lambda: 1 / heddle_seconds(device, ours, 10),
-        lambda: 1 / torch_gpu_seconds(theirs, 10),
-        rounds=ROUNDS,
-    )
+
+    def their_rate() -> float:
+        # A compiled step can take longer to queue than to run, so the device starts with a backlog.
+        for _ in range(BACKLOG):
+            like.zero_()
+        return 1 / torch_gpu_seconds(theirs, 10)
+
+    return alternate(lambda: 1 / heddle_seconds(device, ours, 10), their_rate, rounds=ROUNDS)
 
 
 def gpu_fused() -> Result:

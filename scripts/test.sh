@@ -26,5 +26,5 @@ if [[ $(uname -m) == x86_64 ]] && ! grep -q ': hip$' <(ctest --test-dir build --
   status=1
 fi
 ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
-.venv/bin/python -m pytest || status=1
+.venv/bin/python -m pytest --numprocesses "$(nproc)" --maxprocesses 4 --dist loadfile || status=1
 exit "$status"

@@ -261,7 +261,8 @@ TEST_P(Pressure, RandomCallsLoseNoWeightWhileAnotherThreadRunsTheQueue) {
     device().empty_cache();
     guard.set_budget(device().memory_stats().reserved_bytes);
     std::vector<Tensor> ballast;
-    EXPECT_THROW(while (true) ballast.push_back(empty({8, 8}, on())), OutOfMemoryError);
+    for (const std::int64_t rows : {2048, 128, 8})
+      EXPECT_THROW(while (true) ballast.push_back(empty({rows, 8}, on())), OutOfMemoryError);
     const auto survives = [](const auto& work) {
       try {
         work();
