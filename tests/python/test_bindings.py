@@ -3,7 +3,7 @@
 import ast
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
@@ -47,6 +47,14 @@ def test_limits_are_pytorchs() -> None:
     assert heddle.iinfo(heddle.int8).min == torch.iinfo(torch.int8).min
 
 
+@pytest.fixture
+def ctrl_c() -> Iterator[None]:
+    """A process that was started in the background ignores it."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 WAITS: list[Callable[[heddle.Tensor], object]] = [
     lambda y: y[0, 0].item(),
     lambda y: y.cpu(),
@@ -57,6 +65,7 @@ WAITS: list[Callable[[heddle.Tensor], object]] = [
 ]
 
 
+@pytest.mark.usefixtures("ctrl_c")
 @pytest.mark.parametrize("wait", WAITS)
 def test_a_wait_releases_the_gil_and_ctrl_c_ends_it(
     wait: Callable[[heddle.Tensor], object],
@@ -84,6 +93,7 @@ def test_a_wait_releases_the_gil_and_ctrl_c_ends_it(
     assert y[1, 1].item() == 1
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_ends_a_backward_pass() -> None:
     y = x = heddle.ones(1, requires_grad=True)
     for _ in range(200_000):

@@ -134,7 +134,7 @@ def test_a_with_block_stops_a_profiler_that_names_fused_kernels(device: str) -> 
         total = (x * 2 + x).tanh().sum()
         raise KeyError(total.shape)
     profile = profiler.profile
-    assert [profile.kernels[span.kernel].name for span in profile.spans] == ["mul_add_tanh", "sum"]
+    assert [profile.kernels[span.kernel].name for span in profile.spans] == ["mul_add_tanh_sum"]
     assert heddle.Profiler(device).stop().spans == []
 
 

@@ -50,6 +50,7 @@ TEST_P(FusedLayouts, TuningAProductLeavesItsEpilogueRight) {
   if (!device().target().has(Feature::serial_blocks)) GTEST_SKIP() << "one device shows it";
   const Tensor a = eighths({40, 300});
   const Tensor b = eighths({300, 40});
+  autotune::reset();
   autotune::set_policy({.warm_ups = 0, .pairs = 3, .max_candidates = 1});
   autotune::set_mode(autotune::Mode::explore);
   launches_of(
