@@ -1,8 +1,11 @@
-heddle_test(tensor SOURCES autograd_test.cpp numerical_checks_test.cpp
-  capture_test.cpp fusion_test.cpp memory_test.cpp tensor_test.cpp
-  indexing_test.cpp threads_test.cpp USES tensor)
-target_sources(test_tensor PRIVATE fused_layouts_test.cpp fused_reductions_test.cpp
-  random_fusion_test.cpp)
+heddle_test(tensor
+  SOURCES
+    autograd_test.cpp capture_test.cpp fused_layouts_test.cpp fused_reductions_test.cpp
+    fusion_test.cpp indexing_test.cpp memory_test.cpp numerical_checks_test.cpp
+    random_fusion_test.cpp tensor_test.cpp threads_test.cpp
+  USES tensor)
+# It is long, so it starts first and is not left to run alone at the end.
+set_tests_properties(tensor PROPERTIES COST 100)
 if(HEDDLE_WITH_CUDA)
   target_sources(test_tensor PRIVATE compile_test.cpp)
 endif()

@@ -1,6 +1,7 @@
 // Epilogues of matrix products, transposed operands and packed arithmetic.
 #include <heddle/runtime/autotune.h>
 
+#include "support/files.h"
 #include "tensor/fusion_checks.h"
 
 namespace heddle::test {
@@ -50,6 +51,9 @@ TEST_P(FusedLayouts, TuningAProductLeavesItsEpilogueRight) {
   if (!device().target().has(Feature::serial_blocks)) GTEST_SKIP() << "one device shows it";
   const Tensor a = eighths({40, 300});
   const Tensor b = eighths({300, 40});
+  const TemporaryFolder cache;
+  const ScopedVariable root("HEDDLE_CACHE_DIR", cache.path());
+  const ScopedVariable no_file("HEDDLE_TUNING_FILE", std::nullopt);
   autotune::reset();
   autotune::set_policy({.warm_ups = 0, .pairs = 3, .max_candidates = 1});
   autotune::set_mode(autotune::Mode::explore);

@@ -116,11 +116,11 @@ using RandomFusion = FusionTest;
 
 TEST_P(RandomFusion, FusedEqualsUnfused) {
   unsigned first = 0;
-  unsigned count = device().target().backend == "check" ? 100 : 0;
+  unsigned count = GetParam() == "check:0" ? 100 : 0;
   if (const char* seeds = std::getenv("HEDDLE_TEST_SEEDS")) {
     ASSERT_EQ(std::sscanf(seeds, "%u:%u", &first, &count), 2);
   }
-  if (count == 0) GTEST_SKIP() << "each new kernel would be compiled";
+  if (count == 0) GTEST_SKIP() << "one device that compiles nothing is enough";
   for (unsigned seed = first; seed < first + count; ++seed) {
     const Results fused = RandomProgram(seed).run();
     device().synchronize();
