@@ -26,7 +26,5 @@ export GTEST_FILTER=-DivisionPass.IsExactForEveryDivisorOfSixteenBits
 
 status=0
 sanitize asan base ir runtime cache tuning cpu remote tensor cache_tensor || status=1
-# These are long, and use one thread at a time.
-GTEST_FILTER+=':RandomFusion.*:Fused*:Tape.ALongChain*:*ThirtyFirst*'
 sanitize tsan runtime cache tuning remote tensor cache_tensor || status=1
 exit "$status"

@@ -7,10 +7,6 @@ function(heddle_test name)
   target_include_directories(test_${name} PRIVATE "${PROJECT_SOURCE_DIR}/tests")
   # The work under test is in the library and in generated kernels: optimising this only slows builds.
   target_compile_options(test_${name} PRIVATE -O0)
-  if(CMAKE_CXX_FLAGS MATCHES "undefined")
-    # These check every use of a pointer, and would nearly double the time to compile a test.
-    target_compile_options(test_${name} PRIVATE -fno-sanitize=null,alignment,vptr)
-  endif()
   if(HEDDLE_WITH_HIP AND HEDDLE_HIPRTC)
     target_compile_definitions(test_${name} PRIVATE "HEDDLE_TEST_HIPRTC=\"${HEDDLE_HIPRTC}\"")
   endif()
