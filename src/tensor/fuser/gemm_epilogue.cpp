@@ -116,7 +116,6 @@ class ExpressionTail final : public blas::Tail {
   }
 
  private:
-  static bool is_serial() { return kernel::target().has(Feature::serial_blocks); }
   const std::vector<Expression::Array>& arrays() const { return key_.expression.arrays; }
 
   Lanes as_lanes(const Value& vector, int array) const {

@@ -53,10 +53,14 @@ bool has_vectors(const Work& work, std::size_t array, const Axis& axis,
          });
 }
 
+bool is_whole_along(const Work::Array& array, AxisSet axes) {
+  return (varying_axes(array.strides) & axes) == axes;
+}
+
 int whole_loads(const Work& work, AxisSet axes) {
   int count = 0;
   for (std::size_t i = 0; i < work.arrays.size(); ++i) {
-    const bool is_whole = (varying_axes(work.arrays[i].strides) & axes) == axes;
+    const bool is_whole = is_whole_along(work.arrays[i], axes);
     if (is_whole && work.expression.arrays[i].loaded && work.arrays[i].buffer.defined()) ++count;
   }
   return std::max(count, 1);

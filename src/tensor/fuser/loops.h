@@ -12,6 +12,9 @@ namespace heddle::tensors {
 
 inline constexpr int kAccessBytes = 16;
 
+/// Whether the kernel that is being traced runs a block as the lanes of one core.
+inline bool is_serial() { return kernel::target().has(Feature::serial_blocks); }
+
 /// One loop over a work's arrays.
 struct Axis {
   std::int64_t size = 1;
@@ -26,6 +29,9 @@ Axes loops_over(const Work& work, std::span<const int> order, AxisSet chosen);
 /// Whether the array has stride 1 along `axis`, and each run of it starts on a vector of `lanes`.
 bool has_vectors(const Work& work, std::size_t array, const Axis& axis,
                  std::initializer_list<std::span<const Axis>> other_axes, int lanes);
+
+/// Whether the array varies along all of the axes.
+bool is_whole_along(const Work::Array& array, AxisSet axes);
 
 /// How many loaded arrays vary along all of the axes; at least 1.
 int whole_loads(const Work& work, AxisSet axes);

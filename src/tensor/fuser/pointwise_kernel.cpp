@@ -39,7 +39,7 @@ class PointwiseTracer {
         columns_(key.columns, arguments_) {}
 
   void trace() {
-    if (kernel::target().has(Feature::serial_blocks)) return trace_for_cpu();
+    if (is_serial()) return trace_for_cpu();
     const Value block = cast(kernel::block_index(), key_.index);
     const Value piece = block * (key_.block * key_.chunks) + kernel::thread_index();
     const int lanes = key_.columns.lanes;
@@ -135,9 +135,7 @@ void launch_on_cpu(const Stream& stream, Work work, Axes axes, DType index) {
 /// Those of a broadcast operand alone do not pay for the gaps in the others' accesses.
 bool moves_vectors(const Work& work, const Nest& nest, AxisSet span) {
   for (std::size_t i = 0; i < work.arrays.size(); ++i) {
-    if (nest.about.walks[i] == Walk::vectors &&
-        (varying_axes(work.arrays[i].strides) & span) == span)
-      return true;
+    if (nest.about.walks[i] == Walk::vectors && is_whole_along(work.arrays[i], span)) return true;
   }
   return false;
 }

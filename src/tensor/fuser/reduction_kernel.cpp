@@ -68,7 +68,6 @@ class ReductionTracer {
     std::vector<Chunk> resident = {};
   };
 
-  bool is_serial() const { return kernel::target().has(Feature::serial_blocks); }
   const TracedNest& fast() const { return teams_.along ? elements_ : rows_; }
 
   /// Those from an earlier pass may be beyond this one's index.

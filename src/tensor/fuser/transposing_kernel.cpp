@@ -55,8 +55,6 @@ class TileTracer {
  private:
   using Visit = std::function<void(const Value& first, const Value& line)>;
 
-  static bool is_serial() { return kernel::target().has(Feature::serial_blocks); }
-
   /// Shares out a tile whose lines are cut into pieces of `lanes`.
   void for_each_piece(int lanes, const Visit& visit) const {
     const Value thread = kernel::thread_index();
