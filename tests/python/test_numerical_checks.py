@@ -74,4 +74,4 @@ def test_rounding_in_a_chain_of_writes_is_no_difference() -> None:
     x = heddle.linspace(1, 2, 64)
     squares = x * x
     squares.tolist()
-    assert (x * x).sub_(squares).sign_().abs().sum().item() <= 64
+    assert (x * x).sub_(squares).sign_().abs().sum().item() == 0

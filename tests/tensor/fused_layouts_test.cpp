@@ -85,6 +85,28 @@ TEST_P(FusedLayouts, TransposedOperandsGoThroughTiles) {
   }
 }
 
+TEST_P(FusedLayouts, ManyRowsOfAnOddLengthTakeABias) {
+  if (device().target().backend == "check") GTEST_SKIP() << "too large to interpret";
+  const Tensor x = eighths({1031, 1027});
+  const Tensor bias = eighths({1027});
+  const std::vector<float> row = floats(bias);
+  std::vector<float> expected = floats(x);
+  for (std::size_t i = 0; i < expected.size(); ++i) expected[i] += row[i % row.size()];
+  EXPECT_TRUE(floats(x + bias) == expected);
+}
+
+TEST_P(FusedLayouts, ALargeProductLeavesASecondResultToAnotherKernel) {
+  if (device().target().backend != "cuda" || !device().target().has(Feature::tensor_copy))
+    GTEST_SKIP() << "only Hopper does so";
+  const Tensor a = eighths({2056, 64}, DType::bf16);
+  const Tensor b = eighths({64, 2048}, DType::bf16);
+  const auto both = [&] {
+    const Tensor product = matmul(a, b);
+    return Results{product, relu(product)};
+  };
+  EXPECT_EQ(launches_of(both, 0), 2);
+}
+
 TEST_P(FusedLayouts, SinglesAndDoublesAreRoundedAfterEachOperator) {
   for (const DType dtype : {DType::f32, DType::f64}) {
     const Tensor x = eighths({100}, dtype) / 3;

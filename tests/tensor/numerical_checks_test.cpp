@@ -31,6 +31,11 @@ TEST_F(AgainstCpu, NamesTheFirstOperatorOfAFusedKernelThatDiffers) {
                                  "0.5 on check:0, in a kernel of 3 operators, but 2"));
 }
 
+TEST_F(AgainstCpu, NamesAnOperatorWhoseResultIsOverwritten) {
+  const Tensor x = on_faulty_device(ir::Op::sqrt, ir::Op::rsqrt);
+  EXPECT_THAT([&] { floats(sqrt(x).add_(1)); }, fails_with<NumericalError>("sqrt: element [1]"));
+}
+
 TEST_F(AgainstCpu, CoversReductionsAndLibraryKernels) {
   const Tensor x = on_faulty_device(ir::Op::add, ir::Op::subtract);
   EXPECT_THAT([&] { floats(sum(x)); }, fails_with<NumericalError>("sum: element []"));
