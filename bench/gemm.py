@@ -9,6 +9,7 @@ from measure import (
     gpu,
     heddle_seconds,
     host_seconds,
+    own_copy,
     require_close,
     torch_gpu_seconds,
 )
@@ -17,10 +18,6 @@ import heddle
 
 LARGE_SHAPES = [(4096, 4096, 4096), (8192, 8192, 8192), (8192, 14336, 4096), (8192, 4096, 14336)]
 GPU_ROUNDS = 30
-
-
-def own_copy(tensor: torch.Tensor) -> heddle.Tensor:
-    return heddle.from_dlpack(tensor).clone()
 
 
 def gpu_samples(device: heddle.Device, m: int, n: int, k: int) -> tuple[Sample, Sample]:

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import torch
@@ -42,7 +42,8 @@ def gpu() -> heddle.Device:
 
 
 def require_close(ours: torch.Tensor, reference: torch.Tensor, limit: float) -> None:
-    error = float((ours.float() - reference.float()).norm() / reference.float().norm())
+    wide = torch.promote_types(reference.dtype, torch.float32)
+    error = float((ours.to(wide) - reference.to(wide)).norm() / reference.to(wide).norm())
     if not error <= limit:
         raise AssertionError(f"the relative error is {error:.3g}, past {limit:.3g}")
 
@@ -73,6 +74,45 @@ def torch_gpu_seconds(work: Work, calls: int) -> float:
     end.record()
     end.synchronize()
     return float(start.elapsed_time(end)) / 1e3 / calls
+
+
+class Backlog:
+    """Clocks for calls that take longer to queue than to run: the device starts with work in hand,
+    which also flushes its cache. Each round of that work lasts about 180 microseconds on an H100."""
+
+    def __init__(self, device: heddle.Device) -> None:
+        self._device = device
+        self._theirs = torch.zeros(2**26, device="cuda")
+        self._ours = heddle.zeros(2**26, device=device)
+
+    def ours(self, works: Sequence[Work]) -> float:
+        stream = self._device.stream()
+        for _ in range(8 + len(works)):
+            self._ours.add_(1)
+            start = stream.record()
+        held = [work() for work in works]
+        return stream.record().seconds_since(start) / len(held)
+
+    def theirs(self, works: Sequence[Work]) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        for _ in range(8 + len(works)):
+            self._theirs.add_(1)
+        start.record()
+        held = [work() for work in works]
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1e3 / len(held)
+
+    def compare(self, amount: float, ours: Sequence[Work], theirs: Sequence[Work]) -> Figure:
+        """Each side's `amount` a second, for one of its calls."""
+        return alternate(lambda: amount / self.ours(ours), lambda: amount / self.theirs(theirs), 15)
+
+
+def own_copy(tensor: torch.Tensor) -> heddle.Tensor:
+    """In Heddle's own storage, with the same order of axes in memory."""
+    order = sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))
+    dense = heddle.from_dlpack(tensor.detach().permute(order).contiguous()).clone()
+    return dense.permute([order.index(axis) for axis in range(tensor.dim())])
 
 
 def host_seconds(finished_work: Work, calls: int) -> float:

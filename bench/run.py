@@ -8,8 +8,10 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import attention
 import cpu_decode
 import gemm
+import gemm_kinds
 import gpu_decode
 import ptx
 import webgpu
@@ -19,6 +21,20 @@ import tensor
 
 CASES: dict[str, Callable[[], Result]] = {
     "gpu.gemm.bf16.large": gemm.gpu_large,
+    "gpu.gemm.bf16.layouts": gemm_kinds.layouts,
+    "gpu.gemm.bf16.small": gemm_kinds.small,
+    "gpu.gemm.bf16.ragged": gemm_kinds.ragged,
+    "gpu.gemm.bf16.skinny": gemm_kinds.skinny,
+    "gpu.gemm.bf16.general": gemm_kinds.general,
+    "gpu.gemm.fp8": gemm_kinds.fp8,
+    "gpu.gemm.tf32": gemm_kinds.tf32,
+    "gpu.gemm.f32": gemm_kinds.f32,
+    "gpu.gemm.f64": gemm_kinds.f64,
+    "gpu.gemm.grouped": gemm_kinds.grouped,
+    "gpu.gemm.int4": gemm_kinds.int4,
+    "gpu.attention.forward": attention.forward,
+    "gpu.attention.backward": attention.backward,
+    "gpu.attention.paged": attention.paged,
     "gpu.decode.1b": gpu_decode.decode_1b,
     "gpu.decode.8b": gpu_decode.decode_8b,
     "gpu.tensor.stream": tensor.stream,
@@ -29,6 +45,7 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.webgpu.gemm": webgpu.gemm,
     "cpu.gemm.f32": gemm.cpu_f32,
     "cpu.tensor.fused": tensor.cpu_fused,
+    "cpu.attention": attention.cpu,
     "cpu.decode": cpu_decode.decode,
 }
 

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 import torch
-from gemm import own_copy
 from measure import (
     Figure,
     Result,
@@ -15,6 +14,7 @@ from measure import (
     gpu,
     heddle_seconds,
     host_seconds,
+    own_copy,
     require_close,
     torch_gpu_seconds,
 )

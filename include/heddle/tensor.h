@@ -4,6 +4,7 @@
 #pragma once
 
 #include <heddle/runtime.h>
+#include <heddle/tensor/attention.h>
 #include <heddle/tensor/autocast.h>
 #include <heddle/tensor/autograd.h>
 #include <heddle/tensor/complex.h>
@@ -14,6 +15,7 @@
 #include <heddle/tensor/numerical_checks.h>
 #include <heddle/tensor/pointwise.h>
 #include <heddle/tensor/products.h>
+#include <heddle/tensor/quantized.h>
 #include <heddle/tensor/rearrange.h>
 #include <heddle/tensor/reductions.h>
 #include <heddle/tensor/tensor.h>

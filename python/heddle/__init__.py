@@ -9,6 +9,7 @@ from math import pi as pi
 from heddle import amp as amp
 from heddle import autograd as autograd
 from heddle import autotune as autotune
+from heddle import linalg as linalg
 from heddle import llm as llm
 from heddle import nn as nn
 from heddle import utils as utils
@@ -33,6 +34,7 @@ from heddle._core import OutOfMemoryError as OutOfMemoryError
 from heddle._core import OutOfMemoryPolicy as OutOfMemoryPolicy
 from heddle._core import Profile as Profile
 from heddle._core import Profiler as Profiler
+from heddle._core import QuantizedWeight as QuantizedWeight
 from heddle._core import Readback as Readback
 from heddle._core import Stream as Stream
 from heddle._core import Tensor as Tensor
@@ -40,11 +42,13 @@ from heddle._core import clear_kernel_cache as clear_kernel_cache
 from heddle._core import devices as devices
 from heddle._core import dtype as dtype
 from heddle._core import export_kernel_bundle as export_kernel_bundle
+from heddle._core import get_float32_matmul_precision as get_float32_matmul_precision
 from heddle._core import is_grad_enabled as is_grad_enabled
 from heddle._core import kernel_cache_info as kernel_cache_info
 from heddle._core import load_kernel_bundle as load_kernel_bundle
 from heddle._core import numerical_checks as numerical_checks
 from heddle._core import read_async as read_async
+from heddle._core import set_float32_matmul_precision as set_float32_matmul_precision
 from heddle._core import set_numerical_checks as set_numerical_checks
 from heddle._core.functions import *  # noqa: F403
 from heddle._limits import finfo as finfo

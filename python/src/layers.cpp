@@ -26,19 +26,6 @@ void bind_layers(Operators& bind, nb::module_& module) {
       "input"_a, "weight"_a.none(), "eps"_a, ReleaseGil());
   bind.layer("rotary_angles", rotary_angles, "positions"_a, "frequencies"_a);
   bind.layer("rotate", rotate, "input"_a, "angles"_a);
-  bind.layer(
-      "paged_attention",
-      [](Self queries, Self cache, Self page_table, Self sequences, Self positions,
-         std::optional<float> scale) {
-        return paged_attention(queries, {cache, page_table, sequences, positions}, scale);
-      },
-      "queries"_a, "cache"_a, "page_table"_a, "sequences"_a, "positions"_a, "scale"_a = none);
-  bind.layer(
-      "cache_slots",
-      [](Self cache, Self page_table, Self sequences, Self positions) {
-        return cache_slots({cache, page_table, sequences, positions});
-      },
-      "cache"_a, "page_table"_a, "sequences"_a, "positions"_a);
   bind.layer("sample", sample, "logits"_a, "temperatures"_a, "seeds"_a, "draws"_a);
 }
 

@@ -162,7 +162,9 @@ NB_MODULE(_core, module) {
   bind_factories(bind);
   bind_pointwise(bind);
   bind_reductions(bind);
-  bind_products(bind);
+  bind_products(bind, module);
+  bind_quantized(bind, module);
+  bind_attention(bind);
   bind_layers(bind, module);
   bind_exchange(bind, module);
   bind_autograd(bind, module);

@@ -43,6 +43,7 @@ struct Operators {
   nb::class_<Tensor>& tensor;
 };
 
+void bind_attention(Operators& bind);
 void bind_attributes(Operators& bind);
 void bind_autograd(Operators& bind, nb::module_& module);
 void bind_copies(Operators& bind);
@@ -51,7 +52,8 @@ void bind_factories(Operators& bind);
 void bind_indexing(Operators& bind);
 void bind_layers(Operators& bind, nb::module_& module);
 void bind_pointwise(Operators& bind);
-void bind_products(Operators& bind);
+void bind_products(Operators& bind, nb::module_& module);
+void bind_quantized(Operators& bind, nb::module_& module);
 void bind_rearranging(Operators& bind);
 void bind_reductions(Operators& bind);
 void bind_subscripts(Operators& bind);

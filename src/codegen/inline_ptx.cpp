@@ -21,6 +21,14 @@ void append(AsmOperands& list, const AsmOperands& more) {
 
 const char* scope_name(std::int64_t scope) { return std::array{"cta", "gpu", "sys"}.at(scope); }
 
+/// How the matrix instructions name an operand's type.
+std::string_view matrix_type(DType dtype) {
+  if (dtype == DType::f32) return "tf32";
+  if (dtype == DType::i8) return "s8";
+  return size_of(dtype) == 1 ? to_string(dtype).substr(3) : to_string(dtype);
+}
+std::string_view sum_type(DType dtype) { return dtype == DType::i32 ? "s32" : to_string(dtype); }
+
 class Spelling {
  public:
   Spelling(const ir::Kernel& kernel, const Target& target, const Node& node, AsmWriter& writer)
@@ -183,10 +191,24 @@ class Spelling {
       lists += ", " + placeholders(outputs.size() + inputs.size(), fragment.size());
       append(inputs, fragment);
     }
-    writer_.print_asm(
-        fmt::format("mma.sync.aligned.{0}.row.col.{1}.{2}.{2}.{1} {3};",
-                    dtype(0) == DType::f64 ? "m8n8k4" : "m16n8k16", dtype(2), dtype(0), lists),
-        outputs, inputs);
+    const bool doubles = dtype(0) == DType::f64;
+    const auto instruction = [&](std::string_view shape, std::string_view operands) {
+      return fmt::format("mma.sync.aligned.{0}.row.col.{1}.{2}.{2}.{1} {3};", shape,
+                         sum_type(dtype(2)), matrix_type(dtype(0)), operands);
+    };
+    std::string text = instruction(
+        outputs.size() == 2 ? "m8n8k4"
+                            : fmt::format("m16n8k{}", doubles ? 8 : 32 / size_of(dtype(0))),
+        lists);
+    if (doubles && outputs.size() == 4 && ptx_capability(target_) < 90) {
+      // Before sm_90 there is only the small shape. An output may share an input's register.
+      text = "{ .reg .f64 s<4>; " + instruction("m8n8k4", "{s0, s1}, {%4}, {%8}, {%10, %11}") +
+             instruction("m8n8k4", "{s2, s3}, {%5}, {%8}, {%12, %13}") +
+             instruction("m8n8k4", "{s0, s1}, {%6}, {%9}, {s0, s1}") +
+             instruction("m8n8k4", "{%2, %3}, {%7}, {%9}, {s2, s3}") +
+             " mov.f64 %0, s0; mov.f64 %1, s1; }";
+    }
+    writer_.print_asm(text, outputs, inputs);
   }
 
   void print_matrix_move() {
@@ -239,7 +261,12 @@ class Spelling {
         loading && attributes_[0] == 0 && lowest_ptx_version(target_) >= PtxVersion{8, 6};
     const std::string load = fmt::format("{}shared::{}.global.mbarrier::complete_tx::bytes", copy,
                                          own ? "cta" : "cluster");
-    if (!loading) {
+    if (!loading && attributes_[0] != 0) {
+      emit(
+          fmt::format("cp.reduce.async.bulk.tensor.{}d.global.shared::cta.add.bulk_group {}, [%1];",
+                      rank, box),
+          inputs);
+    } else if (!loading) {
       emit(fmt::format("{}global.shared::cta.bulk_group {}, [%1];", copy, box), inputs);
     } else if (attributes_[0] == 0) {
       emit(fmt::format("{} [%1], {}, [%2];", load, box), inputs);
@@ -268,16 +295,21 @@ class Spelling {
     AsmOperands inputs{writer_.number_if(node_.operands[1], 1), wgmma_descriptor(2, 0)};
     append(inputs, a_in_shared ? AsmOperands{wgmma_descriptor(4, 3)} : words(4));
     const std::size_t count = sums.size();
-    HEDDLE_REQUIRE(count % 4 == 0 && count <= 128, "kernel {}: wgmma cannot have {} columns",
+    const std::size_t step = dtype(2) == DType::i8 && count > 16 ? 8 : 4;
+    HEDDLE_REQUIRE(count % step == 0 && count <= 128, "kernel {}: wgmma cannot have {} columns",
                    kernel_.name, 2 * count);
+    // Floats take a sign for each factor, and those of 16 bits a transposition for each tile.
+    std::string modes = is_floating(dtype(2)) ? ", 1, 1" : "";
+    if (size_of(dtype(2)) == 2) {
+      if (a_in_shared) modes += fmt::format(", {}", attributes_[3]);
+      modes += fmt::format(", {}", attributes_[0]);
+    }
     writer_.print_asm(
-        fmt::format(
-            "{{ .reg .pred add; setp.ne.u32 add, %{0}, 0; "
-            "wgmma.mma_async.sync.aligned.m64n{1}k16.f32.{2}.{2} {3}, {4}, %{5}, add, 1, 1, "
-            "{6}{7}; }}",
-            count, 2 * count, dtype(2), placeholders(0, count),
-            placeholders(count + 2, inputs.size() - 2, !a_in_shared), count + 1,
-            a_in_shared ? fmt::format("{}, ", attributes_[3]) : "", attributes_[0]),
+        fmt::format("{{ .reg .pred add; setp.ne.u32 add, %{}, 0; "
+                    "wgmma.mma_async.sync.aligned.m64n{}k{}.{}.{}.{} {}, {}, %{}, add{}; }}",
+                    count, 2 * count, 32 / size_of(dtype(2)), sum_type(dtype(0)),
+                    matrix_type(dtype(4)), matrix_type(dtype(2)), placeholders(0, count),
+                    placeholders(count + 2, inputs.size() - 2, !a_in_shared), count + 1, modes),
         sums, inputs);
   }
 

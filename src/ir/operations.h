@@ -89,4 +89,9 @@ inline bool is_lanewise(Op op) { return info(op).signature <= Signature::cast; }
 /// Whether it is a float narrower than f32, and so is computed in f32.
 inline bool is_small_float(DType dtype) { return is_floating(dtype) && size_of(dtype) < 4; }
 
+/// What products are summed in: f32 for narrower floats, and i32 for narrower integers.
+inline DType sum_dtype(DType factors) {
+  return size_of(factors) >= 4 ? factors : is_floating(factors) ? DType::f32 : DType::i32;
+}
+
 }  // namespace heddle::ir

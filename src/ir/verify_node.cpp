@@ -13,6 +13,7 @@ bool is_number(DType t) { return t != DType::boolean; }
 bool is_bits(DType t) { return !is_floating(t); }
 bool is_anything(DType /*t*/) { return true; }
 bool is_half(DType t) { return t == DType::f16 || t == DType::bf16; }
+bool is_fp8(DType t) { return is_floating(t) && size_of(t) == 1; }
 
 /// Reads a node's operands and attributes from left to right, and throws at the first misfit.
 class SignatureCheck {
@@ -162,10 +163,14 @@ class SignatureCheck {
 
   Type mma() {
     const Type a = take();
-    const bool half = is_half(a.dtype) && a.lanes == 8;
-    require(half || a == DType::f64, "a must be f16x8, bf16x8 or f64");
-    take_exactly({a.dtype, half ? 4 : 1});
-    const Type sum = half ? Type(DType::f32, 4) : Type(DType::f64, 2);
+    const bool small = a == DType::f64;
+    const int word = std::max(1, 4 / size_of(a.dtype));
+    const bool known =
+        is_half(a.dtype) || a.dtype == DType::f32 || a.dtype == DType::f64 || a.dtype == DType::i8;
+    require(small || (known && a.lanes == 4 * word),
+            "a must be f16x8, bf16x8, f32x4, i8x16, f64x4 or f64");
+    take_exactly({a.dtype, small ? 1 : 2 * word});
+    const Type sum(sum_dtype(a.dtype), small ? 2 : 4);
     take_exactly(sum);
     return sum;
   }
@@ -183,8 +188,10 @@ class SignatureCheck {
 
   Type matrices(int lanes) {
     const DType dtype = take_place(Kind::shared);
-    attribute(0, 1);
-    require(size_of(dtype) == 2 && lanes >= 2 && lanes <= 8, "it moves 2, 4 or 8 lanes of 16 bits");
+    const int size = size_of(dtype);
+    require(attribute(0, 1) == 0 || size == 2, "it transposes only elements of 16 bits");
+    require(size <= 4 && lanes * size >= 4 && lanes * size <= 16,
+            "it moves 1, 2 or 4 words, of elements up to 32 bits");
     return {dtype, lanes};
   }
 
@@ -199,6 +206,8 @@ class SignatureCheck {
     if (node_.op == Op::tensor_load) {
       take_mbarrier();
       attribute(0, (1 << kernel_.cluster) - 1);
+    } else {
+      require(attribute(0, 1) == 0 || dtype == DType::f32, "it adds only f32");
     }
     int rank = 0;
     for (; more(); ++rank) take_exactly(DType::i32);
@@ -206,19 +215,25 @@ class SignatureCheck {
   }
 
   DType wgmma_operand() {
-    attribute(0, 1);
+    const bool transposed = attribute(0, 1) != 0;
     const std::int64_t swizzle = attribute(32, 128);
     require(swizzle % 32 == 0 && swizzle != 96, "a swizzle is 32, 64 or 128 bytes");
     attribute(0, 1 << 18);
-    return take_place(Kind::shared);
+    const DType dtype = take_place(Kind::shared);
+    require(!transposed || is_half(dtype), "it transposes only f16 and bf16");
+    return dtype;
   }
 
   void wgmma() {
-    require(take(Kind::registers) == DType::f32, "the accumulator must be f32");
+    const Type sums = take(Kind::registers);
     take_exactly(DType::boolean);
-    const DType dtype = wgmma_operand();
-    require(is_half(dtype), "it multiplies f16 or bf16");
-    require(next_is(Kind::shared) ? wgmma_operand() == dtype : take() == Type(dtype, 8),
+    const DType b = wgmma_operand();
+    require((is_floating(b) && b != DType::f64) || b == DType::i8,
+            "it multiplies f32, f16, bf16, fp8 or i8");
+    require(sums == sum_dtype(b), "the accumulator must be f32, or i32 for i8");
+    const int word_lanes = 16 / size_of(b);
+    const Type a = next_is(Kind::shared) ? Type(wgmma_operand(), word_lanes) : take();
+    require(a.lanes == word_lanes && (a.dtype == b || (is_fp8(a.dtype) && is_fp8(b))),
             "a and b differ in type");
   }
 

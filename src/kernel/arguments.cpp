@@ -34,9 +34,11 @@ bool has_distinct_elements(const View& view) {
   return true;
 }
 
-runtime::TensorMap describe_map(const View& view, const TileLayout& layout) {
-  runtime::TensorMap map{
-      .dtype = view.dtype(), .rank = view.rank(), .swizzle_bytes = layout.swizzle_bytes};
+runtime::TensorMap describe_map(const View& view, const TileLayout& layout, bool rounds) {
+  runtime::TensorMap map{.dtype = view.dtype(),
+                         .rank = view.rank(),
+                         .swizzle_bytes = layout.swizzle_bytes,
+                         .rounds_to_tf32 = rounds};
   for (int i = 0; i < view.rank(); ++i) {
     map.sizes.at(i) = view.size(-1 - i);
     // A lone row's stride is never used, but must be encodable.
@@ -86,7 +88,7 @@ Argument Argument::buffer(const AnyBuffer& buffer, bool writable) {
 }
 
 Argument Argument::tensor_map(const TiledView& tiled, bool writable) {
-  const auto& [view, layout] = tiled;
+  const auto& [view, layout, rounds] = tiled;
   HEDDLE_REQUIRE(view.defined() && TiledView::accepts(view),
                  "launch: a tensor map needs 2 to 5 axes, a last stride of 1, and a start and "
                  "other strides that are "
@@ -96,7 +98,10 @@ Argument Argument::tensor_map(const TiledView& tiled, bool writable) {
                  "launch: a view of {} cannot be cut into tiles of {}", view.dtype(), layout.dtype);
   HEDDLE_REQUIRE(layout.rows <= 256 && layout.panel_columns() <= 256,
                  "launch: a tensor map's tile has at most 256 rows, and 256 columns a panel");
+  HEDDLE_REQUIRE(!rounds || (view.dtype() == DType::f32 && !writable),
+                 "launch: only loads of f32 can round to tf32");
   Argument argument;
+  argument.bits_ = rounds ? 1 : 0;
   argument.class_ = {.kind = Kind::tensor_map,
                      .dtype = view.dtype(),
                      .writable = writable,
@@ -176,7 +181,8 @@ void Binding::pass(const Argument& argument, std::vector<runtime::LaunchArgument
   if (about.kind == Kind::scalar) {
     number(argument.bits_);
   } else if (about.kind == Kind::tensor_map) {
-    passed.emplace_back(runtime::MappedBuffer{view.buffer(), describe_map(view, about.layout)});
+    passed.emplace_back(runtime::MappedBuffer{
+        view.buffer(), describe_map(view, about.layout, argument.bits_ != 0)});
   } else {
     passed.emplace_back(argument.buffer_);
     for (int axis = 0; axis < about.rank; ++axis) {

@@ -11,7 +11,8 @@ using ir::Op;
 
 namespace {
 
-constexpr int kDepth = 16;  // The K of one wgmma.
+/// The K of one wgmma.
+int step_of(const SharedTile& tile) { return 32 / size_of(tile.layout().dtype); }
 
 Builder::Ids place(const InOut<Dynamic>& memory, const Value& index, Location at) {
   const Builder& builder = Builder::current();
@@ -56,10 +57,10 @@ struct Wgmma {
 int depth_of(const SharedTile& tile, bool transposed, int side, Location at) {
   const TileLayout& layout = tile.layout();
   const int depth = transposed ? layout.rows : layout.columns;
-  if ((transposed ? layout.columns : layout.rows) != side || depth % kDepth != 0) {
+  if ((transposed ? layout.columns : layout.rows) != side || depth % step_of(tile) != 0) {
     Builder::current().fail_at(
-        at, fmt::format("wgmma: a tile of {} x {} is not {} by a multiple of 16", layout.rows,
-                        layout.columns, side));
+        at, fmt::format("wgmma: a tile of {} x {} is not {} by a multiple of {}", layout.rows,
+                        layout.columns, side, step_of(tile)));
   }
   return depth;
 }
@@ -114,8 +115,13 @@ void TensorMap::store(const SharedTile& tile, const std::vector<Value>& corner, 
   copy(tile, corner, nullptr, 0, at);
 }
 
+void TensorMap::add(const SharedTile& tile, const std::vector<Value>& corner, Location at) const {
+  copy(tile, corner, nullptr, 1, at);
+}
+
+/// `mode` is the operation's attribute.
 void TensorMap::copy(const SharedTile& tile, const std::vector<Value>& corner, const MBarrier* done,
-                     int blocks, Location at) const {
+                     int mode, Location at) const {
   Builder& builder = Builder::current();
   if (tile.layout() != layout_) builder.fail_at(at, "the tile's layout is not the tensor map's");
   if (std::ssize(corner) != rank_)
@@ -131,7 +137,7 @@ void TensorMap::copy(const SharedTile& tile, const std::vector<Value>& corner, c
           Operand<>(corner[axis] + (axis == rank_ - 1 ? column : 0), at), DType::i32));
     }
     builder.emit_effect(done != nullptr ? Op::tensor_load : Op::tensor_store, std::move(operands),
-                        done != nullptr ? Builder::Attributes{blocks} : Builder::Attributes{}, at);
+                        {mode}, at);
   }
 }
 
@@ -139,7 +145,8 @@ void tensor_store_commit(Location at) { effect(Op::tensor_store_commit, {}, at);
 void tensor_store_wait(int pending, Location at) { effect(Op::tensor_store_wait, {pending}, at); }
 void fence_async(Location at) { effect(Op::fence_async, {}, at); }
 
-Accumulator::Accumulator(int columns, Location at) : Registers(DType::f32, columns / 2, at) {
+Accumulator::Accumulator(int columns, DType dtype, Location at)
+    : Registers(dtype, columns / 2, at) {
   if (columns % 8 != 0 || columns > 256) {
     Builder::current().fail_at(
         at, fmt::format("an accumulator has a multiple of 8 columns up to 256, not {}", columns));
@@ -165,7 +172,7 @@ void Accumulator::wgmma(const SharedTile& a, const SharedTile& b, const Operand<
   const Location at = accumulate.where;
   const int depth = depth_of(b, transposed.b, 2 * size(), at);
   require_same_depth(depth_of(a, transposed.a, 64, at), depth, at);
-  for (int k = 0; k < depth; k += kDepth) {
+  for (int k = 0; k < depth; k += step_of(b)) {
     Wgmma step(*this, accumulate, k);
     step.add_tile(b, transposed.b, k);
     step.add_tile(a, transposed.a, k);
@@ -177,11 +184,11 @@ void Accumulator::wgmma(const std::vector<Value>& a, const SharedTile& b,
                         const Operand<>& accumulate, bool b_transposed) const {
   const Location at = accumulate.where;
   const int depth = depth_of(b, b_transposed, 2 * size(), at);
-  require_same_depth(static_cast<int>(a.size()) * kDepth, depth, at);
-  for (int k = 0; k < depth; k += kDepth) {
+  require_same_depth(static_cast<int>(a.size()) * step_of(b), depth, at);
+  for (int k = 0; k < depth; k += step_of(b)) {
     Wgmma step(*this, accumulate, k);
     step.add_tile(b, b_transposed, k);
-    step.operands.push_back(Builder::current().use(a[k / kDepth].handle(), at));
+    step.operands.push_back(Builder::current().use(a[k / step_of(b)].handle(), at));
     step.emit();
   }
 }

@@ -83,7 +83,8 @@ Value mma(const Operand<>& a, const Operand<>& b, const Operand<>& c) {
 
 Value load_matrices(const In<Dynamic>& shared, const Operand<>& index, int count, bool transposed) {
   Builder& builder = Builder::current();
-  return Value(builder.emit(Op::load_matrix, {shared.dtype(), 2 * count},
+  return Value(builder.emit(Op::load_matrix,
+                            {shared.dtype(), std::max(1, 4 / size_of(shared.dtype())) * count},
                             {builder.use(shared.handle(), index.where), builder.coerce(index)},
                             {transposed ? 1 : 0}, index.where));
 }

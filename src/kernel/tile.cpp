@@ -224,7 +224,7 @@ Tile::Tile(int rows, int columns, DType dtype, Location at) {
   const int rows_each = state.band_rows();
   for (std::size_t i = 0; i < state.spread.rows.size() / rows_each; ++i) {
     if (state.spread.unit == Spread::Unit::warpgroup) {
-      state.bands.push_back(state.accumulators.emplace_back(columns, at));
+      state.bands.push_back(state.accumulators.emplace_back(columns, DType::f32, at));
     } else {
       state.bands.emplace_back(dtype, rows_each * across, at);
     }

@@ -43,7 +43,7 @@ void Checks::reals(std::string_view name, const View& view) const {
                  operation_, name, view.dtype());
 }
 
-void Checks::array(std::string_view name, const View& view, Sizes shape,
+void Checks::array(std::string_view name, const View& view, const Shape& shape,
                    std::initializer_list<DType> dtypes) const {
   present(name, view);
   if (!std::ranges::equal(shape, view.shape(), [](std::int64_t wanted, std::int64_t size) {

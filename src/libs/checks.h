@@ -13,15 +13,14 @@ class Checks {
  public:
   /// In a shape, any size.
   static constexpr std::int64_t kAny = -1;
-  using Sizes = std::initializer_list<std::int64_t>;
 
   Checks(std::string_view operation, const Stream& stream)
       : operation_(operation), device_(stream.device()) {}
 
-  void array(std::string_view name, const View& view, Sizes shape,
+  void array(std::string_view name, const View& view, const Shape& shape,
              std::initializer_list<DType> dtypes) const;
   /// An array of f32, f16 or bf16.
-  void floats(std::string_view name, const View& view, Sizes shape) const {
+  void floats(std::string_view name, const View& view, const Shape& shape) const {
     array(name, view, shape, {DType::f32, DType::f16, DType::bf16});
   }
   /// An array of any shape that is not complex.

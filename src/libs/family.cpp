@@ -40,6 +40,14 @@ bool has_whole_vectors(const View& view) {
          view.size(-1) * size_of(view.dtype()) % 16 == 0;
 }
 
+View without_repeats(const View& matrices) {
+  Shape shape = matrices.shape();
+  for (int axis = 0; axis + 2 < matrices.rank(); ++axis) {
+    if (matrices.stride(axis) == 0) shape[axis] = std::min<std::int64_t>(shape[axis], 1);
+  }
+  return {matrices.buffer(), shape, matrices.strides()};
+}
+
 bool same_options(const KernelOptions& a, const KernelOptions& b) {
   return a.block.sizes == b.block.sizes && a.cluster == b.cluster &&
          a.resident_blocks == b.resident_blocks;
@@ -77,6 +85,14 @@ Arguments& Arguments::tensor_map(std::string_view name, const TiledView& tiled, 
   return *this;
 }
 
+Arguments& Arguments::batch_map(std::string_view name, TiledView tiled) {
+  tiled.view = without_repeats(tiled.view);
+  tensor_map(name, tiled);
+  for (int axis = 0; axis + 2 < tiled.view.rank(); ++axis)
+    list_.push_back(Argument::scalar(DType::i32, tiled.view.stride(axis) != 0 ? 1 : 0));
+  return *this;
+}
+
 Arguments& Arguments::flag(std::string_view name, bool holds) {
   if (holds) slots_.push_back({name});
   return *this;
@@ -96,10 +112,23 @@ Array::Array(const Slot& slot, const Parameters& parameters)
   }
 }
 
+Array Array::select(std::span<const Value> coordinates) const {
+  Array part = *this;
+  for (std::size_t axis = 0; axis < coordinates.size(); ++axis) {
+    const Value offset = coordinates[axis] * strides_.at(axis);
+    part.start_.emplace(part.start_ ? *part.start_ + offset : offset);
+  }
+  std::vector<Value> rest(strides_.begin() + std::ssize(coordinates), strides_.end());
+  part.strides_.swap(rest);
+  part.slot_.rank -= static_cast<int>(coordinates.size());
+  part.slot_.unit_axes >>= coordinates.size();
+  return part;
+}
+
 Value Array::index(Position position) const {
   if (std::ssize(position) != slot_.rank)
     fail<InternalError>("{} has {} axes, not {}", slot_.name, slot_.rank, position.size());
-  std::vector<Value> sums{constant(DType::i64, 0)};
+  std::vector<Value> sums{start_ ? *start_ : constant(DType::i64, 0)};
   for (const Operand<>& coordinate : position)
     sums.push_back(sums.back() + coordinate * strides_[sums.size() - 1]);
   return sums.back();
@@ -130,6 +159,16 @@ void Array::store(Position position, const Value& value, Access access) const {
 
 bool Inputs::has(std::string_view name) const {
   return std::ranges::find(slots_, name, &Slot::name) != slots_.end();
+}
+
+std::vector<Value> Inputs::corner(std::string_view name, std::span<const Value> batch,
+                                  const std::vector<Value>& place) const {
+  std::vector<Value> corner;
+  std::size_t next = find(name).first + 1;
+  for (const Value& coordinate : batch)
+    corner.push_back(coordinate * parameters_.get<Value>(next++));
+  for (const Value& coordinate : place) corner.push_back(coordinate);
+  return corner;
 }
 
 std::vector<Value> Inputs::scalars(std::string_view name) const {

@@ -8,6 +8,7 @@
 #include <list>
 #include <mutex>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -33,6 +34,9 @@ struct Slot {
 /// multiples of 16 bytes: whether every row is whole aligned vectors.
 bool has_whole_vectors(const View& view);
 
+/// The view with a size of 1 along each axis of stride 0 but the last two.
+View without_repeats(const View& matrices);
+
 /// The host's side of a launch.
 class Arguments {
  public:
@@ -47,6 +51,8 @@ class Arguments {
   }
   Arguments& tensor_map(std::string_view name, const kernel::TiledView& tiled,
                         bool writable = false);
+  /// A tensor map of a batch of matrices, whose leading strides may be 0. See `Inputs::corner`.
+  Arguments& batch_map(std::string_view name, kernel::TiledView tiled);
   /// A fact with no value, for `Inputs::has`.
   Arguments& flag(std::string_view name, bool holds);
   /// An object that traces a part of the body. It never changes, and lives as long as the process.
@@ -71,6 +77,8 @@ class Array {
 
   const kernel::InOut<kernel::Dynamic>& memory() const { return memory_; }
   DType dtype() const { return memory_.dtype(); }
+  /// What is left once the leading axes have these coordinates.
+  Array select(std::span<const kernel::Value> coordinates) const;
   bool has_unit_stride(int axis) const { return ((slot_.unit_axes >> axis) & 1U) != 0; }
   /// i64.
   const kernel::Value& stride(int axis) const { return strides_.at(axis); }
@@ -90,6 +98,7 @@ class Array {
 
   Slot slot_;
   kernel::InOut<kernel::Dynamic> memory_;
+  std::optional<kernel::Value> start_;
   std::vector<kernel::Value> strides_;
 };
 
@@ -111,6 +120,9 @@ class Inputs {
   kernel::TensorMap tensor_map(std::string_view name) const {
     return parameters_.get<kernel::TensorMap>(find(name).first);
   }
+  /// The corner of a tile in a `batch_map`: the matrix that `batch` names, and a place in that.
+  std::vector<kernel::Value> corner(std::string_view name, std::span<const kernel::Value> batch,
+                                    const std::vector<kernel::Value>& place) const;
   /// All that were added under one name, in order.
   std::vector<kernel::Value> scalars(std::string_view name) const;
   std::vector<Array> arrays(std::string_view name) const;

@@ -5,38 +5,72 @@
 #include <array>
 #include <string_view>
 
-#include <heddle/ir.h>
+#include "libs/schedule.h"
 
 namespace heddle::libs {
 
 /// The devices that a kernel is written for.
-enum class Schedule : std::uint8_t { any, cpu, gpu, hopper };
+enum class For : std::uint8_t { any, cpu, gpu, general, hopper };
 
 struct ListedKernel {
   std::string_view name;
-  Schedule schedule;
+  For devices;
 
   bool suits(const Target& target) const {
-    if (schedule == Schedule::hopper) return target.has(Feature::warpgroup_matrix);
-    return schedule == Schedule::any ||
-           (schedule == Schedule::cpu) == target.has(Feature::serial_blocks);
+    if (devices == For::hopper) return has_schedule(target, Schedule::hopper);
+    if (devices == For::general) return has_schedule(target, Schedule::general);
+    return devices == For::any || (devices == For::cpu) == target.has(Feature::serial_blocks);
   }
 };
 
 inline constexpr auto kKernels = std::to_array<ListedKernel>({
-    {"gemm_hopper", Schedule::hopper},  {"gemm_general", Schedule::gpu},
-    {"gemm_cpu", Schedule::cpu},        {"gemm_epilogue", Schedule::any},
-    {"gemm_batched", Schedule::gpu},    {"gemm_batched_cpu", Schedule::cpu},
-    {"matvec", Schedule::gpu},          {"matvec_cpu", Schedule::cpu},
-    {"paged_attention", Schedule::gpu}, {"attention_cpu", Schedule::cpu},
-    {"cache_slots", Schedule::any},     {"advance", Schedule::any},
-    {"embedding", Schedule::any},       {"rms_norm", Schedule::any},
-    {"rotary_angles", Schedule::any},   {"rotate", Schedule::any},
-    {"compact_count", Schedule::any},   {"compact_total", Schedule::any},
-    {"compact_write", Schedule::any},   {"indexed", Schedule::gpu},
-    {"indexed_cpu", Schedule::cpu},     {"scatter_clear", Schedule::gpu},
-    {"scatter_elect", Schedule::gpu},   {"philox", Schedule::any},
-    {"sample_parts", Schedule::any},    {"sample_winner", Schedule::any},
+    {"gemm_hopper", For::hopper},
+    {"gemm_general", For::general},
+    {"gemm_quantized", For::general},
+    {"gemm_plain", For::gpu},
+    {"gemm_cpu", For::cpu},
+    {"gemm_epilogue", For::any},
+    {"gemm_groups", For::any},
+    {"pack", For::general},
+    {"pack_codes", For::any},
+    {"dequantize", For::any},
+    {"matvec", For::gpu},
+    {"matvec_cpu", For::cpu},
+    {"matvec_across", For::any},
+    {"vector_sums", For::any},
+    {"vector_total", For::any},
+    {"vector_update", For::any},
+    {"trsm", For::any},
+    {"attention_hopper", For::hopper},
+    {"attention_hopper_backward", For::hopper},
+    {"attention_scale", For::hopper},
+    {"attention_general", For::general},
+    {"attention_plain", For::gpu},
+    {"attention_cpu", For::cpu},
+    {"attention_band", For::any},
+    {"attention_statistics", For::any},
+    {"paged_general", For::general},
+    {"paged_runs", For::general},
+    {"paged_plain", For::gpu},
+    {"paged_cpu", For::cpu},
+    {"paged_merge", For::any},
+    {"paged_validate", For::any},
+    {"cache_slots", For::any},
+    {"advance", For::any},
+    {"embedding", For::any},
+    {"rms_norm", For::any},
+    {"rotary_angles", For::any},
+    {"rotate", For::any},
+    {"compact_count", For::any},
+    {"compact_total", For::any},
+    {"compact_write", For::any},
+    {"indexed", For::gpu},
+    {"indexed_cpu", For::cpu},
+    {"scatter_clear", For::gpu},
+    {"scatter_elect", For::gpu},
+    {"philox", For::any},
+    {"sample_parts", For::any},
+    {"sample_winner", For::any},
 });
 
 /// A name from that list. Any other is a compile error.

@@ -1,6 +1,8 @@
 // A ring of stages in shared memory, which one thread fills by tensor copies and others drain.
 #pragma once
 
+#include <functional>
+
 #include <heddle/kernel.h>
 
 namespace heddle::libs {
@@ -35,8 +37,10 @@ class Pipeline {
   }
 
   /// For the producer: waits until the stage is free, and gives the barrier for `bytes` of copies.
-  kernel::MBarrier acquire(int bytes) const {
+  /// The consumers see what it stores in `fill` too.
+  kernel::MBarrier acquire(int bytes, const std::function<void()>& fill = {}) const {
     free_[stage_].wait(parity_ ^ 1);
+    if (fill) fill();
     full_[stage_].arrive_expecting(bytes);
     return full_[stage_];
   }
@@ -51,9 +55,13 @@ class Pipeline {
 
   void wait_until_full() const { full_[stage_].wait(parity_); }
 
-  /// For a whole subgroup of consumers, once it has finished with the stage before the current one.
-  void release_previous() const {
-    const kernel::MBarrier barrier = free_[select(stage_ == 0, stages_, stage_) - 1];
+  /// For a whole subgroup of consumers, once it has finished with the current stage.
+  void release() const { signal(free_[stage_]); }
+  /// The same for the stage before.
+  void release_previous() const { signal(free_[select(stage_ == 0, stages_, stage_) - 1]); }
+
+ private:
+  void signal(const kernel::MBarrier& barrier) const {
     kernel::if_(kernel::lane_index() < cluster_, [&] {
       if (cluster_ > 1) {
         barrier.arrive_in(kernel::lane_index());
@@ -63,7 +71,6 @@ class Pipeline {
     });
   }
 
- private:
   int stages_;
   int cluster_;
   kernel::MBarrier full_;

@@ -7,9 +7,27 @@ namespace heddle::libs {
 
 inline constexpr int kCacheLine = 64;
 
-/// A block's f32 scratch, which starts on a cache line.
-inline kernel::Shared<kernel::Dynamic> floats(int count) {
-  return {DType::f32, count, {.alignment = kCacheLine}};
+/// A block's scratch, which starts on a cache line.
+inline kernel::Shared<kernel::Dynamic> lines_of(DType dtype, int count) {
+  return {dtype, count, {.alignment = kCacheLine}};
+}
+inline kernel::Shared<kernel::Dynamic> floats(int count) { return lines_of(DType::f32, count); }
+
+/// Exchanges the rows and the lanes of a square of vectors.
+inline std::vector<kernel::Value> transpose(std::vector<kernel::Value> rows) {
+  const int count = static_cast<int>(rows.size());
+  for (int round = 1; round < count; round *= 2) {
+    std::vector<kernel::Value> next;
+    for (int i = 0; i < count; ++i) {
+      std::vector<int> lanes;
+      lanes.reserve(count);
+      for (int lane = 0; lane < count; ++lane)
+        lanes.push_back((i % 2 * count + lane) / 2 + lane % 2 * count);
+      next.push_back(pick_lanes(kernel::concatenate({rows[i / 2], rows[(i + count) / 2]}), lanes));
+    }
+    rows.swap(next);
+  }
+  return rows;
 }
 
 }  // namespace heddle::libs

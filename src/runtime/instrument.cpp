@@ -199,10 +199,13 @@ class Instrumenter {
   /// Every thread has to take part, so one whose row is outside gets the first row.
   void guard_matrices(Node& node, Emitter& out) {
     const bool loads = node.op == Op::load_matrix;
-    const int rows = 4 * out.type(loads ? node.result() : node.operands[2]).lanes;
+    const Type matrices = out.type(loads ? node.result() : node.operands[2]);
+    const int rows = 2 * matrices.bytes();
+    const int row_elements = 16 / size_of(matrices.dtype);
     const ValueId lane = out.emit(Op::lane_index, DType::i32, {});
     const ValueId gives_row = out.compare(Op::less, lane, out.i32(rows));
-    const ValueId allowed = check(node, {loads ? "reads" : "writes", 0, 8, gives_row, true}, out);
+    const ValueId allowed =
+        check(node, {loads ? "reads" : "writes", 0, row_elements, gives_row, true}, out);
     ValueId& index = node.operands[1];
     index = out.select(allowed, index, out.constant(out.type(index), 0));
   }

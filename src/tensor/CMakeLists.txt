@@ -32,6 +32,9 @@ heddle_layer(tensor
     operators/joining.cpp operators/padding.cpp operators/rearrange.cpp
 
     operators/contraction.cpp operators/einsum.cpp operators/fused_linear.cpp operators/products.cpp
+    operators/grouped.cpp operators/quantized.cpp operators/scaled.cpp operators/solve.cpp
+
+    operators/attention.cpp operators/attention_composed.cpp operators/paged_attention.cpp
 
     operators/gemm_record.cpp operators/layers.cpp operators/library.cpp operators/matmul.cpp
   USES libs)

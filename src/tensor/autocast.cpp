@@ -33,6 +33,9 @@ constexpr auto kAutocastRules = std::to_array<AutocastRule>({
     {"addmm", lower, lower},
     {"linear", lower, lower},
     {"fused_linear", lower, lower},
+    {"grouped_mm", lower, lower},
+    {"quantized_linear", lower, lower},
+    {"scaled_dot_product_attention", lower, lower},
     {"einsum", lower, lower},
     {"einsum_of_one", lower},  // On its CPU, PyTorch lowers only the products inside.
     {"mv", lower},
@@ -69,6 +72,7 @@ constexpr auto kAutocastRules = std::to_array<AutocastRule>({
     {"index_copy", unchanged, widest},
     {"stack", unchanged, widest},
     {"polar", unchanged, f32},
+    {"solve_triangular", f32, f32},
     {"reflection_pad1d", unchanged, f32},
     {"reflection_pad2d", unchanged, f32},
     {"replication_pad1d", unchanged, f32},

@@ -48,7 +48,9 @@ struct ReductionCall {
 
 /// `blas::gemm`, which can take an epilogue. The record writes a matrix, and reads the two factors
 /// and a bias that may have no storage.
-struct GemmCall {};
+struct GemmCall {
+  bool tf32 = false;
+};
 
 using Views = std::span<const View>;
 /// Launches library kernels on the record's regions. One without storage gives an undefined view.

@@ -56,10 +56,12 @@ class TensorMap {
   /// Starts a store, cut at the view's edges. The threads that wrote the tile call `fence_async`
   /// first.
   void store(const SharedTile& tile, const std::vector<Value>& corner, Location at = {}) const;
+  /// A store of f32 that adds to each element atomically.
+  void add(const SharedTile& tile, const std::vector<Value>& corner, Location at = {}) const;
 
  private:
   void copy(const SharedTile& tile, const std::vector<Value>& corner, const MBarrier* done,
-            int blocks, Location at) const;
+            int mode, Location at) const;
 
   detail::Anchor anchor_;
   detail::Handle handle_;
@@ -88,15 +90,16 @@ struct Transposed {
   friend bool operator==(const Transposed&, const Transposed&) = default;
 };
 
-/// A 64 x N matrix of f32, spread over the registers of a warpgroup (four subgroups, the first of
+/// A 64 x N matrix of sums, spread over the registers of a warpgroup (four subgroups, the first of
 /// them a multiple of four). Needs `Feature::warpgroup_matrix`.
 ///
 /// Call `fence`, then `wgmma` any number of times, `commit` and `wait`. Nothing may touch the
 /// registers between a `wgmma` and the `wait` that ends it.
 class Accumulator : public Registers {
  public:
-  /// N is a multiple of 8, up to 256.
-  explicit Accumulator(int columns, Location at = {});
+  /// N is a multiple of 8, up to 256. For products of i8 the dtype is i32, and an N past 32 is a
+  /// multiple of 16.
+  explicit Accumulator(int columns, DType dtype = DType::f32, Location at = {});
 
   /// The place of register `index` in the matrix. Registers `2i` and `2i + 1` are neighbours in a
   /// row.
@@ -104,11 +107,13 @@ class Accumulator : public Registers {
   static Value column(int index);
 
   void fence(Location at = {}) const;
-  /// Starts adding the product of two swizzled f16 or bf16 tiles, whose K is a multiple of 16.
-  /// Unless `accumulate`, the product replaces what was there.
+  /// Starts adding the product of two swizzled tiles, whose K is a multiple of 32 bytes. Unless
+  /// `accumulate`, the product replaces what was there. They hold f16 or bf16, which alone can be
+  /// transposed; f32, taken as in `mma`; i8; or fp8, whose sums keep only about 14 bits.
   void wgmma(const SharedTile& a, const SharedTile& b, const Operand<>& accumulate = true,
              Transposed transposed = {}) const;
-  /// The same with each subgroup's 16 rows of `a` in registers: an `mma` fragment for each 16 of K.
+  /// The same with each subgroup's 16 rows of `a` in registers: an `mma` fragment for each 32 bytes
+  /// of K.
   void wgmma(const std::vector<Value>& a, const SharedTile& b, const Operand<>& accumulate = true,
              bool b_transposed = false) const;
   /// Makes a group of the `wgmma` since the last one.

@@ -64,6 +64,8 @@ struct LaunchOptions {
 struct TiledView {
   View view;
   TileLayout layout;
+  /// Whether loads of f32 round to the nearest tf32. The matrix instructions would truncate.
+  bool rounds_to_tf32 = false;
 
   /// Whether a view meets those conditions.
   static bool accepts(const View& view);
@@ -104,7 +106,7 @@ class Argument {
  private:
   friend struct Binding;
   ArgumentClass class_;
-  std::uint64_t bits_ = 0;
+  std::uint64_t bits_ = 0;  // A scalar's, or whether a tensor map rounds.
   AnyBuffer buffer_;
   View view_;
 };

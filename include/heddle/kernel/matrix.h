@@ -57,10 +57,17 @@ class SharedTile {
 
 // These need `Feature::subgroup_matrix`. Fragments are laid out as for PTX's `mma.sync`.
 
-/// `a * b + c`: 16x8x16 for f16x8 or bf16x8 by x4 into f32x4; 8x8x4 for f64 by f64 into f64x2.
+/// `a * b + c`, for `a` 16 x K and `b` K x 8.
+///
+///     a               b         c       K
+///     f16x8, bf16x8   4 lanes   f32x4   16
+///     f32x4           2 lanes   f32x4   8     as tf32: the low 13 bits are ignored
+///     i8x16           8 lanes   i32x4   32
+///     f64x4           2 lanes   f64x4   8
+///     f64             f64       f64x2   4     `a` has only 8 rows
 Value mma(const Operand<>& a, const Operand<>& b, const Operand<>& c);
-/// Loads 1, 2 or 4 matrices of 8x8 16-bit elements from shared memory, into two lanes each.
-/// Thread `8 * m + r` gives the index of row `r` of matrix `m`.
+/// Loads 1, 2 or 4 matrices of 8 rows of 16 bytes from shared memory, into 32 bits each. Thread
+/// `8 * m + r` gives the index of row `r` of matrix `m`. Only 16-bit elements can be transposed.
 Value load_matrices(const In<Dynamic>& shared, const Operand<>& index, int count,
                     bool transposed = false);
 /// The reverse. Needs `Feature::tensor_copy`.

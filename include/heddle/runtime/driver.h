@@ -74,7 +74,8 @@ struct TensorMap {
   std::array<std::int64_t, kMaxRank> sizes;
   std::array<std::int64_t, kMaxRank> strides;  ///< In elements.
   std::array<int, kMaxRank> box;
-  int swizzle_bytes;  ///< 0, 32, 64 or 128.
+  int swizzle_bytes;            ///< 0, 32, 64 or 128.
+  bool rounds_to_tf32 = false;  ///< For loads of f32.
 };
 
 using Argument = std::variant<ScalarBits, Range, TensorMap>;

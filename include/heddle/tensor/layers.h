@@ -53,27 +53,6 @@ Tensor rotary_angles(const Tensor& positions, const Tensor& frequencies);
 /// RoPE: turns elements `i` and `i + D / 2` of each head of `x` [..., H, D] by `angles` [..., D].
 Tensor rotate(const Tensor& x, const Tensor& angles);
 
-/// Where each query's keys and values are.
-struct PagedKeys {
-  /// [pages, 2 * KV, page size, D]: in each page, KV heads of keys and then their values. The page
-  /// size is a power of two.
-  Tensor cache = {};
-  /// i32 [sequences, pages a sequence]: the pages of each sequence in order.
-  Tensor page_table = {};
-  /// i32 [...]: each query's row of the page table.
-  Tensor sequences = {};
-  /// i32 [...]: each query attends to positions 0 to this one.
-  Tensor positions = {};
-};
-
-/// Causal grouped-query attention for `queries` [..., H, D], whose own keys are already in the
-/// cache. `scale` is `1 / sqrt(D)` where it is left out. See `dnn::paged_attention`.
-Tensor paged_attention(const Tensor& queries, const PagedKeys& keys,
-                       std::optional<float> scale = {});
-
-/// i32 [...]: the place in the cache of each query's own key, or -1 outside the page table.
-Tensor cache_slots(const PagedKeys& keys);
-
 /// Draws i32 tokens [...] from the softmax of `logits` [..., V] over f32 `temperatures` [...]; at
 /// 0 the largest logit wins. Each row's draw is fixed by its i64 `seeds` and i32 `draws` [...].
 /// A row that holds a NaN, or nothing above minus infinity, gives -1.

@@ -1,7 +1,9 @@
 // Copies that run behind a thread. The bytes move at once, and their stamps make any use of them
 // before the wait a fault.
 #include <algorithm>
+#include <cmath>
 
+#include "drivers/check/fragments.h"
 #include "drivers/check/mbarriers.h"
 #include "drivers/check/operations.h"
 #include "drivers/check/ordering.h"
@@ -95,6 +97,14 @@ std::int64_t locate_bytes(const Accessor& accessor, int lane, Use use, const Mem
   return accessor.locate(lane, use, memory, index, bytes / memory.element_bytes);
 }
 
+/// To nearest, with ties away from zero.
+void round_to_tf32(std::byte* piece) {
+  for (std::uint32_t& bits : std::span(reinterpret_cast<std::uint32_t*>(piece), kPieceBytes / 4)) {
+    bits = std::isnan(std::bit_cast<float>(bits)) ? 0x7fffffff : bits + (kBelowTf32 + 1) / 2;
+    bits &= ~kBelowTf32;
+  }
+}
+
 void load_box(Step& step, int lane, const Box& box, MBarrierUse& barrier, bool records_read) {
   const Memory& shared = barrier.block().memories[step.operand(1).offset];
   const Memory& global = step.memory(0);
@@ -111,6 +121,7 @@ void load_box(Step& step, int lane, const Box& box, MBarrierUse& barrier, bool r
                                    records_read ? accessor.read(only(lane), global, from, inside)
                                                 : global.storage->data() + global.start + from,
                                    inside);
+                       if (global.map->rounds_to_tf32) round_to_tf32(to);
                      });
   barrier.end_copy(box.bytes());
 }
@@ -176,7 +187,14 @@ void tensor_store(Step& step) {
                           const std::byte* from = reader.read(only(lane), shared, offset, inside);
                           const std::int64_t to =
                               locate_bytes(writer, lane, Use::write, global, index, inside);
-                          std::memcpy(writer.write(lane, global, to, inside), from, inside);
+                          if (step.attribute(0) == 0) {
+                            std::memcpy(writer.write(lane, global, to, inside), from, inside);
+                            return;
+                          }
+                          for (int at = 0; at < inside; at += sizeof(float)) {
+                            *reinterpret_cast<float*>(writer.atomic(only(lane), global, to + at)) +=
+                                *reinterpret_cast<const float*>(from + at);
+                          }
                         });
   });
 }

@@ -182,7 +182,7 @@ std::uint16_t to_f16(std::uint32_t bits) {
 
 void widen_each(const Lanewise& how, void* out, const void* a, const void*, const void*,
                 int count) {
-  const float* values = half_values(how.input);
+  const float* values = narrow_values(how.input);
   for (int i = 0; i < count; ++i)
     static_cast<float*>(out)[i] = values[static_cast<const std::uint16_t*>(a)[i]];
 }
@@ -231,11 +231,18 @@ Loop fast_loop(Op op, DType input, DType result) {
   }
 }
 
-std::vector<float> tabulate(DType dtype) {
-  std::vector<float> values(1 << 16);
-  for (std::size_t code = 0; code < values.size(); ++code)
-    values[code] = static_cast<float>(ir::as_real(dtype, code));
-  return values;
+template <DType kDType>
+const float* tabulated() {
+  // Never destroyed, as a static destructor may launch a kernel.
+  static const auto* const table = [] {
+    auto* values = new std::vector<float>(1 << 8 * size_of(kDType));
+    for (std::size_t code = 0; code < values->size(); ++code) {
+      (*values)[code] = is_floating(kDType) ? static_cast<float>(ir::as_real(kDType, code))
+                                            : static_cast<float>(ir::as_integer(kDType, code));
+    }
+    return values;
+  }();
+  return table->data();
 }
 
 }  // namespace
@@ -245,14 +252,11 @@ Lanewise::Lanewise(Op op, DType input, DType result)
   if (loop == nullptr) loop = evaluate_each;
 }
 
-const float* half_values(DType dtype) {
-  // Never destroyed, as a static destructor may launch a kernel.
-  if (dtype == DType::f16) {
-    static const auto* const halves = new std::vector<float>(tabulate(DType::f16));
-    return halves->data();
-  }
-  static const auto* const brain_floats = new std::vector<float>(tabulate(DType::bf16));
-  return brain_floats->data();
+const float* narrow_values(DType dtype) {
+  using enum DType;
+  if (size_of(dtype) == 2) return dtype == f16 ? tabulated<f16>() : tabulated<bf16>();
+  if (dtype == i8) return tabulated<i8>();
+  return dtype == f8_e4m3 ? tabulated<f8_e4m3>() : tabulated<f8_e5m2>();
 }
 
 }  // namespace heddle::drivers::check

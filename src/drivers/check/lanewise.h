@@ -27,7 +27,7 @@ struct Lanewise {
   Loop loop = nullptr;
 };
 
-/// The value of each of the 65536 codes of f16 or bf16.
-const float* half_values(DType dtype);
+/// The value of each code of i8, or of a float of 16 bits or fewer.
+const float* narrow_values(DType dtype);
 
 }  // namespace heddle::drivers::check

@@ -8,18 +8,25 @@
 
 namespace heddle::drivers::check {
 
+Factors::Factors(DType dtype)
+    : size_(size_of(dtype)), table_(size_ < 4 ? narrow_values(dtype) : nullptr) {}
+
 LeftMatrix gather_left(const Frame& frame, const Slot& fragment) {
-  const float* values = half_values(fragment.dtype);
+  const Factors factors(fragment.dtype);
+  const int word = factors.word();
   LeftMatrix left;
   for (int element = 0; element < fragment.elements; ++element) {
-    const auto* codes = frame.row<std::uint16_t>(fragment, element);
-    for (int lane = 0; lane < kWarp; ++lane)
-      left[fragment_row(lane, element)][fragment_column(lane, element)] = values[codes[lane]];
+    const int part = element / word;
+    for (int lane = 0; lane < kWarp; ++lane) {
+      left[lane / 4 + part % 2 * 8][(part / 2 * 4 + lane % 4) * word + element % word] =
+          factors.at(frame.entry(fragment, lane, element));
+    }
   }
   return left;
 }
 
-void add_product(const Frame& frame, const Slot& sums, const LeftMatrix& left, const float* right) {
+void add_product(const Frame& frame, const Slot& sums, const LeftMatrix& left, const float* right,
+                 int depth) {
   constexpr int kSide = 8;
   const int columns = 2 * sums.elements;
   for (int start = 0; start < columns; start += kSide) {
@@ -27,16 +34,24 @@ void add_product(const Frame& frame, const Slot& sums, const LeftMatrix& left, c
       using Quad = float __attribute__((vector_size(16), aligned(4)));
       Quad low{};
       Quad high{};
-      for (int k = 0; k < kDepth; ++k) {
+      for (int k = 0; k < depth; ++k) {
         const auto* terms = reinterpret_cast<const Quad*>(right + k * columns + start);
         low += left[row][k] * terms[0];
         high += left[row][k] * terms[1];
       }
       // Four neighbouring threads hold the even columns in one element, and the odd in the next.
       const int element = start / 2 + row / kSide * 2;
-      auto* own = reinterpret_cast<Quad*>(frame.entry(sums, row % kSide * 4, element));
-      own[0] += Quad{low[0], low[2], high[0], high[2]};
-      own[kWarp / 4] += Quad{low[1], low[3], high[1], high[3]};
+      std::byte* own = frame.entry(sums, row % kSide * 4, element);
+      for (int odd = 0; odd < 2; ++odd) {
+        const Quad part{low[odd], low[odd + 2], high[odd], high[odd + 2]};
+        if (sums.dtype == DType::f32) {
+          reinterpret_cast<Quad*>(own)[odd * kWarp / 4] += part;
+          continue;
+        }
+        // One instruction's sums of i8 products are below 2^24, and so exact as floats.
+        for (int i = 0; i < 4; ++i)
+          reinterpret_cast<std::uint32_t*>(own)[odd * kWarp + i] += static_cast<int>(part[i]);
+      }
     }
   }
 }
@@ -54,29 +69,33 @@ void mma(Step& step) {
   const Frame& frame = step.frame;
   const Slot& sums = step.instruction->result;
   std::copy_n(frame.row(step.operand(2)), sums.elements * frame.row_bytes(sums), frame.row(sums));
+  const Slot& b = step.operand(1);
   if (sums.dtype == DType::f64) {
-    const auto* a = frame.row<double>(step.operand(0));
-    const auto* b = frame.row<double>(step.operand(1));
-    for (int element = 0; element < 2; ++element) {
+    const int row_parts = sums.elements / 2;
+    for (int element = 0; element < sums.elements; ++element) {
       for (int lane = 0; lane < kWarp; ++lane) {
         double& sum = frame.row<double>(sums, element)[lane];
-        for (int k = 0; k < 4; ++k)
-          sum = std::fma(a[lane / 4 * 4 + k], b[fragment_column(lane, element) * 4 + k], sum);
+        const int column = lane % 4 * 2 + element % 2;
+        for (int k = 0; k < 4 * b.elements; ++k) {
+          const auto* a = frame.row<double>(step.operand(0), k / 4 * row_parts + element / 2);
+          sum = std::fma(a[lane / 4 * 4 + k % 4], frame.row<double>(b, k / 4)[column * 4 + k % 4],
+                         sum);
+        }
       }
     }
     return;
   }
   constexpr int kColumns = 8;
-  const Slot& b = step.operand(1);
-  const float* values = half_values(b.dtype);
-  std::array<float, kDepth * kColumns> right{};
+  const Factors factors(b.dtype);
+  const int word = factors.word();
+  std::array<float, kMostDepth * kColumns> right{};
   for (int element = 0; element < b.elements; ++element) {
     for (int lane = 0; lane < kWarp; ++lane) {
-      const int k = lane % 4 * 2 + element % 2 + element / 2 * 8;
-      right[k * kColumns + lane / 4] = values[frame.row<std::uint16_t>(b, element)[lane]];
+      const int k = (element / word * 4 + lane % 4) * word + element % word;
+      right[k * kColumns + lane / 4] = factors.at(frame.entry(b, lane, element));
     }
   }
-  add_product(frame, sums, gather_left(frame, step.operand(0)), right.data());
+  add_product(frame, sums, gather_left(frame, step.operand(0)), right.data(), factors.depth());
 }
 
 void square_mma(Step& step) {
@@ -89,7 +108,7 @@ void square_mma(Step& step) {
   std::array<std::array<std::array<float, kSide>, kSide>, 2> factors{};
   for (int which = 0; which < 2; ++which) {
     const Slot& fragment = step.operand(which);
-    const float* values = half_values(fragment.dtype);
+    const float* values = narrow_values(fragment.dtype);
     for (int element = 0; element < fragment.elements; ++element) {
       const auto* codes = frame.row<std::uint16_t>(fragment, element);
       for (int lane = 0; lane < threads; ++lane) {
@@ -119,18 +138,21 @@ void move_matrices(Step& step) {
   const Memory& shared = step.memory(0);
   const bool transposed = step.attribute(0) != 0;
   Accessor accessor(step);
-  for (int giver = 0; giver < value.elements * 4; ++giver) {
+  const int size = shared.element_bytes;
+  const int word = 4 / size;
+  for (int giver = 0; giver < value.elements / word * 8; ++giver) {
     const std::int64_t offset =
         accessor.locate_aligned(giver, loading ? Use::read : Use::write, shared,
                                 step.index(1, giver), kPieceBytes, kPieceBytes);
     const std::byte* from =
         loading ? accessor.read(only(giver), shared, offset, kPieceBytes) : nullptr;
     std::byte* to = loading ? nullptr : accessor.write(giver, shared, offset, kPieceBytes);
-    for (int i = 0; i < 8; ++i) {
+    for (int i = 0; i < 4 * word; ++i) {
       const int row = transposed ? i : giver % 8;
       const int column = transposed ? giver % 8 : i;
-      std::byte* held = step.frame.entry(value, row * 4 + column / 2, giver / 8 * 2 + column % 2);
-      std::memcpy(loading ? held : to + 2 * i, loading ? from + 2 * i : held, 2);
+      std::byte* held =
+          step.frame.entry(value, row * 4 + column / word, giver / 8 * word + column % word);
+      Frame::copy_element(loading ? held : to + size * i, loading ? from + size * i : held, size);
     }
   }
   if (!loading) ++step.grid.changes;

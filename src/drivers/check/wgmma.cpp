@@ -10,12 +10,11 @@
 namespace heddle::drivers::check::operations {
 namespace {
 
-constexpr int kPieceElements = kPieceBytes / 2;
-
 /// An operand in shared memory, found as the hardware does from its descriptor.
 struct Tile {
   Tile(const Step& step, std::size_t operand, std::size_t attribute)
       : memory(step.memory(operand)),
+        factors(step.operand(operand).dtype),
         layout{step.attribute(attribute) != 0, static_cast<int>(step.attribute(attribute + 1)),
                static_cast<int>(step.attribute(attribute + 2))},
         start(Accessor(step).locate_aligned(0, Use::read, memory, step.index(operand + 1, 0), 1,
@@ -37,19 +36,22 @@ struct Tile {
   template <class Visit>
   void for_each_piece(const Accessor& accessor, int first, int count, Visit visit) const {
     const int row_bytes = layout.swizzle_bytes;
-    for (int side = first; side < first + count; side += layout.transposed ? kPieceElements : 1) {
+    for (int side = first; side < first + count; side += layout.transposed ? piece_elements() : 1) {
       const std::int64_t line =
           start + (layout.transposed
                        ? 2 * side / row_bytes * layout.panel_bytes + 2 * side % row_bytes
                        : side * row_bytes);
-      for (int k = 0; k < kDepth; k += layout.transposed ? 1 : kPieceElements) {
-        const std::int64_t plain = line + k * (layout.transposed ? row_bytes : 2);
+      for (int k = 0; k < factors.depth(); k += layout.transposed ? 1 : piece_elements()) {
+        const std::int64_t plain = line + k * (layout.transposed ? row_bytes : factors.size());
         visit(locate_piece(accessor, 0, Use::read, memory, plain, row_bytes), side - first, k);
       }
     }
   }
 
+  int piece_elements() const { return kPieceBytes / factors.size(); }
+
   const Memory& memory;
+  Factors factors;
   ir::WgmmaOperand layout;
   std::int64_t start;
 };
@@ -58,8 +60,7 @@ struct Tile {
 /// of any one of them ends the reads of all.
 class Reads {
  public:
-  Reads(const Step& step, std::span<Subgroup> group)
-      : step_(step), values_(half_values(step.operand(2).dtype)) {
+  Reads(const Step& step, std::span<Subgroup> group) : step_(step) {
     stamp_ = Accessor(step, group[0]).stamp();
     stamp_.channel = kWgmma;
     stamp_.time = group[0].wgmma_groups + 1;
@@ -75,18 +76,17 @@ class Reads {
       tile.for_each_piece(accessor, first, count, [&](std::int64_t offset, int side, int k) {
         accessor.check_read(user.present, tile.memory, offset, kPieceBytes);
         if (&user != &users.back()) return;
-        const auto* codes = reinterpret_cast<const std::uint16_t*>(
-            accessor.record_read(stamp_, tile.memory, offset, kPieceBytes));
+        const std::byte* codes = accessor.record_read(stamp_, tile.memory, offset, kPieceBytes);
         float* to = out + side * side_stride + k * k_stride;
         const int stride = tile.layout.transposed ? side_stride : k_stride;
-        for (int i = 0; i < kPieceElements; ++i) to[i * stride] = values_[codes[i]];
+        for (int i = 0; i < tile.piece_elements(); ++i)
+          to[i * stride] = tile.factors.at(codes + i * tile.factors.size());
       });
     }
   }
 
  private:
   const Step& step_;
-  const float* values_;
   Stamp stamp_;
 };
 
@@ -94,8 +94,9 @@ void multiply(const Step& step, std::span<Subgroup> group) {
   const Slot& sums = step.operand(0);
   const int columns = 2 * sums.elements;
   const Reads reads(step, group);
-  std::vector<float> right(kDepth * columns);
-  reads.gather(Tile(step, 2, 0), group, 0, columns, right.data(), 1, columns);
+  const Tile b(step, 2, 0);
+  std::vector<float> right(b.factors.depth() * columns);
+  reads.gather(b, group, 0, columns, right.data(), 1, columns);
   const std::optional<Tile> a =
       step.operand(4).bank == Bank::memories ? std::optional(Tile(step, 4, 3)) : std::nullopt;
   for (int i = 0; i < kWarpgroup; ++i) {
@@ -103,15 +104,15 @@ void multiply(const Step& step, std::span<Subgroup> group) {
     LeftMatrix left;
     if (a) {
       reads.gather(*a, group.subspan(i, 1), i * kFragmentRows, kFragmentRows, left[0].data(),
-                   kDepth, 1);
+                   kMostDepth, 1);
     } else {
       left = gather_left(frame, step.operand(4));
     }
     for_each_lane(group[i].present & ~frame.where(step.operand(1)), [&](int lane) {
       for (int element = 0; element < sums.elements; ++element)
-        frame.row<float>(sums, element)[lane] = 0;
+        frame.row<std::uint32_t>(sums, element)[lane] = 0;
     });
-    add_product(frame, sums, left, right.data());
+    add_product(frame, sums, left, right.data(), b.factors.depth());
   }
 }
 
@@ -123,6 +124,8 @@ void wgmma(Step& step) {
   const Slot& sums = step.operand(0);
   if (sums.elements % 4 != 0 || sums.elements > 128)
     step.fail(0, "runs a wgmma of {} columns, not a multiple of 8 up to 256", 2 * sums.elements);
+  if (sums.dtype == DType::i32 && sums.elements > 16 && sums.elements % 8 != 0)
+    step.fail(0, "runs a wgmma of i8 with {} columns, not a multiple of 16", 2 * sums.elements);
   AccumulatorState& accumulator = step.subgroup.accumulators[sums.variable];
   if (!accumulator.fenced) {
     step.fail(0,

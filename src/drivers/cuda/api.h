@@ -60,6 +60,7 @@ using StreamHandle = struct OpaqueStream*;
   X(kMapF32, CU_TENSOR_MAP_DATA_TYPE_FLOAT32, 7)                                  \
   X(kMapF64, CU_TENSOR_MAP_DATA_TYPE_FLOAT64, 8)                                  \
   X(kMapBf16, CU_TENSOR_MAP_DATA_TYPE_BFLOAT16, 9)                                \
+  X(kMapTf32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32, 11)                               \
   X(kNoInterleave, CU_TENSOR_MAP_INTERLEAVE_NONE, 0)                              \
   X(kNoSwizzle, CU_TENSOR_MAP_SWIZZLE_NONE, 0)                                    \
   X(kSwizzle32, CU_TENSOR_MAP_SWIZZLE_32B, 1)                                     \

@@ -64,9 +64,9 @@ void encode(const std::string& kernel, const runtime::TensorMap& map, EncodedTen
   }
   // The driver takes no stride for the innermost axis.
   const Result result = api().encode_tensor_map(
-      &encoded, map_type(map.dtype), map.rank, reinterpret_cast<void*>(address_of(map.range)),
-      sizes.data(), &byte_strides[1], box.data(), steps.data(), kNoInterleave,
-      map_swizzle(map.swizzle_bytes), kL2Promotion, kFillWithZeros);
+      &encoded, map.rounds_to_tf32 ? kMapTf32 : map_type(map.dtype), map.rank,
+      reinterpret_cast<void*>(address_of(map.range)), sizes.data(), &byte_strides[1], box.data(),
+      steps.data(), kNoInterleave, map_swizzle(map.swizzle_bytes), kL2Promotion, kFillWithZeros);
   if (result == kSuccess) return;
   const auto list = [&](const auto& values) {
     return fmt::join(values.begin(), values.begin() + map.rank, ", ");

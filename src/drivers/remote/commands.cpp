@@ -89,6 +89,7 @@ class CommandReader {
     map.dtype = reader_.choice("a tensor map's dtype", DType::f64);
     map.rank = static_cast<int>(reader_.number("a tensor map's rank", 1, map.kMaxRank));
     map.swizzle_bytes = static_cast<int>(reader_.number("a swizzle", 0, 128));
+    map.rounds_to_tf32 = reader_.number("a rounding", 0, dtype == DType::f32 ? 1 : 0) != 0;
     HEDDLE_REQUIRE(map.dtype == dtype && map.range.offset % kVectorAlignment == 0 &&
                        map.swizzle_bytes % 32 == 0 && map.swizzle_bytes != 96,
                    "a tensor map has the wrong dtype, alignment or swizzle");

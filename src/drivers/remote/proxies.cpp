@@ -18,10 +18,10 @@ void write_argument(Writer& out, const runtime::Argument& argument) {
   } else if (const auto* buffer = std::get_if<Range>(&argument)) {
     write_range(out(ArgumentTag::range), *buffer);
   } else {
-    const auto& [range, dtype, rank, sizes, strides, box, swizzle_bytes] =
+    const auto& [range, dtype, rank, sizes, strides, box, swizzle_bytes, rounds_to_tf32] =
         std::get<runtime::TensorMap>(argument);
     write_range(out(ArgumentTag::tensor_map), range);
-    out(dtype, rank, swizzle_bytes);
+    out(dtype, rank, swizzle_bytes, rounds_to_tf32 ? 1 : 0);
     for (int axis = 0; axis < rank; ++axis) out(sizes.at(axis), strides[axis], box[axis]);
   }
 }

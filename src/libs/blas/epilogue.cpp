@@ -1,13 +1,41 @@
 #include "libs/blas/epilogue.h"
 
+#include <numbers>
+
 #include "libs/blas/tail.h"
-#include "libs/blocks.h"
 #include "libs/dnn/rotary.h"
+#include "libs/fragments.h"
+#include "libs/nest.h"
 
 namespace heddle::blas {
 
 using namespace kernel;
 using libs::Array;
+
+namespace {
+
+constexpr std::array<std::string_view, 5> kActivations{"", "relu", "gelu", "gelu_tanh", "silu"};
+
+DType computed_dtype(DType out, bool has_tail) {
+  if (has_tail) return DType::f32;
+  return is_integer(out) ? (size_of(out) == 8 ? DType::i64 : DType::i32) : ir::sum_dtype(out);
+}
+
+/// An exact division would branch, while the tensor cores wait.
+Value times_sigmoid(const Value& x, const Value& of) {
+  return x.dtype() == DType::f64 ? x / (1 + exp(-of)) : x * fast::reciprocal(1 + exp(-of));
+}
+
+Value activate(const libs::Inputs& inputs, const Value& x) {
+  if (inputs.has("relu")) return select(x < 0, 0, x);
+  if (inputs.has("gelu")) return 0.5 * x * (1 + erf(x * (std::numbers::sqrt2 / 2)));
+  if (inputs.has("silu")) return times_sigmoid(x, x);
+  if (!inputs.has("gelu_tanh")) return x;
+  const double slope = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return times_sigmoid(x, slope * x * (1 + 0.044715 * x * x));
+}
+
+}  // namespace
 
 void Epilogue::bind(libs::Arguments& arguments, const Problem& problem) {
   const Fusion& fusion = problem.fusion;
@@ -16,7 +44,18 @@ void Epilogue::bind(libs::Arguments& arguments, const Problem& problem) {
       .size("n", problem.n())
       .size("items", count_items(problem));
   arguments.in("bias", fusion.bias).in("residual", fusion.residual).flag("swiglu", fusion.swiglu);
-  if (fusion.alpha != 1) arguments.scalar("alpha", DType::f32, fusion.alpha);
+  arguments.in("row_scales", fusion.row_scales).in("column_scales", fusion.column_scales);
+  arguments.flag(kActivations.at(static_cast<int>(fusion.activation)),
+                 fusion.activation != Activation::none);
+  const DType dtype = computed_dtype(problem.out.dtype(), problem.tail != nullptr);
+  const auto bind_factor = [&](std::string_view name, double factor) {
+    if (factor == 1) return;
+    arguments.scalar(
+        name, dtype,
+        is_integer(dtype) ? Operand<>(static_cast<std::int64_t>(factor)) : Operand<>(factor));
+  };
+  bind_factor("alpha", fusion.alpha);
+  if (fusion.residual.defined()) bind_factor("beta", fusion.beta);
   if (problem.tail != nullptr) problem.tail->bind(arguments.code("tail", problem.tail->code));
   const Heads& heads = fusion.heads;
   if (!heads.angles.defined()) return;
@@ -28,6 +67,14 @@ void Epilogue::bind(libs::Arguments& arguments, const Problem& problem) {
       .size("slot_count", heads.cache.size(0) * heads.cache.size(2));
 }
 
+void Epilogue::bind_fragments(libs::Arguments& arguments, const Problem& problem) {
+  bind(arguments.flag("odd_columns", problem.n() % 2 != 0), problem);
+}
+
+DType Epilogue::dtype() const {
+  return computed_dtype(inputs_.array("out").dtype(), inputs_.has("tail"));
+}
+
 Value Epilogue::column(const Value& item, int part) const {
   if (inputs_.has("angles")) {
     const Value half = inputs_.scalar("half_head");
@@ -36,31 +83,44 @@ Value Epilogue::column(const Value& item, int part) const {
   return part == 0 ? item : item + inputs_.scalar("items");
 }
 
-Epilogue::Scale Epilogue::prepare_scale(const Value& column, int lanes,
+Epilogue::Scale Epilogue::prepare_scale(const Value& row, const Value& column, int lanes,
                                         const Access& access) const {
-  std::optional<Value> alpha;
-  std::optional<Value> bias;
-  if (inputs_.has("alpha")) alpha.emplace(inputs_.scalar("alpha"));
-  if (inputs_.has("bias")) bias.emplace(inputs_.array("bias").load_f32({column}, lanes, access));
-  return [=](const Value& sums) {
-    const Value scaled = alpha ? sums * *alpha : sums;
-    return bias ? scaled + *bias : scaled;
+  const auto load = [&](std::string_view name) {
+    return cast(inputs_.array(name).load({column}, lanes, access), dtype());
+  };
+  std::vector<Value> factors;
+  if (inputs_.has("alpha")) factors.push_back(inputs_.scalar("alpha"));
+  if (inputs_.has("row_scales")) {
+    const Value last = inputs_.scalar("m") - 1;
+    factors.push_back(cast(inputs_.array("row_scales").load({min(row, last)}), dtype()));
+  }
+  if (inputs_.has("column_scales")) factors.push_back(load("column_scales"));
+  const std::optional<Value> bias =
+      inputs_.has("bias") ? std::optional(load("bias")) : std::nullopt;
+  return [=, &inputs = inputs_, dtype = dtype()](const Value& sums) {
+    Variable result = cast(sums, dtype);
+    for (const Value& factor : factors) result *= factor;
+    if (bias) result += *bias;
+    return activate(inputs, result);
   };
 }
 
 Epilogue::Compute Epilogue::prepare_result(const Value& row, const Value& item, int lanes,
                                            const Access& access) const {
-  const Scale first = prepare_scale(item, lanes, access);
+  const Scale first = prepare_scale(row, item, lanes, access);
   if (inputs_.has("tail")) {
     const Tail::Finish tail = inputs_.code<Tail>("tail").prepare(inputs_, row, item, lanes, access);
     return [=](const std::vector<Value>& sums) { return tail(first(sums[0])); };
   }
   const Scale second = inputs_.has("swiglu")
-                           ? prepare_scale(column(item, 1), lanes, {.when = access.when})
+                           ? prepare_scale(row, column(item, 1), lanes, {.when = access.when})
                            : nullptr;
   std::optional<Value> residual;
-  if (inputs_.has("residual"))
-    residual.emplace(inputs_.array("residual").load_f32({row, item}, lanes, access));
+  if (inputs_.has("residual")) {
+    const Array matrix = inputs_.array("residual").select(batch_);
+    const Value given = cast(matrix.load({row, item}, lanes, access), dtype());
+    residual.emplace(inputs_.has("beta") ? given * inputs_.scalar("beta") : given);
+  }
   return [=](const std::vector<Value>& sums) {
     Variable result = first(sums[0]);
     if (second) {
@@ -86,8 +146,8 @@ Epilogue::Finish Epilogue::prepare_heads(const Value& row, const Value& items,
   const Value slot =
       inputs_.array("slots").load({row}, 1, {.when = reduce_lanes(valid, Combine::bit_or)});
   const std::array columns{column(items, 0), column(items, 1)};
-  const std::array scales{prepare_scale(columns[0], 1, {.when = valid}),
-                          prepare_scale(columns[1], 1, {.when = valid})};
+  const std::array scales{prepare_scale(row, columns[0], 1, {.when = valid}),
+                          prepare_scale(row, columns[1], 1, {.when = valid})};
   const Value cached_head = head - inputs_.scalar("output_heads");
   const Value page_size = inputs_.scalar("page_size");
   const Value slot_count = inputs_.scalar("slot_count");
@@ -112,38 +172,73 @@ Epilogue::Finish Epilogue::prepare(const Value& row, const Value& item, int lane
     return prepare_heads(row, item + iota(DType::i32, lanes),
                          constant({DType::boolean, lanes}, masked ? access.when : Operand<>(true)));
   }
-  return [=, out = inputs_.array("out"), compute = prepare_result(row, item, lanes, access)](
-             const std::vector<Value>& sums) { out.store({row, item}, compute(sums), access); };
+  return [=, out = inputs_.array("out").select(batch_),
+          compute = prepare_result(row, item, lanes, access)](const std::vector<Value>& sums) {
+    out.store({row, item}, compute(sums), access);
+  };
 }
 
-Value Epilogue::apply(const Value& row, const Value& item, const Value& sums,
-                      const Access& access) const {
-  return prepare_result(row, item, sums.lanes(), access)({sums});
+Access Epilogue::pair_access(const Value& row, const Value& column, const Value& row_end) const {
+  const Value last = inputs_.has("odd_columns") ? column + iota(DType::i32, 2) : column;
+  return {.when = (row < row_end) & (last < cast(inputs_.scalar("n"), DType::i32)),
+          .aligned = true};
+}
+
+void Epilogue::store_fragments(const Registers& sums, const Value& row, const Value& column,
+                               const Value& row_end) const {
+  for (int index = 0; index < sums.size(); index += 2) {
+    const Value i = row + libs::fragment_row(index);
+    const Value j = column + Accumulator::column(index);
+    prepare(i, j, 2, pair_access(i, j, row_end))({libs::get_vector(sums, index, 2)});
+  }
+}
+
+Value Epilogue::apply_to_pair(const Registers& sums, int index, const Value& row,
+                              const Value& column, const Value& row_end) const {
+  const Value i = row + libs::fragment_row(index);
+  const Value j = column + Accumulator::column(index);
+  return prepare_result(i, j, 2, pair_access(i, j, row_end))({libs::get_vector(sums, index, 2)});
 }
 
 namespace {
 
 void trace_epilogue(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
-  const Epilogue epilogue(inputs);
-  libs::Cells::each(inputs, [&](const Value& row, const Value& item) {
-    std::vector<Value> sums;
-    sums.reserve(epilogue.columns_per_item());
-    for (int part = 0; part < epilogue.columns_per_item(); ++part) {
-      sums.push_back(inputs.array("sums").load({row, epilogue.column(item, part)}));
-    }
-    epilogue.prepare(row, item, 1)(sums);
-  });
+  release_next();
+  await_previous();
+  return_if(global_index() >= inputs.scalar("cells"));
+  std::vector<Value> batch = libs::coordinates_at(
+      inputs.scalars("sizes"), cast(global_index(), inputs.scalar("cells").dtype()));
+  const Value item = batch.back();
+  batch.pop_back();
+  const Value row = batch.back();
+  batch.pop_back();
+  const Epilogue epilogue(inputs, batch);
+  const Array sums = inputs.array("sums");
+  const Epilogue::Finish finish = epilogue.prepare(row, item, 1);
+  const Registers totals(sums.dtype(), epilogue.columns_per_item());
+  for (const Value part : range(inputs.scalar("parts")).unroll(8)) {
+    const Array matrix = sums.select(std::span(&part, 1)).select(batch);
+    for (int i = 0; i < totals.size(); ++i)
+      totals.set(i, totals.get(i) + matrix.load({row, epilogue.column(item, i)}));
+  }
+  std::vector<Value> results;
+  results.reserve(totals.size());
+  for (int i = 0; i < totals.size(); ++i) results.push_back(totals.get(i));
+  finish(results);
 }
 
 }  // namespace
 
 void run_epilogue(const Stream& stream, const Problem& problem, const View& sums) {
   static libs::Family<> family("gemm_epilogue", trace_epilogue);
+  Shape sizes = problem.out.shape();
+  sizes.back() = Epilogue::count_items(problem);
+  const std::int64_t cells = element_count(sizes);
   libs::Arguments arguments;
-  Epilogue::bind(arguments.in("sums", sums), problem);
-  const LaunchOptions size =
-      libs::Cells::bind(arguments, problem.m(), Epilogue::count_items(problem));
-  family.launch(stream, {}, {}, size, arguments);
+  Epilogue::bind(arguments.in("sums", sums).scalar("parts", DType::i32, sums.size(0)), problem);
+  for (const std::int64_t size : sizes) arguments.size("sizes", size);
+  arguments.scalar("cells", libs::counter_for(cells), cells);
+  family.launch(stream, {}, {.block = 256}, {.threads = cells}, arguments);
 }
 
 }  // namespace heddle::blas

@@ -11,16 +11,20 @@ namespace heddle::blas {
 /// The epilogue works on items: single columns, or for `swiglu` and `heads`, pairs of columns.
 class Epilogue {
  public:
-  /// Takes f32 sums, one for each column of the item, and stores the result.
+  /// Takes sums, one for each column of the item, and stores the result.
   using Finish = std::function<void(const std::vector<kernel::Value>& sums)>;
 
   /// Adds "out", the i64 sizes "m", "n" and "items", and what the fusion needs after the product.
   static void bind(libs::Arguments& arguments, const Problem& problem);
+  /// The same for a schedule that calls `store_fragments` or `apply_to_pair`.
+  static void bind_fragments(libs::Arguments& arguments, const Problem& problem);
   static std::int64_t count_items(const Problem& problem) {
     return problem.n() / (problem.paired() ? 2 : 1);
   }
 
-  explicit Epilogue(const libs::Inputs& inputs) : inputs_(inputs) {}
+  /// `batch` names the matrix of "out".
+  explicit Epilogue(const libs::Inputs& inputs, std::vector<kernel::Value> batch = {})
+      : inputs_(inputs), batch_(std::move(batch)) {}
 
   /// 1, or 2 for pairs.
   int columns_per_item() const { return inputs_.has("swiglu") || inputs_.has("angles") ? 2 : 1; }
@@ -33,21 +37,31 @@ class Epilogue {
   Finish prepare(const kernel::Value& row, const kernel::Value& item, int lanes,
                  const kernel::Access& access = {}) const;
 
-  /// For single columns: the result, for a schedule that stores it by itself.
-  kernel::Value apply(const kernel::Value& row, const kernel::Value& item,
-                      const kernel::Value& sums, const kernel::Access& access) const;
+  /// Finishes a subgroup's 16 rows of sums, which start at that i32 row and column.
+  void store_fragments(const kernel::Registers& sums, const kernel::Value& row,
+                       const kernel::Value& column, const kernel::Value& row_end) const;
+  /// The result for two of those registers, for a schedule that stores it by itself.
+  kernel::Value apply_to_pair(const kernel::Registers& sums, int index, const kernel::Value& row,
+                              const kernel::Value& column, const kernel::Value& row_end) const;
 
  private:
   using Compute = std::function<kernel::Value(const std::vector<kernel::Value>& sums)>;
   using Scale = std::function<kernel::Value(const kernel::Value& sums)>;
 
-  Scale prepare_scale(const kernel::Value& column, int lanes, const kernel::Access& access) const;
+  /// The dtype that it computes in.
+  DType dtype() const;
+  kernel::Access pair_access(const kernel::Value& row, const kernel::Value& column,
+                             const kernel::Value& row_end) const;
+  /// Everything up to the activation.
+  Scale prepare_scale(const kernel::Value& row, const kernel::Value& column, int lanes,
+                      const kernel::Access& access) const;
   Compute prepare_result(const kernel::Value& row, const kernel::Value& item, int lanes,
                          const kernel::Access& access) const;
   Finish prepare_heads(const kernel::Value& row, const kernel::Value& items,
                        const kernel::Value& valid) const;
 
   const libs::Inputs& inputs_;
+  std::vector<kernel::Value> batch_;
 };
 
 }  // namespace heddle::blas

@@ -1,27 +1,29 @@
 // The packed matrix product, for targets whose blocks run on one core.
 //
 // A block owns a rectangle of the result and goes through K a slab at a time. It packs the slab of
-// `b` as f32 panels that stay in the second-level cache, and then passes each strip of `a` over
+// `b` as panels that stay in the second-level cache, and then passes each strip of `a` over
 // them, a tile of registers at a time.
 #include <algorithm>
 #include <array>
 #include <limits>
 
 #include "base/math.h"
+#include "libs/blas/decoder.h"
 #include "libs/blas/epilogue.h"
+#include "libs/blas/walk.h"
 #include "libs/serial.h"
 
 namespace heddle::blas {
 namespace {
 
 using namespace kernel;
-using libs::floats;
 
-constexpr int kLineFloats = libs::kCacheLine / 4;
+// Slabs are whole units of quantised weights.
+constexpr int kSlabUnit = Decoder::kBlock;
 // Six rows read little enough of `a` for each sum. Twelve, half as wide, ran an eighth slower.
 constexpr int kTileRows = 6;
-// The most floats in a block's panels.
-constexpr int kMostPanelFloats = 256 << 10;
+// The most bytes in a block's panels.
+constexpr int kMostPanelBytes = 1 << 20;
 
 struct PanelConfig {
   // The deepest slab. More saves little traffic in sums, and leaves room for fewer panels.
@@ -39,7 +41,7 @@ struct BlockingCandidate {
   int blocks_per_thread = 1;
 };
 
-constexpr int kBlockingRevision = 1;
+constexpr int kBlockingRevision = 2;
 constexpr std::array<BlockingCandidate, 7> kBlockings{{{"default"},
                                                        {"depth_128", {.depth = 128}},
                                                        {"depth_512", {.depth = 512}},
@@ -50,13 +52,13 @@ constexpr std::array<BlockingCandidate, 7> kBlockings{{{"default"},
 
 /// The width of a register tile and the largest sizes of a block.
 struct Blocking {
-  Blocking(const Target& target, const PanelConfig& config)
-      : width(target.vector_bytes / 4),
-        // Three quarters of the registers hold sums: 6 x 64 with AVX-512, 6 x 16 with AVX2.
+  Blocking(const Target& target, const PanelConfig& config, DType sums)
+      : width(target.vector_bytes / size_of(sums)),
+        // Three quarters of the registers hold sums: 6 x 64 of f32 with AVX-512, 6 x 16 with AVX2.
         tile_columns(width * target.vector_registers / 8),
-        columns(fit(target.l2_bytes * config.cache_fifths / 5 / 4 / config.depth,
-                    kMostPanelFloats / config.depth, tile_columns)),
-        rows(fit(target.shared_bytes * 3 / 4 / 4 / columns, 4096, kTileRows)) {}
+        columns(fit(target.l2_bytes * config.cache_fifths / 5 / size_of(sums) / config.depth,
+                    kMostPanelBytes / size_of(sums) / config.depth, tile_columns)),
+        rows(fit(target.shared_bytes * 3 / 4 / size_of(sums) / columns, 4096, kTileRows)) {}
 
   static int fit(std::int64_t room, std::int64_t most, int unit) {
     return static_cast<int>(std::max<std::int64_t>(std::min(room, most) / unit, 1) * unit);
@@ -68,35 +70,17 @@ struct Blocking {
   int rows;
 };
 
-/// Exchanges the rows and the lanes of a square of vectors.
-std::vector<Value> transpose(std::vector<Value> rows) {
-  const int count = static_cast<int>(rows.size());
-  for (int round = 1; round < count; round *= 2) {
-    std::vector<Value> next;
-    for (int i = 0; i < count; ++i) {
-      std::vector<int> lanes;
-      lanes.reserve(count);
-      for (int lane = 0; lane < count; ++lane) {
-        lanes.push_back((i % 2 * count + lane) / 2 + lane % 2 * count);
-      }
-      next.push_back(pick_lanes(concatenate({rows[i / 2], rows[(i + count) / 2]}), lanes));
-    }
-    rows.swap(next);
-  }
-  return rows;
-}
-
 class PackedGemm {
  public:
-  PackedGemm(const PanelConfig& config, const libs::Inputs& inputs)
-      : config_(config), inputs_(inputs) {}
+  PackedGemm(const PanelConfig& config, const libs::Inputs& inputs, const Work& work)
+      : config_(config), inputs_(inputs), work_(work) {}
 
   void run() const {
-    const Value k = inputs_.scalar("k");
+    const Value k = work_.k_end;
     const Value slab_depth = inputs_.scalar("slab_depth");
     // With a single slab no sums are kept, and every tile passes through the same place.
-    const Value tile_step = select(k > slab_depth, constant(DType::i64, 1), 0);
-    for (const Value start : range(0, max(k, 1), slab_depth)) {
+    const Value tile_step = select(k - work_.k_begin > slab_depth, constant(DType::i64, 1), 0);
+    for (const Value start : range(work_.k_begin, max(k, work_.k_begin + 1), slab_depth)) {
       const Slab slab{start, min(k - start, slab_depth)};
       pack_b(slab);
       for (const Value row : range(0, rows_, kTileRows)) {
@@ -132,15 +116,24 @@ class PackedGemm {
     return strip_by_columns() ? k * strip_rows_ + row : row * padded_depth_ + k;
   }
 
+  Value decode(const Value& n, const Value& k) const {
+    const Decoder decoder(inputs_);
+    const Value within = k & (8 * decoder.planes() - 1);
+    return decoder.decode(decoder.load_unit(n, k - within), within, width_,
+                          decoder.load_group(n, k), false);
+  }
+
   void pack_b(const Slab& slab) const {
     const Value columns = (columns_ + (size_.tile_columns - 1)) & -size_.tile_columns;
-    if (b_.has_unit_stride(1) || !b_.has_unit_stride(0)) {
+    const bool quantized = Decoder::is_bound(inputs_);
+    if (!quantized && (b_.has_unit_stride(1) || !b_.has_unit_stride(0))) {
       for (const Value k : range(slab.depth)) {
         for (const Value column : range(0, columns, width_)) {
           const Value n = first_column_ + column;
           b_.memory().prefetch(b_.index({slab.start + k + 2, n}));
-          panels_.store(panel_index(k, column), b_.load_f32({slab.start + k, n}, width_,
-                                                            {.when = below(column, columns_)}));
+          const Value part =
+              b_.load({slab.start + k, n}, width_, {.when = below(column, columns_)});
+          panels_.store(panel_index(k, column), cast(part, dtype_));
         }
       }
       return;
@@ -152,11 +145,15 @@ class PackedGemm {
         for (int i = 0; i < width_; ++i) {
           // Columns past the edge repeat the last one, and their sums are dropped.
           const Value n = first_column_ + min(column + i, columns_ - 1);
+          if (quantized) {
+            square.push_back(decode(n, slab.start + k));
+            continue;
+          }
           const Value index = b_.index({slab.start + k, n});
           b_.memory().prefetch(index + b_.stride(1) * width_);
-          square.push_back(cast(b_.memory().load(index, width_, inside), DType::f32));
+          square.push_back(cast(b_.memory().load(index, width_, inside), dtype_));
         }
-        for (int i = 0; const Value& vector : transpose(square)) {
+        for (int i = 0; const Value& vector : libs::transpose(square)) {
           panels_.store(panel_index(k + i++, column), vector);
         }
       }
@@ -171,7 +168,7 @@ class PackedGemm {
         for (const Value i : range(0, constant(DType::i64, strip_rows_), width_)) {
           const Value index = a_.index({m + i, slab.start + k});
           const Value part = a_.memory().load(index, width_, {.when = below(i, count)});
-          strip_.store(strip_index(i, k), cast(part, DType::f32));
+          strip_.store(strip_index(i, k), cast(part, dtype_));
         }
       }
       return;
@@ -179,8 +176,8 @@ class PackedGemm {
     for (const Value i : range(constant(DType::i64, kTileRows))) {
       const Value end = select(i < count, slab.depth, 0);
       for (const Value k : range(0, slab.depth, width_)) {
-        strip_.store(strip_index(i, k),
-                     a_.load_f32({m + i, slab.start + k}, width_, {.when = below(k, end)}));
+        const Value part = a_.load({m + i, slab.start + k}, width_, {.when = below(k, end)});
+        strip_.store(strip_index(i, k), cast(part, dtype_));
       }
     }
   }
@@ -188,7 +185,7 @@ class PackedGemm {
   /// Adds the product of the strip and one panel to the tile's sums.
   void multiply(const Slab& slab, const Value& row, const Value& column, const Value& tile) const {
     const int vectors = size_.tile_columns / width_;
-    const Registers totals({DType::f32, width_}, kTileRows * vectors);
+    const Registers totals({dtype_, width_}, kTileRows * vectors);
     const Value panel = column * padded_depth_;
     // Each tile of a strip fetches two more rows of the next strip, a little at each step.
     const Value share = min(column / size_.tile_columns * 2, kTileRows - 2);
@@ -210,7 +207,7 @@ class PackedGemm {
         }
       }
     }
-    if_(slab.start > 0, [&] {
+    if_(slab.start > work_.k_begin, [&] {
       for (int i = 0; i < totals.size(); ++i) {
         totals.set(i, totals.get(i) + sums_.load(tile + i * width_, width_));
       }
@@ -231,27 +228,30 @@ class PackedGemm {
 
   const PanelConfig config_;
   const libs::Inputs& inputs_;
-  const Epilogue epilogue_{inputs_};
-  const Blocking size_{target(), config_};
+  const Work& work_;
+  const Epilogue epilogue_{inputs_, work_.out};
+  const libs::Array a_ = inputs_.array("a").select(work_.a);
+  const libs::Array b_ = inputs_.array("b").select(work_.b);
+  const DType dtype_ = ir::sum_dtype(a_.dtype());
+  const Blocking size_{target(), config_, dtype_};
   // The extra line keeps rows and panels from falling into the same sets of the cache.
-  const int padded_depth_ = config_.depth + kLineFloats;
+  const int padded_depth_ = config_.depth + libs::kCacheLine / size_of(dtype_);
   const int width_ = size_.width;
   const int strip_rows_ = static_cast<int>(round_up(kTileRows, width_));
-  const libs::Array a_ = inputs_.array("a");
-  const libs::Array b_ = inputs_.array("b");
-  const Value first_row_ = inputs_.scalar("block_rows") * block_index(0);
-  const Value first_column_ = inputs_.scalar("block_columns") * block_index(1);
-  const Value rows_ = min(inputs_.scalar("m") - first_row_, inputs_.scalar("block_rows"));
-  const Value columns_ = min(inputs_.scalar("n") - first_column_, inputs_.scalar("block_columns"));
-  const Shared<Dynamic> strip_ = floats(strip_rows_ * padded_depth_);
-  const Shared<Dynamic> panels_ = floats(size_.columns * padded_depth_);
-  const Shared<Dynamic> sums_ = floats(size_.rows * size_.columns);
+  const Value first_row_ = work_.row;
+  const Value first_column_ = work_.column;
+  const Value rows_ = min(work_.row_end - first_row_, inputs_.scalar("tile_height"));
+  const Value columns_ = min(inputs_.scalar("n") - first_column_, inputs_.scalar("tile_width"));
+  const Shared<Dynamic> strip_ = libs::lines_of(dtype_, strip_rows_* padded_depth_);
+  const Shared<Dynamic> panels_ = libs::lines_of(dtype_, size_.columns* padded_depth_);
+  const Shared<Dynamic> sums_ = libs::lines_of(dtype_, size_.rows* size_.columns);
 };
 
-libs::Family<PanelConfig> gemm_kernel{"gemm_cpu",
-                                      [](const PanelConfig& config, const libs::Inputs& inputs) {
-                                        PackedGemm(config, inputs).run();
-                                      }};
+void trace_packed(const PanelConfig& config, const libs::Inputs& inputs) {
+  const Walk walk(inputs, DType::i64);
+  if (inputs.has("row_groups")) return_if(block_index() >= walk.count());
+  PackedGemm(config, inputs, walk.at(block_index())).run();
+}
 
 struct Rectangle {
   std::int64_t rows;
@@ -287,10 +287,11 @@ Rectangle choose_block(const Problem& problem, const Blocking& size, std::int64_
 /// How a candidate cuts a problem.
 struct Cuts {
   Cuts(const Target& target, const Problem& problem, const BlockingCandidate& candidate)
-      : block(choose_block(problem, Blocking(target, candidate.config),
-                           std::int64_t{target.processors} * candidate.blocks_per_thread)) {
+      : block(choose_block(problem, Blocking(target, candidate.config, problem.sum_dtype()),
+                           ceil_div(std::int64_t{target.processors} * candidate.blocks_per_thread,
+                                    problem.matrices()))) {
     const std::int64_t k = std::max<std::int64_t>(problem.k(), 1);
-    slab_depth = round_up(ceil_div(k, ceil_div(k, candidate.config.depth)), kLineFloats);
+    slab_depth = round_up(ceil_div(k, ceil_div(k, candidate.config.depth)), kSlabUnit);
   }
 
   Rectangle block;
@@ -310,22 +311,23 @@ bool offers_blocking(const Target& target, const Problem& problem, std::size_t c
   return Cuts(target, problem, kBlockings.at(candidate)) != Cuts(target, problem, kBlockings[0]);
 }
 
-void run_blocking(const Stream& stream, const Problem& problem, std::size_t candidate) {
-  const auto [block, slab_depth] =
-      Cuts(stream.device().target(), problem, kBlockings.at(candidate));
-  libs::Arguments arguments;
-  arguments.in("a", problem.a).in("b", problem.b).size("k", problem.k());
-  arguments.size("slab_depth", slab_depth);
-  arguments.size("block_rows", block.rows).size("block_columns", block.columns);
-  Epilogue::bind(arguments, problem);
-  gemm_kernel.launch(
-      stream, kBlockings.at(candidate).config, {.block = 1},
-      {.blocks = {ceil_div(problem.m(), block.rows), ceil_div(problem.n(), block.columns)}},
-      arguments);
+void run_blocking(const Stream& stream, const Problem& whole, std::size_t candidate) {
+  static libs::Family<PanelConfig> family("gemm_cpu", trace_packed);
+  const Cuts cuts(stream.device().target(), whole, kBlockings.at(candidate));
+  run_in_parts(stream, whole, std::max(whole.options.splits, 1), [&](const Problem& problem) {
+    libs::Arguments arguments;
+    arguments.in("a", problem.a).in("b", problem.b).size("slab_depth", cuts.slab_depth);
+    if (problem.weights) Decoder::bind(arguments, *problem.weights);
+    Epilogue::bind(arguments, problem);
+    const std::int64_t blocks =
+        Walk::bind(stream, arguments, problem, {cuts.block.rows, cuts.block.columns, kSlabUnit});
+    family.launch(stream, kBlockings.at(candidate).config, {.block = 1}, {.blocks = blocks},
+                  arguments);
+  });
 }
 
 }  // namespace
 
-const TunedSchedule kCpuSchedule{list_blockings, offers_blocking, run_blocking};
+const TunedSchedule kCpuSchedule{"gemm_cpu", list_blockings, offers_blocking, run_blocking};
 
 }  // namespace heddle::blas

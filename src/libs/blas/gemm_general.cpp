@@ -1,223 +1,277 @@
-// The schedule for any GPU: tiles through shared memory, and plain arithmetic.
+// The schedule for tensor cores before and after Hopper, and for f64 on all of them.
+//
+// A block takes one tile. All its threads keep a ring of stages filled by asynchronous copies, and
+// each subgroup loads the fragments of one step while it multiplies those of the step before.
 #include <fmt/format.h>
+
+#include <algorithm>
 
 #include "base/math.h"
 #include "libs/blas/epilogue.h"
+#include "libs/blas/factors.h"
+#include "libs/blas/walk.h"
+#include "libs/fragments.h"
+#include "libs/knob.h"
 
 namespace heddle::blas {
 
 using namespace kernel;
+using libs::FactorTile;
+using libs::kWarpRows;
 
 namespace {
 
-// The f32 elements of the widest access.
-constexpr int kQuad = 4;
+struct Tiling {
+  int rows;
+  int columns;
+  // A subgroup's.
+  int warp_rows;
+  int warp_columns;
+  int depth_bytes = 128;
 
-struct Tiles {
-  int side = 64;  // A block's rows and columns.
-  int depth = 16;
-  int patch = 4;  // A thread's rows and columns.
+  int threads() const { return rows / warp_rows * (columns / warp_columns) * libs::kWarp; }
+  int stage_bytes() const { return (rows + columns) * depth_bytes; }
+  /// How many blocks the registers of a processor hold.
+  int resident(DType sums) const {
+    const int registers = warp_rows * warp_columns / libs::kWarp * size_of(sums) / 4;
+    return std::clamp((registers > 64 ? 256 : 384) / threads(), 1, 3);
+  }
 
-  int patches() const { return side / patch; }
-  int threads() const { return patches() * patches(); }
-  // A wide patch is several strips, far apart, so that neighbours' loads use all of the banks.
-  int strip() const { return std::min(patch, kQuad); }
-  int strips() const { return patch / strip(); }
-  int strip_distance() const { return side / strips(); }
-  // The padding spreads a column over the banks and keeps rows aligned.
-  int pitch() const { return side + kQuad; }
-  int shared_bytes() const { return 2 * depth * pitch() * size_of(DType::f32); }
-
-  friend bool operator==(const Tiles&, const Tiles&) = default;
+  friend bool operator==(const Tiling&, const Tiling&) = default;
 };
 
-constexpr Tiles kSmall{};
-constexpr Tiles kLarge{128, 8, 8};
-// A smaller product does not repay the compiling of a second kernel.
-constexpr int kFewestLargeTiles = 64;
-constexpr int kTilesRevision = 2;
-constexpr std::array<Tiles, 3> kAlternatives{{kLarge, {64, 32, 4}, {32, 32, 2}}};
+struct Config {
+  Tiling tiling;
+  int stages;
+  Transposed transposed;
 
-/// How threads read an operand [rows, K]. The kernel gets it with the axis that they follow last.
-struct Reading {
-  bool along_rows = false;
-  int lanes = 1;
-
-  explicit Reading(const View& matrix)
-      : along_rows(matrix.stride(1) != 1 && matrix.stride(0) == 1),
-        lanes(libs::has_whole_vectors(argument(matrix)) ? widest(matrix.dtype()) : 1) {}
-
-  View argument(const View& matrix) const { return along_rows ? matrix.transpose(0, 1) : matrix; }
-  static int widest(DType dtype) { return std::min(kQuad, 16 / size_of(dtype)); }
-
-  friend bool operator==(const Reading&, const Reading&) = default;
+  friend bool operator==(const Config&, const Config&) = default;
 };
 
-struct GeneralConfig {
-  Tiles tiles;
-  Reading a;
-  Reading b;
-
-  friend bool operator==(const GeneralConfig&, const GeneralConfig&) = default;
-};
-
-/// Moves side x depth pieces of an operand into shared memory, as f32 with K outermost.
-class Loader {
+class GeneralGemm {
  public:
-  Loader(const Tiles& tiles, const Reading& reading, const libs::Array& matrix,
-         const Value& first_row, const Value& rows, const Value& k)
-      : tiles_(tiles),
-        reading_(reading),
-        matrix_(matrix),
-        first_row_(first_row),
-        rows_(rows),
-        k_(k),
-        tile_(DType::f32, std::int64_t{tiles.depth} * tiles.pitch()),
-        fetched_(tiles.side * tiles.depth / (tiles.threads() * reading.lanes),
-                 Variable(constant({DType::f32, reading.lanes}, 0))) {}
-
-  void fetch(const Value& start) {
-    for (int i = 0; i < std::ssize(fetched_); ++i) {
-      const auto [row_in_tile, depth_in_tile] = place(i);
-      const Value row = first_row_ + row_in_tile;
-      const Value depth = start + depth_in_tile;
-      const Access access{.when = (row < rows_) & (depth < k_), .aligned = true};
-      fetched_[i] = reading_.along_rows ? matrix_.load_f32({depth, row}, reading_.lanes, access)
-                                        : matrix_.load_f32({row, depth}, reading_.lanes, access);
-    }
+  GeneralGemm(const Config& config, const libs::Inputs& inputs, const Work& work)
+      : config_(config), inputs_(inputs), work_(work) {
+    for (int row = 0; row < tiling_.warp_rows; row += kWarpRows)
+      sums_.emplace_back(ir::sum_dtype(dtype_), tiling_.warp_columns / 2);
   }
 
-  void publish() const {
-    for (int i = 0; i < std::ssize(fetched_); ++i) {
-      const auto [row, depth] = place(i);
-      const Value at = depth * tiles_.pitch() + row;
-      if (reading_.along_rows || reading_.lanes == 1) {
-        tile_.store(at, fetched_[i], {.aligned = true});
-        continue;
+  void trace() const {
+    const int stages = config_.stages;
+    for (int stage = 0; stage + 1 < stages; ++stage) {
+      fetch(stage, work_.k_begin + stage * depth_, 0, 1);
+      copy_commit();
+    }
+    copy_wait(stages - 2);
+    barrier();
+    Variable reading = 0;
+    Variable writing = stages - 1;
+    std::vector<Variable> fragments;
+    const std::vector<Value> first = load_fragments(0, 0);
+    fragments.reserve(first.size());
+    for (const Value& fragment : first) fragments.emplace_back(fragment);
+
+    const int steps = depth_ / libs::mma_depth(dtype_);
+    for (const Value k : range(work_.k_begin, work_.k_end, depth_).unroll(1)) {
+      for (int step = 0; step < steps; ++step) {
+        if (step + 1 == steps) {
+          copy_commit();
+          copy_wait(stages - 2);
+          barrier();
+          writing = reading;
+          reading = select(reading == stages - 1, 0, reading + 1);
+        }
+        const std::vector<Value> next = load_fragments(reading, (step + 1) % steps);
+        if (step + 1 < steps) fetch(writing, k + (stages - 1) * depth_, step, steps - 1);
+        multiply(fragments);
+        for (std::size_t i = 0; i < next.size(); ++i) fragments[i] = next[i];
       }
-      for (int j = 0; j < reading_.lanes; ++j)
-        tile_.store(at + j * tiles_.pitch(), lane(fetched_[i], j));
     }
-  }
+    copy_wait();
 
-  /// The strips of a patch.
-  std::vector<Value> patch(const Value& row, int depth) const {
-    std::vector<Value> strips;
-    strips.reserve(tiles_.strips());
-    for (int i = 0; i < tiles_.strips(); ++i) {
-      strips.push_back(tile_.load(row + (depth * tiles_.pitch() + i * tiles_.strip_distance()),
-                                  tiles_.strip(), {.aligned = true}));
+    const Epilogue epilogue(inputs_, work_.out);
+    for (int i = 0; i < std::ssize(sums_); ++i) {
+      epilogue.store_fragments(sums_[i], work_.row + own_row_ + i * kWarpRows,
+                               work_.column + own_column_, work_.row_end);
     }
-    return strips;
   }
 
  private:
-  /// A row and a depth. Neighbouring threads take neighbours in memory.
-  std::array<Value, 2> place(int i) const {
-    const Value n = (thread_index() + i * tiles_.threads()) * reading_.lanes;
-    if (reading_.along_rows) return {n % tiles_.side, n / tiles_.side};
-    return {n / tiles_.depth, n % tiles_.depth};
+  FactorTile make_stages(int side, bool transposed) const {
+    return {SharedTile(FactorTile::layout(dtype_, side, depth_, transposed), config_.stages),
+            transposed};
   }
 
-  Tiles tiles_;
-  Reading reading_;
-  libs::Array matrix_;
-  Value first_row_;
-  Value rows_;
-  Value k_;
-  Shared<Dynamic> tile_;
-  std::vector<Variable> fetched_;
-};
+  void fetch(const Value& stage, const Value& k, int part, int parts) const {
+    const auto copy = [&](const FactorTile& stages, const libs::Array& matrix, const Value& first,
+                          const Value& end) {
+      const bool transposed = stages.transposed;
+      const Value corner = transposed ? matrix.index({k, first}) : matrix.index({first, k});
+      const Value places = end - first;
+      const Value depths = work_.k_end - k;
+      const auto find = [&](const Value& row, const Value& column) {
+        const Value valid =
+            ((transposed ? column : row) < places) & ((transposed ? row : column) < depths);
+        return libs::Piece{corner + (row * matrix.stride(0) + column), valid};
+      };
+      libs::copy_tile(stages.tile.stage(stage), matrix.memory(), find, part, parts);
+    };
+    copy(a_, inputs_.array("a").select(work_.a), work_.row, work_.row_end);
+    copy(b_, inputs_.array("b").select(work_.b), work_.column,
+         cast(inputs_.scalar("n"), DType::i32));
+  }
 
-void trace_general(const GeneralConfig& config, const libs::Inputs& inputs) {
-  const Tiles& tiles = config.tiles;
-  const int strip = tiles.strip();
-  const int strips = tiles.strips();
-  const Value m = inputs.scalar("m");
-  const Value n = inputs.scalar("n");
-  const Value k = inputs.scalar("k");
-  const Value tile_rows = inputs.scalar("tile_rows");
-  const Value first_row = cast(block_index() % tile_rows, DType::i64) * tiles.side;
-  const Value first_column = cast(block_index() / tile_rows, DType::i64) * tiles.side;
-  const Value row = thread_index() / tiles.patches() * strip;
-  const Value column = thread_index() % tiles.patches() * strip;
-  std::array loaders{Loader(tiles, config.a, inputs.array("a"), first_row, m, k),
-                     Loader(tiles, config.b, inputs.array("b"), first_column, n, k)};
-  // For each row of the patch, each strip of its columns.
-  std::vector<std::vector<Variable>> sums(
-      tiles.patch, std::vector<Variable>(strips, Variable(constant({DType::f32, strip}, 0))));
+  /// Those of `a`, and then those of `b`.
+  std::vector<Value> load_fragments(const Value& stage, int step) const {
+    const int k = step * libs::mma_depth(dtype_);
+    std::vector<Value> fragments;
+    for (int row = 0; row < tiling_.warp_rows; row += kWarpRows)
+      fragments.push_back(a_.stage(stage).left(own_row_ + row, k));
+    for (int column = 0; column < tiling_.warp_columns; column += 16) {
+      for (const Value& half : b_.stage(stage).right(own_column_ + column, k))
+        fragments.push_back(half);
+    }
+    return fragments;
+  }
 
-  for (Loader& loader : loaders) loader.fetch(0);
-  for (const Value start : range(0, k, tiles.depth).unroll(1)) {
-    for (const Loader& loader : loaders) loader.publish();
-    barrier();
-    for (Loader& loader : loaders) loader.fetch(start + tiles.depth);
-    for (int depth = 0; depth < tiles.depth; ++depth) {
-      const std::vector<Value> a = loaders[0].patch(row, depth);
-      const std::vector<Value> b = loaders[1].patch(column, depth);
-      for (int i = 0; i < tiles.patch; ++i) {
-        for (int j = 0; j < strips; ++j)
-          sums[i][j] = fma(lane(a[i / strip], i % strip), b[j], sums[i][j]);
+  /// Back and forth, so that each instruction shares an operand with the one before.
+  void multiply(const std::vector<Variable>& fragments) const {
+    const int rows = static_cast<int>(sums_.size());
+    for (int j = 0; j < tiling_.warp_columns / 8; ++j) {
+      for (int n = 0; n < rows; ++n) {
+        const int i = j % 2 == 0 ? n : rows - 1 - n;
+        libs::add_product(sums_[i], 8 * j, fragments[i], fragments[rows + j]);
       }
     }
-    barrier();
   }
 
-  const Epilogue epilogue(inputs);
-  for (int j = 0; j < strips; ++j) {
-    const Value at_column = first_column + column + j * tiles.strip_distance();
-    const Value columns_inside = at_column + iota(DType::i32, strip) < n;
-    for (int i = 0; i < tiles.patch; ++i) {
-      const Value at_row = first_row + row + (i / strip * tiles.strip_distance() + i % strip);
-      const Access access{.when = columns_inside & (at_row < m)};
-      epilogue.prepare(at_row, at_column, strip, access)({sums[i][j]});
-    }
+  const Config& config_;
+  const libs::Inputs& inputs_;
+  const Work& work_;
+  const Tiling& tiling_ = config_.tiling;
+  const DType dtype_ = inputs_.array("a").dtype();
+  const int depth_ = tiling_.depth_bytes / size_of(dtype_);
+  const FactorTile a_ = make_stages(tiling_.rows, config_.transposed.a);
+  const FactorTile b_ = make_stages(tiling_.columns, config_.transposed.b);
+  const Value own_row_ = subgroup_index() % (tiling_.rows / tiling_.warp_rows) * tiling_.warp_rows;
+  const Value own_column_ =
+      subgroup_index() / (tiling_.rows / tiling_.warp_rows) * tiling_.warp_columns;
+  std::vector<Registers> sums_;
+};
+
+void trace_general(const Config& config, const libs::Inputs& inputs) {
+  release_next();
+  await_previous();
+  const Walk walk(inputs, DType::i32);
+  if (inputs.has("row_groups")) return_if(block_index() >= walk.count());
+  GeneralGemm(config, inputs, walk.at(block_index())).trace();
+}
+
+constexpr int kRevision = 3;
+constexpr int kFewestStages = 3;
+constexpr int kMostStages = 6;
+// Largest first. Sums of f64 take twice the registers, so they have those of narrow subgroups.
+constexpr auto kTilings = std::to_array<Tiling>({{128, 256, 64, 64},
+                                                 {128, 256, 64, 64, 64},
+                                                 {128, 128, 64, 64},
+                                                 {128, 128, 64, 64, 64},
+                                                 {128, 128, 64, 32},
+                                                 {64, 128, 32, 64},
+                                                 {64, 64, 32, 32},
+                                                 {32, 64, 16, 32},
+                                                 {16, 64, 16, 16}});
+
+struct Plan {
+  Tiling tiling;
+  int stages;
+  int resident;
+  int parts;
+  double cost;
+};
+
+TileShape shape_of(const Tiling& tiling, const Problem& problem) {
+  const DType dtype = multiplied_dtype(problem.a.dtype(), Schedule::general);
+  return {tiling.rows, tiling.columns, tiling.depth_bytes / size_of(dtype)};
+}
+
+std::optional<Plan> estimate(const Target& target, const Problem& problem, const Tiling& tiling) {
+  const bool doubles = problem.sum_dtype() == DType::f64;
+  if (doubles && (tiling.warp_rows * tiling.warp_columns > 64 * 32 || tiling.depth_bytes < 128))
+    return std::nullopt;
+  // Each resident block sets aside a KiB of the processor's shared memory.
+  const auto stages_for = [&](int blocks) {
+    return ((target.shared_bytes + 1024) / blocks - 1024) / tiling.stage_bytes();
+  };
+  int resident = tiling.resident(problem.sum_dtype());
+  while (resident > 1 && stages_for(resident) < kFewestStages) --resident;
+  const int stages = libs::knob("K_STAGES", std::min(stages_for(resident), kMostStages));
+  if (stages < kFewestStages) return std::nullopt;
+
+  // The cycles of 128 bytes of K, where a processor is full: the tensor cores', and what waiting
+  // for fragments and for copies adds.
+  const double warps = static_cast<double>(tiling.threads()) / libs::kWarp;
+  const double products = tiling.rows * tiling.columns / (doubles ? 8.0 : 24.0);
+  const double step = (products + 0.4 * warps * (tiling.warp_rows + tiling.warp_columns) +
+                       1.0 * (tiling.rows + tiling.columns)) *
+                      (tiling.depth_bytes < 128 ? 1.05 : 1.0) * (warps * resident < 8 ? 1.3 : 1.0);
+  const TileShape shape = shape_of(tiling, problem);
+  const std::int64_t groups = problem.grouping == Grouping::depth ? problem.matrices() : 1;
+  const std::int64_t steps = ceil_div(problem.k() * tiling.depth_bytes, shape.depth * groups * 128);
+  const std::int64_t tiles = shape.count(problem);
+  const double part_cycles = 5000 + tiling.rows * tiling.columns / 4.0;
+  const int parts = choose_parts(problem, tiles, steps, std::int64_t{target.processors} * resident,
+                                 static_cast<std::int64_t>(part_cycles / step / resident) + 1);
+  const auto blocks = static_cast<double>(ceil_div(tiles * parts, target.processors));
+  const double idleness = std::min<double>(blocks, resident) * warps < 8 ? 1.3 : 1.0;
+  const double cost = blocks * static_cast<double>(ceil_div(steps, parts) + 2) * step * idleness;
+  return Plan{tiling, stages, resident, parts, cost + (parts > 1 ? part_cycles : 0)};
+}
+
+std::optional<Plan> plan_general(const Target& target, const Problem& problem,
+                                 std::size_t candidate) {
+  candidate = libs::knob("K_GENERAL", candidate);
+  if (candidate > 0) return estimate(target, problem, kTilings.at(candidate - 1));
+  std::optional<Plan> best;
+  for (const Tiling& tiling : kTilings) {
+    const std::optional<Plan> next = estimate(target, problem, tiling);
+    if (next && (!best || next->cost < best->cost)) best = next;
   }
+  return best;
 }
 
-std::int64_t count_blocks(const Tiles& tiles, const Problem& problem) {
-  return ceil_div(problem.m(), tiles.side) * ceil_div(problem.n(), tiles.side);
-}
-
-/// By default, large tiles wherever they are over half full and each processor gets two at once.
-Tiles choose_tiles(const Target& target, const Problem& problem, std::size_t candidate) {
-  if (candidate > 0) return kAlternatives.at(candidate - 1);
-  const bool fills =
-      std::min(problem.m(), problem.n()) > kSmall.side &&
-      count_blocks(kLarge, problem) >= std::max(2 * target.processors, kFewestLargeTiles);
-  return fills ? kLarge : kSmall;
-}
-
-std::vector<autotune::Candidate> list_tiles() {
-  std::vector<autotune::Candidate> list{{"default", kTilesRevision}};
-  for (const Tiles& tiles : kAlternatives)
-    list.push_back({fmt::format("{0}x{0}x{1}", tiles.side, tiles.depth), kTilesRevision});
+std::vector<autotune::Candidate> list_tilings() {
+  std::vector<autotune::Candidate> list{{"default", kRevision}};
+  for (const Tiling& tiling : kTilings) {
+    list.push_back({fmt::format("{}x{}x{}B_by_{}x{}", tiling.rows, tiling.columns,
+                                tiling.depth_bytes, tiling.warp_rows, tiling.warp_columns),
+                    kRevision});
+  }
   return list;
 }
 
-bool offers_tiles(const Target& target, const Problem& problem, std::size_t candidate) {
-  const Tiles tiles = choose_tiles(target, problem, candidate);
-  return tiles.shared_bytes() <= target.shared_bytes &&
-         (candidate == 0 || tiles != choose_tiles(target, problem, 0));
+bool offers_tiling(const Target& target, const Problem& problem, std::size_t candidate) {
+  const std::optional<Plan> plan = plan_general(target, problem, candidate);
+  return plan && plan->tiling != plan_general(target, problem, 0).value().tiling;
 }
 
-void run_tiles(const Stream& stream, const Problem& problem, std::size_t candidate) {
-  static libs::Family<GeneralConfig> family("gemm_general", trace_general);
-  const Tiles tiles = choose_tiles(stream.device().target(), problem, candidate);
-  const View b = problem.b.transpose(0, 1);
-  const GeneralConfig config{tiles, Reading(problem.a), Reading(b)};
-  libs::Arguments arguments;
-  arguments.in("a", config.a.argument(problem.a))
-      .in("b", config.b.argument(b))
-      .size("k", problem.k())
-      .scalar("tile_rows", DType::i32, ceil_div(problem.m(), tiles.side));
-  Epilogue::bind(arguments, problem);
-  family.launch(stream, config, {.block = tiles.threads()},
-                {.blocks = count_blocks(tiles, problem)}, arguments);
+void run_general(const Stream& stream, const Problem& whole, std::size_t candidate) {
+  static libs::Family<Config> family("gemm_general", trace_general);
+  const Plan plan = plan_general(stream.device().target(), whole, candidate).value();
+  const Factors factors = Factors::prepare(stream, whole, Schedule::general);
+  run_in_parts(stream, whole, plan.parts, [&](const Problem& problem) {
+    libs::Arguments arguments;
+    arguments.in("a", factors.a.view).in("b", factors.b.view);
+    Epilogue::bind_fragments(arguments, problem);
+    const std::int64_t tiles =
+        Walk::bind(stream, arguments, problem, shape_of(plan.tiling, problem));
+    family.launch(stream, {plan.tiling, plan.stages, {factors.a.transposed, factors.b.transposed}},
+                  {.block = plan.tiling.threads(), .resident_blocks = plan.resident},
+                  {.blocks = tiles}, arguments);
+  });
 }
 
 }  // namespace
 
-const TunedSchedule kGeneralSchedule{list_tiles, offers_tiles, run_tiles};
+const TunedSchedule kGeneralSchedule{"gemm_general", list_tilings, offers_tiling, run_general};
 
 }  // namespace heddle::blas

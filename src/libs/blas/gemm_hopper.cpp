@@ -1,322 +1,288 @@
-// The Hopper schedule for f16 and bf16.
+// The Hopper schedule, for f16, bf16, tf32, fp8 and i8.
 //
 // Blocks stay resident and walk the output's tiles. In each, one thread feeds a ring of stages by
-// tensor copies while two warpgroups multiply 64 rows each. The blocks of a cluster take tiles one
-// above the other, and each fetches its share of their common tile of `b` for all.
+// tensor copies while one or two warpgroups multiply 64 rows each. The two blocks of a cluster take
+// neighbouring tiles, and each fetches half of their common factor for both.
 #include <algorithm>
 #include <array>
 
-#include "base/math.h"
 #include "libs/blas/epilogue.h"
+#include "libs/blas/factors.h"
+#include "libs/blas/hopper_tiling.h"
 #include "libs/pipeline.h"
+#include "libs/staging.h"
 
 namespace heddle::blas {
 
 using namespace kernel;
+using libs::FactorTile;
+using libs::kWarpRows;
+using libs::Staging;
 
 namespace {
 
-constexpr int kTileRows = 128;
-constexpr int kDepth = 64;  // One 128-byte swizzled row.
-// 132 tiles in a band of this height are nearly a square, which has the least operands to fetch.
-constexpr int kBandTiles = 16;
 constexpr int kWarpgroupRows = 64;
-constexpr int kWarpRows = 16;
-constexpr int kConsumerWarps = kTileRows / kWarpRows;
-constexpr int kThreads = 32 * (kConsumerWarps + 4);
-// Each warp stores its rows in pieces of this many columns, through two buffers in turn.
-constexpr int kPieceColumns = 64;
 constexpr int kPieceBuffers = 2;
-constexpr int kPieceBytes = kConsumerWarps * kPieceBuffers * kWarpRows * kPieceColumns * 2;
-// 128 * 40 + 256 * 232 registers are the 384 * 168 that the block starts with.
+constexpr int kMostStages = 8;
+// 128 * 40 + 256 * 232 registers are the 384 * 168 that a block of two consumers starts with.
 constexpr int kProducerRegisters = 40;
 constexpr int kConsumerRegisters = 232;
 
 struct Config {
-  int tile_columns;
+  HopperTiling tiling;
   int stages;
-  int cluster;
   Transposed transposed;
 
   friend bool operator==(const Config&, const Config&) = default;
 };
 
-TileLayout operand_layout(DType dtype, int side, bool transposed) {
-  return transposed ? TileLayout{dtype, kDepth, side} : TileLayout{dtype, side, kDepth};
+/// A stage is one swizzled row deep.
+int stage_depth(DType dtype) { return 128 / size_of(dtype); }
+
+TileLayout factor_layout(DType dtype, int side, bool transposed) {
+  return FactorTile::layout(dtype, side, stage_depth(dtype), transposed);
 }
 
-SharedTile part_of(const SharedTile& tile, bool transposed, const Value& first, int count) {
-  return transposed ? tile.columns(first, count) : tile.rows(first, count);
-}
+bool is_staged(DType out) { return is_floating(out) && size_of(out) == 2; }
 
 class HopperGemm {
  public:
-  HopperGemm(const Config& config, const libs::Inputs& inputs)
-      : config_(config),
-        inputs_(inputs),
-        a_(inputs.tensor_map("a").layout(), config.stages),
-        b_(operand_layout(a_.layout().dtype, config.tile_columns, config.transposed.b),
-           config.stages),
-        pieces_(inputs.has("out_tiles")
-                    ? std::optional(SharedTile(inputs.tensor_map("out_tiles").layout(),
-                                               kConsumerWarps * kPieceBuffers))
-                    : std::nullopt),
-        rank_(config.cluster > 1 ? Value(cluster_rank()) : Value(0)),
-        pipeline_(config.stages, kConsumerWarps, config.cluster) {}
+  HopperGemm(const Config& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {}
 
   void trace() {
     release_next();
     await_previous();
+    const bool rebudgets = tiling_.rows > kWarpgroupRows;
     if_(
-        subgroup_index() >= kConsumerWarps,
+        subgroup_index() >= consumers_,
         [&] {
-          shrink_registers(kProducerRegisters);
-          if_(thread_index() == 32 * kConsumerWarps, [&] { produce(); });
+          if (rebudgets) shrink_registers(kProducerRegisters);
+          if_(thread_index() == libs::kWarp * consumers_, [&] { produce(); });
         },
         [&] {
-          grow_registers(kConsumerRegisters);
+          if (rebudgets) grow_registers(kConsumerRegisters);
           consume();
         });
   }
 
  private:
-  /// Clusters go down bands of a few tile rows, column by column, so that the tiles in progress at
-  /// any time share their operands in the L2 cache.
-  void for_each_tile(const std::function<void(const Value& row, const Value& column)>& body) const {
-    const Value rows = inputs_.scalar("cluster_rows");
-    const Value columns = inputs_.scalar("tile_columns");
-    const Value band_rows = kBandTiles / config_.cluster;
-    const Value first_tile = block_index() / config_.cluster;
+  FactorTile make_stages(std::string_view name, int side, bool transposed) const {
+    const DType dtype = inputs_.tensor_map(name).layout().dtype;
+    return {SharedTile(factor_layout(dtype, side, transposed), config_.stages), transposed};
+  }
+
+  void for_each_tile(const std::function<void(const Work&)>& body) const {
+    const Walk walk(inputs_, DType::i32);
+    const int cluster = tiling_.cluster();
     for (const Value tile :
-         range(first_tile, rows * columns, block_count() / config_.cluster).unroll(1)) {
-      const Value band = tile / (band_rows * columns);
-      const Value within = tile - band * band_rows * columns;
-      const Value height = min(band_rows, rows - band * band_rows);
-      const Value row = band * band_rows + within % height;
-      // Every other band runs backwards, and starts on the columns that are still cached.
-      const Value column = select((band & 1) == 0, within / height, columns - 1 - within / height);
-      body((row * config_.cluster + rank_) * kTileRows, column * config_.tile_columns);
+         range(block_index() / cluster, walk.count(), block_count() / cluster).unroll(1)) {
+      const Work both = walk.at(tile);
+      body({both.a, both.b, both.out,
+            both.row + rank_ * (tiling_.pairs == Pairs::down ? tiling_.rows : 0),
+            both.column + rank_ * (tiling_.pairs == Pairs::across ? tiling_.columns : 0),
+            both.row_end, both.k_begin, both.k_end});
     }
   }
 
+  /// An empty stretch takes one step too, whose copies lie outside the factors and so are zeros.
+  auto steps(const Work& work) const {
+    return range(work.k_begin, max(work.k_end, work.k_begin + 1), depth_).unroll(1);
+  }
+
+  /// See `as_windows`. A full stage is one whole window. A group's last depths are the start or the
+  /// end of one, and the rest of the box lies outside it.
+  std::vector<Value> window_corner(const Work& work, const Value& k, const Value& side) const {
+    const Value missing = depth_ - min(work.k_end - k, depth_);
+    const Value from_start = k <= cast(inputs_.scalar("k"), DType::i32) - depth_;
+    return {select(from_start, k, k - missing), select(from_start, -missing, missing), side};
+  }
+
+  void fetch(std::string_view name, const FactorTile& stages, const std::vector<Value>& batch,
+             const Value& first, bool shared, const Work& work, const Value& k,
+             const MBarrier& full) const {
+    const TileLayout& layout = stages.tile.layout();
+    const int share = (stages.transposed ? layout.columns : layout.rows) / (shared ? 2 : 1);
+    const Value offset = rank_ * (shared ? share : 0);
+    const std::vector<Value> place = inputs_.has("depth_groups")
+                                         ? window_corner(work, k, first + offset)
+                                     : stages.transposed ? std::vector{k, first + offset}
+                                                         : std::vector{first + offset, k};
+    inputs_.tensor_map(name).load(stages.stage(pipeline_.stage()).part(offset, share),
+                                  inputs_.corner(name, batch, place), full, shared ? 0b11 : 0);
+  }
+
   void produce() {
-    const auto corner = [](bool transposed, const Value& side, const Value& k) {
-      return transposed ? std::vector{k, side} : std::vector{side, k};
-    };
-    const int share = config_.tile_columns / config_.cluster;
-    const int blocks = config_.cluster > 1 ? (1 << config_.cluster) - 1 : 0;
-    for_each_tile([&](const Value& row, const Value& column) {
-      for (const Value k : range(0, inputs_.scalar("k"), kDepth).unroll(1)) {
-        const MBarrier full = pipeline_.acquire(a_.layout().bytes() + b_.layout().bytes());
-        inputs_.tensor_map("a").load(a_.stage(pipeline_.stage()),
-                                     corner(config_.transposed.a, row, k), full);
-        inputs_.tensor_map("b").load(
-            part_of(b_.stage(pipeline_.stage()), config_.transposed.b, rank_ * share, share),
-            corner(config_.transposed.b, column + rank_ * share, k), full, blocks);
+    for_each_tile([&](const Work& work) {
+      for (const Value k : steps(work)) {
+        const MBarrier full =
+            pipeline_.acquire(a_.tile.layout().bytes() + b_.tile.layout().bytes());
+        fetch("a", a_, work.a, work.row, tiling_.pairs == Pairs::across, work, k, full);
+        fetch("b", b_, work.b, work.column, tiling_.pairs == Pairs::down, work, k, full);
         pipeline_.advance();
       }
     });
     pipeline_.drain();
   }
 
-  void consume() {
-    const Accumulator sums(config_.tile_columns);
-    const Value first_row = (subgroup_index() >> 2) * kWarpgroupRows;
-    const SharedTile own_a = part_of(a_, config_.transposed.a, first_row, kWarpgroupRows);
-    for_each_tile([&](const Value& row, const Value& column) {
-      for (const Value k : range(0, inputs_.scalar("k"), kDepth).unroll(1)) {
-        pipeline_.wait_until_full();
-        sums.fence();
-        sums.wgmma(own_a.stage(pipeline_.stage()), b_.stage(pipeline_.stage()), k > 0,
-                   config_.transposed);
+  SharedTile own_a() const {
+    return a_.stage(pipeline_.stage())
+        .part((subgroup_index() >> 2) * kWarpgroupRows, kWarpgroupRows);
+  }
+
+  void multiply(const Accumulator& sums, const Work& work) {
+    for (const Value k : steps(work)) {
+      pipeline_.wait_until_full();
+      sums.fence();
+      sums.wgmma(own_a(), b_.tile.stage(pipeline_.stage()), k > work.k_begin, config_.transposed);
+      Accumulator::commit();
+      // One stage's multiplication stays in flight, so the tensor cores never wait for this loop.
+      sums.wait(1);
+      if_(k > work.k_begin, [&] { pipeline_.release_previous(); });
+      pipeline_.advance();
+    }
+    sums.wait(0);
+    pipeline_.release_previous();
+  }
+
+  /// The tensor cores keep only about 14 bits of a sum of fp8 products, so each stage's is added to
+  /// f32 registers. Meanwhile they serve the other warpgroup.
+  void multiply_fp8(const Registers& sums, const Accumulator& partial, const Work& work) {
+    const int columns = 2 * partial.size();
+    for (int i = 0; i < sums.size(); ++i) sums.set(i, 0);
+    for ([[maybe_unused]] const Value k : steps(work)) {
+      pipeline_.wait_until_full();
+      for (int first = 0; first < tiling_.columns; first += columns) {
+        partial.fence();
+        partial.wgmma(own_a(), b_.stage(pipeline_.stage()).part(first, columns), false);
         Accumulator::commit();
-        // One stage's multiplication stays in flight, so the tensor cores never wait for this loop.
-        sums.wait(1);
-        if_(k > 0, [&] { pipeline_.release_previous(); });
-        pipeline_.advance();
+        partial.wait(0);
+        if (first + columns == tiling_.columns) pipeline_.release();
+        for (int i = 0; i < partial.size(); ++i)
+          sums.set(first / 2 + i, sums.get(first / 2 + i) + partial.get(i));
       }
-      sums.wait(0);
-      pipeline_.release_previous();
-      if (pieces_) {
-        store_by_tiles(sums, row + first_row, column);
-      } else {
-        store_directly(sums, row + first_row, column);
-      }
-    });
-    if (pieces_) if_(lane_index() == 0, [] { tensor_store_wait(); });
-  }
-
-  /// Two neighbouring sums, where they belong, and whether that is inside the matrix.
-  struct Pair {
-    Value sums;
-    Value row;
-    Value column;
-    Access access;
-  };
-
-  Pair pair_at(const Accumulator& sums, int index, const Value& first_row,
-               const Value& first_column) const {
-    const Value row = first_row + Accumulator::row(index);
-    const Value column = first_column + Accumulator::column(index);
-    const Value last = inputs_.has("odd_columns") ? column + iota(DType::i32, 2) : column;
-    const Value inside = (row < cast(inputs_.scalar("m"), DType::i32)) &
-                         (last < cast(inputs_.scalar("n"), DType::i32));
-    return {concatenate({sums.get(index), sums.get(index + 1)}),
-            row,
-            column,
-            {.when = inside, .aligned = true}};
-  }
-
-  void store_directly(const Accumulator& sums, const Value& row, const Value& column) const {
-    const Epilogue epilogue(inputs_);
-    for (int index = 0; index < sums.size(); index += 2) {
-      const Pair pair = pair_at(sums, index, row, column);
-      epilogue.prepare(pair.row, pair.column, 2, pair.access)({pair.sums});
+      pipeline_.advance();
     }
   }
 
-  /// Warps work apart here, so none waits for another, and the copies run behind the next tile.
-  void store_by_tiles(const Accumulator& sums, const Value& row, const Value& column) const {
-    constexpr int kBlockColumns = 16;  // Of one `store_matrices`.
-    const Epilogue epilogue(inputs_);
-    const int pieces = config_.tile_columns / kPieceColumns;
-    for (int piece = 0; piece < pieces; ++piece) {
-      const SharedTile buffer =
-          pieces_->stage(subgroup_index() * kPieceBuffers + piece % kPieceBuffers);
-      if_(lane_index() == 0, [&] { tensor_store_wait(std::min(pieces, kPieceBuffers) - 1); });
-      subgroup_barrier();
-      for (int offset = 0; offset < kPieceColumns; offset += kBlockColumns) {
-        std::vector<Value> results;
-        for (int index = 0; index < kBlockColumns / 2; index += 2) {
-          const Pair pair =
-              pair_at(sums, (piece * kPieceColumns + offset) / 2 + index, row, column);
-          results.push_back(cast(epilogue.apply(pair.row, pair.column, pair.sums, pair.access),
-                                 buffer.layout().dtype));
-        }
-        store_matrices(buffer.memory(),
-                       buffer.index(lane_index() & 15, offset + (lane_index() >> 4) * 8),
-                       concatenate(results));
-      }
-      fence_async();
-      subgroup_barrier();
-      if_(lane_index() == 0, [&] {
-        inputs_.tensor_map("out_tiles")
-            .store(buffer,
-                   {row + (subgroup_index() & 3) * kWarpRows, column + piece * kPieceColumns});
-        tensor_store_commit();
+  void consume() {
+    const DType dtype = a_.tile.layout().dtype;
+    if (is_floating(dtype) && size_of(dtype) == 1) {
+      const Registers sums(DType::f32, tiling_.columns / 2);
+      const Accumulator partial(tiling_.columns > 128 ? tiling_.columns / 2 : tiling_.columns);
+      for_each_tile([&](const Work& work) {
+        multiply_fp8(sums, partial, work);
+        store(sums, work);
+      });
+    } else {
+      const Accumulator sums(tiling_.columns, ir::sum_dtype(dtype));
+      for_each_tile([&](const Work& work) {
+        multiply(sums, work);
+        store(sums, work);
       });
     }
+    if (staging_) Staging::finish();
+  }
+
+  /// For rows that are unaligned, or that a group's end cuts.
+  void copy_piece(const SharedTile& piece, const Work& work, const Value& row,
+                  const Value& column) const {
+    const libs::Array out = inputs_.array("out").select(work.out);
+    for (const Value i : range(min(work.row_end - row, kWarpRows)).unroll(4)) {
+      for (int first = 0; first < piece.layout().columns; first += libs::kWarp) {
+        const Value j = lane_index() + first;
+        out.store({row + i, column + j}, piece.memory()[piece.index(i, j)],
+                  {.when = column + j < inputs_.scalar("n")});
+      }
+    }
+  }
+
+  void store(const Registers& sums, const Work& work) const {
+    const Epilogue epilogue(inputs_, work.out);
+    const Value row = work.row + subgroup_index() * kWarpRows;
+    if (!staging_) return epilogue.store_fragments(sums, row, work.column, work.row_end);
+    const auto result = [&](int index) {
+      return epilogue.apply_to_pair(sums, index, row, work.column, work.row_end);
+    };
+    staging_->write(tiling_.columns, result, [&](const SharedTile& piece, int offset) {
+      const Value column = work.column + offset;
+      if (!inputs_.has("out_tiles")) return copy_piece(piece, work, row, column);
+      std::vector<Value> corner = work.out;
+      corner.push_back(row);
+      corner.push_back(column);
+      if_(
+          inputs_.has("row_groups") ? row + kWarpRows <= work.row_end : Value(true),
+          [&] { Staging::copy([&] { inputs_.tensor_map("out_tiles").store(piece, corner); }); },
+          [&] { copy_piece(piece, work, row, column); });
+    });
   }
 
   const Config& config_;
   const libs::Inputs& inputs_;
-  SharedTile a_;
-  SharedTile b_;
-  std::optional<SharedTile> pieces_;
-  Value rank_;
-  libs::Pipeline pipeline_;
+  const HopperTiling& tiling_ = config_.tiling;
+  const int consumers_ = tiling_.rows / kWarpRows;
+  const FactorTile a_ = make_stages("a", tiling_.rows, config_.transposed.a);
+  const FactorTile b_ = make_stages("b", tiling_.columns, config_.transposed.b);
+  const int depth_ = stage_depth(a_.tile.layout().dtype);
+  const std::optional<Staging> staging_ =
+      is_staged(inputs_.array("out").dtype())
+          ? std::optional(Staging(inputs_.array("out").dtype(), consumers_, kPieceBuffers))
+          : std::nullopt;
+  const Value rank_ = tiling_.cluster() > 1 ? Value(cluster_rank()) : Value(0);
+  libs::Pipeline pipeline_{config_.stages, consumers_, tiling_.cluster()};
 };
 
-/// The width whose rounds of tiles end soonest. A narrow tile reads more for each product.
-int choose_tile_columns(const Target& target, const Problem& problem) {
-  constexpr int kOverheadColumns = 32;
-  const auto cost = [&](int columns) {
-    const std::int64_t tiles = ceil_div(problem.m(), kTileRows) * ceil_div(problem.n(), columns);
-    return ceil_div(tiles, target.processors) * (columns + kOverheadColumns);
-  };
-  return std::ranges::min({256, 128, 64}, {}, cost);
+/// A matrix [K, side] as [K - depth + 1, depth, side]: each window of one stage's depth. Tensor
+/// copies give zeros only outside their map, and this has an edge wherever a group could end.
+View as_windows(const View& matrix) {
+  const int depth = stage_depth(matrix.dtype());
+  return {matrix.buffer(),
+          {matrix.size(0) - depth + 1, depth, matrix.size(1)},
+          {matrix.stride(0), matrix.stride(0), 1}};
 }
 
-/// An operand [side, K] as it lies in memory, and whether that is [K, side].
-std::pair<View, bool> as_stored(const View& operand) {
-  const bool transposed = !TiledView::accepts(operand);
-  return {transposed ? operand.transpose(0, 1) : operand, transposed};
-}
-
-struct Tiling {
-  int columns;
-  int cluster;
-
-  friend bool operator==(const Tiling&, const Tiling&) = default;
-};
-
-constexpr int kTilingRevision = 1;
-// The candidates after the heuristic. Half of 64 columns is less than a swizzled row.
-constexpr std::array<Tiling, 5> kTilings{{{256, 2}, {256, 1}, {128, 2}, {128, 1}, {64, 1}}};
-
-Tiling choose_tiling(const Target& target, const Problem& problem) {
-  const int columns = choose_tile_columns(target, problem);
-  const std::int64_t tile_rows = ceil_div(problem.m(), kTileRows);
-  // With an odd number of tile rows a cluster's last block would idle, which matters when they are
-  // few.
-  const bool pairs =
-      target.has(Feature::clusters) && columns > 64 && (tile_rows % 2 == 0 || tile_rows > 16);
-  return {columns, pairs ? 2 : 1};
-}
-
-std::vector<autotune::Candidate> list_tilings() {
-  std::vector<autotune::Candidate> list{{"default", kTilingRevision}};
-  for (const auto& [columns, cluster] : kTilings) {
-    list.push_back(
-        {"128x" + std::to_string(columns) + (cluster > 1 ? "_pairs" : ""), kTilingRevision});
-  }
-  return list;
-}
-
-bool offers_tiling(const Target& target, const Problem& problem, std::size_t candidate) {
-  const Tiling tiling = kTilings.at(candidate - 1);
-  const bool can_pair = target.has(Feature::clusters) && problem.m() > kTileRows;
-  return (tiling.cluster == 1 || can_pair) && tiling != choose_tiling(target, problem);
-}
-
-void run_tiling(const Stream& stream, const Problem& problem, std::size_t candidate) {
+void launch(const Stream& stream, const Problem& problem, const Factors& factors,
+            const HopperTiling& tiling) {
   static libs::Family<Config> family(
       "gemm_hopper",
       [](const Config& config, const libs::Inputs& inputs) { HopperGemm(config, inputs).trace(); });
   const Target& target = stream.device().target();
-  const DType dtype = problem.a.dtype();
-  const auto [a, a_transposed] = as_stored(problem.a);
-  const auto [b, b_transposed] = as_stored(problem.b.transpose(0, 1));
-  const auto [columns, cluster] =
-      candidate == 0 ? choose_tiling(target, problem) : kTilings.at(candidate - 1);
-  const std::int64_t tile_rows = ceil_div(problem.m(), kTileRows);
-  constexpr int kBarrierBytes = 1024;
-  const int stages = std::min(8, (target.shared_bytes - kPieceBytes - kBarrierBytes) /
-                                     ((kTileRows + columns) * kDepth * 2));
-
-  const std::int64_t cluster_rows = ceil_div(tile_rows, cluster);
-  const std::int64_t tile_columns = ceil_div(problem.n(), columns);
   libs::Arguments arguments;
-  arguments.tensor_map("a", {a, operand_layout(dtype, kTileRows, a_transposed)});
-  arguments.tensor_map("b", {b, operand_layout(dtype, columns / cluster, b_transposed)});
-  if (is_floating(problem.out.dtype()) && size_of(problem.out.dtype()) == 2 &&
-      libs::has_whole_vectors(problem.out) && TiledView::accepts(problem.out)) {
-    arguments.tensor_map("out_tiles",
-                         {problem.out, {problem.out.dtype(), kWarpRows, kPieceColumns}}, true);
-  }
-  arguments.scalar("k", DType::i32, problem.k()).flag("odd_columns", problem.n() % 2 != 0);
-  arguments.scalar("cluster_rows", DType::i32, cluster_rows)
-      .scalar("tile_columns", DType::i32, tile_columns);
-  Epilogue::bind(arguments, problem);
-  const std::int64_t clusters =
-      std::min<std::int64_t>(cluster_rows * tile_columns, target.processors / cluster);
-  family.launch(stream, {columns, stages, cluster, {a_transposed, b_transposed}},
-                {.block = kThreads, .cluster = cluster, .resident_blocks = 1},
+  const auto bind_factor = [&](std::string_view name, const Factor& factor, int side) {
+    const View view = problem.grouping == Grouping::depth ? as_windows(factor.view) : factor.view;
+    const TileLayout layout = factor_layout(view.dtype(), side, factor.transposed);
+    arguments.batch_map(name, {view, layout, view.dtype() == DType::f32});
+  };
+  bind_factor("a", factors.a, tiling.rows / (tiling.pairs == Pairs::across ? 2 : 1));
+  bind_factor("b", factors.b, tiling.columns / (tiling.pairs == Pairs::down ? 2 : 1));
+  const View& out = problem.out;
+  const bool staged = is_staged(out.dtype());
+  if (staged && libs::has_whole_vectors(out) && TiledView::accepts(out))
+    arguments.tensor_map("out_tiles", {out, Staging::layout(out.dtype())}, true);
+  Epilogue::bind_fragments(arguments, problem);
+  const std::int64_t tiles = Walk::bind(stream, arguments, problem, tiling.shape(problem));
+
+  constexpr int kBarrierBytes = 1024;
+  const int consumers = tiling.rows / kWarpRows;
+  const int room =
+      target.shared_bytes - kBarrierBytes - (staged ? Staging::bytes(consumers, kPieceBuffers) : 0);
+  const int stages = std::min(kMostStages, room / ((tiling.rows + tiling.columns) * 128));
+  const int cluster = tiling.cluster();
+  const std::int64_t clusters = std::min<std::int64_t>(tiles, target.processors / cluster);
+  family.launch(stream, {tiling, stages, {factors.a.transposed, factors.b.transposed}},
+                {.block = libs::kWarp * (consumers + 4), .cluster = cluster, .resident_blocks = 1},
                 {.blocks = clusters * cluster}, arguments);
+}
+
+void run_hopper(const Stream& stream, const Problem& problem, std::size_t candidate) {
+  const auto [tiling, parts] = plan_hopper(stream.device().target(), problem, candidate);
+  const Factors factors = Factors::prepare(stream, problem, Schedule::hopper);
+  run_in_parts(stream, problem, parts,
+               [&](const Problem& part) { launch(stream, part, factors, tiling); });
 }
 
 }  // namespace
 
-const TunedSchedule kHopperSchedule{list_tilings, offers_tiling, run_tiling};
-
-bool suits_hopper(const Target& target, const Problem& problem) {
-  constexpr std::int64_t kLargestSide = 1 << 30;
-  const DType dtype = problem.a.dtype();
-  return target.has(Feature::warpgroup_matrix) && target.has(Feature::tensor_copy) &&
-         size_of(dtype) == 2 && problem.b.dtype() == dtype &&
-         std::max({problem.m(), problem.n(), problem.k()}) <= kLargestSide &&
-         TiledView::accepts(as_stored(problem.a).first) &&
-         TiledView::accepts(as_stored(problem.b.transpose(0, 1)).first);
-}
+const TunedSchedule kHopperSchedule{"gemm_hopper", list_hopper_tilings, offers_hopper_tiling,
+                                    run_hopper};
 
 }  // namespace heddle::blas

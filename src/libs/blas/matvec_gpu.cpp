@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "base/math.h"
+#include "libs/blas/decoder.h"
 #include "libs/blas/epilogue.h"
 
 namespace heddle::blas {
@@ -49,11 +50,12 @@ class Matvec {
         columns_.push_back(epilogue_.column(item, part));
     }
     // With a norm, the last sum is that of the squares.
-    sums_.resize(columns_.size() + (inputs.has("norm_weight") ? 1 : 0), Variable(0.0F));
+    sums_.resize(columns_.size() + (inputs.has("norm_weight") ? 1 : 0),
+                 Variable(constant(dtype_, 0)));
   }
 
   void trace() {
-    const std::vector<Value> weights = load_weights(offset_);
+    const std::vector<Weights> weights = load_weights(offset_);
     release_next();
     await_previous();
     const Value item = first_item_ + thread_index();
@@ -82,32 +84,46 @@ class Matvec {
             .aligned = true};
   }
 
-  std::vector<Value> load_weights(const Value& start) const {
-    std::vector<Value> weights;
+  /// What one load has fetched: it gives `lanes` weights from `first` on.
+  using Weights = std::function<Value(int first, int lanes)>;
+
+  Weights load(const Value& column, const Value& k, const Access& once) const {
+    if (!Decoder::is_bound(inputs_)) {
+      const Value stored = inputs_.array("weights").load({column, k}, config_.width, once);
+      return [=, this](int /*first*/, int /*lanes*/) { return cast(stored, dtype_); };
+    }
+    const Decoder decoder(inputs_);
+    const Value unit = decoder.load_unit(column, k, once);
+    const Decoder::Group group = decoder.load_group(column, k, once.when);
+    return [=](int first, int lanes) { return decoder.decode(unit, first, lanes, group, true); };
+  }
+
+  std::vector<Weights> load_weights(const Value& start) const {
+    std::vector<Weights> weights;
     for (int chunk = 0; chunk < config_.chunks; ++chunk) {
       Access once = access(start, chunk);
       once.streaming = true;
-      for (const Value& column : columns_) {
-        weights.push_back(
-            inputs_.array("weights").load({column, position(start, chunk)}, config_.width, once));
-      }
+      for (const Value& column : columns_)
+        weights.push_back(load(column, position(start, chunk), once));
     }
     return weights;
   }
 
-  void accumulate(const Value& start, const std::vector<Value>& weights) {
+  void accumulate(const Value& start, const std::vector<Weights>& weights) {
+    const int lanes = Decoder::is_bound(inputs_) ? 8 : config_.width;
     const auto add_products = [&](Variable& sum, const Value& x, const Value& y) {
-      for (int i = 0; i < config_.width; ++i) sum = fma(lane(x, i), lane(y, i), sum);
+      for (int i = 0; i < lanes; ++i) sum = fma(lane(x, i), lane(y, i), sum);
     };
     for (int chunk = 0; chunk < config_.chunks; ++chunk) {
-      const Value k = position(start, chunk);
-      Variable x = inputs_.array("a").load_f32({row_, k}, config_.width, access(start, chunk));
-      if (inputs_.has("norm_weight")) {
-        add_products(sums_.back(), x, x);
-        x *= inputs_.array("norm_weight").load_f32({k}, config_.width, access(start, chunk));
-      }
-      for (std::size_t i = 0; i < columns_.size(); ++i) {
-        add_products(sums_[i], x, cast(weights[chunk * columns_.size() + i], DType::f32));
+      for (int first = 0; first < config_.width; first += lanes) {
+        const Value k = position(start, chunk) + first;
+        Variable x = cast(inputs_.array("a").load({row_, k}, lanes, access(start, chunk)), dtype_);
+        if (inputs_.has("norm_weight")) {
+          add_products(sums_.back(), x, x);
+          x *= inputs_.array("norm_weight").load_f32({k}, lanes, access(start, chunk));
+        }
+        for (std::size_t i = 0; i < columns_.size(); ++i)
+          add_products(sums_[i], x, weights[chunk * columns_.size() + i](first, lanes));
       }
     }
   }
@@ -117,7 +133,7 @@ class Matvec {
   /// Leaves each subgroup's total of sum `i` at `i * subgroups() + subgroup`.
   Shared<Dynamic> share_sums() const {
     const int count = static_cast<int>(sums_.size());
-    Shared<Dynamic> partial(DType::f32, std::int64_t{count} * subgroups());
+    Shared<Dynamic> partial(dtype_, std::int64_t{count} * subgroups());
     for (int i = 0; i < count; ++i) {
       const Value total = subgroup_reduce(sums_[i]);
       partial.store(i * subgroups() + thread_index() / target().subgroup_size, total,
@@ -136,7 +152,7 @@ class Matvec {
                                        {.aligned = true}));
     };
     // A row's norm is one factor, so it can be applied to the products.
-    Variable scale = 1.0F;
+    Variable scale = constant(dtype_, 1);
     if (inputs_.has("norm_weight")) {
       const Value mean =
           total(static_cast<int>(columns_.size())) / cast(inputs_.scalar("k"), DType::f32);
@@ -152,6 +168,7 @@ class Matvec {
 
   const Config& config_;
   const libs::Inputs& inputs_;
+  DType dtype_ = ir::sum_dtype(inputs_.array("a").dtype());
   Epilogue epilogue_;
   Value row_;
   Value first_item_;
@@ -161,13 +178,16 @@ class Matvec {
 };
 
 Config configure(const Target& target, const Problem& problem, const View& weights) {
-  const int width = libs::has_whole_vectors(weights) ? 16 / size_of(weights.dtype()) : 1;
+  const int width = problem.weights                    ? 128 / code_bits(problem.weights->format)
+                    : libs::has_whole_vectors(weights) ? 16 / size_of(weights.dtype())
+                                                       : 1;
   const std::int64_t loads = problem.k() / width;
   // The totals of a team's subgroups are read as one vector.
   const int widest = std::min(kThreads, 32 * target.subgroup_size);
   const int team = static_cast<int>(
       std::clamp<std::uint64_t>(std::bit_ceil<std::uint64_t>(loads), target.subgroup_size, widest));
-  const int most_chunks = kLoadsInFlight / (problem.paired() ? 2 : 1);
+  const int in_flight = width > 8 ? kLoadsInFlight / 2 : kLoadsInFlight;
+  const int most_chunks = in_flight / (problem.paired() ? 2 : 1);
   const std::int64_t passes = ceil_div(loads, std::int64_t{team} * most_chunks);
   const int chunks = static_cast<int>(ceil_div(loads, team * passes));
   const int items = std::min(most_chunks / chunks, team);
@@ -189,14 +209,15 @@ void matvec_gpu(const Stream& stream, const Problem& problem) {
       .scalar("rows", DType::i32, problem.m());
   arguments.in("norm_weight", problem.fusion.norm_weight)
       .scalar("norm_epsilon", DType::f32, problem.fusion.norm_epsilon);
+  if (problem.weights) Decoder::bind(arguments, *problem.weights);
   Epilogue::bind(arguments, problem);
   // Neighbouring blocks take the rows of `a` for the same columns, and share them through the
   // cache.
   const std::int64_t blocks =
       ceil_div(Epilogue::count_items(problem), config.block_items()) * problem.m();
   // Scattered or wider activations need more registers than four blocks leave.
-  const bool lean =
-      libs::has_whole_vectors(problem.a) && problem.a.dtype() == weights.dtype() && !config.looped;
+  const bool lean = libs::has_whole_vectors(problem.a) && problem.a.dtype() == weights.dtype() &&
+                    !config.looped && config.width <= 8;
   family.launch(stream, config, {.block = kThreads, .resident_blocks = lean ? kResidentBlocks : 2},
                 {.blocks = blocks}, arguments);
 }

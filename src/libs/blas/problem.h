@@ -1,58 +1,97 @@
-// A checked `gemm` call, and the schedules that can run it.
+// A checked product, and the schedules that can run it.
 #pragma once
+
+#include <functional>
+#include <optional>
 
 #include <heddle/blas.h>
 #include <heddle/runtime/autotune.h>
+
+#include "ir/operations.h"
 
 namespace heddle::blas {
 
 struct BoundTail;
 
-/// M and N are at least 1; K may be 0.
+/// The axis that a grouped product's offsets cut.
+enum class Grouping : std::uint8_t { none, rows, depth };
+
+/// K may be 0. Unless it is grouped, the three matrices have the same leading axes.
 struct Problem {
   View out;
   View a;
+  /// With `weights`, it has a shape and no memory to speak of.
   View b;
   Fusion fusion;
+  Options options;
   /// It follows the bias, and excludes the rest of the fusion.
   const BoundTail* tail = nullptr;
+  Grouping grouping = Grouping::none;
+  View offsets;
+  std::optional<QuantizedWeights> weights;
+  /// Past 1, `out` has a further first axis, for the sums over each part of K.
+  int parts = 1;
 
-  std::int64_t m() const { return a.size(0); }
-  std::int64_t n() const { return b.size(1); }
-  std::int64_t k() const { return a.size(1); }
+  std::int64_t m() const { return a.size(-2); }
+  std::int64_t n() const { return b.size(-1); }
+  std::int64_t k() const { return a.size(-1); }
+  /// How many matrices `out` has.
+  std::int64_t matrices() const {
+    return element_count({out.shape().begin(), out.shape().end() - 2});
+  }
+  DType sum_dtype() const { return ir::sum_dtype(a.dtype()); }
   /// Whether the epilogue works on pairs of columns.
   bool paired() const { return fusion.swiglu || fusion.heads.angles.defined(); }
 };
 
+/// Throws `ValueError` unless the fusion and `out` fit `a` and `b`, which have been checked.
+void check_fusion(std::string_view operation, const Stream& stream, const Problem& problem);
+/// Throws `ValueError` unless `gemm` takes the dtypes and the options.
+void check_factors(std::string_view operation, const Stream& stream, const Problem& problem);
+
+/// Chooses a schedule, and queues the work.
+void run(std::string_view operation, const Stream& stream, Problem problem);
+
 /// The most rows of `a` for which reading `b` once a row beats tiling.
 inline constexpr std::int64_t kMatvecRows = 4;
 
-// Matrix-vector schedules take every fusion. M is at most `kMatvecRows`, K is at least 1, and the
-// columns of `b` are contiguous.
+// Matrix-vector schedules take one product of floats, and every fusion. M is at most `kMatvecRows`,
+// K is at least 1, and `b` is quantised or has contiguous columns.
 void matvec_gpu(const Stream& stream, const Problem& problem);
 void matvec_cpu(const Stream& stream, const Problem& problem);
+/// The same for contiguous rows of `b`, and without the norm.
+void matvec_across(const Stream& stream, const Problem& problem);
 
-// Tiled schedules take neither the norm nor a paired epilogue, which run apart.
-bool suits_hopper(const Target& target, const Problem& problem);
-
-/// A tiled schedule with choices for the autotuner. Candidate 0 is its own heuristic. Raise a
-/// candidate's revision with any change to what it launches.
+/// A tiled schedule, with choices for the autotuner. It takes neither the norm nor a paired
+/// epilogue. Candidate 0 is its own heuristic. Raise a candidate's revision with any change to what
+/// it launches.
 struct TunedSchedule {
+  const char* name;
   std::vector<autotune::Candidate> (*candidates)();
   /// Whether the candidate can run the problem, and would do so unlike candidate 0.
   bool (*offers)(const Target& target, const Problem& problem, std::size_t candidate);
   void (*run)(const Stream& stream, const Problem& problem, std::size_t candidate);
 };
 extern const TunedSchedule kCpuSchedule;
+extern const TunedSchedule kPlainSchedule;
 extern const TunedSchedule kGeneralSchedule;
 extern const TunedSchedule kHopperSchedule;
+extern const TunedSchedule kQuantizedSchedule;
 
-/// These run the schedule's candidate that the autotuner chooses.
-void gemm_cpu(const Stream& stream, const Problem& problem);
-void gemm_general(const Stream& stream, const Problem& problem);
-void gemm_hopper(const Stream& stream, const Problem& problem);
+/// Runs the schedule's candidate that the autotuner chooses.
+void run_tuned(const TunedSchedule& schedule, const Stream& stream, const Problem& problem);
 
-/// Applies the problem's epilogue to `sums`, an f32 [M, N] product.
+/// How many parts to cut K into, so that `tiles` of `steps` each fill `slots` resident blocks. A
+/// part's own cost, of being stored and summed, counts as `overhead` steps.
+int choose_parts(const Problem& problem, std::int64_t tiles, std::int64_t steps, std::int64_t slots,
+                 std::int64_t overhead);
+
+/// Calls `launch` with the problem; or past one part, with a problem that only stores the parts'
+/// sums, which it then adds up and finishes.
+void run_in_parts(const Stream& stream, const Problem& problem, int parts,
+                  const std::function<void(const Problem&)>& launch);
+
+/// Applies the problem's epilogue to the total of `sums` [parts, ..., M, N].
 void run_epilogue(const Stream& stream, const Problem& problem, const View& sums);
 
 }  // namespace heddle::blas

@@ -33,6 +33,6 @@ struct BoundTail {
 /// As `gemm` for views that it would accept, except that `out` may have any dtype but bool. Nothing
 /// that is stored may overlap anything that is loaded.
 void gemm_with_tail(const Stream& stream, const View& out, const View& a, const View& b,
-                    const View& bias, const BoundTail& tail);
+                    const View& bias, const Options& options, const BoundTail& tail);
 
 }  // namespace heddle::blas

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 
 #include "base/math.h"
 #include "libs/blas/problem.h"
@@ -13,35 +14,24 @@
 namespace heddle::blas {
 namespace {
 
-autotune::Operand with_bucketed_rows(const View& view, autotune::Use use) {
+using autotune::Use;
+
+autotune::Operand bucketed(const View& view, Use use, int axis) {
   if (!view.defined()) return {};
-  return {view, use, Shape{row_bucket(view.size(0)), view.size(1)}};
+  Shape shape = view.shape();
+  shape.end()[axis] = row_bucket(view.size(axis));
+  return {view, use, shape};
 }
 
-void run_tuned(const autotune::Operation& operation, const TunedSchedule& schedule,
-               const Stream& stream, const Problem& problem) {
-  using autotune::Use;
-  if (!operation.active()) return schedule.run(stream, problem, 0);
-  const Fusion& fusion = problem.fusion;
-  const Target& target = stream.device().target();
-  const autotune::Call call{
-      .operands = {with_bucketed_rows(problem.out, Use::write),
-                   with_bucketed_rows(problem.a, Use::read),
-                   {problem.b},
-                   {fusion.bias},
-                   with_bucketed_rows(fusion.residual, Use::read)},
-      .attributes = {fusion.alpha != 1 ? 1 : 0},
-      .suits = [&](std::size_t candidate) { return schedule.offers(target, problem, candidate); }};
-  operation.run(stream, call, [&](const autotune::Launch& launch) {
-    const Fusion moved{.alpha = fusion.alpha, .bias = launch.view(3), .residual = launch.view(4)};
-    // A trial, which writes to scratch memory, leaves out the tail and its stores. So a product has
-    // one decision, whatever follows it.
-    const bool is_trial = !launch.view(0).buffer().overlaps(problem.out.buffer());
-    schedule.run(
-        stream,
-        {launch.view(0), launch.view(1), launch.view(2), moved, is_trial ? nullptr : problem.tail},
-        launch.candidate);
-  });
+const autotune::Operation& operation_of(const TunedSchedule& schedule) {
+  static const auto& operations = *[] {
+    auto* all = new std::map<const TunedSchedule*, autotune::Operation>;
+    for (const TunedSchedule* each :
+         {&kCpuSchedule, &kPlainSchedule, &kGeneralSchedule, &kHopperSchedule, &kQuantizedSchedule})
+      all->try_emplace(each, each->name, each->candidates());
+    return all;
+  }();
+  return operations.at(&schedule);
 }
 
 }  // namespace
@@ -54,19 +44,35 @@ std::int64_t row_bucket(std::int64_t rows) {
   return round_up(rows, std::max(kTile, static_cast<std::int64_t>(std::bit_floor(count) / 8)));
 }
 
-void gemm_cpu(const Stream& stream, const Problem& problem) {
-  static const autotune::Operation operation("gemm_cpu", kCpuSchedule.candidates());
-  run_tuned(operation, kCpuSchedule, stream, problem);
-}
-
-void gemm_general(const Stream& stream, const Problem& problem) {
-  static const autotune::Operation operation("gemm_general", kGeneralSchedule.candidates());
-  run_tuned(operation, kGeneralSchedule, stream, problem);
-}
-
-void gemm_hopper(const Stream& stream, const Problem& problem) {
-  static const autotune::Operation operation("gemm_hopper", kHopperSchedule.candidates());
-  run_tuned(operation, kHopperSchedule, stream, problem);
+void run_tuned(const TunedSchedule& schedule, const Stream& stream, const Problem& problem) {
+  const autotune::Operation& operation = operation_of(schedule);
+  if (!operation.active()) return schedule.run(stream, problem, 0);
+  const Fusion& fusion = problem.fusion;
+  const Target& target = stream.device().target();
+  const QuantizedWeights weights = problem.weights.value_or(QuantizedWeights());
+  const autotune::Call call{
+      .operands = {bucketed(problem.out, Use::write, -2),
+                   bucketed(problem.a, Use::read, -2),
+                   {problem.weights ? weights.codes : problem.b},
+                   {fusion.bias},
+                   bucketed(fusion.residual, Use::read, -2),
+                   {problem.offsets},
+                   {weights.scales}},
+      .attributes = {fusion.alpha != 1 ? 1 : 0, static_cast<int>(fusion.activation),
+                     problem.options.splits, static_cast<int>(weights.format)},
+      .suits = [&](std::size_t candidate) { return schedule.offers(target, problem, candidate); }};
+  operation.run(stream, call, [&](const autotune::Launch& launch) {
+    Problem moved = problem;
+    moved.out = launch.view(0);
+    moved.a = launch.view(1);
+    (moved.weights ? moved.weights->codes : moved.b) = launch.view(2);
+    moved.fusion.bias = launch.view(3);
+    moved.fusion.residual = launch.view(4);
+    // A trial, which writes to scratch memory, leaves out the tail and its stores. So a product has
+    // one decision, whatever follows it.
+    if (!moved.out.buffer().overlaps(problem.out.buffer())) moved.tail = nullptr;
+    schedule.run(stream, moved, launch.candidate);
+  });
 }
 
 }  // namespace heddle::blas

@@ -64,7 +64,8 @@ class Attention : public nn::Module {
                  const Tensor& angles, const Tensor& slots) const {
     const Tensor queries =
         qkv_.forward(x, norm.before({.heads = {angles, heads_ + key_heads_, keys.cache, slots}}));
-    const Tensor mixed = paged_attention(queries.view({x.size(0), heads_, -1}), keys);
+    const Tensor mixed =
+        paged_attention(queries.view({x.size(0), heads_, -1}), keys, {.validate = false});
     return output_->forward(mixed.flatten(1), {.residual = x});
   }
 

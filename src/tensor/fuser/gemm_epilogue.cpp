@@ -153,7 +153,8 @@ View view_of(const Work& work, std::size_t array, std::span<const Axis> axes) {
 }
 
 /// False, with nothing launched, where a second kernel is better.
-bool launch_with_tail(const Stream& stream, Views inputs, const Work& work, AxisSet columns) {
+bool launch_with_tail(const Stream& stream, Views inputs, const blas::Options& options,
+                      const Work& work, AxisSet columns) {
   const std::optional<Axes> axes = matrix_axes(work, columns);
   if (!axes || work.directions.size() > kMostEpilogueSteps ||
       work.arrays.size() > kMostEpilogueArrays ||
@@ -194,7 +195,7 @@ bool launch_with_tail(const Stream& stream, Views inputs, const Work& work, Axis
     }
   };
   const std::array matrix{Axis{batches.size * rows.size, rows.strides}, (*axes)[2]};
-  blas::gemm_with_tail(stream, view_of(work, out, matrix), inputs[0], inputs[1], inputs[2],
+  blas::gemm_with_tail(stream, view_of(work, out, matrix), inputs[0], inputs[1], inputs[2], options,
                        {&tail, bind});
   return true;
 }
@@ -220,7 +221,7 @@ AnyBuffer give_product_memory(const Stream& stream, Work& work, int product) {
 
 }  // namespace
 
-void launch_gemm(const Stream& stream, Views inputs, Work work) {
+void launch_gemm(const Stream& stream, Views inputs, const blas::Options& options, Work work) {
   const int product =
       std::ranges::find(work.expression.arrays, ArrayKind::product, &Expression::Array::kind) -
       work.expression.arrays.begin();
@@ -229,9 +230,9 @@ void launch_gemm(const Stream& stream, Views inputs, Work work) {
     AxisSet columns = 0;
     for (std::size_t axis = work.space.size(); count_along(work.space, columns) < shape[1];)
       columns |= axis_bit(--axis);
-    if (launch_with_tail(stream, inputs, work, columns)) return;
+    if (launch_with_tail(stream, inputs, options, work, columns)) return;
     const View out(give_product_memory(stream, work, product), shape);
-    blas::gemm(stream, out, inputs[0], inputs[1], {.bias = inputs[2]});
+    blas::gemm(stream, out, inputs[0], inputs[1], {.bias = inputs[2]}, options);
   }
   launch_passes(stream, std::move(work));
 }

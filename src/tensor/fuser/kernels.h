@@ -1,6 +1,8 @@
 // The generators of kernels.
 #pragma once
 
+#include <heddle/blas.h>
+
 #include "tensor/fuser/loops.h"
 
 namespace heddle::tensors {
@@ -19,6 +21,6 @@ int widest_access(const Work& work, const Axis& axis);
 void launch_passes(const Stream& stream, Work work);
 
 /// A gemm, and the pointwise steps that follow it. `inputs` are its factors and its bias.
-void launch_gemm(const Stream& stream, Views inputs, Work work);
+void launch_gemm(const Stream& stream, Views inputs, const blas::Options& options, Work work);
 
 }  // namespace heddle::tensors

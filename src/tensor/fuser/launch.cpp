@@ -19,6 +19,9 @@ std::vector<View> views_of(const Stream& stream, const std::vector<Region>& regi
 }
 
 bool is_gemm(const Record& record) { return std::holds_alternative<GemmCall>(record.call); }
+blas::Options options_of(const Record& gemm) {
+  return {.tf32 = std::get<GemmCall>(gemm.call).tf32};
+}
 
 /// False only where a group is asked to store more than was planned.
 bool fits_in_a_kernel(const Target& target, const Group& group, const Work& work) {
@@ -56,7 +59,7 @@ void launch(const Stream& stream, const Group& group) {
     if (!group.unstored.empty()) return;
     const std::vector<View> reads = views_of(stream, first.reads);
     return blas::gemm(stream, memory_of(stream, first.writes[0]), reads[0], reads[1],
-                      {.bias = reads[2]});
+                      {.bias = reads[2]}, options_of(first));
   }
 
   Work work = bind_work(stream, group);
@@ -66,7 +69,7 @@ void launch(const Stream& stream, const Group& group) {
   }
   const auto gemm = std::ranges::find_if(group.records, is_gemm);
   if (gemm != group.records.end())
-    return launch_gemm(stream, views_of(stream, gemm->reads), work.pruned());
+    return launch_gemm(stream, views_of(stream, gemm->reads), options_of(*gemm), work.pruned());
   const AxisSet whole = all_axes(work.space);
   const auto is_whole = [&](const Direction& direction) { return direction.kept == whole; };
   if (work.has_reductions() || !std::ranges::all_of(work.directions, is_whole))

@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "tensor/call.h"
+#include "tensor/operators/gemm_record.h"
 #include "tensor/operators/library.h"
 #include "tensor/operators/matmul.h"
 #include "tensor/queue.h"
@@ -72,14 +73,16 @@ Tensor fused_linear(const Tensor& input, const Tensor& given_weight, const Linea
   if (heads.cache.defined()) call.will_write(heads.cache);
   Tensor out = make_result(queue_of(x), fusion.dtype.value_or(x.dtype()), shape);
   const auto launch = [epsilon = fusion.norm_epsilon, swiglu = fusion.swiglu,
-                       rotated = heads.rotated](const Stream& stream, Views writes, Views reads) {
+                       rotated = heads.rotated, options = product_options()](
+                          const Stream& stream, Views writes, Views reads) {
     blas::gemm(stream, writes[0], reads[0], reads[1],
                {.norm_weight = reads[2],
                 .norm_epsilon = epsilon,
                 .bias = reads[3],
                 .swiglu = swiglu,
                 .heads = {reads[4], rotated, writes[1], reads[5]},
-                .residual = reads[6]});
+                .residual = reads[6]},
+               options);
   };
   queue_of(out).run(library_record(
       name, {as_rows(name, "the result", out, 1), heads.cache},

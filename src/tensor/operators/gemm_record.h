@@ -1,8 +1,12 @@
 #pragma once
 
+#include <heddle/blas.h>
 #include <heddle/tensor/tensor.h>
 
 namespace heddle::tensors {
+
+/// As this process's settings are now.
+blas::Options product_options();
 
 /// Queues `out = a * b + bias` for matrices of one dtype that `blas::gemm` takes. `out` was made
 /// for it, and `bias` has one element for each column or is undefined. The pointwise calls that

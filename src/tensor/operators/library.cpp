@@ -1,7 +1,9 @@
 #include "tensor/operators/library.h"
 
 #include "base/fail.h"
+#include "tensor/call.h"
 #include "tensor/checks.h"
+#include "tensor/queue.h"
 
 namespace heddle::tensors {
 
@@ -16,6 +18,14 @@ Record library_record(const char* name, std::initializer_list<Tensor> writes,
     return regions;
   };
   return {name, std::move(call), regions_of(writes), regions_of(reads)};
+}
+
+Tensor run_on_rows(const char* name, Tensor out, int trailing, std::initializer_list<Tensor> reads,
+                   LibraryCall call) {
+  Primitive primitive(name, std::vector<TensorOrScalar>(reads.begin(), reads.end()));
+  queue_of(out).run(
+      library_record(name, {as_rows(name, "the result", out, trailing)}, reads, std::move(call)));
+  return primitive.result(std::move(out), not_differentiable);
 }
 
 Shape leading_shape(const char* operation, const char* argument, const Tensor& tensor,

@@ -10,6 +10,11 @@ namespace heddle::tensors {
 Record library_record(const char* name, std::initializer_list<Tensor> writes,
                       std::initializer_list<Tensor> reads, LibraryCall call);
 
+/// Runs a call that has no gradient at once. It writes `out`, which it sees as rows of `trailing`
+/// axes.
+Tensor run_on_rows(const char* name, Tensor out, int trailing, std::initializer_list<Tensor> reads,
+                   LibraryCall call);
+
 /// The tensor's axes but the last `trailing`.
 Shape leading_shape(const char* operation, const char* argument, const Tensor& tensor,
                     int trailing);

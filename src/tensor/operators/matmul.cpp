@@ -36,14 +36,11 @@ void queue_product(const char* name, const Tensor& out, const Tensor& a, const T
   }
   if (out.dim() == 2 && is_gemm_dtype(out.dtype())) return queue_gemm(name, out, a, b, bias);
   const Shape batch = joined(batch_shape_of(out), {-1, -1});
-  queue_of(out).submit(library_record(name, {out}, {a.expand(batch), b.expand(batch)},
-                                      [](const Stream& stream, Views writes, Views reads) {
-                                        blas::gemm_batched(stream, writes[0], reads[0], reads[1]);
-                                      }));
-}
-
-bool is_column_major(const Tensor& matrices) {
-  return matrices.stride(-2) == 1 && matrices.stride(-1) != 1;
+  queue_of(out).submit(library_record(
+      name, {out}, {a.expand(batch), b.expand(batch)},
+      [options = product_options()](const Stream& stream, Views writes, Views reads) {
+        blas::gemm(stream, writes[0], reads[0], reads[1], {}, options);
+      }));
 }
 
 Tensor transposed(const Tensor& matrices) { return matrices.transpose(-2, -1); }
@@ -95,6 +92,10 @@ Tensor multiply_batches(const char* name, const Tensor& a, const Tensor& b, cons
 }
 
 }  // namespace
+
+bool is_column_major(const Tensor& matrices) {
+  return matrices.stride(-2) == 1 && matrices.stride(-1) != 1;
+}
 
 void require_factors(const char* name, const Tensor& a, const Tensor& b) {
   require_same_device(name, a, b);

@@ -9,6 +9,8 @@ namespace heddle::tensors {
 /// and broadcasts to the result.
 Tensor multiply(const char* name, const Tensor& a, const Tensor& b, const Tensor& bias = {});
 
+bool is_column_major(const Tensor& matrices);
+
 /// Throws unless the two share a device and a dtype that can be multiplied.
 void require_factors(const char* name, const Tensor& a, const Tensor& b);
 

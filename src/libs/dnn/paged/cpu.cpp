@@ -7,10 +7,11 @@
 #include <limits>
 
 #include "base/math.h"
-#include "libs/dnn/attention_problem.h"
+#include "libs/dnn/paged/problem.h"
+#include "libs/dnn/softmax.h"
 #include "libs/serial.h"
 
-namespace heddle::dnn {
+namespace heddle::dnn::paged {
 namespace {
 
 using namespace kernel;
@@ -21,6 +22,7 @@ constexpr int kMostHeads = 4;
 
 struct Config {
   int head_size;
+  int value_size;
   int page_size;
   int heads;  ///< For each block; it divides the group.
   friend bool operator==(const Config&, const Config&) = default;
@@ -58,12 +60,12 @@ class Attention {
     }
     // Scores are summed for whole vectors of keys, though some may be past the end or on a bad
     // page.
-    for (const Value key : range(min((sequence_.length() + (width_ - 1)) & -width_, kTileKeys))) {
+    for (const Value key : range(min((keys_[1] - keys_[0] + (width_ - 1)) & -width_, kTileKeys))) {
       for (int head = 0; head < config_.heads; ++head)
         products_.store((key + head * kTileKeys) * width_, constant(vector_, 0));
     }
-    for (const Value first : range(0, sequence_.length(), kTileKeys)) {
-      const Value count = min(sequence_.length() - first, kTileKeys);
+    for (const Value first : range(keys_[0], keys_[1], kTileKeys)) {
+      const Value count = min(keys_[1] - first, kTileKeys);
       multiply_keys(first, count);
       for (const auto head : range(config_.heads).unroll(1)) find_weights(head, count);
       add_values(first, count);
@@ -83,16 +85,15 @@ class Attention {
   /// Calls `visit` with each key's place in the tile and the index of its row in the cache.
   void for_each_key(const Value& first, const Value& count,
                     const std::function<void(const Value&, const Value&)>& visit) {
-    const int run = std::min(config_.page_size, kTileKeys);
-    for (const Value start : range(0, count, run)) {
-      const Value page = sequence_.page(first + start, true);
+    const int size = config_.page_size;
+    for (const Value page_start : range(first & -size, first + count, size)) {
+      const Value page = sequence_.page(page_start, true);
       valid_ &= sequence_.holds(page);
       if_(sequence_.holds(page), [&] {
-        const Value place = (first + start) & (config_.page_size - 1);
-        const Value row = cache_.index({page, key_head_, place, 0});
-        for (const Value key : range(min(count - start, run)).unroll(1)) {
-          visit(start + key, row + key * cache_.stride(2));
-        }
+        const Value row = cache_.index({page, key_head_, 0, 0});
+        const Value offset = page_start - first;
+        for (const Value place : range(max(-offset, 0), min(count - offset, size)).unroll(1))
+          visit(offset + place, row + place * cache_.stride(2));
       });
     }
   }
@@ -143,12 +144,13 @@ class Attention {
   }
 
   void add_values(const Value& first, const Value& count) {
-    for (int i = 0; i < results_.size(); ++i) results_.set(i, results_.get(i) * fades_[i / parts_]);
+    for (int i = 0; i < results_.size(); ++i)
+      results_.set(i, results_.get(i) * fades_[i / value_parts_]);
     for_each_key(first, count, [&](const Value& key, const Value& row) {
-      for (int part = 0; part < parts_; ++part) {
+      for (int part = 0; part < value_parts_; ++part) {
         const Value values = load_part(row + to_values_, part);
         for (int head = 0; head < config_.heads; ++head) {
-          const int result = head * parts_ + part;
+          const int result = head * value_parts_ + part;
           results_.set(result, results_.get(result) + values * weights_[key + head * kTileKeys]);
         }
       }
@@ -159,30 +161,34 @@ class Attention {
     for (int head = 0; head < config_.heads; ++head) {
       const Value total = reduce_lanes(totals_.load(head * width_, width_));
       const Value share = select(total == 0, total, 1 / total);
-      const Value factor = select(valid_, share, std::numeric_limits<float>::quiet_NaN());
-      for (int part = 0; part < parts_; ++part) {
-        inputs_.array("out").store({query_, first_head_ + head, part * width_},
-                                   results_.get(head * parts_ + part) * factor, within_head(part));
+      const Value factor = select(valid_, share, kNan);
+      out_.store_log_total(query_, first_head_ + head, maxima_[head] + log(total), true);
+      for (int part = 0; part < value_parts_; ++part) {
+        const int left = config_.value_size - part * width_;
+        out_.store(query_, first_head_ + head, part * width_,
+                   results_.get(head * value_parts_ + part) * factor,
+                   left >= width_ ? Access{} : Access{.when = iota(DType::i32, width_) < left});
       }
     }
   }
-
-  static constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
   const Config config_;
   const libs::Inputs& inputs_;
   const int width_ = target().vector_bytes / size_of(DType::f32);
   const int parts_ = static_cast<int>(ceil_div(config_.head_size, width_));
+  const int value_parts_ = static_cast<int>(ceil_div(config_.value_size, width_));
   const Type vector_{DType::f32, width_};
   const libs::Array cache_ = inputs_.array("cache");
   const Value query_ = block_index(0);
-  const Value first_head_ = block_index(1) * config_.heads;
+  const Value first_head_ = block_index(2) * config_.heads;
   const Value key_head_ = first_head_ / (inputs_.scalar("heads") / inputs_.scalar("key_heads"));
-  const Value to_values_ = cache_.stride(1) * inputs_.scalar("key_heads");
+  const Value to_values_ = cache_.stride(1) * inputs_.scalar("to_values");
   const Sequence sequence_{inputs_, query_, config_.page_size};
+  const Parts out_{inputs_};
+  const std::array<Value, 2> keys_ = out_.share(sequence_.start(), sequence_.length(), kTileKeys);
   Variable valid_ = sequence_.valid();
   std::vector<Value> queries_;
-  const Registers results_{vector_, config_.heads* parts_};
+  const Registers results_{vector_, config_.heads* value_parts_};
   const Shared<Dynamic> products_ = floats(config_.heads * kTileKeys * width_);
   const Shared<Dynamic> weights_ = floats(config_.heads * kTileKeys);
   const Shared<Dynamic> totals_ = floats(config_.heads * width_);
@@ -191,22 +197,26 @@ class Attention {
 };
 
 libs::Family<Config> attention_kernel{
-    "attention_cpu",
+    "paged_cpu",
     [](const Config& config, const libs::Inputs& inputs) { Attention(config, inputs).run(); }};
 
 }  // namespace
 
-void attention_cpu(const Stream& stream, const AttentionProblem& problem) {
+void run_cpu(const Stream& stream, const Problem& problem, double parts_scale) {
   const Target& target = stream.device().target();
   // The results of a block's heads should fit in the registers.
   const int room = target.vector_registers * target.vector_bytes / size_of(DType::f32);
   int heads = std::clamp(room / problem.head_size(), 1, kMostHeads);
   while (problem.group() % heads != 0) --heads;
-  libs::Arguments arguments;
-  problem.bind(arguments);
-  attention_kernel.launch(stream, {problem.head_size(), problem.page_size(), heads}, {.block = 1},
-                          {.blocks = {problem.queries.size(0), problem.queries.size(1) / heads}},
-                          arguments);
+  const std::int64_t queries = problem.queries.size(0);
+  const std::int64_t teams = problem.queries.size(1) / heads;
+  const auto wanted = static_cast<std::int64_t>(parts_scale * 2 * target.processors);
+  const int parts = Parts::choose(problem, queries * teams, wanted, 1024);
+  Parts::run(stream, problem, parts, [&](const libs::Arguments& arguments) {
+    attention_kernel.launch(stream,
+                            {problem.head_size(), problem.value_size(), problem.page_size(), heads},
+                            {.block = 1}, {.blocks = {queries, parts, teams}}, arguments);
+  });
 }
 
-}  // namespace heddle::dnn
+}  // namespace heddle::dnn::paged

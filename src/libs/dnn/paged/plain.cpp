@@ -5,19 +5,18 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
-#include <numbers>
 
 #include "base/math.h"
-#include "libs/dnn/attention_problem.h"
+#include "libs/dnn/paged/problem.h"
+#include "libs/dnn/softmax.h"
+#include "libs/knob.h"
 
-namespace heddle::dnn {
+namespace heddle::dnn::paged {
 
 using namespace kernel;
 
 namespace {
 
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 // Loads of keys that a thread has in flight, and as many of values.
 constexpr int kLoadsInFlight = 4;
 // The largest cluster that every GPU with clusters can run.
@@ -25,9 +24,11 @@ constexpr int kSplits = 8;
 
 struct Config {
   int head_size;
+  int value_size;
   int page_size;
   int width;   // Elements in one load.
   int splits;  // Blocks of a cluster that share a head's keys.
+  bool latent;
   friend bool operator==(const Config&, const Config&) = default;
 };
 
@@ -67,8 +68,10 @@ class Attention {
         query_(task_ / inputs.scalar("heads")),
         head_(task_ % inputs.scalar("heads")),
         key_head_(head_ / (inputs.scalar("heads") / inputs.scalar("key_heads"))),
-        value_head_(key_head_ + inputs.scalar("key_heads")),
+        value_head_(key_head_ + inputs.scalar("to_values")),
         sequence_(inputs, query_, config.page_size),
+        parts_(inputs),
+        keys_(parts_.share(sequence_.start(), sequence_.length(), config.page_size)),
         sums_(chunks_, Variable(constant({DType::f32, config.width}, 0))),
         shared_(DType::f32, std::int64_t{subgroups()} * record_size()) {}
 
@@ -76,7 +79,7 @@ class Attention {
     release_next();
     std::vector<Variable> pages;
     pages.reserve(keys_in_flight_);
-    for (int i = 0; i < keys_in_flight_; ++i) pages.emplace_back(page_of(key_at(0, i)));
+    for (int i = 0; i < keys_in_flight_; ++i) pages.emplace_back(page_of(key_at(keys_[0], i)));
     const std::optional<MBarrier> arrived =
         config_.splits > 1 ? std::optional(expect_records()) : std::nullopt;
     await_previous();
@@ -108,7 +111,7 @@ class Attention {
   Value key_at(const Value& first, int i) const {
     return first + i * sweep() + split_ * (block_size() / team_) + thread_index() / team_;
   }
-  Value page_of(const Value& key) const { return sequence_.page(key, key < sequence_.length()); }
+  Value page_of(const Value& key) const { return sequence_.page(key, key < keys_[1]); }
 
   std::vector<Value> load_row(const Value& page, const Value& head, const Value& key,
                               const Value& when) const {
@@ -131,7 +134,7 @@ class Attention {
 
   /// `pages` holds those of the first round's keys: each round looks up the next one's.
   void attend(std::vector<Variable>& pages) {
-    const Value scale = inputs_.scalar("scale") * std::numbers::log2e_v<float>;
+    const Value scale = inputs_.scalar("scale") * kLog2E;
     std::vector<Value> query;
     query.reserve(chunks_);
     for (int chunk = 0; chunk < chunks_; ++chunk) {
@@ -140,18 +143,18 @@ class Attention {
                                                         {.when = inside(chunk), .aligned = true}));
     }
     const int round = sweep() * keys_in_flight_;
-    for (const Value first : range(0, sequence_.length(), round).unroll(1)) {
+    for (const Value first : range(keys_[0], keys_[1], round).unroll(1)) {
       std::vector<std::vector<Value>> keys;
       std::vector<std::vector<Value>> values;
       std::vector<Value> penalties;
       for (int i = 0; i < keys_in_flight_; ++i) {
         const Value key = key_at(first, i);
-        const Value wanted = key < sequence_.length();
+        const Value wanted = key < keys_[1];
         const Value page = pages[i];
         pages[i] = page_of(key + round);
         const Value present = wanted & sequence_.holds(page);
         keys.push_back(load_row(page, key_head_, key, present));
-        values.push_back(load_row(page, value_head_, key, present));
+        values.push_back(config_.latent ? keys.back() : load_row(page, value_head_, key, present));
         penalties.push_back(select(present, 0.0F, select(wanted, kNan, -kInfinity)));
       }
       std::vector<Value> scores;
@@ -241,7 +244,9 @@ class Attention {
 
   void finish(const Value& i, const Partial& total) const {
     const Value mean = select(total.weight == 0, 0.0F, total.sum / total.weight);
-    inputs_.array("out").store({query_, head_, i}, select(sequence_.valid(), mean, kNan));
+    parts_.store(query_, head_, i, select(sequence_.valid(), mean, kNan),
+                 {.when = i < config_.value_size});
+    parts_.store_log_total(query_, head_, total.peak * (1 / kLog2E) + log(total.weight), i == 0);
   }
 
   const Config& config_;
@@ -257,6 +262,8 @@ class Attention {
   Value key_head_;
   Value value_head_;
   Sequence sequence_;
+  Parts parts_;
+  std::array<Value, 2> keys_;
   // Finite, so that a team with no keys has factors of 0 or 1 and never NaN.
   Variable peak_ = std::numeric_limits<float>::lowest();
   Variable weight_ = 0.0F;
@@ -264,18 +271,28 @@ class Attention {
   Shared<Dynamic> shared_;
 };
 
+bool has_few_tasks(const Target& target, const Problem& problem) {
+  return problem.queries.size(0) * problem.queries.size(1) <= target.processors / 2;
+}
+
 }  // namespace
 
-void attention_gpu(const Stream& stream, const AttentionProblem& problem) {
+bool is_bound_by_latency(const Target& target, const Problem& problem) {
+  constexpr std::int64_t kLongestShortContext = 4096;
+  return has_few_tasks(target, problem) && !problem.latent &&
+         problem.reach() <= libs::knob("K_SHORT", kLongestShortContext);
+}
+
+void run_plain(const Stream& stream, const Problem& problem, double parts_scale) {
   static libs::Family<Config> family(
-      "paged_attention",
+      "paged_plain",
       [](const Config& config, const libs::Inputs& inputs) { Attention(config, inputs).trace(); });
   const Target& target = stream.device().target();
   const View& cache = problem.keys.cache;
   const std::int64_t tasks = problem.queries.size(0) * problem.queries.size(1);
   // With few tasks, as in decoding, latency counts: each gets more threads, and a cluster if it
   // can.
-  const bool few = tasks <= target.processors / 2;
+  const bool few = has_few_tasks(target, problem);
   const int splits = few && target.has(Feature::clusters) ? kSplits : 1;
   const int width = libs::has_whole_vectors(cache) ? 16 / size_of(cache.dtype()) : 1;
   int threads = few ? 256 : 128;
@@ -283,12 +300,20 @@ void attention_gpu(const Stream& stream, const AttentionProblem& problem) {
   const std::int64_t records =
       target.shared_bytes / ((problem.head_size() + 2) * size_of(DType::f32));
   while (threads / target.subgroup_size > std::clamp<std::int64_t>(records, 1, 32)) threads /= 2;
-  libs::Arguments arguments;
-  problem.bind(arguments);
-  // Unless told that a few small blocks are enough, ptxas spills to fit one more.
-  family.launch(stream, {problem.head_size(), problem.page_size(), width, splits},
-                {.block = threads, .cluster = splits, .resident_blocks = few ? 0 : 4},
-                {.blocks = tasks * splits}, arguments);
+  const auto wanted = static_cast<std::int64_t>(parts_scale * 4 * target.processors);
+  const int parts = Parts::choose(problem, tasks * splits, wanted, std::int64_t{512} * splits);
+  const Config config{problem.head_size(), problem.value_size(), problem.page_size(), width, splits,
+                      problem.latent};
+  Parts::run(stream, problem, parts, [&](const libs::Arguments& arguments) {
+    // Unless told that a few small blocks are enough, ptxas spills to fit one more.
+    family.launch(stream, config,
+                  {.block = threads,
+                   .cluster = splits,
+                   .resident_blocks = problem.latent ? 1
+                                      : few          ? 0
+                                                     : 4},
+                  {.blocks = {tasks * splits, parts}}, arguments);
+  });
 }
 
-}  // namespace heddle::dnn
+}  // namespace heddle::dnn::paged

@@ -1,0 +1,56 @@
+// Weights that stay quantised in memory, and products with them. docs/blas.md has the formats.
+#pragma once
+
+#include <heddle/blas.h>
+#include <heddle/tensor/tensor.h>
+
+namespace heddle {
+
+/// Weights [N, K], each row cut into groups of a multiple of 32 that share a scale. It shares its
+/// tensors, and none of them takes a gradient.
+class QuantizedWeight {
+ public:
+  using Format = blas::Format;
+
+  /// From the tensors that another has: see `blas::QuantizedWeights`.
+  QuantizedWeight(Format format, Tensor codes, Tensor scales, Tensor zeros = {});
+
+  /// From one code an element: `codes` [N, K] are i8 for int8, and else u8 from 0 to 15. `scales`
+  /// are [N, groups], and so are the u8 `zeros` of int4.
+  static QuantizedWeight from_codes(Format format, const Tensor& codes, const Tensor& scales,
+                                    const Tensor& zeros = {});
+  /// From an AWQ checkpoint's i32 `qweight` [K, N / 8] and `qzeros` [groups, N / 8], and its
+  /// `scales` [groups, N].
+  static QuantizedWeight from_awq(const Tensor& qweight, const Tensor& qzeros,
+                                  const Tensor& scales);
+  /// Rounds each weight to the nearest code. A group's range, with 0, spans the codes of int4, and
+  /// its largest size those of int8 and NF4. Scales have the weights' dtype, or f32 for NF4. A
+  /// group with a NaN or an infinity becomes NaN.
+  static QuantizedWeight quantize(const Tensor& weight, Format format, std::int64_t group_size);
+
+  Format format() const { return format_; }
+  /// [N, K].
+  Shape shape() const;
+  std::int64_t group_size() const { return shape()[1] / scales_.size(1); }
+  /// They are packed.
+  const Tensor& codes() const { return codes_; }
+  const Tensor& scales() const { return scales_; }
+  /// Undefined but for int4.
+  const Tensor& zeros() const { return zeros_; }
+
+  QuantizedWeight to(const Device& device) const;
+  /// As f32, f16 or bf16.
+  Tensor dequantize(DType dtype = DType::f32) const;
+
+ private:
+  Format format_;
+  Tensor codes_;
+  Tensor scales_;
+  Tensor zeros_;
+};
+
+/// `linear` for `x` [..., K] of f32, f16 or bf16, with an optional `bias` [N]. Those two have
+/// gradients. The tape keeps the codes, and never the decoded weights.
+Tensor quantized_linear(const Tensor& x, const QuantizedWeight& weight, const Tensor& bias = {});
+
+}  // namespace heddle

@@ -1,0 +1,173 @@
+// Chooses a product's schedule, and runs apart whatever that cannot fuse.
+#include <heddle/dnn.h>
+
+#include "base/fail.h"
+#include "base/math.h"
+#include "libs/blas/factors.h"
+#include "libs/blas/problem.h"
+#include "libs/knob.h"
+#include "libs/nest.h"
+#include "libs/pack.h"
+#include "libs/schedule.h"
+
+namespace heddle::blas {
+namespace {
+
+// A tensor map has five axes.
+constexpr int kMostBatchAxes = 3;
+// Past this, decoding the weights once into memory costs less than doing so for each tile of rows.
+constexpr std::int64_t kMostDecodingRows = 192;
+
+/// The same matrices along as few batch axes as will do, so that fewer kernels are compiled.
+void merge_batch_axes(Problem& problem) {
+  std::vector<View*> views{&problem.out, &problem.a, &problem.b};
+  if (problem.fusion.residual.defined()) views.push_back(&problem.fusion.residual);
+  std::vector<Strides> strides;
+  strides.reserve(views.size());
+  for (const View* view : views) strides.push_back(view->strides());
+  const Shape& all = problem.out.shape();
+  const libs::Nest nest = libs::Nest::over({all.begin(), all.end() - 2}, strides);
+  for (std::size_t i = 0; i < views.size(); ++i) {
+    Shape shape;
+    Strides steps;
+    for (const libs::Loop& loop : nest.loops) {
+      shape.push_back(loop.size);
+      steps.push_back(loop.strides[i]);
+    }
+    View& view = *views[i];
+    shape.insert(shape.end(), view.shape().end() - 2, view.shape().end());
+    steps.insert(steps.end(), view.strides().end() - 2, view.strides().end());
+    view = View(view.buffer(), shape, steps);
+  }
+}
+
+void run_each(std::string_view operation, const Stream& stream, const Problem& problem) {
+  for (std::int64_t i = 0; i < problem.out.size(0); ++i) {
+    Problem part = problem;
+    for (View* view : {&part.out, &part.a, &part.b, &part.fusion.residual}) {
+      if (view->defined()) *view = view->select(0, i);
+    }
+    run(operation, stream, std::move(part));
+  }
+}
+
+/// Turns a product of a few columns into one of a few rows, where the fusion allows.
+void prefer_few_rows(Problem& problem) {
+  Fusion& fusion = problem.fusion;
+  if (problem.n() > kMatvecRows || problem.m() <= kMatvecRows || problem.tail != nullptr ||
+      problem.weights || problem.paired() || fusion.norm_weight.defined() || fusion.bias.defined())
+    return;
+  std::swap(problem.a, problem.b);
+  std::swap(fusion.row_scales, fusion.column_scales);
+  for (View* view : {&problem.out, &problem.a, &problem.b, &fusion.residual}) {
+    if (view->defined()) *view = view->transpose(0, 1);
+  }
+}
+
+void normalise_apart(const Stream& stream, Problem& problem) {
+  Fusion& fusion = problem.fusion;
+  if (!fusion.norm_weight.defined()) return;
+  const View normalised = libs::scratch(stream, problem.a.dtype(), problem.a.shape());
+  dnn::rms_norm(stream, normalised, problem.a, fusion.norm_weight, fusion.norm_epsilon);
+  problem.a = normalised;
+  fusion.norm_weight = {};
+}
+
+/// False, with nothing queued, unless a matrix-vector schedule suits the problem.
+bool run_matvec(const Stream& stream, Problem& problem) {
+  if (problem.out.rank() > 2 || problem.grouping != Grouping::none || problem.k() == 0 ||
+      !is_floating(problem.a.dtype()) || problem.options.splits > 1)
+    return false;
+  prefer_few_rows(problem);
+  if (problem.m() > kMatvecRows) return false;
+  const bool serial = stream.device().target().has(Feature::serial_blocks);
+  if (problem.weights || problem.b.stride(0) == 1) {
+    (serial ? matvec_cpu : matvec_gpu)(stream, problem);
+    return true;
+  }
+  if (problem.b.stride(1) != 1) return false;
+  normalise_apart(stream, problem);
+  matvec_across(stream, problem);
+  return true;
+}
+
+void run_tiled(const TunedSchedule& schedule, const Stream& stream, Problem& problem) {
+  normalise_apart(stream, problem);
+  if (!problem.paired()) return run_tuned(schedule, stream, problem);
+  const View sums = libs::scratch(stream, DType::f32, {1, problem.m(), problem.n()});
+  Problem bare = problem;
+  bare.out = sums.select(0, 0);
+  bare.fusion = {};
+  run_tuned(schedule, stream, bare);
+  run_epilogue(stream, problem, sums);
+}
+
+void run_decoded(std::string_view operation, const Stream& stream, Problem& problem) {
+  const View decoded = libs::scratch(stream, problem.a.dtype(), {problem.n(), problem.k()});
+  dequantize(stream, decoded, *std::exchange(problem.weights, std::nullopt));
+  problem.b = decoded.transpose(0, 1);
+  run(operation, stream, std::move(problem));
+}
+
+}  // namespace
+
+int choose_parts(const Problem& problem, std::int64_t tiles, std::int64_t steps, std::int64_t slots,
+                 std::int64_t overhead) {
+  if (problem.options.splits > 0 || problem.grouping != Grouping::none)
+    return std::max(problem.options.splits, 1);
+  const std::int64_t parts = std::min(slots / tiles, steps / overhead);
+  const bool pays = parts > 1 && ceil_div(steps, parts) + overhead < steps;
+  return libs::knob("K_PARTS", pays ? static_cast<int>(parts) : 1);
+}
+
+void run_in_parts(const Stream& stream, const Problem& problem, int parts,
+                  const std::function<void(const Problem&)>& launch) {
+  if (parts == 1) return launch(problem);
+  Shape shape = problem.out.shape();
+  shape.back() = problem.n();
+  shape.insert(shape.begin(), parts);
+  Problem bare = problem;
+  bare.out = libs::scratch(stream, problem.sum_dtype(), shape);
+  bare.fusion = {};
+  bare.tail = nullptr;
+  bare.parts = parts;
+  launch(bare);
+  run_epilogue(stream, problem, bare.out);
+}
+
+void run(std::string_view operation, const Stream& stream, Problem problem) {
+  const Target& target = stream.device().target();
+  const bool serial = target.has(Feature::serial_blocks);
+  const Schedule asked = problem.options.schedule;
+  Schedule schedule = libs::choose_schedule(operation, target, asked, [&](Schedule candidate) {
+    return tensor_core_objection(problem, candidate);
+  });
+  if (problem.m() == 0 || problem.n() == 0 || problem.matrices() == 0) return;
+  if (problem.fusion.beta == 0) problem.fusion.residual = {};
+  if (problem.grouping == Grouping::none && problem.out.rank() > 2) merge_batch_axes(problem);
+  if (problem.out.rank() > 2 + kMostBatchAxes) return run_each(operation, stream, problem);
+
+  if (problem.weights && schedule != Schedule::plain) {
+    // The general schedule decodes in registers, and is the quickest from a single row on.
+    if (asked == Schedule::general ||
+        (asked == Schedule::automatic &&
+         problem.m() <= libs::knob("K_DECODE_ROWS", kMostDecodingRows) &&
+         libs::has_schedule(target, Schedule::general))) {
+      return run_tiled(kQuantizedSchedule, stream, problem);
+    }
+    return run_decoded(operation, stream, problem);
+  }
+  if ((asked == Schedule::automatic || asked == Schedule::plain) && run_matvec(stream, problem))
+    return;
+  if (problem.weights && !serial) return run_decoded(operation, stream, problem);
+  if (problem.k() == 0 || element_count(problem.b.shape()) == 0 ||
+      (asked == Schedule::automatic && !repays_tensor_cores(problem)))
+    schedule = Schedule::plain;
+  const TunedSchedule& tiled = schedule == Schedule::hopper    ? kHopperSchedule
+                               : schedule == Schedule::general ? kGeneralSchedule
+                               : serial                        ? kCpuSchedule
+                                                               : kPlainSchedule;
+  run_tiled(tiled, stream, problem);
+}
+
+}  // namespace heddle::blas

@@ -1,0 +1,168 @@
+// Flash attention as passes of one shape, and the schedules that can run them.
+//
+// A block keeps a tile of rows, and streams past it the tiles of columns that those see. The scores
+// are `x * y^T`, their softmax is P, and its gradient dS comes from `x2 * y2^T`.
+//
+//     role      x    x2   y    y2   out = dS * y   out2 = P * y2
+//     forward   Q         K    V                   O
+//     queries   Q    dO   K    V    dQ
+//     keys      K    V    Q    dO   dK             dV
+//
+// So no two blocks write to one place, and the gradients are the same in every run. Hopper can also
+// leave out the second pass, and have the third add up dQ atomically.
+#pragma once
+
+#include <heddle/dnn.h>
+#include <heddle/runtime/autotune.h>
+
+#include "libs/dnn/softmax.h"
+#include "libs/family.h"
+
+namespace heddle::dnn::flash {
+
+enum class Role : std::uint8_t { forward, queries, keys };
+
+/// Row `r` sees the columns from `r + below` to before `r + above`, or those that a `table` gives.
+struct Band {
+  std::int64_t below = 0;
+  std::int64_t above = 0;
+  /// i32 [rows, 2]. Both of its columns rise.
+  View table;
+};
+
+/// Every matrix is [B, heads, length, size], and none is empty.
+struct Pass {
+  Role role;
+  View x;
+  View x2;
+  View y;
+  View y2;
+  /// For `Role::keys`, one of the two may be absent.
+  View out;
+  View out2;
+  /// Forward, an optional f32 [B, H, queries] for the logarithm of each softmax's total. Backward,
+  /// f32 [B, H, 2, queries or more]: see `row_statistics`.
+  View statistics;
+  /// [B, H, rows, columns].
+  View mask;
+  View sinks;
+  Band band;
+  float scale = 1;
+  /// f32, in the shape of `y`: takes `dS^T * x`, unscaled.
+  View column_sums;
+
+  std::int64_t rows() const { return x.size(2); }
+  std::int64_t columns() const { return y.size(2); }
+  int head_size() const { return static_cast<int>(x.size(3)); }
+  int value_size() const { return static_cast<int>(y2.size(3)); }
+  /// See `Exponent::huge`.
+  bool has_huge_scores() const {
+    return !(scale > 0) || (mask.defined() && mask.dtype() != DType::boolean);
+  }
+};
+
+/// The rows' or the columns' band. For packed sequences it queues a kernel, which also reports bad
+/// offsets.
+Band make_band(const Stream& stream, const Attention& attention, std::int64_t queries,
+               std::int64_t keys, bool rows_are_keys);
+
+/// For each query, the offset that `Exponent::power` takes, and the sum of `out * out_gradient`.
+View row_statistics(const Stream& stream, const View& log_totals, const View& out,
+                    const View& out_gradient, bool huge_scores);
+
+/// `out = sums * factor`.
+void scale_sums(const Stream& stream, const View& out, const View& sums, float factor);
+
+/// As `blas::TunedSchedule`.
+struct PassSchedule {
+  const char* name;
+  std::vector<autotune::Candidate> (*candidates)();
+  bool (*offers)(const Target& target, const Pass& pass, std::size_t candidate);
+  void (*run)(const Stream& stream, const Pass& pass, std::size_t candidate);
+};
+extern const PassSchedule kHopperForward;
+extern const PassSchedule kHopperBackward;
+extern const PassSchedule kGeneralSchedule;
+extern const PassSchedule kPlainSchedule;
+extern const PassSchedule kCpuSchedule;
+
+void run_tuned(const PassSchedule& schedule, const Stream& stream, const Pass& pass);
+
+/// Whether the tensor cores' schedules have the registers for both gradients of `Role::keys`.
+inline bool fits_both_gradients(const Pass& pass) {
+  return std::max(pass.head_size(), pass.value_size()) <= 128;
+}
+
+/// A block's rows, inside a kernel. All are i32.
+struct Task {
+  kernel::Value batch;
+  kernel::Value head;
+  kernel::Value first_row;
+};
+
+/// What every schedule knows of a pass, inside a kernel.
+class Scores {
+ public:
+  /// Adds all but "x", "x2", "y" and "y2", and gives the number of tasks of `tile_rows` rows.
+  static std::int64_t bind(libs::Arguments& arguments, const Target& target, const Pass& pass,
+                           int tile_rows);
+
+  Scores(const libs::Inputs& inputs, int tile_rows) : inputs_(inputs), tile_rows_(tile_rows) {}
+
+  Role role() const;
+  kernel::Value rows() const { return inputs_.scalar("rows"); }
+  kernel::Value columns() const { return inputs_.scalar("columns"); }
+
+  kernel::Value count() const { return inputs_.scalar("tasks"); }
+  /// The longest come first, a few heads at a time, so that their columns stay in the L2 cache.
+  Task task(const kernel::Value& index) const;
+
+  /// A task meets the columns of this many heads: for keys, those of their group.
+  kernel::Value heads_met() const;
+  kernel::Value column_head(const Task& task, const kernel::Value& met) const;
+  kernel::Value query_head(const Task& task, const kernel::Value& met) const;
+
+  /// What a row sees, or each of a vector of them. One past the last sees nothing.
+  Span seen_by(const kernel::Value& row) const;
+  /// What any of a task's rows sees, from a multiple of `step`.
+  Span seen_by(const Task& task, int step) const;
+  /// For the subgroup whose 16 rows start there.
+  Visible visible(const kernel::Value& first_row) const;
+
+  /// For the tensor cores' schedules, whose scores are as `adjust` leaves them.
+  Exponent exponent() const;
+  /// Applies the mask and the band to a subgroup's products.
+  void adjust(const kernel::Registers& products, const Task& task, const kernel::Value& met,
+              const kernel::Value& first_row, const kernel::Value& first_column,
+              const Visible& visible) const;
+  /// For the others: the score in natural units, from a scaled product or a vector of rows'.
+  kernel::Value score(const kernel::Value& scaled, const Task& task, const kernel::Value& met,
+                      const kernel::Value& row, const kernel::Value& column,
+                      const Span& seen) const;
+  /// The softmax's weight for such a score.
+  kernel::Value weight(const kernel::Value& score, const kernel::Value& offset) const;
+
+  /// Backward: row 0 or 1 of `row_statistics`, for a query or a vector of them.
+  kernel::Value statistic(int kind, const Task& task, const kernel::Value& met,
+                          const kernel::Value& query) const;
+  std::optional<kernel::Value> sink(const Task& task) const;
+  /// Forward: does nothing unless the caller wants it, or past the last row.
+  void store_log_total(const Task& task, const kernel::Value& row, const kernel::Value& log_total,
+                       const kernel::Value& when) const;
+
+  /// A matrix of the rows, or of the columns.
+  libs::Array of_rows(std::string_view name, const Task& task) const;
+  libs::Array of_columns(std::string_view name, const Task& task, const kernel::Value& met) const;
+
+  /// Stores a subgroup's 16 rows to "out" or "out2". `pair` gives two registers' results.
+  void store_fragments(std::string_view name, const Task& task, const kernel::Value& first_row,
+                       int registers, const std::function<kernel::Value(int)>& pair) const;
+
+ private:
+  kernel::Value masked(const kernel::Value& score, const kernel::Value& mask) const;
+
+  const libs::Inputs& inputs_;
+  int tile_rows_;
+};
+
+}  // namespace heddle::dnn::flash

@@ -1,0 +1,367 @@
+// Paged attention on `mma`.
+//
+// The rows of a block are the heads that share their keys, for a run of neighbouring queries of one
+// sequence. So decoding reads each key once, and prefill once for a tile of queries. Pages come
+// through a ring of stages by asynchronous copies, with zeros in place of unused slots.
+#include <algorithm>
+#include <bit>
+
+#include "base/fail.h"
+#include "base/math.h"
+#include "libs/dnn/paged/problem.h"
+#include "libs/dnn/softmax.h"
+#include "libs/knob.h"
+#include "libs/nest.h"
+#include "libs/pack.h"
+
+namespace heddle::dnn::paged {
+
+using namespace kernel;
+using libs::kWarp;
+using libs::kWarpRows;
+
+namespace {
+
+struct Config {
+  // These two are padded.
+  int head_size;
+  int value_size;
+  int page_size;
+  int row_warps;
+  int strips;       // Of 16 rows, for each subgroup.
+  int value_warps;  // Subgroups that share their rows, each for a part of the values.
+  int heads;        // Of one query, in a block.
+  int queries;      // The most in a block.
+  int keys;         // In a stage.
+  int stages;
+  bool latent;
+
+  int rows() const { return row_warps * strips * kWarpRows; }
+  int threads() const { return row_warps * value_warps * kWarp; }
+  int shared_bytes() const {
+    return 2 * (rows() * head_size + stages * keys * (head_size + (latent ? 0 : value_size)));
+  }
+  friend bool operator==(const Config&, const Config&) = default;
+};
+
+Value across_subgroup(const Value& own, Combine how) {
+  return shuffle(subgroup_reduce(own, how), 0);
+}
+
+class PagedTile {
+ public:
+  /// `place` is a run's head of keys, and which of its query heads.
+  PagedTile(const Config& config, const libs::Inputs& inputs, const Value& first_query,
+            const Value& queries, const Value& key_head, const Value& chunk)
+      : config_(config),
+        inputs_(inputs),
+        first_query_(first_query),
+        queries_(queries),
+        key_head_(key_head),
+        chunk_(chunk) {}
+
+  void trace() const {
+    const std::vector<Registers> sums =
+        make_strips(config_.strips, config_.value_size / config_.value_warps);
+    std::vector<RunningSoftmax> softmax(config_.strips, RunningSoftmax(exponent()));
+    std::vector<Visible> visible;
+    visible.reserve(config_.strips);
+    for (int strip = 0; strip < config_.strips; ++strip) visible.push_back(find_visible(strip));
+    const Value first = keys_[0] / config_.keys * config_.keys;
+    const int ahead = (config_.stages - 1) * config_.keys;
+    fetch_queries();
+    std::vector<Value> first_pages;
+    for (int key = 0; key <= ahead; key += config_.keys)
+      first_pages.push_back(look_up(first + key));
+    for (int stage = 0; stage + 1 < config_.stages; ++stage)
+      fetch(stage, first + stage * config_.keys, first_pages[stage]);
+    Variable pages = first_pages.back();
+    Variable reading = 0;
+    Variable writing = config_.stages - 1;
+    for (const Value key :
+         range(first, select(keys_[0] < keys_[1], keys_[1], first), config_.keys).unroll(1)) {
+      copy_wait(config_.stages - 2);
+      barrier();
+      fetch(writing, key + ahead, pages);
+      pages = look_up(key + ahead + config_.keys);
+      // In a mixed batch, a query that decodes leaves most subgroups without rows.
+      if_(own_row_ < queries_ * config_.heads, [&] {
+        const std::vector<Registers> scores = make_strips(config_.strips, config_.keys);
+        multiply_rows(scores, q_, own_row_, k_.stage(reading));
+        for (int strip = 0; strip < config_.strips; ++strip) {
+          for (int i = 0; i < scores[strip].size() && inputs_.has("huge"); ++i)
+            scores[strip].set(i, scores[strip].get(i) * inputs_.scalar("scale"));
+          visible[strip].mask(scores[strip], key);
+          scale_rows(sums[strip], softmax[strip].step(scores[strip]));
+        }
+        add_weighted(sums, scores, v_.stage(reading), own_column_);
+      });
+      writing = reading;
+      reading = select(reading == config_.stages - 1, 0, reading + 1);
+    }
+    copy_wait();
+    const Value first_bad = find_first_bad_key();
+    for (int strip = 0; strip < config_.strips; ++strip)
+      store(strip, sums[strip], softmax[strip].finish(), first_bad);
+  }
+
+ private:
+  struct Row {
+    Value query;
+    Value head;
+    Value exists;
+  };
+
+  Row row_at(const Value& row) const {
+    const Value member = chunk_ * config_.heads + row % config_.heads;
+    const Value query = row / config_.heads;
+    return {first_query_ + min(query, queries_ - 1), key_head_ * group_ + member,
+            (query < queries_) & (member < group_)};
+  }
+  Row own_row(int strip, int half) const {
+    return row_at(own_row_ + strip * kWarpRows + libs::fragment_row(2 * half));
+  }
+  Sequence sequence_of(const Value& query) const { return {inputs_, query, config_.page_size}; }
+
+  Exponent exponent() const {
+    if (inputs_.has("huge")) return {Value(kLog2E), true};
+    return {inputs_.scalar("scale") * kLog2E};
+  }
+
+  /// This block's share of what any of its queries sees.
+  std::array<Value, 2> find_keys() const {
+    Variable begin = std::numeric_limits<int>::max();
+    Variable end = 0;
+    for (int first = 0; first < config_.queries; first += kWarp) {
+      const Sequence sequence = sequence_of(first_query_ + min(first + lane_index(), queries_ - 1));
+      begin = min(begin, sequence.start());
+      end = max(end, sequence.length());
+    }
+    return parts_.share(across_subgroup(begin, Combine::min), across_subgroup(end, Combine::max),
+                        config_.keys);
+  }
+
+  Visible find_visible(int strip) const {
+    const Sequence upper = sequence_of(own_row(strip, 0).query);
+    const Sequence lower = sequence_of(own_row(strip, 1).query);
+    return {{Span{upper.start(), upper.length()}, Span{lower.start(), lower.length()}},
+            {across_subgroup(max(upper.start(), lower.start()), Combine::max),
+             across_subgroup(min(upper.length(), lower.length()), Combine::min)}};
+  }
+
+  void fetch_queries() const {
+    const libs::Array queries = inputs_.array("queries");
+    libs::copy_tile(q_, queries.memory(), [&](const Value& place, const Value& column) {
+      const Row row = row_at(place);
+      return libs::Piece{queries.index({row.query, row.head, column}),
+                         row.exists & (column < inputs_.scalar("head_size"))};
+    });
+  }
+
+  /// Lane `i` gives the page of a stage's `i`th, or every lane that of its only one. A page that no
+  /// query reaches is -1.
+  Value look_up(const Value& first) const {
+    const Value key =
+        first + (config_.keys > config_.page_size ? lane_index() * config_.page_size : Value(0));
+    const Value wanted =
+        (key < min(keys_[1], first + config_.keys)) & ((key | (config_.page_size - 1)) >= keys_[0]);
+    return select(wanted, sequence_.page(key, wanted), -1);
+  }
+
+  void fetch(const Value& stage, const Value& first, const Value& pages) const {
+    const libs::Array cache = inputs_.array("cache");
+    const auto copy = [&](const SharedTile& tile, const Value& head) {
+      libs::copy_tile(
+          tile.stage(stage), cache.memory(), [&](const Value& row, const Value& column) {
+            const bool several = config_.keys > config_.page_size;
+            const Value page = several ? shuffle(pages, row / config_.page_size) : pages;
+            const Value start =
+                cache.index({page, head, several ? Value(0) : first & (config_.page_size - 1), 0});
+            const Value valid =
+                sequence_.holds(page) & (row >= keys_[0] - first) & (row < keys_[1] - first);
+            return libs::Piece{start + ((row & (config_.page_size - 1)) * cache.stride(2) + column),
+                               valid & (column < inputs_.scalar("head_size"))};
+          });
+    };
+    copy(k_, key_head_);
+    if (!config_.latent) copy(v_, key_head_ + inputs_.scalar("to_values"));
+    copy_commit();
+  }
+
+  Value find_first_bad_key() const {
+    Variable first = std::numeric_limits<int>::max();
+    const Value start = (keys_[0] & -config_.page_size) + lane_index() * config_.page_size;
+    for (const Value key :
+         range(start, select(keys_[0] < keys_[1], keys_[1], 0), kWarp * config_.page_size))
+      first = select(sequence_.holds(sequence_.page(key, true)), first, min(first, key));
+    return subgroup_reduce(first, Combine::min);
+  }
+
+  void store(int strip, const Registers& sums, const RunningSoftmax::Result& result,
+             const Value& first_bad) const {
+    for (int half = 0; half < 2; ++half) {
+      const Row row = own_row(strip, half);
+      const Sequence sequence = sequence_of(row.query);
+      const Value bad = (!sequence.valid()) | (first_bad < sequence.length());
+      parts_.store_log_total(row.query, row.head, result.log_total.at(half),
+                             row.exists & (own_column_ + Accumulator::column(0) == 0));
+      for (int i = 2 * half; i < sums.size(); i += 4) {
+        const Value column = own_column_ + Accumulator::column(i);
+        parts_.store(
+            row.query, row.head, column, select(bad, kNan, result.apply(sums, i)),
+            {.when = row.exists & (column < inputs_.scalar("value_size")), .aligned = true});
+      }
+    }
+  }
+
+  const Config& config_;
+  const libs::Inputs& inputs_;
+  const Value first_query_;
+  const Value queries_;
+  const Value key_head_;
+  const Value chunk_;
+  const Parts parts_{inputs_};
+  const Value group_ = inputs_.scalar("heads") / inputs_.scalar("key_heads");
+  const Sequence sequence_ = sequence_of(first_query_);
+  const std::array<Value, 2> keys_ = find_keys();
+  const Value own_row_ = subgroup_index() % config_.row_warps * (config_.strips * kWarpRows);
+  const Value own_column_ =
+      config_.value_warps == 1
+          ? Value(0)
+          : subgroup_index() / config_.row_warps * (config_.value_size / config_.value_warps);
+  const DType dtype_ = inputs_.array("cache").dtype();
+  const SharedTile q_{{dtype_, config_.rows(), config_.head_size}};
+  const SharedTile k_{{dtype_, config_.keys, config_.head_size}, config_.stages};
+  const SharedTile v_ =
+      config_.latent ? k_ : SharedTile({dtype_, config_.keys, config_.value_size}, config_.stages);
+};
+
+void trace_general(const Config& config, const libs::Inputs& inputs) {
+  release_next();
+  await_previous();
+  const std::vector<Value> place = libs::coordinates_at(inputs.scalars("grid"), block_index());
+  if (!inputs.has("runs"))
+    return PagedTile(config, inputs, place[0], 1, place[1], place[2]).trace();
+  const libs::Array runs = inputs.array("runs");
+  const Value count = runs.load({0});
+  // Late queries have the most keys, and go first.
+  for (const Value turn : range(place[0], count, inputs.scalars("grid")[0]).unroll(1)) {
+    const Value first = runs.load({count - turn});
+    PagedTile(config, inputs, first, runs.load({count - turn + 1}) - first, place[1], place[2])
+        .trace();
+    barrier();
+  }
+}
+
+/// One block lists the runs: their count, each one's first query, and the end of the last. A run
+/// ends with its sequence, and at each multiple of the longest.
+void trace_runs(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
+  release_next();
+  await_previous();
+  const libs::Array sequences = inputs.array("sequences");
+  const libs::Array runs = inputs.array("runs");
+  const Value queries = inputs.scalar("queries");
+  Variable count = 0;
+  for (const Value first : range(0, queries, block_size())) {
+    const Value query = min(first + thread_index(), queries - 1);
+    const Value changes = sequences.load({query}) != sequences.load({max(query - 1, 0)});
+    const Value starts =
+        (first + thread_index() < queries) & (changes | (query % inputs.scalar("longest") == 0));
+    const Scan<Dynamic> places = block_scan(cast(starts, DType::i32));
+    runs.store({count + places.inclusive}, query, {.when = starts});
+    count += places.total;
+  }
+  if_(thread_index() == 0, [&] {
+    runs.store({0}, count);
+    runs.store({count + 1}, queries);
+  });
+}
+
+View list_runs(const Stream& stream, const View& sequences, int longest) {
+  static libs::Family<> family("paged_runs", trace_runs);
+  const View runs = libs::scratch(stream, DType::i32, {sequences.size(0) + 2});
+  libs::Arguments arguments;
+  arguments.out("runs", runs).in("sequences", sequences);
+  arguments.scalar("queries", DType::i32, sequences.size(0)).scalar("longest", DType::i32, longest);
+  family.launch(stream, {}, {.block = 1024}, {.blocks = 1}, arguments);
+  return runs;
+}
+
+std::optional<Config> configure(const Target& target, const Problem& problem) {
+  const auto head = static_cast<int>(round_up(problem.head_size(), 64));
+  const auto value = static_cast<int>(round_up(problem.value_size(), 64));
+  const int value_warps = value > 256 ? 2 : 1;
+  // With no more queries than sequences, each is taken to be decoding.
+  const bool decodes = problem.queries.size(0) <= problem.keys.page_table.size(0);
+  const std::int64_t rows = problem.group() * (decodes ? 1 : problem.queries.size(0));
+  const int strips = !decodes && value <= 128 && rows > 64 ? libs::knob("K_STRIPS", 2) : 1;
+  for (int warps = rows > 32 ? 4 : rows > 16 ? 2 : 1; warps >= 1; warps /= 2) {
+    const int tile = warps * strips * kWarpRows;
+    const int heads = std::min(problem.group(), tile);
+    // A lone subgroup takes short steps, so that many blocks fit on a processor.
+    const int keys = libs::knob("K_KEYS", warps * value_warps == 1 ? (head > 64 ? 16 : 32)
+                                          : head * strips > 128    ? 32
+                                                                   : 64);
+    Config config{head,
+                  value,
+                  problem.page_size(),
+                  warps,
+                  strips,
+                  value_warps,
+                  heads,
+                  decodes ? 1 : tile / heads,
+                  std::min(keys, kWarp * std::min(problem.page_size(), 2)),
+                  libs::knob("K_STAGES", decodes ? 4 : 3),
+                  problem.latent};
+    while (config.stages > 2 &&
+           config.shared_bytes() > target.shared_bytes / (problem.latent ? 1 : 2))
+      --config.stages;
+    if (config.shared_bytes() <= target.shared_bytes) return config;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string general_objection(const Target& target, const Problem& problem) {
+  const View& cache = problem.keys.cache;
+  if (size_of(cache.dtype()) != 2 || problem.queries.dtype() != cache.dtype())
+    return "takes queries and a cache that both hold f16, or both bf16";
+  if (!libs::has_whole_vectors(cache) || problem.value_size() % 2 != 0)
+    return "takes heads of a multiple of 8, in a cache that is aligned to 16 bytes";
+  return configure(target, problem) ? "" : "lacks the shared memory for heads of this size";
+}
+
+void run_general(const Stream& stream, const Problem& given, double parts_scale) {
+  static libs::Family<Config> family("paged_general", trace_general);
+  const Target& target = stream.device().target();
+  Problem problem = given;
+  if (!libs::has_whole_vectors(given.queries))
+    problem.queries = libs::pack(stream, given.queries, given.queries.dtype());
+  const Config config = configure(target, problem).value();
+  const std::int64_t queries = problem.queries.size(0);
+  // A block takes several runs only where sequences are not in one piece each.
+  const std::int64_t runs =
+      std::min(queries, ceil_div(queries, config.queries) + problem.keys.page_table.size(0) - 1);
+  const Shape grid{std::max<std::int64_t>(runs, 1), problem.key_heads(),
+                   ceil_div(problem.group(), config.heads)};
+  const std::int64_t resident =
+      std::min(target.shared_bytes / (config.shared_bytes() + 1024), 256 / config.threads());
+  const auto wanted = static_cast<std::int64_t>(
+      parts_scale * libs::knob("K_WAVES", 2) *
+      static_cast<double>(std::max<std::int64_t>(resident, 1) * target.processors));
+  const int parts =
+      Parts::choose(problem, element_count(grid), wanted, config.queries > 1 ? 1024 : 128);
+  Parts::run(stream, problem, parts, [&](libs::Arguments& arguments) {
+    if (config.queries > 1)
+      arguments.in("runs", list_runs(stream, problem.keys.sequences, config.queries));
+    for (const std::int64_t size : grid) arguments.scalar("grid", DType::i32, size);
+    arguments.scalar("head_size", DType::i32, problem.head_size())
+        .scalar("value_size", DType::i32, problem.value_size());
+    arguments.flag("huge", !(problem.options.scale.value_or(1) > 0));
+    family.launch(stream, config, {.block = config.threads(), .resident_blocks = 1},
+                  {.blocks = {element_count(grid), parts}}, arguments);
+  });
+}
+
+}  // namespace heddle::dnn::paged

@@ -1,0 +1,108 @@
+// Attention's arithmetic on a subgroup's 16 rows of scores, as the matrix instructions leave them.
+// A thread has parts of two rows, and four neighbours share those.
+#pragma once
+
+#include <array>
+#include <limits>
+#include <numbers>
+#include <vector>
+
+#include "libs/fragments.h"
+
+namespace heddle::dnn {
+
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+inline constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+/// One value for each of a thread's rows.
+using RowPair = std::array<kernel::Value, 2>;
+
+/// Which of them a register is in.
+inline int row_of(int index) { return index / 2 % 2; }
+
+/// Columns from `begin` to before `end`, as i32.
+struct Span {
+  kernel::Value begin;
+  kernel::Value end;
+};
+
+/// The columns that a thread's rows see.
+struct Visible {
+  std::array<Span, 2> rows;
+  /// Those that all 16 rows see. The subgroup agrees on it.
+  Span by_all;
+
+  /// Sets the others' scores to minus infinity. It costs nothing in a tile that all see whole.
+  void mask(const kernel::Registers& scores, const kernel::Value& first_column) const;
+};
+
+/// How a score becomes a power of two: it is multiplied by `factor`, which is positive.
+struct Exponent {
+  kernel::Value factor;
+  /// Whether scores may be near f32's limit, as with a mask that adds the lowest float. Their
+  /// reference is then subtracted first, which takes a further instruction.
+  bool huge = false;
+
+  /// What `power` takes for a reference score.
+  kernel::Value offset(const kernel::Value& reference) const {
+    return huge ? reference : reference * factor;
+  }
+  kernel::Value power(const kernel::Value& score, const kernel::Value& offset) const {
+    return kernel::fast::exp2(huge ? (score - offset) * factor : fma(score, factor, -offset));
+  }
+};
+
+/// A softmax over scores that come a tile at a time.
+class RunningSoftmax {
+ public:
+  explicit RunningSoftmax(Exponent exponent) : exponent_(std::move(exponent)) {}
+
+  /// Turns scores into weights, and gives what the sums so far must be multiplied by.
+  RowPair step(const kernel::Registers& scores);
+
+  struct Result {
+    /// Divides the sums by the total weight.
+    RowPair factor;
+    /// The natural logarithm of the sum of the exponentials.
+    RowPair log_total;
+    /// Whether the row saw no key.
+    RowPair empty;
+
+    kernel::Value apply(const kernel::Registers& sums, int index) const;
+  };
+  /// A `sink` is a further score, in natural units, that has no value.
+  Result finish(const std::optional<kernel::Value>& sink = {}) const;
+
+ private:
+  Exponent exponent_;
+  std::array<kernel::Variable, 2> peak_{-kInfinity, -kInfinity};
+  // This thread's share.
+  std::array<kernel::Variable, 2> total_{0.0F, 0.0F};
+};
+
+/// A row's factor and logarithm, from its `total` of exponentials that were taken relative to
+/// `peak`, in natural units.
+std::array<kernel::Value, 2> normalise(const kernel::Value& peak, const kernel::Value& total,
+                                       const std::optional<kernel::Value>& sink);
+
+void scale_rows(const kernel::Registers& sums, const RowPair& factors);
+
+/// The registers as left operands of f16 or bf16, one for each 16 columns.
+std::vector<kernel::Value> as_operands(const kernel::Registers& weights, DType dtype);
+
+// For `mma`. Each entry of `sums` is a strip of 16 rows, which share the loads of the right
+// operand.
+
+/// Sets `sums` to the rows of `x` from `first_row`, times `y` transposed.
+void multiply_rows(const std::vector<kernel::Registers>& sums, const kernel::SharedTile& x,
+                   const kernel::Value& first_row, const kernel::SharedTile& y);
+/// Adds `weights` times the columns of `y` from `first_column`.
+void add_weighted(const std::vector<kernel::Registers>& sums,
+                  const std::vector<kernel::Registers>& weights, const kernel::SharedTile& y,
+                  const kernel::Value& first_column);
+
+/// `count` strips of zeros.
+std::vector<kernel::Registers> make_strips(int count, int columns);
+
+}  // namespace heddle::dnn

@@ -1,0 +1,110 @@
+#include "libs/fragments.h"
+
+#include <limits>
+#include <numeric>
+
+#include "base/math.h"
+
+namespace heddle::libs {
+
+using namespace kernel;
+
+namespace {
+
+/// The tensor cores would truncate, which biases every product towards zero.
+Value rounded_to_tf32(const Value& x) {
+  if (x.dtype() != DType::f32) return x;
+  const Value raised = bitcast(bitcast(x, {DType::u32, x.lanes()}) + 0x1000, x.type());
+  return select(abs(x) < std::numeric_limits<float>::infinity(), raised, x);
+}
+
+/// Four matrices that make up 16 places by one `mma_depth`: first along the side, or first along K.
+Value load_four(const FactorTile& factor, const Value& first, const Operand<>& k, bool side_first) {
+  const SharedTile& tile = factor.tile;
+  const Value low = (lane_index() >> 3) & 1;
+  const Value high = lane_index() >> 4;
+  const Value place = first + (side_first ? low : high) * 8;
+  const Value depth = (side_first ? high : low) * (16 / size_of(tile.layout().dtype)) + k;
+  const Value within = lane_index() & 7;
+  const Value index =
+      factor.transposed ? tile.index(depth + within, place) : tile.index(place + within, depth);
+  return rounded_to_tf32(load_matrices(tile.memory(), index, 4, factor.transposed));
+}
+
+/// A thread's two f64 for one place. K is permuted within each 16, alike for both factors, so that
+/// the two are neighbours and neither layout has a conflict of banks.
+Value load_doubles(const FactorTile& factor, const Value& first, const Operand<>& k) {
+  const SharedTile& tile = factor.tile;
+  const Value start = constant(DType::i32, k);
+  const Value member = lane_index() & 3;
+  const Value depth = (start & -16) + (member * 2 + (((start >> 3) & 1) ^ (member >> 1))) * 2;
+  const Value place = first + (lane_index() >> 2);
+  if (!factor.transposed) return tile.memory().load(tile.index(place, depth), 2, {.aligned = true});
+  const Value even = tile.memory()[tile.index(depth, place)];
+  const Value odd = tile.memory()[tile.index(depth + 1, place)];
+  return concatenate({even, odd});
+}
+
+}  // namespace
+
+TileLayout FactorTile::layout(DType dtype, int side, int depth, bool transposed) {
+  const int columns = transposed ? side : depth;
+  return {dtype, transposed ? depth : side, columns, std::gcd(128, columns * size_of(dtype))};
+}
+
+Value FactorTile::left(const Value& first, const Operand<>& k) const {
+  if (tile.layout().dtype != DType::f64) return load_four(*this, first, k, true);
+  const Value upper = load_doubles(*this, first, k);
+  return pick_lanes(concatenate({upper, load_doubles(*this, first + 8, k)}), {0, 2, 1, 3});
+}
+
+std::array<Value, 2> FactorTile::right(const Value& first, const Operand<>& k) const {
+  if (tile.layout().dtype == DType::f64)
+    return {load_doubles(*this, first, k), load_doubles(*this, first + 8, k)};
+  const Value both = load_four(*this, first, k, false);
+  const int half = both.lanes() / 2;
+  // By words, so that no compiler takes narrow lanes apart.
+  const Value words = bitcast(both, {DType::u32, 4});
+  return {bitcast(slice_lanes(words, 0, 2), {both.dtype(), half}),
+          bitcast(slice_lanes(words, 2, 2), {both.dtype(), half})};
+}
+
+Value get_vector(const Registers& registers, int first, int count) {
+  std::vector<Value> lanes;
+  lanes.reserve(count);
+  for (int i = 0; i < count; ++i) lanes.push_back(registers.get(first + i));
+  return concatenate(lanes);
+}
+
+void set_vector(const Registers& registers, int first, const Value& vector) {
+  for (int i = 0; i < vector.lanes(); ++i) registers.set(first + i, lane(vector, i));
+}
+
+void add_product(const Registers& sums, int column, const Value& a, const Value& b) {
+  set_vector(sums, column / 2, mma(a, b, get_vector(sums, column / 2, 4)));
+}
+
+void copy_tile(const SharedTile& tile, const In<Dynamic>& memory, const PieceFinder& find, int part,
+               int parts) {
+  const TileLayout& layout = tile.layout();
+  const int piece = 16 / size_of(layout.dtype);
+  // A team copies a row. Each thread keeps its columns, and where it can its place in the swizzle.
+  const int team = std::gcd(layout.columns / piece, block_size());
+  const int rows_at_once = block_size() / team;
+  const int across = layout.columns / (team * piece);
+  const int count = static_cast<int>(ceil_div(layout.rows, rows_at_once)) * across;
+  for (int i = count * part / parts; i < count * (part + 1) / parts; ++i) {
+    const int first_row = i / across * rows_at_once;
+    const Value row = thread_index() / team + first_row;
+    const Value column = (thread_index() % team + i % across * team) * piece;
+    const Value index = rows_at_once % 8 == 0
+                            ? tile.rows(first_row, 8).index(thread_index() / team, column)
+                            : tile.index(row, column);
+    if_(first_row + rows_at_once <= layout.rows ? Value(true) : row < layout.rows, [&] {
+      const Piece source = find(row, column);
+      copy_async(tile.memory(), index, memory, source.index, 16, source.valid);
+    });
+  }
+}
+
+}  // namespace heddle::libs
