@@ -125,4 +125,6 @@ def cpu() -> Result:
         lambda: operations / host_seconds(theirs, CALLS),
         rounds=15,
     )
-    return Result("GFLOP/s", device.description, {"8 heads": figure}, {"threads": device.processors})
+    return Result(
+        "GFLOP/s", device.description, {"8 heads": figure}, {"threads": device.processors}
+    )

@@ -47,17 +47,27 @@ def compare(
     return Backlog(gpu()).compare(amount, rotation(ours, own_sets), rotation(theirs, sets))
 
 
-def product(m: int, n: int, k: int, dtype: torch.dtype = torch.bfloat16, limit: float | None = None) -> Figure:
+def product(
+    m: int, n: int, k: int, dtype: torch.dtype = torch.bfloat16, limit: float | None = None
+) -> Figure:
     """A times B transposed, in TFLOP/s."""
-    return compare(2e-12 * m * n * k, lambda: (normal(m, k, dtype=dtype), normal(n, k, dtype=dtype).t()), limit=limit)
+    return compare(
+        2e-12 * m * n * k,
+        lambda: (normal(m, k, dtype=dtype), normal(n, k, dtype=dtype).t()),
+        limit=limit,
+    )
 
 
 def in_teraflops(figures: Callable[[], dict[str, Figure]]) -> Result:
     return Result("TFLOP/s", gpu().description, figures())
 
 
-def products(*shapes: tuple[int, int, int], dtype: torch.dtype = torch.bfloat16, limit: float | None = None) -> Result:
-    return in_teraflops(lambda: {f"{m}x{n}x{k}": product(m, n, k, dtype, limit) for m, n, k in shapes})
+def products(
+    *shapes: tuple[int, int, int], dtype: torch.dtype = torch.bfloat16, limit: float | None = None
+) -> Result:
+    return in_teraflops(
+        lambda: {f"{m}x{n}x{k}": product(m, n, k, dtype, limit) for m, n, k in shapes}
+    )
 
 
 def layouts() -> Result:
@@ -118,7 +128,10 @@ def squares(dtype: torch.dtype, limit: float | None = None) -> Result:
         return normal(4096, 4096, dtype=dtype), normal(4096, 4096, dtype=dtype)
 
     return in_teraflops(
-        lambda: {"A B": compare(2e-12 * 4096**3, plain, limit=limit), "A B^T": product(4096, 4096, 4096, dtype, limit)}
+        lambda: {
+            "A B": compare(2e-12 * 4096**3, plain, limit=limit),
+            "A B^T": product(4096, 4096, 4096, dtype, limit),
+        }
     )
 
 
@@ -160,7 +173,9 @@ def grouped() -> Result:
 
 def int4() -> Result:
     device, n, k = gpu(), 14336, 4096
-    weights = [heddle.QuantizedWeight.quantize(own_copy(normal(n, k)), "int4", 128) for _ in range(8)]
+    weights = [
+        heddle.QuantizedWeight.quantize(own_copy(normal(n, k)), "int4", 128) for _ in range(8)
+    ]
     decoded = [torch.from_dlpack(weight.dequantize(heddle.bfloat16)) for weight in weights]
     figures = {}
     for m in (1, 16):

@@ -55,8 +55,8 @@ void bind_quantized(Operators& bind, nb::module_& module) {
       .def_prop_ro("scales", [](Weight self) { return self.scales(); })
       .def_prop_ro("zeros", [](Weight self) { return or_none(self.zeros()); })
       .def(
-          "to", [](Weight self, const DeviceName& device) { return self.to(device); },
-          "device"_a, ReleaseGil())
+          "to", [](Weight self, const DeviceName& device) { return self.to(device); }, "device"_a,
+          ReleaseGil())
       .def("dequantize", &QuantizedWeight::dequantize, "dtype"_a = DType::f32, ReleaseGil());
   bind.layer(
       "quantized_linear",

@@ -1,6 +1,7 @@
 // CUDA's streaming loads, and the operands of inline PTX.
 #include "base/fail.h"
 #include "codegen/cuda_printer.h"
+#include "ir/evaluate.h"
 
 namespace heddle::codegen {
 
@@ -38,9 +39,25 @@ AsmOperand CudaPrinter::number_if(ValueId condition, int number) {
 
 AsmOperand CudaPrinter::tensor_map_address(ValueId map) { return {"l", "&" + name(map)}; }
 
+/// A constant part of the index is added last, so that the steps of a product share the rest.
 AsmOperand CudaPrinter::descriptor(const Node& node, std::size_t first, std::uint64_t fixed) {
-  return {"l", fmt::format("{:#x}ULL | (({}) & 0x3ffff) >> 4", fixed,
-                           address(node, first, 0).expression)};
+  const ValueId memory = node.operands[first];
+  const int size = type(memory).bytes();
+  ValueId index = node.operands[first + 1];
+  std::int64_t bytes = 0;
+  for (const Node* sum = definition(index); sum != nullptr && sum->op == ir::Op::add;
+       sum = definition(index)) {
+    const Node* term = definition(sum->operands[1]);
+    if (term == nullptr || term->op != ir::Op::constant) break;
+    const std::int64_t step = ir::as_integer(type(index).dtype, term->attributes[0]) * size;
+    if (step < 0 || step % 16 != 0) break;
+    bytes += step;
+    index = sum->operands[0];
+  }
+  return {"l",
+          fmt::format("{:#x}ULL | (u32)((({}_address + (u32){} * {}) >> 4 & 0x3fff) + {:#x}u) ",
+                      fixed & ~0xffffffffULL, name(memory), name(index), size,
+                      static_cast<std::uint32_t>(fixed) + bytes / 16)};
 }
 
 AsmOperand CudaPrinter::address(const Node& node, std::size_t first, int extra_bytes) {

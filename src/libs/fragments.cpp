@@ -23,11 +23,12 @@ Value load_four(const FactorTile& factor, const Value& first, const Operand<>& k
   const SharedTile& tile = factor.tile;
   const Value low = (lane_index() >> 3) & 1;
   const Value high = lane_index() >> 4;
-  const Value place = first + (side_first ? low : high) * 8;
-  const Value depth = (side_first ? high : low) * (16 / size_of(tile.layout().dtype)) + k;
+  const Value place = (side_first ? low : high) * 8;
+  const Value depth = (side_first ? high : low) * (16 / size_of(tile.layout().dtype));
   const Value within = lane_index() & 7;
-  const Value index =
-      factor.transposed ? tile.index(depth + within, place) : tile.index(place + within, depth);
+  // Whole groups of rows are added apart, so that the loads of a tile share a few addresses.
+  const Value index = factor.transposed ? tile.rows(k, 16).index(depth + within, first + place)
+                                        : tile.rows(first, 16).index(place + within, depth + k);
   return rounded_to_tf32(load_matrices(tile.memory(), index, 4, factor.transposed));
 }
 
@@ -44,6 +45,40 @@ Value load_doubles(const FactorTile& factor, const Value& first, const Operand<>
   const Value odd = tile.memory()[tile.index(depth + 1, place)];
   return concatenate({even, odd});
 }
+
+/// A thread's pieces of a tile, which lie at constant distances from its first. A team copies a
+/// row.
+struct Share {
+  explicit Share(const TileLayout& layout)
+      : piece(16 / size_of(layout.dtype)),
+        team(std::gcd(layout.columns / piece, block_size())),
+        row(thread_index() / team),
+        column(thread_index() % team * piece) {}
+
+  void copy(const SharedTile& tile, const In<Dynamic>& memory, int part, int parts,
+            const std::function<Piece(int row, int column)>& find) const {
+    const TileLayout& layout = tile.layout();
+    const int rows_at_once = block_size() / team;
+    const int across = layout.columns / (team * piece);
+    const int count = static_cast<int>(ceil_div(layout.rows, rows_at_once)) * across;
+    for (int i = count * part / parts; i < count * (part + 1) / parts; ++i) {
+      const int down = i / across * rows_at_once;
+      const int right = i % across * team * piece;
+      // The swizzle repeats every eight rows.
+      const Value index =
+          tile.index(row + down % 8, column + right) + down / 8 * 8 * layout.panel_columns();
+      if_(down + rows_at_once <= layout.rows ? Value(true) : row + down < layout.rows, [&] {
+        const Piece source = find(down, right);
+        copy_async(tile.memory(), index, memory, source.index, 16, source.valid);
+      });
+    }
+  }
+
+  int piece;
+  int team;
+  Value row;
+  Value column;
+};
 
 }  // namespace
 
@@ -84,27 +119,21 @@ void add_product(const Registers& sums, int column, const Value& a, const Value&
   set_vector(sums, column / 2, mma(a, b, get_vector(sums, column / 2, 4)));
 }
 
-void copy_tile(const SharedTile& tile, const In<Dynamic>& memory, const PieceFinder& find, int part,
-               int parts) {
-  const TileLayout& layout = tile.layout();
-  const int piece = 16 / size_of(layout.dtype);
-  // A team copies a row. Each thread keeps its columns, and where it can its place in the swizzle.
-  const int team = std::gcd(layout.columns / piece, block_size());
-  const int rows_at_once = block_size() / team;
-  const int across = layout.columns / (team * piece);
-  const int count = static_cast<int>(ceil_div(layout.rows, rows_at_once)) * across;
-  for (int i = count * part / parts; i < count * (part + 1) / parts; ++i) {
-    const int first_row = i / across * rows_at_once;
-    const Value row = thread_index() / team + first_row;
-    const Value column = (thread_index() % team + i % across * team) * piece;
-    const Value index = rows_at_once % 8 == 0
-                            ? tile.rows(first_row, 8).index(thread_index() / team, column)
-                            : tile.index(row, column);
-    if_(first_row + rows_at_once <= layout.rows ? Value(true) : row < layout.rows, [&] {
-      const Piece source = find(row, column);
-      copy_async(tile.memory(), index, memory, source.index, 16, source.valid);
-    });
-  }
+void copy_tile(const SharedTile& tile, const In<Dynamic>& memory, const PieceFinder& find) {
+  const Share share(tile.layout());
+  share.copy(tile, memory, 0, 1,
+             [&](int row, int column) { return find(share.row + row, share.column + column); });
+}
+
+void copy_matrix(const SharedTile& tile, const Array& matrix, const Corner& begin,
+                 const Corner& end, int part, int parts) {
+  const Share share(tile.layout());
+  const Value start = matrix.index({begin[0] + share.row, begin[1] + share.column});
+  const Value rows = end[0] - begin[0] - share.row;
+  const Value columns = end[1] - begin[1] - share.column;
+  share.copy(tile, matrix.memory(), part, parts, [&](int row, int column) {
+    return Piece{start + (row * matrix.stride(0) + column), (row < rows) & (column < columns)};
+  });
 }
 
 }  // namespace heddle::libs

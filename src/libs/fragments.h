@@ -4,7 +4,7 @@
 #include <array>
 #include <functional>
 
-#include <heddle/kernel.h>
+#include "libs/family.h"
 
 namespace heddle::libs {
 
@@ -52,9 +52,16 @@ struct Piece {
 };
 using PieceFinder = std::function<Piece(const kernel::Value& row, const kernel::Value& column)>;
 
-/// Has the block start copying a tile from `memory`, with zeros for pieces that are not valid. To
-/// spread the copies among other work, call it for each `part` of `parts`.
+/// Has the block start copying a tile from `memory`, with zeros for pieces that are not valid.
 void copy_tile(const kernel::SharedTile& tile, const kernel::In<kernel::Dynamic>& memory,
-               const PieceFinder& find, int part = 0, int parts = 1);
+               const PieceFinder& find);
+
+/// A row and a column, as i32.
+using Corner = std::array<kernel::Value, 2>;
+
+/// The same from `begin` of a matrix with whole vectors, with zeros from `end` on. To spread the
+/// copies among other work, call it for each `part` of `parts`.
+void copy_matrix(const kernel::SharedTile& tile, const Array& matrix, const Corner& begin,
+                 const Corner& end, int part = 0, int parts = 1);
 
 }  // namespace heddle::libs

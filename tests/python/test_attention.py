@@ -67,9 +67,13 @@ def compare(device, tensors, reference=formula, ours_only=None, **options):
 
     def expected(dtype):
         if dtype not in known:
-            cast = {n: x.to(dtype).requires_grad_() if n in floats else x for n, x in tensors.items()}
+            cast = {
+                n: x.to(dtype).requires_grad_() if n in floats else x for n, x in tensors.items()
+            }
             inputs = [cast[name] for name in floats]
-            result = reference(cast.pop("query"), cast.pop("key"), cast.pop("value"), **cast, **options)
+            result = reference(
+                cast.pop("query"), cast.pop("key"), cast.pop("value"), **cast, **options
+            )
             known[dtype] = [result.detach(), *torch.autograd.grad(result, inputs, grad.to(dtype))]
         return known[dtype]
 
@@ -113,11 +117,22 @@ CASES = {
     "window_both_ways": ((1, 1, 1, 200, 450, 32), None, {"window": 9, "scale": -0.5}),
     "mask": ((2, 2, 2, 70, 150, 64), some_mask, {}),
     "bias": ((2, 2, 2, 70, 133, 128), some_bias, {"is_causal": True}),
-    "sinks": ((2, 4, 2, 90, 90, 64), lambda t: {"sinks": values(4, dtype=t, seed=5) + 2}, {"is_causal": True, "enable_gqa": True}),
-    "packed": ((1, 2, 1, 400, 400, 64), lambda t: {"query_offsets": offsets(1, 1, 150, 161, 390)}, {"is_causal": True}),
+    "sinks": (
+        (2, 4, 2, 90, 90, 64),
+        lambda t: {"sinks": values(4, dtype=t, seed=5) + 2},
+        {"is_causal": True, "enable_gqa": True},
+    ),
+    "packed": (
+        (1, 2, 1, 400, 400, 64),
+        lambda t: {"query_offsets": offsets(1, 1, 150, 161, 390)},
+        {"is_causal": True},
+    ),
     "packed_apart": (
         (1, 1, 1, 90, 300, 64),
-        lambda t: {"query_offsets": offsets(20, 20, 70, 90), "key_offsets": offsets(140, 170, 170, 290)},
+        lambda t: {
+            "query_offsets": offsets(20, 20, 70, 90),
+            "key_offsets": offsets(140, 170, 170, 290),
+        },
         {"is_causal": True, "lower_right": True, "window": 100},
     ),
     "odd_heads": ((1, 2, 2, 37, 45, 19, 5), None, {}),
@@ -146,9 +161,13 @@ def test_deterministic_gradients(device, name):
 
 
 def test_deterministic_gradients_are_the_same_bits(gpu):
-    q, k, v = (ours(x, gpu).requires_grad_() for x in inputs("bfloat16", 2, 4, 4, 2048, 2048, 64).values())
+    q, k, v = (
+        ours(x, gpu).requires_grad_() for x in inputs("bfloat16", 2, 4, 4, 2048, 2048, 64).values()
+    )
     out = F.scaled_dot_product_attention(q, k, v, deterministic=True)
-    first, *others = (heddle.autograd.grad(out, [q, k, v], out.detach(), retain_graph=True) for _ in range(5))
+    first, *others = (
+        heddle.autograd.grad(out, [q, k, v], out.detach(), retain_graph=True) for _ in range(5)
+    )
     assert all(heddle.equal(a, b) for again in others for a, b in zip(first, again, strict=True))
 
 
@@ -164,7 +183,9 @@ def test_deterministic_gradients_are_the_same_bits(gpu):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_shapes_broadcast_as_in_pytorch(device, query, key, mask, dtype):
     shapes = {"query": query, "key": key, "value": key} | ({"attn_mask": mask} if mask else {})
-    tensors = {name: values(*shape, dtype=dtype, seed=i) for i, (name, shape) in enumerate(shapes.items())}
+    tensors = {
+        name: values(*shape, dtype=dtype, seed=i) for i, (name, shape) in enumerate(shapes.items())
+    }
     out = F.scaled_dot_product_attention(**{name: ours(x, device) for name, x in tensors.items()})
     torch.testing.assert_close(theirs(out), T.scaled_dot_product_attention(**tensors))
     if dtype == "float32":
@@ -193,7 +214,9 @@ def test_a_query_that_sees_no_key_gives_zeros_and_finite_gradients(device, path,
     dtype = "float64" if path == "float64" else "bfloat16"
     options = {"schedule": path} if path in SCHEDULES else {"dropout_p": 0.5 * (path == "dropout")}
     require(device, options.get("schedule", "automatic"))
-    q, k, v = (ours(x, device).requires_grad_() for x in inputs(dtype, 1, 1, 1, 20, 30, 64).values())
+    q, k, v = (
+        ours(x, device).requires_grad_() for x in inputs(dtype, 1, 1, 1, 20, 30, 64).values()
+    )
     given = torch.ones(20, 30, dtype=torch.bool if mask is False else torch.float32)
     given[7] = mask
     out = F.scaled_dot_product_attention(q, k, v, ours(given, device), **options)
@@ -214,7 +237,9 @@ def test_a_mask_of_the_lowest_float_is_finite_as_in_pytorch(device):
 def test_only_the_gradients_that_are_wanted(device):
     tensors = inputs("bfloat16", 1, 2, 2, 40, 50, 64)
     for wanted in tensors:
-        given = {name: ours(x, device).requires_grad_(name == wanted) for name, x in tensors.items()}
+        given = {
+            name: ours(x, device).requires_grad_(name == wanted) for name, x in tensors.items()
+        }
         F.scaled_dot_product_attention(**given).sum().backward()
 
         def expected(dtype, wanted=wanted):
@@ -227,7 +252,9 @@ def test_only_the_gradients_that_are_wanted(device):
 
 def test_second_derivatives_of_self_attention(device):
     def penalty(library, attend, x):
-        (slope,) = library.autograd.grad((attend(x, x, x, is_causal=True) ** 2).sum(), [x], create_graph=True)
+        (slope,) = library.autograd.grad(
+            (attend(x, x, x, is_causal=True) ** 2).sum(), [x], create_graph=True
+        )
         return library.autograd.grad((slope**2).sum(), [x])[0]
 
     x = values(1, 2, 6, 8)
@@ -239,7 +266,9 @@ def test_second_derivatives_of_self_attention(device):
 def test_f64_takes_every_option(name):
     sizes, further, options = CASES[name]
     tensors = inputs("float64", *sizes) | (further("float64") if further else {})
-    out = F.scaled_dot_product_attention(**{n: ours(x, "cpu") for n, x in tensors.items()}, **options)
+    out = F.scaled_dot_product_attention(
+        **{n: ours(x, "cpu") for n, x in tensors.items()}, **options
+    )
     q, k, v = (tensors.pop(name) for name in ("query", "key", "value"))
     torch.testing.assert_close(theirs(out), formula(q, k, v, **tensors, **options))
 

@@ -71,11 +71,15 @@ def test_tf32_is_off_until_it_is_set(device):
         assert rounded.abs().max() > 2e-5
 
 
-@pytest.mark.parametrize("dtypes", [("float8_e4m3fn",) * 2, ("float8_e5m2", "float8_e4m3fn"), ("int8",) * 2])
+@pytest.mark.parametrize(
+    "dtypes", [("float8_e4m3fn",) * 2, ("float8_e5m2", "float8_e4m3fn"), ("int8",) * 2]
+)
 @pytest.mark.parametrize("by_row", [False, True])
 def test_scaled_products(device, dtypes, by_row):
     a, b = values(70, 400, dtype=dtypes[0]), values(48, 400, dtype=dtypes[1], seed=1)
-    scales = [values(*shape, seed=2).abs() for shape in ([(70, 1), (1, 48)] if by_row else [(), (1,)])]
+    scales = [
+        values(*shape, seed=2).abs() for shape in ([(70, 1), (1, 48)] if by_row else [(), (1,)])
+    ]
     bias = values(48, dtype="bfloat16")
 
     def upload(x):
@@ -85,7 +89,9 @@ def test_scaled_products(device, dtypes, by_row):
         return ((a.double() * scale_a) @ (b.double().t() * scale_b) + bias).to(bias.dtype)
 
     def compute(scale_a, scale_b, bias):
-        return F.scaled_mm(upload(a), upload(b).t(), scale_a, scale_b, bias=bias, out_dtype=bias.dtype)
+        return F.scaled_mm(
+            upload(a), upload(b).t(), scale_a, scale_b, bias=bias, out_dtype=bias.dtype
+        )
 
     out = compute(*(ours(x, device) for x in [*scales, bias]))
     assert_matches(out, lambda t: reference(*scales, bias.to(t)))
@@ -112,12 +118,19 @@ def grouped(a, b, ends):
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-@pytest.mark.parametrize("shapes", [((300, 72), (6, 72, 40)), ((6, 40, 24), (24, 300)), ((24, 300), (300, 72))])
+@pytest.mark.parametrize(
+    "shapes", [((300, 72), (6, 72, 40)), ((6, 40, 24), (24, 300)), ((24, 300), (300, 72))]
+)
 def test_groups_and_both_gradients(device, dtype, shapes):
     ends = [0, 3, 3, 150, 214, 290]
     offsets = heddle.tensor(ends, dtype=heddle.int32, device=device)
     tensors = [values(*shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes)]
-    assert_gradients_match(device, tensors, lambda a, b: F.grouped_mm(a, b, offs=offsets), lambda a, b: grouped(a, b, ends))
+    assert_gradients_match(
+        device,
+        tensors,
+        lambda a, b: F.grouped_mm(a, b, offs=offsets),
+        lambda a, b: grouped(a, b, ends),
+    )
 
 
 def test_a_group_takes_nothing_from_another(device):
@@ -127,7 +140,9 @@ def test_a_group_takes_nothing_from_another(device):
     offsets = heddle.tensor(ends, dtype=heddle.int32, device=device)
     out = theirs(F.grouped_mm(ours(a, device).t(), ours(b, device), offs=offsets))
     assert out.isnan().flatten(1).any(1).tolist() == [False, True, False]
-    rows = theirs(F.grouped_mm(ours(a, device), ours(b[:64].expand(3, -1, -1), device), offs=offsets))
+    rows = theirs(
+        F.grouped_mm(ours(a, device), ours(b[:64].expand(3, -1, -1), device), offs=offsets)
+    )
     assert rows.isnan().any(1).nonzero().flatten().tolist() == list(range(70, 75))
 
 
@@ -160,18 +175,28 @@ def random_weights(device, format, n, k, group, scale_dtype):
     low, high, dtype = (-128, 128, torch.int8) if format == "int8" else (0, 16, torch.uint8)
     codes = torch.randint(low, high, (n, k), generator=generator).to(dtype)
     scales = values(n, k // group, dtype=scale_dtype) / high
-    zeros = torch.randint(0, 16, scales.shape, generator=generator).byte() if format == "int4" else None
+    zeros = (
+        torch.randint(0, 16, scales.shape, generator=generator).byte() if format == "int4" else None
+    )
     levels = (NF4[codes.long()] if format == "nf4" else codes.float()).view(n, -1, group)
     if zeros is not None:
         levels = levels - zeros[..., None]
     parts = [ours(x, device) for x in (codes, scales, zeros) if x is not None]
-    return heddle.QuantizedWeight.from_codes(format, *parts), (levels * scales[..., None]).view(n, k)
+    return heddle.QuantizedWeight.from_codes(format, *parts), (levels * scales[..., None]).view(
+        n, k
+    )
 
 
-@pytest.mark.parametrize(("format", "group"), [("int4", 128), ("int4", 96), ("int8", 384), ("nf4", 64)])
-@pytest.mark.parametrize(("rows", "dtype"), [(1, "bfloat16"), (3, "float32"), (21, "float16"), (260, "bfloat16")])
+@pytest.mark.parametrize(
+    ("format", "group"), [("int4", 128), ("int4", 96), ("int8", 384), ("nf4", 64)]
+)
+@pytest.mark.parametrize(
+    ("rows", "dtype"), [(1, "bfloat16"), (3, "float32"), (21, "float16"), (260, "bfloat16")]
+)
 def test_quantized_linear_and_its_gradients(device, format, group, rows, dtype):
-    weight, exact = random_weights(device, format, 72, 384, group, "float32" if format == "nf4" else dtype)
+    weight, exact = random_weights(
+        device, format, 72, 384, group, "float32" if format == "nf4" else dtype
+    )
     assert (weight.format, weight.shape, weight.group_size) == (format, (72, 384), group)
     assert torch.equal(theirs(weight.dequantize()), exact)
     assert_gradients_match(
@@ -190,7 +215,9 @@ def test_awq_is_exact_with_zero_points_of_0_and_15(device):
     codes = torch.randint(0, 16, (256, 16), generator=torch.Generator().manual_seed(0))
     zeros = torch.tensor([[0, 15] * 8, [15, 0, 3, 9] * 4])
     scales = values(2, 16, dtype="float16")
-    weight = heddle.QuantizedWeight.from_awq(*(ours(x, device) for x in (packed(codes), packed(zeros), scales)))
+    weight = heddle.QuantizedWeight.from_awq(
+        *(ours(x, device) for x in (packed(codes), packed(zeros), scales))
+    )
     expected = ((codes.view(2, 128, 16) - zeros[:, None]) * scales[:, None]).view(256, 16)
     assert torch.equal(theirs(weight.dequantize(heddle.float16)), expected.t())
     picks = heddle.eye(256, 256, dtype=heddle.float16, device=device)[::9]
@@ -211,7 +238,9 @@ def test_quantizing_rounds_to_the_nearest_code(format, dtype):
         torch.testing.assert_close(errors.nan_to_num(0), least.nan_to_num(0))
     else:
         assert not (errors > steps * 0.5001).any()
-        assert steps[0, 0] <= x[0, :64].abs().max().float() * (2 / 15 if format == "int4" else 1.01 / 127)
+        assert steps[0, 0] <= x[0, :64].abs().max().float() * (
+            2 / 15 if format == "int4" else 1.01 / 127
+        )
     rebuilt = heddle.QuantizedWeight(format, weight.codes, weight.scales, weight.zeros).to("check")
     torch.testing.assert_close(theirs(rebuilt.dequantize()), decoded, equal_nan=True)
 
@@ -235,7 +264,9 @@ def test_bad_quantized_weights(device):
             call()
 
 
-@pytest.mark.parametrize(("upper", "left", "unit"), [(False, True, False), (True, True, True), (True, False, False)])
+@pytest.mark.parametrize(
+    ("upper", "left", "unit"), [(False, True, False), (True, True, True), (True, False, False)]
+)
 def test_triangular_solves_and_their_gradients(device, upper, left, unit):
     a = values(2, 1, 75, 75) / 20 + 2 * torch.eye(75)
     b = values(*((3, 75, 5) if left else (3, 5, 75)), seed=1)

@@ -18,7 +18,9 @@ class Batch:
         width = -(-max(lengths) // page) + spare_pages
         order = torch.randperm(len(lengths) * width, generator=torch.Generator().manual_seed(0))
         self.table = order.view(len(lengths), width).int()
-        self.cache = torch.full((len(order), cached_heads, page, size), math.nan).to(getattr(torch, dtype))
+        self.cache = torch.full((len(order), cached_heads, page, size), math.nan).to(
+            getattr(torch, dtype)
+        )
         self.stored = [values(n, cached_heads, size, dtype=dtype, seed=n) for n in lengths]
         for pages, rows in zip(self.table, self.stored, strict=True):
             places = torch.arange(len(rows))
@@ -32,7 +34,9 @@ class Batch:
         return [ours(x, device) for x in parts]
 
     def expected(self, dtype, value_size=None, window=None):
-        result = torch.zeros(*self.queries.shape[:2], value_size or self.queries.size(2), dtype=dtype)
+        result = torch.zeros(
+            *self.queries.shape[:2], value_size or self.queries.size(2), dtype=dtype
+        )
         for i, stored in enumerate(self.stored):
             rows = stored.to(dtype).transpose(0, 1)
             k, v = (rows, rows[..., :value_size]) if value_size else rows.chunk(2)
@@ -82,7 +86,9 @@ def test_a_window_reads_no_earlier_page(device, name, window, schedule):
 def test_queries_come_in_any_order(device):
     batch = Batch(*BATCHES["mixed"])
     order = torch.randperm(len(batch.queries), generator=torch.Generator().manual_seed(1))[:40]
-    batch.queries, batch.sequences, batch.positions = (x[order] for x in (batch.queries, batch.sequences, batch.positions))
+    batch.queries, batch.sequences, batch.positions = (
+        x[order] for x in (batch.queries, batch.sequences, batch.positions)
+    )
     assert_matches(F.paged_attention(*batch.on(device)), batch.expected)
 
 
@@ -107,7 +113,10 @@ def test_bad_tables_throw_or_give_nan(device, name, schedule):
     assert out[batch.sequences == 0].isnan().all()
     assert out[batch.sequences != 0].isfinite().all()
     assert not out[-1].any()
-    for message in ("entry 1 of sequence 0 in the page table is", "at position 99999 of sequence 0"):
+    for message in (
+        "entry 1 of sequence 0 in the page table is",
+        "at position 99999 of sequence 0",
+    ):
         with pytest.raises(RuntimeError, match=message):
             F.paged_attention(*batch.on(device), schedule=schedule)
             heddle.Device(device).synchronize()

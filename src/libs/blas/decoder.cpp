@@ -43,6 +43,7 @@ void Decoder::bind(libs::Arguments& arguments, const QuantizedWeights& weights) 
   arguments.in("codes", weights.codes).in("scales", weights.scales).in("zeros", weights.zeros);
   arguments.flag("nf4", weights.format == Format::nf4)
       .flag(kSpanNames.at(std::countr_zero(span / kBlock)), true);
+  arguments.scalar("f16_base", DType::u32, 0x64006400).scalar("bf16_base", DType::u32, 0x43004300);
   if (groups == 1) return;
   if (group == span) {
     arguments.flag("groups_are_spans", true);
@@ -104,7 +105,8 @@ Value Decoder::decode_pair(const Value& word, int plane, const Group& group, DTy
     return cast(to_weights(both, group, true), dtype);
   }
   // The last bit of this number's fraction is worth 1, so a code can be put straight into it.
-  const std::uint32_t base = dtype == DType::f16 ? 0x64006400 : 0x43004300;
+  // As an argument it lies in a register, and masking and merging are then one instruction.
+  const Value base = inputs_.scalar(dtype == DType::f16 ? "f16_base" : "bf16_base");
   const auto number = [&](const Value& bits) { return bitcast(bits | base, {dtype, 2}); };
   // The sign bit of an i8 is worth -128. In bf16 it doubles the base of 128.
   const Value whole =

@@ -44,7 +44,11 @@ void Epilogue::bind(libs::Arguments& arguments, const Problem& problem) {
       .size("n", problem.n())
       .size("items", count_items(problem));
   arguments.in("bias", fusion.bias).in("residual", fusion.residual).flag("swiglu", fusion.swiglu);
-  arguments.in("row_scales", fusion.row_scales).in("column_scales", fusion.column_scales);
+  for (const auto& [name, scales] :
+       {std::pair{"row_scales", fusion.row_scales}, {"column_scales", fusion.column_scales}}) {
+    const bool is_one = scales.defined() && scales.stride(0) == 0;
+    arguments.in(is_one ? "whole_scale" : name, is_one ? scales.select(0, 0) : scales);
+  }
   arguments.flag(kActivations.at(static_cast<int>(fusion.activation)),
                  fusion.activation != Activation::none);
   const DType dtype = computed_dtype(problem.out.dtype(), problem.tail != nullptr);
@@ -90,6 +94,8 @@ Epilogue::Scale Epilogue::prepare_scale(const Value& row, const Value& column, i
   };
   std::vector<Value> factors;
   if (inputs_.has("alpha")) factors.push_back(inputs_.scalar("alpha"));
+  for (const Array& scale : inputs_.arrays("whole_scale"))
+    factors.push_back(cast(scale.load({}), dtype()));
   if (inputs_.has("row_scales")) {
     const Value last = inputs_.scalar("m") - 1;
     factors.push_back(cast(inputs_.array("row_scales").load({min(row, last)}), dtype()));
@@ -106,8 +112,8 @@ Epilogue::Scale Epilogue::prepare_scale(const Value& row, const Value& column, i
 }
 
 Epilogue::Compute Epilogue::prepare_result(const Value& row, const Value& item, int lanes,
-                                           const Access& access) const {
-  const Scale first = prepare_scale(row, item, lanes, access);
+                                           const Access& access, const Access& along_row) const {
+  const Scale first = prepare_scale(row, item, lanes, along_row);
   if (inputs_.has("tail")) {
     const Tail::Finish tail = inputs_.code<Tail>("tail").prepare(inputs_, row, item, lanes, access);
     return [=](const std::vector<Value>& sums) { return tail(first(sums[0])); };
@@ -173,31 +179,30 @@ Epilogue::Finish Epilogue::prepare(const Value& row, const Value& item, int lane
                          constant({DType::boolean, lanes}, masked ? access.when : Operand<>(true)));
   }
   return [=, out = inputs_.array("out").select(batch_),
-          compute = prepare_result(row, item, lanes, access)](const std::vector<Value>& sums) {
-    out.store({row, item}, compute(sums), access);
-  };
+          compute = prepare_result(row, item, lanes, access, access)](
+             const std::vector<Value>& sums) { out.store({row, item}, compute(sums), access); };
 }
 
-Access Epilogue::pair_access(const Value& row, const Value& column, const Value& row_end) const {
-  const Value last = inputs_.has("odd_columns") ? column + iota(DType::i32, 2) : column;
-  return {.when = (row < row_end) & (last < cast(inputs_.scalar("n"), DType::i32)),
-          .aligned = true};
+Epilogue::Pair Epilogue::finish_pair(const Registers& sums, int index, const Value& row,
+                                     const Value& column, const Value& row_end) const {
+  const Value i = row + libs::fragment_row(index);
+  const Value own = column + Accumulator::column(0);
+  const int offset = index / 4 * 8;
+  const Value last = inputs_.has("odd_columns") ? iota(DType::i32, 2) + offset : Value(offset);
+  const Value inside = last < cast(inputs_.scalar("n"), DType::i32) - own;
+  const Access access{.when = inside & (i < row_end), .aligned = true};
+  const Value j = cast(own, DType::i64) + offset;
+  // A thread's two rows share what they load by column.
+  const Compute compute = prepare_result(i, j, 2, access, {.when = inside, .aligned = true});
+  return {i, j, access, compute({libs::get_vector(sums, index, 2)})};
 }
 
 void Epilogue::store_fragments(const Registers& sums, const Value& row, const Value& column,
                                const Value& row_end) const {
   for (int index = 0; index < sums.size(); index += 2) {
-    const Value i = row + libs::fragment_row(index);
-    const Value j = column + Accumulator::column(index);
-    prepare(i, j, 2, pair_access(i, j, row_end))({libs::get_vector(sums, index, 2)});
+    const Pair pair = finish_pair(sums, index, row, column, row_end);
+    inputs_.array("out").select(batch_).store({pair.row, pair.column}, pair.result, pair.access);
   }
-}
-
-Value Epilogue::apply_to_pair(const Registers& sums, int index, const Value& row,
-                              const Value& column, const Value& row_end) const {
-  const Value i = row + libs::fragment_row(index);
-  const Value j = column + Accumulator::column(index);
-  return prepare_result(i, j, 2, pair_access(i, j, row_end))({libs::get_vector(sums, index, 2)});
 }
 
 namespace {

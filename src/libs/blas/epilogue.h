@@ -16,7 +16,7 @@ class Epilogue {
 
   /// Adds "out", the i64 sizes "m", "n" and "items", and what the fusion needs after the product.
   static void bind(libs::Arguments& arguments, const Problem& problem);
-  /// The same for a schedule that calls `store_fragments` or `apply_to_pair`.
+  /// The same for a schedule that calls `store_fragments` or `finish_pair`.
   static void bind_fragments(libs::Arguments& arguments, const Problem& problem);
   static std::int64_t count_items(const Problem& problem) {
     return problem.n() / (problem.paired() ? 2 : 1);
@@ -40,9 +40,16 @@ class Epilogue {
   /// Finishes a subgroup's 16 rows of sums, which start at that i32 row and column.
   void store_fragments(const kernel::Registers& sums, const kernel::Value& row,
                        const kernel::Value& column, const kernel::Value& row_end) const;
-  /// The result for two of those registers, for a schedule that stores it by itself.
-  kernel::Value apply_to_pair(const kernel::Registers& sums, int index, const kernel::Value& row,
-                              const kernel::Value& column, const kernel::Value& row_end) const;
+
+  struct Pair {
+    kernel::Value row;
+    kernel::Value column;
+    kernel::Access access;
+    kernel::Value result;
+  };
+  /// Two of those registers, for a schedule that stores them by itself.
+  Pair finish_pair(const kernel::Registers& sums, int index, const kernel::Value& row,
+                   const kernel::Value& column, const kernel::Value& row_end) const;
 
  private:
   using Compute = std::function<kernel::Value(const std::vector<kernel::Value>& sums)>;
@@ -50,13 +57,11 @@ class Epilogue {
 
   /// The dtype that it computes in.
   DType dtype() const;
-  kernel::Access pair_access(const kernel::Value& row, const kernel::Value& column,
-                             const kernel::Value& row_end) const;
   /// Everything up to the activation.
   Scale prepare_scale(const kernel::Value& row, const kernel::Value& column, int lanes,
                       const kernel::Access& access) const;
   Compute prepare_result(const kernel::Value& row, const kernel::Value& item, int lanes,
-                         const kernel::Access& access) const;
+                         const kernel::Access& access, const kernel::Access& along_row) const;
   Finish prepare_heads(const kernel::Value& row, const kernel::Value& items,
                        const kernel::Value& valid) const;
 

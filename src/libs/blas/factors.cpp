@@ -24,11 +24,13 @@ bool can_read(const View& view, Schedule schedule) {
                                       : libs::has_whole_vectors(view);
 }
 
-/// `factor` is [..., side, K]. A group starts anywhere, so the axis that it cuts cannot be the last.
+/// `factor` is [..., side, K]. A group starts anywhere, so the axis that it cuts cannot be the
+/// last.
 Factor prepare_one(const Stream& stream, const View& factor, Schedule schedule, Grouping cut) {
   const DType dtype = multiplied_dtype(factor.dtype(), schedule);
   const bool by_columns = factor.stride(-2) == 1 && factor.stride(-1) != 1;
-  const bool transposed = cut == Grouping::none ? by_columns && can_transpose(dtype) : cut == Grouping::depth;
+  const bool transposed =
+      cut == Grouping::none ? by_columns && can_transpose(dtype) : cut == Grouping::depth;
   const View stored = transposed ? factor.transpose(-2, -1) : factor;
   return {can_read(stored, schedule) ? stored : libs::pack(stream, stored, dtype), transposed};
 }
@@ -74,7 +76,8 @@ bool repays_tensor_cores(const Problem& problem) {
 Factors Factors::prepare(const Stream& stream, const Problem& problem, Schedule schedule) {
   const Grouping cut = problem.grouping;
   return {prepare_one(stream, problem.a, schedule, cut),
-          prepare_one(stream, problem.b.transpose(-2, -1), schedule, cut == Grouping::depth ? cut : Grouping::none)};
+          prepare_one(stream, problem.b.transpose(-2, -1), schedule,
+                      cut == Grouping::depth ? cut : Grouping::none)};
 }
 
 }  // namespace heddle::blas

@@ -62,30 +62,10 @@ class GeneralGemm {
       fetch(stage, work_.k_begin + stage * depth_, 0, 1);
       copy_commit();
     }
-    copy_wait(stages - 2);
-    barrier();
-    Variable reading = 0;
-    Variable writing = stages - 1;
-    std::vector<Variable> fragments;
-    const std::vector<Value> first = load_fragments(0, 0);
-    fragments.reserve(first.size());
-    for (const Value& fragment : first) fragments.emplace_back(fragment);
-
-    const int steps = depth_ / libs::mma_depth(dtype_);
-    for (const Value k : range(work_.k_begin, work_.k_end, depth_).unroll(1)) {
-      for (int step = 0; step < steps; ++step) {
-        if (step + 1 == steps) {
-          copy_commit();
-          copy_wait(stages - 2);
-          barrier();
-          writing = reading;
-          reading = select(reading == stages - 1, 0, reading + 1);
-        }
-        const std::vector<Value> next = load_fragments(reading, (step + 1) % steps);
-        if (step + 1 < steps) fetch(writing, k + (stages - 1) * depth_, step, steps - 1);
-        multiply(fragments);
-        for (std::size_t i = 0; i < next.size(); ++i) fragments[i] = next[i];
-      }
+    if (dtype_ == DType::f64) {
+      multiply_in_turn();
+    } else {
+      multiply_ahead();
     }
     copy_wait();
 
@@ -97,6 +77,56 @@ class GeneralGemm {
   }
 
  private:
+  int steps() const { return depth_ / libs::mma_depth(dtype_); }
+  Value following(const Value& stage) const {
+    return select(stage == config_.stages - 1, 0, stage + 1);
+  }
+
+  void multiply_ahead() const {
+    const int stages = config_.stages;
+    copy_wait(stages - 2);
+    barrier();
+    Variable reading = 0;
+    Variable writing = stages - 1;
+    const std::vector<Value> first = load_fragments(0, 0);
+    std::vector<Variable> fragments(first.begin(), first.end());
+    for (const Value k : range(work_.k_begin, work_.k_end, depth_).unroll(1)) {
+      for (int step = 0; step < steps(); ++step) {
+        if (step + 1 == steps()) {
+          copy_commit();
+          copy_wait(stages - 2);
+          barrier();
+          writing = reading;
+          reading = following(reading);
+        }
+        const std::vector<Value> next = load_fragments(reading, (step + 1) % steps());
+        if (step + 1 < steps()) fetch(writing, k + (stages - 1) * depth_, step, steps() - 1);
+        multiply({fragments.begin(), fragments.end()});
+        for (std::size_t i = 0; i < next.size(); ++i) fragments[i] = next[i];
+      }
+    }
+  }
+
+  /// Fragments of f64 leave no registers for a second set, and their products are slow enough to
+  /// hide another subgroup's loads.
+  void multiply_in_turn() const {
+    const int stages = config_.stages;
+    Variable reading = 0;
+    Variable writing = stages - 1;
+    for (const Value k : range(work_.k_begin, work_.k_end, depth_).unroll(1)) {
+      copy_wait(stages - 2);
+      barrier();
+      for (int step = 0; step < steps(); ++step) {
+        const std::vector<Value> fragments = load_fragments(reading, step);
+        fetch(writing, k + (stages - 1) * depth_, step, steps());
+        multiply(fragments);
+      }
+      copy_commit();
+      writing = reading;
+      reading = following(reading);
+    }
+  }
+
   FactorTile make_stages(int side, bool transposed) const {
     return {SharedTile(FactorTile::layout(dtype_, side, depth_, transposed), config_.stages),
             transposed};
@@ -105,16 +135,10 @@ class GeneralGemm {
   void fetch(const Value& stage, const Value& k, int part, int parts) const {
     const auto copy = [&](const FactorTile& stages, const libs::Array& matrix, const Value& first,
                           const Value& end) {
-      const bool transposed = stages.transposed;
-      const Value corner = transposed ? matrix.index({k, first}) : matrix.index({first, k});
-      const Value places = end - first;
-      const Value depths = work_.k_end - k;
-      const auto find = [&](const Value& row, const Value& column) {
-        const Value valid =
-            ((transposed ? column : row) < places) & ((transposed ? row : column) < depths);
-        return libs::Piece{corner + (row * matrix.stride(0) + column), valid};
-      };
-      libs::copy_tile(stages.tile.stage(stage), matrix.memory(), find, part, parts);
+      using libs::Corner;
+      libs::copy_matrix(
+          stages.tile.stage(stage), matrix, stages.transposed ? Corner{k, first} : Corner{first, k},
+          stages.transposed ? Corner{work_.k_end, end} : Corner{end, work_.k_end}, part, parts);
     };
     copy(a_, inputs_.array("a").select(work_.a), work_.row, work_.row_end);
     copy(b_, inputs_.array("b").select(work_.b), work_.column,
@@ -135,7 +159,7 @@ class GeneralGemm {
   }
 
   /// Back and forth, so that each instruction shares an operand with the one before.
-  void multiply(const std::vector<Variable>& fragments) const {
+  void multiply(const std::vector<Value>& fragments) const {
     const int rows = static_cast<int>(sums_.size());
     for (int j = 0; j < tiling_.warp_columns / 8; ++j) {
       for (int n = 0; n < rows; ++n) {

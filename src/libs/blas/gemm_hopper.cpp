@@ -201,7 +201,7 @@ class HopperGemm {
     const Value row = work.row + subgroup_index() * kWarpRows;
     if (!staging_) return epilogue.store_fragments(sums, row, work.column, work.row_end);
     const auto result = [&](int index) {
-      return epilogue.apply_to_pair(sums, index, row, work.column, work.row_end);
+      return epilogue.finish_pair(sums, index, row, work.column, work.row_end).result;
     };
     staging_->write(tiling_.columns, result, [&](const SharedTile& piece, int offset) {
       const Value column = work.column + offset;

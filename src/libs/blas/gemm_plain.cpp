@@ -142,10 +142,10 @@ void trace_plain(const Config& config, const libs::Inputs& inputs) {
   const Tiles& tiles = config.tiles;
   const int strip = tiles.strip();
   const int strips = tiles.strips();
-  const Walk walk(inputs, DType::i64);
+  const Walk walk(inputs, inputs.has("long_sides") ? DType::i64 : DType::i32);
   if (inputs.has("row_groups")) return_if(block_index() >= walk.count());
   const Work work = walk.at(block_index());
-  const Value n = inputs.scalar("n");
+  const Value n = cast(inputs.scalar("n"), work.row.dtype());
   // Each 32 threads take 4 patches by 8, which is the fewest distinct loads for them.
   const int across = std::min(tiles.patches(), 8);
   const Value team = thread_index() / (across * tiles.patches());
@@ -234,7 +234,8 @@ void run_tiles(const Stream& stream, const Problem& whole, std::size_t candidate
       libs::knob("K_STAGES",
                  2 * tiles.stage_bytes(whole.sum_dtype()) <= target.shared_bytes ? 2 : 1)};
   // A group starts anywhere, and so cannot be read in vectors along the axis that it cuts.
-  if (whole.grouping == (config.a.along_rows ? Grouping::rows : Grouping::depth)) config.a.lanes = 1;
+  if (whole.grouping == (config.a.along_rows ? Grouping::rows : Grouping::depth))
+    config.a.lanes = 1;
   if (whole.grouping == Grouping::depth && !config.b.along_rows) config.b.lanes = 1;
   constexpr int kShortestPart = 256;
   const int parts =
@@ -243,6 +244,7 @@ void run_tiles(const Stream& stream, const Problem& whole, std::size_t candidate
   run_in_parts(stream, whole, parts, [&](const Problem& problem) {
     libs::Arguments arguments;
     arguments.in("a", config.a.argument(problem.a)).in("b", config.b.argument(b));
+    arguments.flag("long_sides", std::max({problem.m(), problem.n(), problem.k()}) > 1 << 30);
     Epilogue::bind(arguments.flag("whole_strips", problem.n() % kQuad == 0), problem);
     const std::int64_t blocks = Walk::bind(stream, arguments, problem, shape_of(tiles));
     family.launch(stream, config,

@@ -87,25 +87,12 @@ class QuantizedGemm {
   }
 
   void fetch_codes(const Value& stage, const Value& k) const {
-    const libs::Array codes = inputs_.array("codes");
-    const Value corner = codes.index({work_.column, k / planes_});
-    const Value columns = n_ - work_.column;
-    const Value left = (work_.k_end - k) / planes_;
-    libs::copy_tile(codes_.stage(stage), codes.memory(),
-                    [&](const Value& row, const Value& column) {
-                      return libs::Piece{corner + (row * codes.stride(0) + column),
-                                         (row < columns) & (column < left)};
-                    });
+    libs::copy_matrix(codes_.stage(stage), inputs_.array("codes"), {work_.column, k / planes_},
+                      {n_, work_.k_end / planes_});
   }
-
   void fetch_rows(const Value& stage, const Value& k) const {
-    const libs::Array a = inputs_.array("a");
-    const Value corner = a.index({work_.row, k});
-    const Value rows = work_.row_end - work_.row;
-    const Value left = work_.k_end - k;
-    libs::copy_tile(a_.stage(stage), a.memory(), [&](const Value& row, const Value& column) {
-      return libs::Piece{corner + (row * a.stride(0) + column), (row < rows) & (column < left)};
-    });
+    libs::copy_matrix(a_.stage(stage), inputs_.array("a"), {work_.row, k},
+                      {work_.row_end, work_.k_end});
   }
 
   /// For each span of a stage, strip and half of its rows: a scale and a zero.

@@ -113,7 +113,7 @@ void multiply_rows(const std::vector<Registers>& sums, const SharedTile& x, cons
     for (int strip = 0; strip < std::ssize(sums); ++strip)
       left.push_back(libs::FactorTile{x}.left(first_row + strip * libs::kWarpRows, k));
     for (int column = 0; column < y.layout().rows; column += 16) {
-      const auto right = libs::FactorTile{y.rows(column, 16)}.right(0, k);
+      const auto right = libs::FactorTile{y}.right(column, k);
       for (std::size_t i = 0; i < 2 * sums.size(); ++i)
         libs::add_product(sums[i / 2], column + static_cast<int>(i % 2) * 8, left[i / 2],
                           right.at(i % 2));
@@ -128,7 +128,7 @@ void add_weighted(const std::vector<Registers>& sums, const std::vector<Register
   for (const Registers& strip : weights) left.push_back(as_operands(strip, y.layout().dtype));
   for (int k = 0; k < y.layout().rows; k += 16) {
     for (int column = 0; column < 2 * sums[0].size(); column += 16) {
-      const auto right = libs::FactorTile{y.rows(k, 16), true}.right(first_column + column, 0);
+      const auto right = libs::FactorTile{y, true}.right(first_column + column, k);
       for (std::size_t i = 0; i < 2 * sums.size(); ++i)
         libs::add_product(sums[i / 2], column + static_cast<int>(i % 2) * 8, left[i / 2][k / 16],
                           right.at(i % 2));

@@ -105,12 +105,7 @@ class General {
 
   void copy(const SharedTile& tile, const libs::Array& matrix, const Value& first, const Value& end,
             std::string_view size) const {
-    const Value corner = matrix.index({first, 0});
-    const Value count = end - first;
-    libs::copy_tile(tile, matrix.memory(), [&](const Value& row, const Value& column) {
-      return libs::Piece{corner + (row * matrix.stride(0) + column),
-                         (row < count) & (column < inputs_.scalar(size))};
-    });
+    libs::copy_matrix(tile, matrix, {first, 0}, {end, inputs_.scalar(size)});
   }
 
   void for_each_step(const std::function<void(const Value& met, const Value& column,

@@ -106,22 +106,28 @@ HopperBlock::Steps HopperBlock::steps_of(const Task& task) const {
   return {seen.begin, max((seen.end - seen.begin + (tiling_.columns - 1)) / tiling_.columns, 1)};
 }
 
+/// The whole subgroup finds each task, which keeps that arithmetic out of the threads' few
+/// registers.
 void HopperBlock::run_producer(const Produce& produce) {
   Variable index = block_index();
-  while_([&] { return index < scores_.count(); },
-         [&] {
-           const Task task = scores_.task(index);
-           index = block_count() + inputs_.array("counter").memory().atomic_add(0, 1);
-           produce(task, steps_of(task), [&] {
-             const int bytes = x_.layout().bytes() + (x2_ ? x2_->layout().bytes() : 0);
-             const MBarrier full =
-                 rows_.acquire(bytes, [&] { next_tasks_[rows_.stage()] = index; });
-             fetch("x", x_.stage(rows_.stage()), task.batch, task.head, task.first_row, full);
-             if (x2_)
-               fetch("x2", x2_->stage(rows_.stage()), task.batch, task.head, task.first_row, full);
-             rows_.advance();
-           });
-         });
+  const auto fetch_task = [&] {
+    const Task task = scores_.task(index);
+    const Steps steps = steps_of(task);
+    Variable next = 0;
+    if_(lane_index() == 0, [&] {
+      next = block_count() + inputs_.array("counter").memory().atomic_add(0, 1);
+      produce(task, steps, [&] {
+        const int bytes = x_.layout().bytes() + (x2_ ? x2_->layout().bytes() : 0);
+        const MBarrier full = rows_.acquire(bytes, [&] { next_tasks_[rows_.stage()] = next; });
+        fetch("x", x_.stage(rows_.stage()), task.batch, task.head, task.first_row, full);
+        if (x2_)
+          fetch("x2", x2_->stage(rows_.stage()), task.batch, task.head, task.first_row, full);
+        rows_.advance();
+      });
+    });
+    index = shuffle(next, 0);
+  };
+  while_([&] { return index < scores_.count(); }, fetch_task);
 }
 
 void HopperBlock::run_consumer(const Consume& consume) {
@@ -151,8 +157,7 @@ void HopperBlock::trace(const Produce& produce, const Consume& consume) {
       subgroup_index() >= tiling_.consumers(),
       [&] {
         shrink_registers(three ? 32 : 24);
-        if_(thread_index() == tiling_.warpgroups * kWarpgroupThreads,
-            [&] { run_producer(produce); });
+        if_(subgroup_index() == tiling_.consumers(), [&] { run_producer(produce); });
       },
       [&] {
         grow_registers(three ? 160 : 240);

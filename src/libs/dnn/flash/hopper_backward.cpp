@@ -167,6 +167,7 @@ class Backward {
       const bool early = second && ((config_.variant & 1) != 0 || !first);
       if (early) start(*second, as_operands(weights, dtype_), y2);
       if (first) {
+        if ((config_.variant & 4) == 0) second_ring_.wait_until_full();
         slopes.wait(early ? 1 : 0);
         for_each_pair(slopes.size(), 1, own, [&](int index, const Value& mean) {
           libs::set_vector(

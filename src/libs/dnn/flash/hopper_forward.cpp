@@ -98,6 +98,7 @@ class Forward {
       release(key_ring_);
       about.adjust(scores, task, 0, row, column_at(steps, step), visible);
       const RowPair factors = softmax.step(scores);
+      if ((config_.variant & 4) == 0) value_ring_.wait_until_full();
       sums.wait(0);
       release(value_ring_);
       for (int i = 0; const Value& operand : as_operands(scores, dtype)) weights[i++] = operand;

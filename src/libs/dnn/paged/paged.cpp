@@ -93,7 +93,7 @@ void validate(const Stream& stream, const Problem& problem) {
   Sequence::bind(arguments, problem.keys, problem.options.window);
   const bool is_long = problem.keys.page_table.size(1) > 1024;
   const int threads = std::min(is_long ? 1024 : 64, stream.device().target().max_block_threads);
-  family.launch(stream, {problem.page_size()}, {.block = threads},
+  family.launch(stream, {problem.page_size()}, {.block = threads, .resident_blocks = 1},
                 {.blocks = problem.queries.size(0)}, arguments);
 }
 
