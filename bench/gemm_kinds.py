@@ -38,13 +38,14 @@ def compare(
     ours: Callable[..., heddle.Tensor] = matmul,
     theirs: Callable[..., torch.Tensor] = matmul,
     limit: float | None = None,
+    rounds: int = 15,
 ) -> Figure:
     sets = [make()]
     sets += [make() for _ in range(min(40, ROTATED_BYTES // sum(x.nbytes for x in sets[0])))]
     own_sets = [[own_copy(x) for x in each] for each in sets]
     expected = theirs(*sets[0])
     require_close(torch.from_dlpack(ours(*own_sets[0])), expected, limit or LIMITS[expected.dtype])
-    return Backlog(gpu()).compare(amount, rotation(ours, own_sets), rotation(theirs, sets))
+    return Backlog(gpu()).compare(amount, rotation(ours, own_sets), rotation(theirs, sets), rounds)
 
 
 def product(

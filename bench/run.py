@@ -14,6 +14,7 @@ import gemm
 import gemm_kinds
 import gpu_decode
 import ptx
+import sweep
 import webgpu
 from measure import Result, Unavailable
 
@@ -32,6 +33,7 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.gemm.f64": gemm_kinds.f64,
     "gpu.gemm.grouped": gemm_kinds.grouped,
     "gpu.gemm.int4": gemm_kinds.int4,
+    "gpu.sweep.gemm": sweep.gemm,
     "gpu.attention.forward": attention.forward,
     "gpu.attention.backward": attention.backward,
     "gpu.attention.paged": attention.paged,

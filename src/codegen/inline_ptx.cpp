@@ -182,12 +182,21 @@ class Spelling {
       emit("prefetch.global.L2 [%0];", {writer_.address(node_, 0, offset)});
   }
 
+  /// A matrix instruction takes tf32 in untyped registers.
+  AsmOperands factor(std::size_t operand) {
+    AsmOperands all = words(operand);
+    for (AsmOperand& word : all) {
+      if (word.constraint == "f") word = {"r", fmt::format("__float_as_uint({})", word.expression)};
+    }
+    return all;
+  }
+
   void print_mma() {
     const AsmOperands outputs = result();
     AsmOperands inputs;
     std::string lists = placeholders(0, outputs.size());
-    for (const ValueId value : node_.operands) {
-      const AsmOperands fragment = writer_.input_words(value);
+    for (std::size_t i = 0; i < 3; ++i) {
+      const AsmOperands fragment = i < 2 ? factor(i) : words(i);
       lists += ", " + placeholders(outputs.size() + inputs.size(), fragment.size());
       append(inputs, fragment);
     }
@@ -261,12 +270,7 @@ class Spelling {
         loading && attributes_[0] == 0 && lowest_ptx_version(target_) >= PtxVersion{8, 6};
     const std::string load = fmt::format("{}shared::{}.global.mbarrier::complete_tx::bytes", copy,
                                          own ? "cta" : "cluster");
-    if (!loading && attributes_[0] != 0) {
-      emit(
-          fmt::format("cp.reduce.async.bulk.tensor.{}d.global.shared::cta.add.bulk_group {}, [%1];",
-                      rank, box),
-          inputs);
-    } else if (!loading) {
+    if (!loading) {
       emit(fmt::format("{}global.shared::cta.bulk_group {}, [%1];", copy, box), inputs);
     } else if (attributes_[0] == 0) {
       emit(fmt::format("{} [%1], {}, [%2];", load, box), inputs);
@@ -293,7 +297,7 @@ class Spelling {
     const AsmOperands sums = writer_.accumulators(node_.operands[0]);
     const bool a_in_shared = is_shared(4);
     AsmOperands inputs{writer_.number_if(node_.operands[1], 1), wgmma_descriptor(2, 0)};
-    append(inputs, a_in_shared ? AsmOperands{wgmma_descriptor(4, 3)} : words(4));
+    append(inputs, a_in_shared ? AsmOperands{wgmma_descriptor(4, 3)} : factor(4));
     const std::size_t count = sums.size();
     const std::size_t step = dtype(2) == DType::i8 && count > 16 ? 8 : 4;
     HEDDLE_REQUIRE(count % step == 0 && count <= 128, "kernel {}: wgmma cannot have {} columns",

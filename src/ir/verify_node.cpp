@@ -206,8 +206,6 @@ class SignatureCheck {
     if (node_.op == Op::tensor_load) {
       take_mbarrier();
       attribute(0, (1 << kernel_.cluster) - 1);
-    } else {
-      require(attribute(0, 1) == 0 || dtype == DType::f32, "it adds only f32");
     }
     int rank = 0;
     for (; more(); ++rank) take_exactly(DType::i32);

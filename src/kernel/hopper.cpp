@@ -115,13 +115,8 @@ void TensorMap::store(const SharedTile& tile, const std::vector<Value>& corner, 
   copy(tile, corner, nullptr, 0, at);
 }
 
-void TensorMap::add(const SharedTile& tile, const std::vector<Value>& corner, Location at) const {
-  copy(tile, corner, nullptr, 1, at);
-}
-
-/// `mode` is the operation's attribute.
 void TensorMap::copy(const SharedTile& tile, const std::vector<Value>& corner, const MBarrier* done,
-                     int mode, Location at) const {
+                     int blocks, Location at) const {
   Builder& builder = Builder::current();
   if (tile.layout() != layout_) builder.fail_at(at, "the tile's layout is not the tensor map's");
   if (std::ssize(corner) != rank_)
@@ -137,7 +132,7 @@ void TensorMap::copy(const SharedTile& tile, const std::vector<Value>& corner, c
           Operand<>(corner[axis] + (axis == rank_ - 1 ? column : 0), at), DType::i32));
     }
     builder.emit_effect(done != nullptr ? Op::tensor_load : Op::tensor_store, std::move(operands),
-                        {mode}, at);
+                        done != nullptr ? Builder::Attributes{blocks} : Builder::Attributes{}, at);
   }
 }
 

@@ -9,7 +9,7 @@ heddle_layer(libs
     dnn/advance.cpp dnn/embedding.cpp dnn/rms_norm.cpp dnn/rotary.cpp dnn/softmax.cpp
     dnn/flash/attention.cpp dnn/flash/band.cpp dnn/flash/cpu.cpp dnn/flash/general.cpp
     dnn/flash/hopper.cpp dnn/flash/hopper_backward.cpp dnn/flash/hopper_forward.cpp
-    dnn/flash/plain.cpp dnn/flash/rows.cpp dnn/flash/scores.cpp
+    dnn/flash/plain.cpp dnn/flash/scores.cpp dnn/flash/statistics.cpp
     dnn/paged/cpu.cpp dnn/paged/general.cpp dnn/paged/paged.cpp dnn/paged/parts.cpp
     dnn/paged/plain.cpp
     prim/compaction.cpp prim/indexed.cpp prim/places.cpp

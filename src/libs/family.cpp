@@ -25,6 +25,15 @@ bool is_aligned(const View& view) {
   return runtime::is_aligned(view.buffer(), 16);
 }
 
+/// An aligned array's rows start at multiples of only this many elements.
+int widest_aligned(DType dtype) { return 16 / size_of(dtype); }
+
+Access piece_of(const Access& access, int first, int lanes) {
+  if (access.when.form != Operand<>::Form::traced) return access;
+  const Value when = cast(access.when, DType::boolean);
+  return {when.lanes() == 1 ? when : slice_lanes(when, first, lanes), true, access.streaming};
+}
+
 }  // namespace
 
 std::string_view KernelName::claim() const {
@@ -138,14 +147,21 @@ Value Array::run_index(Position position, int lanes, Access& access) const {
   const Value first = index(position);
   const int last = slot_.rank - 1;
   const bool consecutive = lanes > 1 && !first.type().is_vector();
-  access.aligned = access.aligned && consecutive && slot_.aligned && has_unit_stride(last);
+  // A core gains nothing from the promise, and would lose by cutting up its wider vectors.
+  access.aligned = access.aligned && consecutive && slot_.aligned && has_unit_stride(last) &&
+                   (lanes <= widest_aligned(dtype()) || !target().has(Feature::serial_blocks));
   return consecutive && !has_unit_stride(last) ? first + iota(DType::i64, lanes) * stride(last)
                                                : first;
 }
 
 Value Array::load(Position position, int lanes, Access access) const {
   const Value at = run_index(position, lanes, access);
-  return memory_.load(at, std::max(lanes, at.lanes()), access);
+  const int widest = widest_aligned(dtype());
+  if (!access.aligned || lanes <= widest) return memory_.load(at, std::max(lanes, at.lanes()), access);
+  std::vector<Value> pieces;
+  for (int first = 0; first < lanes; first += widest)
+    pieces.push_back(memory_.load(at + first, widest, piece_of(access, first, widest)));
+  return concatenate(pieces);
 }
 
 Value Array::load_f32(Position position, int lanes, const Access& access) const {
@@ -154,7 +170,11 @@ Value Array::load_f32(Position position, int lanes, const Access& access) const 
 
 void Array::store(Position position, const Value& value, Access access) const {
   const Value at = run_index(position, value.lanes(), access);
-  memory_.store(at, cast(value, dtype()), access);
+  const Value stored = cast(value, dtype());
+  const int widest = widest_aligned(dtype());
+  if (!access.aligned || value.lanes() <= widest) return memory_.store(at, stored, access);
+  for (int first = 0; first < value.lanes(); first += widest)
+    memory_.store(at + first, slice_lanes(stored, first, widest), piece_of(access, first, widest));
 }
 
 bool Inputs::has(std::string_view name) const {

@@ -1,6 +1,5 @@
 #include "libs/fragments.h"
 
-#include <limits>
 #include <numeric>
 
 #include "base/math.h"
@@ -10,13 +9,6 @@ namespace heddle::libs {
 using namespace kernel;
 
 namespace {
-
-/// The tensor cores would truncate, which biases every product towards zero.
-Value rounded_to_tf32(const Value& x) {
-  if (x.dtype() != DType::f32) return x;
-  const Value raised = bitcast(bitcast(x, {DType::u32, x.lanes()}) + 0x1000, x.type());
-  return select(abs(x) < std::numeric_limits<float>::infinity(), raised, x);
-}
 
 /// Four matrices that make up 16 places by one `mma_depth`: first along the side, or first along K.
 Value load_four(const FactorTile& factor, const Value& first, const Operand<>& k, bool side_first) {
@@ -29,21 +21,19 @@ Value load_four(const FactorTile& factor, const Value& first, const Operand<>& k
   // Whole groups of rows are added apart, so that the loads of a tile share a few addresses.
   const Value index = factor.transposed ? tile.rows(k, 16).index(depth + within, first + place)
                                         : tile.rows(first, 16).index(place + within, depth + k);
-  return rounded_to_tf32(load_matrices(tile.memory(), index, 4, factor.transposed));
+  return load_matrices(tile.memory(), index, 4, factor.transposed);
 }
 
-/// A thread's two f64 for one place. K is permuted within each 16, alike for both factors, so that
-/// the two are neighbours and neither layout has a conflict of banks.
-Value load_doubles(const FactorTile& factor, const Value& first, const Operand<>& k) {
+/// A thread's `i`th f64 for one place. K is permuted within each 16, alike for both factors, so that
+/// neither layout has a conflict of banks.
+Value load_double(const FactorTile& factor, const Value& first, const Operand<>& k, int i) {
   const SharedTile& tile = factor.tile;
   const Value start = constant(DType::i32, k);
   const Value member = lane_index() & 3;
-  const Value depth = (start & -16) + (member * 2 + (((start >> 3) & 1) ^ (member >> 1))) * 2;
-  const Value place = first + (lane_index() >> 2);
-  if (!factor.transposed) return tile.memory().load(tile.index(place, depth), 2, {.aligned = true});
-  const Value even = tile.memory()[tile.index(depth, place)];
-  const Value odd = tile.memory()[tile.index(depth + 1, place)];
-  return concatenate({even, odd});
+  const Value depth = (member & 1) + (member >> 1) * 8 + (member ^ ((start >> 2 & 2) + i)) * 2;
+  const Value place = lane_index() >> 2;
+  return tile.memory()[factor.transposed ? tile.rows(start & -16, 16).index(depth, first + place)
+                                         : tile.rows(first, 8).index(place, (start & -16) + depth)];
 }
 
 /// A thread's pieces of a tile, which lie at constant distances from its first. A team copies a
@@ -89,13 +79,17 @@ TileLayout FactorTile::layout(DType dtype, int side, int depth, bool transposed)
 
 Value FactorTile::left(const Value& first, const Operand<>& k) const {
   if (tile.layout().dtype != DType::f64) return load_four(*this, first, k, true);
-  const Value upper = load_doubles(*this, first, k);
-  return pick_lanes(concatenate({upper, load_doubles(*this, first + 8, k)}), {0, 2, 1, 3});
+  std::vector<Value> lanes;
+  lanes.reserve(4);
+  for (int i = 0; i < 4; ++i) lanes.push_back(load_double(*this, first + i % 2 * 8, k, i / 2));
+  return concatenate(lanes);
 }
 
 std::array<Value, 2> FactorTile::right(const Value& first, const Operand<>& k) const {
-  if (tile.layout().dtype == DType::f64)
-    return {load_doubles(*this, first, k), load_doubles(*this, first + 8, k)};
+  if (tile.layout().dtype == DType::f64) {
+    const Value both = left(first, k);
+    return {slice_lanes(both, 0, 2, 2), slice_lanes(both, 1, 2, 2)};
+  }
   const Value both = load_four(*this, first, k, false);
   const int half = both.lanes() / 2;
   // By words, so that no compiler takes narrow lanes apart.

@@ -43,7 +43,6 @@ inline constexpr auto kKernels = std::to_array<ListedKernel>({
     {"trsm", For::any},
     {"attention_hopper", For::hopper},
     {"attention_hopper_backward", For::hopper},
-    {"attention_scale", For::hopper},
     {"attention_general", For::general},
     {"attention_plain", For::gpu},
     {"attention_cpu", For::cpu},

@@ -24,7 +24,7 @@ std::optional<Feature> missing_feature(const Target& target, Schedule schedule) 
     return absent == needed.end() ? std::nullopt : std::optional(*absent);
   };
   if (schedule == Schedule::hopper)
-    return first_absent({Feature::warpgroup_matrix, Feature::tensor_copy, Feature::named_barriers});
+    return first_absent({Feature::warpgroup_matrix, Feature::tensor_copy});
   if (schedule == Schedule::general)
     return first_absent({Feature::subgroup_matrix, Feature::async_copy});
   return std::nullopt;

@@ -18,16 +18,7 @@ void Staging::write(int columns, const Pair& pair, const Send& send) const {
       std::vector<Value> pairs;
       for (int index = 0; index < 8; index += 2)
         pairs.push_back(cast(pair((piece * width + offset) / 2 + index), dtype));
-      if (size_of(dtype) == 2) {
-        store_matrices(buffer.memory(),
-                       buffer.index(lane_index() & 15, offset + (lane_index() >> 4) * 8),
-                       concatenate(pairs));
-        continue;
-      }
-      for (int i = 0; i < 4; ++i) {
-        const Value index = buffer.index(fragment_row(2 * i), offset + Accumulator::column(2 * i));
-        buffer.memory().store(index, pairs[i], {.aligned = true});
-      }
+      store_matrices(buffer.memory(), buffer.index(lane_index() & 15, offset + (lane_index() >> 4) * 8), concatenate(pairs));
     }
     fence_async();
     subgroup_barrier();

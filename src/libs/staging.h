@@ -15,7 +15,7 @@ class Staging {
   static kernel::TileLayout layout(DType dtype) { return {dtype, kWarpRows, 128 / size_of(dtype)}; }
   static int bytes(int subgroups, int buffers) { return subgroups * buffers * kWarpRows * 128; }
 
-  /// For the first `subgroups` of the block, and a dtype of 16 or 32 bits.
+  /// For the first `subgroups` of the block, and a dtype of 16 bits.
   Staging(DType dtype, int subgroups, int buffers)
       : buffers_(buffers), tiles_(layout(dtype), subgroups * buffers) {}
 

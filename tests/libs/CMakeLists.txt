@@ -1,6 +1,7 @@
 heddle_test(libs
-  SOURCES attention_test.cpp gemm_test.cpp harness.cpp list_test.cpp rng_test.cpp rows_test.cpp
-          batched_test.cpp prim_test.cpp
+  SOURCES flash_test.cpp gemm_test.cpp grouped_test.cpp harness.cpp list_test.cpp paged_test.cpp
+          prim_test.cpp quantized_test.cpp rng_test.cpp rows_test.cpp tensor_cores_test.cpp
+          tuning_test.cpp vectors_test.cpp
   USES libs)
 
 add_test(NAME libs_unlisted
@@ -10,7 +11,7 @@ set_tests_properties(libs_unlisted PROPERTIES PASS_REGULAR_EXPRESSION "add_this_
 
 # Lavapipe takes minutes to compile these. Running the program itself includes them.
 set_tests_properties(libs PROPERTIES ENVIRONMENT
-  "GTEST_FILTER=-TunedGemm.*webgpu*:Gemm.Takes*webgpu*:Attention.Decodes/webgpu*")
+  "GTEST_FILTER=-Tuned.*webgpu*:Gemm.Takes*webgpu*:Paged.Decodes/webgpu*")
 
 # Only the fuser makes kernels outside the list.
 add_test(NAME libs_none_outside_the_list

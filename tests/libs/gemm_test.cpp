@@ -1,31 +1,12 @@
-#include <heddle/runtime/autotune.h>
+#include <numbers>
 
-#include <map>
-
-#include "libs/harness.h"
-#include "support/files.h"
-#include "support/tampering.h"
+#include "libs/products.h"
 
 namespace heddle::test {
 namespace {
 
 using enum DType;
 using enum Layout;
-
-std::vector<double> product(const std::vector<double>& a, const Array& b, std::int64_t m) {
-  const std::int64_t k = b.view.size(0);
-  const std::int64_t n = b.view.size(1);
-  std::vector<double> sums(m * n);
-  for (std::int64_t i = 0; i < m; ++i) {
-    for (std::int64_t p = 0; p < k; ++p) {
-      const double x = a[i * k + p];
-      const double* row = b.values.data() + p * n;
-      double* out = sums.data() + i * n;
-      for (std::int64_t j = 0; j < n; ++j) out[j] += x * row[j];
-    }
-  }
-  return sums;
-}
 
 std::vector<double> normalized(const Array& a, const Array& weight, double epsilon) {
   const std::int64_t k = a.view.size(1);
@@ -39,40 +20,7 @@ std::vector<double> normalized(const Array& a, const Array& weight, double epsil
   return result;
 }
 
-class Gemm : public LibraryTest {
- protected:
-  struct Case {
-    DType dtype;
-    std::int64_t m, n, k;
-    Layout a = dense;
-    Layout b = transposed;
-    Layout out = dense;
-    std::optional<DType> out_dtype;
-  };
-
-  void check(const Case& c) {
-    SCOPED_TRACE(std::string(to_string(c.dtype)) + to_string(Shape{c.m, c.n, c.k}));
-    const Array a = random(c.dtype, {c.m, c.k}, c.a);
-    const Array b = random(c.dtype, {c.k, c.n}, c.b);
-    const View out = poisoned(c.out_dtype.value_or(c.dtype), {c.m, c.n}, c.out);
-    blas::gemm(stream(), out, a.view, b.view);
-    if (runs()) expect_close(out, product(a.values, b, c.m));
-  }
-
-  void add_in_place(std::int64_t m, std::int64_t n, std::int64_t k) {
-    const Array a = random(bf16, {m, k});
-    const Array b = random(bf16, {k, n}, transposed);
-    const Array bias = random(f32, {n});
-    const Array residual = random(bf16, {m, n});
-    blas::gemm(stream(), residual.view, a.view, b.view,
-               {.alpha = 0.5F, .bias = bias.view, .residual = residual.view});
-    if (!runs()) return;
-    std::vector<double> expected = product(a.values, b, m);
-    for (std::int64_t i = 0; i < m * n; ++i)
-      expected[i] = 0.5 * expected[i] + bias.values[i % n] + residual.values[i];
-    expect_close(residual.view, expected);
-  }
-};
+using Gemm = ProductTest;
 
 TEST_P(Gemm, TakesEveryLayout) {
   for (const Layout a : {dense, transposed}) {
@@ -99,6 +47,25 @@ TEST_P(Gemm, TakesAFewRows) {
   check({f32, 1, 70, 33, dense, dense});
 }
 
+TEST_P(Gemm, TakesOtherDtypes) {
+  check({f64, 19, 33, 70, padded});
+  check({f64, 2, 33, 70});
+  check({i8, 40, 24, 96, dense, transposed, dense, i32});
+  check({f8_e4m3, 40, 24, 96, dense, dense, dense, bf16});
+}
+
+TEST_P(Gemm, MultipliesABatchInOneLaunch) {
+  const std::int64_t before = device().kernel_stats().launches;
+  check_batch(bf16, {3, 66, 40, 24}, dense);
+  check_batch(i32, {5, 5, 3, 4}, padded);
+  EXPECT_EQ(device().kernel_stats().launches, before + 2);
+}
+
+TEST_P(Gemm, SplitsK) {
+  // The last of seven parts is empty.
+  for (const int splits : {2, 7}) add_in_place(40, 88, 328, {.splits = splits});
+}
+
 TEST_P(Gemm, TakesEmptySizes) {
   check({f32, 0, 5, 3});
   check({f32, 5, 0, 3});
@@ -110,6 +77,36 @@ TEST_P(Gemm, ScalesAndAddsABiasAndAResidualInPlace) {
   add_in_place(1, 88, 40);
   add_in_place(3, 88, 40);
   add_in_place(150, large(8456, 1032), 40);
+}
+
+TEST_P(Gemm, ReadsNoResidualWithABetaOfZero) {
+  const Array a = random(f32, {9, 8});
+  const Array b = random(f32, {8, 12}, transposed);
+  const View out = poisoned(f32, {9, 12});
+  blas::gemm(stream(), out, a.view, b.view, {.residual = out, .beta = 0});
+  expect_close(out, product(a.values, b, 9));
+}
+
+TEST_P(Gemm, Activates) {
+  using enum blas::Activation;
+  const std::vector<std::pair<blas::Activation, double (*)(double)>> all{
+      {relu, [](double x) { return std::max(x, 0.0); }},
+      {gelu, [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }},
+      {gelu_tanh, [](double x) {
+         return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+       }},
+      {silu, [](double x) { return x / (1 + std::exp(-x)); }}};
+  // A tiled schedule's epilogue is the same code, so one activation stands for the others there.
+  for (const auto& [activation, function] : all) {
+    const std::int64_t m = activation == gelu_tanh ? 24 : 1;
+    const Array a = random(f16, {m, 32}, dense, 2);
+    const Array b = random(f16, {32, 40}, transposed);
+    const View out = poisoned(f32, {m, 40});
+    blas::gemm(stream(), out, a.view, b.view, {.activation = activation});
+    std::vector<double> expected = product(a.values, b, m);
+    std::ranges::transform(expected, expected.begin(), function);
+    expect_close(out, expected);
+  }
 }
 
 TEST_P(Gemm, NormalizesAndGates) {
@@ -177,7 +174,7 @@ TEST_P(Gemm, TurnsHeadsAndAppendsThemToACache) {
 TEST_P(Gemm, CompilesNothingForNewSizesOfOneClass) {
   check({bf16, 24, 64, 64});
   const KernelStats before = device().kernel_stats();
-  check({bf16, 100, 200, 128});
+  check({bf16, 40, 56, 128});
   EXPECT_EQ(device().kernel_stats().compiled + device().kernel_stats().from_disk,
             before.compiled + before.from_disk);
 }
@@ -190,7 +187,8 @@ TEST_P(Gemm, NamesWhatIsWrong) {
     EXPECT_THAT([&] { blas::gemm(stream(), to, a, b, fusion); }, fails_with(message));
   };
   fails(out, random(f32, {5, 4}).view, {}, "the inner sizes 4 and 5 differ");
-  fails(out, random(i32, {4, 4}).view, {}, "b holds i32, and must hold f32 or f16 or bf16");
+  fails(out, random(i32, {4, 4}).view, {}, "hold f32, i32 and f32");
+  fails(out, random(f32, {1, 4, 4}).view, {}, "are not [..., M, K] and [..., K, N]");
   fails(out, a, {.swiglu = true}, "the output has shape [4, 4], and must have [4, 2]");
   fails(a, out, {}, "the output overlaps an input");
   const Device other(stream().device().name() == "cpu" ? "check" : "cpu");
@@ -198,108 +196,15 @@ TEST_P(Gemm, NamesWhatIsWrong) {
         ("b is on " + other.name() + " but the stream is on " + stream().device().name()).c_str());
   fails(out, a, {.residual = out.transpose(0, 1)}, "the output overlaps an input");
   fails(View(out.buffer(), {4, 4}, {0, 1}), a, {}, "overlap one another");
+  EXPECT_THAT([&] { blas::gemm(stream(), out, a, a, {}, {.splits = -1}); }, fails_with("cannot be split into -1 parts"));
+  for (const Schedule schedule : {Schedule::hopper, Schedule::general}) {
+    const bool has = std::ranges::count(tensor_core_schedules(), schedule) > 0;
+    EXPECT_THAT([&] { blas::gemm(stream(), out, a, a, {}, {.schedule = schedule}); },
+                fails_with<UnsupportedError>(has ? "takes f32 only with `tf32`" : "lacks; leave it automatic"));
+  }
 }
 
 HEDDLE_LIBRARY_TESTS(Gemm);
-
-class TunedGemm : public Gemm {
- protected:
-  ~TunedGemm() override { autotune::reset(); }
-
-  /// The decision that exploring `work` makes. It stays out of the user's cache.
-  static autotune::Report explored(const std::function<void()>& work,
-                                   const autotune::Policy& policy) {
-    const TemporaryFolder cache;
-    const ScopedVariable root("HEDDLE_CACHE_DIR", cache.path());
-    const ScopedVariable no_file("HEDDLE_TUNING_FILE", std::nullopt);
-    autotune::reset();
-    autotune::set_policy(policy);
-    autotune::set_mode(autotune::Mode::explore);
-    work();
-    autotune::set_mode(autotune::Mode::cached);
-    return autotune::reports().at(0);
-  }
-
-  static void impose(autotune::Report decision, std::size_t candidate) {
-    decision.winner = decision.trials[candidate].candidate.name;
-    decision.trials[candidate].verdict = autotune::Verdict::won;
-    const TemporaryFolder folder;
-    autotune::save(folder.path("decision.json"), {decision});
-    autotune::load(folder.path("decision.json"));
-  }
-
-  /// Runs `work` untuned, and then with each candidate that suits it as the winner.
-  void with_each_candidate(const std::function<void()>& work) {
-    autotune::set_mode(autotune::Mode::off);
-    work();
-    const autotune::Report decision = explored(work, {.max_candidates = 0});
-    for (std::size_t i = 1; i < decision.trials.size(); ++i) {
-      const std::string& name = decision.trials[i].candidate.name;
-      if (decision.operation == schedule()) has_run.try_emplace(name, false);
-      if (decision.trials[i].verdict == autotune::Verdict::unsuited) continue;
-      SCOPED_TRACE(decision.operation + " " + name);
-      impose(decision, i);
-      work();
-      has_run[name] = true;
-    }
-  }
-
-  /// The one that takes aligned bf16.
-  std::string schedule() const {
-    const Target& target = device().target();
-    if (target.has(Feature::serial_blocks)) return "gemm_cpu";
-    return target.has(Feature::warpgroup_matrix) ? "gemm_hopper" : "gemm_general";
-  }
-
-  std::map<std::string, bool> has_run;
-};
-
-TEST_P(TunedGemm, EveryCandidateIsRight) {
-  // Ragged on every side, with an odd number of Hopper's tile rows.
-  with_each_candidate([&] { add_in_place(270, 264, 24); });
-  // Deep enough for several slabs and for a pipeline to wrap, with stores of single pairs.
-  with_each_candidate([&] { check({f16, 24, 40, 600, transposed, dense, dense, f32}); });
-  // Wide enough that the panels' size matters, and that Hopper's default is not its narrowest tile.
-  with_each_candidate([&] { check({bf16, 6, 17000, 8}); });
-  EXPECT_THAT(has_run, testing::SizeIs(testing::Ge(3)));
-  // Which ones differ from the default on `cpu` depends on the host's cores and caches.
-  if (GetParam() != "cpu") {
-    EXPECT_THAT(has_run, testing::Each(testing::Pair(testing::_, true)));
-  }
-}
-
-TEST_P(TunedGemm, ExploringAddsAResidualOnceAndRejectsNoCandidate) {
-  if (!runs()) GTEST_SKIP() << "it only compiles";
-  const auto work = [&] { add_in_place(20, 72, 136); };
-  with_each_candidate(work);  // So that the kernels come from the user's cache.
-  const autotune::Report decision =
-      explored(work, {.warm_ups = 0, .pairs = 3, .budget_seconds = 1e9});
-  EXPECT_EQ(decision.operation, schedule());
-  EXPECT_GT(decision.trials[0].pairs, 0) << decision.text();
-  for (const autotune::Trial& trial : decision.trials)
-    EXPECT_TRUE(trial.pairs > 0 || trial.verdict == autotune::Verdict::unsuited) << decision.text();
-}
-
-TEST_P(TunedGemm, OnlyADecisionChangesTheKernelAndItServesSimilarRows) {
-  const auto compiled = std::make_shared<int>(0);
-  use(tampering_device(device(), [=](const ir::Kernel&) { ++*compiled; }));
-  autotune::set_mode(autotune::Mode::off);
-  add_in_place(20, 72, 136);
-  const autotune::Report decision =
-      explored([&] { add_in_place(20, 72, 136); }, {.max_candidates = 0});
-  add_in_place(20, 72, 136);
-  EXPECT_EQ(*compiled, 1);
-  impose(decision, std::ranges::find(decision.trials, autotune::Verdict::not_tried,
-                                     &autotune::Trial::verdict) -
-                       decision.trials.begin());
-  add_in_place(33, 72, 136);
-  add_in_place(20, 80, 136);
-  EXPECT_EQ(*compiled, 1);
-  add_in_place(31, 72, 136);
-  EXPECT_EQ(*compiled, 2);
-}
-
-HEDDLE_LIBRARY_TESTS(TunedGemm);
 
 }  // namespace
 }  // namespace heddle::test

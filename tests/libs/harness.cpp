@@ -5,6 +5,7 @@
 #include "drivers/check/driver.h"
 #include "drivers/cpu/driver.h"
 #include "ir/evaluate.h"
+#include "libs/schedule.h"
 #include "support/compile_only.h"
 
 namespace heddle::test {
@@ -81,6 +82,18 @@ void LibraryTest::SetUp() {
   }
 }
 
+std::vector<Schedule> LibraryTest::tensor_core_schedules() const {
+  std::vector<Schedule> all{Schedule::hopper, Schedule::general};
+  std::erase_if(all, [&](Schedule each) { return !libs::has_schedule(device().target(), each); });
+  return all;
+}
+
+std::vector<Schedule> LibraryTest::schedules() const {
+  std::vector<Schedule> all = tensor_core_schedules();
+  all.push_back(Schedule::plain);
+  return all;
+}
+
 Array LibraryTest::make(DType dtype, const Shape& shape, std::vector<double> values,
                         Layout layout) const {
   Shape stored = shape;
@@ -106,9 +119,15 @@ Array LibraryTest::make(DType dtype, const Shape& shape, std::vector<double> val
       std::move(values)};
 }
 
+std::vector<double> LibraryTest::uniform(std::int64_t count) {
+  std::vector<double> values(count);
+  for (double& value : values) value = static_cast<double>(generator_()) * 0x1p-31 - 1;
+  return values;
+}
+
 Array LibraryTest::random(DType dtype, const Shape& shape, Layout layout, double scale) {
-  std::vector<double> values(element_count(shape));
-  for (double& value : values) value = (static_cast<double>(generator_()) * 0x1p-31 - 1) * scale;
+  std::vector<double> values = uniform(element_count(shape));
+  for (double& value : values) value *= scale;
   return make(dtype, shape, std::move(values), layout);
 }
 
@@ -134,12 +153,13 @@ void LibraryTest::expect_close(const View& actual, const std::vector<double>& ex
   const double typical = std::sqrt(squares / static_cast<double>(expected.size()));
   double unit = actual.dtype() == DType::bf16 ? 0x1p-8 : 0;
   if (actual.dtype() == DType::f16) unit = 0x1p-11;
+  const double summing = actual.dtype() == DType::f64 ? 1e-13 : is_integer(actual.dtype()) ? 0 : 2e-5;
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (std::isnan(expected[i])) {
       ASSERT_TRUE(std::isnan(values[i])) << "element " << i << " is " << values[i];
     } else {
       ASSERT_NEAR(values[i], expected[i],
-                  (roundings * unit + 2e-5) * std::max(std::abs(expected[i]), typical))
+                  (roundings * unit + summing) * std::max(std::abs(expected[i]), typical))
           << "element " << i << " of " << to_string(actual.shape());
     }
   }

@@ -47,6 +47,10 @@ class LibraryTest : public testing::TestWithParam<std::string> {
   void use(const Device& device) { device_ = device; }
   Stream stream() const { return device().stream(); }
   bool runs() const { return !GetParam().starts_with("sm_") && !GetParam().starts_with("gfx"); }
+  /// Those of `hopper` and `general` that the device has.
+  std::vector<Schedule> tensor_core_schedules() const;
+  /// Those and `plain`.
+  std::vector<Schedule> schedules() const;
   /// For the sizes that only fill a real device or give a good sample: `check` gets a smaller one.
   std::int64_t large(std::int64_t size, std::int64_t on_check) const {
     return device().target().backend == "check" ? on_check : size;
@@ -55,6 +59,8 @@ class LibraryTest : public testing::TestWithParam<std::string> {
   /// The values are rounded to the dtype.
   Array make(DType dtype, const Shape& shape, std::vector<double> values,
              Layout layout = Layout::dense) const;
+  /// From -1 to before 1.
+  std::vector<double> uniform(std::int64_t count);
   Array random(DType dtype, const Shape& shape, Layout layout = Layout::dense, double scale = 1);
   /// An output, which holds NaN until it is written.
   View poisoned(DType dtype, const Shape& shape, Layout layout = Layout::dense) const {
@@ -62,7 +68,7 @@ class LibraryTest : public testing::TestWithParam<std::string> {
   }
   static std::vector<double> read(const View& view);
 
-  /// Each element is within `roundings` units of its dtype's rounding, plus f32's error on sums, of
+  /// Each element is within `roundings` units of its dtype's rounding, plus the error of sums in f32 or f64, of
   /// the larger of its own size and the typical one. An expected NaN must be a NaN.
   void expect_close(const View& actual, const std::vector<double>& expected,
                     double roundings = 1) const;

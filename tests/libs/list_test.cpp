@@ -12,26 +12,37 @@ namespace heddle::test {
 namespace {
 
 using enum DType;
+using enum Schedule;
 
 class ListedKernels : public LibraryTest {
  protected:
-  void multiply(DType dtype, std::int64_t rows, bool swiglu = false) {
+  void multiply(DType dtype, std::int64_t rows, Schedule schedule = {}, bool swiglu = false, Layout layout = Layout::transposed) {
     blas::gemm(stream(), poisoned(dtype, {rows, swiglu ? 20 : 40}), random(dtype, {rows, 72}).view,
-               random(dtype, {72, 40}, Layout::transposed).view, {.swiglu = swiglu});
+               random(dtype, {72, 40}, layout).view, {.swiglu = swiglu}, {.schedule = schedule});
+  }
+  blas::QuantizedWeights weights() {
+    const View packed = poisoned(u16, {8, 16});
+    blas::pack_codes(stream(), packed, random(i8, {8, 32}).view, blas::Format::int8);
+    return {blas::Format::int8, packed, random(f16, {8, 1}).view};
+  }
+  void attend_densely(Schedule schedule, bool backward = false, const View& offsets = {}) {
+    const View x = random(bf16, {1, 1, 8, 64}).view;
+    const View out = poisoned(bf16, x.shape());
+    const View log_totals = poisoned(f32, {1, 1, 8});
+    const dnn::Attention attention{.query_offsets = offsets, .schedule = schedule};
+    dnn::attention(stream(), out, log_totals, {x, x, x}, attention);
+    if (backward) dnn::attention_backward(stream(), {poisoned(bf16, x.shape())}, x, out, log_totals, {x, x, x}, attention);
   }
   View counting(DType dtype) const { return make(dtype, {2}, {0, 1}).view; }
-  dnn::PagedKeys keys() {
-    return {random(bf16, {2, 2, 16, 64}).view, make(i32, {2, 1}, {1, 0}).view, counting(i32),
-            make(i32, {2}, {9, 15}).view};
+  /// Two queries of one sequence.
+  dnn::PagedKeys keys(std::int64_t pages = 1) {
+    return {random(bf16, {1, 2, 16, 64}).view, make(i32, {1, pages}, std::vector<double>(pages)).view,
+            make(i32, {2}, {0, 0}).view, make(i32, {2}, {9, 15}).view};
   }
-  void attend() {
-    dnn::paged_attention(stream(), poisoned(bf16, {2, 2, 64}), random(bf16, {2, 2, 64}).view,
-                         keys(), 1);
+  void attend(Schedule schedule, std::int64_t pages = 1) {
+    dnn::paged_attention(stream(), poisoned(bf16, {2, 1, 64}), random(bf16, {2, 1, 64}).view, keys(pages), {.schedule = schedule});
   }
-  void multiply_batch() {
-    const View square = random(f16, {2, 3, 3}).view;
-    blas::gemm_batched(stream(), poisoned(f16, {2, 3, 3}), square, square);
-  }
+  void take_norm() { blas::nrm2(stream(), poisoned(f32, {}), random(f32, {100'000}).view); }
   void compact() {
     prim::nonzero(stream(), poisoned(i64, {1, 1}), counting(u8), poisoned(i64, {}));
   }
@@ -46,16 +57,36 @@ class ListedKernels : public LibraryTest {
 
   /// For each kernel, a call that launches it. The other tests judge what it computes.
   const std::map<std::string_view, std::function<void()>> examples{
-      {"gemm_hopper", [&] { multiply(bf16, 70); }},
-      {"gemm_general", [&] { multiply(f32, 70); }},
+      {"gemm_hopper", [&] { multiply(bf16, 70, hopper); }},
+      {"gemm_general", [&] { multiply(bf16, 70, general); }},
+      {"gemm_quantized", [&] { blas::gemm_quantized(stream(), poisoned(f16, {1, 8}), random(f16, {1, 32}).view, weights()); }},
+      {"gemm_plain", [&] { multiply(f32, 70); }},
       {"gemm_cpu", [&] { multiply(f32, 70); }},
-      {"gemm_epilogue", [&] { multiply(f32, 70, true); }},
-      {"gemm_batched", [&] { multiply_batch(); }},
-      {"gemm_batched_cpu", [&] { multiply_batch(); }},
+      {"gemm_epilogue", [&] { multiply(f32, 70, {}, true); }},
+      {"gemm_groups", [&] { blas::gemm_grouped(stream(), poisoned(f32, {1, 2}), random(f32, {1, 2}).view, random(f32, {2, 2, 2}).view, counting(i32)); }},
+      {"pack", [&] { multiply(bf16, 70, general, false, Layout::padded); }},
+      {"pack_codes", [&] { weights(); }},
+      {"dequantize", [&] { blas::dequantize(stream(), poisoned(f16, {8, 32}), weights()); }},
       {"matvec", [&] { multiply(bf16, 1); }},
       {"matvec_cpu", [&] { multiply(bf16, 1); }},
-      {"paged_attention", [&] { attend(); }},
-      {"attention_cpu", [&] { attend(); }},
+      {"matvec_across", [&] { multiply(bf16, 1, {}, false, Layout::dense); }},
+      {"vector_sums", [&] { take_norm(); }},
+      {"vector_total", [&] { take_norm(); }},
+      {"vector_update", [&] { blas::scal(stream(), counting(f16), 2); }},
+      {"trsm", [&] { blas::trsm(stream(), random(f32, {3, 2}).view, random(f32, {3, 3}).view, {}); }},
+      {"attention_hopper", [&] { attend_densely(hopper); }},
+      {"attention_hopper_backward", [&] { attend_densely(hopper, true); }},
+      {"attention_general", [&] { attend_densely(general); }},
+      {"attention_plain", [&] { attend_densely(plain); }},
+      {"attention_cpu", [&] { attend_densely(plain); }},
+      {"attention_band", [&] { attend_densely({}, false, counting(i32)); }},
+      {"attention_statistics", [&] { attend_densely({}, true); }},
+      {"paged_general", [&] { attend(general); }},
+      {"paged_runs", [&] { attend(general); }},
+      {"paged_plain", [&] { attend(plain); }},
+      {"paged_cpu", [&] { attend(plain); }},
+      {"paged_merge", [&] { attend({}, 1024); }},
+      {"paged_validate", [&] { attend(plain); }},
       {"cache_slots", [&] { dnn::cache_slots(stream(), poisoned(i32, {2}), keys()); }},
       {"advance",
        [&] {

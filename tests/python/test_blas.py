@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import random
 
 import pytest
 import torch
@@ -35,6 +36,31 @@ def assert_gradients_match(device, tensors, compute, reference):
 
     for i, result in enumerate([out, *heddle.autograd.grad(out, given, ours(grad, device))]):
         assert_matches(result.detach(), lambda dtype, i=i: expected(dtype)[i])
+
+
+def test_200_random_shapes_agree_with_f64(device):
+    generator = random.Random(0)
+    # Each layout is a kernel of its own, which the cpu device is slow to compile.
+    dtypes = ["bfloat16"] if device == "cpu" else ["bfloat16", "float16", "float32", "float64"]
+    longest = {"check": 160, "cpu": 600}.get(heddle.Device(device).type, 3000)
+
+    def draw(rows, columns, dtype, seed):
+        """A view of larger storage, at any alignment and either way round."""
+        start = generator.choice([0, 0, 1, 8])
+        turned = generator.random() < 0.5
+        stored = values(*((columns, rows + start) if turned else (rows, columns + start)), dtype=dtype, seed=seed)
+        return [x[:, start:].t() if turned else x[:, start:] for x in (stored, ours(stored, device))]
+
+    for seed in range(200):
+        step, dtype = generator.choice([1, 8, 32]), generator.choice(dtypes)
+        m, n, k = (math.ceil(longest ** generator.random() / s) * s for s in (1, step, step))
+        (a, own_a), (b, own_b) = draw(m, k, dtype, seed), draw(k, n, dtype, seed + 200)
+        exact = a.double() @ b.double()
+        # One rounding of the result, and the sum's own, which grow with the sizes of its terms.
+        rounding = torch.finfo(a.dtype)
+        summing = 16 * torch.finfo(torch.promote_types(a.dtype, torch.float32)).eps
+        allowed = rounding.eps / 2 * (exact.abs() + rounding.tiny) + summing * (a.double().abs() @ b.double().abs())
+        assert ((theirs(own_a @ own_b) - exact).abs() <= allowed).all(), (dtype, m, n, k)
 
 
 def test_another_output_dtype(device):

@@ -56,12 +56,10 @@ class TensorMap {
   /// Starts a store, cut at the view's edges. The threads that wrote the tile call `fence_async`
   /// first.
   void store(const SharedTile& tile, const std::vector<Value>& corner, Location at = {}) const;
-  /// A store of f32 that adds to each element atomically.
-  void add(const SharedTile& tile, const std::vector<Value>& corner, Location at = {}) const;
 
  private:
   void copy(const SharedTile& tile, const std::vector<Value>& corner, const MBarrier* done,
-            int mode, Location at) const;
+            int blocks, Location at) const;
 
   detail::Anchor anchor_;
   detail::Handle handle_;

@@ -187,15 +187,8 @@ void tensor_store(Step& step) {
                           const std::byte* from = reader.read(only(lane), shared, offset, inside);
                           const std::int64_t to =
                               locate_bytes(writer, lane, Use::write, global, index, inside);
-                          if (step.attribute(0) == 0) {
-                            std::memcpy(writer.write(lane, global, to, inside), from, inside);
-                            return;
-                          }
-                          for (int at = 0; at < inside; at += sizeof(float)) {
-                            *reinterpret_cast<float*>(writer.atomic(only(lane), global, to + at)) +=
-                                *reinterpret_cast<const float*>(from + at);
-                          }
-                        });
+                          std::memcpy(writer.write(lane, global, to, inside), from, inside);
+});
   });
 }
 

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 
 #include "base/math.h"
 #include "libs/blas/epilogue.h"
@@ -47,6 +48,13 @@ struct Config {
 
   friend bool operator==(const Config&, const Config&) = default;
 };
+
+/// The tensor cores would truncate, which biases every product towards zero.
+Value rounded_to_tf32(const Value& x) {
+  if (x.dtype() != DType::f32) return x;
+  const Value raised = bitcast(bitcast(x, {DType::u32, x.lanes()}) + 0x1000, x.type());
+  return select(abs(x) < std::numeric_limits<float>::infinity(), raised, x);
+}
 
 class GeneralGemm {
  public:
@@ -150,10 +158,10 @@ class GeneralGemm {
     const int k = step * libs::mma_depth(dtype_);
     std::vector<Value> fragments;
     for (int row = 0; row < tiling_.warp_rows; row += kWarpRows)
-      fragments.push_back(a_.stage(stage).left(own_row_ + row, k));
+      fragments.push_back(rounded_to_tf32(a_.stage(stage).left(own_row_ + row, k)));
     for (int column = 0; column < tiling_.warp_columns; column += 16) {
       for (const Value& half : b_.stage(stage).right(own_column_ + column, k))
-        fragments.push_back(half);
+        fragments.push_back(rounded_to_tf32(half));
     }
     return fragments;
   }
@@ -201,6 +209,7 @@ constexpr auto kTilings = std::to_array<Tiling>({{128, 256, 64, 64},
                                                  {128, 128, 64, 64, 64},
                                                  {128, 128, 64, 32},
                                                  {64, 128, 32, 64},
+{128, 64, 32, 32},
                                                  {64, 64, 32, 32},
                                                  {32, 64, 16, 32},
                                                  {16, 64, 16, 16}});

@@ -9,6 +9,7 @@
 #include "libs/blas/epilogue.h"
 #include "libs/blas/factors.h"
 #include "libs/blas/hopper_tiling.h"
+#include "libs/knob.h"
 #include "libs/pipeline.h"
 #include "libs/staging.h"
 
@@ -164,18 +165,34 @@ class HopperGemm {
     }
   }
 
+  /// A warpgroup whose rows all lie past a group's end leaves the tensor cores to the other.
+  void for_each_own_tile(const std::function<void(const Work&)>& body) {
+    if (!inputs_.has("row_groups")) return for_each_tile(body);
+    for_each_tile([&](const Work& work) {
+      const auto pass_over = [&] {
+        for ([[maybe_unused]] const Value k : steps(work)) {
+          pipeline_.wait_until_full();
+          subgroup_barrier();
+          pipeline_.release();
+          pipeline_.advance();
+        }
+      };
+      if_(work.row + (subgroup_index() >> 2) * kWarpgroupRows < work.row_end, [&] { body(work); }, pass_over);
+    });
+  }
+
   void consume() {
     const DType dtype = a_.tile.layout().dtype;
     if (is_floating(dtype) && size_of(dtype) == 1) {
       const Registers sums(DType::f32, tiling_.columns / 2);
       const Accumulator partial(tiling_.columns > 128 ? tiling_.columns / 2 : tiling_.columns);
-      for_each_tile([&](const Work& work) {
+      for_each_own_tile([&](const Work& work) {
         multiply_fp8(sums, partial, work);
         store(sums, work);
       });
     } else {
       const Accumulator sums(tiling_.columns, ir::sum_dtype(dtype));
-      for_each_tile([&](const Work& work) {
+      for_each_own_tile([&](const Work& work) {
         multiply(sums, work);
         store(sums, work);
       });
@@ -265,7 +282,7 @@ void launch(const Stream& stream, const Problem& problem, const Factors& factors
   const int consumers = tiling.rows / kWarpRows;
   const int room =
       target.shared_bytes - kBarrierBytes - (staged ? Staging::bytes(consumers, kPieceBuffers) : 0);
-  const int stages = std::min(kMostStages, room / ((tiling.rows + tiling.columns) * 128));
+  const int stages = std::min(libs::knob("K_STAGES", kMostStages), room / ((tiling.rows + tiling.columns) * 128));
   const int cluster = tiling.cluster();
   const std::int64_t clusters = std::min<std::int64_t>(tiles, target.processors / cluster);
   family.launch(stream, {tiling, stages, {factors.a.transposed, factors.b.transposed}},

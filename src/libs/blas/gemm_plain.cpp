@@ -161,11 +161,7 @@ void trace_plain(const Config& config, const libs::Inputs& inputs) {
       tiles.patch, std::vector<Variable>(strips, Variable(constant(sum_type, 0))));
 
   Variable stage = 0;
-  for (Loader& loader : loaders) loader.fetch(work.k_begin);
-  for (const Value start : range(work.k_begin, work.k_end, tiles.depth).unroll(1)) {
-    for (const Loader& loader : loaders) loader.publish(stage);
-    barrier();
-    for (Loader& loader : loaders) loader.fetch(start + tiles.depth);
+  const auto multiply = [&] {
     for (int depth = 0; depth < tiles.depth; ++depth) {
       const std::vector<Value> a = loaders[0].patch(stage + row, depth);
       const std::vector<Value> b = loaders[1].patch(stage + column, depth);
@@ -175,10 +171,22 @@ void trace_plain(const Config& config, const libs::Inputs& inputs) {
           sums[i][j] = is_floating(x.dtype()) ? fma(x, b[j], sums[i][j]) : x * b[j] + sums[i][j];
       }
     }
+  };
+  for (Loader& loader : loaders) loader.fetch(work.k_begin);
+  if (config.stages == 2) for (const Loader& loader : loaders) loader.publish(stage);
+  for (const Value start : range(work.k_begin, work.k_end, tiles.depth).unroll(1)) {
     if (config.stages == 1) {
+      for (const Loader& loader : loaders) loader.publish(stage);
+      barrier();
+      for (Loader& loader : loaders) loader.fetch(start + tiles.depth);
+      multiply();
       barrier();
     } else {
+      for (Loader& loader : loaders) loader.fetch(start + tiles.depth);
+      barrier();
+      multiply();
       stage = loaders[0].stage_size() - stage;
+      for (const Loader& loader : loaders) loader.publish(stage);
     }
   }
 

@@ -1,7 +1,8 @@
 // Quantised weights on the tensor cores, for up to a few hundred rows.
 //
-// The weights are the left operand of each `mma`, so that rows of `a` come in steps of 8. Their
-// codes go through a ring of stages as they are, and are decoded in registers between the products.
+// The weights are the left operand of each instruction, so that rows of `a` come in steps of 8.
+// Their codes go through a ring of stages as they are, and are decoded in registers between the
+// products.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -18,45 +19,46 @@
 namespace heddle::blas {
 
 using namespace kernel;
+using libs::kWarp;
 using libs::kWarpRows;
 
 namespace {
 
-// A stage has one 128-byte line from each row of codes: eight units.
-constexpr int kStageCodes = 64;
+// The scales and zeros of this many spans are fetched at once. One stage ahead would not hide the
+// latency of memory, and an asynchronous copy cannot take them at any stride.
+constexpr int kTableSpans = 32;
 
 struct Tiling {
   int warps;
   int strips;  // Of 16 columns, for each subgroup.
+  int teams;   // Sets of those subgroups, which each take a part of every stage.
 
   int columns() const { return warps * strips * kWarpRows; }
+  int threads() const { return warps * teams * kWarp; }
   friend bool operator==(const Tiling&, const Tiling&) = default;
 };
 
 struct Config {
   Tiling tiling;
   int rows;
+  int codes;  // The u16 of a row in one stage.
   int stages;
+  bool by_warpgroups;
 
   friend bool operator==(const Config&, const Config&) = default;
 };
 
 class QuantizedGemm {
  public:
-  QuantizedGemm(const Config& config, const libs::Inputs& inputs)
-      : config_(config), inputs_(inputs) {
-    for (int i = 0; i < config.tiling.strips; ++i) sums_.emplace_back(DType::f32, config.rows / 2);
+  QuantizedGemm(const Config& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {
+    for (int i = 0; i < tiling_.strips; ++i) sums_.emplace_back(config.rows);
   }
 
   void trace() const {
     const int stages = config_.stages;
     // The weights are on their way before the kernel that writes `a` has ended.
-    std::vector<Variable> groups;
-    const std::vector<Value> first = load_groups(work_.k_begin);
-    groups.reserve(first.size());
-    for (const Value& value : first) groups.emplace_back(value);
-    for (int stage = 0; stage + 1 < stages; ++stage)
-      fetch_codes(stage, work_.k_begin + stage * depth_);
+    for (int stage = 0; stage + 1 < stages; ++stage) fetch_codes(stage, work_.k_begin + stage * depth_);
+    fill_table(work_.k_begin);
     release_next();
     await_previous();
     for (int stage = 0; stage + 1 < stages; ++stage) {
@@ -65,96 +67,155 @@ class QuantizedGemm {
     }
     Variable reading = 0;
     Variable writing = stages - 1;
-    for (const Value k : range(work_.k_begin, work_.k_end, depth_).unroll(1)) {
-      copy_wait(stages - 2);
-      barrier();
-      const std::vector<Value> next = load_groups(k + depth_);
-      fetch_codes(writing, k + (stages - 1) * depth_);
-      fetch_rows(writing, k + (stages - 1) * depth_);
-      copy_commit();
-      multiply(reading, groups);
-      for (std::size_t i = 0; i < next.size(); ++i) groups[i] = next[i];
-      writing = reading;
-      reading = select(reading == stages - 1, 0, reading + 1);
+    const int table_depth = kTableSpans * span_;
+    for (const Value start : range(work_.k_begin, work_.k_end, table_depth).unroll(1)) {
+      for (const Value k : range(start, min(start + table_depth, work_.k_end), depth_).unroll(1)) {
+        copy_wait(stages - 2);
+        if (config_.by_warpgroups) fence_async();
+        barrier();
+        multiply(reading, (k - start) / span_, [&] {
+          fetch_codes(writing, k + (stages - 1) * depth_);
+          fetch_rows(writing, k + (stages - 1) * depth_);
+          copy_commit();
+        });
+        writing = reading;
+        reading = select(reading == stages - 1, 0, reading + 1);
+      }
+      if_(start + table_depth < work_.k_end, [&] {
+        barrier();
+        fill_table(start + table_depth);
+      });
     }
     copy_wait();
-    store();
+    if (tiling_.teams > 1) add_teams();
+    if_(team_ == 0, [&] { store(); });
   }
 
  private:
-  Value column_of(int strip, int half) const {
-    return work_.column + own_column_ + strip * kWarpRows + libs::fragment_row(2 * half);
-  }
-
   void fetch_codes(const Value& stage, const Value& k) const {
-    libs::copy_matrix(codes_.stage(stage), inputs_.array("codes"), {work_.column, k / planes_},
-                      {n_, work_.k_end / planes_});
+    libs::copy_matrix(codes_.stage(stage), inputs_.array("codes"), {work_.column, k / planes_}, {n_, work_.k_end / planes_});
   }
   void fetch_rows(const Value& stage, const Value& k) const {
-    libs::copy_matrix(a_.stage(stage), inputs_.array("a"), {work_.row, k},
-                      {work_.row_end, work_.k_end});
+    libs::copy_matrix(a_.stage(stage), inputs_.array("a"), {work_.row, k}, {work_.row_end, work_.k_end});
   }
 
-  /// For each span of a stage, strip and half of its rows: a scale and a zero.
-  std::vector<Value> load_groups(const Value& k) const {
-    std::vector<Value> values;
-    for (int start = 0; start < depth_; start += span_) {
-      for (int i = 0; i < 2 * config_.tiling.strips; ++i) {
-        const auto [scale, zero] = decoder_.load_group(min(column_of(i / 2, i % 2), n_ - 1),
-                                                       k + start, k + start < work_.k_end);
-        values.push_back(scale);
-        values.push_back(zero);
+  void fill_table(const Value& start) const {
+    constexpr int kInFlight = 8;
+    const int columns = tiling_.columns();
+    const Value column = min(work_.column + thread_index() % columns, n_ - 1);
+    // Whole stages, with zeros past the end.
+    const Value spans = min((work_.k_end - start + (depth_ - 1)) / depth_ * (depth_ / span_), kTableSpans);
+    const int at_once = block_size() / columns;
+    for (const Value first : range(thread_index() / columns, spans, kInFlight * at_once).unroll(1)) {
+      std::vector<Decoder::Group> groups;
+      for (int i = 0; i < kInFlight && i * at_once < kTableSpans; ++i) {
+        const Value k = start + (first + i * at_once) * span_;
+        groups.push_back(decoder_.load_group(column, k, k < work_.k_end));
+      }
+      for (int i = 0; const auto& [scale, zero] : groups) {
+        const Value index = (first + i++ * at_once) * columns + thread_index() % columns;
+        scales_.store(index, scale);
+        if (inputs_.has("zeros")) zeros_.store(index, zero);
       }
     }
-    return values;
   }
 
-  /// 32 weights of K at a time: one unit of 4-bit codes, or two of 8-bit ones.
-  void multiply(const Value& stage, const std::vector<Variable>& groups) const {
-    const int strips = config_.tiling.strips;
+  /// For the upper and the lower rows of each strip.
+  std::vector<Decoder::Group> read_table(const Value& span) const {
+    std::vector<Decoder::Group> groups;
+    for (int row = 0; row < tiling_.strips * kWarpRows; row += 8) {
+      const Value index = span * tiling_.columns() + own_column_ + libs::fragment_row(0) + row;
+      const Value scale = scales_[index];
+      groups.push_back({scale, inputs_.has("zeros") ? Value(zeros_[index]) : constant(DType::u8, 0)});
+    }
+    return groups;
+  }
+
+  /// The left operand for 16 weights from plane `plane` of two units. `words` has the upper and the
+  /// lower rows of one unit, and then of the next.
+  Value decode(const Value& words, int plane, const Decoder::Group* groups) const {
+    std::vector<Value> pairs;
+    for (int j = 0; j < 4; ++j) {
+      const int own = plane + j / 2;
+      const Value word = lane(words, own / planes_ * 2 + j % 2);
+      pairs.push_back(bitcast(decoder_.decode_pair(word, own % planes_, groups[j % 2], dtype_), DType::u32));
+    }
+    return bitcast(concatenate(pairs), {dtype_, 8});
+  }
+
+  /// Adds the products of 32 weights from `k`: two operands for each strip.
+  void add_products(const SharedTile& a, const Value& k, const std::vector<Value>& weights) const {
+    for (int row = 0; row < config_.rows; row += 8) {
+      const Value index = a.rows(row, 8).index(lane_index() & 7, k + (lane_index() >> 3) * 8);
+      const Value both = bitcast(load_matrices(a.memory(), index, 4), {DType::u32, 4});
+      for (int step = 0; step < 2; ++step) {
+        const Value x = bitcast(slice_lanes(both, 2 * step, 2), {dtype_, 4});
+        for (int strip = 0; strip < tiling_.strips; ++strip)
+          libs::add_product(sums_[strip], row, weights[2 * strip + step], x);
+      }
+    }
+  }
+
+  void start_products(const SharedTile& a, const Value& k, const std::vector<Value>& weights) const {
+    for (int strip = 0; strip < tiling_.strips; ++strip) {
+      sums_[strip].fence();
+      sums_[strip].wgmma({weights[2 * strip], weights[2 * strip + 1]}, a.columns(k, 32));
+    }
+    Accumulator::commit();
+  }
+
+  /// `fetch` is called where the tensor cores have least need of the threads.
+  void multiply(const Value& stage, const Value& first_span, const std::function<void()>& fetch) const {
+    if (!config_.by_warpgroups) fetch();
     const libs::FactorTile codes{codes_.stage(stage)};
-    const SharedTile a = a_.stage(stage);
-    for (int first = 0; first < kStageCodes; first += 16) {
-      // The upper and the lower rows of one unit, and then of the next.
+    const int own_codes = config_.codes / tiling_.teams;
+    const Value own_depth = team_ * (own_codes * planes_);
+    std::vector<Decoder::Group> groups;
+    for (int first = 0; first < own_codes; first += 16) {
       std::vector<Value> words;
-      words.reserve(strips);
-      for (int strip = 0; strip < strips; ++strip)
-        words.push_back(
-            bitcast(codes.left(own_column_ + strip * kWarpRows, first), {DType::u32, 4}));
+      words.reserve(tiling_.strips);
+      for (int strip = 0; strip < tiling_.strips; ++strip)
+        words.push_back(bitcast(codes.left(own_column_ + strip * kWarpRows, team_ * own_codes + first), {DType::u32, 4}));
       for (int block = 0; block < 16 * planes_; block += 32) {
         const int k = first * planes_ + block;
-        std::vector<Value> fragments;
-        for (int i = 0; i < 2 * strips; ++i) {
-          std::vector<Value> pairs;
-          for (int j = 0; j < 4; ++j) {
-            const int plane = block / 8 + i % 2 * 2 + j / 2;
-            const int group = 2 * (k / span_ * 2 * strips + i / 2 * 2 + j % 2);
-            const Value pair =
-                decoder_.decode_pair(lane(words[i / 2], plane / planes_ * 2 + j % 2),
-                                     plane % planes_, {groups[group], groups[group + 1]}, dtype_);
-            pairs.push_back(bitcast(pair, DType::u32));
-          }
-          fragments.push_back(bitcast(concatenate(pairs), {dtype_, 8}));
-        }
-        for (int row = 0; row < config_.rows; row += 8) {
-          const Value index = a.index(row + (lane_index() & 7), k + (lane_index() >> 3) * 8);
-          const Value both = bitcast(load_matrices(a.memory(), index, 4), {DType::u32, 4});
-          for (int step = 0; step < 2; ++step) {
-            const Value x = bitcast(slice_lanes(both, 2 * step, 2), {dtype_, 4});
-            for (int strip = 0; strip < strips; ++strip)
-              libs::add_product(sums_[strip], row, fragments[2 * strip + step], x);
-          }
+        if (k % span_ == 0) groups = read_table(first_span + own_depth / span_ + k / span_);
+        std::vector<Value> weights;
+        weights.reserve(2 * words.size());
+        for (int i = 0; i < 2 * tiling_.strips; ++i)
+          weights.push_back(decode(words[i / 2], block / 8 + i % 2 * 2, &groups[i / 2 * 2]));
+        if (config_.by_warpgroups) {
+          start_products(a_.stage(stage), k, weights);
+        } else {
+          add_products(a_.stage(stage), own_depth + k, weights);
         }
       }
+    }
+    if (!config_.by_warpgroups) return;
+    fetch();
+    for (const Accumulator& sums : sums_) sums.wait();
+  }
+
+  /// Leaves the total with the first team.
+  void add_teams() const {
+    const int threads = tiling_.warps * kWarp;
+    const int each = tiling_.strips * sums_[0].size();
+    const Shared<float> others(std::int64_t{tiling_.teams - 1} * each * threads);
+    const auto place = [&](const Value& team, int i) { return ((team - 1) * each + i) * threads + thread_index() % threads; };
+    const auto sums_of = [&](int i) -> const Registers& { return sums_[i / sums_[0].size()]; };
+    for (int i = 0; i < each; ++i) others.store(place(team_, i), sums_of(i).get(i % sums_[0].size()), {.when = team_ > 0});
+    barrier();
+    for (int i = 0; i < each * (tiling_.teams - 1); ++i) {
+      const int index = i % sums_[0].size();
+      sums_of(i % each).set(index, sums_of(i % each).get(index) + others[place(1 + i / each, i % each)]);
     }
   }
 
   void store() const {
     const Epilogue epilogue(inputs_, work_.out);
-    for (int strip = 0; strip < std::ssize(sums_); ++strip) {
+    for (int strip = 0; strip < tiling_.strips; ++strip) {
       for (int i = 0; i < sums_[strip].size(); ++i) {
         const Value row = work_.row + Accumulator::column(i);
-        const Value column = column_of(strip, i / 2 % 2);
+        const Value column = work_.column + own_column_ + strip * kWarpRows + libs::fragment_row(i);
         const Access inside{.when = (row < work_.row_end) & (column < n_)};
         epilogue.prepare(row, column, 1, inside)({sums_[strip].get(i)});
       }
@@ -163,77 +224,95 @@ class QuantizedGemm {
 
   const Config& config_;
   const libs::Inputs& inputs_;
+  const Tiling& tiling_ = config_.tiling;
   const Decoder decoder_{inputs_};
   const DType dtype_ = inputs_.array("a").dtype();
   const int planes_ = decoder_.planes();
-  const int depth_ = kStageCodes * planes_;
+  const int depth_ = config_.codes * planes_;
   const int span_ = std::min(decoder_.span(), depth_);
   const Work work_ = Walk(inputs_, DType::i32).at(block_index());
   const Value n_ = cast(inputs_.scalar("n"), DType::i32);
-  const Value own_column_ = subgroup_index() * (config_.tiling.strips * kWarpRows);
-  const SharedTile codes_{{DType::u16, config_.tiling.columns(), kStageCodes}, config_.stages};
-  const SharedTile a_{{dtype_, config_.rows, depth_}, config_.stages};
-  std::vector<Registers> sums_;
+  const Value team_ = tiling_.teams == 1 ? Value(0) : Value(subgroup_index() / tiling_.warps);
+  const Value own_column_ = subgroup_index() % tiling_.warps * (tiling_.strips * kWarpRows);
+  const SharedTile codes_{libs::FactorTile::layout(DType::u16, tiling_.columns(), config_.codes, false), config_.stages};
+  // A warpgroup's operand is whole panels, and it takes 32 weights at a time.
+  const SharedTile a_{{dtype_, config_.rows, depth_, config_.by_warpgroups ? 64 : 128}, config_.stages};
+  const Shared<Dynamic> scales_{inputs_.array("scales").dtype(), std::int64_t{kTableSpans} * tiling_.columns()};
+  const Shared<Dynamic> zeros_{DType::u8, std::int64_t{kTableSpans} * tiling_.columns()};
+  std::vector<Accumulator> sums_;
 };
 
 constexpr int kRevision = 1;
-constexpr int kMostRows = 64;
-constexpr auto kTilings = std::to_array<Tiling>({{4, 1}, {8, 1}, {4, 2}, {8, 2}, {2, 1}});
+constexpr auto kTilings = std::to_array<Tiling>({{4, 1, 1}, {4, 1, 2}, {8, 1, 1}, {8, 1, 2}, {4, 2, 1}, {4, 2, 2}, {2, 1, 2}, {2, 1, 4}, {4, 1, 4}, {8, 2, 1}});
 
-Tiling choose_tiling(const Problem& problem, std::size_t candidate) {
+struct Plan {
+  Config config;
+  int resident;
+};
+
+std::optional<Plan> configure(const Target& target, const Problem& problem, const Tiling& tiling) {
+  const QuantizedWeights& weights = problem.weights.value();
+  const bool by_warpgroups = problem.m() > libs::knob("K_WG", 16) && target.has(Feature::warpgroup_matrix) &&
+                             target.has(Feature::tensor_copy) && problem.options.schedule != Schedule::general;
+  if (by_warpgroups && (tiling.teams > 1 || tiling.warps % 4 != 0)) return std::nullopt;
+  const int most_rows = (by_warpgroups ? 256 : 64) / tiling.strips;
+  const std::int64_t even_rows = ceil_div(problem.m(), ceil_div(problem.m(), libs::knob("K_ROWS", most_rows)));
+  const auto rows = static_cast<int>(even_rows > 64 ? round_up(even_rows, 64) : std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(even_rows, 8)));
+  // A whole line of each row of codes, unless the rows of `a` that go with it take too much room.
+  const int planes = 16 / code_bits(weights.format);
+  const int codes = libs::knob("K_CODES", rows * planes > 128 ? 32 : 64);
+  if (codes < 16 * tiling.teams) return std::nullopt;
+  const int stage_bytes = 2 * codes * (tiling.columns() + rows * planes);
+  const int other_bytes = 1024 + tiling.columns() * (kTableSpans * (size_of(weights.scales.dtype()) + 1) + (tiling.teams - 1) * rows * 4);
+  const auto stages_for = [&](int blocks) { return (target.shared_bytes / blocks - other_bytes) / stage_bytes; };
+  const int registers = 80 + tiling.strips * (rows / 2 + 16);
+  const int resident = libs::knob("K_RESIDENT", stages_for(2) >= 3 && 2 * tiling.threads() * registers <= 1 << 16 ? 2 : 1);
+  const int stages = std::min(libs::knob("K_STAGES", 4), stages_for(resident));
+  if (stages < 2) return std::nullopt;
+  return Plan{{tiling, rows, codes, stages, by_warpgroups}, resident};
+}
+
+std::optional<Plan> plan(const Target& target, const Problem& problem, std::size_t candidate) {
   candidate = libs::knob("K_QUANT", candidate);
-  if (candidate > 0) return kTilings.at(candidate - 1);
-  return problem.m() <= 16 ? Tiling{4, 1} : Tiling{4, 2};
+  if (candidate > 0) return configure(target, problem, kTilings.at(candidate - 1));
+  return configure(target, problem, problem.m() <= 16 ? Tiling{4, 1, 2} : Tiling{8, 1, 1});
 }
 
 std::vector<autotune::Candidate> list_tilings() {
   std::vector<autotune::Candidate> list{{"default", kRevision}};
   for (const Tiling& tiling : kTilings)
-    list.push_back({fmt::format("{}_columns_by_{}", tiling.columns(), tiling.warps), kRevision});
+    list.push_back({fmt::format("{}_columns_by_{}x{}", tiling.columns(), tiling.teams, tiling.warps), kRevision});
   return list;
 }
 
-bool offers_tiling(const Target& /*target*/, const Problem& problem, std::size_t candidate) {
-  return choose_tiling(problem, candidate) != choose_tiling(problem, 0);
+bool offers_tiling(const Target& target, const Problem& problem, std::size_t candidate) {
+  const std::optional<Plan> own = plan(target, problem, candidate);
+  return own && own->config != plan(target, problem, 0).value().config;
 }
 
 void run_quantized(const Stream& stream, const Problem& whole, std::size_t candidate) {
-  static libs::Family<Config> family("gemm_quantized",
-                                     [](const Config& config, const libs::Inputs& inputs) {
-                                       QuantizedGemm(config, inputs).trace();
-                                     });
+  static libs::Family<Config> family(
+      "gemm_quantized", [](const Config& config, const libs::Inputs& inputs) { QuantizedGemm(config, inputs).trace(); });
   const Target& target = stream.device().target();
   const QuantizedWeights& weights = whole.weights.value();
-  const Tiling tiling = choose_tiling(whole, candidate);
-  const int depth = kStageCodes * 16 / code_bits(weights.format);
-  int rows = std::max(8, static_cast<int>(std::bit_ceil<std::uint64_t>(
-                             std::min<std::int64_t>(whole.m(), libs::knob("K_ROWS", kMostRows)))));
-  const auto stage_bytes = [&] { return 2 * (tiling.columns() * kStageCodes + rows * depth); };
-  while (2 * stage_bytes() > target.shared_bytes) rows /= 2;
-  const int resident =
-      std::clamp(target.shared_bytes / (2 * stage_bytes() + 1024), 1, libs::knob("K_RESIDENT", 2));
-  const int stages = libs::knob(
-      "K_STAGES", std::clamp((target.shared_bytes / resident - 1024) / stage_bytes(), 2, 4));
-  const TileShape shape{rows, tiling.columns(), depth};
-  const int parts = choose_parts(whole, shape.count(whole), ceil_div(whole.k(), depth),
-                                 std::int64_t{target.processors} * resident, 4);
-  const View a =
-      libs::has_whole_vectors(whole.a) ? whole.a : libs::pack(stream, whole.a, whole.a.dtype());
+  const Plan chosen = plan(target, whole, candidate).value();
+  const Config& config = chosen.config;
+  const TileShape shape{config.rows, config.tiling.columns(), config.codes * 16 / code_bits(weights.format)};
+  constexpr int kShortestPart = 1024;
+  const int parts = choose_parts(whole, shape.count(whole), ceil_div(whole.k(), shape.depth),
+                                 std::int64_t{target.processors} * chosen.resident, kShortestPart / shape.depth);
+  const View a = libs::has_whole_vectors(whole.a) ? whole.a : libs::pack(stream, whole.a, whole.a.dtype());
   run_in_parts(stream, whole, parts, [&](const Problem& problem) {
     libs::Arguments arguments;
     Decoder::bind(arguments.in("a", a), weights);
     Epilogue::bind(arguments, problem);
     const std::int64_t tiles = Walk::bind(stream, arguments, problem, shape);
-    family.launch(stream, {tiling, rows, stages},
-                  {.block = tiling.warps * libs::kWarp,
-                   .resident_blocks = std::min(resident, 8 / tiling.warps * 2)},
-                  {.blocks = tiles}, arguments);
+    family.launch(stream, config, {.block = config.tiling.threads(), .resident_blocks = chosen.resident}, {.blocks = tiles}, arguments);
   });
 }
 
 }  // namespace
 
-const TunedSchedule kQuantizedSchedule{"gemm_quantized", list_tilings, offers_tiling,
-                                       run_quantized};
+const TunedSchedule kQuantizedSchedule{"gemm_quantized", list_tilings, offers_tiling, run_quantized};
 
 }  // namespace heddle::blas

@@ -35,16 +35,14 @@ struct Estimate {
   double cycles;
 };
 
+/// The constants are an H100's.
 Estimate estimate(const Target& target, const Problem& problem, const HopperTiling& tiling) {
-  // A stage's multiplication takes 2 cycles a column and warpgroup. Its operands come through
-  // shared memory at 128 bytes a cycle, and from the L2 cache at about 44.
+  // A stage's multiplication takes 2 cycles a column and warpgroup. Its rows of 128 bytes come through
+  // shared memory at one a cycle, and from the L2 cache in 2.5. Fewer of those also save power.
   const int warpgroups = tiling.rows / 64;
-  const int fetched = tiling.rows / (tiling.pairs == Pairs::across ? 2 : 1) +
-                      tiling.columns / (tiling.pairs == Pairs::down ? 2 : 1);
-  const double step = std::max({2.0 * warpgroups * tiling.columns,
-                                1.0 * warpgroups * (64 + tiling.columns), 2.9 * fetched}) +
-                      0.2 * fetched;
-  constexpr double kPartCycles = 5000;
+  const double fetched = static_cast<double>(std::min<std::int64_t>(tiling.rows, problem.m())) / (tiling.pairs == Pairs::across ? 2 : 1) +
+                         tiling.columns / (tiling.pairs == Pairs::down ? 2.0 : 1.0);
+  const double step = std::max({2.0 * warpgroups * tiling.columns, 1.0 * warpgroups * (64 + tiling.columns), 2.5 * fetched}) + 0.2 * fetched;
   const double epilogue = 600 + 4.0 * warpgroups * tiling.columns;
 
   const TileShape shape = tiling.shape(problem);
@@ -52,13 +50,15 @@ Estimate estimate(const Target& target, const Problem& problem, const HopperTili
   const std::int64_t steps = ceil_div(problem.k(), shape.depth * groups);
   const std::int64_t tiles = shape.count(problem);
   const std::int64_t slots = target.processors / tiling.cluster();
-  const double part_cycles = kPartCycles + tiling.rows * tiling.columns / 4.0;
-  const int parts =
-      choose_parts(problem, tiles, steps, slots, static_cast<std::int64_t>(part_cycles / step) + 1);
+  constexpr double kLaunchCycles = 4000;
+  const int parts = choose_parts(problem, tiles, steps, slots, static_cast<std::int64_t>(kLaunchCycles / step) + 1);
   const auto rounds = static_cast<double>(ceil_div(tiles * parts, slots));
-  return {{tiling, parts},
-          rounds * (static_cast<double>(ceil_div(steps, parts)) * step + epilogue) +
-              (parts > 1 ? part_cycles : 0)};
+  const double products = rounds * (static_cast<double>(ceil_div(steps, parts)) * step + epilogue);
+  // Memory gives each processor 13 bytes a cycle.
+  const double per_byte = static_cast<double>(problem.matrices()) / (13.0 * target.processors);
+  const double reading = per_byte * 128 * static_cast<double>((problem.m() + problem.n()) * steps);
+  const double summing = parts == 1 ? 0 : kLaunchCycles + per_byte * 4 * parts * static_cast<double>(problem.m() * problem.n());
+  return {{tiling, parts}, std::max(products, reading) + 0.1 * std::min(products, reading) + summing};
 }
 
 }  // namespace
@@ -90,7 +90,8 @@ HopperPlan plan_hopper(const Target& target, const Problem& problem, std::size_t
   if (candidate > 0) return estimate(target, problem, kTilings.at(candidate - 1)).plan;
   Estimate best = estimate(target, problem, kTilings.back());
   for (const HopperTiling& tiling : kTilings) {
-    if (!can_run(target, problem, tiling)) continue;
+    // Blocks that wait for one another lose more on groups of uneven sizes than they save.
+    if (!can_run(target, problem, tiling) || (tiling.cluster() > 1 && problem.grouping == Grouping::rows)) continue;
     const Estimate next = estimate(target, problem, tiling);
     if (next.cycles < best.cycles) best = next;
   }

@@ -30,11 +30,44 @@ Value across_neighbours(const Value& own, const Combine& combine) {
 Value larger(const Value& a, const Value& b) { return max(a, b); }
 Value added(const Value& a, const Value& b) { return a + b; }
 
+/// The parts of an operand that the tensor cores take whole: for f32 the first 11 bits, and the rest.
+std::vector<Value> parts_of(const Value& operand) {
+  if (operand.dtype() != DType::f32) return {operand};
+  const Value high = bitcast(bitcast(operand, {DType::u32, operand.lanes()}) & ~0x1fffU, operand.type());
+  return {high, operand - high};
+}
+
+/// The product of two low parts is too small to count.
+Value multiply_parts(const std::vector<Value>& a, const std::vector<Value>& b, const Value& sums) {
+  return mma(a[0], b[0], a.size() == 1 ? sums : mma(a[0], b[1], mma(a[1], b[0], sums)));
+}
+
+/// `add_weighted` for f32. A thread's two neighbouring weights stand four apart in an operand, and so
+/// do the rows of `y` that they meet.
+void add_weighted_f32(const Registers& sums, const Registers& weights, const SharedTile& y, const Value& first_column) {
+  std::vector<std::vector<Value>> left;
+  for (int k = 0; k < y.layout().rows; k += 8)
+    left.push_back(parts_of(pick_lanes(libs::get_vector(weights, k / 2, 4), {0, 2, 1, 3})));
+  for (int column = 0; column < 2 * sums.size(); column += 8) {
+    // The tensor cores truncate what they add, which would bias a sum over many tiles.
+    Variable tile_sums = constant({DType::f32, 4}, 0);
+    for (int k = 0; k < y.layout().rows; k += 8) {
+      const auto element = [&](int i) -> Value {
+        return y.memory()[y.rows(k, 8).index(Accumulator::column(i), first_column + column + libs::fragment_row(0))];
+      };
+      const Value even = element(0);
+      tile_sums = multiply_parts(left[k / 8], parts_of(concatenate({even, element(1)})), tile_sums);
+    }
+    libs::set_vector(sums, column / 2, libs::get_vector(sums, column / 2, 4) + tile_sums);
+  }
+}
+
 }  // namespace
 
-void Visible::mask(const Registers& scores, const Value& first_column) const {
+void mask_unseen(const Registers& scores, const Value& first_column, const Span& by_all, const std::function<Span(int row)>& seen_by) {
   if_((first_column < by_all.begin) | (first_column + 2 * scores.size() > by_all.end), [&] {
     const Value own = first_column + Accumulator::column(0);
+    const std::array rows{seen_by(0), seen_by(1)};
     for (int i = 0; i < scores.size(); ++i) {
       const Span& span = rows.at(row_of(i));
       const int column = i / 4 * 8 + i % 2;
@@ -107,22 +140,28 @@ void multiply_rows(const std::vector<Registers>& sums, const SharedTile& x, cons
   for (const Registers& strip : sums) {
     for (int i = 0; i < strip.size(); ++i) strip.set(i, 0);
   }
-  for (int k = 0; k < x.layout().columns; k += 16) {
-    std::vector<Value> left;
+  for (int k = 0; k < x.layout().columns; k += libs::mma_depth(x.layout().dtype)) {
+    std::vector<std::vector<Value>> left;
     left.reserve(sums.size());
     for (int strip = 0; strip < std::ssize(sums); ++strip)
-      left.push_back(libs::FactorTile{x}.left(first_row + strip * libs::kWarpRows, k));
+      left.push_back(parts_of(libs::FactorTile{x}.left(first_row + strip * libs::kWarpRows, k)));
     for (int column = 0; column < y.layout().rows; column += 16) {
       const auto right = libs::FactorTile{y}.right(column, k);
-      for (std::size_t i = 0; i < 2 * sums.size(); ++i)
-        libs::add_product(sums[i / 2], column + static_cast<int>(i % 2) * 8, left[i / 2],
-                          right.at(i % 2));
+      for (int i = 0; i < 2 * std::ssize(sums); ++i) {
+        const int first = column / 2 + i % 2 * 4;
+        const Value before = libs::get_vector(sums[i / 2], first, 4);
+        libs::set_vector(sums[i / 2], first, multiply_parts(left[i / 2], parts_of(right.at(i % 2)), before));
+      }
     }
   }
 }
 
 void add_weighted(const std::vector<Registers>& sums, const std::vector<Registers>& weights,
                   const SharedTile& y, const Value& first_column) {
+  if (y.layout().dtype == DType::f32) {
+    for (std::size_t i = 0; i < sums.size(); ++i) add_weighted_f32(sums[i], weights[i], y, first_column);
+    return;
+  }
   std::vector<std::vector<Value>> left;
   left.reserve(weights.size());
   for (const Registers& strip : weights) left.push_back(as_operands(strip, y.layout().dtype));

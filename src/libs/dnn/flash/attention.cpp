@@ -6,7 +6,6 @@
 #include "base/math.h"
 #include "libs/checks.h"
 #include "libs/dnn/flash/pass.h"
-#include "libs/knob.h"
 #include "libs/pack.h"
 #include "libs/schedule.h"
 
@@ -60,19 +59,16 @@ void check_attention(const char* name, const Stream& stream, const AttentionInpu
 bool fits_general(const Target& target, const AttentionInputs& inputs) {
   const std::int64_t sizes =
       round_up(inputs.queries.size(3), 32) + round_up(inputs.values.size(3), 32);
-  return 2 * sizes * (64 + 2 * 16) <= target.shared_bytes;
+  return size_of(inputs.queries.dtype()) * sizes * (64 + 2 * 16) <= target.shared_bytes;
 }
 
 Schedule choose(const char* name, const Target& target, const AttentionInputs& inputs,
                 const Attention& attention) {
-  return libs::choose_schedule(name, target, attention.schedule,
-                               [&](Schedule schedule) -> std::string {
-                                 if (inputs.queries.dtype() == DType::f32)
-                                   return "takes f16 and bf16, not f32";
-                                 if (schedule == Schedule::general && !fits_general(target, inputs))
-                                   return "lacks the shared memory for heads of this size";
-                                 return {};
-                               });
+  return libs::choose_schedule(name, target, attention.schedule, [&](Schedule schedule) {
+    if (schedule == Schedule::hopper)
+      return inputs.queries.dtype() == DType::f32 ? "takes f16 and bf16, not f32" : "";
+    return fits_general(target, inputs) ? "" : "lacks the shared memory for heads of this size";
+  });
 }
 
 /// The view, or a copy that the schedule can read.
@@ -92,13 +88,6 @@ void run(const Stream& stream, const Pass& pass, Schedule schedule) {
                    : serial                        ? flash::kCpuSchedule
                                                    : flash::kPlainSchedule,
                    stream, pass);
-}
-
-/// Adding dQ up in the keys' pass saves two of seven products, and costs clearing and reading f32.
-bool adds_query_gradients(const Pass& pass, Schedule schedule, const Attention& attention) {
-  const bool alike = ceil_div(pass.head_size(), 64) == ceil_div(pass.value_size(), 64);
-  return schedule == Schedule::hopper && !attention.deterministic &&
-         flash::fits_both_gradients(pass) && alike && libs::knob("K_FUSED", 1) != 0;
 }
 
 }  // namespace
@@ -190,13 +179,6 @@ void attention_backward(const Stream& stream, const AttentionInputs& gradients,
     by_keys.out2 = dv;
     if (attention.mask.defined()) by_keys.mask = attention.mask.transpose(2, 3);
     by_keys.band = flash::make_band(stream, attention, q.size(2), k.size(2), true);
-    if (dq.defined() && dk.defined() && adds_query_gradients(by_keys, schedule, attention)) {
-      by_keys.column_sums = libs::scratch(stream, DType::f32, by_keys.y.shape());
-      stream.zero(by_keys.column_sums.buffer());
-      run(stream, by_keys, schedule);
-      return flash::scale_sums(stream, dq, by_keys.column_sums.narrow(3, 0, q.size(3)),
-                               by_keys.scale);
-    }
     if (dk.defined() && dv.defined() && schedule != Schedule::plain &&
         !flash::fits_both_gradients(by_keys)) {
       by_keys.out = {};
@@ -227,7 +209,6 @@ void flash::run_tuned(const PassSchedule& schedule, const Stream& stream, const 
       .operands = {{pass.out, Use::write},
                    {pass.out2, Use::write},
                    {pass.statistics, pass.role == Role::forward ? Use::write : Use::read},
-                   {pass.column_sums, Use::update},
                    {pass.x},
                    {pass.y},
                    {pass.y2},
@@ -238,7 +219,7 @@ void flash::run_tuned(const PassSchedule& schedule, const Stream& stream, const 
   operation.run(stream, call, [&](const autotune::Launch& launch) {
     Pass moved = pass;
     std::size_t operand = 0;
-    for (View* view : {&moved.out, &moved.out2, &moved.statistics, &moved.column_sums})
+    for (View* view : {&moved.out, &moved.out2, &moved.statistics})
       *view = launch.view(operand++);
     schedule.run(stream, moved, launch.candidate);
   });

@@ -24,6 +24,7 @@ struct Tiling {
   int columns;
 
   int rows() const { return kWarps * strips * kWarpRows; }
+  std::string name() const { return fmt::format("{}x{}", rows(), columns); }
   friend bool operator==(const Tiling&, const Tiling&) = default;
 };
 
@@ -40,7 +41,7 @@ class General {
  public:
   General(const Config& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {
     for (int strip = 0; strip < tiling_.strips; ++strip)
-      visible_.push_back(about_.visible(row_of_strip(strip)));
+      seen_by_all_.push_back(about_.seen_by_all(row_of_strip(strip)));
   }
 
   void forward() const {
@@ -54,10 +55,7 @@ class General {
     });
     for (int strip = 0; strip < tiling_.strips; ++strip) {
       const RunningSoftmax::Result result = softmax[strip].finish(about_.sink(task_));
-      for (int half = 0; half < 2; ++half) {
-        about_.store_log_total(task_, row_of_strip(strip) + libs::fragment_row(2 * half),
-                               result.log_total.at(half), (lane_index() & 3) == 0);
-      }
+      about_.store_log_totals(task_, row_of_strip(strip), result.log_total);
       about_.store_fragments("out2", task_, row_of_strip(strip), sums[strip].size(),
                              [&](int i) { return result.apply(sums[strip], i); });
     }
@@ -139,7 +137,7 @@ class General {
     std::vector<Registers> scores = make_strips(tiling_.strips, tiling_.columns);
     multiply_rows(scores, x_, own_row_, y_.stage(stage));
     for (int strip = 0; strip < tiling_.strips; ++strip)
-      about_.adjust(scores[strip], task_, met, row_of_strip(strip), column, visible_[strip]);
+      about_.adjust(scores[strip], task_, met, row_of_strip(strip), column, seen_by_all_[strip]);
     return scores;
   }
 
@@ -170,7 +168,7 @@ class General {
   const SharedTile x_ = make_tile(tiling_.rows(), config_.head_size, 1);
   const SharedTile y_ = make_tile(tiling_.columns, config_.head_size, kStages);
   const SharedTile y2_ = make_tile(tiling_.columns, config_.value_size, kStages);
-  std::vector<Visible> visible_;
+  std::vector<Span> seen_by_all_;
 };
 
 void trace_general(const Config& config, const libs::Inputs& inputs) {
@@ -180,52 +178,32 @@ void trace_general(const Config& config, const libs::Inputs& inputs) {
   inputs.has("forward") ? pass.forward() : pass.backward();
 }
 
-constexpr int kRevision = 1;
 // The default is the first that fits.
-constexpr auto kTilings = std::to_array<Tiling>({{2, 64}, {2, 32}, {1, 64}, {1, 32}, {1, 16}});
+constexpr auto kTilings = std::to_array<Tiling>({{1, 64}, {1, 32}, {1, 16}, {2, 64}, {2, 32}});
 
 std::optional<Config> configure(const Target& target, const Pass& pass, const Tiling& tiling) {
   const auto head = static_cast<int>(round_up(pass.head_size(), 32));
   const auto value = static_cast<int>(round_up(pass.value_size(), 32));
+  const int size = size_of(pass.x.dtype());
   const bool forward = pass.role == Role::forward;
   const int sums = (pass.out.defined() ? head : 0) + (pass.out2.defined() ? value : 0);
-  const int scores =
-      tiling.columns * (forward ? 1 : 2) + (pass.mask.defined() ? tiling.columns / 2 : 0);
-  constexpr int kMostMatrixRegisters = 176;
-  const bool fits_registers =
-      tiling.strips * (sums + scores) / 2 <= libs::knob("K_REGS", kMostMatrixRegisters);
-  const int bytes = 2 * (tiling.rows() * (forward ? head : head + value) +
-                         kStages * tiling.columns * (head + value));
-  if (!fits_registers || bytes > target.shared_bytes) return std::nullopt;
+  // Besides the scores and their gradients: statistics, a mask's values, and the parts of an f32.
+  const int tiles = (forward ? 1 : pass.role == Role::keys ? 3 : 2) + (pass.mask.defined() ? 1 : 0) + size / 4;
+  constexpr int kMostMatrixRegisters = 160;
+  const bool is_least = tiling.strips == 1 && tiling.columns == 16;
+  if (!is_least && tiling.strips * (sums + tiles * tiling.columns) / 2 > libs::knob("K_REGS", kMostMatrixRegisters)) return std::nullopt;
+  // Where it can, it leaves room for a second block.
+  const int bytes = size * (tiling.rows() * (forward ? head : head + value) + kStages * tiling.columns * (head + value));
+  if (bytes > std::min(target.shared_bytes, is_least ? target.shared_bytes : 112 << 10)) return std::nullopt;
   return Config{tiling, head, value};
 }
 
-std::optional<Config> plan(const Target& target, const Pass& pass, std::size_t candidate) {
-  candidate = libs::knob("K_MMA", candidate);
-  if (candidate > 0) return configure(target, pass, kTilings.at(candidate - 1));
-  for (const Tiling& tiling : kTilings) {
-    if (tiling.strips > 1 && pass.rows() <= tiling.rows() / 2) continue;
-    if (const auto config = configure(target, pass, tiling)) return config;
-  }
-  return std::nullopt;
-}
-
-std::vector<autotune::Candidate> list_tilings() {
-  std::vector<autotune::Candidate> list{{"default", kRevision}};
-  for (const Tiling& tiling : kTilings)
-    list.push_back({fmt::format("{}x{}", tiling.rows(), tiling.columns), kRevision});
-  return list;
-}
-
-bool offers_tiling(const Target& target, const Pass& pass, std::size_t candidate) {
-  const std::optional<Config> config = plan(target, pass, candidate);
-  return config && config != plan(target, pass, 0);
-}
+using Tilings = Choices<kTilings, configure>;
 
 void run_general(const Stream& stream, const Pass& pass, std::size_t candidate) {
   static libs::Family<Config> family("attention_general", trace_general);
   const Target& target = stream.device().target();
-  const Config config = plan(target, pass, candidate).value();
+  const Config config = Tilings::plan(target, pass, libs::knob("K_MMA", candidate)).value();
   libs::Arguments arguments;
   arguments.in("x", pass.x).in("x2", pass.x2).in("y", pass.y).in("y2", pass.y2);
   const std::int64_t tasks = Scores::bind(arguments, target, pass, config.tiling.rows());
@@ -235,6 +213,6 @@ void run_general(const Stream& stream, const Pass& pass, std::size_t candidate) 
 
 }  // namespace
 
-const PassSchedule kGeneralSchedule{"attention_general", list_tilings, offers_tiling, run_general};
+const PassSchedule kGeneralSchedule{"attention_general", Tilings::list, Tilings::offers, run_general};
 
 }  // namespace heddle::dnn::flash

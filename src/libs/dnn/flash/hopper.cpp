@@ -16,32 +16,33 @@ using libs::Staging;
 namespace {
 
 constexpr int kWarpgroupThreads = 128;
-constexpr int kFirstTurnBarrier = 1;
 
 int tile_bytes(const View& matrix, int rows) {
   return matrix.defined() ? 2 * rows * padded_size(matrix.size(3)) : 0;
 }
 
-Value warpgroup_index() { return subgroup_index() >> 2; }
+/// With the producer's, these are the registers that a block starts with.
+int consumer_registers(const HopperTiling& tiling) { return tiling.warpgroups == 3 ? 160 : 232; }
+int producer_registers(const HopperTiling& tiling) { return tiling.warpgroups == 3 ? 32 : 40; }
 
 }  // namespace
 
-std::string HopperTiling::name() const {
-  return fmt::format("{}x{}{}", rows(), columns, takes_turns ? "_in_turn" : "");
-}
+std::string HopperTiling::name() const { return fmt::format("{}x{}", rows(), columns); }
 
 int padded_size(std::int64_t size) { return static_cast<int>(round_up(size, 64)); }
 
 std::optional<HopperConfig> fit_stages(const Target& target, const Pass& pass,
-                                       const HopperTiling& tiling, int other_bytes) {
+                                       const HopperTiling& tiling, int registers) {
+  constexpr int kOtherRegisters = 24;
+  if (registers + kOtherRegisters > consumer_registers(tiling)) return std::nullopt;
   // The small arrays, each padded to the alignment of the tiles after it.
   constexpr int kBarrierBytes = 3072;
   const int rows = tile_bytes(pass.x, tiling.rows()) + tile_bytes(pass.x2, tiling.rows());
   const int columns = tile_bytes(pass.y, tiling.columns) + tile_bytes(pass.y2, tiling.columns) +
                       (pass.role == Role::keys ? 8 * tiling.columns : 0);
   const int buffer = Staging::bytes(tiling.consumers(), 1);
-  HopperConfig config{tiling, 1, 2, 1, libs::knob("K_VARIANT", 0)};
-  int room = target.shared_bytes - kBarrierBytes - other_bytes - rows - 2 * columns - buffer;
+  HopperConfig config{tiling, 1, 2, 1};
+  int room = target.shared_bytes - kBarrierBytes - rows - 2 * columns - buffer;
   if (room < 0) return std::nullopt;
   const auto grow = [&](int& count, int bytes) {
     if (room < bytes) return;
@@ -131,8 +132,6 @@ void HopperBlock::run_producer(const Produce& produce) {
 }
 
 void HopperBlock::run_consumer(const Consume& consume) {
-  // The last warpgroup gives the first its turn, and in the end the first takes one back.
-  if (tiling_.takes_turns) if_(warpgroup_index() == tiling_.warpgroups - 1, [&] { end_turn(); });
   Variable index = block_index();
   while_([&] { return index < scores_.count(); },
          [&] {
@@ -144,29 +143,29 @@ void HopperBlock::run_consumer(const Consume& consume) {
            subgroup_barrier();
            consume(task, steps);
          });
-  if (tiling_.takes_turns) if_(warpgroup_index() == 0, [&] { begin_turn(); });
   Staging::finish();
 }
 
 void HopperBlock::trace(const Produce& produce, const Consume& consume) {
-  // With the producer's, these are the registers that the block starts with.
-  const bool three = tiling_.warpgroups == 3;
   release_next();
   await_previous();
   if_(
       subgroup_index() >= tiling_.consumers(),
       [&] {
-        shrink_registers(three ? 32 : 24);
+        shrink_registers(producer_registers(tiling_));
         if_(subgroup_index() == tiling_.consumers(), [&] { run_producer(produce); });
       },
       [&] {
-        grow_registers(three ? 160 : 240);
+        grow_registers(consumer_registers(tiling_));
         run_consumer(consume);
       });
 }
 
-SharedTile HopperBlock::own_rows(std::string_view name) const {
-  return (name == "x" ? x_ : x2_.value()).stage(rows_.stage()).rows(warpgroup_index() * 64, 64);
+void HopperBlock::start_scores(const Accumulator& scores, std::string_view rows, const SharedTile& columns) const {
+  const SharedTile all = (rows == "x" ? x_ : x2_.value()).stage(rows_.stage());
+  scores.fence();
+  scores.wgmma(all.rows((subgroup_index() >> 2) * 64, 64), columns, false);
+  Accumulator::commit();
 }
 
 void HopperBlock::release_rows() {
@@ -176,17 +175,6 @@ void HopperBlock::release_rows() {
 
 Value HopperBlock::first_row_of_subgroup(const Task& task) const {
   return task.first_row + subgroup_index() * libs::kWarpRows;
-}
-
-void HopperBlock::begin_turn() const {
-  if (tiling_.takes_turns)
-    named_barrier(kFirstTurnBarrier + warpgroup_index(), 2 * kWarpgroupThreads);
-}
-
-void HopperBlock::end_turn() const {
-  if (!tiling_.takes_turns) return;
-  const Value next = select(warpgroup_index() == tiling_.warpgroups - 1, 0, warpgroup_index() + 1);
-  named_barrier_arrive(kFirstTurnBarrier + next, 2 * kWarpgroupThreads);
 }
 
 void HopperBlock::store(std::string_view name, const Task& task, int registers,

@@ -13,9 +13,6 @@ namespace heddle::dnn::flash {
 struct HopperTiling {
   int warpgroups;
   int columns;  ///< In one step.
-  /// Whether the warpgroups start their products in turn, so that one's exponentials run during
-  /// another's products.
-  bool takes_turns = true;
 
   int rows() const { return 64 * warpgroups; }
   int consumers() const { return 4 * warpgroups; }
@@ -28,7 +25,6 @@ struct HopperConfig {
   int row_stages;
   int column_stages;
   int output_buffers;
-  int variant;
 
   friend bool operator==(const HopperConfig&, const HopperConfig&) = default;
 };
@@ -36,9 +32,10 @@ struct HopperConfig {
 /// A head's size in whole swizzled rows. Tensor copies pad it with zeros.
 int padded_size(std::int64_t size);
 
-/// The deepest rings that fit beside `other_bytes`; nothing if two stages of columns do not.
+/// The deepest rings that fit; nothing where two stages of columns do not, or where a thread lacks the
+/// `registers` for its matrices.
 std::optional<HopperConfig> fit_stages(const Target& target, const Pass& pass,
-                                       const HopperTiling& tiling, int other_bytes);
+                                       const HopperTiling& tiling, int registers);
 
 /// Adds what a `HopperBlock` needs to `arguments`, and launches.
 void launch_hopper(libs::Family<HopperConfig>& family, const Stream& stream, const Pass& pass,
@@ -67,16 +64,11 @@ class HopperBlock {
   /// The whole of a kernel's body. A consumer starts with its rows in place.
   void trace(const Produce& produce, const Consume& consume);
 
-  /// The task's tile of "x".
-  kernel::SharedTile all_rows() const { return x_.stage(rows_.stage()); }
-  /// The consumer's own 64 rows of "x" or "x2".
-  kernel::SharedTile own_rows(std::string_view name) const;
+  /// Starts the product of the consumer's own 64 rows of "x" or "x2", and `columns` transposed.
+  void start_scores(const kernel::Accumulator& scores, std::string_view rows, const kernel::SharedTile& columns) const;
   /// For a consumer, once in each task, when it has last read those.
   void release_rows();
   kernel::Value first_row_of_subgroup(const Task& task) const;
-
-  void begin_turn() const;
-  void end_turn() const;
 
   /// Stores a warpgroup's sums to "out" or "out2".
   void store(std::string_view name, const Task& task, int registers,

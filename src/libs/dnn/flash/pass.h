@@ -8,9 +8,12 @@
 //     queries   Q    dO   K    V    dQ
 //     keys      K    V    Q    dO   dK             dV
 //
-// So no two blocks write to one place, and the gradients are the same in every run. Hopper can also
-// leave out the second pass, and have the third add up dQ atomically.
+// So no two blocks write to one place, and the gradients are the same in every run. Leaving out the
+// second pass, and adding dQ up atomically in the third, saves two of seven products. It was no
+// quicker on an H100, where the sums go through shared memory and the warpgroups must keep in step.
 #pragma once
+
+#include <algorithm>
 
 #include <heddle/dnn.h>
 #include <heddle/runtime/autotune.h>
@@ -48,8 +51,6 @@ struct Pass {
   View sinks;
   Band band;
   float scale = 1;
-  /// f32, in the shape of `y`: takes `dS^T * x`, unscaled.
-  View column_sums;
 
   std::int64_t rows() const { return x.size(2); }
   std::int64_t columns() const { return y.size(2); }
@@ -57,7 +58,7 @@ struct Pass {
   int value_size() const { return static_cast<int>(y2.size(3)); }
   /// See `Exponent::huge`.
   bool has_huge_scores() const {
-    return !(scale > 0) || (mask.defined() && mask.dtype() != DType::boolean);
+    return !(scale > 0) || x.dtype() == DType::f32 || (mask.defined() && mask.dtype() != DType::boolean);
   }
 };
 
@@ -69,9 +70,6 @@ Band make_band(const Stream& stream, const Attention& attention, std::int64_t qu
 /// For each query, the offset that `Exponent::power` takes, and the sum of `out * out_gradient`.
 View row_statistics(const Stream& stream, const View& log_totals, const View& out,
                     const View& out_gradient, bool huge_scores);
-
-/// `out = sums * factor`.
-void scale_sums(const Stream& stream, const View& out, const View& sums, float factor);
 
 /// As `blas::TunedSchedule`.
 struct PassSchedule {
@@ -85,6 +83,27 @@ extern const PassSchedule kHopperBackward;
 extern const PassSchedule kGeneralSchedule;
 extern const PassSchedule kPlainSchedule;
 extern const PassSchedule kCpuSchedule;
+
+/// A schedule's candidates, from a list of tilings that each have a `name`. `kConfigure` gives the
+/// kernel's config for one, if it can run the pass. The default is the first that can.
+template <const auto& kTilings, auto kConfigure, int kRevision = 1>
+struct Choices {
+  static auto plan(const Target& target, const Pass& pass, std::size_t candidate) {
+    auto config = kConfigure(target, pass, kTilings.at(std::max<std::size_t>(candidate, 1) - 1));
+    for (std::size_t i = 1; candidate == 0 && !config && i < kTilings.size(); ++i)
+      config = kConfigure(target, pass, kTilings[i]);
+    return config;
+  }
+  static std::vector<autotune::Candidate> list() {
+    std::vector<autotune::Candidate> all{{"default", kRevision}};
+    for (const auto& tiling : kTilings) all.push_back({tiling.name(), kRevision});
+    return all;
+  }
+  static bool offers(const Target& target, const Pass& pass, std::size_t candidate) {
+    const auto config = plan(target, pass, candidate);
+    return config && config != plan(target, pass, 0);
+  }
+};
 
 void run_tuned(const PassSchedule& schedule, const Stream& stream, const Pass& pass);
 
@@ -126,15 +145,15 @@ class Scores {
   Span seen_by(const kernel::Value& row) const;
   /// What any of a task's rows sees, from a multiple of `step`.
   Span seen_by(const Task& task, int step) const;
-  /// For the subgroup whose 16 rows start there.
-  Visible visible(const kernel::Value& first_row) const;
+  /// What all see of the 16 rows that start there.
+  Span seen_by_all(const kernel::Value& first_row) const;
 
   /// For the tensor cores' schedules, whose scores are as `adjust` leaves them.
   Exponent exponent() const;
   /// Applies the mask and the band to a subgroup's products.
   void adjust(const kernel::Registers& products, const Task& task, const kernel::Value& met,
               const kernel::Value& first_row, const kernel::Value& first_column,
-              const Visible& visible) const;
+              const Span& seen_by_all) const;
   /// For the others: the score in natural units, from a scaled product or a vector of rows'.
   kernel::Value score(const kernel::Value& scaled, const Task& task, const kernel::Value& met,
                       const kernel::Value& row, const kernel::Value& column,
@@ -149,6 +168,9 @@ class Scores {
   /// Forward: does nothing unless the caller wants it, or past the last row.
   void store_log_total(const Task& task, const kernel::Value& row, const kernel::Value& log_total,
                        const kernel::Value& when) const;
+
+  /// The same for a subgroup's 16 rows.
+  void store_log_totals(const Task& task, const kernel::Value& first_row, const RowPair& log_totals) const;
 
   /// A matrix of the rows, or of the columns.
   libs::Array of_rows(std::string_view name, const Task& task) const;

@@ -21,9 +21,9 @@ std::int64_t Scores::bind(libs::Arguments& arguments, const Target& target, cons
                  "attention: a shape of {} has more than 2^30 tiles", to_string(pass.x.shape()));
   // The columns of the heads in progress take about half of the cache.
   const std::int64_t column_bytes = pass.columns() * (pass.head_size() + pass.value_size()) *
-                                    size_of(pass.y.dtype()) * (pass.column_sums.defined() ? 2 : 1);
+                                    size_of(pass.y.dtype());
   const std::int64_t fitting =
-      std::max<std::int64_t>(1, target.l2_bytes * libs::knob("K_L2", 5) / 8 / column_bytes);
+      std::max<std::int64_t>(1, target.l2_bytes * libs::knob("K_L2", 8) / 8 / column_bytes);
   const std::int64_t most = by_keys ? ceil_div(fitting, group) : fitting * group;
   const std::int64_t section = ceil_div(matrices, ceil_div(matrices, most));
 
@@ -117,10 +117,9 @@ Span Scores::seen_by(const Task& task, int step) const {
   return {begin / step * step, end};
 }
 
-Visible Scores::visible(const Value& first_row) const {
+Span Scores::seen_by_all(const Value& first_row) const {
   const Span last = seen_by(first_row + (libs::kWarpRows - 1));
-  return {{seen_by(first_row + libs::fragment_row(0)), seen_by(first_row + libs::fragment_row(2))},
-          {last.begin, min(seen_by(first_row).end, last.end)}};
+  return {last.begin, min(seen_by(first_row).end, last.end)};
 }
 
 Exponent Scores::exponent() const {
@@ -135,7 +134,7 @@ Value Scores::masked(const Value& score, const Value& mask) const {
 
 void Scores::adjust(const Registers& products, const Task& task, const Value& met,
                     const Value& first_row, const Value& first_column,
-                    const Visible& visible) const {
+                    const Span& seen_by_all) const {
   for (int i = 0; i < products.size() && inputs_.has("huge"); ++i)
     products.set(i, products.get(i) * inputs_.scalar("scale"));
   for (int i = 0; i < products.size() && inputs_.has("mask"); i += 2) {
@@ -149,7 +148,7 @@ void Scores::adjust(const Registers& products, const Task& task, const Value& me
                                   {.when = offset < columns() - own, .aligned = true});
     libs::set_vector(products, i, masked(libs::get_vector(products, i, 2), given));
   }
-  visible.mask(products, first_column);
+  mask_unseen(products, first_column, seen_by_all, [&](int row) { return seen_by(first_row + libs::fragment_row(2 * row)); });
 }
 
 Value Scores::score(const Value& scaled, const Task& task, const Value& met, const Value& row,
@@ -181,6 +180,11 @@ void Scores::store_log_total(const Task& task, const Value& row, const Value& lo
   if (!inputs_.has("log_totals")) return;
   inputs_.array("log_totals")
       .store({task.batch, task.head, row}, log_total, {.when = when & (row < rows())});
+}
+
+void Scores::store_log_totals(const Task& task, const Value& first_row, const RowPair& log_totals) const {
+  for (int row = 0; row < 2; ++row)
+    store_log_total(task, first_row + libs::fragment_row(2 * row), log_totals.at(row), (lane_index() & 3) == 0);
 }
 
 libs::Array Scores::of_rows(std::string_view name, const Task& task) const {

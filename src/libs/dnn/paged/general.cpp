@@ -64,9 +64,12 @@ class PagedTile {
     const std::vector<Registers> sums =
         make_strips(config_.strips, config_.value_size / config_.value_warps);
     std::vector<RunningSoftmax> softmax(config_.strips, RunningSoftmax(exponent()));
-    std::vector<Visible> visible;
-    visible.reserve(config_.strips);
-    for (int strip = 0; strip < config_.strips; ++strip) visible.push_back(find_visible(strip));
+    std::vector<Span> seen_by_all;
+    for (int strip = 0; strip < config_.strips; ++strip) {
+      const std::array rows{seen_by(strip, 0), seen_by(strip, 1)};
+      seen_by_all.push_back({across_subgroup(max(rows[0].begin, rows[1].begin), Combine::max),
+                             across_subgroup(min(rows[0].end, rows[1].end), Combine::min)});
+    }
     const Value first = keys_[0] / config_.keys * config_.keys;
     const int ahead = (config_.stages - 1) * config_.keys;
     fetch_queries();
@@ -91,7 +94,7 @@ class PagedTile {
         for (int strip = 0; strip < config_.strips; ++strip) {
           for (int i = 0; i < scores[strip].size() && inputs_.has("huge"); ++i)
             scores[strip].set(i, scores[strip].get(i) * inputs_.scalar("scale"));
-          visible[strip].mask(scores[strip], key);
+          mask_unseen(scores[strip], key, seen_by_all[strip], [&](int half) { return seen_by(strip, half); });
           scale_rows(sums[strip], softmax[strip].step(scores[strip]));
         }
         add_weighted(sums, scores, v_.stage(reading), own_column_);
@@ -141,12 +144,9 @@ class PagedTile {
                         config_.keys);
   }
 
-  Visible find_visible(int strip) const {
-    const Sequence upper = sequence_of(own_row(strip, 0).query);
-    const Sequence lower = sequence_of(own_row(strip, 1).query);
-    return {{Span{upper.start(), upper.length()}, Span{lower.start(), lower.length()}},
-            {across_subgroup(max(upper.start(), lower.start()), Combine::max),
-             across_subgroup(min(upper.length(), lower.length()), Combine::min)}};
+  Span seen_by(int strip, int half) const {
+    const Sequence sequence = sequence_of(own_row(strip, half).query);
+    return {sequence.start(), sequence.length()};
   }
 
   void fetch_queries() const {
@@ -290,12 +290,12 @@ View list_runs(const Stream& stream, const View& sequences, int longest) {
 std::optional<Config> configure(const Target& target, const Problem& problem) {
   const auto head = static_cast<int>(round_up(problem.head_size(), 64));
   const auto value = static_cast<int>(round_up(problem.value_size(), 64));
-  const int value_warps = value > 256 ? 2 : 1;
+  const int value_warps = value > 256 ? libs::knob("K_VW", 2) : 1;
   // With no more queries than sequences, each is taken to be decoding.
   const bool decodes = problem.queries.size(0) <= problem.keys.page_table.size(0);
   const std::int64_t rows = problem.group() * (decodes ? 1 : problem.queries.size(0));
   const int strips = !decodes && value <= 128 && rows > 64 ? libs::knob("K_STRIPS", 2) : 1;
-  for (int warps = rows > 32 ? 4 : rows > 16 ? 2 : 1; warps >= 1; warps /= 2) {
+  for (int warps = libs::knob("K_WARPS", rows > 32 ? 4 : rows > 16 ? 2 : 1); warps >= 1; warps /= 2) {
     const int tile = warps * strips * kWarpRows;
     const int heads = std::min(problem.group(), tile);
     // A lone subgroup takes short steps, so that many blocks fit on a processor.
@@ -348,7 +348,7 @@ void run_general(const Stream& stream, const Problem& given, double parts_scale)
   const std::int64_t resident =
       std::min(target.shared_bytes / (config.shared_bytes() + 1024), 256 / config.threads());
   const auto wanted = static_cast<std::int64_t>(
-      parts_scale * libs::knob("K_WAVES", 2) *
+      parts_scale * libs::knob("K_WAVES", 1) *
       static_cast<double>(std::max<std::int64_t>(resident, 1) * target.processors));
   const int parts =
       Parts::choose(problem, element_count(grid), wanted, config.queries > 1 ? 1024 : 128);

@@ -5,7 +5,7 @@ namespace {
 
 using enum DType;
 
-class Attention : public LibraryTest {
+class Paged : public LibraryTest {
  protected:
   static constexpr std::int64_t kPageSize = 16;
 
@@ -44,8 +44,7 @@ class Attention : public LibraryTest {
     const double scale = 1 / std::sqrt(c.size);
     dnn::paged_attention(stream(), out, queries.view,
                          {cache.view, make(i32, {2, pages}, table).view,
-                          make(i32, {count}, sequences).view, make(i32, {count}, c.positions).view},
-                         static_cast<float>(scale));
+                          make(i32, {count}, sequences).view, make(i32, {count}, c.positions).view});
     if (!runs()) return;
 
     std::vector<double> expected(queries.values.size());
@@ -68,18 +67,19 @@ class Attention : public LibraryTest {
       }
       for (std::int64_t d = 0; total > 0 && d < c.size; ++d) expected[task * c.size + d] /= total;
     }
-    expect_close(out, expected);
+    // The tensor cores take rounded weights.
+    expect_close(out, expected, tensor_core_schedules().empty() ? 1 : 3);
   }
 };
 
-TEST_P(Attention, Decodes) {
+TEST_P(Paged, Decodes) {
   for (const double position : {0, 15, 16, 300, 512, 2500}) check({bf16, 8, 2, 64, {position}});
   check({f16, 4, 4, 128, {700, 3}});
   check({f32, 9, 3, 256, {530}});
   check({bf16, 2, 1, 64, {1100}});  // So few heads that a cluster shares each even on `check`.
 }
 
-TEST_P(Attention, TakesManyQueriesAndAnyHeadSize) {
+TEST_P(Paged, TakesManyQueriesAndAnyHeadSize) {
   std::vector<double> positions{-1};
   for (int i = 0; i < 40; ++i) positions.push_back(i * 3);
   check({bf16, 6, 2, 80, positions});
@@ -87,13 +87,13 @@ TEST_P(Attention, TakesManyQueriesAndAnyHeadSize) {
   check({f16, 2, 1, 1, {40}});
 }
 
-TEST_P(Attention, NeverReadsOutsideItsTables) {
+TEST_P(Paged, NeverReadsOutsideItsTables) {
   const View cache = make(f32, {2, 2, 2, 4}, std::vector<double>(32, 1)).view;
   // A good query, then a bad page, a bad sequence and a position past the table.
   const dnn::PagedKeys keys{cache, make(i32, {2, 2}, {1, 0, 0, 9}).view,
                             make(i32, {4}, {0, 1, 5, 0}).view, make(i32, {4}, {1, 2, 0, 4}).view};
   const View out = random(f32, {4, 1, 4}).view;
-  dnn::paged_attention(stream(), out, random(f32, {4, 1, 4}).view, keys, 1);
+  dnn::paged_attention(stream(), out, random(f32, {4, 1, 4}).view, keys, {.validate = false});
   std::vector<double> expected(16, NAN);
   std::fill_n(expected.begin(), 4, 1);
   expect_close(out, expected);
@@ -103,18 +103,18 @@ TEST_P(Attention, NeverReadsOutsideItsTables) {
   expect_close(slots, {3, -1, -1, -1});
 }
 
-TEST_P(Attention, NamesWhatIsWrong) {
+TEST_P(Paged, NamesWhatIsWrong) {
   const auto attend = [&](const Shape& cache) {
     const View one = make(i32, {1}, {0}).view;
     dnn::paged_attention(stream(), poisoned(f32, {1, 3, 4}), random(f32, {1, 3, 4}).view,
-                         {random(f32, cache).view, make(i32, {1, 1}, {0}).view, one, one}, 1);
+                         {random(f32, cache).view, make(i32, {1, 1}, {0}).view, one, one});
   };
   EXPECT_THAT([&] { attend({1, 4, 2, 4}); }, fails_with("3 query heads cannot share a cache of 4"));
   EXPECT_THAT([&] { attend({1, 2, 3, 4}); }, fails_with("page size 3 is not a power of two"));
   EXPECT_THAT([&] { attend({1, 2, 2, 8}); }, fails_with("must have [any, any, any, 4]"));
 }
 
-HEDDLE_LIBRARY_TESTS(Attention);
+HEDDLE_LIBRARY_TESTS(Paged);
 
 }  // namespace
 }  // namespace heddle::test

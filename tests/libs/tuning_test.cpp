@@ -1,0 +1,143 @@
+#include <heddle/runtime/autotune.h>
+
+#include <map>
+
+#include "libs/flash.h"
+#include "libs/products.h"
+#include "support/files.h"
+#include "support/tampering.h"
+
+namespace heddle::test {
+namespace {
+
+using enum DType;
+using enum Layout;
+
+class Tuned : public FlashTest<ProductTest> {
+ protected:
+  ~Tuned() override { autotune::reset(); }
+
+  /// The decisions that exploring `work` makes. They stay out of the user's cache.
+  static std::vector<autotune::Report> explored(const std::function<void()>& work, const autotune::Policy& policy) {
+    const TemporaryFolder cache;
+    const ScopedVariable root("HEDDLE_CACHE_DIR", cache.path());
+    const ScopedVariable no_file("HEDDLE_TUNING_FILE", std::nullopt);
+    autotune::reset();
+    autotune::set_policy(policy);
+    autotune::set_mode(autotune::Mode::explore);
+    work();
+    autotune::set_mode(autotune::Mode::cached);
+    return autotune::reports();
+  }
+
+  static void impose(autotune::Report decision, std::size_t candidate) {
+    decision.winner = decision.trials[candidate].candidate.name;
+    decision.trials[candidate].verdict = autotune::Verdict::won;
+    const TemporaryFolder folder;
+    autotune::save(folder.path("decision.json"), {decision});
+    autotune::load(folder.path("decision.json"));
+  }
+
+  /// Runs `work` untuned, and then with each candidate that suits it as the winner.
+  void with_each_candidate(const std::function<void()>& work) {
+    autotune::set_mode(autotune::Mode::off);
+    work();
+    for (const autotune::Report& decision : explored(work, {.max_candidates = 0})) {
+      for (std::size_t i = 1; i < decision.trials.size(); ++i) {
+        const std::string name = decision.operation + " " + decision.trials[i].candidate.name;
+        has_run.try_emplace(name, false);
+        if (decision.trials[i].verdict == autotune::Verdict::unsuited) continue;
+        // A compiler has nothing new to say of a candidate's second shape.
+        if (std::exchange(has_run[name], true) && !runs()) continue;
+        SCOPED_TRACE(name);
+        impose(decision, i);
+        work();
+      }
+    }
+  }
+
+  /// Which ones differ from the default on `cpu` depends on the host's cores and caches, and on
+  /// older GPUs some lack the shared memory.
+  void expect_all_have_run() const {
+    EXPECT_THAT(has_run, testing::Contains(testing::Pair(testing::_, true)));
+    if (GetParam().starts_with("check")) {
+      EXPECT_THAT(has_run, testing::Each(testing::Pair(testing::_, true)));
+    }
+  }
+
+  /// The one that takes aligned bf16.
+  std::string schedule() const {
+    if (device().target().has(Feature::serial_blocks)) return "gemm_cpu";
+    return "gemm_" + std::string(to_string(schedules()[0]));
+  }
+
+  std::map<std::string, bool> has_run;
+};
+
+TEST_P(Tuned, EveryProductIsRight) {
+  for (const Schedule each : schedules()) {
+    const blas::Options options{.schedule = each};
+    // Ragged on every side, with an odd number of Hopper's tile rows.
+    with_each_candidate([&] { add_in_place(270, 264, 24, options); });
+    // Deep enough for several slabs and for a pipeline to wrap, with stores of single pairs.
+    with_each_candidate([&] { check({f16, 24, 40, 600, transposed, dense, dense, f32}, options); });
+    if (!runs()) break;
+  }
+  // Wide enough that the panels' size matters.
+  if (schedule() == "gemm_cpu") with_each_candidate([&] { check({bf16, 6, 17000, 8}); });
+  expect_all_have_run();
+}
+
+TEST_P(Tuned, EveryQuantizedProductIsRight) {
+  if (tensor_core_schedules().empty()) GTEST_SKIP() << "they run on the other products' kernels";
+  for (const std::int64_t m : {3, 40})
+    with_each_candidate([&] { check_quantized(blas::Format::int4, bf16, {m, 150, 640}, 128); });
+  expect_all_have_run();
+}
+
+TEST_P(Tuned, EveryAttentionIsRight) {
+  if (!runs()) GTEST_SKIP() << "the defaults' compilations stand for these";
+  for (const Schedule each : schedules()) {
+    for (const std::int64_t size : {32, 128}) {
+      if (each == Schedule::plain && size > 32) continue;
+      with_each_candidate([&] { attend({bf16, 130, 110, size, {.causal = true, .schedule = each}}); });
+    }
+  }
+  EXPECT_THAT(has_run, testing::Contains(testing::Pair(testing::_, true)));
+}
+
+TEST_P(Tuned, ExploringAddsAResidualOnceAndRejectsNoCandidate) {
+  if (!runs()) GTEST_SKIP() << "it only compiles";
+  const auto work = [&] { add_in_place(20, 72, 136); };
+  with_each_candidate(work);  // So that the kernels come from the user's cache.
+  const autotune::Report decision =
+      explored(work, {.warm_ups = 0, .pairs = 3, .budget_seconds = 1e9}).at(0);
+  EXPECT_EQ(decision.operation, schedule());
+  EXPECT_GT(decision.trials[0].pairs, 0) << decision.text();
+  for (const autotune::Trial& trial : decision.trials)
+    EXPECT_TRUE(trial.pairs > 0 || trial.verdict == autotune::Verdict::unsuited) << decision.text();
+}
+
+TEST_P(Tuned, OnlyADecisionChangesTheKernelAndItServesSimilarRows) {
+  const auto compiled = std::make_shared<int>(0);
+  use(tampering_device(device(), [=](const ir::Kernel&) { ++*compiled; }));
+  autotune::set_mode(autotune::Mode::off);
+  add_in_place(20, 72, 136);
+  const autotune::Report decision =
+      explored([&] { add_in_place(20, 72, 136); }, {.max_candidates = 0}).at(0);
+  add_in_place(20, 72, 136);
+  EXPECT_EQ(*compiled, 1);
+  impose(decision, std::ranges::find(decision.trials, autotune::Verdict::not_tried,
+                                     &autotune::Trial::verdict) -
+                       decision.trials.begin());
+  add_in_place(33, 72, 136);
+  add_in_place(20, 80, 136);
+  EXPECT_EQ(*compiled, 1);
+  add_in_place(31, 72, 136);
+  EXPECT_EQ(*compiled, 2);
+}
+
+HEDDLE_LIBRARY_TESTS(Tuned);
+
+}  // namespace
+}  // namespace heddle::test
