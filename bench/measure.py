@@ -103,9 +103,13 @@ class Backlog:
         end.synchronize()
         return float(start.elapsed_time(end)) / 1e3 / len(held)
 
-    def compare(self, amount: float, ours: Sequence[Work], theirs: Sequence[Work], rounds: int = 15) -> Figure:
+    def compare(
+        self, amount: float, ours: Sequence[Work], theirs: Sequence[Work], rounds: int = 15
+    ) -> Figure:
         """Each side's `amount` a second, for one of its calls."""
-        return alternate(lambda: amount / self.ours(ours), lambda: amount / self.theirs(theirs), rounds)
+        return alternate(
+            lambda: amount / self.ours(ours), lambda: amount / self.theirs(theirs), rounds
+        )
 
 
 def own_copy(tensor: torch.Tensor) -> heddle.Tensor:

@@ -15,5 +15,3 @@ heddle_layer(libs
     prim/compaction.cpp prim/indexed.cpp prim/places.cpp
     rng/philox.cpp rng/sample.cpp
   USES kernel)
-# Each schedule has its own Config, kDepth and the like, so these files cannot be compiled as one.
-set_target_properties(heddle_libs PROPERTIES UNITY_BUILD OFF)

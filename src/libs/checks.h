@@ -8,12 +8,12 @@
 
 namespace heddle::libs {
 
+/// In a shape that is asked for: any size.
+inline constexpr std::int64_t kAny = -1;
+
 /// Each check throws `ValueError` with the operation's and the argument's names.
 class Checks {
  public:
-  /// In a shape, any size.
-  static constexpr std::int64_t kAny = -1;
-
   Checks(std::string_view operation, const Stream& stream)
       : operation_(operation), device_(stream.device()) {}
 

@@ -157,7 +157,8 @@ Value Array::run_index(Position position, int lanes, Access& access) const {
 Value Array::load(Position position, int lanes, Access access) const {
   const Value at = run_index(position, lanes, access);
   const int widest = widest_aligned(dtype());
-  if (!access.aligned || lanes <= widest) return memory_.load(at, std::max(lanes, at.lanes()), access);
+  if (!access.aligned || lanes <= widest)
+    return memory_.load(at, std::max(lanes, at.lanes()), access);
   std::vector<Value> pieces;
   for (int first = 0; first < lanes; first += widest)
     pieces.push_back(memory_.load(at + first, widest, piece_of(access, first, widest)));

@@ -24,8 +24,8 @@ Value load_four(const FactorTile& factor, const Value& first, const Operand<>& k
   return load_matrices(tile.memory(), index, 4, factor.transposed);
 }
 
-/// A thread's `i`th f64 for one place. K is permuted within each 16, alike for both factors, so that
-/// neither layout has a conflict of banks.
+/// A thread's `i`th f64 for one place. K is permuted within each 16, alike for both factors, so
+/// that neither layout has a conflict of banks.
 Value load_double(const FactorTile& factor, const Value& first, const Operand<>& k, int i) {
   const SharedTile& tile = factor.tile;
   const Value start = constant(DType::i32, k);
@@ -115,8 +115,9 @@ void add_product(const Registers& sums, int column, const Value& a, const Value&
 
 void copy_tile(const SharedTile& tile, const In<Dynamic>& memory, const PieceFinder& find) {
   const Share share(tile.layout());
-  share.copy(tile, memory, 0, 1,
-             [&](int row, int column) { return find(share.row + row, share.column + column); });
+  share.copy(tile, memory, 0, 1, [&](int row, int column) {
+    return find(share.row + row, cast(share.column, DType::i64) + column);
+  });
 }
 
 void copy_matrix(const SharedTile& tile, const Array& matrix, const Corner& begin,

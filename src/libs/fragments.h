@@ -50,6 +50,7 @@ struct Piece {
   kernel::Value index;
   kernel::Value valid;
 };
+/// The row is i32, and the column i64.
 using PieceFinder = std::function<Piece(const kernel::Value& row, const kernel::Value& column)>;
 
 /// Has the block start copying a tile from `memory`, with zeros for pieces that are not valid.

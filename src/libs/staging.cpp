@@ -18,7 +18,9 @@ void Staging::write(int columns, const Pair& pair, const Send& send) const {
       std::vector<Value> pairs;
       for (int index = 0; index < 8; index += 2)
         pairs.push_back(cast(pair((piece * width + offset) / 2 + index), dtype));
-      store_matrices(buffer.memory(), buffer.index(lane_index() & 15, offset + (lane_index() >> 4) * 8), concatenate(pairs));
+      store_matrices(buffer.memory(),
+                     buffer.index(lane_index() & 15, offset + (lane_index() >> 4) * 8),
+                     concatenate(pairs));
     }
     fence_async();
     subgroup_barrier();

@@ -56,6 +56,40 @@ void fill(const SharedTile& tile, const In<Dynamic>& source, bool transposed = f
   }
 }
 
+TEST(Features, WgmmaTakesOtherDtypesFromRegisters) {
+  for (const DType dtype : {DType::f32, DType::i8, DType::f8_e4m3}) {
+    const int depth = 32 / size_of(dtype);
+    const Kernel kernel{
+        "other_dtypes", {.block = 128}, [=](In<float> a, In<float> b, Out<float> out) {
+          const SharedTile a_tile({dtype, 64, depth, 32});
+          const SharedTile b_tile({dtype, 8, depth, 32});
+          for (const auto& [tile, source] : {std::pair{a_tile, a}, {b_tile, b}}) {
+            for (auto i : range(thread_index(), tile.layout().rows * depth, block_size()))
+              tile.memory()[tile.index(i / depth, i % depth)] = cast(source[i], dtype);
+          }
+          fence_async();
+          barrier();
+          const Value place = a_tile.index(subgroup_index() * 16 + lane_index() % 16,
+                                           lane_index() / 16 * (depth / 2));
+          const Value left = load_matrices(a_tile.memory(), place, 4);
+          const Accumulator sums(8, dtype == DType::i8 ? DType::i32 : DType::f32);
+          sums.fence();
+          sums.wgmma(std::vector{left}, b_tile, false);
+          Accumulator::commit();
+          sums.wait();
+          for (int i = 0; i < sums.size(); ++i)
+            out.store(Accumulator::row(i) * 8 + Accumulator::column(i),
+                      cast(sums.get(i), DType::f32));
+        }};
+    expect_where(Feature::warpgroup_matrix, product(64, 8, depth),
+                 [&](const Device& device, const auto& out) {
+                   kernel.launch(device.stream(), {.blocks = 1},
+                                 device.upload(tabulate<float>(64 * depth, a_at)),
+                                 device.upload(tabulate<float>(8 * depth, b_at)), out);
+                 });
+  }
+}
+
 TEST(Features, MmaMultipliesLoadedMatrices) {
   const Kernel kernel{
       "mma", {.block = 32}, [](In<BFloat16> a, In<BFloat16> b, Out<float> out) {

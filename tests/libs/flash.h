@@ -21,7 +21,8 @@ template <class Base>
 class FlashTest : public Base {
  protected:
   void attend(FlashCase c) {
-    SCOPED_TRACE(std::string(to_string(c.dtype)) + to_string(Shape{c.queries, c.keys, c.size}) + std::string(to_string(c.attention.schedule)));
+    SCOPED_TRACE(std::string(to_string(c.dtype)) + to_string(Shape{c.queries, c.keys, c.size}) +
+                 std::string(to_string(c.attention.schedule)));
     const Shape by_queries{1, 2, c.queries, c.size};
     const Shape by_keys{1, 1, c.keys, c.size};
     const Array q = this->random(c.dtype, by_queries, Layout::dense, 2);
@@ -37,18 +38,23 @@ class FlashTest : public Base {
     const View out = this->poisoned(c.dtype, by_queries);
     const View log_totals = this->poisoned(DType::f32, {1, 2, c.queries});
     const dnn::AttentionInputs inputs{q.view, k.view, v.view};
-    const dnn::AttentionInputs gradients{this->poisoned(c.dtype, by_queries), this->poisoned(c.dtype, by_keys), this->poisoned(c.dtype, by_keys)};
+    const dnn::AttentionInputs gradients{this->poisoned(c.dtype, by_queries),
+                                         this->poisoned(c.dtype, by_keys),
+                                         this->poisoned(c.dtype, by_keys)};
     dnn::attention(this->stream(), out, log_totals, inputs, c.attention);
-    if (c.backward) dnn::attention_backward(this->stream(), gradients, slope.view, out, log_totals, inputs, c.attention);
+    if (c.backward)
+      dnn::attention_backward(this->stream(), gradients, slope.view, out, log_totals, inputs,
+                              c.attention);
     if (!this->runs()) return;
 
-    const Expected expected = compute(c, q.values, k.values, v.values, slope.values, bias);
-    // The weights are rounded too; backward, so are their gradients and the result that those use.
-    this->expect_close(out, expected.out, 3);
+    const Expected expected =
+        compute(c, q.values, k.values, v.values, slope.values, bias, this->read(out));
+    // The weights are rounded too; backward, so are their gradients.
+    this->expect_close(out, expected.out, 3, true);
     if (!c.backward) return;
-    this->expect_close(gradients.queries, expected.dq, 6);
-    this->expect_close(gradients.keys, expected.dk, 6);
-    this->expect_close(gradients.values, expected.dv, 6);
+    this->expect_close(gradients.queries, expected.dq, 6, true);
+    this->expect_close(gradients.keys, expected.dk, 6, true);
+    this->expect_close(gradients.values, expected.dv, 6, true);
   }
 
  private:
@@ -57,13 +63,15 @@ class FlashTest : public Base {
     Values out, dq, dk, dv;
   };
 
-  static Expected compute(const FlashCase& c, const Values& q, const Values& k, const Values& v, const Values& slope, const Values& bias) {
+  static Expected compute(const FlashCase& c, const Values& q, const Values& k, const Values& v,
+                          const Values& slope, const Values& bias, const Values& given_out) {
     Expected all{Values(q.size()), Values(q.size()), Values(k.size()), Values(k.size())};
     const double scale = 1 / std::sqrt(c.size);
     const auto dot = [&](const Values& a, std::int64_t i, const Values& b, std::int64_t j) {
       return std::inner_product(&a[i * c.size], &a[i * c.size] + c.size, &b[j * c.size], 0.0);
     };
-    const auto add = [&](Values& to, std::int64_t i, double factor, const Values& from, std::int64_t j) {
+    const auto add = [&](Values& to, std::int64_t i, double factor, const Values& from,
+                         std::int64_t j) {
       double* sums = &to[i * c.size];
       const double* terms = &from[j * c.size];
       for (std::int64_t d = 0; d < c.size; ++d) sums[d] += factor * terms[d];
@@ -72,13 +80,14 @@ class FlashTest : public Base {
       Values weights(c.keys);
       for (std::int64_t j = 0; j < c.keys; ++j) {
         const std::int64_t ahead = j - i % c.queries;
-        if ((ahead <= 0 || !c.attention.causal) && std::abs(ahead) < c.attention.window.value_or(1 << 30))
+        if ((ahead <= 0 || !c.attention.causal) &&
+            std::abs(ahead) < c.attention.window.value_or(1 << 30))
           weights[j] = std::exp(dot(q, i, k, j) * scale + bias[i * c.keys + j]);
       }
       const double total = std::accumulate(weights.begin(), weights.end(), 0.0);
       if (total == 0) continue;
       for (std::int64_t j = 0; j < c.keys; ++j) add(all.out, i, weights[j] / total, v, j);
-      const double mean = dot(slope, i, all.out, i);
+      const double mean = dot(slope, i, given_out, i);
       for (std::int64_t j = 0; j < c.keys; ++j) {
         const double score_slope = weights[j] / total * (dot(slope, i, v, j) - mean) * scale;
         add(all.dq, i, score_slope, k, j);

@@ -92,8 +92,10 @@ TEST_P(Gemm, Activates) {
   const std::vector<std::pair<blas::Activation, double (*)(double)>> all{
       {relu, [](double x) { return std::max(x, 0.0); }},
       {gelu, [](double x) { return x / 2 * std::erfc(-x / std::numbers::sqrt2); }},
-      {gelu_tanh, [](double x) {
-         return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
+      {gelu_tanh,
+       [](double x) {
+         return x / 2 *
+                (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
        }},
       {silu, [](double x) { return x / (1 + std::exp(-x)); }}};
   // A tiled schedule's epilogue is the same code, so one activation stands for the others there.
@@ -196,11 +198,13 @@ TEST_P(Gemm, NamesWhatIsWrong) {
         ("b is on " + other.name() + " but the stream is on " + stream().device().name()).c_str());
   fails(out, a, {.residual = out.transpose(0, 1)}, "the output overlaps an input");
   fails(View(out.buffer(), {4, 4}, {0, 1}), a, {}, "overlap one another");
-  EXPECT_THAT([&] { blas::gemm(stream(), out, a, a, {}, {.splits = -1}); }, fails_with("cannot be split into -1 parts"));
+  EXPECT_THAT([&] { blas::gemm(stream(), out, a, a, {}, {.splits = -1}); },
+              fails_with("cannot be split into -1 parts"));
   for (const Schedule schedule : {Schedule::hopper, Schedule::general}) {
     const bool has = std::ranges::count(tensor_core_schedules(), schedule) > 0;
     EXPECT_THAT([&] { blas::gemm(stream(), out, a, a, {}, {.schedule = schedule}); },
-                fails_with<UnsupportedError>(has ? "takes f32 only with `tf32`" : "lacks; leave it automatic"));
+                fails_with<UnsupportedError>(has ? "takes f32 only with `tf32`"
+                                                 : "lacks; leave it automatic"));
   }
 }
 

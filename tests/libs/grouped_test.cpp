@@ -26,14 +26,16 @@ TEST_P(Grouped, CutsRowsOrColumns) {
   const Array b = random(bf16, {kGroups, kM, kN});
   std::vector<double> expected(kTotal * kN);
   for (std::int64_t i = 0; i < 190 * kN; ++i) {
-    for (std::int64_t k = 0; k < kM; ++k) expected[i] += a.at({i / kN, k}) * b.at({group_of(i / kN), k, i % kN});
+    for (std::int64_t k = 0; k < kM; ++k)
+      expected[i] += a.at({i / kN, k}) * b.at({group_of(i / kN), k, i % kN});
   }
   for (const Schedule schedule : schedules()) {
     const View rows = poisoned(bf16, {kTotal, kN});
     blas::gemm_grouped(stream(), rows, a.view, b.view, offsets(), {.schedule = schedule});
     expect_close(rows, expected);
     const View columns = poisoned(bf16, {kTotal, kN});
-    blas::gemm_grouped(stream(), columns.transpose(0, 1), b.view.transpose(1, 2), a.view.transpose(0, 1), offsets(), {.schedule = schedule});
+    blas::gemm_grouped(stream(), columns.transpose(0, 1), b.view.transpose(1, 2),
+                       a.view.transpose(0, 1), offsets(), {.schedule = schedule});
     expect_close(columns, expected);
   }
 }
@@ -43,7 +45,8 @@ TEST_P(Grouped, CutsK) {
   const Array b = random(f16, {kTotal, kN});
   std::vector<double> expected(kGroups * kM * kN);
   for (std::int64_t k = 0; k < 190; ++k) {
-    for (std::int64_t i = 0; i < kM * kN; ++i) expected[group_of(k) * kM * kN + i] += a.at({i / kN, k}) * b.at({k, i % kN});
+    for (std::int64_t i = 0; i < kM * kN; ++i)
+      expected[group_of(k) * kM * kN + i] += a.at({i / kN, k}) * b.at({k, i % kN});
   }
   for (const Schedule schedule : schedules()) {
     const View out = poisoned(f32, {kGroups, kM, kN});

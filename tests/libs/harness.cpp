@@ -30,6 +30,12 @@ double decode(DType dtype, std::uint64_t bits) {
                             : static_cast<double>(ir::as_integer(dtype, bits));
 }
 
+double root_mean_square(std::span<const double> values) {
+  double squares = 0;
+  for (const double value : values) squares += std::isnan(value) ? 0 : value * value;
+  return std::sqrt(squares / static_cast<double>(values.size()));
+}
+
 /// Like a host with AVX2, whatever this one has.
 Device open_serial_check(const std::string& name) {
   Target target{.architecture = "serial",
@@ -144,17 +150,21 @@ std::vector<double> LibraryTest::read(const View& view) {
 }
 
 void LibraryTest::expect_close(const View& actual, const std::vector<double>& expected,
-                               double roundings) const {
+                               double roundings, bool by_row) const {
   if (!runs()) return;
   const std::vector<double> values = read(actual);
   ASSERT_EQ(values.size(), expected.size());
-  double squares = 0;
-  for (const double value : expected) squares += std::isnan(value) ? 0 : value * value;
-  const double typical = std::sqrt(squares / static_cast<double>(expected.size()));
+  const double overall = root_mean_square(expected);
+  double typical = overall;
   double unit = actual.dtype() == DType::bf16 ? 0x1p-8 : 0;
   if (actual.dtype() == DType::f16) unit = 0x1p-11;
-  const double summing = actual.dtype() == DType::f64 ? 1e-13 : is_integer(actual.dtype()) ? 0 : 2e-5;
+  const double summing = actual.dtype() == DType::f64 ? 1e-13
+                         : is_integer(actual.dtype()) ? 0
+                                                      : 2e-5;
   for (std::size_t i = 0; i < values.size(); ++i) {
+    if (by_row && i % actual.size(-1) == 0)
+      typical =
+          std::max(overall, root_mean_square(std::span(expected).subspan(i, actual.size(-1))));
     if (std::isnan(expected[i])) {
       ASSERT_TRUE(std::isnan(values[i])) << "element " << i << " is " << values[i];
     } else {

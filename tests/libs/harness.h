@@ -68,10 +68,12 @@ class LibraryTest : public testing::TestWithParam<std::string> {
   }
   static std::vector<double> read(const View& view);
 
-  /// Each element is within `roundings` units of its dtype's rounding, plus the error of sums in f32 or f64, of
-  /// the larger of its own size and the typical one. An expected NaN must be a NaN.
-  void expect_close(const View& actual, const std::vector<double>& expected,
-                    double roundings = 1) const;
+  /// Each element is within `roundings` units of its dtype's rounding, plus the error of sums in
+  /// f32 or f64, of the larger of its own size and the typical one. An expected NaN must be a NaN.
+  /// Where rows differ much in size, as under a causal mask, `by_row` lets a large row have a
+  /// typical size of its own.
+  void expect_close(const View& actual, const std::vector<double>& expected, double roundings = 1,
+                    bool by_row = false) const;
 
  private:
   std::optional<Device> device_;

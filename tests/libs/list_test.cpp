@@ -16,7 +16,8 @@ using enum Schedule;
 
 class ListedKernels : public LibraryTest {
  protected:
-  void multiply(DType dtype, std::int64_t rows, Schedule schedule = {}, bool swiglu = false, Layout layout = Layout::transposed) {
+  void multiply(DType dtype, std::int64_t rows, Schedule schedule = {}, bool swiglu = false,
+                Layout layout = Layout::transposed) {
     blas::gemm(stream(), poisoned(dtype, {rows, swiglu ? 20 : 40}), random(dtype, {rows, 72}).view,
                random(dtype, {72, 40}, layout).view, {.swiglu = swiglu}, {.schedule = schedule});
   }
@@ -31,16 +32,20 @@ class ListedKernels : public LibraryTest {
     const View log_totals = poisoned(f32, {1, 1, 8});
     const dnn::Attention attention{.query_offsets = offsets, .schedule = schedule};
     dnn::attention(stream(), out, log_totals, {x, x, x}, attention);
-    if (backward) dnn::attention_backward(stream(), {poisoned(bf16, x.shape())}, x, out, log_totals, {x, x, x}, attention);
+    if (backward)
+      dnn::attention_backward(stream(), {poisoned(bf16, x.shape())}, x, out, log_totals, {x, x, x},
+                              attention);
   }
   View counting(DType dtype) const { return make(dtype, {2}, {0, 1}).view; }
   /// Two queries of one sequence.
   dnn::PagedKeys keys(std::int64_t pages = 1) {
-    return {random(bf16, {1, 2, 16, 64}).view, make(i32, {1, pages}, std::vector<double>(pages)).view,
-            make(i32, {2}, {0, 0}).view, make(i32, {2}, {9, 15}).view};
+    return {random(bf16, {1, 2, 16, 64}).view,
+            make(i32, {1, pages}, std::vector<double>(pages)).view, make(i32, {2}, {0, 0}).view,
+            make(i32, {2}, {9, 15}).view};
   }
   void attend(Schedule schedule, std::int64_t pages = 1) {
-    dnn::paged_attention(stream(), poisoned(bf16, {2, 1, 64}), random(bf16, {2, 1, 64}).view, keys(pages), {.schedule = schedule});
+    dnn::paged_attention(stream(), poisoned(bf16, {2, 1, 64}), random(bf16, {2, 1, 64}).view,
+                         keys(pages), {.schedule = schedule});
   }
   void take_norm() { blas::nrm2(stream(), poisoned(f32, {}), random(f32, {100'000}).view); }
   void compact() {
@@ -59,11 +64,19 @@ class ListedKernels : public LibraryTest {
   const std::map<std::string_view, std::function<void()>> examples{
       {"gemm_hopper", [&] { multiply(bf16, 70, hopper); }},
       {"gemm_general", [&] { multiply(bf16, 70, general); }},
-      {"gemm_quantized", [&] { blas::gemm_quantized(stream(), poisoned(f16, {1, 8}), random(f16, {1, 32}).view, weights()); }},
+      {"gemm_quantized",
+       [&] {
+         blas::gemm_quantized(stream(), poisoned(f16, {1, 8}), random(f16, {1, 32}).view,
+                              weights());
+       }},
       {"gemm_plain", [&] { multiply(f32, 70); }},
       {"gemm_cpu", [&] { multiply(f32, 70); }},
       {"gemm_epilogue", [&] { multiply(f32, 70, {}, true); }},
-      {"gemm_groups", [&] { blas::gemm_grouped(stream(), poisoned(f32, {1, 2}), random(f32, {1, 2}).view, random(f32, {2, 2, 2}).view, counting(i32)); }},
+      {"gemm_groups",
+       [&] {
+         blas::gemm_grouped(stream(), poisoned(f32, {1, 2}), random(f32, {1, 2}).view,
+                            random(f32, {2, 2, 2}).view, counting(i32));
+       }},
       {"pack", [&] { multiply(bf16, 70, general, false, Layout::padded); }},
       {"pack_codes", [&] { weights(); }},
       {"dequantize", [&] { blas::dequantize(stream(), poisoned(f16, {8, 32}), weights()); }},
@@ -73,7 +86,8 @@ class ListedKernels : public LibraryTest {
       {"vector_sums", [&] { take_norm(); }},
       {"vector_total", [&] { take_norm(); }},
       {"vector_update", [&] { blas::scal(stream(), counting(f16), 2); }},
-      {"trsm", [&] { blas::trsm(stream(), random(f32, {3, 2}).view, random(f32, {3, 3}).view, {}); }},
+      {"trsm",
+       [&] { blas::trsm(stream(), random(f32, {3, 2}).view, random(f32, {3, 3}).view, {}); }},
       {"attention_hopper", [&] { attend_densely(hopper); }},
       {"attention_hopper_backward", [&] { attend_densely(hopper, true); }},
       {"attention_general", [&] { attend_densely(general); }},

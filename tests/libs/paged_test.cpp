@@ -42,9 +42,10 @@ class Paged : public LibraryTest {
     const Array queries = random(c.dtype, {count, c.heads, c.size}, Layout::dense, 8);
     const View out = poisoned(c.dtype, queries.view.shape());
     const double scale = 1 / std::sqrt(c.size);
-    dnn::paged_attention(stream(), out, queries.view,
-                         {cache.view, make(i32, {2, pages}, table).view,
-                          make(i32, {count}, sequences).view, make(i32, {count}, c.positions).view});
+    dnn::paged_attention(
+        stream(), out, queries.view,
+        {cache.view, make(i32, {2, pages}, table).view, make(i32, {count}, sequences).view,
+         make(i32, {count}, c.positions).view});
     if (!runs()) return;
 
     std::vector<double> expected(queries.values.size());

@@ -34,9 +34,15 @@ class ProductTest : public LibraryTest {
     std::optional<DType> out_dtype;
   };
 
-  /// Integers span their dtype. Values for tf32 are ones that it holds.
+  /// Integers span their dtype. Values for tf32 are ones that it holds. Those of fp8 are quarters,
+  /// whose sums fit in the 14 bits that Hopper's tensor cores keep of them.
   Array factor(DType dtype, const Shape& shape, Layout layout, bool tf32 = false) {
     if (tf32) return make(dtype, shape, random(DType::f16, shape).values, layout);
+    if (is_floating(dtype) && size_of(dtype) == 1) {
+      std::vector<double> values = uniform(element_count(shape));
+      for (double& value : values) value = std::round(4 * value) / 4;
+      return make(dtype, shape, values, layout);
+    }
     return random(dtype, shape, layout, is_integer(dtype) ? 127 : 1);
   }
 
@@ -50,7 +56,8 @@ class ProductTest : public LibraryTest {
     if (runs()) expect_close(out, product(a.values, b, c.m));
   }
 
-  void add_in_place(std::int64_t m, std::int64_t n, std::int64_t k, const blas::Options& options = {}) {
+  void add_in_place(std::int64_t m, std::int64_t n, std::int64_t k,
+                    const blas::Options& options = {}) {
     const Array a = random(DType::bf16, {m, k});
     const Array b = random(DType::bf16, {k, n}, Layout::transposed);
     const Array bias = random(DType::f32, {n});
@@ -65,12 +72,14 @@ class ProductTest : public LibraryTest {
   }
 
   /// A batch of two axes, in which the first shares `b`.
-  void check_batch(DType dtype, const std::array<std::int64_t, 4>& sizes, Layout layout, const blas::Options& options = {}) {
+  void check_batch(DType dtype, const std::array<std::int64_t, 4>& sizes, Layout layout,
+                   const blas::Options& options = {}) {
     const auto [count, m, n, k] = sizes;
     const Array a = factor(dtype, {2, count, m, k}, layout);
     const Array b = factor(dtype, {count, n, k}, Layout::dense);
     const View out = poisoned(is_integer(dtype) ? DType::i32 : dtype, {2, count, m, n}, layout);
-    blas::gemm(stream(), out, a.view, {b.view.buffer(), {2, count, k, n}, {0, n * k, 1, k}}, {}, options);
+    blas::gemm(stream(), out, a.view, {b.view.buffer(), {2, count, k, n}, {0, n * k, 1, k}}, {},
+               options);
     std::vector<double> expected(element_count(out.shape()));
     for (std::int64_t i = 0; runs() && i < std::ssize(expected); ++i) {
       const double* column = &b.values[(i / (m * n) % count * n + i % n) * k];
@@ -80,10 +89,11 @@ class ProductTest : public LibraryTest {
   }
 
   /// `x` [m, k] times random quantised weights [n, k], and a bias.
-  void check_quantized(blas::Format format, DType dtype, const std::array<std::int64_t, 3>& sizes, std::int64_t group,
-                       const blas::Options& options = {}) {
+  void check_quantized(blas::Format format, DType dtype, const std::array<std::int64_t, 3>& sizes,
+                       std::int64_t group, const blas::Options& options = {}) {
     const auto [m, n, k] = sizes;
-    SCOPED_TRACE(std::string(to_string(dtype)) + to_string(Shape{m, n, k}) + std::string(to_string(options.schedule)));
+    SCOPED_TRACE(std::string(to_string(dtype)) + to_string(Shape{m, n, k}) +
+                 std::string(to_string(options.schedule)));
     const auto [weights, exact] = quantized(format, dtype, n, k, group);
     const Array x = random(dtype, {m, k});
     const Array bias = random(dtype, {n});
@@ -97,8 +107,9 @@ class ProductTest : public LibraryTest {
   }
 
   /// Weights [n, k] whose scales are powers of two, and their values [k, n].
-  std::pair<blas::QuantizedWeights, Array> quantized(blas::Format format, DType dtype, std::int64_t n,
-                                                     std::int64_t k, std::int64_t group) {
+  std::pair<blas::QuantizedWeights, Array> quantized(blas::Format format, DType dtype,
+                                                     std::int64_t n, std::int64_t k,
+                                                     std::int64_t group) {
     using enum blas::Format;
     const auto draw = [&](const Shape& shape, int first, int count) {
       std::vector<double> values = uniform(element_count(shape));
@@ -106,7 +117,8 @@ class ProductTest : public LibraryTest {
       return values;
     };
     const Shape groups{n, k / group};
-    const std::vector<double> codes = format == int8 ? draw({n, k}, -128, 256) : draw({n, k}, 0, 16);
+    const std::vector<double> codes =
+        format == int8 ? draw({n, k}, -128, 256) : draw({n, k}, 0, 16);
     const std::vector<double> zeros = draw(groups, 0, format == int4 ? 16 : 1);
     std::vector<double> scales = draw(groups, format == int8 ? -9 : -5, 3);
     for (double& scale : scales) scale = std::exp2(scale);
@@ -116,7 +128,8 @@ class ProductTest : public LibraryTest {
       exact[i % k * n + i / k] = (level - zeros[i / group]) * scales[i / group];
     }
     const View packed = poisoned(DType::u16, {n, k / (format == int8 ? 2 : 4)});
-    blas::pack_codes(stream(), packed, make(format == int8 ? DType::i8 : DType::u8, {n, k}, codes).view, format);
+    blas::pack_codes(stream(), packed,
+                     make(format == int8 ? DType::i8 : DType::u8, {n, k}, codes).view, format);
     return {{format, packed, make(format == nf4 ? DType::f32 : dtype, groups, scales).view,
              format == int4 ? make(DType::u8, groups, zeros).view : View()},
             make(DType::f32, {k, n}, exact)};

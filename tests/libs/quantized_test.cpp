@@ -31,10 +31,12 @@ TEST_P(Quantized, TakesTheFusionsOfDecoding) {
   const auto [weights, exact] = quantized(int4, bf16, 2 * kHalf, 256, 128);
   const Array x = random(bf16, {1, 256});
   const Array residual = random(bf16, {1, kHalf});
-  blas::gemm_quantized(stream(), residual.view, x.view, weights, {.swiglu = true, .residual = residual.view});
+  blas::gemm_quantized(stream(), residual.view, x.view, weights,
+                       {.swiglu = true, .residual = residual.view});
   const std::vector<double> sums = product(x.values, exact, 1);
   std::vector<double> expected = residual.values;
-  for (std::int64_t i = 0; i < kHalf; ++i) expected[i] += sums[i] / (1 + std::exp(-sums[i])) * sums[kHalf + i];
+  for (std::int64_t i = 0; i < kHalf; ++i)
+    expected[i] += sums[i] / (1 + std::exp(-sums[i])) * sums[kHalf + i];
   expect_close(residual.view, expected);
 }
 

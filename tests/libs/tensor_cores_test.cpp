@@ -16,7 +16,8 @@ class TensorCores : public ProductTest {
 };
 
 TEST_P(TensorCores, TakeEachDtypeInEveryLayout) {
-  const std::vector<std::pair<DType, DType>> pairs{{bf16, bf16}, {f16, f32}, {f32, f32}, {i8, i32}, {f8_e4m3, bf16}, {f8_e5m2, f16}, {f64, f64}};
+  const std::vector<std::pair<DType, DType>> pairs{
+      {bf16, bf16}, {f16, f32}, {f32, f32}, {i8, i32}, {f8_e4m3, bf16}, {f8_e5m2, f16}, {f64, f64}};
   for (const Schedule schedule : tensor_core_schedules()) {
     for (const auto& [dtype, out] : pairs) {
       if (dtype == f64 && schedule == Schedule::hopper) continue;
@@ -40,9 +41,11 @@ TEST_P(TensorCores, TakeBatchesPartsAndEpilogues) {
 
 /// Those have the largest tiles, which are the ones that could spill.
 TEST_P(TensorCores, TakeLargeProducts) {
-  for (const auto& [dtype, out] : {std::pair{bf16, bf16}, {f32, f32}, {f8_e4m3, bf16}, {f64, f64}}) {
+  for (const auto& [dtype, out] :
+       {std::pair{bf16, bf16}, {f32, f32}, {f8_e4m3, bf16}, {f64, f64}}) {
     const Case wide{dtype, large(2048, 256), large(2048, 512), 128, dense, transposed, dense, out};
-    check(wide, {.tf32 = dtype == f32, .schedule = dtype == f64 ? Schedule::general : tensor_core_schedules()[0]});
+    check(wide, {.tf32 = dtype == f32,
+                 .schedule = dtype == f64 ? Schedule::general : tensor_core_schedules()[0]});
   }
 }
 

@@ -18,7 +18,8 @@ class Tuned : public FlashTest<ProductTest> {
   ~Tuned() override { autotune::reset(); }
 
   /// The decisions that exploring `work` makes. They stay out of the user's cache.
-  static std::vector<autotune::Report> explored(const std::function<void()>& work, const autotune::Policy& policy) {
+  static std::vector<autotune::Report> explored(const std::function<void()>& work,
+                                                const autotune::Policy& policy) {
     const TemporaryFolder cache;
     const ScopedVariable root("HEDDLE_CACHE_DIR", cache.path());
     const ScopedVariable no_file("HEDDLE_TUNING_FILE", std::nullopt);
@@ -90,8 +91,11 @@ TEST_P(Tuned, EveryProductIsRight) {
 
 TEST_P(Tuned, EveryQuantizedProductIsRight) {
   if (tensor_core_schedules().empty()) GTEST_SKIP() << "they run on the other products' kernels";
-  for (const std::int64_t m : {3, 40})
-    with_each_candidate([&] { check_quantized(blas::Format::int4, bf16, {m, 150, 640}, 128); });
+  for (const auto& [m, asked] :
+       {std::pair{3, Schedule::automatic}, {40, Schedule::automatic}, {20, Schedule::general}})
+    with_each_candidate([&] {
+      check_quantized(blas::Format::int4, bf16, {m, 150, 640}, 128, {.schedule = asked});
+    });
   expect_all_have_run();
 }
 
@@ -100,7 +104,8 @@ TEST_P(Tuned, EveryAttentionIsRight) {
   for (const Schedule each : schedules()) {
     for (const std::int64_t size : {32, 128}) {
       if (each == Schedule::plain && size > 32) continue;
-      with_each_candidate([&] { attend({bf16, 130, 110, size, {.causal = true, .schedule = each}}); });
+      with_each_candidate(
+          [&] { attend({bf16, 130, 110, size, {.causal = true, .schedule = each}}); });
     }
   }
   EXPECT_THAT(has_run, testing::Contains(testing::Pair(testing::_, true)));

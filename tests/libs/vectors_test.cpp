@@ -23,19 +23,23 @@ TEST_P(Vectors, AreMultipliedByAMatrix) {
     blas::gemv(stream(), y.view, a.view, x.view, 2, -1);
     std::vector<double> expected = y.values;
     for (std::int64_t i = 0; i < 37; ++i)
-      expected[i] = 2 * std::inner_product(x.values.begin(), x.values.end(), &a.values[i * 300], 0.0) - expected[i];
+      expected[i] =
+          2 * std::inner_product(x.values.begin(), x.values.end(), &a.values[i * 300], 0.0) -
+          expected[i];
     expect_close(y.view, expected);
   }
 }
 
 TEST_P(Vectors, HaveDotProducts) {
-  for (const auto& [dtype, size] : {std::pair<DType, std::int64_t>{bf16, large(300'001, 9'001)}, {bf16, 0}, {f64, 77}}) {
+  for (const auto& [dtype, size] :
+       {std::pair<DType, std::int64_t>{bf16, large(300'001, 9'001)}, {bf16, 0}, {f64, 77}}) {
     Array x = random(dtype, {size});
     for (double& value : x.values) value = std::abs(value);
     x = make(dtype, {size}, x.values);
     const View out = poisoned(dtype == f64 ? f64 : f32, {});
     blas::dot(stream(), out, x.view, x.view);
-    expect_close(out, {std::inner_product(x.values.begin(), x.values.end(), x.values.begin(), 0.0)});
+    expect_close(out,
+                 {std::inner_product(x.values.begin(), x.values.end(), x.values.begin(), 0.0)});
   }
   const Array x = strided(f32, 50);
   const Array y = random(f16, {50});
@@ -50,9 +54,12 @@ TEST_P(Vectors, HaveNormsWhoseSquaresWouldNotFit) {
     blas::nrm2(stream(), out, x);
     return out;
   };
-  for (const auto& [dtype, scale] : {std::pair{f32, 1.0}, {f32, 1e30}, {f32, 1e-30}, {f64, 1e140}}) {
+  for (const auto& [dtype, scale] :
+       {std::pair{f32, 1.0}, {f32, 1e30}, {f32, 1e-30}, {f64, 1e140}}) {
     const Array x = random(dtype, {5000}, dense, scale);
-    expect_close(norm(x.view), {std::sqrt(std::inner_product(x.values.begin(), x.values.end(), x.values.begin(), 0.0))});
+    expect_close(
+        norm(x.view),
+        {std::sqrt(std::inner_product(x.values.begin(), x.values.end(), x.values.begin(), 0.0))});
   }
   expect_close(norm(make(f32, {3}, {3e30, NAN, 1}).view), {NAN});
   if (!runs()) return;
@@ -67,14 +74,16 @@ TEST_P(Vectors, AreScaledAndAdded) {
   blas::axpy(stream(), y.view, -3, x.view);
   blas::scal(stream(), y.view, 0.5);
   std::vector<double> expected = y.values;
-  for (std::size_t i = 0; i < expected.size(); ++i) expected[i] = (expected[i] - 3 * x.values[i]) / 2;
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    expected[i] = (expected[i] - 3 * x.values[i]) / 2;
   expect_close(y.view, expected);
 }
 
 TEST_P(Vectors, AreSolvedForByTriangles) {
   constexpr std::int64_t kSize = 40;
   constexpr std::int64_t kColumns = 6;
-  for (const auto& [dtype, triangle] : {std::pair{f32, blas::Triangle{}}, {f64, {.upper = true, .unit_diagonal = true}}}) {
+  for (const auto& [dtype, triangle] :
+       {std::pair{f32, blas::Triangle{}}, {f64, {.upper = true, .unit_diagonal = true}}}) {
     // What must not be read is NaN.
     std::vector<double> entries = random(dtype, {2, kSize, kSize}, dense, 0.1).values;
     const Array solution = random(dtype, {2, kSize, kColumns});
@@ -85,7 +94,8 @@ TEST_P(Vectors, AreSolvedForByTriangles) {
       const bool inside = triangle.upper ? column >= row : column <= row;
       if (row == column) entries[i] = triangle.unit_diagonal ? 1 : 2;
       for (std::int64_t j = 0; inside && j < kColumns; ++j)
-        sides[i / kSize * kColumns + j] += entries[i] * solution.at({i / (kSize * kSize), column, j});
+        sides[i / kSize * kColumns + j] +=
+            entries[i] * solution.at({i / (kSize * kSize), column, j});
       if (!inside || (row == column && triangle.unit_diagonal)) entries[i] = NAN;
     }
     const View x = make(dtype, solution.view.shape(), sides).view;
@@ -97,10 +107,13 @@ TEST_P(Vectors, AreSolvedForByTriangles) {
 TEST_P(Vectors, NameWhatIsWrong) {
   const View x = random(f32, {4}).view;
   const View a = random(f32, {3, 4}).view;
-  EXPECT_THAT([&] { blas::gemv(stream(), x, a, x); }, fails_with("y has shape [4], and must have [3]"));
-  EXPECT_THAT([&] { blas::dot(stream(), poisoned(f32, {}), x, x.narrow(0, 0, 3)); }, fails_with("has shape [3], and must have [4]"));
+  EXPECT_THAT([&] { blas::gemv(stream(), x, a, x); },
+              fails_with("y has shape [4], and must have [3]"));
+  EXPECT_THAT([&] { blas::dot(stream(), poisoned(f32, {}), x, x.narrow(0, 0, 3)); },
+              fails_with("has shape [3], and must have [4]"));
   EXPECT_THAT([&] { blas::scal(stream(), random(i32, {4}).view, 2); }, fails_with("i32"));
-  EXPECT_THAT([&] { blas::trsm(stream(), a, a, {}); }, fails_with("a has shape [3, 4], and must have [3, 3]"));
+  EXPECT_THAT([&] { blas::trsm(stream(), a, a, {}); },
+              fails_with("a has shape [3, 4], and must have [3, 3]"));
 }
 
 HEDDLE_LIBRARY_TESTS(Vectors);

@@ -156,7 +156,9 @@ def test_each_schedule(device, name, schedule):
     run_case(device, name, dtype, schedule=schedule)
 
 
-@pytest.mark.parametrize("name", ["groups", "bias", "sinks", "packed_apart", "odd_heads", "head_192"])
+@pytest.mark.parametrize(
+    "name", ["groups", "bias", "sinks", "packed_apart", "odd_heads", "head_192"]
+)
 def test_f32_on_tensor_cores(device, name):
     require(device, "general", "float32")
     run_case(device, name, "float32", schedule="general")
@@ -167,9 +169,17 @@ def test_random_shapes(gpu):
     for _ in range(24):
         queries, keys = (round(1500 ** generator.random()) + 1 for _ in range(2))
         size = generator.choice([32, 64, 80, 128, 256])
-        tensors = inputs("bfloat16", generator.randint(1, 3), 6, generator.choice([1, 2, 6]), queries, keys, size)
+        tensors = inputs(
+            "bfloat16", generator.randint(1, 3), 6, generator.choice([1, 2, 6]), queries, keys, size
+        )
         window = generator.choice([None, generator.randint(2, 500)])
-        compare(gpu, tensors, ours_only={"enable_gqa": True}, is_causal=generator.random() < 0.5, window=window)
+        compare(
+            gpu,
+            tensors,
+            ours_only={"enable_gqa": True},
+            is_causal=generator.random() < 0.5,
+            window=window,
+        )
 
 
 @pytest.mark.parametrize("name", ["causal", "groups", "packed"])

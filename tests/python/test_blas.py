@@ -48,8 +48,14 @@ def test_200_random_shapes_agree_with_f64(device):
         """A view of larger storage, at any alignment and either way round."""
         start = generator.choice([0, 0, 1, 8])
         turned = generator.random() < 0.5
-        stored = values(*((columns, rows + start) if turned else (rows, columns + start)), dtype=dtype, seed=seed)
-        return [x[:, start:].t() if turned else x[:, start:] for x in (stored, ours(stored, device))]
+        stored = values(
+            *((columns, rows + start) if turned else (rows, columns + start)),
+            dtype=dtype,
+            seed=seed,
+        )
+        return [
+            x[:, start:].t() if turned else x[:, start:] for x in (stored, ours(stored, device))
+        ]
 
     for seed in range(200):
         step, dtype = generator.choice([1, 8, 32]), generator.choice(dtypes)
@@ -59,7 +65,9 @@ def test_200_random_shapes_agree_with_f64(device):
         # One rounding of the result, and the sum's own, which grow with the sizes of its terms.
         rounding = torch.finfo(a.dtype)
         summing = 16 * torch.finfo(torch.promote_types(a.dtype, torch.float32)).eps
-        allowed = rounding.eps / 2 * (exact.abs() + rounding.tiny) + summing * (a.double().abs() @ b.double().abs())
+        allowed = rounding.eps / 2 * (exact.abs() + rounding.tiny) + summing * (
+            a.double().abs() @ b.double().abs()
+        )
         assert ((theirs(own_a @ own_b) - exact).abs() <= allowed).all(), (dtype, m, n, k)
 
 

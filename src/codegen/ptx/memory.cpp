@@ -63,12 +63,17 @@ AsmOperand Printer::address(const Node& node, std::size_t first, int extra_bytes
               arithmetic(out_, Op::add, dtype, {base, std::to_string(offset + extra_bytes)})};
 }
 
+/// The descriptors of one tile differ by constants, and share the rest of their arithmetic.
 AsmOperand Printer::descriptor(const Node& node, std::size_t first, std::uint64_t fixed) {
-  const Operand start =
-      out_.compute(Width::b32, "bfe.u32", {address(node, first, 0).expression, "4", "14"});
-  return {.expression = arithmetic(
-              out_, Op::bit_or, DType::u64,
-              {convert(out_, DType::u32, DType::u64, start), literal(out_, DType::u64, fixed)})};
+  const auto [base, offset] = locate(node, first);
+  const bool apart = offset >= 0 && offset % 16 == 0;
+  const Operand start = out_.compute(
+      Width::b32, "bfe.u32", {apart ? base : address(node, first, 0).expression, "4", "14"});
+  const Operand low =
+      arithmetic(out_, Op::add, DType::u32,
+                 {start, std::to_string((fixed & 0xffffffff) + (apart ? offset / 16 : 0))});
+  return {.expression =
+              out_.compute(Width::b64, "mov.b64", {fmt::format("{{{}, {}}}", low, fixed >> 32)})};
 }
 
 /// The mask is an access's last operand, where it has one.

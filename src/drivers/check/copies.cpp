@@ -188,7 +188,7 @@ void tensor_store(Step& step) {
                           const std::int64_t to =
                               locate_bytes(writer, lane, Use::write, global, index, inside);
                           std::memcpy(writer.write(lane, global, to, inside), from, inside);
-});
+                        });
   });
 }
 

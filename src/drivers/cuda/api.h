@@ -66,7 +66,7 @@ using StreamHandle = struct OpaqueStream*;
   X(kSwizzle32, CU_TENSOR_MAP_SWIZZLE_32B, 1)                                     \
   X(kSwizzle64, CU_TENSOR_MAP_SWIZZLE_64B, 2)                                     \
   X(kSwizzle128, CU_TENSOR_MAP_SWIZZLE_128B, 3)                                   \
-  X(kL2Promotion, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, 2)                          \
+  X(kL2Promotion, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, 3)                          \
   X(kFillWithZeros, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE, 0)
 
 #define HEDDLE_DECLARE(name, theirs, value) inline constexpr int name = value;

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/fail.h"
 #include "drivers/cuda/memory.h"
@@ -67,7 +66,7 @@ void encode(const std::string& kernel, const runtime::TensorMap& map, EncodedTen
   const Result result = api().encode_tensor_map(
       &encoded, map.rounds_to_tf32 ? kMapTf32 : map_type(map.dtype), map.rank,
       reinterpret_cast<void*>(address_of(map.range)), sizes.data(), &byte_strides[1], box.data(),
-      steps.data(), kNoInterleave, map_swizzle(map.swizzle_bytes), (std::getenv("K_PROMO") ? std::atoi(std::getenv("K_PROMO")) : kL2Promotion), kFillWithZeros);
+      steps.data(), kNoInterleave, map_swizzle(map.swizzle_bytes), kL2Promotion, kFillWithZeros);
   if (result == kSuccess) return;
   const auto list = [&](const auto& values) {
     return fmt::join(values.begin(), values.begin() + map.rank, ", ");

@@ -16,7 +16,7 @@ namespace {
 // A tensor map has five axes.
 constexpr int kMostBatchAxes = 3;
 // Past this, decoding the weights once into memory costs less than doing so for each tile of rows.
-constexpr std::int64_t kMostDecodingRows = 192;
+constexpr std::int64_t kMostDecodingRows = 512;
 
 /// The same matrices along as few batch axes as will do, so that fewer kernels are compiled.
 void merge_batch_axes(Problem& problem) {
@@ -74,7 +74,7 @@ void normalise_apart(const Stream& stream, Problem& problem) {
 }
 
 /// False, with nothing queued, unless a matrix-vector schedule suits the problem.
-bool run_matvec(const Stream& stream, Problem& problem) {
+bool run_matvec(const Stream& stream, Problem& problem, Schedule tiled) {
   if (problem.out.rank() > 2 || problem.grouping != Grouping::none || problem.k() == 0 ||
       !is_floating(problem.a.dtype()) || problem.options.splits > 1)
     return false;
@@ -85,7 +85,10 @@ bool run_matvec(const Stream& stream, Problem& problem) {
     (serial ? matvec_cpu : matvec_gpu)(stream, problem);
     return true;
   }
-  if (problem.b.stride(1) != 1) return false;
+  // Tensor cores read such rows as quickly, and most often in one kernel.
+  const bool tiles_suit = tiled != Schedule::plain && size_of(problem.b.dtype()) == 2 &&
+                          libs::has_whole_vectors(problem.b);
+  if (problem.b.stride(1) != 1 || tiles_suit) return false;
   normalise_apart(stream, problem);
   matvec_across(stream, problem);
   return true;
@@ -150,14 +153,14 @@ void run(std::string_view operation, const Stream& stream, Problem problem) {
   if (problem.weights && schedule != Schedule::plain) {
     // The general schedule decodes in registers, and is the quickest from a single row on.
     if (asked == Schedule::general ||
-        (asked == Schedule::automatic &&
-         problem.m() <= libs::knob("K_DECODE_ROWS", kMostDecodingRows) &&
+        (asked == Schedule::automatic && problem.m() <= kMostDecodingRows &&
          libs::has_schedule(target, Schedule::general))) {
       return run_tiled(kQuantizedSchedule, stream, problem);
     }
     return run_decoded(operation, stream, problem);
   }
-  if ((asked == Schedule::automatic || asked == Schedule::plain) && run_matvec(stream, problem))
+  if ((asked == Schedule::automatic || asked == Schedule::plain) &&
+      run_matvec(stream, problem, schedule))
     return;
   if (problem.weights && !serial) return run_decoded(operation, stream, problem);
   if (problem.k() == 0 || element_count(problem.b.shape()) == 0 ||

@@ -26,11 +26,17 @@ bool can_read(const View& view, Schedule schedule) {
 
 /// `factor` is [..., side, K]. A group starts anywhere, so the axis that it cuts cannot be the
 /// last.
-Factor prepare_one(const Stream& stream, const View& factor, Schedule schedule, Grouping cut) {
+Factor prepare_one(const Stream& stream, const View& factor, std::int64_t other_side,
+                   Schedule schedule, Grouping cut) {
   const DType dtype = multiplied_dtype(factor.dtype(), schedule);
   const bool by_columns = factor.stride(-2) == 1 && factor.stride(-1) != 1;
+  // Very short rows are slow to fetch, so a copy turns them; and a large product repays a copy.
+  constexpr std::int64_t kShortRow = 32;
+  constexpr std::int64_t kLargeFactor = 1 << 22;
+  const bool turns = factor.size(-2) < kShortRow && (other_side * factor.size(-1) >= kLargeFactor ||
+                                                     !can_read(factor.transpose(-2, -1), schedule));
   const bool transposed =
-      cut == Grouping::none ? by_columns && can_transpose(dtype) : cut == Grouping::depth;
+      cut == Grouping::none ? by_columns && can_transpose(dtype) && !turns : cut == Grouping::depth;
   const View stored = transposed ? factor.transpose(-2, -1) : factor;
   return {can_read(stored, schedule) ? stored : libs::pack(stream, stored, dtype), transposed};
 }
@@ -75,8 +81,8 @@ bool repays_tensor_cores(const Problem& problem) {
 
 Factors Factors::prepare(const Stream& stream, const Problem& problem, Schedule schedule) {
   const Grouping cut = problem.grouping;
-  return {prepare_one(stream, problem.a, schedule, cut),
-          prepare_one(stream, problem.b.transpose(-2, -1), schedule,
+  return {prepare_one(stream, problem.a, problem.n(), schedule, cut),
+          prepare_one(stream, problem.b.transpose(-2, -1), problem.m(), schedule,
                       cut == Grouping::depth ? cut : Grouping::none)};
 }
 

@@ -11,7 +11,7 @@
 namespace heddle::blas {
 namespace {
 
-constexpr std::int64_t kAny = libs::Checks::kAny;
+using libs::kAny;
 constexpr int kMostSplits = 1024;
 
 Shape batch_shape(const View& view) { return {view.shape().begin(), view.shape().end() - 2}; }

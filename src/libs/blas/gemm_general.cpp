@@ -12,7 +12,6 @@
 #include "libs/blas/factors.h"
 #include "libs/blas/walk.h"
 #include "libs/fragments.h"
-#include "libs/knob.h"
 
 namespace heddle::blas {
 
@@ -22,7 +21,7 @@ using libs::kWarpRows;
 
 namespace {
 
-struct Tiling {
+struct GeneralTiling {
   int rows;
   int columns;
   // A subgroup's.
@@ -38,15 +37,15 @@ struct Tiling {
     return std::clamp((registers > 64 ? 256 : 384) / threads(), 1, 3);
   }
 
-  friend bool operator==(const Tiling&, const Tiling&) = default;
+  friend bool operator==(const GeneralTiling&, const GeneralTiling&) = default;
 };
 
-struct Config {
-  Tiling tiling;
+struct GeneralConfig {
+  GeneralTiling tiling;
   int stages;
   Transposed transposed;
 
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const GeneralConfig&, const GeneralConfig&) = default;
 };
 
 /// The tensor cores would truncate, which biases every product towards zero.
@@ -58,7 +57,7 @@ Value rounded_to_tf32(const Value& x) {
 
 class GeneralGemm {
  public:
-  GeneralGemm(const Config& config, const libs::Inputs& inputs, const Work& work)
+  GeneralGemm(const GeneralConfig& config, const libs::Inputs& inputs, const Work& work)
       : config_(config), inputs_(inputs), work_(work) {
     for (int row = 0; row < tiling_.warp_rows; row += kWarpRows)
       sums_.emplace_back(ir::sum_dtype(dtype_), tiling_.warp_columns / 2);
@@ -177,10 +176,10 @@ class GeneralGemm {
     }
   }
 
-  const Config& config_;
+  const GeneralConfig& config_;
   const libs::Inputs& inputs_;
   const Work& work_;
-  const Tiling& tiling_ = config_.tiling;
+  const GeneralTiling& tiling_ = config_.tiling;
   const DType dtype_ = inputs_.array("a").dtype();
   const int depth_ = tiling_.depth_bytes / size_of(dtype_);
   const FactorTile a_ = make_stages(tiling_.rows, config_.transposed.a);
@@ -191,7 +190,7 @@ class GeneralGemm {
   std::vector<Registers> sums_;
 };
 
-void trace_general(const Config& config, const libs::Inputs& inputs) {
+void trace_general(const GeneralConfig& config, const libs::Inputs& inputs) {
   release_next();
   await_previous();
   const Walk walk(inputs, DType::i32);
@@ -199,35 +198,34 @@ void trace_general(const Config& config, const libs::Inputs& inputs) {
   GeneralGemm(config, inputs, walk.at(block_index())).trace();
 }
 
-constexpr int kRevision = 3;
+constexpr int kGeneralRevision = 3;
 constexpr int kFewestStages = 3;
-constexpr int kMostStages = 6;
+constexpr int kMostGeneralStages = 6;
 // Largest first. Sums of f64 take twice the registers, so they have those of narrow subgroups.
-constexpr auto kTilings = std::to_array<Tiling>({{128, 256, 64, 64},
-                                                 {128, 256, 64, 64, 64},
-                                                 {128, 128, 64, 64},
-                                                 {128, 128, 64, 64, 64},
-                                                 {128, 128, 64, 32},
-                                                 {64, 128, 32, 64},
-{128, 64, 32, 32},
-                                                 {64, 64, 32, 32},
-                                                 {32, 64, 16, 32},
-                                                 {16, 64, 16, 16}});
+constexpr auto kGeneralTilings = std::to_array<GeneralTiling>({{128, 256, 64, 64},
+                                                               {128, 256, 64, 64, 64},
+                                                               {128, 128, 64, 64, 64},
+                                                               {128, 128, 64, 32},
+                                                               {64, 128, 32, 64},
+                                                               {64, 64, 32, 32},
+                                                               {32, 64, 16, 32},
+                                                               {16, 64, 16, 16}});
 
-struct Plan {
-  Tiling tiling;
+struct GeneralPlan {
+  GeneralTiling tiling;
   int stages;
   int resident;
   int parts;
   double cost;
 };
 
-TileShape shape_of(const Tiling& tiling, const Problem& problem) {
+TileShape shape_of(const GeneralTiling& tiling, const Problem& problem) {
   const DType dtype = multiplied_dtype(problem.a.dtype(), Schedule::general);
   return {tiling.rows, tiling.columns, tiling.depth_bytes / size_of(dtype)};
 }
 
-std::optional<Plan> estimate(const Target& target, const Problem& problem, const Tiling& tiling) {
+std::optional<GeneralPlan> estimate(const Target& target, const Problem& problem,
+                                    const GeneralTiling& tiling) {
   const bool doubles = problem.sum_dtype() == DType::f64;
   if (doubles && (tiling.warp_rows * tiling.warp_columns > 64 * 32 || tiling.depth_bytes < 128))
     return std::nullopt;
@@ -237,7 +235,7 @@ std::optional<Plan> estimate(const Target& target, const Problem& problem, const
   };
   int resident = tiling.resident(problem.sum_dtype());
   while (resident > 1 && stages_for(resident) < kFewestStages) --resident;
-  const int stages = libs::knob("K_STAGES", std::min(stages_for(resident), kMostStages));
+  const int stages = std::min(stages_for(resident), kMostGeneralStages);
   if (stages < kFewestStages) return std::nullopt;
 
   // The cycles of 128 bytes of K, where a processor is full: the tensor cores', and what waiting
@@ -257,39 +255,38 @@ std::optional<Plan> estimate(const Target& target, const Problem& problem, const
   const auto blocks = static_cast<double>(ceil_div(tiles * parts, target.processors));
   const double idleness = std::min<double>(blocks, resident) * warps < 8 ? 1.3 : 1.0;
   const double cost = blocks * static_cast<double>(ceil_div(steps, parts) + 2) * step * idleness;
-  return Plan{tiling, stages, resident, parts, cost + (parts > 1 ? part_cycles : 0)};
+  return GeneralPlan{tiling, stages, resident, parts, cost + (parts > 1 ? part_cycles : 0)};
 }
 
-std::optional<Plan> plan_general(const Target& target, const Problem& problem,
-                                 std::size_t candidate) {
-  candidate = libs::knob("K_GENERAL", candidate);
-  if (candidate > 0) return estimate(target, problem, kTilings.at(candidate - 1));
-  std::optional<Plan> best;
-  for (const Tiling& tiling : kTilings) {
-    const std::optional<Plan> next = estimate(target, problem, tiling);
+std::optional<GeneralPlan> plan_general(const Target& target, const Problem& problem,
+                                        std::size_t candidate) {
+  if (candidate > 0) return estimate(target, problem, kGeneralTilings.at(candidate - 1));
+  std::optional<GeneralPlan> best;
+  for (const GeneralTiling& tiling : kGeneralTilings) {
+    const std::optional<GeneralPlan> next = estimate(target, problem, tiling);
     if (next && (!best || next->cost < best->cost)) best = next;
   }
   return best;
 }
 
-std::vector<autotune::Candidate> list_tilings() {
-  std::vector<autotune::Candidate> list{{"default", kRevision}};
-  for (const Tiling& tiling : kTilings) {
+std::vector<autotune::Candidate> list_general_tilings() {
+  std::vector<autotune::Candidate> list{{"default", kGeneralRevision}};
+  for (const GeneralTiling& tiling : kGeneralTilings) {
     list.push_back({fmt::format("{}x{}x{}B_by_{}x{}", tiling.rows, tiling.columns,
                                 tiling.depth_bytes, tiling.warp_rows, tiling.warp_columns),
-                    kRevision});
+                    kGeneralRevision});
   }
   return list;
 }
 
-bool offers_tiling(const Target& target, const Problem& problem, std::size_t candidate) {
-  const std::optional<Plan> plan = plan_general(target, problem, candidate);
+bool offers_general_tiling(const Target& target, const Problem& problem, std::size_t candidate) {
+  const std::optional<GeneralPlan> plan = plan_general(target, problem, candidate);
   return plan && plan->tiling != plan_general(target, problem, 0).value().tiling;
 }
 
 void run_general(const Stream& stream, const Problem& whole, std::size_t candidate) {
-  static libs::Family<Config> family("gemm_general", trace_general);
-  const Plan plan = plan_general(stream.device().target(), whole, candidate).value();
+  static libs::Family<GeneralConfig> family("gemm_general", trace_general);
+  const GeneralPlan plan = plan_general(stream.device().target(), whole, candidate).value();
   const Factors factors = Factors::prepare(stream, whole, Schedule::general);
   run_in_parts(stream, whole, plan.parts, [&](const Problem& problem) {
     libs::Arguments arguments;
@@ -305,6 +302,7 @@ void run_general(const Stream& stream, const Problem& whole, std::size_t candida
 
 }  // namespace
 
-const TunedSchedule kGeneralSchedule{"gemm_general", list_tilings, offers_tiling, run_general};
+const TunedSchedule kGeneralSchedule{"gemm_general", list_general_tilings, offers_general_tiling,
+                                     run_general};
 
 }  // namespace heddle::blas

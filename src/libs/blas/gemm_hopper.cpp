@@ -9,7 +9,6 @@
 #include "libs/blas/epilogue.h"
 #include "libs/blas/factors.h"
 #include "libs/blas/hopper_tiling.h"
-#include "libs/knob.h"
 #include "libs/pipeline.h"
 #include "libs/staging.h"
 
@@ -24,17 +23,17 @@ namespace {
 
 constexpr int kWarpgroupRows = 64;
 constexpr int kPieceBuffers = 2;
-constexpr int kMostStages = 8;
+constexpr int kMostHopperStages = 8;
 // 128 * 40 + 256 * 232 registers are the 384 * 168 that a block of two consumers starts with.
 constexpr int kProducerRegisters = 40;
 constexpr int kConsumerRegisters = 232;
 
-struct Config {
+struct HopperConfig {
   HopperTiling tiling;
   int stages;
   Transposed transposed;
 
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const HopperConfig&, const HopperConfig&) = default;
 };
 
 /// A stage is one swizzled row deep.
@@ -48,7 +47,8 @@ bool is_staged(DType out) { return is_floating(out) && size_of(out) == 2; }
 
 class HopperGemm {
  public:
-  HopperGemm(const Config& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {}
+  HopperGemm(const HopperConfig& config, const libs::Inputs& inputs)
+      : config_(config), inputs_(inputs) {}
 
   void trace() {
     release_next();
@@ -177,7 +177,9 @@ class HopperGemm {
           pipeline_.advance();
         }
       };
-      if_(work.row + (subgroup_index() >> 2) * kWarpgroupRows < work.row_end, [&] { body(work); }, pass_over);
+      if_(
+          work.row + (subgroup_index() >> 2) * kWarpgroupRows < work.row_end, [&] { body(work); },
+          pass_over);
     });
   }
 
@@ -233,7 +235,7 @@ class HopperGemm {
     });
   }
 
-  const Config& config_;
+  const HopperConfig& config_;
   const libs::Inputs& inputs_;
   const HopperTiling& tiling_ = config_.tiling;
   const int consumers_ = tiling_.rows / kWarpRows;
@@ -259,9 +261,10 @@ View as_windows(const View& matrix) {
 
 void launch(const Stream& stream, const Problem& problem, const Factors& factors,
             const HopperTiling& tiling) {
-  static libs::Family<Config> family(
-      "gemm_hopper",
-      [](const Config& config, const libs::Inputs& inputs) { HopperGemm(config, inputs).trace(); });
+  static libs::Family<HopperConfig> family(
+      "gemm_hopper", [](const HopperConfig& config, const libs::Inputs& inputs) {
+        HopperGemm(config, inputs).trace();
+      });
   const Target& target = stream.device().target();
   libs::Arguments arguments;
   const auto bind_factor = [&](std::string_view name, const Factor& factor, int side) {
@@ -282,7 +285,7 @@ void launch(const Stream& stream, const Problem& problem, const Factors& factors
   const int consumers = tiling.rows / kWarpRows;
   const int room =
       target.shared_bytes - kBarrierBytes - (staged ? Staging::bytes(consumers, kPieceBuffers) : 0);
-  const int stages = std::min(libs::knob("K_STAGES", kMostStages), room / ((tiling.rows + tiling.columns) * 128));
+  const int stages = std::min(kMostHopperStages, room / ((tiling.rows + tiling.columns) * 128));
   const int cluster = tiling.cluster();
   const std::int64_t clusters = std::min<std::int64_t>(tiles, target.processors / cluster);
   family.launch(stream, {tiling, stages, {factors.a.transposed, factors.b.transposed}},

@@ -4,7 +4,6 @@
 #include "base/math.h"
 #include "libs/blas/epilogue.h"
 #include "libs/blas/walk.h"
-#include "libs/knob.h"
 
 namespace heddle::blas {
 
@@ -28,7 +27,7 @@ struct Tiles {
   int strip_distance() const { return side / strips(); }
   // The padding spreads a column over the banks and keeps rows aligned.
   int pitch() const { return side + kQuad; }
-  int stage_bytes(DType sums) const { return 2 * depth * pitch() * size_of(sums); }
+  int shared_bytes(DType sums) const { return 2 * depth * pitch() * size_of(sums); }
 
   friend bool operator==(const Tiles&, const Tiles&) = default;
 };
@@ -57,20 +56,19 @@ struct Reading {
   friend bool operator==(const Reading&, const Reading&) = default;
 };
 
-struct Config {
+struct PlainConfig {
   Tiles tiles;
   Reading a;
   Reading b;
-  int stages;  // With two, a step needs one barrier.
 
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const PlainConfig&, const PlainConfig&) = default;
 };
 
 /// Moves side x depth pieces of an operand into shared memory, in the dtype of the sums and with K
 /// outermost.
 class Loader {
  public:
-  Loader(const Config& config, const Reading& reading, const libs::Array& matrix,
+  Loader(const PlainConfig& config, const Reading& reading, const libs::Array& matrix,
          const Value& first_row, const Value& rows, const Value& k)
       : tiles_(config.tiles),
         reading_(reading),
@@ -78,11 +76,9 @@ class Loader {
         first_row_(first_row),
         rows_(rows),
         k_(k),
-        tile_(ir::sum_dtype(matrix.dtype()), std::int64_t{config.stages} * stage_size()),
+        tile_(ir::sum_dtype(matrix.dtype()), std::int64_t{tiles_.depth} * tiles_.pitch()),
         fetched_(tiles_.side * tiles_.depth / (tiles_.threads() * reading.lanes),
                  Variable(constant({tile_.dtype(), reading.lanes}, 0))) {}
-
-  int stage_size() const { return tiles_.depth * tiles_.pitch(); }
 
   void fetch(const Value& start) {
     for (int i = 0; i < std::ssize(fetched_); ++i) {
@@ -96,10 +92,10 @@ class Loader {
     }
   }
 
-  void publish(const Value& stage) const {
+  void publish() const {
     for (int i = 0; i < std::ssize(fetched_); ++i) {
       const auto [row, depth] = place(i);
-      const Value at = stage + depth * tiles_.pitch() + row;
+      const Value at = depth * tiles_.pitch() + row;
       if (reading_.along_rows || reading_.lanes == 1) {
         tile_.store(at, fetched_[i], {.aligned = true});
         continue;
@@ -138,7 +134,7 @@ class Loader {
   std::vector<Variable> fetched_;
 };
 
-void trace_plain(const Config& config, const libs::Inputs& inputs) {
+void trace_plain(const PlainConfig& config, const libs::Inputs& inputs) {
   const Tiles& tiles = config.tiles;
   const int strip = tiles.strip();
   const int strips = tiles.strips();
@@ -160,34 +156,23 @@ void trace_plain(const Config& config, const libs::Inputs& inputs) {
   std::vector<std::vector<Variable>> sums(
       tiles.patch, std::vector<Variable>(strips, Variable(constant(sum_type, 0))));
 
-  Variable stage = 0;
-  const auto multiply = [&] {
+  // A second stage would save a barrier a step, but its addresses cost more than that.
+  for (Loader& loader : loaders) loader.fetch(work.k_begin);
+  for (const Value start : range(work.k_begin, work.k_end, tiles.depth).unroll(1)) {
+    for (const Loader& loader : loaders) loader.publish();
+    barrier();
+    for (Loader& loader : loaders) loader.fetch(start + tiles.depth);
     for (int depth = 0; depth < tiles.depth; ++depth) {
-      const std::vector<Value> a = loaders[0].patch(stage + row, depth);
-      const std::vector<Value> b = loaders[1].patch(stage + column, depth);
+      const std::vector<Value> a = loaders[0].patch(row, depth);
+      const std::vector<Value> b = loaders[1].patch(column, depth);
       for (int i = 0; i < tiles.patch; ++i) {
         const Value x = lane(a[i / strip], i % strip);
+        // Compilers fuse f64 where that is quick; WebGPU would spell an exact `fma` in integers.
         for (int j = 0; j < strips; ++j)
-          sums[i][j] = is_floating(x.dtype()) ? fma(x, b[j], sums[i][j]) : x * b[j] + sums[i][j];
+          sums[i][j] = x.dtype() == DType::f32 ? fma(x, b[j], sums[i][j]) : x * b[j] + sums[i][j];
       }
     }
-  };
-  for (Loader& loader : loaders) loader.fetch(work.k_begin);
-  if (config.stages == 2) for (const Loader& loader : loaders) loader.publish(stage);
-  for (const Value start : range(work.k_begin, work.k_end, tiles.depth).unroll(1)) {
-    if (config.stages == 1) {
-      for (const Loader& loader : loaders) loader.publish(stage);
-      barrier();
-      for (Loader& loader : loaders) loader.fetch(start + tiles.depth);
-      multiply();
-      barrier();
-    } else {
-      for (Loader& loader : loaders) loader.fetch(start + tiles.depth);
-      barrier();
-      multiply();
-      stage = loaders[0].stage_size() - stage;
-      for (const Loader& loader : loaders) loader.publish(stage);
-    }
+    barrier();
   }
 
   const Epilogue epilogue(inputs, work.out);
@@ -207,9 +192,8 @@ TileShape shape_of(const Tiles& tiles) { return {tiles.side, tiles.side, tiles.d
 
 /// By default, large tiles wherever they are over half full and each processor gets two at once.
 Tiles choose_tiles(const Target& target, const Problem& problem, std::size_t candidate) {
-  candidate = libs::knob("K_PLAIN", candidate);
   if (candidate > 0) return kAlternatives.at(candidate - 1);
-  if (kSmall.stage_bytes(problem.sum_dtype()) > target.shared_bytes ||
+  if (kSmall.shared_bytes(problem.sum_dtype()) > target.shared_bytes ||
       (std::max(problem.m(), problem.n()) <= kTiny.side && problem.matrices() > 1))
     return kTiny;
   const bool fills =
@@ -228,19 +212,16 @@ std::vector<autotune::Candidate> list_tiles() {
 bool offers_tiles(const Target& target, const Problem& problem, std::size_t candidate) {
   const Tiles tiles = choose_tiles(target, problem, candidate);
   const DType sums = problem.sum_dtype();
-  return tiles.stage_bytes(sums) <= target.shared_bytes && tiles.patch * size_of(sums) <= 32 &&
+  return tiles.shared_bytes(sums) <= target.shared_bytes && tiles.patch * size_of(sums) <= 32 &&
          tiles != choose_tiles(target, problem, 0);
 }
 
 void run_tiles(const Stream& stream, const Problem& whole, std::size_t candidate) {
-  static libs::Family<Config> family("gemm_plain", trace_plain);
+  static libs::Family<PlainConfig> family("gemm_plain", trace_plain);
   const Target& target = stream.device().target();
   const Tiles tiles = choose_tiles(target, whole, candidate);
   const View b = whole.b.transpose(-2, -1);
-  Config config{
-      tiles, Reading(whole.a), Reading(b),
-      libs::knob("K_STAGES",
-                 2 * tiles.stage_bytes(whole.sum_dtype()) <= target.shared_bytes ? 2 : 1)};
+  PlainConfig config{tiles, Reading(whole.a), Reading(b)};
   // A group starts anywhere, and so cannot be read in vectors along the axis that it cuts.
   if (whole.grouping == (config.a.along_rows ? Grouping::rows : Grouping::depth))
     config.a.lanes = 1;
@@ -255,9 +236,10 @@ void run_tiles(const Stream& stream, const Problem& whole, std::size_t candidate
     arguments.flag("long_sides", std::max({problem.m(), problem.n(), problem.k()}) > 1 << 30);
     Epilogue::bind(arguments.flag("whole_strips", problem.n() % kQuad == 0), problem);
     const std::int64_t blocks = Walk::bind(stream, arguments, problem, shape_of(tiles));
-    family.launch(stream, config,
-                  {.block = tiles.threads(), .resident_blocks = libs::knob("K_RESIDENT", 2)},
-                  {.blocks = blocks}, arguments);
+    family.launch(
+        stream, config,
+        {.block = tiles.threads(), .resident_blocks = size_of(whole.sum_dtype()) == 8 ? 1 : 2},
+        {.blocks = blocks}, arguments);
   });
 }
 

@@ -13,7 +13,6 @@
 #include "libs/blas/epilogue.h"
 #include "libs/blas/walk.h"
 #include "libs/fragments.h"
-#include "libs/knob.h"
 #include "libs/pack.h"
 
 namespace heddle::blas {
@@ -38,26 +37,28 @@ struct Tiling {
   friend bool operator==(const Tiling&, const Tiling&) = default;
 };
 
-struct Config {
+struct QuantizedConfig {
   Tiling tiling;
   int rows;
   int codes;  // The u16 of a row in one stage.
   int stages;
   bool by_warpgroups;
 
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const QuantizedConfig&, const QuantizedConfig&) = default;
 };
 
 class QuantizedGemm {
  public:
-  QuantizedGemm(const Config& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {
+  QuantizedGemm(const QuantizedConfig& config, const libs::Inputs& inputs)
+      : config_(config), inputs_(inputs) {
     for (int i = 0; i < tiling_.strips; ++i) sums_.emplace_back(config.rows);
   }
 
   void trace() const {
     const int stages = config_.stages;
     // The weights are on their way before the kernel that writes `a` has ended.
-    for (int stage = 0; stage + 1 < stages; ++stage) fetch_codes(stage, work_.k_begin + stage * depth_);
+    for (int stage = 0; stage + 1 < stages; ++stage)
+      fetch_codes(stage, work_.k_begin + stage * depth_);
     fill_table(work_.k_begin);
     release_next();
     await_previous();
@@ -93,10 +94,12 @@ class QuantizedGemm {
 
  private:
   void fetch_codes(const Value& stage, const Value& k) const {
-    libs::copy_matrix(codes_.stage(stage), inputs_.array("codes"), {work_.column, k / planes_}, {n_, work_.k_end / planes_});
+    libs::copy_matrix(codes_.stage(stage), inputs_.array("codes"), {work_.column, k / planes_},
+                      {n_, work_.k_end / planes_});
   }
   void fetch_rows(const Value& stage, const Value& k) const {
-    libs::copy_matrix(a_.stage(stage), inputs_.array("a"), {work_.row, k}, {work_.row_end, work_.k_end});
+    libs::copy_matrix(a_.stage(stage), inputs_.array("a"), {work_.row, k},
+                      {work_.row_end, work_.k_end});
   }
 
   void fill_table(const Value& start) const {
@@ -104,9 +107,11 @@ class QuantizedGemm {
     const int columns = tiling_.columns();
     const Value column = min(work_.column + thread_index() % columns, n_ - 1);
     // Whole stages, with zeros past the end.
-    const Value spans = min((work_.k_end - start + (depth_ - 1)) / depth_ * (depth_ / span_), kTableSpans);
+    const Value spans =
+        min((work_.k_end - start + (depth_ - 1)) / depth_ * (depth_ / span_), kTableSpans);
     const int at_once = block_size() / columns;
-    for (const Value first : range(thread_index() / columns, spans, kInFlight * at_once).unroll(1)) {
+    for (const Value first :
+         range(thread_index() / columns, spans, kInFlight * at_once).unroll(1)) {
       std::vector<Decoder::Group> groups;
       for (int i = 0; i < kInFlight && i * at_once < kTableSpans; ++i) {
         const Value k = start + (first + i * at_once) * span_;
@@ -126,7 +131,8 @@ class QuantizedGemm {
     for (int row = 0; row < tiling_.strips * kWarpRows; row += 8) {
       const Value index = span * tiling_.columns() + own_column_ + libs::fragment_row(0) + row;
       const Value scale = scales_[index];
-      groups.push_back({scale, inputs_.has("zeros") ? Value(zeros_[index]) : constant(DType::u8, 0)});
+      groups.push_back(
+          {scale, inputs_.has("zeros") ? Value(zeros_[index]) : constant(DType::u8, 0)});
     }
     return groups;
   }
@@ -138,7 +144,8 @@ class QuantizedGemm {
     for (int j = 0; j < 4; ++j) {
       const int own = plane + j / 2;
       const Value word = lane(words, own / planes_ * 2 + j % 2);
-      pairs.push_back(bitcast(decoder_.decode_pair(word, own % planes_, groups[j % 2], dtype_), DType::u32));
+      pairs.push_back(
+          bitcast(decoder_.decode_pair(word, own % planes_, groups[j % 2], dtype_), DType::u32));
     }
     return bitcast(concatenate(pairs), {dtype_, 8});
   }
@@ -156,7 +163,8 @@ class QuantizedGemm {
     }
   }
 
-  void start_products(const SharedTile& a, const Value& k, const std::vector<Value>& weights) const {
+  void start_products(const SharedTile& a, const Value& k,
+                      const std::vector<Value>& weights) const {
     for (int strip = 0; strip < tiling_.strips; ++strip) {
       sums_[strip].fence();
       sums_[strip].wgmma({weights[2 * strip], weights[2 * strip + 1]}, a.columns(k, 32));
@@ -165,7 +173,8 @@ class QuantizedGemm {
   }
 
   /// `fetch` is called where the tensor cores have least need of the threads.
-  void multiply(const Value& stage, const Value& first_span, const std::function<void()>& fetch) const {
+  void multiply(const Value& stage, const Value& first_span,
+                const std::function<void()>& fetch) const {
     if (!config_.by_warpgroups) fetch();
     const libs::FactorTile codes{codes_.stage(stage)};
     const int own_codes = config_.codes / tiling_.teams;
@@ -175,7 +184,9 @@ class QuantizedGemm {
       std::vector<Value> words;
       words.reserve(tiling_.strips);
       for (int strip = 0; strip < tiling_.strips; ++strip)
-        words.push_back(bitcast(codes.left(own_column_ + strip * kWarpRows, team_ * own_codes + first), {DType::u32, 4}));
+        words.push_back(
+            bitcast(codes.left(own_column_ + strip * kWarpRows, team_ * own_codes + first),
+                    {DType::u32, 4}));
       for (int block = 0; block < 16 * planes_; block += 32) {
         const int k = first * planes_ + block;
         if (k % span_ == 0) groups = read_table(first_span + own_depth / span_ + k / span_);
@@ -200,13 +211,17 @@ class QuantizedGemm {
     const int threads = tiling_.warps * kWarp;
     const int each = tiling_.strips * sums_[0].size();
     const Shared<float> others(std::int64_t{tiling_.teams - 1} * each * threads);
-    const auto place = [&](const Value& team, int i) { return ((team - 1) * each + i) * threads + thread_index() % threads; };
+    const auto place = [&](const Value& team, int i) {
+      return ((team - 1) * each + i) * threads + thread_index() % threads;
+    };
     const auto sums_of = [&](int i) -> const Registers& { return sums_[i / sums_[0].size()]; };
-    for (int i = 0; i < each; ++i) others.store(place(team_, i), sums_of(i).get(i % sums_[0].size()), {.when = team_ > 0});
+    for (int i = 0; i < each; ++i)
+      others.store(place(team_, i), sums_of(i).get(i % sums_[0].size()), {.when = team_ > 0});
     barrier();
     for (int i = 0; i < each * (tiling_.teams - 1); ++i) {
       const int index = i % sums_[0].size();
-      sums_of(i % each).set(index, sums_of(i % each).get(index) + others[place(1 + i / each, i % each)]);
+      sums_of(i % each).set(index,
+                            sums_of(i % each).get(index) + others[place(1 + i / each, i % each)]);
     }
   }
 
@@ -222,7 +237,7 @@ class QuantizedGemm {
     }
   }
 
-  const Config& config_;
+  const QuantizedConfig& config_;
   const libs::Inputs& inputs_;
   const Tiling& tiling_ = config_.tiling;
   const Decoder decoder_{inputs_};
@@ -234,54 +249,76 @@ class QuantizedGemm {
   const Value n_ = cast(inputs_.scalar("n"), DType::i32);
   const Value team_ = tiling_.teams == 1 ? Value(0) : Value(subgroup_index() / tiling_.warps);
   const Value own_column_ = subgroup_index() % tiling_.warps * (tiling_.strips * kWarpRows);
-  const SharedTile codes_{libs::FactorTile::layout(DType::u16, tiling_.columns(), config_.codes, false), config_.stages};
+  const SharedTile codes_{
+      libs::FactorTile::layout(DType::u16, tiling_.columns(), config_.codes, false),
+      config_.stages};
   // A warpgroup's operand is whole panels, and it takes 32 weights at a time.
-  const SharedTile a_{{dtype_, config_.rows, depth_, config_.by_warpgroups ? 64 : 128}, config_.stages};
-  const Shared<Dynamic> scales_{inputs_.array("scales").dtype(), std::int64_t{kTableSpans} * tiling_.columns()};
+  const SharedTile a_{{dtype_, config_.rows, depth_, config_.by_warpgroups ? 64 : 128},
+                      config_.stages};
+  const Shared<Dynamic> scales_{inputs_.array("scales").dtype(),
+                                std::int64_t{kTableSpans} * tiling_.columns()};
   const Shared<Dynamic> zeros_{DType::u8, std::int64_t{kTableSpans} * tiling_.columns()};
   std::vector<Accumulator> sums_;
 };
 
-constexpr int kRevision = 1;
-constexpr auto kTilings = std::to_array<Tiling>({{4, 1, 1}, {4, 1, 2}, {8, 1, 1}, {8, 1, 2}, {4, 2, 1}, {4, 2, 2}, {2, 1, 2}, {2, 1, 4}, {4, 1, 4}, {8, 2, 1}});
+constexpr int kQuantizedRevision = 1;
+constexpr Tiling kFewRows{4, 1, 2};
+constexpr Tiling kSomeRows{4, 1, 1};
+constexpr Tiling kManyRows{8, 1, 1};
+constexpr std::array kQuantizedTilings{kFewRows, kSomeRows, kManyRows, Tiling{8, 1, 2},
+                                       Tiling{4, 2, 1}};
+// Filling its share of shared memory also keeps the next launch's blocks from crowding onto a few
+// processors, which made a product a third slower.
+constexpr int kMostStages = 8;
 
 struct Plan {
-  Config config;
+  QuantizedConfig config;
   int resident;
 };
 
 std::optional<Plan> configure(const Target& target, const Problem& problem, const Tiling& tiling) {
   const QuantizedWeights& weights = problem.weights.value();
-  const bool by_warpgroups = problem.m() > libs::knob("K_WG", 16) && target.has(Feature::warpgroup_matrix) &&
-                             target.has(Feature::tensor_copy) && problem.options.schedule != Schedule::general;
+  const bool by_warpgroups = problem.m() > 16 && target.has(Feature::warpgroup_matrix) &&
+                             target.has(Feature::tensor_copy) &&
+                             problem.options.schedule != Schedule::general;
   if (by_warpgroups && (tiling.teams > 1 || tiling.warps % 4 != 0)) return std::nullopt;
   const int most_rows = (by_warpgroups ? 256 : 64) / tiling.strips;
-  const std::int64_t even_rows = ceil_div(problem.m(), ceil_div(problem.m(), libs::knob("K_ROWS", most_rows)));
-  const auto rows = static_cast<int>(even_rows > 64 ? round_up(even_rows, 64) : std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(even_rows, 8)));
+  const std::int64_t even_rows = ceil_div(problem.m(), ceil_div(problem.m(), most_rows));
+  const auto rows = static_cast<int>(
+      even_rows > 64 ? round_up(even_rows, 64)
+                     : std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(even_rows, 8)));
   // A whole line of each row of codes, unless the rows of `a` that go with it take too much room.
   const int planes = 16 / code_bits(weights.format);
-  const int codes = libs::knob("K_CODES", rows * planes > 128 ? 32 : 64);
+  const int codes = rows * planes > 128 ? 32 : 64;
   if (codes < 16 * tiling.teams) return std::nullopt;
   const int stage_bytes = 2 * codes * (tiling.columns() + rows * planes);
-  const int other_bytes = 1024 + tiling.columns() * (kTableSpans * (size_of(weights.scales.dtype()) + 1) + (tiling.teams - 1) * rows * 4);
-  const auto stages_for = [&](int blocks) { return (target.shared_bytes / blocks - other_bytes) / stage_bytes; };
+  const int other_bytes =
+      1024 + tiling.columns() * (kTableSpans * (size_of(weights.scales.dtype()) + 1) +
+                                 (tiling.teams - 1) * rows * 4);
+  const auto stages_for = [&](int blocks) {
+    return (target.shared_bytes / blocks - other_bytes) / stage_bytes;
+  };
   const int registers = 80 + tiling.strips * (rows / 2 + 16);
-  const int resident = libs::knob("K_RESIDENT", stages_for(2) >= 3 && 2 * tiling.threads() * registers <= 1 << 16 ? 2 : 1);
-  const int stages = std::min(libs::knob("K_STAGES", 4), stages_for(resident));
+  const int resident = stages_for(2) >= 3 && 2 * tiling.threads() * registers <= 1 << 16 ? 2 : 1;
+  const int stages = std::min(kMostStages, stages_for(resident));
   if (stages < 2) return std::nullopt;
   return Plan{{tiling, rows, codes, stages, by_warpgroups}, resident};
 }
 
 std::optional<Plan> plan(const Target& target, const Problem& problem, std::size_t candidate) {
-  candidate = libs::knob("K_QUANT", candidate);
-  if (candidate > 0) return configure(target, problem, kTilings.at(candidate - 1));
-  return configure(target, problem, problem.m() <= 16 ? Tiling{4, 1, 2} : Tiling{8, 1, 1});
+  if (candidate > 0) return configure(target, problem, kQuantizedTilings.at(candidate - 1));
+  return configure(target, problem,
+                   problem.m() <= 16   ? kFewRows
+                   : problem.m() <= 64 ? kSomeRows
+                                       : kManyRows);
 }
 
 std::vector<autotune::Candidate> list_tilings() {
-  std::vector<autotune::Candidate> list{{"default", kRevision}};
-  for (const Tiling& tiling : kTilings)
-    list.push_back({fmt::format("{}_columns_by_{}x{}", tiling.columns(), tiling.teams, tiling.warps), kRevision});
+  std::vector<autotune::Candidate> list{{"default", kQuantizedRevision}};
+  for (const Tiling& tiling : kQuantizedTilings)
+    list.push_back(
+        {fmt::format("{}_columns_by_{}x{}", tiling.columns(), tiling.teams, tiling.warps),
+         kQuantizedRevision});
   return list;
 }
 
@@ -291,28 +328,36 @@ bool offers_tiling(const Target& target, const Problem& problem, std::size_t can
 }
 
 void run_quantized(const Stream& stream, const Problem& whole, std::size_t candidate) {
-  static libs::Family<Config> family(
-      "gemm_quantized", [](const Config& config, const libs::Inputs& inputs) { QuantizedGemm(config, inputs).trace(); });
+  static libs::Family<QuantizedConfig> family(
+      "gemm_quantized", [](const QuantizedConfig& config, const libs::Inputs& inputs) {
+        QuantizedGemm(config, inputs).trace();
+      });
   const Target& target = stream.device().target();
   const QuantizedWeights& weights = whole.weights.value();
   const Plan chosen = plan(target, whole, candidate).value();
-  const Config& config = chosen.config;
-  const TileShape shape{config.rows, config.tiling.columns(), config.codes * 16 / code_bits(weights.format)};
+  const QuantizedConfig& config = chosen.config;
+  const TileShape shape{config.rows, config.tiling.columns(),
+                        config.codes * 16 / code_bits(weights.format)};
   constexpr int kShortestPart = 1024;
-  const int parts = choose_parts(whole, shape.count(whole), ceil_div(whole.k(), shape.depth),
-                                 std::int64_t{target.processors} * chosen.resident, kShortestPart / shape.depth);
-  const View a = libs::has_whole_vectors(whole.a) ? whole.a : libs::pack(stream, whole.a, whole.a.dtype());
+  const int parts =
+      choose_parts(whole, shape.count(whole), ceil_div(whole.k(), shape.depth),
+                   std::int64_t{target.processors} * chosen.resident, kShortestPart / shape.depth);
+  const View a =
+      libs::has_whole_vectors(whole.a) ? whole.a : libs::pack(stream, whole.a, whole.a.dtype());
   run_in_parts(stream, whole, parts, [&](const Problem& problem) {
     libs::Arguments arguments;
     Decoder::bind(arguments.in("a", a), weights);
     Epilogue::bind(arguments, problem);
     const std::int64_t tiles = Walk::bind(stream, arguments, problem, shape);
-    family.launch(stream, config, {.block = config.tiling.threads(), .resident_blocks = chosen.resident}, {.blocks = tiles}, arguments);
+    family.launch(stream, config,
+                  {.block = config.tiling.threads(), .resident_blocks = chosen.resident},
+                  {.blocks = tiles}, arguments);
   });
 }
 
 }  // namespace
 
-const TunedSchedule kQuantizedSchedule{"gemm_quantized", list_tilings, offers_tiling, run_quantized};
+const TunedSchedule kQuantizedSchedule{"gemm_quantized", list_tilings, offers_tiling,
+                                       run_quantized};
 
 }  // namespace heddle::blas

@@ -62,7 +62,7 @@ View plan_groups(const Stream& stream, const View& offsets, std::int64_t total,
   arguments.out("plan", plan).in("offsets", offsets);
   arguments.scalar("groups", DType::i32, groups).scalar("total", DType::i32, total);
   if (stretch > 0) arguments.scalar("stretch", DType::i32, stretch);
-  family.launch(stream, {}, {.block = 128}, {.blocks = 1}, arguments);
+  family.launch(stream, {}, {.block = 128, .resident_blocks = 1}, {.blocks = 1}, arguments);
   return plan;
 }
 
@@ -72,7 +72,7 @@ void gemm_grouped(const Stream& stream, const View& out, const View& a, const Vi
   const libs::Checks check(name, stream);
   Problem problem{.out = out, .a = a, .b = b, .options = options, .offsets = offsets};
   check_factors(name, stream, problem);
-  check.array("the offsets", offsets, {libs::Checks::kAny}, {DType::i32});
+  check.array("the offsets", offsets, {libs::kAny}, {DType::i32});
   const std::int64_t groups = offsets.size(0);
   const auto fits = [&](const View& view) {
     return view.rank() == 2 || (view.rank() == 3 && view.size(0) == groups);

@@ -26,15 +26,15 @@ constexpr int kDepth = 4096;
 constexpr std::int64_t kBlocksPerThread = 4;
 constexpr std::int64_t kBlockBytes = 64 << 10;
 
-struct Config {
+struct CpuMatvecConfig {
   int rows;
   int streams;
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const CpuMatvecConfig&, const CpuMatvecConfig&) = default;
 };
 
-class Matvec {
+class CpuMatvec {
  public:
-  Matvec(const Config& config, const libs::Inputs& inputs)
+  CpuMatvec(const CpuMatvecConfig& config, const libs::Inputs& inputs)
       : rows_(config.rows), streams_(config.streams), inputs_(inputs), epilogue_(inputs) {}
 
   void run() const {
@@ -179,9 +179,10 @@ class Matvec {
   const Registers squares_{vector_, rows_};
 };
 
-libs::Family<Config> matvec_kernel{
-    "matvec_cpu",
-    [](const Config& config, const libs::Inputs& inputs) { Matvec(config, inputs).run(); }};
+libs::Family<CpuMatvecConfig> matvec_kernel{
+    "matvec_cpu", [](const CpuMatvecConfig& config, const libs::Inputs& inputs) {
+      CpuMatvec(config, inputs).run();
+    }};
 
 }  // namespace
 

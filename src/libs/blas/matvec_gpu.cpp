@@ -20,7 +20,7 @@ constexpr int kThreads = 256;
 constexpr int kLoadsInFlight = 8;
 constexpr int kResidentBlocks = 4;
 
-struct Config {
+struct MatvecConfig {
   int width;    // Elements in one load.
   int team;     // Threads that share a column.
   int chunks;   // Loads that a thread makes from each column in one pass.
@@ -30,12 +30,12 @@ struct Config {
 
   int pass() const { return width * team * chunks; }
   int block_items() const { return kThreads / team * items; }
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const MatvecConfig&, const MatvecConfig&) = default;
 };
 
 class Matvec {
  public:
-  Matvec(const Config& config, const libs::Inputs& inputs)
+  Matvec(const MatvecConfig& config, const libs::Inputs& inputs)
       : config_(config),
         inputs_(inputs),
         epilogue_(inputs),
@@ -166,7 +166,7 @@ class Matvec {
     return sums;
   }
 
-  const Config& config_;
+  const MatvecConfig& config_;
   const libs::Inputs& inputs_;
   DType dtype_ = ir::sum_dtype(inputs_.array("a").dtype());
   Epilogue epilogue_;
@@ -177,7 +177,7 @@ class Matvec {
   std::vector<Variable> sums_;
 };
 
-Config configure(const Target& target, const Problem& problem, const View& weights) {
+MatvecConfig configure(const Target& target, const Problem& problem, const View& weights) {
   const int width = problem.weights                    ? 128 / code_bits(problem.weights->format)
                     : libs::has_whole_vectors(weights) ? 16 / size_of(weights.dtype())
                                                        : 1;
@@ -197,11 +197,12 @@ Config configure(const Target& target, const Problem& problem, const View& weigh
 }  // namespace
 
 void matvec_gpu(const Stream& stream, const Problem& problem) {
-  static libs::Family<Config> family(
-      "matvec",
-      [](const Config& config, const libs::Inputs& inputs) { Matvec(config, inputs).trace(); });
+  static libs::Family<MatvecConfig> family(
+      "matvec", [](const MatvecConfig& config, const libs::Inputs& inputs) {
+        Matvec(config, inputs).trace();
+      });
   const View weights = problem.b.transpose(0, 1);
-  const Config config = configure(stream.device().target(), problem, weights);
+  const MatvecConfig config = configure(stream.device().target(), problem, weights);
   libs::Arguments arguments;
   arguments.in("a", problem.a)
       .in("weights", weights)

@@ -8,11 +8,11 @@
 namespace heddle::blas {
 
 using namespace kernel;
+using libs::kAny;
 
 namespace {
 
-constexpr std::int64_t kAny = libs::Checks::kAny;
-constexpr std::int64_t kLargestSide = 1 << 30;
+constexpr std::int64_t kLargestWeightSide = 1 << 30;
 
 void check_format(std::string_view name, Format format) {
   HEDDLE_REQUIRE(format <= Format::nf4, "{}: there is no format number {}", name,
@@ -76,7 +76,7 @@ std::int64_t check_weights(std::string_view name, const Stream& stream,
   HEDDLE_REQUIRE(k > 0 && groups > 0 && k % (groups * Decoder::kBlock) == 0,
                  "{}: {} scales do not cut a row of {} weights into groups of a multiple of {}",
                  name, groups, k, Decoder::kBlock);
-  HEDDLE_REQUIRE(std::max(n, k) <= kLargestSide,
+  HEDDLE_REQUIRE(std::max(n, k) <= kLargestWeightSide,
                  "{}: weights of {} by {} are past the limit of 2^30", name, n, k);
   HEDDLE_REQUIRE(n == 0 || libs::has_whole_vectors(weights.codes),
                  "{}: the rows of the codes must be contiguous and start at multiples of 16 bytes; "

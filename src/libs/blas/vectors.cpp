@@ -17,11 +17,11 @@ using namespace kernel;
 
 namespace {
 
-constexpr int kLoadsInFlight = 4;
+constexpr int kVectorLoads = 4;
 
-struct Config {
+struct VectorConfig {
   int width;  // Elements in one access.
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const VectorConfig&, const VectorConfig&) = default;
 };
 
 /// How a launch shares a vector: each block takes one stretch of it.
@@ -37,7 +37,7 @@ struct Stretches {
     int widest = 2;
     for (const View* vector : vectors) widest = std::max(widest, size_of(vector->dtype()));
     config = {wide ? 16 / widest : 1};
-    const std::int64_t round = std::int64_t{threads} * config.width * kLoadsInFlight;
+    const std::int64_t round = std::int64_t{threads} * config.width * kVectorLoads;
     constexpr std::int64_t kShortest = 4096;
     const std::int64_t share = ceil_div(first.size(0), std::int64_t{target.processors} * 8);
     const std::int64_t length = round_up(std::max(share, kShortest), round);
@@ -46,23 +46,23 @@ struct Stretches {
   }
 
   int threads = 0;
-  Config config{};
+  VectorConfig config{};
   std::int64_t blocks = 0;
   libs::Arguments arguments;
 };
 
 /// Calls `visit` with a few places at once, and for each whether it is inside.
 void for_each_round(
-    const Config& config, const libs::Inputs& inputs,
+    const VectorConfig& config, const libs::Inputs& inputs,
     const std::function<void(const std::vector<std::pair<Value, Access>>&)>& visit) {
   release_next();
   await_previous();
   const Value begin = block_index() * inputs.scalar("stretch");
   const Value end = min(begin + inputs.scalar("stretch"), inputs.scalar("size"));
   const int sweep = block_size() * config.width;
-  for (const Value first : range(begin, end, sweep * kLoadsInFlight).unroll(1)) {
+  for (const Value first : range(begin, end, sweep * kVectorLoads).unroll(1)) {
     std::vector<std::pair<Value, Access>> places;
-    for (int i = 0; i < kLoadsInFlight; ++i) {
+    for (int i = 0; i < kVectorLoads; ++i) {
       const Value place = first + i * sweep + thread_index() * config.width;
       places.emplace_back(place, Access{.when = place < end, .aligned = true});
     }
@@ -80,7 +80,7 @@ struct Ranges {
   double scale;
 };
 
-void trace_sums(const Config& config, const libs::Inputs& inputs) {
+void trace_sums(const VectorConfig& config, const libs::Inputs& inputs) {
   const libs::Array sums = inputs.array("sums");
   const DType dtype = sums.dtype();
   const Registers totals({dtype, config.width}, inputs.has("y") ? 1 : 3);
@@ -130,7 +130,7 @@ void trace_total(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
   inputs.array("out").store({}, result, {.when = thread_index() == 0});
 }
 
-void trace_update(const Config& config, const libs::Inputs& inputs) {
+void trace_update(const VectorConfig& config, const libs::Inputs& inputs) {
   const Value alpha = inputs.scalar("alpha");
   const libs::Array y = inputs.array("y");
   for_each_round(config, inputs, [&](const auto& places) {
@@ -155,10 +155,10 @@ void check_like(const libs::Checks& check, std::string_view name, const View& vi
 }
 
 void sum(const char* name, const Stream& stream, const View& out, const View& x, const View* y) {
-  static libs::Family<Config> sums_kernel("vector_sums", trace_sums);
+  static libs::Family<VectorConfig> sums_kernel("vector_sums", trace_sums);
   static libs::Family<> total_kernel("vector_total", trace_total);
   const libs::Checks check(name, stream);
-  check_like(check, "x", x, {libs::Checks::kAny}, x);
+  check_like(check, "x", x, {libs::kAny}, x);
   if (y != nullptr) check_like(check, "y", *y, x.shape(), x);
   check_like(check, "the output", out, {}, x);
   const View& other = y != nullptr ? *y : x;
@@ -176,7 +176,7 @@ void sum(const char* name, const Stream& stream, const View& out, const View& x,
 }
 
 void update(const Stream& stream, const View& y, double alpha, const View& x) {
-  static libs::Family<Config> family("vector_update", trace_update);
+  static libs::Family<VectorConfig> family("vector_update", trace_update);
   Stretches work(stream, {&y, x.defined() ? &x : &y});
   work.arguments.out("y", y).in("x", x).scalar("alpha", ir::sum_dtype(y.dtype()), alpha);
   family.launch(stream, work.config, {.block = work.threads}, {.blocks = work.blocks},
@@ -195,7 +195,7 @@ void nrm2(const Stream& stream, const View& out, const View& x) {
 
 void axpy(const Stream& stream, const View& y, double alpha, const View& x) {
   const libs::Checks check("axpy", stream);
-  check_like(check, "y", y, {libs::Checks::kAny}, y);
+  check_like(check, "y", y, {libs::kAny}, y);
   check_like(check, "x", x, y.shape(), y);
   check.writable("y", y, {}, x);
   update(stream, y, alpha, x);
@@ -203,7 +203,7 @@ void axpy(const Stream& stream, const View& y, double alpha, const View& x) {
 
 void scal(const Stream& stream, const View& x, double alpha) {
   const libs::Checks check("scal", stream);
-  check_like(check, "x", x, {libs::Checks::kAny}, x);
+  check_like(check, "x", x, {libs::kAny}, x);
   check.writable("x", x, {});
   update(stream, x, alpha, {});
 }

@@ -25,7 +25,7 @@ void advance(const Stream& stream, const View& token, const View& position, cons
   const Checks check("advance", stream);
   check.array("the token", token, {1}, {DType::i32});
   check.array("the position", position, {1}, {DType::i32});
-  check.array("the recent tokens", recent, {Checks::kAny}, {DType::i32});
+  check.array("the recent tokens", recent, {kAny}, {DType::i32});
   check.array("the chosen token", chosen, {1}, {DType::i32});
   static Family<> family("advance", trace_advance);
   Arguments arguments;

@@ -8,6 +8,7 @@
 namespace heddle::dnn {
 
 using namespace kernel;
+using libs::kAny;
 
 namespace {
 
@@ -24,7 +25,6 @@ void trace_embedding(const libs::NoConfig& /*config*/, const libs::Inputs& input
 }  // namespace
 
 void embedding(const Stream& stream, const View& out, const View& table, const View& ids) {
-  constexpr std::int64_t kAny = libs::Checks::kAny;
   const libs::Checks check("embedding", stream);
   check.floats("the table", table, {kAny, kAny});
   check.array("the ids", ids, {kAny}, {DType::i32, DType::i64});

@@ -6,6 +6,7 @@
 namespace heddle::dnn {
 
 using namespace kernel;
+using libs::kAny;
 
 namespace {
 
@@ -42,7 +43,6 @@ void trace_rms_norm(const Config& config, const libs::Inputs& inputs) {
 
 void rms_norm(const Stream& stream, const View& out, const View& x, const View& weight,
               float epsilon) {
-  constexpr std::int64_t kAny = libs::Checks::kAny;
   const libs::Checks check("rms_norm", stream);
   check.floats("x", x, {kAny, kAny});
   check.floats("the output", out, {x.size(0), x.size(1)});

@@ -10,10 +10,9 @@ namespace heddle::dnn {
 
 using namespace kernel;
 using libs::Array;
+using libs::kAny;
 
 namespace {
-
-constexpr std::int64_t kAny = libs::Checks::kAny;
 
 void trace_angles(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
   libs::Cells::each(inputs, [&](const Value& row, const Value& i) {

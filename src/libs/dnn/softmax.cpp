@@ -30,10 +30,12 @@ Value across_neighbours(const Value& own, const Combine& combine) {
 Value larger(const Value& a, const Value& b) { return max(a, b); }
 Value added(const Value& a, const Value& b) { return a + b; }
 
-/// The parts of an operand that the tensor cores take whole: for f32 the first 11 bits, and the rest.
+/// The parts of an operand that the tensor cores take whole: for f32 the first 11 bits, and the
+/// rest.
 std::vector<Value> parts_of(const Value& operand) {
   if (operand.dtype() != DType::f32) return {operand};
-  const Value high = bitcast(bitcast(operand, {DType::u32, operand.lanes()}) & ~0x1fffU, operand.type());
+  const Value high =
+      bitcast(bitcast(operand, {DType::u32, operand.lanes()}) & ~0x1fffU, operand.type());
   return {high, operand - high};
 }
 
@@ -42,9 +44,10 @@ Value multiply_parts(const std::vector<Value>& a, const std::vector<Value>& b, c
   return mma(a[0], b[0], a.size() == 1 ? sums : mma(a[0], b[1], mma(a[1], b[0], sums)));
 }
 
-/// `add_weighted` for f32. A thread's two neighbouring weights stand four apart in an operand, and so
-/// do the rows of `y` that they meet.
-void add_weighted_f32(const Registers& sums, const Registers& weights, const SharedTile& y, const Value& first_column) {
+/// `add_weighted` for f32. A thread's two neighbouring weights stand four apart in an operand, and
+/// so do the rows of `y` that they meet.
+void add_weighted_f32(const Registers& sums, const Registers& weights, const SharedTile& y,
+                      const Value& first_column) {
   std::vector<std::vector<Value>> left;
   for (int k = 0; k < y.layout().rows; k += 8)
     left.push_back(parts_of(pick_lanes(libs::get_vector(weights, k / 2, 4), {0, 2, 1, 3})));
@@ -53,7 +56,8 @@ void add_weighted_f32(const Registers& sums, const Registers& weights, const Sha
     Variable tile_sums = constant({DType::f32, 4}, 0);
     for (int k = 0; k < y.layout().rows; k += 8) {
       const auto element = [&](int i) -> Value {
-        return y.memory()[y.rows(k, 8).index(Accumulator::column(i), first_column + column + libs::fragment_row(0))];
+        return y.memory()[y.rows(k, 8).index(Accumulator::column(i),
+                                             first_column + column + libs::fragment_row(0))];
       };
       const Value even = element(0);
       tile_sums = multiply_parts(left[k / 8], parts_of(concatenate({even, element(1)})), tile_sums);
@@ -64,7 +68,8 @@ void add_weighted_f32(const Registers& sums, const Registers& weights, const Sha
 
 }  // namespace
 
-void mask_unseen(const Registers& scores, const Value& first_column, const Span& by_all, const std::function<Span(int row)>& seen_by) {
+void mask_unseen(const Registers& scores, const Value& first_column, const Span& by_all,
+                 const std::function<Span(int row)>& seen_by) {
   if_((first_column < by_all.begin) | (first_column + 2 * scores.size() > by_all.end), [&] {
     const Value own = first_column + Accumulator::column(0);
     const std::array rows{seen_by(0), seen_by(1)};
@@ -150,7 +155,8 @@ void multiply_rows(const std::vector<Registers>& sums, const SharedTile& x, cons
       for (int i = 0; i < 2 * std::ssize(sums); ++i) {
         const int first = column / 2 + i % 2 * 4;
         const Value before = libs::get_vector(sums[i / 2], first, 4);
-        libs::set_vector(sums[i / 2], first, multiply_parts(left[i / 2], parts_of(right.at(i % 2)), before));
+        libs::set_vector(sums[i / 2], first,
+                         multiply_parts(left[i / 2], parts_of(right.at(i % 2)), before));
       }
     }
   }
@@ -159,7 +165,8 @@ void multiply_rows(const std::vector<Registers>& sums, const SharedTile& x, cons
 void add_weighted(const std::vector<Registers>& sums, const std::vector<Registers>& weights,
                   const SharedTile& y, const Value& first_column) {
   if (y.layout().dtype == DType::f32) {
-    for (std::size_t i = 0; i < sums.size(); ++i) add_weighted_f32(sums[i], weights[i], y, first_column);
+    for (std::size_t i = 0; i < sums.size(); ++i)
+      add_weighted_f32(sums[i], weights[i], y, first_column);
     return;
   }
   std::vector<std::vector<Value>> left;

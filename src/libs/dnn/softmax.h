@@ -27,10 +27,11 @@ struct Span {
   kernel::Value end;
 };
 
-/// Sets the scores that their rows do not see to minus infinity. That costs nothing in a tile within
-/// `seen_by_all`, on which the subgroup agrees. `seen_by` gives what each of a thread's rows sees.
-void mask_unseen(const kernel::Registers& scores, const kernel::Value& first_column, const Span& seen_by_all,
-                 const std::function<Span(int row)>& seen_by);
+/// Sets the scores that their rows do not see to minus infinity. That costs nothing in a tile
+/// within `seen_by_all`, on which the subgroup agrees. `seen_by` gives what each of a thread's rows
+/// sees.
+void mask_unseen(const kernel::Registers& scores, const kernel::Value& first_column,
+                 const Span& seen_by_all, const std::function<Span(int row)>& seen_by);
 
 /// How a score becomes a power of two: it is multiplied by `factor`, which is positive.
 struct Exponent {
@@ -86,8 +87,8 @@ void scale_rows(const kernel::Registers& sums, const RowPair& factors);
 /// The registers as left operands of f16 or bf16, one for each 16 columns.
 std::vector<kernel::Value> as_operands(const kernel::Registers& weights, DType dtype);
 
-// For `mma`, which takes f32 as three products of tf32 and so keeps about 21 bits. Each entry of `sums` is a strip of 16 rows, which share the loads of the right
-// operand.
+// For `mma`, which takes f32 as three products of tf32 and so keeps about 21 bits. Each entry of
+// `sums` is a strip of 16 rows, which share the loads of the right operand.
 
 /// Sets `sums` to the rows of `x` from `first_row`, times `y` transposed.
 void multiply_rows(const std::vector<kernel::Registers>& sums, const kernel::SharedTile& x,

@@ -14,15 +14,15 @@ using namespace kernel;
 
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kCompactionThreads = 256;
 // The flags whose set ones a block lists before it writes their results.
 constexpr int kChunk = 2048;
 // Enough to fill any device, and few enough for each block to sum.
 constexpr std::int64_t kMostParts = 2048;
 
-struct Config {
+struct CompactionConfig {
   DType counter;
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const CompactionConfig&, const CompactionConfig&) = default;
 };
 
 /// An array of the flags' shape, by row-major position.
@@ -52,7 +52,7 @@ class Flat {
 
 /// This block's flags.
 struct Part {
-  Part(const Config& config, const libs::Inputs& inputs)
+  Part(const CompactionConfig& config, const libs::Inputs& inputs)
       : flags(inputs, "flags", "flag_loops"),
         length(cast(inputs.scalar("part_length"), config.counter)),
         begin(block_index() * length),
@@ -81,7 +81,7 @@ Value sum_counts(const libs::Inputs& inputs, const Value& parts) {
   return block_reduce(sum);
 }
 
-void trace_count(const Config& config, const libs::Inputs& inputs) {
+void trace_count(const CompactionConfig& config, const libs::Inputs& inputs) {
   const Part part(config, inputs);
   const int batch = 8;  // Loads that are in flight together.
   Variable count = 0;
@@ -127,7 +127,7 @@ void write_result(const libs::Inputs& inputs, const Value& row, const Value& pos
     out.store({row, axis}, coordinates[axis]);
 }
 
-void trace_write(const Config& config, const libs::Inputs& inputs) {
+void trace_write(const CompactionConfig& config, const libs::Inputs& inputs) {
   const Part part(config, inputs);
   const Shared<std::int32_t> list(kChunk);
   Variable row = sum_counts(inputs, block_index());
@@ -159,8 +159,9 @@ class Passes {
     Flat::bind(flags_, "flags", "flag_loops", flags,
                is_floating(flags.dtype()) ? flags.dtype() : libs::bits_dtype(flags.dtype()));
     flags_.size("length", length_).size("part_length", part_length);
-    static libs::Family<Config> family("compact_count", trace_count);
-    family.launch(stream, config_, {.block = is_serial() ? target_.subgroup_size : kThreads},
+    static libs::Family<CompactionConfig> family("compact_count", trace_count);
+    family.launch(stream, config_,
+                  {.block = is_serial() ? target_.subgroup_size : kCompactionThreads},
                   {.blocks = parts_}, libs::Arguments(flags_).out("counts", counts_));
   }
 
@@ -181,18 +182,18 @@ class Passes {
   }
 
   void write(const libs::Arguments& arguments) const {
-    static libs::Family<Config> family("compact_write", trace_write);
+    static libs::Family<CompactionConfig> family("compact_write", trace_write);
     family.launch(stream_, config_, {.block = block()}, {.blocks = parts_}, arguments);
   }
 
  private:
   bool is_serial() const { return target_.has(Feature::serial_blocks); }
-  int block() const { return is_serial() ? 1 : kThreads; }
+  int block() const { return is_serial() ? 1 : kCompactionThreads; }
 
   const Stream& stream_;
   const Target& target_;
   std::int64_t length_;
-  Config config_;
+  CompactionConfig config_;
   std::int64_t parts_ = 0;
   View counts_;
   libs::Arguments flags_;
@@ -215,7 +216,7 @@ void count_nonzero(const Stream& stream, const View& count, const View& flags) {
 void nonzero(const Stream& stream, const View& out, const View& flags, const View& count) {
   const libs::Checks check("nonzero", stream);
   check.reals("the flags", flags);
-  check.array("the output", out, {libs::Checks::kAny, flags.rank()}, {DType::i64});
+  check.array("the output", out, {libs::kAny, flags.rank()}, {DType::i64});
   check.writable("the output", out, {&flags, &count});
   if (count.defined()) check_count(check, count, flags);
   const Passes passes(stream, flags);
@@ -233,7 +234,7 @@ void compact(const Stream& stream, const View& out, const View& values, const Vi
   HEDDLE_REQUIRE(values.shape() == flags.shape(),
                  "compact: the values have the shape {}, and the flags {}",
                  to_string(values.shape()), to_string(flags.shape()));
-  check.array("the output", out, {libs::Checks::kAny}, {values.dtype()});
+  check.array("the output", out, {libs::kAny}, {values.dtype()});
   check.writable("the output", out, {&values, &flags, &count});
   if (count.defined()) check_count(check, count, flags);
   const Passes passes(stream, flags);

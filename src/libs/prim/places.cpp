@@ -41,7 +41,7 @@ Places::Place Places::find(std::span<const Value> offsets, std::string_view oper
 
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kPlaceThreads = 256;
 // 2^64 over the golden ratio, which spreads evenly spaced offsets over the cells.
 constexpr std::uint64_t kHashFactor = 0x9e3779b97f4a7c15;
 
@@ -94,11 +94,11 @@ View find_losers(const Stream& stream, const libs::Nest& nest, const View& table
   const View votes(stream.allocate(libs::counter_for(count), length), {length});
   libs::Arguments arguments;
   arguments.out("votes", votes);
-  clear.launch(stream, {}, {.block = kThreads}, {.threads = length}, arguments);
+  clear.launch(stream, {}, {.block = kPlaceThreads}, {.threads = length}, arguments);
   arguments.size("count", count).scalar("cell_bits", DType::i32, cell_bits);
   nest.bind(arguments, "loops");
   Places::bind(arguments, table, lookup);
-  elect.launch(stream, {}, {.block = kThreads}, {.threads = count}, arguments);
+  elect.launch(stream, {}, {.block = kPlaceThreads}, {.threads = count}, arguments);
   return votes.narrow(0, 0, count);
 }
 

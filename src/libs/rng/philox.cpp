@@ -49,7 +49,7 @@ std::array<Value, 4> philox_words(const Value& key, const Value& low, const Valu
 void philox(const Stream& stream, const View& out, std::uint64_t seed, std::uint64_t subsequence,
             std::uint64_t first) {
   const libs::Checks check("philox", stream);
-  check.array("the output", out, {libs::Checks::kAny, 4}, {DType::u32});
+  check.array("the output", out, {libs::kAny, 4}, {DType::u32});
   check.writable("the output", out, {});
   static libs::Family<> family("philox", trace_philox);
   libs::Arguments arguments;

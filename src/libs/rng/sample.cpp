@@ -14,6 +14,7 @@
 namespace heddle::rng {
 
 using namespace kernel;
+using libs::kAny;
 
 namespace {
 
@@ -89,7 +90,6 @@ void trace_winner(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) 
 
 void sample(const Stream& stream, const View& tokens, const View& logits,
             const Sampling& sampling) {
-  constexpr std::int64_t kAny = libs::Checks::kAny;
   const libs::Checks check("sample", stream);
   check.floats("the logits", logits, {kAny, kAny});
   const std::int64_t rows = logits.size(0);

@@ -19,11 +19,11 @@ using testing::Pair;
 using testing::StartsWith;
 
 bool synchronises(Op op) {
-  constexpr std::array kAll{Op::barrier,          Op::subgroup_barrier, Op::cluster_barrier,
-                            Op::mbarrier_init,    Op::mbarrier_arrive,  Op::mbarrier_expect,
-                            Op::mbarrier_wait,    Op::fence_async,      Op::wgmma_fence,
-                            Op::wgmma_commit,     Op::wgmma_wait,       Op::tensor_store_commit,
-                            Op::tensor_store_wait};
+  constexpr std::array kAll{Op::barrier,           Op::subgroup_barrier, Op::cluster_barrier,
+                            Op::mbarrier_init,     Op::mbarrier_arrive,  Op::mbarrier_expect,
+                            Op::mbarrier_wait,     Op::fence_async,      Op::wgmma_fence,
+                            Op::wgmma_commit,      Op::wgmma_wait,       Op::tensor_store_commit,
+                            Op::tensor_store_wait, Op::copy_commit,      Op::copy_wait};
   return std::ranges::count(kAll, op) > 0;
 }
 
@@ -42,17 +42,19 @@ std::optional<ir::Node> take(ir::Region& region, int& number) {
   return std::nullopt;
 }
 
-/// For each synchronisation in the one kernel that `work` launches, named as in "barrier 0": the
+/// For each synchronisation in the first `name` that `work` launches, named as in "barrier 0": the
 /// fault that comes of deleting it, or nothing.
-std::map<std::string, std::string> delete_each(const Device& device, void (*work)(const Device&)) {
+std::map<std::string, std::string> delete_each(const Device& device, std::string_view name,
+                                               void (*work)(const Device&)) {
   work(device);
   std::map<std::string, std::string> faults;
   std::map<Op, int> seen;
   for (int number = 0;; ++number) {
     std::optional<ir::Node> taken;
+    int left = number;
+    bool met = false;
     const Device tampered = tampering_device(device, [&](ir::Kernel& kernel) {
-      int left = number;
-      taken = take(kernel.body, left);
+      if (kernel.name == name && !std::exchange(met, true)) taken = take(kernel.body, left);
     });
     std::string fault;
     try {
@@ -79,11 +81,24 @@ View zeroed(const Device& device, DType dtype, const Shape& shape) {
   return view;
 }
 
-template <int M, int N, int K>
+template <int M, int N, int K, Schedule kSchedule = Schedule::automatic>
 void multiply(const Device& device) {
   blas::gemm(device.stream(), zeroed(device, DType::bf16, {M, N}),
              zeroed(device, DType::bf16, {M, K}),
-             zeroed(device, DType::bf16, {N, K}).transpose(0, 1));
+             zeroed(device, DType::bf16, {N, K}).transpose(0, 1), {},
+             {.schedule = kSchedule, .splits = 1});
+}
+
+template <Schedule kSchedule, bool kBackward = false>
+void attend(const Device& device) {
+  const auto matrix = [&] { return zeroed(device, DType::bf16, {1, 2, 400, 64}); };
+  const View x = matrix();
+  const View log_totals = zeroed(device, DType::f32, {1, 2, 400});
+  if (!kBackward)
+    return dnn::attention(device.stream(), matrix(), log_totals, {x, x, x},
+                          {.causal = true, .schedule = kSchedule});
+  dnn::attention_backward(device.stream(), {{}, matrix(), matrix()}, x, x, log_totals, {x, x, x},
+                          {.causal = true, .schedule = kSchedule});
 }
 
 /// With two processors, even a small product makes each block take several tiles.
@@ -98,7 +113,7 @@ Device small_hopper() {
 constexpr const char* kSetUpFence = "fence_async 0";
 
 TEST(HopperGemm, NeedsEachSynchronisationInACluster) {
-  const auto faults = delete_each(small_hopper(), multiply<256, 512, 192>);
+  const auto faults = delete_each(small_hopper(), "gemm_hopper", multiply<256, 512, 192>);
   EXPECT_THAT(faults.at("cluster_barrier 0"),
               AllOf(StartsWith("kernel gemm_hopper: "), HasSubstr("pipeline.h:"),
                     HasSubstr("thread (256, 0, 0) of block (0, 0, 0)"),
@@ -106,7 +121,7 @@ TEST(HopperGemm, NeedsEachSynchronisationInACluster) {
   EXPECT_THAT(
       faults.at("subgroup_barrier 1"),
       ContainsRegex("gemm_hopper.cpp:[0-9]+: .* reads, by tensor_store, .*address 0x.* in a data "
-                    "race with the store_matrix at .*gemm_hopper.cpp:[0-9]+: thread"));
+                    "race with the store_matrix at .*staging.cpp:[0-9]+: thread"));
   EXPECT_THAT(faults.at("mbarrier_wait 5"), HasSubstr("before the wait for the tensor_load at "));
   EXPECT_THAT(faults.at("wgmma_wait 0"), HasSubstr("before the wait for the wgmma at "));
   // The producer ends with a wait for each of four stages. They are released in order, so the last
@@ -116,26 +131,50 @@ TEST(HopperGemm, NeedsEachSynchronisationInACluster) {
 }
 
 TEST(HopperGemm, NeedsEachSynchronisationAlone) {
-  const auto faults = delete_each(small_hopper(), multiply<300, 56, 456>);
+  const auto faults = delete_each(small_hopper(), "gemm_hopper", multiply<300, 56, 456>);
   EXPECT_THAT(faults.at("barrier 0"),
               AllOf(StartsWith("kernel gemm_hopper: "), HasSubstr("in a data race with")));
   EXPECT_THAT(unnoticed(faults), ElementsAre(kSetUpFence));
 }
 
-TEST(GeneralGemm, NeedsBothBarriers) {
-  const auto faults = delete_each(Device("check:1"), multiply<5, 5, 20>);
+TEST(PlainGemm, NeedsBothBarriers) {
+  const auto faults = delete_each(Device("check:1"), "gemm_plain", multiply<5, 5, 20>);
   EXPECT_THAT(faults, ElementsAre(Pair("barrier 0", HasSubstr("in a data race with the write")),
                                   Pair("barrier 1", HasSubstr("in a data race with the read"))));
 }
 
+TEST(GeneralGemm, NeedsEachSynchronisation) {
+  const auto faults =
+      delete_each(small_hopper(), "gemm_general", multiply<16, 64, 520, Schedule::general>);
+  // The last wait is for copies of zeros, which nothing reads.
+  EXPECT_THAT(unnoticed(faults), ElementsAre("copy_wait 2"));
+}
+
 TEST(HopperAttention, NeedsEachSynchronisation) {
-  const auto faults = delete_each(Device("check"), [](const Device& device) {
+  // Each ring is set up with a fence and a barrier, and the last barrier would do for all.
+  EXPECT_THAT(unnoticed(delete_each(small_hopper(), "attention_hopper", attend<Schedule::hopper>)),
+              ElementsAre("barrier 0", "barrier 1", kSetUpFence, "fence_async 1", "fence_async 2"));
+  // One wait is there only for ptxas. Later ones cover a subgroup's barrier, and a commit.
+  EXPECT_THAT(unnoticed(delete_each(small_hopper(), "attention_hopper_backward",
+                                    attend<Schedule::hopper, true>)),
+              ElementsAre("barrier 0", kSetUpFence, "fence_async 1", "mbarrier_wait 4",
+                          "subgroup_barrier 0", "wgmma_commit 2"));
+}
+
+TEST(GeneralAttention, NeedsEachSynchronisation) {
+  EXPECT_THAT(
+      unnoticed(delete_each(small_hopper(), "attention_general", attend<Schedule::general>)),
+      ElementsAre("copy_wait 1"));
+}
+
+TEST(PagedAttention, NeedsEachSynchronisation) {
+  const auto faults = delete_each(Device("check"), "paged_plain", [](const Device& device) {
     const View one = zeroed(device, DType::i32, {1});
     dnn::paged_attention(
         device.stream(), zeroed(device, DType::bf16, {1, 1, 64}),
         zeroed(device, DType::bf16, {1, 1, 64}),
         {zeroed(device, DType::bf16, {1, 2, 16, 64}), zeroed(device, DType::i32, {1, 1}), one, one},
-        1);
+        {.schedule = Schedule::plain});
   });
   EXPECT_EQ(faults.size(), 5);
   EXPECT_THAT(unnoticed(faults), testing::IsEmpty());

@@ -94,8 +94,8 @@ class Requests : public Served {
     std::string command() const {
       return frame_of(CommandTag::launch, kernel, blocks, 1, 1, shared, false, arguments, first, 7,
                       ArgumentTag::range, kMemory, offset, 64) +
-             frame_of(ArgumentTag::tensor_map, kMemory, 0, kBytes, DType::f32, 2, 0, 64, 1, 8, rows,
-                      64, 2);
+             frame_of(ArgumentTag::tensor_map, kMemory, 0, kBytes, DType::f32, 2, 0, 0, 64, 1, 8,
+                      rows, 64, 2);
     }
   };
   static std::string submitted(const Launch& launch) {

@@ -14,8 +14,8 @@ namespace {
 
 using flash::Pass;
 using flash::Role;
+using libs::kAny;
 
-constexpr std::int64_t kAny = libs::Checks::kAny;
 constexpr std::int64_t kLongestSequence = std::int64_t{1} << 28;
 
 Shape result_shape(const AttentionInputs& inputs) {
@@ -219,8 +219,7 @@ void flash::run_tuned(const PassSchedule& schedule, const Stream& stream, const 
   operation.run(stream, call, [&](const autotune::Launch& launch) {
     Pass moved = pass;
     std::size_t operand = 0;
-    for (View* view : {&moved.out, &moved.out2, &moved.statistics})
-      *view = launch.view(operand++);
+    for (View* view : {&moved.out, &moved.out2, &moved.statistics}) *view = launch.view(operand++);
     schedule.run(stream, moved, launch.candidate);
   });
 }

@@ -78,8 +78,8 @@ Band make_band(const Stream& stream, const Attention& attention, std::int64_t qu
   arguments.scalar("sequences", DType::i32, by_query.size(0) - 1);
   arguments.scalar("rows", DType::i32, rows).scalar("columns", DType::i32, columns);
   arguments.scalar("below", DType::i32, below).scalar("above", DType::i32, above);
-  family.launch(stream, {}, {.block = 128}, {.threads = std::max(rows, by_query.size(0))},
-                arguments);
+  family.launch(stream, {}, {.block = 128, .resident_blocks = 1},
+                {.threads = std::max(rows, by_query.size(0))}, arguments);
   return {.table = table};
 }
 

@@ -17,12 +17,12 @@ constexpr int kRows = 64;
 // A tile of registers is this many elements, by an eighth of the registers in vectors of rows.
 constexpr int kTile = 6;
 
-struct Config {
+struct SerialConfig {
   int columns;  // In one step: a multiple of `kTile`.
   int head_size;
   int value_size;
 
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const SerialConfig&, const SerialConfig&) = default;
 };
 
 /// Element `(i, k)` of a left factor is at `i * outer + k * inner`.
@@ -36,7 +36,8 @@ struct Factor {
 
 class Serial {
  public:
-  Serial(const Config& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {}
+  Serial(const SerialConfig& config, const libs::Inputs& inputs)
+      : config_(config), inputs_(inputs) {}
 
   void forward() const {
     const Shared<Dynamic> sums = zeros(config_.value_size);
@@ -237,7 +238,7 @@ class Serial {
     }
   }
 
-  const Config& config_;
+  const SerialConfig& config_;
   const libs::Inputs& inputs_;
   const int width_ = target().vector_bytes / size_of(DType::f32);
   const Type vector_{DType::f32, width_};
@@ -251,16 +252,18 @@ class Serial {
   const Shared<Dynamic> scores_ = libs::floats(config_.columns * kRows);
 };
 
-void trace_serial(const Config& config, const libs::Inputs& inputs) {
+void trace_serial(const SerialConfig& config, const libs::Inputs& inputs) {
   const Serial pass(config, inputs);
   inputs.has("forward") ? pass.forward() : pass.backward();
 }
 
-constexpr int kRevision = 1;
+constexpr int kSerialRevision = 1;
 constexpr std::array kColumns{96, 48, 192};
 
 std::vector<autotune::Candidate> list_steps() {
-  return {{"default", kRevision}, {"short_steps", kRevision}, {"long_steps", kRevision}};
+  return {{"default", kSerialRevision},
+          {"short_steps", kSerialRevision},
+          {"long_steps", kSerialRevision}};
 }
 
 bool offers_steps(const Target& /*target*/, const Pass& pass, std::size_t candidate) {
@@ -268,7 +271,7 @@ bool offers_steps(const Target& /*target*/, const Pass& pass, std::size_t candid
 }
 
 void run_serial(const Stream& stream, const Pass& pass, std::size_t candidate) {
-  static libs::Family<Config> family("attention_cpu", trace_serial);
+  static libs::Family<SerialConfig> family("attention_cpu", trace_serial);
   libs::Arguments arguments;
   arguments.in("x", pass.x).in("x2", pass.x2).in("y", pass.y).in("y2", pass.y2);
   const std::int64_t tasks = Scores::bind(arguments, stream.device().target(), pass, kRows);

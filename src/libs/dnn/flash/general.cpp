@@ -7,7 +7,6 @@
 
 #include "base/math.h"
 #include "libs/dnn/flash/pass.h"
-#include "libs/knob.h"
 
 namespace heddle::dnn::flash {
 
@@ -28,18 +27,19 @@ struct Tiling {
   friend bool operator==(const Tiling&, const Tiling&) = default;
 };
 
-struct Config {
+struct GeneralConfig {
   Tiling tiling;
   // Padded.
   int head_size;
   int value_size;
 
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const GeneralConfig&, const GeneralConfig&) = default;
 };
 
 class General {
  public:
-  General(const Config& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {
+  General(const GeneralConfig& config, const libs::Inputs& inputs)
+      : config_(config), inputs_(inputs) {
     for (int strip = 0; strip < tiling_.strips; ++strip)
       seen_by_all_.push_back(about_.seen_by_all(row_of_strip(strip)));
   }
@@ -159,7 +159,7 @@ class General {
     }
   }
 
-  const Config& config_;
+  const GeneralConfig& config_;
   const libs::Inputs& inputs_;
   const Tiling& tiling_ = config_.tiling;
   const Scores about_{inputs_, tiling_.rows()};
@@ -171,7 +171,7 @@ class General {
   std::vector<Span> seen_by_all_;
 };
 
-void trace_general(const Config& config, const libs::Inputs& inputs) {
+void trace_general(const GeneralConfig& config, const libs::Inputs& inputs) {
   release_next();
   await_previous();
   const General pass(config, inputs);
@@ -179,31 +179,39 @@ void trace_general(const Config& config, const libs::Inputs& inputs) {
 }
 
 // The default is the first that fits.
-constexpr auto kTilings = std::to_array<Tiling>({{1, 64}, {1, 32}, {1, 16}, {2, 64}, {2, 32}});
+constexpr auto kGeneralTilings =
+    std::to_array<Tiling>({{1, 64}, {1, 32}, {1, 16}, {2, 64}, {2, 32}});
 
-std::optional<Config> configure(const Target& target, const Pass& pass, const Tiling& tiling) {
+std::optional<GeneralConfig> configure_general(const Target& target, const Pass& pass,
+                                               const Tiling& tiling) {
   const auto head = static_cast<int>(round_up(pass.head_size(), 32));
   const auto value = static_cast<int>(round_up(pass.value_size(), 32));
   const int size = size_of(pass.x.dtype());
   const bool forward = pass.role == Role::forward;
   const int sums = (pass.out.defined() ? head : 0) + (pass.out2.defined() ? value : 0);
   // Besides the scores and their gradients: statistics, a mask's values, and the parts of an f32.
-  const int tiles = (forward ? 1 : pass.role == Role::keys ? 3 : 2) + (pass.mask.defined() ? 1 : 0) + size / 4;
+  const int tiles = (forward                   ? 1
+                     : pass.role == Role::keys ? 3
+                                               : 2) +
+                    (pass.mask.defined() ? 1 : 0) + size / 4;
   constexpr int kMostMatrixRegisters = 160;
   const bool is_least = tiling.strips == 1 && tiling.columns == 16;
-  if (!is_least && tiling.strips * (sums + tiles * tiling.columns) / 2 > libs::knob("K_REGS", kMostMatrixRegisters)) return std::nullopt;
+  if (!is_least && tiling.strips * (sums + tiles * tiling.columns) / 2 > kMostMatrixRegisters)
+    return std::nullopt;
   // Where it can, it leaves room for a second block.
-  const int bytes = size * (tiling.rows() * (forward ? head : head + value) + kStages * tiling.columns * (head + value));
-  if (bytes > std::min(target.shared_bytes, is_least ? target.shared_bytes : 112 << 10)) return std::nullopt;
-  return Config{tiling, head, value};
+  const int bytes = size * (tiling.rows() * (forward ? head : head + value) +
+                            kStages * tiling.columns * (head + value));
+  if (bytes > std::min(target.shared_bytes, is_least ? target.shared_bytes : 112 << 10))
+    return std::nullopt;
+  return GeneralConfig{tiling, head, value};
 }
 
-using Tilings = Choices<kTilings, configure>;
+using GeneralTilings = Choices<kGeneralTilings, configure_general>;
 
 void run_general(const Stream& stream, const Pass& pass, std::size_t candidate) {
-  static libs::Family<Config> family("attention_general", trace_general);
+  static libs::Family<GeneralConfig> family("attention_general", trace_general);
   const Target& target = stream.device().target();
-  const Config config = Tilings::plan(target, pass, libs::knob("K_MMA", candidate)).value();
+  const GeneralConfig config = GeneralTilings::plan(target, pass, candidate).value();
   libs::Arguments arguments;
   arguments.in("x", pass.x).in("x2", pass.x2).in("y", pass.y).in("y2", pass.y2);
   const std::int64_t tasks = Scores::bind(arguments, target, pass, config.tiling.rows());
@@ -213,6 +221,7 @@ void run_general(const Stream& stream, const Pass& pass, std::size_t candidate) 
 
 }  // namespace
 
-const PassSchedule kGeneralSchedule{"attention_general", Tilings::list, Tilings::offers, run_general};
+const PassSchedule kGeneralSchedule{"attention_general", GeneralTilings::list,
+                                    GeneralTilings::offers, run_general};
 
 }  // namespace heddle::dnn::flash

@@ -5,7 +5,6 @@
 #include <algorithm>
 
 #include "base/math.h"
-#include "libs/knob.h"
 #include "libs/pack.h"
 
 namespace heddle::dnn::flash {
@@ -49,7 +48,6 @@ std::optional<HopperConfig> fit_stages(const Target& target, const Pass& pass,
     room -= bytes;
     ++count;
   };
-  if (libs::knob("K_DEEP", 0) != 0) grow(config.column_stages, columns);
   grow(config.row_stages, rows);
   grow(config.output_buffers, buffer);
   grow(config.column_stages, columns);
@@ -161,7 +159,8 @@ void HopperBlock::trace(const Produce& produce, const Consume& consume) {
       });
 }
 
-void HopperBlock::start_scores(const Accumulator& scores, std::string_view rows, const SharedTile& columns) const {
+void HopperBlock::start_scores(const Accumulator& scores, std::string_view rows,
+                               const SharedTile& columns) const {
   const SharedTile all = (rows == "x" ? x_ : x2_.value()).stage(rows_.stage());
   scores.fence();
   scores.wgmma(all.rows((subgroup_index() >> 2) * 64, 64), columns, false);

@@ -32,8 +32,8 @@ struct HopperConfig {
 /// A head's size in whole swizzled rows. Tensor copies pad it with zeros.
 int padded_size(std::int64_t size);
 
-/// The deepest rings that fit; nothing where two stages of columns do not, or where a thread lacks the
-/// `registers` for its matrices.
+/// The deepest rings that fit; nothing where two stages of columns do not, or where a thread lacks
+/// the `registers` for its matrices.
 std::optional<HopperConfig> fit_stages(const Target& target, const Pass& pass,
                                        const HopperTiling& tiling, int registers);
 
@@ -65,7 +65,8 @@ class HopperBlock {
   void trace(const Produce& produce, const Consume& consume);
 
   /// Starts the product of the consumer's own 64 rows of "x" or "x2", and `columns` transposed.
-  void start_scores(const kernel::Accumulator& scores, std::string_view rows, const kernel::SharedTile& columns) const;
+  void start_scores(const kernel::Accumulator& scores, std::string_view rows,
+                    const kernel::SharedTile& columns) const;
   /// For a consumer, once in each task, when it has last read those.
   void release_rows();
   kernel::Value first_row_of_subgroup(const Task& task) const;

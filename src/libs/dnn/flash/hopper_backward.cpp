@@ -1,7 +1,6 @@
 // Hopper's backward passes. The warpgroups run apart, so one's exponentials fall during the other's
 // products.
 #include "libs/dnn/flash/hopper.h"
-#include "libs/knob.h"
 
 namespace heddle::dnn::flash {
 
@@ -15,12 +14,14 @@ class Backward {
       : config_(config), inputs_(inputs), block_(config, inputs) {}
 
   void trace() {
-    block_.trace([&](const Task& task, const auto& steps, const auto& fetch_rows) { produce(task, steps, fetch_rows); },
+    block_.trace([&](const Task& task, const auto& steps,
+                     const auto& fetch_rows) { produce(task, steps, fetch_rows); },
                  [&](const Task& task, const auto& steps) { consume(task, steps); });
   }
 
  private:
-  void for_each_step(const HopperBlock::Steps& steps, const std::function<void(const Value& met, const Value& column)>& body) const {
+  void for_each_step(const HopperBlock::Steps& steps,
+                     const std::function<void(const Value& met, const Value& column)>& body) const {
     const int width = config_.tiling.columns;
     const Value end = steps.first_column + steps.count * width;
     for (const Value met : range(about_.heads_met()).unroll(1)) {
@@ -28,14 +29,17 @@ class Backward {
     }
   }
 
-  void produce(const Task& task, const HopperBlock::Steps& steps, const std::function<void()>& fetch_rows) {
+  void produce(const Task& task, const HopperBlock::Steps& steps,
+               const std::function<void()>& fetch_rows) {
     for_each_step(steps, [&](const Value& met, const Value& column) {
       const Value head = about_.column_head(task, met);
-      const MBarrier full = ring_.acquire(y_.layout().bytes() + y2_.layout().bytes() + (statistics_ ? statistics_->layout().bytes() : 0));
+      const MBarrier full = ring_.acquire(y_.layout().bytes() + y2_.layout().bytes() +
+                                          (statistics_ ? statistics_->layout().bytes() : 0));
       block_.fetch("y", y_.stage(ring_.stage()), task.batch, head, column, full);
       block_.fetch("y2", y2_.stage(ring_.stage()), task.batch, head, column, full);
       if (statistics_) {
-        inputs_.tensor_map("statistics_tiles").load(statistics_->stage(ring_.stage()), {task.batch, head, 0, column}, full);
+        inputs_.tensor_map("statistics_tiles")
+            .load(statistics_->stage(ring_.stage()), {task.batch, head, 0, column}, full);
       }
       ring_.advance();
       // The last task may still use its rows, while these columns are already on their way.
@@ -51,14 +55,17 @@ class Backward {
       std::optional<Value> shared;
       if (statistics_) {
         const SharedTile tile = statistics_->stage(ring_.stage());
-        shared.emplace(tile.memory().load(tile.index(kind, Accumulator::column(index)), 2, {.aligned = true}));
+        shared.emplace(
+            tile.memory().load(tile.index(kind, Accumulator::column(index)), 2, {.aligned = true}));
       }
       for (int row = 0; row < 2; ++row)
-        libs::set_vector(registers, index + 2 * row, update(index + 2 * row, shared ? *shared : own[2 * kind + row]));
+        libs::set_vector(registers, index + 2 * row,
+                         update(index + 2 * row, shared ? *shared : own[2 * kind + row]));
     }
   }
 
-  static void start_sums(const Accumulator& sums, const std::vector<Value>& left, const SharedTile& right) {
+  static void start_sums(const Accumulator& sums, const std::vector<Value>& left,
+                         const SharedTile& right) {
     sums.fence();
     sums.wgmma(left, right, true, true);
     Accumulator::commit();
@@ -69,7 +76,8 @@ class Backward {
     const Value row = block_.first_row_of_subgroup(task);
     const Exponent exponent = about_.exponent();
     std::vector<Value> own;
-    for (int i = 0; i < 4 && !statistics_; ++i) own.push_back(about_.statistic(i / 2, task, 0, row + libs::fragment_row(i % 2 * 2)));
+    for (int i = 0; i < 4 && !statistics_; ++i)
+      own.push_back(about_.statistic(i / 2, task, 0, row + libs::fragment_row(i % 2 * 2)));
     const Span whole = about_.seen_by_all(row);
     std::optional<Accumulator> first;
     std::optional<Accumulator> second;
@@ -108,9 +116,12 @@ class Backward {
       ring_.advance();
     });
     block_.release_rows();
-    if (second) block_.store("out2", task, second->size(), [&](int i) { return libs::get_vector(*second, i, 2); });
+    if (second)
+      block_.store("out2", task, second->size(),
+                   [&](int i) { return libs::get_vector(*second, i, 2); });
     if (!first) return;
-    block_.store("out", task, first->size(), [&](int i) { return libs::get_vector(*first, i, 2) * inputs_.scalar("scale"); });
+    block_.store("out", task, first->size(),
+                 [&](int i) { return libs::get_vector(*first, i, 2) * inputs_.scalar("scale"); });
   }
 
   const HopperConfig& config_;
@@ -120,34 +131,45 @@ class Backward {
   const SharedTile y_ = block_.make_stages("y", config_.column_stages);
   const SharedTile y2_ = block_.make_stages("y2", config_.column_stages);
   const std::optional<SharedTile> statistics_ =
-      about_.role() == Role::keys ? std::optional(block_.make_stages("statistics_tiles", config_.column_stages)) : std::nullopt;
+      about_.role() == Role::keys
+          ? std::optional(block_.make_stages("statistics_tiles", config_.column_stages))
+          : std::nullopt;
   libs::Pipeline ring_{config_.column_stages, config_.tiling.consumers(), 1};
 };
 
 // The default is the first that fits.
-constexpr auto kTilings = std::to_array<HopperTiling>({{2, 128}, {2, 96}, {2, 64}, {2, 32}, {3, 64}});
+constexpr auto kBackwardTilings =
+    std::to_array<HopperTiling>({{2, 128}, {2, 96}, {2, 64}, {2, 32}});
 
-std::optional<HopperConfig> configure(const Target& target, const Pass& pass, const HopperTiling& tiling) {
-  const int sums = (pass.out.defined() ? padded_size(pass.head_size()) : 0) + (pass.out2.defined() ? padded_size(pass.value_size()) : 0);
+std::optional<HopperConfig> configure_backward(const Target& target, const Pass& pass,
+                                               const HopperTiling& tiling) {
+  const int sums = (pass.out.defined() ? padded_size(pass.head_size()) : 0) +
+                   (pass.out2.defined() ? padded_size(pass.value_size()) : 0);
   // A mask's values, and the columns' statistics, are loaded well before their use.
-  const int loaded = (pass.mask.defined() ? tiling.columns / 2 : 0) + (pass.role == Role::keys ? tiling.columns / 4 : 0);
-  return fit_stages(target, pass, tiling, sums / 2 + tiling.columns + (libs::knob("K_TIGHT", 0) ? 0 : loaded));
+  const int loaded = (pass.mask.defined() ? tiling.columns * 3 / 4 : 0) +
+                     (pass.role == Role::keys ? tiling.columns / 4 : 0);
+  return fit_stages(target, pass, tiling, sums / 2 + tiling.columns + loaded);
 }
 
-using Tilings = Choices<kTilings, configure>;
+using BackwardTilings = Choices<kBackwardTilings, configure_backward>;
 
 void run_backward(const Stream& stream, const Pass& pass, std::size_t candidate) {
   static libs::Family<HopperConfig> family(
-      "attention_hopper_backward", [](const HopperConfig& config, const libs::Inputs& inputs) { Backward(config, inputs).trace(); });
-  const HopperConfig config = Tilings::plan(stream.device().target(), pass, libs::knob(pass.role == Role::keys ? "K_KEYS" : "K_QUERIES", candidate)).value();
+      "attention_hopper_backward", [](const HopperConfig& config, const libs::Inputs& inputs) {
+        Backward(config, inputs).trace();
+      });
+  const HopperConfig config =
+      BackwardTilings::plan(stream.device().target(), pass, candidate).value();
   libs::Arguments arguments;
   if (pass.role == Role::keys)
-    arguments.tensor_map("statistics_tiles", {pass.statistics, {DType::f32, 2, config.tiling.columns, 0}});
+    arguments.tensor_map("statistics_tiles",
+                         {pass.statistics, {DType::f32, 2, config.tiling.columns, 0}});
   launch_hopper(family, stream, pass, config, arguments);
 }
 
 }  // namespace
 
-const PassSchedule kHopperBackward{"attention_hopper_backward", Tilings::list, Tilings::offers, run_backward};
+const PassSchedule kHopperBackward{"attention_hopper_backward", BackwardTilings::list,
+                                   BackwardTilings::offers, run_backward};
 
 }  // namespace heddle::dnn::flash

@@ -1,8 +1,7 @@
 // Hopper's forward pass. Each step starts the next tile's scores together with the last tile's
-// weighted values. The warpgroups run apart, so one's softmax falls during another's products; making
-// them take turns gained nothing.
+// weighted values. The warpgroups run apart, so one's softmax falls during another's products;
+// making them take turns gained nothing.
 #include "libs/dnn/flash/hopper.h"
-#include "libs/knob.h"
 
 namespace heddle::dnn::flash {
 
@@ -109,15 +108,19 @@ class Forward {
 };
 
 // The default is the first that fits.
-constexpr auto kTilings = std::to_array<HopperTiling>({{3, 128}, {2, 128}, {2, 96}, {2, 64}, {2, 192}});
+constexpr auto kForwardTilings =
+    std::to_array<HopperTiling>({{3, 128}, {2, 128}, {2, 96}, {2, 64}, {2, 192}});
 
-std::optional<HopperConfig> configure(const Target& target, const Pass& pass, const HopperTiling& tiling) {
+std::optional<HopperConfig> configure_forward(const Target& target, const Pass& pass,
+                                              const HopperTiling& tiling) {
   if (tiling.warpgroups == 3 && pass.rows() <= 128) return std::nullopt;
   // The sums, the scores and the weights, and a mask's values.
-  return fit_stages(target, pass, tiling, padded_size(pass.value_size()) / 2 + tiling.columns * (pass.mask.defined() ? 4 : 3) / 4);
+  return fit_stages(
+      target, pass, tiling,
+      padded_size(pass.value_size()) / 2 + tiling.columns * (pass.mask.defined() ? 5 : 3) / 4);
 }
 
-using Tilings = Choices<kTilings, configure>;
+using ForwardTilings = Choices<kForwardTilings, configure_forward>;
 
 void run_forward(const Stream& stream, const Pass& pass, std::size_t candidate) {
   static libs::Family<HopperConfig> family(
@@ -125,12 +128,13 @@ void run_forward(const Stream& stream, const Pass& pass, std::size_t candidate) 
         Forward(config, inputs).trace();
       });
   libs::Arguments arguments;
-  launch_hopper(family, stream, pass, Tilings::plan(stream.device().target(), pass, libs::knob("K_FORWARD", candidate)).value(),
-                arguments);
+  launch_hopper(family, stream, pass,
+                ForwardTilings::plan(stream.device().target(), pass, candidate).value(), arguments);
 }
 
 }  // namespace
 
-const PassSchedule kHopperForward{"attention_hopper", Tilings::list, Tilings::offers, run_forward};
+const PassSchedule kHopperForward{"attention_hopper", ForwardTilings::list, ForwardTilings::offers,
+                                  run_forward};
 
 }  // namespace heddle::dnn::flash

@@ -58,7 +58,8 @@ struct Pass {
   int value_size() const { return static_cast<int>(y2.size(3)); }
   /// See `Exponent::huge`.
   bool has_huge_scores() const {
-    return !(scale > 0) || x.dtype() == DType::f32 || (mask.defined() && mask.dtype() != DType::boolean);
+    return !(scale > 0) || x.dtype() == DType::f32 ||
+           (mask.defined() && mask.dtype() != DType::boolean);
   }
 };
 
@@ -170,7 +171,8 @@ class Scores {
                        const kernel::Value& when) const;
 
   /// The same for a subgroup's 16 rows.
-  void store_log_totals(const Task& task, const kernel::Value& first_row, const RowPair& log_totals) const;
+  void store_log_totals(const Task& task, const kernel::Value& first_row,
+                        const RowPair& log_totals) const;
 
   /// A matrix of the rows, or of the columns.
   libs::Array of_rows(std::string_view name, const Task& task) const;

@@ -19,13 +19,13 @@ constexpr int kQuad = 4;
 // The forward pass rescales its sums once for this many columns.
 constexpr int kForwardColumns = 4;
 
-struct Config {
+struct PlainConfig {
   int team;
   int head_size;
   int value_size;
 
   int rows() const { return kThreads / team; }
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const PlainConfig&, const PlainConfig&) = default;
 };
 
 /// A thread's share of a row.
@@ -33,7 +33,7 @@ using Quads = std::vector<Value>;
 
 class Plain {
  public:
-  Plain(const Config& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {}
+  Plain(const PlainConfig& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {}
 
   void forward() const {
     const Quads query = load(about_.of_rows("x", task_), row_, about_.rows(), config_.head_size);
@@ -135,7 +135,7 @@ class Plain {
                  within(quad, size, row_ < about_.rows()));
   }
 
-  const Config& config_;
+  const PlainConfig& config_;
   const libs::Inputs& inputs_;
   const Scores about_{inputs_, config_.rows()};
   const Task task_ = about_.task(block_index());
@@ -144,14 +144,14 @@ class Plain {
   const Span all_ = about_.seen_by(task_, 1);
 };
 
-void trace_plain(const Config& config, const libs::Inputs& inputs) {
+void trace_plain(const PlainConfig& config, const libs::Inputs& inputs) {
   release_next();
   await_previous();
   const Plain pass(config, inputs);
   inputs.has("forward") ? pass.forward() : pass.backward();
 }
 
-constexpr int kRevision = 1;
+constexpr int kPlainRevision = 1;
 
 int choose_team(const Target& target, const Pass& pass, std::size_t candidate) {
   // A thread keeps two such shares forward, and six backward.
@@ -161,7 +161,7 @@ int choose_team(const Target& target, const Pass& pass, std::size_t candidate) {
 }
 
 std::vector<autotune::Candidate> list_teams() {
-  return {{"default", kRevision}, {"teams_x2", kRevision}};
+  return {{"default", kPlainRevision}, {"teams_x2", kPlainRevision}};
 }
 
 bool offers_team(const Target& target, const Pass& pass, std::size_t candidate) {
@@ -169,9 +169,10 @@ bool offers_team(const Target& target, const Pass& pass, std::size_t candidate) 
 }
 
 void run_plain(const Stream& stream, const Pass& pass, std::size_t candidate) {
-  static libs::Family<Config> family("attention_plain", trace_plain);
+  static libs::Family<PlainConfig> family("attention_plain", trace_plain);
   const Target& target = stream.device().target();
-  const Config config{choose_team(target, pass, candidate), pass.head_size(), pass.value_size()};
+  const PlainConfig config{choose_team(target, pass, candidate), pass.head_size(),
+                           pass.value_size()};
   libs::Arguments arguments;
   arguments.in("x", pass.x).in("x2", pass.x2).in("y", pass.y).in("y2", pass.y2);
   const std::int64_t tasks = Scores::bind(arguments, target, pass, config.rows());

@@ -4,7 +4,6 @@
 #include "base/fail.h"
 #include "base/math.h"
 #include "libs/dnn/flash/pass.h"
-#include "libs/knob.h"
 
 namespace heddle::dnn::flash {
 
@@ -19,11 +18,10 @@ std::int64_t Scores::bind(libs::Arguments& arguments, const Target& target, cons
   const std::int64_t matrices = pass.x.size(0) * heads;
   HEDDLE_REQUIRE(matrices <= (std::int64_t{1} << 30) / tiles,
                  "attention: a shape of {} has more than 2^30 tiles", to_string(pass.x.shape()));
-  // The columns of the heads in progress take about half of the cache.
-  const std::int64_t column_bytes = pass.columns() * (pass.head_size() + pass.value_size()) *
-                                    size_of(pass.y.dtype());
-  const std::int64_t fitting =
-      std::max<std::int64_t>(1, target.l2_bytes * libs::knob("K_L2", 8) / 8 / column_bytes);
+  // The columns of the heads in progress fit in the cache.
+  const std::int64_t column_bytes =
+      pass.columns() * (pass.head_size() + pass.value_size()) * size_of(pass.y.dtype());
+  const std::int64_t fitting = std::max<std::int64_t>(1, target.l2_bytes / column_bytes);
   const std::int64_t most = by_keys ? ceil_div(fitting, group) : fitting * group;
   const std::int64_t section = ceil_div(matrices, ceil_div(matrices, most));
 
@@ -148,7 +146,8 @@ void Scores::adjust(const Registers& products, const Task& task, const Value& me
                                   {.when = offset < columns() - own, .aligned = true});
     libs::set_vector(products, i, masked(libs::get_vector(products, i, 2), given));
   }
-  mask_unseen(products, first_column, seen_by_all, [&](int row) { return seen_by(first_row + libs::fragment_row(2 * row)); });
+  mask_unseen(products, first_column, seen_by_all,
+              [&](int row) { return seen_by(first_row + libs::fragment_row(2 * row)); });
 }
 
 Value Scores::score(const Value& scaled, const Task& task, const Value& met, const Value& row,
@@ -182,9 +181,11 @@ void Scores::store_log_total(const Task& task, const Value& row, const Value& lo
       .store({task.batch, task.head, row}, log_total, {.when = when & (row < rows())});
 }
 
-void Scores::store_log_totals(const Task& task, const Value& first_row, const RowPair& log_totals) const {
+void Scores::store_log_totals(const Task& task, const Value& first_row,
+                              const RowPair& log_totals) const {
   for (int row = 0; row < 2; ++row)
-    store_log_total(task, first_row + libs::fragment_row(2 * row), log_totals.at(row), (lane_index() & 3) == 0);
+    store_log_total(task, first_row + libs::fragment_row(2 * row), log_totals.at(row),
+                    (lane_index() & 3) == 0);
 }
 
 libs::Array Scores::of_rows(std::string_view name, const Task& task) const {

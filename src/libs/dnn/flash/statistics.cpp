@@ -13,18 +13,18 @@ using namespace kernel;
 
 namespace {
 
-constexpr int kThreads = 128;
+constexpr int kStatisticsThreads = 128;
 
 /// A team of neighbouring threads takes one row.
-struct Config {
+struct StatisticsConfig {
   int team;
   int width;  // Elements in one access.
   int accesses;
 
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const StatisticsConfig&, const StatisticsConfig&) = default;
 };
 
-void trace_statistics(const Config& config, const libs::Inputs& inputs) {
+void trace_statistics(const StatisticsConfig& config, const libs::Inputs& inputs) {
   release_next();
   await_previous();
   const Value index = cast(global_index() / config.team, inputs.scalar("count").dtype());
@@ -35,7 +35,8 @@ void trace_statistics(const Config& config, const libs::Inputs& inputs) {
     const Value column = (thread_index() % config.team + i * config.team) * config.width;
     const Access access{.when = exists & (column < inputs.scalar("size")), .aligned = true};
     const Value out = inputs.array("out").select(row).load_f32({column}, config.width, access);
-    sum += reduce_lanes(out * inputs.array("gradient").select(row).load_f32({column}, config.width, access));
+    sum += reduce_lanes(
+        out * inputs.array("gradient").select(row).load_f32({column}, config.width, access));
   }
   for (int step = config.team / 2; step > 0; step /= 2) sum += shuffle_xor(sum, step);
   if_(exists & (thread_index() % config.team == 0), [&] {
@@ -52,7 +53,7 @@ void trace_statistics(const Config& config, const libs::Inputs& inputs) {
 
 View row_statistics(const Stream& stream, const View& log_totals, const View& out,
                     const View& out_gradient, bool huge_scores) {
-  static libs::Family<Config> family("attention_statistics", trace_statistics);
+  static libs::Family<StatisticsConfig> family("attention_statistics", trace_statistics);
   // Rows start at multiples of 16 bytes, for tensor copies.
   const Shape stored{out.size(0), out.size(1), 2, round_up(out.size(2), 4)};
   const View statistics = libs::scratch(stream, DType::f32, stored).narrow(3, 0, out.size(2));
@@ -66,9 +67,10 @@ View row_statistics(const Stream& stream, const View& log_totals, const View& ou
   arguments.out("statistics", statistics).in("log_totals", log_totals).in("out", out);
   arguments.in("gradient", out_gradient).flag("huge", huge_scores);
   for (const std::int64_t size : log_totals.shape()) arguments.size("sizes", size);
-  arguments.scalar("count", libs::counter_for(count), count).scalar("size", DType::i32, out.size(3));
-  family.launch(stream, {team, width, static_cast<int>(ceil_div(loads, team))}, {.block = kThreads},
-                {.threads = count * team}, arguments);
+  arguments.scalar("count", libs::counter_for(count), count)
+      .scalar("size", DType::i32, out.size(3));
+  family.launch(stream, {team, width, static_cast<int>(ceil_div(loads, team))},
+                {.block = kStatisticsThreads}, {.threads = count * team}, arguments);
   return statistics;
 }
 

@@ -20,12 +20,12 @@ using libs::floats;
 constexpr int kTileKeys = 64;
 constexpr int kMostHeads = 4;
 
-struct Config {
+struct SerialConfig {
   int head_size;
   int value_size;
   int page_size;
   int heads;  ///< For each block; it divides the group.
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const SerialConfig&, const SerialConfig&) = default;
 };
 
 /// For as many vectors as each has lanes: the vector of their sums.
@@ -43,9 +43,10 @@ Value sum_each(std::vector<Value> vectors) {
   return vectors[0];
 }
 
-class Attention {
+class SerialAttention {
  public:
-  Attention(const Config& config, const libs::Inputs& inputs) : config_(config), inputs_(inputs) {}
+  SerialAttention(const SerialConfig& config, const libs::Inputs& inputs)
+      : config_(config), inputs_(inputs) {}
 
   void run() {
     for (int head = 0; head < config_.heads; ++head) {
@@ -172,7 +173,7 @@ class Attention {
     }
   }
 
-  const Config config_;
+  const SerialConfig config_;
   const libs::Inputs& inputs_;
   const int width_ = target().vector_bytes / size_of(DType::f32);
   const int parts_ = static_cast<int>(ceil_div(config_.head_size, width_));
@@ -196,9 +197,10 @@ class Attention {
   const Shared<Dynamic> fades_ = floats(config_.heads);
 };
 
-libs::Family<Config> attention_kernel{
-    "paged_cpu",
-    [](const Config& config, const libs::Inputs& inputs) { Attention(config, inputs).run(); }};
+libs::Family<SerialConfig> attention_kernel{
+    "paged_cpu", [](const SerialConfig& config, const libs::Inputs& inputs) {
+      SerialAttention(config, inputs).run();
+    }};
 
 }  // namespace
 

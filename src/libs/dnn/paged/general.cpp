@@ -10,7 +10,6 @@
 #include "base/math.h"
 #include "libs/dnn/paged/problem.h"
 #include "libs/dnn/softmax.h"
-#include "libs/knob.h"
 #include "libs/nest.h"
 #include "libs/pack.h"
 
@@ -22,13 +21,12 @@ using libs::kWarpRows;
 
 namespace {
 
-struct Config {
+struct GeneralConfig {
   // These two are padded.
   int head_size;
   int value_size;
   int page_size;
   int row_warps;
-  int strips;       // Of 16 rows, for each subgroup.
   int value_warps;  // Subgroups that share their rows, each for a part of the values.
   int heads;        // Of one query, in a block.
   int queries;      // The most in a block.
@@ -36,12 +34,12 @@ struct Config {
   int stages;
   bool latent;
 
-  int rows() const { return row_warps * strips * kWarpRows; }
+  int rows() const { return row_warps * kWarpRows; }
   int threads() const { return row_warps * value_warps * kWarp; }
   int shared_bytes() const {
     return 2 * (rows() * head_size + stages * keys * (head_size + (latent ? 0 : value_size)));
   }
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const GeneralConfig&, const GeneralConfig&) = default;
 };
 
 Value across_subgroup(const Value& own, Combine how) {
@@ -51,7 +49,7 @@ Value across_subgroup(const Value& own, Combine how) {
 class PagedTile {
  public:
   /// `place` is a run's head of keys, and which of its query heads.
-  PagedTile(const Config& config, const libs::Inputs& inputs, const Value& first_query,
+  PagedTile(const GeneralConfig& config, const libs::Inputs& inputs, const Value& first_query,
             const Value& queries, const Value& key_head, const Value& chunk)
       : config_(config),
         inputs_(inputs),
@@ -61,15 +59,11 @@ class PagedTile {
         chunk_(chunk) {}
 
   void trace() const {
-    const std::vector<Registers> sums =
-        make_strips(config_.strips, config_.value_size / config_.value_warps);
-    std::vector<RunningSoftmax> softmax(config_.strips, RunningSoftmax(exponent()));
-    std::vector<Span> seen_by_all;
-    for (int strip = 0; strip < config_.strips; ++strip) {
-      const std::array rows{seen_by(strip, 0), seen_by(strip, 1)};
-      seen_by_all.push_back({across_subgroup(max(rows[0].begin, rows[1].begin), Combine::max),
-                             across_subgroup(min(rows[0].end, rows[1].end), Combine::min)});
-    }
+    const Registers sums(DType::f32, config_.value_size / config_.value_warps / 2);
+    RunningSoftmax softmax(exponent());
+    const std::array rows{seen_by(0), seen_by(1)};
+    const Span seen_by_all{across_subgroup(max(rows[0].begin, rows[1].begin), Combine::max),
+                           across_subgroup(min(rows[0].end, rows[1].end), Combine::min)};
     const Value first = keys_[0] / config_.keys * config_.keys;
     const int ahead = (config_.stages - 1) * config_.keys;
     fetch_queries();
@@ -89,23 +83,19 @@ class PagedTile {
       pages = look_up(key + ahead + config_.keys);
       // In a mixed batch, a query that decodes leaves most subgroups without rows.
       if_(own_row_ < queries_ * config_.heads, [&] {
-        const std::vector<Registers> scores = make_strips(config_.strips, config_.keys);
-        multiply_rows(scores, q_, own_row_, k_.stage(reading));
-        for (int strip = 0; strip < config_.strips; ++strip) {
-          for (int i = 0; i < scores[strip].size() && inputs_.has("huge"); ++i)
-            scores[strip].set(i, scores[strip].get(i) * inputs_.scalar("scale"));
-          mask_unseen(scores[strip], key, seen_by_all[strip], [&](int half) { return seen_by(strip, half); });
-          scale_rows(sums[strip], softmax[strip].step(scores[strip]));
-        }
-        add_weighted(sums, scores, v_.stage(reading), own_column_);
+        const Registers scores(DType::f32, config_.keys / 2);
+        multiply_rows({scores}, q_, own_row_, k_.stage(reading));
+        for (int i = 0; i < scores.size() && inputs_.has("huge"); ++i)
+          scores.set(i, scores.get(i) * inputs_.scalar("scale"));
+        mask_unseen(scores, key, seen_by_all, [&](int half) { return seen_by(half); });
+        scale_rows(sums, softmax.step(scores));
+        add_weighted({sums}, {scores}, v_.stage(reading), own_column_);
       });
       writing = reading;
       reading = select(reading == config_.stages - 1, 0, reading + 1);
     }
     copy_wait();
-    const Value first_bad = find_first_bad_key();
-    for (int strip = 0; strip < config_.strips; ++strip)
-      store(strip, sums[strip], softmax[strip].finish(), first_bad);
+    store(sums, softmax.finish(), find_first_bad_key());
   }
 
  private:
@@ -121,9 +111,7 @@ class PagedTile {
     return {first_query_ + min(query, queries_ - 1), key_head_ * group_ + member,
             (query < queries_) & (member < group_)};
   }
-  Row own_row(int strip, int half) const {
-    return row_at(own_row_ + strip * kWarpRows + libs::fragment_row(2 * half));
-  }
+  Row own_row(int half) const { return row_at(own_row_ + libs::fragment_row(2 * half)); }
   Sequence sequence_of(const Value& query) const { return {inputs_, query, config_.page_size}; }
 
   Exponent exponent() const {
@@ -144,9 +132,14 @@ class PagedTile {
                         config_.keys);
   }
 
-  Span seen_by(int strip, int half) const {
-    const Sequence sequence = sequence_of(own_row(strip, half).query);
+  Span seen_by(int half) const {
+    const Sequence sequence = sequence_of(own_row(half).query);
     return {sequence.start(), sequence.length()};
+  }
+
+  Value in_head(const Value& column) const {
+    return inputs_.has("head_size") ? cast(column, DType::i32) < inputs_.scalar("head_size")
+                                    : Value(true);
   }
 
   void fetch_queries() const {
@@ -154,7 +147,7 @@ class PagedTile {
     libs::copy_tile(q_, queries.memory(), [&](const Value& place, const Value& column) {
       const Row row = row_at(place);
       return libs::Piece{queries.index({row.query, row.head, column}),
-                         row.exists & (column < inputs_.scalar("head_size"))};
+                         row.exists & in_head(column)};
     });
   }
 
@@ -180,7 +173,7 @@ class PagedTile {
             const Value valid =
                 sequence_.holds(page) & (row >= keys_[0] - first) & (row < keys_[1] - first);
             return libs::Piece{start + ((row & (config_.page_size - 1)) * cache.stride(2) + column),
-                               valid & (column < inputs_.scalar("head_size"))};
+                               valid & in_head(column)};
           });
     };
     copy(k_, key_head_);
@@ -197,10 +190,10 @@ class PagedTile {
     return subgroup_reduce(first, Combine::min);
   }
 
-  void store(int strip, const Registers& sums, const RunningSoftmax::Result& result,
+  void store(const Registers& sums, const RunningSoftmax::Result& result,
              const Value& first_bad) const {
     for (int half = 0; half < 2; ++half) {
-      const Row row = own_row(strip, half);
+      const Row row = own_row(half);
       const Sequence sequence = sequence_of(row.query);
       const Value bad = (!sequence.valid()) | (first_bad < sequence.length());
       parts_.store_log_total(row.query, row.head, result.log_total.at(half),
@@ -214,7 +207,7 @@ class PagedTile {
     }
   }
 
-  const Config& config_;
+  const GeneralConfig& config_;
   const libs::Inputs& inputs_;
   const Value first_query_;
   const Value queries_;
@@ -224,7 +217,7 @@ class PagedTile {
   const Value group_ = inputs_.scalar("heads") / inputs_.scalar("key_heads");
   const Sequence sequence_ = sequence_of(first_query_);
   const std::array<Value, 2> keys_ = find_keys();
-  const Value own_row_ = subgroup_index() % config_.row_warps * (config_.strips * kWarpRows);
+  const Value own_row_ = subgroup_index() % config_.row_warps * kWarpRows;
   const Value own_column_ =
       config_.value_warps == 1
           ? Value(0)
@@ -236,7 +229,7 @@ class PagedTile {
       config_.latent ? k_ : SharedTile({dtype_, config_.keys, config_.value_size}, config_.stages);
 };
 
-void trace_general(const Config& config, const libs::Inputs& inputs) {
+void trace_general(const GeneralConfig& config, const libs::Inputs& inputs) {
   release_next();
   await_previous();
   const std::vector<Value> place = libs::coordinates_at(inputs.scalars("grid"), block_index());
@@ -287,32 +280,28 @@ View list_runs(const Stream& stream, const View& sequences, int longest) {
   return runs;
 }
 
-std::optional<Config> configure(const Target& target, const Problem& problem) {
+std::optional<GeneralConfig> configure(const Target& target, const Problem& problem) {
   const auto head = static_cast<int>(round_up(problem.head_size(), 64));
   const auto value = static_cast<int>(round_up(problem.value_size(), 64));
-  const int value_warps = value > 256 ? libs::knob("K_VW", 2) : 1;
   // With no more queries than sequences, each is taken to be decoding.
   const bool decodes = problem.queries.size(0) <= problem.keys.page_table.size(0);
   const std::int64_t rows = problem.group() * (decodes ? 1 : problem.queries.size(0));
-  const int strips = !decodes && value <= 128 && rows > 64 ? libs::knob("K_STRIPS", 2) : 1;
-  for (int warps = libs::knob("K_WARPS", rows > 32 ? 4 : rows > 16 ? 2 : 1); warps >= 1; warps /= 2) {
-    const int tile = warps * strips * kWarpRows;
-    const int heads = std::min(problem.group(), tile);
+  for (int warps = rows > 32 ? 4 : rows > 16 ? 2 : 1; warps >= 1; warps /= 2) {
+    const int value_warps = value <= 256 ? 1 : warps == 1 ? 4 : 2;
+    const int heads = std::min(problem.group(), warps * kWarpRows);
     // A lone subgroup takes short steps, so that many blocks fit on a processor.
-    const int keys = libs::knob("K_KEYS", warps * value_warps == 1 ? (head > 64 ? 16 : 32)
-                                          : head * strips > 128    ? 32
-                                                                   : 64);
-    Config config{head,
-                  value,
-                  problem.page_size(),
-                  warps,
-                  strips,
-                  value_warps,
-                  heads,
-                  decodes ? 1 : tile / heads,
-                  std::min(keys, kWarp * std::min(problem.page_size(), 2)),
-                  libs::knob("K_STAGES", decodes ? 4 : 3),
-                  problem.latent};
+    const int longest = warps * value_warps == 1 ? 32 : 64;
+    const int keys = head > 2 * longest ? longest / 2 : longest;
+    GeneralConfig config{.head_size = head,
+                         .value_size = value,
+                         .page_size = problem.page_size(),
+                         .row_warps = warps,
+                         .value_warps = value_warps,
+                         .heads = heads,
+                         .queries = decodes ? 1 : warps * kWarpRows / heads,
+                         .keys = std::min(keys, kWarp * std::min(problem.page_size(), 2)),
+                         .stages = decodes ? 4 : 3,
+                         .latent = problem.latent};
     while (config.stages > 2 &&
            config.shared_bytes() > target.shared_bytes / (problem.latent ? 1 : 2))
       --config.stages;
@@ -333,12 +322,12 @@ std::string general_objection(const Target& target, const Problem& problem) {
 }
 
 void run_general(const Stream& stream, const Problem& given, double parts_scale) {
-  static libs::Family<Config> family("paged_general", trace_general);
+  static libs::Family<GeneralConfig> family("paged_general", trace_general);
   const Target& target = stream.device().target();
   Problem problem = given;
   if (!libs::has_whole_vectors(given.queries))
     problem.queries = libs::pack(stream, given.queries, given.queries.dtype());
-  const Config config = configure(target, problem).value();
+  const GeneralConfig config = configure(target, problem).value();
   const std::int64_t queries = problem.queries.size(0);
   // A block takes several runs only where sequences are not in one piece each.
   const std::int64_t runs =
@@ -348,16 +337,16 @@ void run_general(const Stream& stream, const Problem& given, double parts_scale)
   const std::int64_t resident =
       std::min(target.shared_bytes / (config.shared_bytes() + 1024), 256 / config.threads());
   const auto wanted = static_cast<std::int64_t>(
-      parts_scale * libs::knob("K_WAVES", 1) *
-      static_cast<double>(std::max<std::int64_t>(resident, 1) * target.processors));
+      parts_scale * static_cast<double>(std::max<std::int64_t>(resident, 1) * target.processors));
   const int parts =
       Parts::choose(problem, element_count(grid), wanted, config.queries > 1 ? 1024 : 128);
   Parts::run(stream, problem, parts, [&](libs::Arguments& arguments) {
     if (config.queries > 1)
       arguments.in("runs", list_runs(stream, problem.keys.sequences, config.queries));
     for (const std::int64_t size : grid) arguments.scalar("grid", DType::i32, size);
-    arguments.scalar("head_size", DType::i32, problem.head_size())
-        .scalar("value_size", DType::i32, problem.value_size());
+    if (problem.head_size() < config.head_size)
+      arguments.scalar("head_size", DType::i32, problem.head_size());
+    arguments.scalar("value_size", DType::i32, problem.value_size());
     arguments.flag("huge", !(problem.options.scale.value_or(1) > 0));
     family.launch(stream, config, {.block = config.threads(), .resident_blocks = 1},
                   {.blocks = {element_count(grid), parts}}, arguments);

@@ -9,18 +9,17 @@
 #include "libs/blocks.h"
 #include "libs/checks.h"
 #include "libs/dnn/paged/problem.h"
-#include "libs/knob.h"
 #include "libs/schedule.h"
 
 namespace heddle::dnn {
 
 using namespace kernel;
+using libs::kAny;
 using paged::Problem;
 using paged::Sequence;
 
 namespace {
 
-constexpr std::int64_t kAny = libs::Checks::kAny;
 constexpr std::int64_t kLargestLatent = 576;
 constexpr std::int64_t kLargestLatentValue = 512;
 constexpr std::int64_t kLargestPage = 1 << 16;
@@ -142,7 +141,7 @@ void attend(const char* name, const Stream& stream, const Problem& problem) {
   if (is_empty) return;
   if (options.schedule == Schedule::automatic && paged::is_bound_by_latency(target, problem))
     schedule = Schedule::plain;
-  if (options.validate && libs::knob("K_VALIDATE", 1) != 0) validate(stream, problem);
+  if (options.validate) validate(stream, problem);
   run_tuned(stream, problem, schedule);
 }
 

@@ -5,7 +5,6 @@
 #include "base/math.h"
 #include "libs/dnn/paged/problem.h"
 #include "libs/dnn/softmax.h"
-#include "libs/knob.h"
 #include "libs/nest.h"
 #include "libs/pack.h"
 
@@ -18,12 +17,12 @@ namespace {
 constexpr int kQuad = 4;
 constexpr int kMostParts = 1024;
 
-struct Config {
+struct MergeConfig {
   int team;  // Neighbouring threads, which share the parts of four elements.
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const MergeConfig&, const MergeConfig&) = default;
 };
 
-void trace_merge(const Config& config, const libs::Inputs& inputs) {
+void trace_merge(const MergeConfig& config, const libs::Inputs& inputs) {
   release_next();
   await_previous();
   const Value count = inputs.scalar("count");
@@ -62,12 +61,12 @@ void trace_merge(const Config& config, const libs::Inputs& inputs) {
 int Parts::choose(const Problem& problem, std::int64_t tasks, std::int64_t wanted,
                   std::int64_t shortest) {
   const std::int64_t parts = std::min(wanted / tasks, problem.reach() / shortest);
-  return libs::knob("K_PARTS", static_cast<int>(std::clamp<std::int64_t>(parts, 1, kMostParts)));
+  return static_cast<int>(std::clamp<std::int64_t>(parts, 1, kMostParts));
 }
 
 void Parts::run(const Stream& stream, const Problem& problem, int parts,
                 const std::function<void(libs::Arguments&)>& launch) {
-  static libs::Family<Config> family("paged_merge", trace_merge);
+  static libs::Family<MergeConfig> family("paged_merge", trace_merge);
   const View& out = problem.out;
   libs::Arguments arguments;
   problem.bind(arguments);

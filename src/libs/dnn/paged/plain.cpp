@@ -9,7 +9,6 @@
 #include "base/math.h"
 #include "libs/dnn/paged/problem.h"
 #include "libs/dnn/softmax.h"
-#include "libs/knob.h"
 
 namespace heddle::dnn::paged {
 
@@ -22,14 +21,14 @@ constexpr int kLoadsInFlight = 4;
 // The largest cluster that every GPU with clusters can run.
 constexpr int kSplits = 8;
 
-struct Config {
+struct PlainConfig {
   int head_size;
   int value_size;
   int page_size;
   int width;   // Elements in one load.
   int splits;  // Blocks of a cluster that share a head's keys.
   bool latent;
-  friend bool operator==(const Config&, const Config&) = default;
+  friend bool operator==(const PlainConfig&, const PlainConfig&) = default;
 };
 
 /// One element of a softmax-weighted sum in progress: the result is `sum / weight`, where both are
@@ -53,9 +52,9 @@ Partial merge(const std::vector<Partial>& parts) {
   return {peak, weight, sum};
 }
 
-class Attention {
+class PlainAttention {
  public:
-  Attention(const Config& config, const libs::Inputs& inputs)
+  PlainAttention(const PlainConfig& config, const libs::Inputs& inputs)
       : config_(config),
         inputs_(inputs),
         cache_(inputs.array("cache")),
@@ -249,7 +248,7 @@ class Attention {
     parts_.store_log_total(query_, head_, total.peak * (1 / kLog2E) + log(total.weight), i == 0);
   }
 
-  const Config& config_;
+  const PlainConfig& config_;
   const libs::Inputs& inputs_;
   libs::Array cache_;
   int team_;
@@ -280,13 +279,14 @@ bool has_few_tasks(const Target& target, const Problem& problem) {
 bool is_bound_by_latency(const Target& target, const Problem& problem) {
   constexpr std::int64_t kLongestShortContext = 4096;
   return has_few_tasks(target, problem) && !problem.latent &&
-         problem.reach() <= libs::knob("K_SHORT", kLongestShortContext);
+         problem.reach() <= kLongestShortContext;
 }
 
 void run_plain(const Stream& stream, const Problem& problem, double parts_scale) {
-  static libs::Family<Config> family(
-      "paged_plain",
-      [](const Config& config, const libs::Inputs& inputs) { Attention(config, inputs).trace(); });
+  static libs::Family<PlainConfig> family(
+      "paged_plain", [](const PlainConfig& config, const libs::Inputs& inputs) {
+        PlainAttention(config, inputs).trace();
+      });
   const Target& target = stream.device().target();
   const View& cache = problem.keys.cache;
   const std::int64_t tasks = problem.queries.size(0) * problem.queries.size(1);
@@ -302,8 +302,9 @@ void run_plain(const Stream& stream, const Problem& problem, double parts_scale)
   while (threads / target.subgroup_size > std::clamp<std::int64_t>(records, 1, 32)) threads /= 2;
   const auto wanted = static_cast<std::int64_t>(parts_scale * 4 * target.processors);
   const int parts = Parts::choose(problem, tasks * splits, wanted, std::int64_t{512} * splits);
-  const Config config{problem.head_size(), problem.value_size(), problem.page_size(), width, splits,
-                      problem.latent};
+  const PlainConfig config{
+      problem.head_size(), problem.value_size(), problem.page_size(), width, splits,
+      problem.latent};
   Parts::run(stream, problem, parts, [&](const libs::Arguments& arguments) {
     // Unless told that a few small blocks are enough, ptxas spills to fit one more.
     family.launch(stream, config,
