@@ -12,7 +12,7 @@ CONFIGURE = cmake --preset release --log-level=WARNING \
 WITH_PYTHON = -DHEDDLE_BUILD_PYTHON=ON -DPython_EXECUTABLE="$(CURDIR)/.venv/bin/python"
 WITH_TESTS = -DHEDDLE_BUILD_TESTS=ON -DHEDDLE_BUILD_EXAMPLES=ON -DHEDDLE_WERROR=ON
 
-.PHONY: build run python test sanitize lint format clean venv configure-all
+.PHONY: build run python test test-release sanitize lint format clean venv configure-all
 .NOTPARALLEL:
 
 # Leaves build/bin/heddle.
@@ -30,11 +30,18 @@ python: venv
 	$(CONFIGURE) $(WITH_PYTHON)
 	cmake --build build --target heddle_python
 
-test: configure-all
+# The sanitizers' builds start at once, on whatever the other steps leave idle. The last line reports
+# any error of theirs.
+test:
+	@scripts/install.sh build test
+	nice -n 19 scripts/sanitize.sh --build >/dev/null 2>&1 & \
+	  $(MAKE) --no-print-directory test-release; status=$$?; wait; exit $$status
+	scripts/sanitize.sh
+
+test-release: configure-all
 	cmake --build build
 	scripts/lint.sh
 	scripts/test.sh
-	scripts/sanitize.sh
 
 sanitize:
 	@scripts/install.sh build test

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
 # Builds the core's tests with each sanitizer and runs them, and fails at the end if any did.
+# With --build it only builds them.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+
+mode=${1:-}
 
 # sanitize PRESET SUITE...
 sanitize() {
@@ -11,7 +14,8 @@ sanitize() {
   # GPU drivers do not run under these sanitizers; compute-sanitizer is for a GPU.
   cmake --preset "$preset" --log-level=WARNING -DHEDDLE_WITH_CUDA=OFF -DHEDDLE_WITH_HIP=OFF \
     -DHEDDLE_WITH_WEBGPU=OFF -DCMAKE_CXX_COMPILER_LAUNCHER="$(command -v ccache)" &&
-    cmake --build "build-$preset" --target "${@/#/test_}" &&
+    cmake --build "build-$preset" --target "${@/#/test_}" || return
+  [[ $mode == --build ]] ||
     fixed_layout ctest --test-dir "build-$preset" --output-on-failure --no-tests=error \
       --parallel "$(nproc)" --tests-regex "^($suites)$"
 }

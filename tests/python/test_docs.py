@@ -10,7 +10,7 @@ import heddle
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["tensors.md", "autograd.md"])
+@pytest.mark.parametrize("page", ["tensors.md", "autograd.md", "blas.md", "attention.md"])
 def test_recipes(page: str) -> None:
     text = (DOCS / page).read_text(encoding="utf-8")
     recipes = list(re.finditer(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL))

@@ -8,6 +8,6 @@ set_tests_properties(kernel_on_plain_webgpu PROPERTIES
   ENVIRONMENT "HEDDLE_DEVICE=webgpu;HEDDLE_WEBGPU_DISABLE=f16,i64,f64,subgroups,timestamps")
 
 add_test(NAME libs_on_webgpu_without_subgroups
-  COMMAND test_libs "--gtest_filter=Gemm.TakesAFewRows/*:Attention.NeverReads*")
+  COMMAND test_libs "--gtest_filter=Gemm.TakesAFewRows/*:Paged.NeverReads*")
 set_tests_properties(libs_on_webgpu_without_subgroups PROPERTIES
   ENVIRONMENT "HEDDLE_DEVICE=webgpu;HEDDLE_WEBGPU_DISABLE=i64,subgroups")

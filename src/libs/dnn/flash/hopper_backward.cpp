@@ -107,8 +107,9 @@ class Backward {
       }
       const std::vector<Value> second_left = as_operands(weights, dtype);
       const std::vector<Value> first_left = first ? as_operands(slopes, dtype) : second_left;
-      if (second) start_sums(*second, second_left, y2);
+      // In the other order, ptxas starts on the weights early, and runs out of registers.
       if (first) start_sums(*first, first_left, y);
+      if (second) start_sums(*second, second_left, y2);
       if (second) second->wait(0);
       if (first) first->wait(0);
       subgroup_barrier();
