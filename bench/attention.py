@@ -43,7 +43,8 @@ def gpu_tensors(size: int, length: int, count: int) -> tuple[list[torch.Tensor],
 
 def forward_works(size: int, length: int) -> tuple[float, Work, Work]:
     inputs, operations = gpu_tensors(size, length, 3)
-    ours = partial(F.scaled_dot_product_attention, *map(own_copy, inputs), is_causal=True)
+    q, k, v = map(own_copy, inputs)
+    ours = partial(F.scaled_dot_product_attention, q, k, v, is_causal=True)
     theirs = partial(T.scaled_dot_product_attention, *inputs, is_causal=True)
     require_close(torch.from_dlpack(ours()), theirs(), 2**-7)
     return operations, ours, theirs

@@ -78,7 +78,7 @@ def torch_gpu_seconds(work: Work, calls: int) -> float:
 
 class Backlog:
     """Clocks for calls that take longer to queue than to run: the device starts with work in hand,
-    which also flushes its cache. Each round of that work lasts about 180 microseconds on an H100."""
+    which also flushes its cache. Each round of that lasts about 180 microseconds on an H100."""
 
     def __init__(self, device: heddle.Device) -> None:
         self._device = device

@@ -1,4 +1,4 @@
-"""Products of random shapes and layouts on a GPU: each is checked in f64, and timed against cuBLAS."""
+"""Products of random shapes and layouts on a GPU, checked in f64 and timed against cuBLAS."""
 
 import random
 from collections.abc import Iterator

@@ -116,7 +116,7 @@ struct QuantizedWeights {
   View codes;
   /// f32, f16 or bf16 [N, groups].
   View scales;
-  /// u8 [N, groups], for int4 alone.
+  /// u8 [N, groups], for int4 alone. Their low four bits count.
   View zeros;
 };
 
@@ -152,7 +152,7 @@ void scal(const Stream& stream, const View& x, double alpha);
 struct Triangle {
   bool upper = false;
   /// Takes the diagonal as ones, without reading it.
-  bool unit_diagonal = false;
+  bool unitriangular = false;
 };
 
 /// Replaces each matrix of `x` [..., N, R] by the solution of `a * solution = x`, reading only that

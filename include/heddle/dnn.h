@@ -38,7 +38,7 @@ struct AttentionInputs {
 };
 
 /// Which keys a query sees, and how they are weighed. What is given applies together.
-struct Attention {
+struct AttentionOptions {
   /// Of the scores: `1 / sqrt(D)` where it is left out.
   std::optional<float> scale = {};
   /// A query sees no key past its own.
@@ -64,14 +64,15 @@ struct Attention {
 };
 
 /// Flash attention, into `out` [B, H, queries, Dv]. A query that sees no key gives zeros. The
-/// optional f32 `log_totals` [B, H, queries] take the logarithm of each softmax's denominator.
+/// optional f32 `log_totals` [B, H, queries, 2] take the logarithm of each softmax's denominator,
+/// as two terms to add: its largest score, and the rest, which a huge score would swallow.
 void attention(const Stream& stream, const View& out, const View& log_totals,
-               const AttentionInputs& inputs, const Attention& attention = {});
+               const AttentionInputs& inputs, const AttentionOptions& attention = {});
 
 /// Writes those of the `gradients` that are given, from the results of `attention`.
 void attention_backward(const Stream& stream, const AttentionInputs& gradients,
                         const View& out_gradient, const View& out, const View& log_totals,
-                        const AttentionInputs& inputs, const Attention& attention = {});
+                        const AttentionInputs& inputs, const AttentionOptions& attention = {});
 
 /// Where each query's keys and values are.
 struct PagedKeys {
@@ -82,7 +83,7 @@ struct PagedKeys {
   View page_table;
   /// i32 [M]: each query's row of the page table.
   View sequences;
-  /// i32 [M]: each query attends to positions 0 to this one, and nothing past it is read.
+  /// i32 [M]: each query attends to positions 0 to this one. A slot that no query sees is not read.
   View positions;
 };
 
@@ -93,15 +94,15 @@ struct PagedOptions {
   std::optional<std::int64_t> window = {};
   /// Whether a further small kernel makes the next wait for the stream throw `KernelError` where a
   /// query's sequence, position or pages lie outside their tables. Such a query gives NaN either
-  /// way.
+  /// way, and so may others of its sequence.
   bool validate = true;
   Schedule schedule = Schedule::automatic;
 };
 
 /// Causal grouped-query attention for `queries` and `out` [M, H, D], where KV divides H. The
 /// queries' own keys are already in the cache. A query with a negative position gives zeros. Any
-/// mix of prefill and decoding is right; it is quickest with each sequence's queries next to one
-/// another.
+/// mix of prefill and decoding is right; it is quickest with each sequence's queries in order, one
+/// after another.
 void paged_attention(const Stream& stream, const View& out, const View& queries,
                      const PagedKeys& keys, const PagedOptions& options = {});
 

@@ -42,8 +42,8 @@ void bind_attention(Operators& bind) {
         return paged_attention(queries, {cache, page_table, sequences, positions},
                                {scale, window, validate, parse_schedule(schedule)});
       },
-      "queries"_a, "cache"_a, "page_table"_a, "sequences"_a, "positions"_a, "scale"_a = none,
-      nb::kw_only(), "window"_a = none, "validate"_a = true, "schedule"_a = "automatic");
+      "queries"_a, "cache"_a, "page_table"_a, "sequences"_a, "positions"_a, nb::kw_only(),
+      "scale"_a = none, "window"_a = none, "validate"_a = true, "schedule"_a = "automatic");
   bind.layer(
       "latent_attention",
       [](Self queries, Self cache, Self page_table, Self sequences, Self positions,
@@ -53,7 +53,7 @@ void bind_attention(Operators& bind) {
                                 {scale, window, validate, parse_schedule(schedule)});
       },
       "queries"_a, "cache"_a, "page_table"_a, "sequences"_a, "positions"_a, "value_size"_a,
-      "scale"_a = none, nb::kw_only(), "window"_a = none, "validate"_a = true,
+      nb::kw_only(), "scale"_a = none, "window"_a = none, "validate"_a = true,
       "schedule"_a = "automatic");
   bind.layer(
       "cache_slots",

@@ -33,7 +33,7 @@ void bind_products(Operators& bind, nb::module_& module) {
   module.def(
       "solve_triangular",
       [](Self a, Self b, bool upper, bool left, bool unitriangular) {
-        return linalg::solve_triangular(a, b, {upper, left, unitriangular});
+        return linalg::solve_triangular(a, b, {upper, unitriangular, left});
       },
       "A"_a, "B"_a, nb::kw_only(), "upper"_a, "left"_a = true, "unitriangular"_a = false,
       ReleaseGil());

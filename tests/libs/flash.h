@@ -11,7 +11,7 @@ namespace heddle::test {
 struct FlashCase {
   DType dtype;
   std::int64_t queries, keys, size;
-  dnn::Attention attention = {};
+  dnn::AttentionOptions attention = {};
   /// A bias, which hides every key from query 1.
   bool biased = false;
   bool backward = true;
@@ -36,7 +36,7 @@ class FlashTest : public Base {
       c.attention.mask = this->make(c.dtype, {1, 2, c.queries, c.keys}, bias).view;
     }
     const View out = this->poisoned(c.dtype, by_queries);
-    const View log_totals = this->poisoned(DType::f32, {1, 2, c.queries});
+    const View log_totals = this->poisoned(DType::f32, {1, 2, c.queries, 2});
     const dnn::AttentionInputs inputs{q.view, k.view, v.view};
     const dnn::AttentionInputs gradients{this->poisoned(c.dtype, by_queries),
                                          this->poisoned(c.dtype, by_keys),

@@ -29,8 +29,8 @@ class ListedKernels : public LibraryTest {
   void attend_densely(Schedule schedule, bool backward = false, const View& offsets = {}) {
     const View x = random(bf16, {1, 1, 8, 64}).view;
     const View out = poisoned(bf16, x.shape());
-    const View log_totals = poisoned(f32, {1, 1, 8});
-    const dnn::Attention attention{.query_offsets = offsets, .schedule = schedule};
+    const View log_totals = poisoned(f32, {1, 1, 8, 2});
+    const dnn::AttentionOptions attention{.query_offsets = offsets, .schedule = schedule};
     dnn::attention(stream(), out, log_totals, {x, x, x}, attention);
     if (backward)
       dnn::attention_backward(stream(), {poisoned(bf16, x.shape())}, x, out, log_totals, {x, x, x},

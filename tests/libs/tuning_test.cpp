@@ -111,6 +111,22 @@ TEST_P(Tuned, EveryAttentionIsRight) {
   EXPECT_THAT(has_run, testing::Contains(testing::Pair(testing::_, true)));
 }
 
+TEST_P(Tuned, EveryCutOfAPagedContextIsRight) {
+  if (!runs()) GTEST_SKIP() << "they differ only in their launches";
+  // A query of zeros takes the mean of the values.
+  const Array cache = random(f32, {1, 2, 8192, 8});
+  std::vector<double> mean(8);
+  for (std::int64_t i = 0; i < 6000 * 8; ++i) mean[i % 8] += cache.at({0, 1, i / 8, i % 8}) / 6000;
+  const dnn::PagedKeys keys{cache.view, make(i32, {1, 1}, {0}).view, make(i32, {1}, {0}).view,
+                            make(i32, {1}, {5999}).view};
+  with_each_candidate([&] {
+    const View out = poisoned(f32, {1, 1, 8});
+    dnn::paged_attention(stream(), out, make(f32, {1, 1, 8}, std::vector<double>(8)).view, keys);
+    expect_close(out, mean);
+  });
+  expect_all_have_run();
+}
+
 TEST_P(Tuned, ExploringAddsAResidualOnceAndRejectsNoCandidate) {
   if (!runs()) GTEST_SKIP() << "it only compiles";
   const auto work = [&] { add_in_place(20, 72, 136); };

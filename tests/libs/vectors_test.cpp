@@ -83,7 +83,7 @@ TEST_P(Vectors, AreSolvedForByTriangles) {
   constexpr std::int64_t kSize = 40;
   constexpr std::int64_t kColumns = 6;
   for (const auto& [dtype, triangle] :
-       {std::pair{f32, blas::Triangle{}}, {f64, {.upper = true, .unit_diagonal = true}}}) {
+       {std::pair{f32, blas::Triangle{}}, {f64, {.upper = true, .unitriangular = true}}}) {
     // What must not be read is NaN.
     std::vector<double> entries = random(dtype, {2, kSize, kSize}, dense, 0.1).values;
     const Array solution = random(dtype, {2, kSize, kColumns});
@@ -92,11 +92,11 @@ TEST_P(Vectors, AreSolvedForByTriangles) {
       const std::int64_t row = i / kSize % kSize;
       const std::int64_t column = i % kSize;
       const bool inside = triangle.upper ? column >= row : column <= row;
-      if (row == column) entries[i] = triangle.unit_diagonal ? 1 : 2;
+      if (row == column) entries[i] = triangle.unitriangular ? 1 : 2;
       for (std::int64_t j = 0; inside && j < kColumns; ++j)
         sides[i / kSize * kColumns + j] +=
             entries[i] * solution.at({i / (kSize * kSize), column, j});
-      if (!inside || (row == column && triangle.unit_diagonal)) entries[i] = NAN;
+      if (!inside || (row == column && triangle.unitriangular)) entries[i] = NAN;
     }
     const View x = make(dtype, solution.view.shape(), sides).view;
     blas::trsm(stream(), x, make(dtype, {2, kSize, kSize}, entries).view, triangle);

@@ -58,7 +58,7 @@ def formula(q, k, v, attn_mask=None, sinks=None, scale=None, **options):
 
 
 def compare(device, tensors, reference=formula, ours_only=None, **options):
-    """The result and each float's gradient. `tensors` has the query, the key and the value first."""
+    """The result and each float's gradient. `tensors` starts with the query, key and value."""
     floats = [name for name, x in tensors.items() if x.is_floating_point()]
     given = {name: ours(x, device).requires_grad_(name in floats) for name, x in tensors.items()}
     out = F.scaled_dot_product_attention(**given, **options, **(ours_only or {}))
@@ -253,12 +253,43 @@ def test_a_query_that_sees_no_key_gives_zeros_and_finite_gradients(device, path,
     assert not gradients[0][0, 0, 7].any()
 
 
-def test_a_mask_of_the_lowest_float_is_finite_as_in_pytorch(device):
-    tensors = inputs("bfloat16", 1, 1, 1, 20, 30, 64)
-    mask = torch.zeros(20, 30, dtype=torch.bfloat16).triu_()
-    mask[:, 25:] = mask[4] = torch.finfo(torch.bfloat16).min
-    out = F.scaled_dot_product_attention(*(ours(x, device) for x in [*tensors.values(), mask]))
-    assert_matches(out, lambda t: formula(*(x.to(t) for x in [*tensors.values(), mask])))
+@pytest.mark.parametrize("schedule", SCHEDULES)
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_a_row_of_the_lowest_float_weighs_its_keys_alike(device, schedule, dtype):
+    require(device, schedule, dtype)
+    mask = torch.zeros(20, 30, dtype=getattr(torch, dtype))
+    mask[:, 25:] = mask[4] = torch.finfo(mask.dtype).min
+    tensors = inputs(dtype, 1, 1, 1, 20, 30, 64) | {"attn_mask": mask}
+    compare(device, tensors, ours_only={"schedule": schedule})
+
+
+def test_a_graph_replays_it_with_new_offsets(device):
+    tensors = inputs("bfloat16", 1, 2, 2, 90, 90, 64)
+    given = {name: ours(x, device) for name, x in tensors.items()}
+    starts = ours(offsets(10, 90), device)
+    stream = heddle.Device(device).stream()
+    graph = heddle.Graph.capture(
+        stream, lambda: F.scaled_dot_product_attention(**given, query_offsets=starts)
+    )
+    for ends in [(70, 80), (1, 90)]:
+        starts.copy_(ours(offsets(*ends), device))
+        assert_matches(
+            graph.launch(stream),
+            lambda t, ends=ends: formula(
+                *(x.to(t) for x in tensors.values()), query_offsets=offsets(*ends)
+            ),
+        )
+
+
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_more_than_2_to_the_31_elements(gpu, schedule):
+    require(gpu, schedule)
+    tensors = inputs("bfloat16", 1, 1, 1, 128, 128, 128)
+    many = heddle.zeros(2**17 + 1, 1, 128, 128, dtype=heddle.bfloat16, device=gpu)
+    many[-1:] = ours(tensors["query"], gpu)
+    k, v = (ours(tensors[name], gpu) for name in ("key", "value"))
+    out = F.scaled_dot_product_attention(many, k, v, schedule=schedule)
+    assert_matches(out[-1:], lambda t: formula(*(x.to(t) for x in tensors.values())))
 
 
 def test_only_the_gradients_that_are_wanted(device):
@@ -312,6 +343,8 @@ def test_empty_lengths(device):
     x = heddle.ones(2, 3, 4, 8, device=device)
     assert F.scaled_dot_product_attention(x[:, :, :0], x, x).shape == (2, 3, 0, 8)
     assert heddle.equal(F.scaled_dot_product_attention(x, x[:, :, :0], x[:, :, :0]), x * 0)
+    for none in (x[:0], x[:, :0], x[0, :0]):
+        assert F.scaled_dot_product_attention(none, none, none).shape == none.shape
 
 
 def test_memory_is_linear_in_the_length():

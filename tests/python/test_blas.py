@@ -1,4 +1,4 @@
-"""Products with other dtypes, groups and quantised weights, and triangular solves, against PyTorch."""
+"""Products of other dtypes, groups and quantised weights, and solves, against PyTorch."""
 
 import itertools
 import math
@@ -82,6 +82,26 @@ def test_another_output_dtype(device):
     assert_same(heddle.mm(ours(i, device), ours(j, device), heddle.int32), i.int() @ j.int())
     with pytest.raises(ValueError, match="hold bf16, bf16 and i32"):
         heddle.mm(x, x.t(), heddle.int32)
+
+
+def test_a_wider_result_holds_what_the_factors_cannot(device):
+    big = heddle.full((1, 4), 100_000, dtype=heddle.int32, device=device)
+    assert heddle.mm(big, big.t(), heddle.int64).item() == 4 * 10**10
+    long = heddle.full((1, 140_000), 127, dtype=heddle.int8, device=device)
+    one = heddle.ones(1, device=device)
+    product = F.scaled_mm(long, long.t(), one, one, out_dtype=heddle.float32)
+    assert product.item() == pytest.approx(140_000 * 127**2, rel=1e-3)
+    small = heddle.full((1, 1), 2**-10, dtype=heddle.float16, device=device).requires_grad_()
+    (heddle.mm(small, small.detach(), heddle.float32) * 2**17).sum().backward()
+    assert small.grad.item() == 2**7
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+def test_more_than_2_to_the_31_elements(gpu, dtype):
+    a, b = values(8, 136, dtype=dtype), values(136, 136, dtype=dtype, seed=1)
+    many = heddle.zeros(2**24, 136, dtype=getattr(heddle, dtype), device=gpu)
+    many[-8:] = ours(a, gpu)
+    assert_matches((many @ ours(b, gpu))[-8:], lambda t: a.to(t) @ b.to(t))
 
 
 def test_tf32_is_off_until_it_is_set(device):

@@ -83,6 +83,16 @@ def test_a_window_reads_no_earlier_page(device, name, window, schedule):
     assert_matches(out, lambda t: batch.expected(t, window=window))
 
 
+@pytest.mark.parametrize("positions", [[100, -1], [-1, 100], [5, 100], [100, 5], [-1, -1]])
+def test_what_lies_between_two_windows_is_not_read(device, positions):
+    batch = Batch("bfloat16", [101], [2], 16, 2, 64)
+    batch.positions = torch.tensor(positions, dtype=torch.int32)
+    batch.cache[batch.table[0, 1].item()] = math.nan
+    batch.table[0, 2:6] = -1
+    out = F.paged_attention(*batch.on(device), window=4)
+    assert_matches(out, lambda t: batch.expected(t, window=4))
+
+
 def test_queries_come_in_any_order(device):
     batch = Batch(*BATCHES["mixed"])
     order = torch.randperm(len(batch.queries), generator=torch.Generator().manual_seed(1))[:40]

@@ -20,8 +20,9 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 Tensor mm(const Tensor& a, const Tensor& b);
 /// [B, M, K] by [B, K, N].
 Tensor bmm(const Tensor& a, const Tensor& b);
-/// These two round the sums to another dtype: f32, f16 or bf16 for factors of one of those, or any
-/// integer for integers. A product of i8 is exact in i32.
+/// These two round the sums to another dtype: f32, f16 or bf16 for factors of one of those, and one
+/// of those or any integer for integers. A sum wraps only as the result's dtype does, or at 64
+/// bits.
 Tensor mm(const Tensor& a, const Tensor& b, DType out_dtype);
 Tensor bmm(const Tensor& a, const Tensor& b, DType out_dtype);
 /// [M, K] by [K].
@@ -65,10 +66,10 @@ namespace linalg {
 
 struct Triangle {
   bool upper = false;
-  /// Solves `a * x = b`; or if false, `x * a = b`.
-  bool left = true;
   /// Takes the diagonal as ones.
   bool unitriangular = false;
+  /// Solves `a * x = b`; or if false, `x * a = b`.
+  bool left = true;
 };
 
 /// Solves for `x`, reading only that triangle of `a` [..., N, N]. Both hold f32 or f64, and their

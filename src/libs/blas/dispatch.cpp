@@ -5,7 +5,6 @@
 #include "base/math.h"
 #include "libs/blas/factors.h"
 #include "libs/blas/problem.h"
-#include "libs/knob.h"
 #include "libs/nest.h"
 #include "libs/pack.h"
 #include "libs/schedule.h"
@@ -120,7 +119,7 @@ int choose_parts(const Problem& problem, std::int64_t tiles, std::int64_t steps,
     return std::max(problem.options.splits, 1);
   const std::int64_t parts = std::min(slots / tiles, steps / overhead);
   const bool pays = parts > 1 && ceil_div(steps, parts) + overhead < steps;
-  return libs::knob("K_PARTS", pays ? static_cast<int>(parts) : 1);
+  return pays ? static_cast<int>(parts) : 1;
 }
 
 void run_in_parts(const Stream& stream, const Problem& problem, int parts,

@@ -6,7 +6,6 @@
 #include <array>
 
 #include "base/math.h"
-#include "libs/knob.h"
 
 namespace heddle::blas {
 namespace {
@@ -71,7 +70,7 @@ Estimate estimate(const Target& target, const Problem& problem, const HopperTili
   };
   constexpr int kShortestPart = 4;
   const int most = choose_parts(problem, tiles, steps, slots, kShortestPart);
-  if (problem.options.splits > 0 || libs::knob("K_PARTS", 0)) return with(most);
+  if (problem.options.splits > 0) return with(most);
   return std::ranges::min({with(1), with((most + 1) / 2), with(most)}, {}, &Estimate::cycles);
 }
 
@@ -100,7 +99,6 @@ bool offers_hopper_tiling(const Target& target, const Problem& problem, std::siz
 }
 
 HopperPlan plan_hopper(const Target& target, const Problem& problem, std::size_t candidate) {
-  candidate = libs::knob("K_HOPPER", candidate);
   if (candidate > 0) return estimate(target, problem, kHopperTilings.at(candidate - 1)).plan;
   Estimate best = estimate(target, problem, kHopperTilings.back());
   for (const HopperTiling& tiling : kHopperTilings) {

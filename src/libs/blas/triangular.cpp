@@ -28,7 +28,7 @@ void trace_substitution(const libs::NoConfig& /*config*/, const libs::Inputs& in
     Variable rest = x.load({row(i), place.back()});
     for (const Value j : range(i).unroll(4))
       rest -= a.load({row(i), row(j)}) * x.load({row(j), place.back()});
-    if (!inputs.has("unit_diagonal")) rest /= a.load({row(i), row(i)});
+    if (!inputs.has("unitriangular")) rest /= a.load({row(i), row(i)});
     x.store({row(i), place.back()}, rest);
   }
 }
@@ -40,7 +40,7 @@ void substitute(const Stream& stream, const View& x, const View& a, const Triang
   arguments.out("x", x).in("a", a).size("count", count).scalar("size", DType::i32, x.size(-2));
   for (int axis = 0; axis + 2 < x.rank(); ++axis) arguments.size("columns", x.size(axis));
   arguments.size("columns", x.size(-1));
-  arguments.flag("upper", triangle.upper).flag("unit_diagonal", triangle.unit_diagonal);
+  arguments.flag("upper", triangle.upper).flag("unitriangular", triangle.unitriangular);
   family.launch(stream, {}, {.block = 64}, {.threads = count}, arguments);
 }
 

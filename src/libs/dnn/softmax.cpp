@@ -101,18 +101,18 @@ RowPair RunningSoftmax::step(const Registers& scores) {
   return {factors[0], factors[1]};
 }
 
-std::array<Value, 2> normalise(const Value& peak, const Value& total,
-                               const std::optional<Value>& sink) {
-  if (!sink) return {fast::reciprocal(total), peak + log(total)};
+std::pair<Value, LogTotal> normalise(const Value& peak, const Value& total,
+                                     const std::optional<Value>& sink) {
+  if (!sink) return {fast::reciprocal(total), {peak, log(total)}};
   const Value top = max(peak, *sink);
   const Value reference = select(top == -kInfinity, 0, top);
   const Value share = exp(peak - reference);
   const Value whole = total * share + exp(*sink - reference);
-  return {share * fast::reciprocal(whole), reference + log(whole)};
+  return {share * fast::reciprocal(whole), {top, log(whole)}};
 }
 
 RunningSoftmax::Result RunningSoftmax::finish(const std::optional<Value>& sink) const {
-  std::vector<std::array<Value, 2>> rows;
+  std::vector<std::pair<Value, LogTotal>> rows;
   std::vector<Value> empty;
   for (int row = 0; row < 2; ++row) {
     const Value total = across_neighbours(total_.at(row), added);
@@ -121,7 +121,7 @@ RunningSoftmax::Result RunningSoftmax::finish(const std::optional<Value>& sink) 
         normalise(exponent_.huge ? peak : peak * exponent_.factor * (1 / kLog2E), total, sink));
     empty.push_back((peak == -kInfinity) & (total == 0));
   }
-  return {{rows[0][0], rows[1][0]}, {rows[0][1], rows[1][1]}, {empty[0], empty[1]}};
+  return {{rows[0].first, rows[1].first}, {rows[0].second, rows[1].second}, {empty[0], empty[1]}};
 }
 
 Value RunningSoftmax::Result::apply(const Registers& sums, int index) const {

@@ -49,6 +49,13 @@ struct Exponent {
   }
 };
 
+/// The natural logarithm of a sum of exponentials is `peak + rest`. They stay apart, since a mask
+/// can make the first so large that the second would be lost.
+struct LogTotal {
+  kernel::Value peak;
+  kernel::Value rest;
+};
+
 /// A softmax over scores that come a tile at a time.
 class RunningSoftmax {
  public:
@@ -60,8 +67,7 @@ class RunningSoftmax {
   struct Result {
     /// Divides the sums by the total weight.
     RowPair factor;
-    /// The natural logarithm of the sum of the exponentials.
-    RowPair log_total;
+    std::array<LogTotal, 2> log_total;
     /// Whether the row saw no key.
     RowPair empty;
 
@@ -79,8 +85,8 @@ class RunningSoftmax {
 
 /// A row's factor and logarithm, from its `total` of exponentials that were taken relative to
 /// `peak`, in natural units.
-std::array<kernel::Value, 2> normalise(const kernel::Value& peak, const kernel::Value& total,
-                                       const std::optional<kernel::Value>& sink);
+std::pair<kernel::Value, LogTotal> normalise(const kernel::Value& peak, const kernel::Value& total,
+                                             const std::optional<kernel::Value>& sink);
 
 void scale_rows(const kernel::Registers& sums, const RowPair& factors);
 

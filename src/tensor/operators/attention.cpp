@@ -55,7 +55,7 @@ Tensor whole_mask(const AttentionCall& call) {
   return mask.defined() ? mask.expand({shape[0], shape[1], shape[2], call.key.size(2)}) : mask;
 }
 
-dnn::Attention library_options(const AttentionOptions& options, Views reads) {
+dnn::AttentionOptions library_options(const AttentionOptions& options, Views reads) {
   return {.scale = options.scale,
           .causal = options.causal,
           .window = options.window,
@@ -126,7 +126,8 @@ Gradients flash_gradients(const AttentionOptions& settings, const Backward& back
   if (back.wants(kMask)) gradients[kMask] = mask_gradient(call, grad, log_totals, means);
   if (back.wants(kSinks)) {
     const Tensor sinks = saved[kSinks].unsqueeze(1);
-    const Tensor weights = where(sinks == -INFINITY, 0, exp(sinks - log_totals));
+    const Tensor weights = where(sinks == -INFINITY, 0,
+                                 exp(sinks - log_totals.select(3, 0) - log_totals.select(3, 1)));
     gradients[kSinks] = -sum(weights * means.squeeze(3), {0, 2});
   }
   return gradients;
@@ -138,7 +139,7 @@ Tensor flash_attention(const AttentionCall& call) {
   const Tensor out = result_laid_out_as(call.query, call.value.size(3));
   const Tensor log_totals =
       primitive.is_recorded()
-          ? make_result(queue_of(out), DType::f32, {out.size(0), out.size(1), out.size(2)})
+          ? make_result(queue_of(out), DType::f32, {out.size(0), out.size(1), out.size(2), 2})
           : Tensor();
   const AttentionOptions settings = settings_of(call);
   queue_of(out).run(library_record(kAttention, {out, log_totals},

@@ -33,7 +33,8 @@ Places places_of(const AttentionCall& call, const Tensor& offsets, std::int64_t 
 Tensor grouped_product(const Tensor& rows, const Tensor& matrices) {
   const std::int64_t heads = matrices.size(1);
   const DType wide = computed_dtype(rows.dtype());
-  const Tensor groups = rows.to(wide).unflatten(1, {heads, rows.size(1) / heads});
+  const Tensor groups =
+      rows.to(wide).unflatten(1, {heads, rows.size(1) / std::max<std::int64_t>(heads, 1)});
   return multiply(kAttention, groups, matrices.to(wide).unsqueeze(2)).flatten(1, 2);
 }
 
@@ -106,8 +107,10 @@ Tensor mask_gradient(const AttentionCall& call, const Tensor& grad, const Tensor
   for (std::int64_t first = 0; first < queries; first += step) {
     const std::int64_t count = std::min(step, queries - first);
     const Tensor scores = composed_scores(call, first, count);
-    const Tensor weights =
-        where(scores == kUnseen, 0, exp(scores - log_totals.narrow(2, first, count).unsqueeze(3)));
+    const Tensor terms = log_totals.narrow(2, first, count);
+    // The tensor cores may have rounded a score the other way, and beside a huge mask that counts.
+    const Tensor below_peak = clamp_max(scores - terms.narrow(3, 0, 1), 0);
+    const Tensor weights = where(scores == kUnseen, 0, exp(below_peak - terms.narrow(3, 1, 1)));
     const Tensor slopes =
         weights * (grouped_product(grad.narrow(2, first, count), call.value.transpose(2, 3)) -
                    means.narrow(2, first, count));

@@ -106,8 +106,8 @@ QuantizedWeight QuantizedWeight::quantize(const Tensor& weight, Format format,
       to_string(weight.shape()), group_size, blas::Decoder::kBlock);
   const Tensor x =
       weight.detach().to(DType::f32).unflatten(1, {weight.size(1) / group_size, group_size});
-  // Adding `size - size` turns an infinity into NaN.
-  const auto finite = [](const Tensor& size) { return size + (size - size); };
+  // This turns an infinity into NaN.
+  const auto finite = [](const Tensor& size) { return size + size * 0; };
   const auto made = [&](const Tensor& codes, const Tensor& scales, const Tensor& zeros = {}) {
     return from_codes(format, codes.flatten(1), transposed_in_memory(scales.squeeze(2)),
                       zeros.defined() ? transposed_in_memory(zeros.squeeze(2)) : zeros);

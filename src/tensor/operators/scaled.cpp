@@ -1,4 +1,6 @@
 // Products whose result has another dtype than their factors.
+#include <limits>
+
 #include <heddle/blas.h>
 #include <heddle/tensor.h>
 
@@ -27,10 +29,20 @@ Shape product_shape(const char* name, const Tensor& a, const Tensor& b, int rank
   return shape;
 }
 
+/// Whether a sum in `blas::gemm` could wrap at 32 bits, where `out` would hold it.
+bool could_wrap(DType factors, std::int64_t depth, DType out) {
+  if (!is_integer(factors) || size_of(factors) == 8 || (is_integer(out) && size_of(out) < 8))
+    return false;
+  const std::int64_t largest = factors == DType::i8 ? 128 * 128 : 255 * 255;
+  return size_of(factors) > 1 || depth > std::numeric_limits<std::int32_t>::max() / largest;
+}
+
 Tensor multiply_into(const char* name, const Tensor& a, const Tensor& b, int rank, DType dtype) {
   const Shape shape = product_shape(name, a, b, rank);
   require_factors(name, a, b);
   if (dtype == a.dtype()) return multiply(name, a, b);
+  if (could_wrap(a.dtype(), a.size(-1), dtype))
+    return multiply_into(name, a.to(DType::i64), b.to(DType::i64), rank, dtype);
   Primitive call(name, {a, b});
   call.save(call.wants(1) ? a : Tensor());
   call.save(call.wants(0) ? b : Tensor());
@@ -41,10 +53,13 @@ Tensor multiply_into(const char* name, const Tensor& a, const Tensor& b, int ran
         blas::gemm(stream, writes[0], reads[0], reads[1], {}, options);
       }));
   return call.result(out, [name, factors = a.dtype()](const Backward& back) {
-    const Tensor grad = back.grad().to(factors);
+    // A wider gradient may lie outside the range of f16.
+    const DType dtype = factors == DType::f16 ? DType::f32 : factors;
+    const Tensor grad = back.grad().to(dtype);
+    const auto turned = [&](int i) { return back.saved(i).to(dtype).transpose(-2, -1); };
     Gradients gradients(2);
-    if (back.wants(0)) gradients[0] = multiply(name, grad, back.saved(1).transpose(-2, -1));
-    if (back.wants(1)) gradients[1] = multiply(name, back.saved(0).transpose(-2, -1), grad);
+    if (back.wants(0)) gradients[0] = multiply(name, grad, turned(1)).to(factors);
+    if (back.wants(1)) gradients[1] = multiply(name, turned(0), grad).to(factors);
     return gradients;
   });
 }
@@ -84,7 +99,7 @@ Tensor scaled_mm(const Tensor& a, const Tensor& b, const Tensor& scale_a, const 
   HEDDLE_REQUIRE(!bias.defined() || bias.shape() == Shape{shape[1]},
                  "scaled_mm: the bias has the shape {}, and must have [{}]",
                  to_string(bias.shape()), shape[1]);
-  if (would_record({a, b, rows, columns, bias})) {
+  if (would_record({a, b, rows, columns, bias}) || could_wrap(a.dtype(), a.size(1), out_dtype)) {
     // bf16 holds every value of either factor.
     const Composition call(name, {a, b, rows, columns, bias});
     const Tensor scaled =

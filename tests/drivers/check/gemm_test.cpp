@@ -93,7 +93,7 @@ template <Schedule kSchedule, bool kBackward = false>
 void attend(const Device& device) {
   const auto matrix = [&] { return zeroed(device, DType::bf16, {1, 2, 400, 64}); };
   const View x = matrix();
-  const View log_totals = zeroed(device, DType::f32, {1, 2, 400});
+  const View log_totals = zeroed(device, DType::f32, {1, 2, 400, 2});
   if (!kBackward)
     return dnn::attention(device.stream(), matrix(), log_totals, {x, x, x},
                           {.causal = true, .schedule = kSchedule});

@@ -25,7 +25,7 @@ Shape result_shape(const AttentionInputs& inputs) {
 }
 
 void check_attention(const char* name, const Stream& stream, const AttentionInputs& inputs,
-                     const Attention& attention) {
+                     const AttentionOptions& attention) {
   const libs::Checks check(name, stream);
   const auto& [q, k, v] = inputs;
   check.floats("the queries", q, {kAny, kAny, kAny, kAny});
@@ -63,7 +63,7 @@ bool fits_general(const Target& target, const AttentionInputs& inputs) {
 }
 
 Schedule choose(const char* name, const Target& target, const AttentionInputs& inputs,
-                const Attention& attention) {
+                const AttentionOptions& attention) {
   return libs::choose_schedule(name, target, attention.schedule, [&](Schedule schedule) {
     if (schedule == Schedule::hopper)
       return inputs.queries.dtype() == DType::f32 ? "takes f16 and bf16, not f32" : "";
@@ -93,14 +93,14 @@ void run(const Stream& stream, const Pass& pass, Schedule schedule) {
 }  // namespace
 
 void attention(const Stream& stream, const View& out, const View& log_totals,
-               const AttentionInputs& inputs, const Attention& attention) {
+               const AttentionInputs& inputs, const AttentionOptions& attention) {
   const char* name = "attention";
   check_attention(name, stream, inputs, attention);
   const auto& [q, k, v] = inputs;
   const libs::Checks check(name, stream);
   check.array("the output", out, result_shape(inputs), {q.dtype()});
   if (log_totals.defined())
-    check.array("the logarithms", log_totals, {q.size(0), q.size(1), q.size(2)}, {DType::f32});
+    check.array("the logarithms", log_totals, {q.size(0), q.size(1), q.size(2), 2}, {DType::f32});
   const auto reads = {&q,
                       &k,
                       &v,
@@ -129,7 +129,7 @@ void attention(const Stream& stream, const View& out, const View& log_totals,
 
 void attention_backward(const Stream& stream, const AttentionInputs& gradients,
                         const View& out_gradient, const View& out, const View& log_totals,
-                        const AttentionInputs& inputs, const Attention& attention) {
+                        const AttentionInputs& inputs, const AttentionOptions& attention) {
   const char* name = "attention_backward";
   check_attention(name, stream, inputs, attention);
   const auto& [q, k, v] = inputs;
@@ -137,7 +137,7 @@ void attention_backward(const Stream& stream, const AttentionInputs& gradients,
   const libs::Checks check(name, stream);
   check.array("the output", out, result_shape(inputs), {q.dtype()});
   check.array("the output's gradient", out_gradient, out.shape(), {q.dtype()});
-  check.array("the logarithms", log_totals, {q.size(0), q.size(1), q.size(2)}, {DType::f32});
+  check.array("the logarithms", log_totals, {q.size(0), q.size(1), q.size(2), 2}, {DType::f32});
   const auto reads = {&q,
                       &k,
                       &v,
@@ -162,14 +162,15 @@ void attention_backward(const Stream& stream, const AttentionInputs& gradients,
 
   Pass by_queries{.role = Role::queries,
                   .x = readable(stream, q, schedule),
-                  .x2 = readable(stream, out_gradient, schedule),
                   .y = readable(stream, k, schedule),
                   .y2 = readable(stream, v, schedule),
                   .out = dq,
                   .mask = attention.mask,
                   .scale = attention.scale.value_or(1 / std::sqrt(static_cast<float>(q.size(3))))};
-  by_queries.statistics =
-      flash::row_statistics(stream, log_totals, out, out_gradient, by_queries.has_huge_scores());
+  const auto [statistics, corrected] =
+      flash::row_statistics(stream, by_queries, log_totals, out, out_gradient);
+  by_queries.statistics = statistics;
+  by_queries.x2 = readable(stream, corrected, schedule);
   if (dk.defined() || dv.defined()) {
     Pass by_keys = by_queries;
     by_keys.role = Role::keys;

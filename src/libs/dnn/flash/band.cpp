@@ -55,7 +55,7 @@ void trace_table(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
 
 }  // namespace
 
-Band make_band(const Stream& stream, const Attention& attention, std::int64_t queries,
+Band make_band(const Stream& stream, const AttentionOptions& attention, std::int64_t queries,
                std::int64_t keys, bool rows_are_keys) {
   static libs::Family<> family("attention_band", trace_table);
   const std::int64_t before = std::min(attention.window.value_or(kUnbounded), kUnbounded) - 1;

@@ -43,7 +43,7 @@ struct Pass {
   /// For `Role::keys`, one of the two may be absent.
   View out;
   View out2;
-  /// Forward, an optional f32 [B, H, queries] for the logarithm of each softmax's total. Backward,
+  /// Forward, the optional `log_totals` of `attention`. Backward,
   /// f32 [B, H, 2, queries or more]: see `row_statistics`.
   View statistics;
   /// [B, H, rows, columns].
@@ -58,19 +58,25 @@ struct Pass {
   int value_size() const { return static_cast<int>(y2.size(3)); }
   /// See `Exponent::huge`.
   bool has_huge_scores() const {
-    return !(scale > 0) || x.dtype() == DType::f32 ||
-           (mask.defined() && mask.dtype() != DType::boolean);
+    return !(scale > 0) || x.dtype() == DType::f32 || has_float_mask();
   }
+  bool has_float_mask() const { return mask.defined() && mask.dtype() != DType::boolean; }
 };
 
 /// The rows' or the columns' band. For packed sequences it queues a kernel, which also reports bad
 /// offsets.
-Band make_band(const Stream& stream, const Attention& attention, std::int64_t queries,
+Band make_band(const Stream& stream, const AttentionOptions& attention, std::int64_t queries,
                std::int64_t keys, bool rows_are_keys);
 
-/// For each query, the offset that `Exponent::power` takes, and the sum of `out * out_gradient`.
-View row_statistics(const Stream& stream, const View& log_totals, const View& out,
-                    const View& out_gradient, bool huge_scores);
+struct RowStatistics {
+  /// For each query, the offset that `Exponent::power` takes, and the sum of `out * out_gradient`.
+  View statistics;
+  /// With a float mask, a copy. Where rounding an offset has multiplied a query's weights by some
+  /// factor, its row here is divided by that, which leaves every gradient right.
+  View out_gradient;
+};
+RowStatistics row_statistics(const Stream& stream, const Pass& pass, const View& log_totals,
+                             const View& out, const View& out_gradient);
 
 /// As `blas::TunedSchedule`.
 struct PassSchedule {
@@ -167,12 +173,12 @@ class Scores {
                           const kernel::Value& query) const;
   std::optional<kernel::Value> sink(const Task& task) const;
   /// Forward: does nothing unless the caller wants it, or past the last row.
-  void store_log_total(const Task& task, const kernel::Value& row, const kernel::Value& log_total,
+  void store_log_total(const Task& task, const kernel::Value& row, const LogTotal& log_total,
                        const kernel::Value& when) const;
 
   /// The same for a subgroup's 16 rows.
   void store_log_totals(const Task& task, const kernel::Value& first_row,
-                        const RowPair& log_totals) const;
+                        const std::array<LogTotal, 2>& log_totals) const;
 
   /// A matrix of the rows, or of the columns.
   libs::Array of_rows(std::string_view name, const Task& task) const;

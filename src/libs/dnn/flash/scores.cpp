@@ -174,15 +174,17 @@ std::optional<Value> Scores::sink(const Task& task) const {
   return inputs_.array("sinks").load_f32({task.head});
 }
 
-void Scores::store_log_total(const Task& task, const Value& row, const Value& log_total,
+void Scores::store_log_total(const Task& task, const Value& row, const LogTotal& log_total,
                              const Value& when) const {
   if (!inputs_.has("log_totals")) return;
-  inputs_.array("log_totals")
-      .store({task.batch, task.head, row}, log_total, {.when = when & (row < rows())});
+  const libs::Array terms = of_rows("log_totals", task);
+  const Access access{.when = when & (row < rows())};
+  terms.store({row, 0}, log_total.peak, access);
+  terms.store({row, 1}, log_total.rest, access);
 }
 
 void Scores::store_log_totals(const Task& task, const Value& first_row,
-                              const RowPair& log_totals) const {
+                              const std::array<LogTotal, 2>& log_totals) const {
   for (int row = 0; row < 2; ++row)
     store_log_total(task, first_row + libs::fragment_row(2 * row), log_totals.at(row),
                     (lane_index() & 3) == 0);

@@ -125,11 +125,11 @@ class PagedTile {
     Variable end = 0;
     for (int first = 0; first < config_.queries; first += kWarp) {
       const Sequence sequence = sequence_of(first_query_ + min(first + lane_index(), queries_ - 1));
-      begin = min(begin, sequence.start());
+      begin = select(sequence.length() > 0, min(begin, sequence.start()), begin);
       end = max(end, sequence.length());
     }
-    return parts_.share(across_subgroup(begin, Combine::min), across_subgroup(end, Combine::max),
-                        config_.keys);
+    const Value last = across_subgroup(end, Combine::max);
+    return parts_.share(min(across_subgroup(begin, Combine::min), last), last, config_.keys);
   }
 
   Span seen_by(int half) const {
@@ -196,7 +196,8 @@ class PagedTile {
       const Row row = own_row(half);
       const Sequence sequence = sequence_of(row.query);
       const Value bad = (!sequence.valid()) | (first_bad < sequence.length());
-      parts_.store_log_total(row.query, row.head, result.log_total.at(half),
+      const auto& [peak, rest] = result.log_total.at(half);
+      parts_.store_log_total(row.query, row.head, peak + rest,
                              row.exists & (own_column_ + Accumulator::column(0) == 0));
       for (int i = 2 * half; i < sums.size(); i += 4) {
         const Value column = own_column_ + Accumulator::column(i);
@@ -247,17 +248,23 @@ void trace_general(const GeneralConfig& config, const libs::Inputs& inputs) {
 }
 
 /// One block lists the runs: their count, each one's first query, and the end of the last. A run
-/// ends with its sequence, and at each multiple of the longest.
+/// ends with its sequence, and at each multiple of the longest. Its positions are consecutive, so
+/// that each key between its first and its last is seen by one of them; or they are all negative.
 void trace_runs(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
   release_next();
   await_previous();
   const libs::Array sequences = inputs.array("sequences");
+  const libs::Array positions = inputs.array("positions");
   const libs::Array runs = inputs.array("runs");
   const Value queries = inputs.scalar("queries");
   Variable count = 0;
   for (const Value first : range(0, queries, block_size())) {
     const Value query = min(first + thread_index(), queries - 1);
-    const Value changes = sequences.load({query}) != sequences.load({max(query - 1, 0)});
+    const Value before = max(query - 1, 0);
+    const Value position = max(positions.load({query}), -1);
+    const Value earlier = max(positions.load({before}), -1);
+    const Value changes = (sequences.load({query}) != sequences.load({before})) |
+                          (position != select(earlier < 0, -1, earlier + 1));
     const Value starts =
         (first + thread_index() < queries) & (changes | (query % inputs.scalar("longest") == 0));
     const Scan<Dynamic> places = block_scan(cast(starts, DType::i32));
@@ -270,11 +277,12 @@ void trace_runs(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
   });
 }
 
-View list_runs(const Stream& stream, const View& sequences, int longest) {
+View list_runs(const Stream& stream, const PagedKeys& keys, int longest) {
+  const View& sequences = keys.sequences;
   static libs::Family<> family("paged_runs", trace_runs);
   const View runs = libs::scratch(stream, DType::i32, {sequences.size(0) + 2});
   libs::Arguments arguments;
-  arguments.out("runs", runs).in("sequences", sequences);
+  arguments.out("runs", runs).in("sequences", sequences).in("positions", keys.positions);
   arguments.scalar("queries", DType::i32, sequences.size(0)).scalar("longest", DType::i32, longest);
   family.launch(stream, {}, {.block = 1024}, {.blocks = 1}, arguments);
   return runs;
@@ -341,8 +349,7 @@ void run_general(const Stream& stream, const Problem& given, double parts_scale)
   const int parts =
       Parts::choose(problem, element_count(grid), wanted, config.queries > 1 ? 1024 : 128);
   Parts::run(stream, problem, parts, [&](libs::Arguments& arguments) {
-    if (config.queries > 1)
-      arguments.in("runs", list_runs(stream, problem.keys.sequences, config.queries));
+    if (config.queries > 1) arguments.in("runs", list_runs(stream, problem.keys, config.queries));
     for (const std::int64_t size : grid) arguments.scalar("grid", DType::i32, size);
     if (problem.head_size() < config.head_size)
       arguments.scalar("head_size", DType::i32, problem.head_size());
