@@ -13,6 +13,7 @@ import heddle
 ELSEWHERE = """
     rand rand_like randn randn_like randint randperm normal bernoulli uniform manual_seed
     cache_slots fused_linear paged_attention rotary_angles rotate sample
+    grouped_mm latent_attention quantized_linear scaled_dot_product_attention scaled_mm
     from_dlpack load numpy data_ptr cpu cuda item tolist promote_types result_type
     backward data grad grad_fn is_leaf register_hook requires_grad retain_grad
     device dim dtype element_size is_complex is_contiguous is_floating_point mT ndim numel shape

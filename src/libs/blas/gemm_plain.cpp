@@ -175,14 +175,16 @@ void trace_plain(const PlainConfig& config, const libs::Inputs& inputs) {
     barrier();
   }
 
-  const Epilogue epilogue(inputs, work.out);
+  // The tile is found again, by a way that compilers do not recognise: the loop has no register to keep it in.
+  const Work same = walk.at(cast(global_index() / tiles.threads(), DType::i32));
+  const Epilogue epilogue(inputs, same.out);
   for (int j = 0; j < strips; ++j) {
-    const Value at_column = work.column + column + j * tiles.strip_distance();
+    const Value at_column = same.column + column + j * tiles.strip_distance();
     const Value columns_inside = at_column + iota(DType::i32, strip) < n;
     for (int i = 0; i < tiles.patch; ++i) {
-      const Value at_row = work.row + row + (i / strip * tiles.strip_distance() + i % strip);
+      const Value at_row = same.row + row + (i / strip * tiles.strip_distance() + i % strip);
       const Value inside = inputs.has("whole_strips") ? at_column < n : columns_inside;
-      const Access access{.when = inside & (at_row < work.row_end), .aligned = true};
+      const Access access{.when = inside & (at_row < same.row_end), .aligned = true};
       epilogue.prepare(at_row, at_column, strip, access)({sums[i][j]});
     }
   }
