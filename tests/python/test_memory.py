@@ -12,7 +12,8 @@ import heddle
 
 Policy = heddle.OutOfMemoryPolicy
 # A size of its own, so that no block that another test left between its tensors fits it.
-UNIT = 17 << 20
+# Twice the segment that a stream keeps once a kernel with `assert_` has run on it.
+UNIT = 33 << 20
 
 
 def take(device: str, units: int) -> heddle.Tensor:
