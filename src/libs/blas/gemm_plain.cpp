@@ -175,7 +175,8 @@ void trace_plain(const PlainConfig& config, const libs::Inputs& inputs) {
     barrier();
   }
 
-  // The tile is found again, by a way that compilers do not recognise: the loop has no register to keep it in.
+  // The loop has no register to keep the tile in, so it is found again, by a way that compilers do
+  // not recognise.
   const Work same = walk.at(cast(global_index() / tiles.threads(), DType::i32));
   const Epilogue epilogue(inputs, same.out);
   for (int j = 0; j < strips; ++j) {
