@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import attention
@@ -13,6 +14,7 @@ import cpu_decode
 import gemm
 import gemm_kinds
 import gpu_decode
+import libraries
 import ptx
 import sweep
 import webgpu
@@ -37,6 +39,18 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.attention.forward": attention.forward,
     "gpu.attention.backward": attention.backward,
     "gpu.attention.paged": attention.paged,
+    "gpu.conv.forward": libraries.conv_forward,
+    "gpu.conv.backward": libraries.conv_backward,
+    "gpu.rows.short": partial(libraries.rows, 32768, 4096),
+    "gpu.rows.long": partial(libraries.rows, 2048, 131072),
+    "gpu.prim.scan": libraries.scan,
+    "gpu.prim.sort": libraries.sort,
+    "gpu.prim.topk": libraries.topk,
+    "gpu.fft.smooth": partial(libraries.fft, 256, 1000, 4096),
+    "gpu.fft.hard": partial(libraries.fft, 2**20, 4099),
+    "gpu.rand": libraries.rand,
+    "gpu.sparse.spmv": libraries.sparse_product,
+    "gpu.sparse.spmm": partial(libraries.sparse_product, libraries.SPARSE_COLUMNS),
     "gpu.decode.1b": gpu_decode.decode_1b,
     "gpu.decode.8b": gpu_decode.decode_8b,
     "gpu.tensor.stream": tensor.stream,
@@ -48,6 +62,7 @@ CASES: dict[str, Callable[[], Result]] = {
     "cpu.gemm.f32": gemm.cpu_f32,
     "cpu.tensor.fused": tensor.cpu_fused,
     "cpu.attention": attention.cpu,
+    "cpu.conv": libraries.conv_cpu,
     "cpu.decode": cpu_decode.decode,
 }
 

@@ -7,7 +7,8 @@ find_package(nanobind CONFIG REQUIRED)
 set(package "${CMAKE_CURRENT_BINARY_DIR}/heddle")
 
 nanobind_add_module(heddle_python NB_SUPPRESS_WARNINGS NOMINSIZE
-  src/attention.cpp src/quantized.cpp
+  src/attention.cpp src/convolution.cpp src/experts.cpp src/fft.cpp src/losses.cpp src/norms.cpp
+  src/quantized.cpp src/random.cpp src/scans.cpp src/sorting.cpp src/sparse.cpp
   src/attributes.cpp src/autograd.cpp src/autotune.cpp src/copies.cpp src/exchange.cpp
   src/factories.cpp src/graph.cpp src/indexing.cpp src/kernel_cache.cpp src/layers.cpp src/llm.cpp
   src/memory.cpp src/modes.cpp src/module.cpp src/nn.cpp src/pointwise.cpp src/products.cpp

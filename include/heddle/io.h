@@ -3,3 +3,4 @@
 
 #include <heddle/io/checkpoint.h>
 #include <heddle/io/hub.h>
+#include <heddle/io/matrix_market.h>

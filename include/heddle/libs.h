@@ -3,5 +3,7 @@
 
 #include <heddle/blas.h>
 #include <heddle/dnn.h>
+#include <heddle/fft.h>
 #include <heddle/prim.h>
 #include <heddle/rng.h>
+#include <heddle/sparse.h>

@@ -8,7 +8,16 @@
 #include <heddle/tensor/autocast.h>
 #include <heddle/tensor/autograd.h>
 #include <heddle/tensor/complex.h>
+#include <heddle/tensor/convolution.h>
+#include <heddle/tensor/experts.h>
 #include <heddle/tensor/factories.h>
+#include <heddle/tensor/fft.h>
+#include <heddle/tensor/losses.h>
+#include <heddle/tensor/norms.h>
+#include <heddle/tensor/random.h>
+#include <heddle/tensor/scans.h>
+#include <heddle/tensor/sorting.h>
+#include <heddle/tensor/sparse.h>
 #include <heddle/tensor/graph.h>
 #include <heddle/tensor/indexing.h>
 #include <heddle/tensor/layers.h>

@@ -9,9 +9,11 @@ from math import pi as pi
 from heddle import amp as amp
 from heddle import autograd as autograd
 from heddle import autotune as autotune
+from heddle import fft as fft
 from heddle import linalg as linalg
 from heddle import llm as llm
 from heddle import nn as nn
+from heddle import sparse as sparse
 from heddle import utils as utils
 from heddle._arrays import as_tensor as as_tensor
 from heddle._arrays import from_numpy as from_numpy
@@ -51,6 +53,17 @@ from heddle._core import read_async as read_async
 from heddle._core import set_float32_matmul_precision as set_float32_matmul_precision
 from heddle._core import set_numerical_checks as set_numerical_checks
 from heddle._core.functions import *  # noqa: F403
+from heddle._core import Generator as Generator
+from heddle._core import SparseTensor as SparseTensor
+from heddle._core import layout as layout
+from heddle._core import memory_format as memory_format
+from heddle._scans import associative_reduce as associative_reduce
+from heddle._scans import associative_scan as associative_scan
+from heddle.sparse import sparse_bsr_tensor as sparse_bsr_tensor
+from heddle.sparse import sparse_coo_tensor as sparse_coo_tensor
+from heddle.sparse import sparse_csc_tensor as sparse_csc_tensor
+from heddle.sparse import sparse_csr_tensor as sparse_csr_tensor
+from heddle.sparse import sparse_ell_tensor as sparse_ell_tensor
 from heddle._limits import finfo as finfo
 from heddle._limits import iinfo as iinfo
 from heddle.amp import autocast as autocast
@@ -61,6 +74,16 @@ from heddle.autograd import no_grad as no_grad
 from heddle.autograd import set_grad_enabled as set_grad_enabled
 
 device = Device
+
+contiguous_format = memory_format.contiguous_format
+channels_last = memory_format.channels_last
+channels_last_3d = memory_format.channels_last_3d
+
+sparse_csr = layout.sparse_csr
+sparse_csc = layout.sparse_csc
+sparse_coo = layout.sparse_coo
+sparse_bsr = layout.sparse_bsr
+sparse_ell = layout.sparse_ell
 
 bool = dtype.bool
 int8 = dtype.int8

@@ -97,6 +97,31 @@ struct type_caster<heddle::Tensor> : type_caster_base<heddle::Tensor> {
   }
 };
 
+/// A pair of tensors becomes the named tuple of that name in `heddle._types`.
+template <class Pair>
+handle to_named_pair(const char* name, const Pair& pair) noexcept {
+  try {
+    const auto& [first, second] = pair;
+    return module_::import_("heddle._types").attr(name)(first, second).release();
+  } catch (python_error& error) {
+    error.restore();
+    return {};
+  }
+}
+
+#define HEDDLE_NAMED_PAIR(Pair)                                                                  \
+  template <>                                                                                    \
+  struct type_caster<heddle::Pair> {                                                             \
+    NB_TYPE_CASTER(heddle::Pair, const_name("heddle._types." #Pair))                             \
+    static handle from_cpp(const heddle::Pair& pair, rv_policy, cleanup_list*) noexcept {        \
+      return to_named_pair(#Pair, pair);                                                         \
+    }                                                                                            \
+  };
+HEDDLE_NAMED_PAIR(ExpertChoices)
+HEDDLE_NAMED_PAIR(Histogram)
+HEDDLE_NAMED_PAIR(ValuesAndIndices)
+#undef HEDDLE_NAMED_PAIR
+
 template <>
 struct type_caster<heddle::python::Axes> {
   NB_TYPE_CASTER(heddle::python::Axes, const_name("int | collections.abc.Sequence[int]"))

@@ -3,7 +3,7 @@
 
 namespace heddle::python {
 
-void bind_layers(Operators& bind, nb::module_& module) {
+void bind_layers(Operators& bind) {
   const auto none = nb::none();
   bind.layer(
       "fused_linear",
@@ -20,10 +20,6 @@ void bind_layers(Operators& bind, nb::module_& module) {
       "norm_eps"_a = LinearFusion().norm_epsilon, "bias"_a = none, "swiglu"_a = false,
       "angles"_a = none, "rotated"_a = 0, "cache"_a = none, "slots"_a = none, "residual"_a = none,
       "dtype"_a = none);
-  module.def(
-      "rms_norm",
-      [](Self x, Optional weight, double eps) { return rms_norm(x, or_undefined(weight), eps); },
-      "input"_a, "weight"_a.none(), "eps"_a, ReleaseGil());
   bind.layer("rotary_angles", rotary_angles, "positions"_a, "frequencies"_a);
   bind.layer("rotate", rotate, "input"_a, "angles"_a);
   bind.layer("sample", sample, "logits"_a, "temperatures"_a, "seeds"_a, "draws"_a);

@@ -146,6 +146,10 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   bind_errors(module);
   bind_dtypes(module);
+  nb::enum_<heddle::MemoryFormat>(module, "memory_format")
+      .value("contiguous_format", heddle::MemoryFormat::contiguous)
+      .value("channels_last", heddle::MemoryFormat::channels_last)
+      .value("channels_last_3d", heddle::MemoryFormat::channels_last_3d);
   bind_memory(module);
   bind_runtime(module);
   bind_profiler(module);
@@ -165,7 +169,16 @@ NB_MODULE(_core, module) {
   bind_products(bind, module);
   bind_quantized(bind, module);
   bind_attention(bind);
-  bind_layers(bind, module);
+  bind_layers(bind);
+  bind_norms(bind, module);
+  bind_losses(bind);
+  bind_convolution(module);
+  bind_experts(bind, module);
+  bind_random(bind, module);
+  bind_scans(bind, module);
+  bind_sorting(bind);
+  bind_fft(module);
+  bind_sparse(bind, module);
   bind_exchange(bind, module);
   bind_autograd(bind, module);
   bind_modes(module);

@@ -1,6 +1,9 @@
 // How an operator gets its names in Python.
 #pragma once
 
+#include <algorithm>
+
+#include "base/fail.h"
 #include "bindings.h"
 
 namespace heddle::python {
@@ -12,6 +15,23 @@ using Optional = const std::optional<Tensor>&;
 inline Tensor or_undefined(Optional tensor) { return tensor.value_or(Tensor()); }
 inline std::optional<Tensor> or_none(const Tensor& tensor) {
   return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
+
+/// With a dtype, the operand is converted to it first, and autocast has no say.
+template <class Compute>
+Tensor in_dtype(Self x, std::optional<DType> dtype, const Compute& compute) {
+  if (!dtype) return compute(x);
+  const Autocast off(std::nullopt);
+  const Tensor result = compute(x.to(*dtype));
+  return is_complex(*dtype) ? result : result.to(*dtype);
+}
+
+/// The enumerator whose place among the names is that of the text.
+template <class Choice>
+Choice parse_choice(std::string_view what, std::string_view text, std::initializer_list<std::string_view> names) {
+  const auto* found = std::ranges::find(names, text);
+  HEDDLE_REQUIRE(found != names.end(), "the {} must be {}, not {}", what, fmt::join(names, " or "), text);
+  return static_cast<Choice>(found - names.begin());
 }
 
 /// Each form releases the GIL for the call. For one that needs the GIL, use the members' own `def`.
@@ -46,16 +66,25 @@ struct Operators {
 void bind_attention(Operators& bind);
 void bind_attributes(Operators& bind);
 void bind_autograd(Operators& bind, nb::module_& module);
+void bind_convolution(nb::module_& module);
 void bind_copies(Operators& bind);
 void bind_exchange(Operators& bind, nb::module_& module);
+void bind_experts(Operators& bind, nb::module_& module);
 void bind_factories(Operators& bind);
+void bind_fft(nb::module_& module);
 void bind_indexing(Operators& bind);
-void bind_layers(Operators& bind, nb::module_& module);
+void bind_layers(Operators& bind);
+void bind_losses(Operators& bind);
+void bind_norms(Operators& bind, nb::module_& module);
 void bind_pointwise(Operators& bind);
 void bind_products(Operators& bind, nb::module_& module);
 void bind_quantized(Operators& bind, nb::module_& module);
+void bind_random(Operators& bind, nb::module_& module);
 void bind_rearranging(Operators& bind);
 void bind_reductions(Operators& bind);
+void bind_scans(Operators& bind, nb::module_& module);
+void bind_sorting(Operators& bind);
+void bind_sparse(Operators& bind, nb::module_& module);
 void bind_subscripts(Operators& bind);
 void bind_views(Operators& bind);
 

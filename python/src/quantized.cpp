@@ -13,10 +13,7 @@ using Format = QuantizedWeight::Format;
 constexpr std::array<std::string_view, 3> kFormatNames{"int4", "int8", "nf4"};
 
 Format parse_format(std::string_view name) {
-  const auto* found = std::ranges::find(kFormatNames, name);
-  if (found == kFormatNames.end())
-    throw ValueError("the format must be int4, int8 or nf4, not " + std::string(name));
-  return static_cast<Format>(found - kFormatNames.begin());
+  return parse_choice<Format>("format", name, {kFormatNames[0], kFormatNames[1], kFormatNames[2]});
 }
 
 }  // namespace

@@ -7,26 +7,17 @@
 namespace heddle::python {
 namespace {
 
-using Reduce = Tensor (*)(Self, const Dims&, bool);
+using Reducer = Tensor (*)(Self, const Dims&, bool);
 using ResultType = std::optional<DType>;
 
-/// With a dtype, the operand is converted to it first, and autocast has no say.
-template <class Compute>
-Tensor in_dtype(Self x, ResultType dtype, const Compute& compute) {
-  if (!dtype) return compute(x);
-  const Autocast off(std::nullopt);
-  const Tensor result = compute(x.to(*dtype));
-  return is_complex(*dtype) ? result : result.to(*dtype);
-}
-
-void bind_plain(Operators& bind, const char* name, Reduce reduce) {
+void bind_plain(Operators& bind, const char* name, Reducer reduce) {
   bind.both(
       name,
       [reduce](Self x, const Axes& axes, bool keepdim) { return reduce(x, axes.dims, keepdim); },
       "dim"_a = nb::none(), "keepdim"_a = false);
 }
 
-void bind_with_dtype(Operators& bind, const char* name, Reduce reduce) {
+void bind_with_dtype(Operators& bind, const char* name, Reducer reduce) {
   bind.both(
       name,
       [reduce](Self x, const Axes& axes, bool keepdim, ResultType dtype) {
@@ -36,7 +27,7 @@ void bind_with_dtype(Operators& bind, const char* name, Reduce reduce) {
 }
 
 /// For these alone, an empty sequence of axes reduces none.
-void bind_truth(Operators& bind, const char* name, Reduce reduce) {
+void bind_truth(Operators& bind, const char* name, Reducer reduce) {
   bind.both(
       name,
       [reduce](Self x, const Axes& axes, bool keepdim) {
@@ -71,23 +62,11 @@ Tensor vector_norm(Self x, const std::optional<std::variant<double, std::string>
 }
 
 /// PyTorch's `max` and `min` are three operators each.
-void bind_extreme(Operators& bind, const std::string& name, Reduce of_all,
+void bind_extreme(Operators& bind, const std::string& name, Reducer of_all,
                   Tensor (*of_two)(Other, Other), ValuesAndIndices (*along)(Self, int, bool)) {
-  const auto along_axis = [along](Self x, int dim, bool keepdim) {
-    const auto [values, indices] = without_gil([&] { return along(x, dim, keepdim); });
-    return nb::module_::import_("heddle._types").attr("ValuesAndIndices")(values, indices);
-  };
-  const auto signature = [&](const char* first) {
-    return fmt::format(
-        "def {}({}, dim: int, keepdim: bool = False) -> heddle._types.ValuesAndIndices", name,
-        first);
-  };
   bind.both(name.c_str(), [of_all](Self x) { return of_all(x, {}, false); });
   bind.both(name.c_str(), [of_two](Self a, Self b) { return of_two(a, b); }, "other"_a);
-  bind.functions.def(name.c_str(), along_axis, "input"_a, "dim"_a, "keepdim"_a = false,
-                     nb::sig(signature("input: heddle._core.Tensor").c_str()));
-  bind.tensor.def(name.c_str(), along_axis, "dim"_a, "keepdim"_a = false,
-                  nb::sig(signature("self").c_str()));
+  bind.both(name.c_str(), along, "dim"_a, "keepdim"_a = false);
 }
 
 void bind_softmax(Operators& bind, const char* name, Tensor (*function)(Self, int)) {

@@ -190,6 +190,7 @@ Target cuda_target(int major, int minor, int processors, int shared_bytes, std::
   target.set(Feature::tensor_copy, major >= 9);
   target.set(Feature::clusters, major >= 9);
   target.set(Feature::dependent_launch, major >= 9);
+  target.set(Feature::ordered_blocks);
   target.set(Feature::warpgroup_matrix, hopper);
   return target;
 }

@@ -59,6 +59,20 @@ void Checks::array(std::string_view name, const View& view, const Shape& shape,
                  operation_, name, view.dtype(), fmt::join(dtypes, " or "));
 }
 
+void Checks::numbers(std::string_view name, const View& view, const Shape& shape) const {
+  reals(name, view);
+  array(name, view, shape, {view.dtype()});
+  HEDDLE_REQUIRE(!is_floating(view.dtype()) || size_of(view.dtype()) > 1,
+                 "{}: {} holds {}, which has no arithmetic; convert it", operation_, name,
+                 view.dtype());
+}
+
+int Checks::axis(const View& view, int axis) const {
+  if (axis < -view.rank() || axis >= view.rank())
+    fail<IndexError>("{}: the shape {} has no axis {}", operation_, to_string(view.shape()), axis);
+  return axis < 0 ? axis + view.rank() : axis;
+}
+
 void Checks::writable(std::string_view name, const View& out,
                       std::initializer_list<const View*> inputs, const View& in_place) const {
   if (!out.defined()) return;

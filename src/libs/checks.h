@@ -23,6 +23,18 @@ class Checks {
   void floats(std::string_view name, const View& view, const Shape& shape) const {
     array(name, view, shape, {DType::f32, DType::f16, DType::bf16});
   }
+  /// The same, or of f64.
+  void any_floats(std::string_view name, const View& view, const Shape& shape) const {
+    array(name, view, shape, {DType::f32, DType::f16, DType::bf16, DType::f64});
+  }
+  /// An array of i32 or i64.
+  void indices(std::string_view name, const View& view, const Shape& shape) const {
+    array(name, view, shape, {DType::i32, DType::i64});
+  }
+  /// An array of any dtype that is neither complex nor fp8.
+  void numbers(std::string_view name, const View& view, const Shape& shape) const;
+  /// The axis, counted from the front. Throws `IndexError`.
+  int axis(const View& view, int axis) const;
   /// An array of any shape that is not complex.
   void reals(std::string_view name, const View& view) const;
   /// No two elements of `out` are one, and it shares no memory with `inputs`, or with `in_place`

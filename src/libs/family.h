@@ -16,6 +16,10 @@
 
 #include "libs/kernels.h"
 
+// KNOB
+#include <cstdlib>
+namespace heddle { inline int knob(const char* name, int usual) { const char* v = std::getenv(name); return v ? std::atoi(v) : usual; } }
+// END KNOB
 namespace heddle::libs {
 
 /// What a kernel is specialised on about one named argument, beyond its `ArgumentClass`.
@@ -26,6 +30,7 @@ struct Slot {
   unsigned unit_axes = 0;  ///< A bit for each axis of stride 1, which is not passed.
   bool aligned = false;    ///< The start and the other strides are multiples of 16 bytes.
   const void* code = nullptr;
+  int choice = 0;
 
   friend bool operator==(const Slot&, const Slot&) = default;
 };
@@ -45,6 +50,10 @@ class Arguments {
   Arguments& out(std::string_view name, const View& view) { return array(name, view, true); }
   Arguments& scalar(std::string_view name, DType dtype, const kernel::Operand<>& number);
   Arguments& add(std::string_view name, const kernel::Argument& scalar);
+  /// An i32.
+  Arguments& count(std::string_view name, std::int64_t number) {
+    return scalar(name, DType::i32, number);
+  }
   /// An i64.
   Arguments& size(std::string_view name, std::int64_t number) {
     return scalar(name, DType::i64, number);
@@ -55,6 +64,12 @@ class Arguments {
   Arguments& batch_map(std::string_view name, kernel::TiledView tiled);
   /// A fact with no value, for `Inputs::has`.
   Arguments& flag(std::string_view name, bool holds);
+  /// A host value that the kernel is specialised on: a small integer or an enumerator.
+  template <class Choice>
+  Arguments& choice(std::string_view name, Choice value) {
+    slots_.push_back({.name = name, .choice = static_cast<int>(value)});
+    return *this;
+  }
   /// An object that traces a part of the body. It never changes, and lives as long as the process.
   Arguments& code(std::string_view name, const void* object);
 
@@ -112,6 +127,10 @@ class Inputs {
   kernel::Value scalar(std::string_view name) const {
     return parameters_.get<kernel::Value>(find(name).first);
   }
+  template <class Choice = int>
+  Choice choice(std::string_view name) const {
+    return static_cast<Choice>(find(name).choice);
+  }
   template <class Object>
   const Object& code(std::string_view name) const {
     return *static_cast<const Object*>(find(name).code);
@@ -126,6 +145,7 @@ class Inputs {
   /// All that were added under one name, in order.
   std::vector<kernel::Value> scalars(std::string_view name) const;
   std::vector<Array> arrays(std::string_view name) const;
+  std::vector<int> choices(std::string_view name) const;
 
  private:
   const Slot& find(std::string_view name) const;

@@ -54,6 +54,16 @@ std::vector<Value> offsets_at(const Inputs& inputs, std::string_view name, std::
   return offsets;
 }
 
+void Flat::bind(Arguments& arguments, std::string_view name, std::string_view loops,
+                const View& view, DType dtype, bool writable) {
+  if (writable) {
+    arguments.out(name, memory_as(view, dtype));
+  } else {
+    arguments.in(name, memory_as(view, dtype));
+  }
+  if (!view.is_contiguous()) Nest::over(view.shape(), {&view.strides(), 1}).bind(arguments, loops);
+}
+
 std::vector<Value> coordinates_at(std::span<const Value> sizes, const Value& position) {
   if (sizes.empty()) return {};
   std::deque<Value> coordinates{position};

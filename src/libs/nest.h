@@ -28,6 +28,38 @@ struct Nest {
 std::vector<kernel::Value> offsets_at(const Inputs& inputs, std::string_view name,
                                       std::size_t arrays, const kernel::Value& position);
 
+/// An array of any shape, by row-major position.
+class Flat {
+ public:
+  /// The kernel sees it as `dtype`, which has the width of its own.
+  static void bind(Arguments& arguments, std::string_view name, std::string_view loops,
+                   const View& view, DType dtype, bool writable = false);
+
+  Flat(const Inputs& inputs, std::string_view name, std::string_view loops)
+      : inputs_(inputs), array_(inputs.array(name)), loops_(loops) {}
+
+  DType dtype() const { return array_.dtype(); }
+  /// Only an array that has no gaps takes several lanes.
+  bool is_contiguous() const { return !inputs_.has(loops_); }
+  kernel::Value load(const kernel::Value& position, const kernel::Access& access = {},
+                     int lanes = 1) const {
+    return array_.load({offset(position)}, lanes, access);
+  }
+  void store(const kernel::Value& position, const kernel::Value& value,
+             const kernel::Access& access = {}) const {
+    array_.store({offset(position)}, value, access);
+  }
+
+ private:
+  kernel::Value offset(const kernel::Value& position) const {
+    return is_contiguous() ? position : offsets_at(inputs_, loops_, 1, position)[0];
+  }
+
+  const Inputs& inputs_;
+  Array array_;
+  std::string_view loops_;
+};
+
 /// The coordinates of a row-major position, in its dtype.
 std::vector<kernel::Value> coordinates_at(std::span<const kernel::Value> sizes,
                                           const kernel::Value& position);

@@ -23,7 +23,7 @@ heddle_layer(tensor
     operators/extremes.cpp operators/reduce.cpp operators/softmax.cpp operators/statistics.cpp
     operators/sums.cpp
 
-    operators/copies.cpp operators/factories.cpp operators/generator.cpp operators/random.cpp
+    operators/copies.cpp operators/factories.cpp
     operators/reads.cpp operators/slices.cpp operators/views.cpp
 
     indexing/along_axis.cpp indexing/embedding.cpp indexing/masks.cpp indexing/selection.cpp
@@ -37,4 +37,9 @@ heddle_layer(tensor
     operators/attention.cpp operators/attention_composed.cpp operators/paged_attention.cpp
 
     operators/gemm_record.cpp operators/layers.cpp operators/library.cpp operators/matmul.cpp
+
+    libraries/convolution.cpp libraries/experts.cpp libraries/fft.cpp libraries/generator.cpp
+    libraries/histograms.cpp libraries/losses.cpp libraries/norms.cpp libraries/pooling.cpp
+    libraries/random.cpp libraries/scans.cpp libraries/segments.cpp libraries/sorting.cpp
+    libraries/sparse.cpp libraries/sparse_products.cpp
   USES libs)

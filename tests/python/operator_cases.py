@@ -67,6 +67,8 @@ def draw(kind: str, shape: list[int], dtype: torch.dtype, sizes: dict[str, int])
         "nonzero": lambda: normal + normal.sign(),
         "small": lambda: 1.5 + 1.4 * normal.tanh(),
         "ties": lambda: (1.2 * normal).round() + 0,
+        "chance": lambda: normal.sigmoid(),
+        "nans": lambda: normal.where((normal < 1.8) | (not dtype.is_floating_point), math.nan),
     }[kind]()
     return (numbers.abs() if dtype == torch.uint8 else numbers).to(dtype)
 

@@ -6,6 +6,7 @@ written as its axes, from `a`, `b` and `c` or a digit, and then perhaps the kind
     "abc"        normal numbers in the dtype under test
     "bc:unit"    between -1 and 1; also `positive`, `above_one`, `nonzero` and `small`
     "abc:ties"   a few whole numbers, so that some are equal
+    "abc:nans"   a few of them NaN; `chance` is between 0 and 1
     "abc:mask"   bools
     "3:index_b"  i64 positions along `b`; `distinct_b` has no two equal along the last axis
 """
@@ -115,7 +116,7 @@ def lenient(given: Row) -> Row:
 
 
 def without(given: Row, *dtypes: str) -> Row:
-    return replace(given, without=dtypes)
+    return replace(given, without=(*given.without, *dtypes))
 
 
 def over_axes(name: str, operands: str = "abc", **kwargs: Any) -> list[Row]:

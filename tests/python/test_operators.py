@@ -3,15 +3,22 @@
 import itertools
 import random
 
+import library_table
+import operator_table
 import pytest
 from operator_cases import DTYPES, FLOATS, LAYOUTS, SIZES, Case, Refused, check
-from operator_table import ROWS, Row
+from operator_table import Row
 
 import heddle
+
+ROWS = operator_table.ROWS + library_table.ROWS
 
 # These have tests of their own, or compute nothing.
 ELSEWHERE = """
     rand rand_like randn randn_like randint randperm normal bernoulli uniform manual_seed
+    exponential multinomial dropout initial_seed get_rng_state set_rng_state
+    exclusive_scan route_experts swiglu_experts sparse_mask
+    to_sparse to_sparse_bsr to_sparse_coo to_sparse_csc to_sparse_csr to_sparse_ell
     cache_slots fused_linear paged_attention rotary_angles rotate sample
     grouped_mm latent_attention quantized_linear scaled_dot_product_attention scaled_mm
     from_dlpack load numpy data_ptr cpu cuda item tolist promote_types result_type

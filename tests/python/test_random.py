@@ -1,14 +1,17 @@
-"""Random tensors have their distributions. test_tensors.py has `rand` and `randn`."""
+"""Random tensors have their distributions. tests/libs has Philox's known answers."""
 
 import collections
 import math
 
 import pytest
+import scipy.stats
 import torch
 from oracle import theirs
+from twins import assert_same_bits
 
 import heddle
 
+F = heddle.nn.functional
 COUNT = 4000
 
 
@@ -64,6 +67,113 @@ def test_models_and_complex_numbers() -> None:
     assert float(heddle.normal(3, 0.1, (COUNT,)).mean()) == pytest.approx(3, abs=0.01)
 
 
+@pytest.mark.parametrize("dtype", [heddle.float32, heddle.float64])
+def test_distributions(dtype: heddle.dtype) -> None:
+    """Kolmogorov and Smirnov's test, the far tails, and the independence of neighbours."""
+    heddle.manual_seed(6)
+    x = heddle.empty(3, 2**21, dtype=dtype)
+    x[0].uniform_(-1, 3), x[1].normal_(2, 3), x[2].exponential_(4)
+    laws = scipy.stats.uniform(-1, 4), scipy.stats.norm(2, 3), scipy.stats.expon(scale=1 / 4)
+    for drawn, law in zip(x.double().numpy(), laws, strict=True):
+        assert scipy.stats.kstest(drawn, law.cdf).pvalue > 1e-3
+        places = law.cdf(drawn)
+        for tail in places < 5e-5, places > 1 - 5e-5:
+            assert scipy.stats.binomtest(tail.sum(), len(drawn), 5e-5).pvalue > 1e-3
+        cells = torch.tensor(places * 8).long().clamp(max=7).view(-1, 4)
+        assert_even((cells @ torch.tensor([1, 8, 64, 512])).bincount())
+
+
+def test_the_upper_bound_is_never_drawn() -> None:
+    for dtype in heddle.bfloat16, heddle.float16, heddle.float32:
+        assert heddle.rand(10**5, dtype=dtype).max() < 1
+        high = 1 + 3 * heddle.finfo(dtype).eps
+        assert heddle.empty(1000, dtype=dtype).uniform_(1, high).max() < high
+
+
+def test_integers_have_no_bias() -> None:
+    """A third of these would be twice as likely if 64 bits were only scaled to them."""
+    heddle.manual_seed(7)
+    drawn = theirs(heddle.randint(-(2**63), 2**62, (COUNT,)))
+    assert_even((drawn % 3).bincount())
+
+
+def test_multinomial(device: str) -> None:
+    heddle.manual_seed(8)
+    weights = heddle.tensor([4, 0, 1, 3], dtype=heddle.float32, device=device)
+    counts = theirs(weights.multinomial(COUNT, replacement=True)).bincount()
+    assert counts[1] == 0
+    assert scipy.stats.chisquare(counts[[0, 2, 3]], [COUNT / 2, COUNT / 8, COUNT * 3 / 8])[1] > 1e-3
+    pairs = collections.Counter(map(tuple, weights.expand(COUNT, 4).multinomial(2).tolist()))
+    share = (weights / 8).tolist()
+    expected = [COUNT * share[a] * share[b] / (1 - share[a]) for a, b in pairs]
+    assert scipy.stats.chisquare([*pairs.values()], expected).pvalue > 1e-3
+    for text, call in [
+        ("too few", lambda: weights.multinomial(4)),
+        ("too few", lambda: (weights * 0).multinomial(1, True)),
+        ("not negative", lambda: (weights - 1).multinomial(1, True)),
+        ("not from 0 to 1", lambda: weights.bernoulli()),
+    ]:
+        with pytest.raises(RuntimeError, match=text):
+            call().tolist()
+
+
+def draw_each(device: str) -> list[heddle.Tensor]:
+    source = {"generator": heddle.Generator(device).manual_seed(9)}
+    chances = heddle.rand(3, 1001, device=device, **source)
+    return [
+        chances,
+        heddle.empty(5003, device=device).normal_(1, 3, **source),
+        heddle.empty(7, 9, dtype=heddle.bfloat16, device=device).t().exponential_(3, **source),
+        heddle.randn(501, dtype=heddle.float64, device=device, **source),
+        heddle.randint(-(2**62), 2**63 - 1, (99,), device=device, **source),
+        heddle.randperm(1500, device=device, **source),
+        chances.bernoulli(**source),
+        chances.multinomial(40, True, **source),
+        chances.multinomial(40, **source),
+        F.dropout(chances, 0.3, **source),
+    ]
+
+
+def test_one_seed_gives_the_same_bits_on_every_device(device: str) -> None:
+    for found, expected in zip(draw_each(device), draw_each("check:1"), strict=True):
+        assert_same_bits(found, theirs(expected))
+
+
+def test_a_state_can_be_saved(device: str) -> None:
+    own = heddle.Generator(device).manual_seed(2**64 - 3)
+    heddle.rand(5, generator=own, device=device)
+    saved, usual = own.get_state(), heddle.get_rng_state(device)
+    first = heddle.rand(5, generator=own, device=device).tolist()
+    assert heddle.equal(heddle.get_rng_state(device), usual)
+    assert heddle.rand(5, generator=own, device=device).tolist() != first
+    heddle.set_rng_state(saved)
+    assert (heddle.rand(5).tolist(), heddle.initial_seed()) == (first, 2**64 - 3)
+
+
+def test_each_replay_of_a_graph_draws_anew(device: str) -> None:
+    own = heddle.Generator(device).manual_seed(1)
+    expected = [heddle.rand(4, generator=own, device=device).tolist() for _ in range(3)]
+    stream = own.device.stream()
+    graph = heddle.Graph.capture(stream, lambda: heddle.rand(4, generator=own, device=device))
+    own.manual_seed(1)
+    assert [graph.launch(stream).tolist() for _ in expected] == expected
+
+
+def test_dropout(device: str) -> None:
+    heddle.manual_seed(10)
+    x = heddle.ones(COUNT // 8, 8, device=device).t().requires_grad_()
+    y = heddle.utils.checkpoint.checkpoint(lambda z: F.dropout(z, 0.75).square(), x)
+    y.backward(heddle.ones(y.shape, device=device))
+    assert heddle.equal(x.grad, 2 * y.detach())
+    assert theirs(y.detach()).unique().tolist() == [0, 16]
+    assert scipy.stats.binomtest(int((y == 0).sum()), COUNT, 0.75).pvalue > 1e-3
+    assert F.dropout(x, training=False) is x
+    assert not F.dropout(x, 1).any()
+    planes = theirs(F.dropout2d(heddle.ones(9, 9, 2, 2, device=device))).flatten(2)
+    assert (planes == planes[..., :1]).all()
+    assert planes.unique().tolist() == [0, 2]
+
+
 def test_errors() -> None:
     for text, call in [
         ("no number", lambda: heddle.randint(3, 3, (1,))),
@@ -71,6 +181,10 @@ def test_errors() -> None:
         ("does not hold", lambda: heddle.randperm(3000, dtype=heddle.float16)),
         ("from 0 to 1", lambda: heddle.empty(1).bernoulli_(2)),
         ("negative", lambda: heddle.empty(1).normal_(0, -1)),
+        ("must be positive", lambda: heddle.empty(1).exponential_(0)),
+        ("without replacement", lambda: heddle.ones(2).multinomial(3)),
+        ("generator is on check", lambda: heddle.rand(1, generator=heddle.Generator("check"))),
+        (r"is \[2\] of i64", lambda: heddle.set_rng_state(heddle.ones(2))),
         ("floating", lambda: heddle.ones(1).long().uniform_()),
     ]:
         with pytest.raises(ValueError, match=text):

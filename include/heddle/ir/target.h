@@ -31,8 +31,10 @@ enum class Feature : std::uint8_t {
   wave64_matrix,
   /// The same by a subgroup of 32 (WMMA, as on AMD's RDNA 3).
   wave32_matrix,
+  /// Blocks start in the order of their indices and keep running, so one may wait for an earlier one.
+  ordered_blocks,
 };
-inline constexpr int kFeatureCount = 11;
+inline constexpr int kFeatureCount = 12;
 
 std::string_view to_string(Feature feature);
 /// The inverse of `to_string`. Throws `ValueError` for any other text.

@@ -40,22 +40,6 @@ Tensor empty_like(const Tensor& model, const TensorOptions& options = {});
 Tensor zeros_like(const Tensor& model, const TensorOptions& options = {});
 Tensor ones_like(const Tensor& model, const TensorOptions& options = {});
 Tensor full_like(const Tensor& model, Scalar value, const TensorOptions& options = {});
-Tensor rand_like(const Tensor& model, const TensorOptions& options = {});
-Tensor randn_like(const Tensor& model, const TensorOptions& options = {});
-
-/// Uniform in [0, 1). One seed and one sequence of calls give the same numbers on every device.
-Tensor rand(const Shape& shape, const TensorOptions& options = {});
-/// Normal, with mean 0 and variance 1.
-Tensor randn(const Shape& shape, const TensorOptions& options = {});
-/// Whole numbers from `low` up to, but without, `high`. They are i64 by default.
-Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
-               const TensorOptions& options = {});
-/// The numbers below `count`, shuffled. They are i64 by default.
-Tensor randperm(std::int64_t count, const TensorOptions& options = {});
-/// 1 with each probability and else 0, in their dtype.
-Tensor bernoulli(const Tensor& probabilities);
-/// Restarts the random numbers of every device.
-void manual_seed(std::uint64_t seed);
 
 /// Copies row-major host elements of `dtype`, at any alignment, straight into a new allocation.
 /// They may be changed once this returns.

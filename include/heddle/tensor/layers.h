@@ -43,9 +43,6 @@ struct LinearFusion {
 /// `linear` and the work around it, as one `blas::gemm`. The tensors may differ in dtype.
 Tensor fused_linear(const Tensor& x, const Tensor& weight, const LinearFusion& fusion);
 
-/// `x / sqrt(mean(x^2) + epsilon) * weight` along the last axis. `weight` [K] is optional.
-Tensor rms_norm(const Tensor& x, const Tensor& weight = {}, double epsilon = 1e-6);
-
 /// f32 [..., D]: the cosines and then the sines of i32 or i64 `positions` [...] times f32
 /// `frequencies` [D / 2].
 Tensor rotary_angles(const Tensor& positions, const Tensor& frequencies);

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <heddle/runtime.h>
+#include <heddle/tensor/generator.h>
 #include <heddle/tensor/scalar.h>
 
 namespace heddle {
@@ -25,6 +26,10 @@ class TensorOrScalar;
 
 /// GELU by `erf`, or its approximation by `tanh`.
 enum class Gelu : std::uint8_t { exact, tanh };
+
+/// The order of a tensor's axes in memory. The two with channels put axis 1 last, of four axes and of
+/// five.
+enum class MemoryFormat : std::uint8_t { contiguous, channels_last, channels_last_3d };
 
 /// Sees a tensor's gradient, and gives one to use instead, or an undefined tensor to leave it.
 using GradientHook = std::function<Tensor(const Tensor& grad)>;
@@ -62,6 +67,7 @@ class Tensor {
   std::int64_t numel() const;
   std::int64_t storage_offset() const;
   bool is_contiguous() const;
+  bool is_contiguous(MemoryFormat format) const;
   /// How many in-place writes the storage has had, through any of its views.
   std::int64_t version() const;
   bool shares_storage_with(const Tensor& other) const;
@@ -124,6 +130,7 @@ class Tensor {
 
   Tensor clone() const;
   Tensor contiguous() const;
+  Tensor contiguous(MemoryFormat format) const;
   Tensor to(DType dtype) const;
   /// A move between devices waits for this tensor's device.
   Tensor to(const Device& device) const;
@@ -135,9 +142,10 @@ class Tensor {
   const Tensor& copy_(const Tensor& source) const;
   const Tensor& fill_(Scalar value) const;
   const Tensor& zero_() const;
-  const Tensor& uniform_(double low = 0, double high = 1) const;
-  const Tensor& normal_(double mean = 0, double deviation = 1) const;
-  const Tensor& bernoulli_(const TensorOrScalar& probability) const;
+  const Tensor& uniform_(double low = 0, double high = 1, const MaybeGenerator& generator = {}) const;
+  const Tensor& normal_(double mean = 0, double deviation = 1, const MaybeGenerator& generator = {}) const;
+  const Tensor& exponential_(double rate = 1, const MaybeGenerator& generator = {}) const;
+  const Tensor& bernoulli_(const TensorOrScalar& probability, const MaybeGenerator& generator = {}) const;
 
   // The in-place forms of the operators in pointwise.h.
 #define HEDDLE_UNARY(name) const Tensor& name##_() const;

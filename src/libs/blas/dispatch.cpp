@@ -5,9 +5,9 @@
 #include "base/math.h"
 #include "libs/blas/factors.h"
 #include "libs/blas/problem.h"
-#include "libs/nest.h"
 #include "libs/pack.h"
 #include "libs/schedule.h"
+#include "libs/views.h"
 
 namespace heddle::blas {
 namespace {
@@ -16,29 +16,6 @@ namespace {
 constexpr int kMostBatchAxes = 3;
 // Past this, decoding the weights once into memory costs less than doing so for each tile of rows.
 constexpr std::int64_t kMostDecodingRows = 512;
-
-/// The same matrices along as few batch axes as will do, so that fewer kernels are compiled.
-void merge_batch_axes(Problem& problem) {
-  std::vector<View*> views{&problem.out, &problem.a, &problem.b};
-  if (problem.fusion.residual.defined()) views.push_back(&problem.fusion.residual);
-  std::vector<Strides> strides;
-  strides.reserve(views.size());
-  for (const View* view : views) strides.push_back(view->strides());
-  const Shape& all = problem.out.shape();
-  const libs::Nest nest = libs::Nest::over({all.begin(), all.end() - 2}, strides);
-  for (std::size_t i = 0; i < views.size(); ++i) {
-    Shape shape;
-    Strides steps;
-    for (const libs::Loop& loop : nest.loops) {
-      shape.push_back(loop.size);
-      steps.push_back(loop.strides[i]);
-    }
-    View& view = *views[i];
-    shape.insert(shape.end(), view.shape().end() - 2, view.shape().end());
-    steps.insert(steps.end(), view.strides().end() - 2, view.strides().end());
-    view = View(view.buffer(), shape, steps);
-  }
-}
 
 void run_each(std::string_view operation, const Stream& stream, const Problem& problem) {
   for (std::int64_t i = 0; i < problem.out.size(0); ++i) {
@@ -146,7 +123,8 @@ void run(std::string_view operation, const Stream& stream, Problem problem) {
   });
   if (problem.m() == 0 || problem.n() == 0 || problem.matrices() == 0) return;
   if (problem.fusion.beta == 0) problem.fusion.residual = {};
-  if (problem.grouping == Grouping::none && problem.out.rank() > 2) merge_batch_axes(problem);
+  if (problem.grouping == Grouping::none && problem.out.rank() > 2)
+    libs::merge_axes({&problem.out, &problem.a, &problem.b, &problem.fusion.residual}, 2, 0);
   if (problem.out.rank() > 2 + kMostBatchAxes) return run_each(operation, stream, problem);
 
   if (problem.weights && schedule != Schedule::plain) {

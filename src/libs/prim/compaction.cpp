@@ -11,6 +11,7 @@
 namespace heddle::prim {
 
 using namespace kernel;
+using libs::Flat;
 
 namespace {
 
@@ -23,31 +24,6 @@ constexpr std::int64_t kMostParts = 2048;
 struct CompactionConfig {
   DType counter;
   friend bool operator==(const CompactionConfig&, const CompactionConfig&) = default;
-};
-
-/// An array of the flags' shape, by row-major position.
-class Flat {
- public:
-  static void bind(libs::Arguments& arguments, std::string_view name, std::string_view loops,
-                   const View& view, DType dtype) {
-    arguments.in(name, libs::memory_as(view, dtype));
-    if (!view.is_contiguous())
-      libs::Nest::over(view.shape(), {&view.strides(), 1}).bind(arguments, loops);
-  }
-
-  Flat(const libs::Inputs& inputs, std::string_view name, std::string_view loops)
-      : inputs_(inputs), array_(inputs.array(name)), loops_(loops) {}
-
-  Value load(const Value& position, const Access& access = {}) const {
-    const Value offset =
-        inputs_.has(loops_) ? libs::offsets_at(inputs_, loops_, 1, position)[0] : position;
-    return array_.load({offset}, 1, access);
-  }
-
- private:
-  const libs::Inputs& inputs_;
-  libs::Array array_;
-  std::string_view loops_;
 };
 
 /// This block's flags.

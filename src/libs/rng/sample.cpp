@@ -9,7 +9,6 @@
 #include "base/math.h"
 #include "libs/checks.h"
 #include "libs/family.h"
-#include "libs/rng/philox.h"
 
 namespace heddle::rng {
 
@@ -60,7 +59,7 @@ void trace_parts(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
           inputs.array("logits").load_f32({row, first + i}, 1, {.when = first + i < count}));
     }
     if_(temperature > 0, [&] {
-      const std::array words = philox_words(seed, first / kWordsPerDraw, draw);
+      const std::array words = Philox(seed, draw).words(first / kWordsPerDraw);
       // Either term may be scaled. Scaling down never overflows.
       for (int i = 0; i < kWordsPerDraw; ++i) {
         scores[i] = scores[i] / max(temperature, 1) + min(temperature, 1) * gumbel(words.at(i));

@@ -85,10 +85,7 @@ Tensor composed_attention(const AttentionCall& call) {
   }
   const Tensor blind = all(scores == kUnseen, {3}, true);
   Tensor weights = where(blind, 0, softmax(where(blind, 0, scores), 3)).narrow(3, 0, keys);
-  if (options.dropout > 0) {
-    const double kept = 1 - options.dropout;
-    weights = where(rand_like(weights.detach()) < kept, weights * (kept > 0 ? 1 / kept : 0), 0);
-  }
+  weights = dropout(weights, options.dropout);
   return grouped_product(weights, call.value).to(call.query.dtype());
 }
 

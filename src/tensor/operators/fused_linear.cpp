@@ -84,12 +84,12 @@ Tensor fused_linear(const Tensor& input, const Tensor& given_weight, const Linea
                 .residual = reads[6]},
                options);
   };
-  queue_of(out).run(library_record(
+  run_library(
       name, {as_rows(name, "the result", out, 1), heads.cache},
       {as_rows(name, "the input", x, 1), weight.t(), fusion.norm_weight, fusion.bias,
        as_rows(name, "the angles", heads.angles, 1), as_rows(name, "the slots", heads.slots, 0),
        as_rows(name, "the residual", fusion.residual, 1)},
-      launch));
+      launch);
   if (heads.cache.defined()) ++region_of(heads.cache).storage->version;
   return call.result(out);
 }

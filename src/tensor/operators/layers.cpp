@@ -20,20 +20,7 @@ namespace {
 
 Tensor result_like(const Tensor& x) { return make_result(queue_of(x), x.dtype(), x.shape()); }
 
-// These two are the kernels' twins, for gradients and for f64.
-
-Tensor composed_rms_norm(const Tensor& x, const Tensor& weight, double epsilon) {
-  require_floating("rms_norm", x);
-  leading_shape("rms_norm", "the input", x, 1);
-  HEDDLE_REQUIRE(!weight.defined() || weight.shape() == Shape{x.size(-1)},
-                 "rms_norm: the weight has the shape {}, and must have [{}]",
-                 to_string(weight.shape()), x.size(-1));
-  const Composition call("rms_norm", {x, weight});
-  const Tensor wide = x.to(accumulator_for(x.dtype()));
-  const Tensor unit = wide * rsqrt(mean(square(wide), {-1}, /*keepdim=*/true) + epsilon);
-  return call.result((weight.defined() ? unit * weight : unit).to(x.dtype()));
-}
-
+/// The kernel's twin, for gradients and for f64.
 Tensor composed_rotate(const Tensor& x, const Tensor& angles) {
   require_floating("rotate", x);
   const Shape leading = leading_shape("rotate", "the input", x, 2);
@@ -51,16 +38,6 @@ Tensor composed_rotate(const Tensor& x, const Tensor& angles) {
 }
 
 }  // namespace
-
-Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon) {
-  if (would_record({x, weight}) || x.dtype() == DType::f64)
-    return composed_rms_norm(x, weight, epsilon);
-  const char* name = "rms_norm";
-  return run_on_rows(name, result_like(x), 1, {as_rows(name, "the input", x, 1), weight},
-                     [epsilon](const Stream& stream, Views writes, Views reads) {
-                       dnn::rms_norm(stream, writes[0], reads[0], reads[1], epsilon);
-                     });
-}
 
 Tensor rotary_angles(const Tensor& positions, const Tensor& frequencies) {
   const char* name = "rotary_angles";

@@ -20,11 +20,15 @@ Record library_record(const char* name, std::initializer_list<Tensor> writes,
   return {name, std::move(call), regions_of(writes), regions_of(reads)};
 }
 
+void run_library(const char* name, std::initializer_list<Tensor> writes,
+                 std::initializer_list<Tensor> reads, LibraryCall call) {
+  queue_of(*writes.begin()).run(library_record(name, writes, reads, std::move(call)));
+}
+
 Tensor run_on_rows(const char* name, Tensor out, int trailing, std::initializer_list<Tensor> reads,
                    LibraryCall call) {
   Primitive primitive(name, std::vector<TensorOrScalar>(reads.begin(), reads.end()));
-  queue_of(out).run(
-      library_record(name, {as_rows(name, "the result", out, trailing)}, reads, std::move(call)));
+  run_library(name, {as_rows(name, "the result", out, trailing)}, reads, std::move(call));
   return primitive.result(std::move(out), not_differentiable);
 }
 

@@ -10,6 +10,15 @@ namespace heddle::tensors {
 Record library_record(const char* name, std::initializer_list<Tensor> writes,
                       std::initializer_list<Tensor> reads, LibraryCall call);
 
+/// Runs that record at once, so the library's own checks throw from here.
+void run_library(const char* name, std::initializer_list<Tensor> writes,
+                 std::initializer_list<Tensor> reads, LibraryCall call);
+
+/// A row-major tensor without memory, on the model's device.
+inline Tensor result_beside(const Tensor& model, DType dtype, const Shape& shape) {
+  return make_result(queue_of(model), dtype, shape);
+}
+
 /// Runs a call that has no gradient at once. It writes `out`, which it sees as rows of `trailing`
 /// axes.
 Tensor run_on_rows(const char* name, Tensor out, int trailing, std::initializer_list<Tensor> reads,

@@ -76,10 +76,10 @@ QuantizedWeight QuantizedWeight::from_codes(Format format, const Tensor& codes,
                  "{}: a code or a zero is past 15; give one for each element, unpacked", name);
   const Shape shape{codes.size(0), codes.size(1) * blas::code_bits(format) / 16};
   const Tensor packed = make_result(queue_of(codes), DType::u16, shape);
-  queue_of(packed).run(library_record(name, {packed}, {codes},
+  run_library(name, {packed}, {codes},
                                       [format](const Stream& stream, Views writes, Views reads) {
                                         blas::pack_codes(stream, writes[0], reads[0], format);
-                                      }));
+                                      });
   return {format, packed, scales, zeros};
 }
 
@@ -139,11 +139,10 @@ Tensor QuantizedWeight::dequantize(DType dtype) const {
   require_library_dtype("dequantize", dtype);
   const Primitive call("dequantize", {scales_});
   const Tensor out = make_result(queue_of(codes_), dtype, shape());
-  queue_of(out).run(
-      library_record("dequantize", {out}, {codes_, scales_, zeros_},
+  run_library("dequantize", {out}, {codes_, scales_, zeros_},
                      [format = format_](const Stream& stream, Views writes, Views reads) {
                        blas::dequantize(stream, writes[0], {format, reads[0], reads[1], reads[2]});
-                     }));
+                     });
   return call.result(out);
 }
 
@@ -162,13 +161,13 @@ Tensor quantized_linear(const Tensor& input, const QuantizedWeight& weight, cons
     call.save(call.wants(0) ? part : Tensor());
   const Tensor out = make_result(queue_of(x), x.dtype(), joined(leading, {size[0]}));
   const Format format = weight.format();
-  queue_of(out).run(library_record(
+  run_library(
       name, {as_rows(name, "the result", out, 1)},
       {as_rows(name, "the input", x, 1), weight.codes(), weight.scales(), weight.zeros(), bias},
       [format, options = product_options()](const Stream& stream, Views writes, Views reads) {
         blas::gemm_quantized(stream, writes[0], reads[0], {format, reads[1], reads[2], reads[3]},
                              {.bias = reads[4]}, options);
-      }));
+      });
   return call.result(out, [name, format](const Backward& back) {
     const Tensor grad = back.grad();
     Gradients gradients(3);

@@ -45,6 +45,8 @@ Tensor reduce(const Reduction& op, const Tensor& x, const ReducedAxes& axes, DTy
 /// What floats are added up in, and i64 for the rest.
 DType accumulator_for(DType dtype);
 
+inline Tensor widened(const Tensor& x) { return x.to(accumulator_for(x.dtype())); }
+
 /// Throws unless the tensor is floating, or else complex where that is allowed.
 void require_floating(const char* operation, const Tensor& x, bool or_complex = false);
 

@@ -1,9 +1,13 @@
 // The reductions of exponentials. Each subtracts the largest value first, works in f32 at the
 // least, and narrows last.
+#include <heddle/dnn/layers.h>
 #include <heddle/tensor.h>
 
 #include "tensor/call.h"
 #include "tensor/checks.h"
+#include "libs/family.h"
+#include "tensor/operators/library.h"
+#include "tensor/operators/options.h"
 #include "tensor/operators/reduce.h"
 #include "tensor/promotion.h"
 
@@ -13,13 +17,40 @@ using namespace tensors;
 
 namespace {
 
-Tensor widened(const Tensor& x) { return x.to(accumulator_for(x.dtype())); }
+// Up to here a fused kernel keeps a row in registers, and takes in the calls around it too.
+constexpr std::int64_t kLongestFusedRow = 16384;
+// Up to here a cluster does.
+constexpr std::int64_t kLongestClusterRow = 1 << 18;
+
+bool suits_library(const Tensor& x, int dim) {
+  return x.dim() > 0 && x.stride(dim) == 1 && x.size(dim) > knob("FUSED_ROW", kLongestFusedRow) &&
+         x.size(dim) <= kLongestClusterRow && x.device().target().has(Feature::clusters);
+}
+
+Tensor by_library(const char* name, void (*kernel)(const Stream&, const View&, const View&, int),
+                  const Tensor& x, int dim) {
+  Tensor out = make_result_like(x, {});
+  run_library(name, {out}, {x}, [=](const Stream& stream, Views writes, Views reads) {
+    kernel(stream, writes[0], reads[0], dim);
+  });
+  return out;
+}
 
 Tensor less_largest(const Tensor& x, int dim) {
   return x.numel() == 0 ? widened(x) : widened(x) - amax(x, {dim}, /*keepdim=*/true);
 }
 
 Tensor total_along(const Tensor& x, int dim) { return sum(x, {dim}, /*keepdim=*/true); }
+
+Tensor fused_softmax(const Tensor& x, int dim) {
+  const Tensor weights = exp(less_largest(x, dim));
+  return (weights * reciprocal(total_along(weights, dim))).to(x.dtype());
+}
+
+Tensor fused_log_softmax(const Tensor& x, int dim) {
+  const Tensor shifted = less_largest(x, dim);
+  return (shifted - log(total_along(exp(shifted), dim))).to(x.dtype());
+}
 
 Tensor checked_for_softmax(const char* name, const Tensor& x, int dim) {
   require_floating(name, x);
@@ -33,8 +64,7 @@ Tensor softmax(const Tensor& input, int dim) {
   const Tensor x = checked_for_softmax("softmax", input, dim);
   Primitive call("softmax", {x});
   call.save_result();
-  const Tensor weights = exp(less_largest(x, dim));
-  const Tensor out = (weights * reciprocal(total_along(weights, dim))).to(x.dtype());
+  const Tensor out = suits_library(x, dim) ? by_library("softmax", dnn::softmax, x, dim) : fused_softmax(x, dim);
   return call.result(out, [dim](const Backward& back) -> Gradients {
     const Tensor grad = widened(back.grad());
     const Tensor y = widened(back.result());
@@ -46,8 +76,7 @@ Tensor log_softmax(const Tensor& input, int dim) {
   const Tensor x = checked_for_softmax("log_softmax", input, dim);
   Primitive call("log_softmax", {x});
   call.save_result();
-  const Tensor shifted = less_largest(x, dim);
-  const Tensor out = (shifted - log(total_along(exp(shifted), dim))).to(x.dtype());
+  const Tensor out = suits_library(x, dim) ? by_library("log_softmax", dnn::log_softmax, x, dim) : fused_log_softmax(x, dim);
   return call.result(out, [dim](const Backward& back) -> Gradients {
     const Tensor grad = widened(back.grad());
     return {grad - exp(widened(back.result())) * total_along(grad, dim)};

@@ -1,0 +1,125 @@
+"""Convolutions and row operators past the sizes of the operator table, and their errors."""
+
+import math
+
+import pytest
+import torch
+from oracle import assert_matches, assert_same, ours, theirs, values
+
+import heddle
+
+F = heddle.nn.functional
+T = torch.nn.functional
+
+
+def assert_gradients(call, inputs: list[torch.Tensor], device: str, place=lambda x: x) -> None:
+    """The result and each float's gradient, where `call` takes the functional module first."""
+
+    def run(f, module, tensors):
+        leaves = [x.requires_grad_() for x in tensors if x.is_floating_point()]
+        y = call(module, *tensors)
+        weights = values(*y.shape, dtype="bfloat16", seed=7)
+        weights = ours(weights, device) if f is heddle else weights
+        return [y, *f.autograd.grad([y], leaves, [weights.to(y.dtype)])]
+
+    def twin(dtype):
+        return run(torch, T, [x.to(dtype if x.is_floating_point() else x.dtype, copy=True) for x in inputs])
+
+    twins = {dtype: twin(dtype) for dtype in {torch.float64, inputs[0].dtype}}
+    for i, found in enumerate(run(heddle, F, [place(ours(x, device)) for x in inputs])):
+        assert_matches(found.detach(), lambda dtype, i=i: twins[dtype][i].detach())
+
+
+def channels_last(x):
+    return x.contiguous(memory_format=heddle.channels_last) if x.dim() == 4 else x
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
+@pytest.mark.parametrize("place", [channels_last, heddle.Tensor.clone], ids=["nhwc", "nchw"])
+def test_a_convolution_of_several_tiles(device: str, dtype: str, place) -> None:
+    shapes = (2, 80, 17, 19), (144, 40, 3, 2), (144,)
+    inputs = [values(*shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes)]
+    assert_gradients(lambda f, *x: f.conv2d(*x, (1, 2), 1, 1, 2), inputs, device, place)
+
+
+def test_the_result_keeps_the_channels_last() -> None:
+    x, weight = heddle.ones(2, 4, 5, 5, device="check"), heddle.ones(8, 4, 3, 3, device="check")
+    assert F.conv2d(x, weight).is_contiguous()
+    x = x.to(memory_format=heddle.channels_last)
+    for y in F.conv2d(x, weight), F.max_pool2d(x, 2), F.interpolate(x, 7), F.dropout(x):
+        assert y.is_contiguous(memory_format=heddle.channels_last)
+        assert not y.is_contiguous()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_sliced_offset_weight_is_as_its_dense_copy(device: str, dtype: str) -> None:
+    x = ours(values(2, 8, 6, 7, dtype=dtype), device)
+    whole = ours(values(19, 11, 7, 5, dtype=dtype), device)
+    for stored in whole, channels_last(whole):
+        weight = stored[3::2, 1:9, 1::2, 2:]
+        for call in F.conv2d, F.conv_transpose2d:
+            assert heddle.equal(call(x, weight), call(x, weight.contiguous()))
+
+
+# A team of subgroups, a cluster, and a loop.
+@pytest.mark.parametrize("length", [4096, 40_000, 40_001])
+def test_long_rows(device: str, length: int) -> None:
+    x, weight, bias = (values(*shape, length, dtype="bfloat16", seed=len(shape)) for shape in ([3], [], []))
+    x[1] += 30
+    copy = ours(x, device)
+    assert_matches(copy.softmax(1), lambda t: x.to(t).softmax(1))
+    assert_matches(copy.log_softmax(1), lambda t: x.to(t).log_softmax(1))
+    normed = F.layer_norm(copy, [length], ours(weight, device), ours(bias, device))
+    assert_matches(normed, lambda t: T.layer_norm(x.to(t), [length], weight.to(t), bias.to(t)))
+    targets = torch.tensor([length - 1, -100, 5])
+    assert_gradients(lambda f, *y: f.cross_entropy(*y, label_smoothing=0.1), [x.float(), targets], device)
+
+
+def test_rows_with_infinities_and_a_large_mean(device: str) -> None:
+    x = values(4, 20_000)
+    x[0, 1:], x[1], x[2, 9], x[3, 19_999] = -math.inf, -math.inf, math.inf, math.nan
+    assert_same(ours(x, device).softmax(1), x.softmax(1))
+    far = values(2, 4096) + 1000
+    assert_matches(F.layer_norm(ours(far, device), [4096]), lambda t: T.layer_norm(far.to(t), [4096]))
+    losses = F.cross_entropy(ours(far * 1000, device), ours(far.argmax(1), device), reduction="none")
+    assert float(losses.max()) < 1e-6
+
+
+def test_autocast() -> None:
+    x, weight = heddle.ones(1, 2, 3, device="check"), heddle.ones(2, 2, 1, device="check")
+    with heddle.autocast("check", dtype=heddle.bfloat16):
+        y = F.conv1d(x, weight)
+        assert y.dtype == heddle.bfloat16
+        assert {z.dtype for z in (F.layer_norm(y, [3]), F.mse_loss(y, x), y.cumsum(0))} == {x.dtype}
+
+
+def test_bad_values_on_the_device(device: str) -> None:
+    x = heddle.zeros(2, 3, device=device)
+    with pytest.raises(RuntimeError, match="target 3 is not among the 3 classes"):
+        theirs(F.cross_entropy(x, heddle.tensor([0, 3], device=device)))
+    with pytest.raises(RuntimeError, match="must be from 0 to 1"):
+        theirs(F.binary_cross_entropy(x + 2, x))
+
+
+def test_errors() -> None:
+    x, weight = heddle.ones(1, 4, 5, 5), heddle.ones(6, 4, 3, 3)
+    for text, call in [
+        ("do not form 2 groups", lambda: F.conv2d(x, weight, groups=2)),
+        ("does not fit", lambda: F.conv2d(x, weight, dilation=3)),
+        ("the stride is", lambda: F.conv2d(x, weight, stride=0)),
+        ("the padding is", lambda: F.conv2d(x, weight, padding=(1, 1, 1))),
+        ("dtypes f32 and f16 differ", lambda: F.conv2d(x, weight.half())),
+        ("the bias has shape", lambda: F.conv2d(x, weight, x[0, 0, 0])),
+        ("stride of 1", lambda: F.conv2d(x, weight, stride=2, padding="same")),
+        ("conv1d: the shape", lambda: F.conv1d(x, weight)),
+        ("output padding", lambda: F.conv_transpose2d(x, weight[:4], output_padding=1)),
+        ("more than half", lambda: F.max_pool2d(x, 2, padding=2)),
+        ("too small", lambda: F.avg_pool2d(x, 6)),
+        ("size or the scale", lambda: F.interpolate(x)),
+        ("several values", lambda: F.batch_norm(x[:, :, :1, :1], None, None, training=True)),
+        ("3 equal groups", lambda: F.group_norm(x, 3)),
+        ("none or mean or sum", lambda: F.mse_loss(x, x, reduction="all")),
+        ("the targets has shape", lambda: F.cross_entropy(x, x.long())),
+    ]:
+        with pytest.raises(ValueError, match=text):
+            call()
