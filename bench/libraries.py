@@ -35,7 +35,9 @@ def compare(amount: float, call: Call, sets: Sequence[Sequence[Any]], limit: flo
     """Checks the call, and times it on each set of operands in turn."""
     copies = [[own_copy(each) for each in operands] for operands in sets]
     ours, theirs = call(heddle, *copies[0]), call(torch, *sets[0])
-    for mine, other in zip(*(x if isinstance(x, tuple) else (x,) for x in (ours, theirs)), strict=True):
+    for mine, other in zip(
+        *(x if isinstance(x, tuple) else (x,) for x in (ours, theirs)), strict=True
+    ):
         if limit == 0 and not torch.equal(torch.from_dlpack(mine), other):
             raise AssertionError("the results differ")
         require_close(torch.from_dlpack(mine), other, limit)

@@ -36,6 +36,8 @@ heddle_example(4_half_precision kernel
 heddle_example(5_tiled_matmul kernel "by hand: 0 wrong\nwith tiles: 0 wrong\nsm_90a uses wgmma: yes")
 heddle_example(7_autotuning kernel "y = 3 after one call, 5 after two\nforgetful: wrong")
 heddle_example(8_own_derivative tensor "y: 1 8 27\nslope: 3 12 27\ncurvature: 6 12 18")
+heddle_example(9_libraries libs
+  "differences: 1 2 3 4\nrunning products: 1 2 8 56 616\nspectrum at 0: 25\nsparse: 22 -1\nsame draws: yes")
 if(HEDDLE_WITH_CHECK)
   heddle_example(6_finding_a_race kernel
     "kernel reverse: [^\n]*6_finding_a_race.cpp:[0-9]+: thread [^\n]*race[^\n]*\nwith the barrier: 63 62 61")

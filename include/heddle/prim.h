@@ -88,8 +88,8 @@ void unique(const Stream& stream, const Unique& out, const View& keys);
 /// The same of each run of equal neighbours, in their own order.
 void unique_consecutive(const Stream& stream, const Unique& out, const View& keys);
 
-// `counts` [B] holds i32 or i64. With `weights` [N] it holds f32 or f64, and takes their sums, which
-// a GPU adds in any order.
+// `counts` [B] holds i32 or i64. With `weights` [N] it holds f32 or f64, and takes their sums,
+// which a GPU adds in any order.
 
 /// Counts `values` [N] from `edges[b]` to before `edges[b + 1]`. The last bin has its upper edge
 /// too. `edges` [B + 1] rise, and have the dtype of the values. Other values count nowhere.

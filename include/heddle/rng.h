@@ -72,8 +72,8 @@ void permutation(const Stream& stream, const View& out, const Draw& draw);
 void multinomial(const Stream& stream, const View& out, const Draw& draw, const View& weights,
                  bool replacement = false);
 
-/// A draw, inside a kernel of yours. A position is an integer of 64 bits or fewer, and each function
-/// gives what the one of its name above writes there.
+/// A draw, inside a kernel of yours. A position is an integer of 64 bits or fewer, and each
+/// function gives what the one of its name above writes there.
 class Philox {
  public:
   explicit Philox(const kernel::In<std::int64_t>& draw);
@@ -111,8 +111,7 @@ struct Sampling {
 };
 
 /// Draws i32 `tokens` [M] from the softmax of `logits` [M, V] (f32, f16 or bf16) over the
-/// temperature. A row that holds a NaN, or nothing above minus infinity, gives -1. Its logarithms
-/// are the device's own, so two devices may settle a near tie differently.
+/// temperature. A row that holds a NaN, or nothing above minus infinity, gives -1.
 void sample(const Stream& stream, const View& tokens, const View& logits, const Sampling& sampling);
 
 }  // namespace heddle::rng

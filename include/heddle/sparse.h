@@ -33,7 +33,8 @@ struct Layout {
 };
 
 /// Where a matrix's entries are. It never changes, and copies share it. Its sizes and its number of
-/// entries are below 2^30. Entries may come in any order, and those at one place count as their sum.
+/// entries are below 2^30. Entries may come in any order, and those at one place count as their
+/// sum.
 class Pattern {
  public:
   /// Checks and copies the i32 or i64 arrays. Throws `ValueError` for offsets that do not rise from
@@ -74,7 +75,8 @@ Matrix convert(const Stream& stream, const Matrix& a, const Layout& layout);
 /// Of the elements that are not zero.
 Matrix from_dense(const Stream& stream, const View& dense, const Layout& layout = {});
 /// `alpha * a + beta * b` for floats, in the layout of `a`. Entries that cancel stay.
-Matrix add(const Stream& stream, const Matrix& a, const Matrix& b, double alpha = 1, double beta = 1);
+Matrix add(const Stream& stream, const Matrix& a, const Matrix& b, double alpha = 1,
+           double beta = 1);
 /// `a * b`, as CSR in the base of `a`. It holds all the products of entries at once, and there must
 /// be fewer than 2^30.
 Matrix spgemm(const Stream& stream, const Matrix& a, const Matrix& b);
@@ -94,7 +96,8 @@ struct Scaling {
   double beta = 0;
 };
 
-// The operands have one dtype, and f16 and bf16 are summed in f32. Results are the same in every run.
+// The operands have one dtype, and f16 and bf16 are summed in f32. Results are the same in every
+// run.
 
 /// Of `a`, or its transpose, and a vector.
 void spmv(const Stream& stream, const View& y, const Matrix& a, const View& x,

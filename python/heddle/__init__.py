@@ -21,6 +21,7 @@ from heddle._arrays import is_tensor as is_tensor
 from heddle._arrays import tensor as tensor
 from heddle._core import Device as Device
 from heddle._core import Event as Event
+from heddle._core import Generator as Generator
 from heddle._core import Graph as Graph
 from heddle._core import KernelCacheInfo as KernelCacheInfo
 from heddle._core import KernelStats as KernelStats
@@ -38,6 +39,7 @@ from heddle._core import Profile as Profile
 from heddle._core import Profiler as Profiler
 from heddle._core import QuantizedWeight as QuantizedWeight
 from heddle._core import Readback as Readback
+from heddle._core import SparseTensor as SparseTensor
 from heddle._core import Stream as Stream
 from heddle._core import Tensor as Tensor
 from heddle._core import clear_kernel_cache as clear_kernel_cache
@@ -47,31 +49,29 @@ from heddle._core import export_kernel_bundle as export_kernel_bundle
 from heddle._core import get_float32_matmul_precision as get_float32_matmul_precision
 from heddle._core import is_grad_enabled as is_grad_enabled
 from heddle._core import kernel_cache_info as kernel_cache_info
+from heddle._core import layout as layout
 from heddle._core import load_kernel_bundle as load_kernel_bundle
+from heddle._core import memory_format as memory_format
 from heddle._core import numerical_checks as numerical_checks
 from heddle._core import read_async as read_async
 from heddle._core import set_float32_matmul_precision as set_float32_matmul_precision
 from heddle._core import set_numerical_checks as set_numerical_checks
 from heddle._core.functions import *  # noqa: F403
-from heddle._core import Generator as Generator
-from heddle._core import SparseTensor as SparseTensor
-from heddle._core import layout as layout
-from heddle._core import memory_format as memory_format
-from heddle._scans import associative_reduce as associative_reduce
-from heddle._scans import associative_scan as associative_scan
-from heddle.sparse import sparse_bsr_tensor as sparse_bsr_tensor
-from heddle.sparse import sparse_coo_tensor as sparse_coo_tensor
-from heddle.sparse import sparse_csc_tensor as sparse_csc_tensor
-from heddle.sparse import sparse_csr_tensor as sparse_csr_tensor
-from heddle.sparse import sparse_ell_tensor as sparse_ell_tensor
 from heddle._limits import finfo as finfo
 from heddle._limits import iinfo as iinfo
+from heddle._scans import associative_reduce as associative_reduce
+from heddle._scans import associative_scan as associative_scan
 from heddle.amp import autocast as autocast
 from heddle.amp import get_autocast_dtype as get_autocast_dtype
 from heddle.amp import is_autocast_enabled as is_autocast_enabled
 from heddle.autograd import enable_grad as enable_grad
 from heddle.autograd import no_grad as no_grad
 from heddle.autograd import set_grad_enabled as set_grad_enabled
+from heddle.sparse import sparse_bsr_tensor as sparse_bsr_tensor
+from heddle.sparse import sparse_coo_tensor as sparse_coo_tensor
+from heddle.sparse import sparse_csc_tensor as sparse_csc_tensor
+from heddle.sparse import sparse_csr_tensor as sparse_csr_tensor
+from heddle.sparse import sparse_ell_tensor as sparse_ell_tensor
 
 device = Device
 

@@ -91,7 +91,8 @@ void bind_attributes(Operators& bind) {
       .def("stride", &Tensor::stride, "dim"_a)
       .def("storage_offset", &Tensor::storage_offset)
       .def("is_contiguous", nb::overload_cast<>(&Tensor::is_contiguous, nb::const_))
-      .def("is_contiguous", nb::overload_cast<MemoryFormat>(&Tensor::is_contiguous, nb::const_), "memory_format"_a, ReleaseGil())
+      .def("is_contiguous", nb::overload_cast<MemoryFormat>(&Tensor::is_contiguous, nb::const_),
+           "memory_format"_a, ReleaseGil())
       .def("__hash__", [](nb::handle self) { return reinterpret_cast<std::uintptr_t>(self.ptr()); })
       .def("__len__", [](Self self) {
         if (self.dim() == 0) throw nb::type_error("len: the tensor has no axes");

@@ -109,13 +109,13 @@ handle to_named_pair(const char* name, const Pair& pair) noexcept {
   }
 }
 
-#define HEDDLE_NAMED_PAIR(Pair)                                                                  \
-  template <>                                                                                    \
-  struct type_caster<heddle::Pair> {                                                             \
-    NB_TYPE_CASTER(heddle::Pair, const_name("heddle._types." #Pair))                             \
-    static handle from_cpp(const heddle::Pair& pair, rv_policy, cleanup_list*) noexcept {        \
-      return to_named_pair(#Pair, pair);                                                         \
-    }                                                                                            \
+#define HEDDLE_NAMED_PAIR(Pair)                                                           \
+  template <>                                                                             \
+  struct type_caster<heddle::Pair> {                                                      \
+    NB_TYPE_CASTER(heddle::Pair, const_name("heddle._types." #Pair))                      \
+    static handle from_cpp(const heddle::Pair& pair, rv_policy, cleanup_list*) noexcept { \
+      return to_named_pair(#Pair, pair);                                                  \
+    }                                                                                     \
   };
 HEDDLE_NAMED_PAIR(ExpertChoices)
 HEDDLE_NAMED_PAIR(Histogram)

@@ -35,7 +35,7 @@ void bind_copies(Operators& bind) {
   bind.method(
       "__copy__", +[](Self self) { return self.detach().requires_grad_(self.requires_grad()); });
   bind.method("contiguous", nb::overload_cast<MemoryFormat>(&Tensor::contiguous, nb::const_),
- "memory_format"_a = MemoryFormat::contiguous);
+              "memory_format"_a = MemoryFormat::contiguous);
   bind.method(
       "to",
       [](Self self, DType dtype, bool wait, bool always) {
@@ -48,12 +48,15 @@ void bind_copies(Operators& bind) {
   bind.method("to", convert, "device"_a = nb::none(), "dtype"_a = nb::none(), non_blocking, copy);
   bind.method(
       "to",
-      [](Self self, const std::optional<DeviceName>& device, std::optional<DType> dtype, bool wait, bool always, MemoryFormat format) {
+      [](Self self, const std::optional<DeviceName>& device, std::optional<DType> dtype, bool wait,
+         bool always, MemoryFormat format) {
         return convert(self, device, dtype, wait, always).contiguous(format);
       },
-      "device"_a = nb::none(), "dtype"_a = nb::none(), non_blocking, copy, nb::kw_only(), "memory_format"_a);
+      "device"_a = nb::none(), "dtype"_a = nb::none(), non_blocking, copy, nb::kw_only(),
+      "memory_format"_a);
   bind.method(
-      "to", [](Self self, DType dtype, MemoryFormat format) { return self.to(dtype).contiguous(format); },
+      "to",
+      [](Self self, DType dtype, MemoryFormat format) { return self.to(dtype).contiguous(format); },
       "dtype"_a.noconvert(), nb::kw_only(), "memory_format"_a);
   bind.method(
       "type_as", +[](Self self, Self other) { return self.to(other.device(), other.dtype()); },

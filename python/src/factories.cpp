@@ -46,13 +46,15 @@ void bind_sized(Operators& bind, const std::string& name,
 void bind_sequences(Operators& bind) {
   using Count = std::int64_t;
   using Options = const TensorOptions&;
-  bind_factory<Scalar>(bind.functions, "arange", nb::overload_cast<Scalar, Options>(arange), "end"_a);
+  bind_factory<Scalar>(bind.functions, "arange", nb::overload_cast<Scalar, Options>(arange),
+                       "end"_a);
   bind_factory<Scalar, Scalar, Scalar>(bind.functions, "arange",
                                        nb::overload_cast<Scalar, Scalar, Scalar, Options>(arange),
                                        "start"_a, "end"_a, "step"_a = nb::int_(1));
-  bind_factory<double, double, Count>(bind.functions, "linspace", linspace, "start"_a, "end"_a, "steps"_a);
-  bind_factory<double, double, Count, double>(bind.functions, "logspace", logspace, "start"_a, "end"_a,
-                                              "steps"_a, "base"_a = 10.0);
+  bind_factory<double, double, Count>(bind.functions, "linspace", linspace, "start"_a, "end"_a,
+                                      "steps"_a);
+  bind_factory<double, double, Count, double>(bind.functions, "logspace", logspace, "start"_a,
+                                              "end"_a, "steps"_a, "base"_a = 10.0);
   bind_factory<Count, std::optional<Count>>(
       bind.functions, "eye",
       [](Count n, std::optional<Count> m, Options options) {

@@ -28,9 +28,11 @@ Tensor in_dtype(Self x, std::optional<DType> dtype, const Compute& compute) {
 
 /// The enumerator whose place among the names is that of the text.
 template <class Choice>
-Choice parse_choice(std::string_view what, std::string_view text, std::initializer_list<std::string_view> names) {
+Choice parse_choice(std::string_view what, std::string_view text,
+                    std::initializer_list<std::string_view> names) {
   const auto* found = std::ranges::find(names, text);
-  HEDDLE_REQUIRE(found != names.end(), "the {} must be {}, not {}", what, fmt::join(names, " or "), text);
+  HEDDLE_REQUIRE(found != names.end(), "the {} must be {}, not {}", what, fmt::join(names, " or "),
+                 text);
   return static_cast<Choice>(found - names.begin());
 }
 

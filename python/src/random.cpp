@@ -11,23 +11,29 @@ template <class... Parameters, class Make, class... Arguments>
 void bind_drawing(Operators& bind, const char* name, Make make, const Arguments&... arguments) {
   bind.function(
       name,
-      [make](Parameters... given, Source generator, MaybeDType dtype, MaybeDevice device, bool requires_grad) {
+      [make](Parameters... given, Source generator, MaybeDType dtype, MaybeDevice device,
+             bool requires_grad) {
         return make(given..., to_options(dtype, device, requires_grad), generator);
       },
-      arguments..., nb::kw_only(), "generator"_a = nb::none(), "dtype"_a = nb::none(), "device"_a = nb::none(), "requires_grad"_a = false);
+      arguments..., nb::kw_only(), "generator"_a = nb::none(), "dtype"_a = nb::none(),
+      "device"_a = nb::none(), "requires_grad"_a = false);
 }
 
 /// `name(*size)` and `name_like(input)`.
-void bind_sized_drawing(Operators& bind, const std::string& name, Tensor (*make)(const Shape&, const TensorOptions&, Source),
+void bind_sized_drawing(Operators& bind, const std::string& name,
+                        Tensor (*make)(const Shape&, const TensorOptions&, Source),
                         Tensor (*make_like)(Self, const TensorOptions&, Source)) {
   bind_drawing<const Shape&>(bind, name.c_str(), make, "size"_a);
   bind.functions.def(
       name.c_str(),
-      [make](const nb::args& sizes, Source generator, MaybeDType dtype, MaybeDevice device, bool requires_grad) {
+      [make](const nb::args& sizes, Source generator, MaybeDType dtype, MaybeDevice device,
+             bool requires_grad) {
         const Shape shape = to_shape(sizes);
-        return without_gil([&] { return make(shape, to_options(dtype, device, requires_grad), generator); });
+        return without_gil(
+            [&] { return make(shape, to_options(dtype, device, requires_grad), generator); });
       },
-      "size"_a, "generator"_a = nb::none(), "dtype"_a = nb::none(), "device"_a = nb::none(), "requires_grad"_a = false);
+      "size"_a, "generator"_a = nb::none(), "dtype"_a = nb::none(), "device"_a = nb::none(),
+      "requires_grad"_a = false);
   bind_drawing<Self>(bind, (name + "_like").c_str(), make_like, "input"_a);
 }
 
@@ -38,18 +44,33 @@ void bind_generator(Operators& bind, nb::module_& module) {
     return &self;
   };
   nb::class_<Generator>(module, "Generator")
-      .def("__init__", [](Generator* self, const DeviceName& place) { new (self) Generator(place); }, device, ReleaseGil())
+      .def(
+          "__init__", [](Generator* self, const DeviceName& place) { new (self) Generator(place); },
+          device, ReleaseGil())
       .def_prop_ro("device", &Generator::device)
-      .def("manual_seed", [=](const Generator& self, std::uint64_t seed) { return seeded(self, seed); }, "seed"_a, nb::rv_policy::none, ReleaseGil())
-      .def("manual_seed", [=](const Generator& self, std::int64_t seed) { return seeded(self, seed); }, "seed"_a, nb::rv_policy::none, ReleaseGil())
+      .def(
+          "manual_seed",
+          [=](const Generator& self, std::uint64_t seed) { return seeded(self, seed); }, "seed"_a,
+          nb::rv_policy::none, ReleaseGil())
+      .def(
+          "manual_seed",
+          [=](const Generator& self, std::int64_t seed) { return seeded(self, seed); }, "seed"_a,
+          nb::rv_policy::none, ReleaseGil())
       .def("initial_seed", &Generator::initial_seed, ReleaseGil())
       .def("get_state", &Generator::get_state, ReleaseGil())
       .def("set_state", &Generator::set_state, "new_state"_a, ReleaseGil());
   bind.function("manual_seed", manual_seed, "seed"_a);
   bind.function("manual_seed", [](std::int64_t seed) { manual_seed(seed); }, "seed"_a);
-  bind.function("initial_seed", [](const DeviceName& place) { return Generator::of(place).initial_seed(); }, device);
-  bind.function("get_rng_state", [](const DeviceName& place) { return Generator::of(place).get_state(); }, device);
-  bind.function("set_rng_state", [](Self state, const DeviceName& place) { Generator::of(place).set_state(state); }, "new_state"_a, device);
+  bind.function(
+      "initial_seed", [](const DeviceName& place) { return Generator::of(place).initial_seed(); },
+      device);
+  bind.function(
+      "get_rng_state", [](const DeviceName& place) { return Generator::of(place).get_state(); },
+      device);
+  bind.function(
+      "set_rng_state",
+      [](Self state, const DeviceName& place) { Generator::of(place).set_state(state); },
+      "new_state"_a, device);
 }
 
 }  // namespace
@@ -61,20 +82,25 @@ void bind_random(Operators& bind, nb::module_& module) {
   bind_sized_drawing(bind, "rand", rand, rand_like);
   bind_sized_drawing(bind, "randn", randn, randn_like);
   bind_drawing<Count, const Shape&>(
-      bind, "randint", [](Count high, const Shape& shape, Options options, Source source) { return randint(0, high, shape, options, source); },
+      bind, "randint",
+      [](Count high, const Shape& shape, Options options, Source source) {
+        return randint(0, high, shape, options, source);
+      },
       "high"_a, "size"_a);
   bind_drawing<Count, Count, const Shape&>(bind, "randint", randint, "low"_a, "high"_a, "size"_a);
   bind_drawing<Count>(bind, "randperm", randperm, "n"_a);
   bind_drawing<double, double, const Shape&>(
       bind, "normal",
       [](double mean, double deviation, const Shape& shape, Options options, Source source) {
-        const Tensor values = empty(shape, {options.dtype, options.device}).normal_(mean, deviation, source);
+        const Tensor values =
+            empty(shape, {options.dtype, options.device}).normal_(mean, deviation, source);
         return values.requires_grad_(options.requires_grad);
       },
       "mean"_a, "std"_a, "size"_a);
   const auto generator = "generator"_a = nb::none();
   bind.both("bernoulli", bernoulli, nb::kw_only(), generator);
-  bind.both("multinomial", multinomial, "num_samples"_a, "replacement"_a = false, nb::kw_only(), generator);
+  bind.both("multinomial", multinomial, "num_samples"_a, "replacement"_a = false, nb::kw_only(),
+            generator);
   bind.method("bernoulli_", &Tensor::bernoulli_, "p"_a = nb::float_(0.5), nb::kw_only(), generator);
   bind.method("uniform_", &Tensor::uniform_, "a"_a = 0.0, "b"_a = 1.0, nb::kw_only(), generator);
   bind.method("normal_", &Tensor::normal_, "mean"_a = 0.0, "std"_a = 1.0, nb::kw_only(), generator);

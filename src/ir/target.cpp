@@ -8,8 +8,8 @@ namespace heddle {
 namespace {
 
 constexpr std::array<std::string_view, kFeatureCount> kFeatureNames{
-    "serial_blocks", "subgroup_matrix",  "async_copy",   "named_barriers",
-    "tensor_copy",   "warpgroup_matrix", "clusters",     "dependent_launch",
+    "serial_blocks", "subgroup_matrix",  "async_copy",    "named_barriers",
+    "tensor_copy",   "warpgroup_matrix", "clusters",      "dependent_launch",
     "packed_halves", "wave64_matrix",    "wave32_matrix", "ordered_blocks"};
 
 }  // namespace

@@ -208,14 +208,6 @@ std::vector<Array> Inputs::arrays(std::string_view name) const {
   return all;
 }
 
-std::vector<int> Inputs::choices(std::string_view name) const {
-  std::vector<int> all;
-  for (const Slot& slot : slots_) {
-    if (slot.name == name) all.push_back(slot.choice);
-  }
-  return all;
-}
-
 const Slot& Inputs::find(std::string_view name) const {
   const auto slot = std::ranges::find(slots_, name, &Slot::name);
   if (slot == slots_.end()) fail<InternalError>("kernel: no argument is named {}", name);

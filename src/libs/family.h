@@ -16,10 +16,6 @@
 
 #include "libs/kernels.h"
 
-// KNOB
-#include <cstdlib>
-namespace heddle { inline int knob(const char* name, int usual) { const char* v = std::getenv(name); return v ? std::atoi(v) : usual; } }
-// END KNOB
 namespace heddle::libs {
 
 /// What a kernel is specialised on about one named argument, beyond its `ArgumentClass`.
@@ -145,7 +141,6 @@ class Inputs {
   /// All that were added under one name, in order.
   std::vector<kernel::Value> scalars(std::string_view name) const;
   std::vector<Array> arrays(std::string_view name) const;
-  std::vector<int> choices(std::string_view name) const;
 
  private:
   const Slot& find(std::string_view name) const;

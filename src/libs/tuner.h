@@ -9,10 +9,11 @@
 namespace heddle::libs {
 
 /// "default", which is a schedule's own choice, and then a candidate for each tiling.
-template <class Tilings>
-std::vector<autotune::Candidate> candidates_of(const Tilings& tilings, int revision) {
+template <class Tilings, class Name>
+std::vector<autotune::Candidate> candidates_of(const Tilings& tilings, int revision,
+                                               const Name& name) {
   std::vector<autotune::Candidate> list{{"default", revision}};
-  for (const auto& tiling : tilings) list.push_back({tiling.name(), revision});
+  for (const auto& tiling : tilings) list.push_back({std::invoke(name, tiling), revision});
   return list;
 }
 
@@ -26,7 +27,7 @@ class Tuner {
 
   /// The tilings outlive it. Raise the revision with any change to what they launch.
   Tuner(const char* name, std::span<const Tiling> tilings, int revision)
-      : tilings_(tilings), operation_(name, candidates_of(tilings, revision)) {}
+      : tilings_(tilings), operation_(name, candidates_of(tilings, revision, &Tiling::name)) {}
 
   void run(const Stream& stream, autotune::Call call, const Tiling& usual, const Suits& suits,
            const Launch& launch) const {

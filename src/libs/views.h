@@ -47,7 +47,9 @@ View seen_as(const View& view, DType dtype);
 void merge_axes(const std::vector<View*>& views, int trailing, int fewest = 1);
 
 /// The axes but the last.
-inline Shape lines_shape(const View& view) { return {view.shape().begin(), view.shape().end() - 1}; }
+inline Shape lines_shape(const View& view) {
+  return {view.shape().begin(), view.shape().end() - 1};
+}
 
 /// What sums of the dtype are kept in: f32 for narrower floats, and else itself.
 constexpr DType wide_dtype(DType dtype) {

@@ -1,5 +1,6 @@
 heddle_test(libs
-  SOURCES flash_test.cpp gemm_test.cpp grouped_test.cpp harness.cpp list_test.cpp paged_test.cpp
+  SOURCES conv_test.cpp fft_test.cpp flash_test.cpp gemm_test.cpp grouped_test.cpp harness.cpp
+          list_test.cpp paged_test.cpp sparse_test.cpp
           prim_test.cpp quantized_test.cpp rng_test.cpp rows_test.cpp tensor_cores_test.cpp
           tuning_test.cpp vectors_test.cpp
   USES libs)

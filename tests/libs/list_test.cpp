@@ -5,7 +5,9 @@
 #include "libs/dnn/advance.h"
 #include "libs/family.h"
 #include "libs/harness.h"
+#include "libs/map.h"
 #include "libs/prim/indexed.h"
+#include "support/compile_only.h"
 #include "support/tampering.h"
 
 namespace heddle::test {
@@ -16,6 +18,8 @@ using enum Schedule;
 
 class ListedKernels : public LibraryTest {
  protected:
+  ~ListedKernels() override { CompileOnlyDriver::count = 0; }
+
   void multiply(DType dtype, std::int64_t rows, Schedule schedule = {}, bool swiglu = false,
                 Layout layout = Layout::transposed) {
     blas::gemm(stream(), poisoned(dtype, {rows, swiglu ? 20 : 40}), random(dtype, {rows, 72}).view,
@@ -60,6 +64,44 @@ class ListedKernels : public LibraryTest {
                 {counting(f32), counting(i64), counting(i32)});
   }
 
+  View floats(const Shape& shape, DType dtype = f32) { return random(dtype, shape).view; }
+  rng::Draw draw() const { return rng::Generator(device(), 1).next(stream()); }
+  void normalize() { dnn::group_norm(stream(), floats({2, 4, 3}), floats({2, 4, 3}), 2); }
+  void pool() { dnn::max_pool(stream(), floats({1, 2, 2}), {}, floats({1, 2, 4}), {{2}}); }
+  void convolve(std::int64_t channels, Schedule schedule = {}) {
+    const View x = floats({1, channels, 5}, f16);
+    dnn::convolve(stream(), floats({1, channels, 4}, f16), x, floats({channels, channels, 2}, f16),
+                  {}, {.schedule = schedule});
+  }
+  void mix_experts() {
+    const dnn::Dispatch plan{poisoned(i32, {2}), poisoned(i32, {2, 1}), poisoned(i32, {2})};
+    dnn::plan_dispatch(stream(), plan, make(i32, {2, 1}, {1, 0}).view);
+    dnn::swiglu_experts(stream(), floats({2, 2}),
+                        {floats({2, 2}), floats({2, 1}), floats({2, 4, 2}), floats({2, 2, 2})},
+                        plan);
+  }
+  void sort(std::int64_t length) {
+    prim::sort(stream(), {}, poisoned(i32, {length}), floats({length}, u8), 0);
+  }
+  void unique() {
+    prim::unique_consecutive(stream(), {.counts = poisoned(i64, {2})}, counting(i32));
+  }
+  void choose() {
+    rng::multinomial(stream(), poisoned(i64, {1, 1}), draw(), make(f32, {1, 2}, {1, 2}).view);
+  }
+  /// One row of that many entries. A device that only compiles finds no fault in it, and then
+  /// counts one of everything.
+  sparse::Matrix row(std::int64_t entries = 2) {
+    const View offsets = make(i32, {2}, {0, static_cast<double>(entries)}).view;
+    CompileOnlyDriver::count = 0;
+    const sparse::Pattern pattern(stream(), {1, 1}, {}, offsets,
+                                  make(i32, {entries}, std::vector<double>(entries)).view);
+    CompileOnlyDriver::count = 1;
+    return {pattern, floats({entries})};
+  }
+  void square() { sparse::spgemm(stream(), row(), row()); }
+  void multiply_by_vector() { sparse::spmv(stream(), floats({1}), row(), floats({1})); }
+
   /// For each kernel, a call that launches it. The other tests judge what it computes.
   const std::map<std::string_view, std::function<void()>> examples{
       {"gemm_hopper", [&] { multiply(bf16, 70, hopper); }},
@@ -77,7 +119,7 @@ class ListedKernels : public LibraryTest {
          blas::gemm_grouped(stream(), poisoned(f32, {1, 2}), random(f32, {1, 2}).view,
                             random(f32, {2, 2, 2}).view, counting(i32));
        }},
-      {"pack", [&] { multiply(bf16, 70, general, false, Layout::padded); }},
+      {"pack", [&] { convolve(8); }},
       {"pack_codes", [&] { weights(); }},
       {"dequantize", [&] { blas::dequantize(stream(), poisoned(f16, {8, 32}), weights()); }},
       {"matvec", [&] { multiply(bf16, 1); }},
@@ -111,11 +153,80 @@ class ListedKernels : public LibraryTest {
        [&] {
          dnn::embedding(stream(), poisoned(f16, {2, 8}), random(f16, {3, 8}).view, counting(i32));
        }},
-      {"rms_norm",
+      {"copy", [&] { libs::copy(stream(), floats({2}), floats({2})); }},
+      {"copy_turning",
+       [&] { libs::copy(stream(), floats({2, 3}), floats({3, 2}).transpose(0, 1)); }},
+      {"normalize_rows",
        [&] {
-         dnn::rms_norm(stream(), poisoned(f16, {2, 8}), random(f16, {2, 8}).view,
-                       random(f16, {8}).view, 1);
+         dnn::rms_norm(stream(), floats({2, 8}, f16), floats({2, 8}, f16), floats({8}, f16), 1);
        }},
+      {"class_loss",
+       [&] {
+         dnn::cross_entropy(stream(), {floats({2}), floats({2, 5})}, floats({2, 5}), counting(i64));
+       }},
+      {"element_loss", [&] { dnn::mse_loss(stream(), {floats({2})}, floats({2}), floats({2})); }},
+      {"channel_stretches", [&] { normalize(); }},
+      {"channel_moments", [&] { normalize(); }},
+      {"normalize_channels", [&] { normalize(); }},
+      {"window_tables", [&] { pool(); }},
+      {"windows", [&] { pool(); }},
+      {"conv_hopper", [&] { convolve(8, hopper); }},
+      {"conv_general", [&] { convolve(8, general); }},
+      {"conv_plain", [&] { convolve(8, plain); }},
+      {"conv_cpu", [&] { convolve(8, plain); }},
+      {"conv_direct", [&] { convolve(1); }},
+      {"conv_direct_gradient",
+       [&] {
+         dnn::convolution_weight_gradient(stream(), floats({1, 1, 2}), floats({1, 1, 3}),
+                                          floats({1, 1, 2}));
+       }},
+      {"route",
+       [&] {
+         dnn::route(stream(), floats({1, 2}), poisoned(i32, {1, 2}), floats({1, 8}), {.groups = 2});
+       }},
+      {"dispatch_plan", [&] { mix_experts(); }},
+      {"dispatch_rows", [&] { mix_experts(); }},
+      {"expert_gates", [&] { mix_experts(); }},
+      {"sweep_along",
+       [&] { prim::inclusive_scan(stream(), floats({20'000}), floats({20'000}), 0); }},
+      {"sweep_across", [&] { prim::reduce(stream(), floats({}), floats({2}), 0); }},
+      {"sort_short", [&] { sort(2); }},
+      {"sort_count", [&] { sort(1100); }},
+      {"sort_move", [&] { sort(1100); }},
+      {"top_k_leaders", [&] { prim::top_k(stream(), floats({1}), {}, floats({600}), 0); }},
+      {"searchsorted",
+       [&] { prim::searchsorted(stream(), poisoned(i32, {2}), counting(f32), counting(f32)); }},
+      {"histogram",
+       [&] { prim::histogram(stream(), poisoned(i32, {1}), counting(f32), counting(f32)); }},
+      {"unique_marks", [&] { unique(); }},
+      {"unique_runs", [&] { unique(); }},
+      {"fft",
+       [&] {
+         fft::forward(stream(), {device().allocate<std::int64_t>(32).reinterpret(complex64), {32}},
+                      floats({32}));
+       }},
+      {"sparse_rebase", [&] { square(); }},
+      {"sparse_entries", [&] { square(); }},
+      {"sparse_keys", [&] { square(); }},
+      {"sparse_compress", [&] { square(); }},
+      {"sparse_partners", [&] { square(); }},
+      {"sparse_products", [&] { square(); }},
+      {"sparse_multiply", [&] { square(); }},
+      {"sparse_sample", [&] { square(); }},
+      {"sparse_pieces", [&] { multiply_by_vector(); }},
+      {"sparse_marks", [&] { multiply_by_vector(); }},
+      {"spmv", [&] { multiply_by_vector(); }},
+      {"spmv_first_rows", [&] { multiply_by_vector(); }},
+      {"sparse_widen", [&] { sparse::convert(stream(), row(), {sparse::Format::ell}); }},
+      {"sparse_gather", [&] { sparse::gather(stream(), row(), floats({1})); }},
+      {"sparse_scatter", [&] { sparse::scatter(stream(), floats({1}), row()); }},
+      {"spmm", [&] { sparse::spmm(stream(), floats({1, 4}), row(600), floats({1, 4})); }},
+      {"spmm_long_rows", [&] { sparse::spmm(stream(), floats({1, 4}), row(600), floats({1, 4})); }},
+      {"sddmm", [&] { sparse::sddmm(stream(), row(), floats({1, 4}), floats({4, 1})); }},
+      {"random_next", [&] { rng::normal(stream(), floats({9}), draw()); }},
+      {"random_fill", [&] { rng::normal(stream(), floats({9}), draw()); }},
+      {"multinomial_shares", [&] { choose(); }},
+      {"multinomial_picks", [&] { choose(); }},
       {"rotary_angles",
        [&] { dnn::rotary_angles(stream(), poisoned(f32, {2, 4}), counting(i32), counting(f32)); }},
       {"rotate",
@@ -147,7 +258,7 @@ TEST_P(ListedKernels, AreEachLaunched) {
     examples.at(kernel.name)();
   }
   stream().synchronize();
-  EXPECT_EQ(*compiled, listed);
+  EXPECT_THAT(*compiled, testing::ContainerEq(listed));
 }
 
 INSTANTIATE_TEST_SUITE_P(, ListedKernels, testing::ValuesIn(LibraryTest::all_names()),

@@ -1,3 +1,7 @@
+#include <heddle/kernel.h>
+
+#include <numeric>
+
 #include "libs/harness.h"
 #include "libs/prim/indexed.h"
 
@@ -6,6 +10,55 @@ namespace {
 
 using enum DType;
 using Prim = LibraryTest;
+
+/// Maps `x -> a * x + b` on 16 bits, with `a` in the high half. They do not commute.
+template <class Word>
+Word composed(const Word& first, const Word& second) {
+  return ((first >> 16) * (second >> 16)) << 16 | ((first * (second >> 16) + second) & 0xffff);
+}
+
+TEST_P(Prim, ScansAndReducesByAnOperatorOfOnesOwn) {
+  static const prim::Operator compose(composed<kernel::Value>, 1 << 16);
+  // Along long lines, and across them.
+  for (const auto& [lines, length, layout] :
+       {std::tuple{2, 20'011, Layout::dense}, {37, 301, Layout::transposed}}) {
+    std::vector<double> maps;
+    std::vector<double> before;
+    std::vector<double> totals(lines, 1 << 16);
+    for (const double fraction : uniform(std::int64_t{lines} * length)) {
+      const std::uint32_t map = static_cast<std::uint32_t>((fraction + 1) * 0x1p31) | 1 << 16;
+      double& total = totals[maps.size() / length];
+      before.push_back(total);
+      total = composed(static_cast<std::uint32_t>(total), map);
+      maps.push_back(map);
+    }
+    const View x = make(u32, {lines, length}, maps, layout).view;
+    const View reduced = poisoned(u32, {lines});
+    prim::reduce(stream(), reduced, x, -1, compose);
+    expect_close(reduced, totals);
+    const View segments = poisoned(u32, {lines, 2});
+    prim::segmented_reduce(stream(), segments, x, make(i32, {3}, {0, 0, 1.0 * length}).view, 1,
+                           compose);
+    expect_close(segments.select(1, 0), std::vector<double>(lines, 1 << 16));
+    expect_close(segments.select(1, 1), totals);
+    prim::exclusive_scan(stream(), x, x, 1, compose);
+    expect_close(x, before);
+  }
+}
+
+TEST_P(Prim, SortsStablyAndSelects) {
+  const Array keys = random(bf16, {7001}, Layout::padded);
+  std::vector<double> order(keys.values.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](double i) { return keys.values[static_cast<int>(i)]; });
+  const View indices = poisoned(i64, {7001});
+  prim::sort(stream(), {}, indices, keys.view, 0, true);
+  expect_close(indices, order);
+  const View first = poisoned(i32, {40});
+  prim::top_k(stream(), {}, first, keys.view, 0);
+  expect_close(first, {order.begin(), order.begin() + 40});
+}
 
 TEST_P(Prim, CompactsInOrder) {
   // Several parts on each schedule, the last of them short.

@@ -1,3 +1,5 @@
+#include <heddle/kernel.h>
+
 #include "libs/harness.h"
 
 namespace heddle::test {
@@ -30,6 +32,35 @@ TEST_P(Random, IsPhilox) {
   expect_words({0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
   rng::philox(stream(), out, 0x299f31d0a4093822, 0x0370734413198a2e, 0x85a308d3243f6a88);
   expect_words({0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1});
+  rng::philox(stream(), out, ~0ULL, ~0ULL, ~0ULL);
+  expect_words({0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd});
+}
+
+TEST_P(Random, AKernelOfOnesOwnDrawsTheSameAtAnyLaunchShape) {
+  using namespace kernel;
+  const Kernel own{"own_draws", [](In<std::int64_t> draw, Out<float> out) {
+                     const rng::Philox philox(draw);
+                     for (auto i : range(global_index(), out.size() / 4, global_size())) {
+                       out[4 * i] = philox.uniform(i);
+                       out[4 * i + 1] = philox.normal(i);
+                       out[4 * i + 2] = philox.exponential(i);
+                       out[4 * i + 3] = cast<float>(philox.integer(i, 1000));
+                     }
+                   }};
+  const rng::Generator generator(device(), 5);
+  generator.set_state(stream(), {7, 3});
+  const rng::Draw draw = generator.next(stream());
+  const View filled = poisoned(f32, {301, 4});
+  rng::uniform(stream(), filled.select(1, 0), draw);
+  rng::normal(stream(), filled.select(1, 1), draw);
+  rng::exponential(stream(), filled.select(1, 2), draw);
+  rng::integers(stream(), filled.select(1, 3), draw, 0, 1000);
+  for (const int blocks : {1, 7}) {
+    const View out = poisoned(f32, filled.shape());
+    own.launch(stream(), {.blocks = blocks, .block = 64}, draw, Buffer<float>(out.buffer()));
+    EXPECT_TRUE(!runs() || read(out) == read(filled));
+  }
+  EXPECT_TRUE(!runs() || generator.state() == (rng::State{7, 4}));
 }
 
 TEST_P(Random, GreedySamplingTakesTheFirstLargest) {

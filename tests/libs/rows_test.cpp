@@ -24,6 +24,31 @@ TEST_P(Rows, AreNormalized) {
   }
 }
 
+// In registers, in the shared memory of a cluster, and read twice.
+TEST_P(Rows, GiveTheirSoftmaxAndTheirMoments) {
+  for (const std::int64_t k : {1000, 40'000, 4099}) {
+    const Array x = random(k == 1000 ? f32 : f16, {2, k}, Layout::dense, 3);
+    std::vector<double> shares;
+    std::vector<double> standard;
+    for (const double* row : {x.values.data(), &x.values[k]}) {
+      std::array<double, 3> means{};
+      for (const double value : std::span(row, k)) {
+        const std::array terms{std::exp(value), value, value * value};
+        for (int i = 0; i < 3; ++i) means.at(i) += terms.at(i) / static_cast<double>(k);
+      }
+      for (const double value : std::span(row, k)) {
+        shares.push_back(std::exp(value) / means[0] / static_cast<double>(k));
+        standard.push_back((value - means[1]) / std::sqrt(means[2] - means[1] * means[1] + 1e-5));
+      }
+    }
+    const View out = poisoned(f32, {2, k});
+    dnn::softmax(stream(), out, x.view);
+    expect_close(out, shares);
+    dnn::layer_norm(stream(), out, x.view);
+    expect_close(out, standard);
+  }
+}
+
 TEST_P(Rows, AreLookedUp) {
   const Array table = random(bf16, {7, 300});
   const View out = random(bf16, {4, 300}).view;

@@ -1,10 +1,8 @@
 #include <heddle/runtime/autotune.h>
 
-#include <map>
-
 #include "libs/flash.h"
 #include "libs/products.h"
-#include "support/files.h"
+#include "libs/tuned.h"
 #include "support/tampering.h"
 
 namespace heddle::test {
@@ -13,66 +11,13 @@ namespace {
 using enum DType;
 using enum Layout;
 
-class Tuned : public FlashTest<ProductTest> {
+class Tuned : public TuningTest<FlashTest<ProductTest>> {
  protected:
-  ~Tuned() override { autotune::reset(); }
-
-  /// The decisions that exploring `work` makes. They stay out of the user's cache.
-  static std::vector<autotune::Report> explored(const std::function<void()>& work,
-                                                const autotune::Policy& policy) {
-    const TemporaryFolder cache;
-    const ScopedVariable root("HEDDLE_CACHE_DIR", cache.path());
-    const ScopedVariable no_file("HEDDLE_TUNING_FILE", std::nullopt);
-    autotune::reset();
-    autotune::set_policy(policy);
-    autotune::set_mode(autotune::Mode::explore);
-    work();
-    autotune::set_mode(autotune::Mode::cached);
-    return autotune::reports();
-  }
-
-  static void impose(autotune::Report decision, std::size_t candidate) {
-    decision.winner = decision.trials[candidate].candidate.name;
-    decision.trials[candidate].verdict = autotune::Verdict::won;
-    const TemporaryFolder folder;
-    autotune::save(folder.path("decision.json"), {decision});
-    autotune::load(folder.path("decision.json"));
-  }
-
-  /// Runs `work` untuned, and then with each candidate that suits it as the winner.
-  void with_each_candidate(const std::function<void()>& work) {
-    autotune::set_mode(autotune::Mode::off);
-    work();
-    for (const autotune::Report& decision : explored(work, {.max_candidates = 0})) {
-      for (std::size_t i = 1; i < decision.trials.size(); ++i) {
-        const std::string name = decision.operation + " " + decision.trials[i].candidate.name;
-        has_run.try_emplace(name, false);
-        if (decision.trials[i].verdict == autotune::Verdict::unsuited) continue;
-        // A compiler has nothing new to say of a candidate's second shape.
-        if (std::exchange(has_run[name], true) && !runs()) continue;
-        SCOPED_TRACE(name);
-        impose(decision, i);
-        work();
-      }
-    }
-  }
-
-  /// Which ones differ from the default on `cpu` depends on the host's cores and caches, and on
-  /// older GPUs some lack the shared memory.
-  void expect_all_have_run() const {
-    EXPECT_THAT(has_run, testing::Contains(testing::Pair(testing::_, true)));
-    if (GetParam().starts_with("check")) {
-      EXPECT_THAT(has_run, testing::Each(testing::Pair(testing::_, true)));
-    }
-  }
-
   /// The one that takes aligned bf16.
   std::string schedule() const {
     if (device().target().has(Feature::serial_blocks)) return "gemm_cpu";
     return "gemm_" + std::string(to_string(schedules()[0]));
   }
-
-  std::map<std::string, bool> has_run;
 };
 
 TEST_P(Tuned, EveryProductIsRight) {

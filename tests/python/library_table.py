@@ -80,7 +80,11 @@ CONVOLUTIONS = floats(
     layer("conv1d.single", "6c 432 4", 2, 2, 3, 2),
     layer("conv2d", "ba7c 9a32 9", (2, 1), (1, 2), (1, 2)),
     row("conv2d.same", "b4ac 6223", lambda f, x, w: nn(f).conv2d(x, w, padding="same", groups=2)),
-    row("conv2d.depthwise", "b8ac 8133", lambda f, x, w: nn(f).conv2d(last(f, x), w, None, 1, 1, 1, 8)),
+    row(
+        "conv2d.depthwise",
+        "b8ac 8133",
+        lambda f, x, w: nn(f).conv2d(last(f, x), w, None, 1, 1, 1, 8),
+    ),
     row("conv2d.nans", "b4ac:nans 7411", lambda f, x, w: nn(f).conv2d(last(f, x), w.detach())),
     layer("conv3d", "b3a4c 63221 6", 2, 1),
     layer("conv_transpose1d", "b4c 432 6", 3, 0, 2, 2),

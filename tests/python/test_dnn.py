@@ -23,7 +23,9 @@ def assert_gradients(call, inputs: list[torch.Tensor], device: str, place=lambda
         return [y, *f.autograd.grad([y], leaves, [weights.to(y.dtype)])]
 
     def twin(dtype):
-        return run(torch, T, [x.to(dtype if x.is_floating_point() else x.dtype, copy=True) for x in inputs])
+        return run(
+            torch, T, [x.to(dtype if x.is_floating_point() else x.dtype, copy=True) for x in inputs]
+        )
 
     twins = {dtype: twin(dtype) for dtype in {torch.float64, inputs[0].dtype}}
     for i, found in enumerate(run(heddle, F, [place(ours(x, device)) for x in inputs])):
@@ -64,7 +66,9 @@ def test_a_sliced_offset_weight_is_as_its_dense_copy(device: str, dtype: str) ->
 # A team of subgroups, a cluster, and a loop.
 @pytest.mark.parametrize("length", [4096, 40_000, 40_001])
 def test_long_rows(device: str, length: int) -> None:
-    x, weight, bias = (values(*shape, length, dtype="bfloat16", seed=len(shape)) for shape in ([3], [], []))
+    x, weight, bias = (
+        values(*shape, length, dtype="bfloat16", seed=len(shape)) for shape in ([3], [], [])
+    )
     x[1] += 30
     copy = ours(x, device)
     assert_matches(copy.softmax(1), lambda t: x.to(t).softmax(1))
@@ -72,7 +76,9 @@ def test_long_rows(device: str, length: int) -> None:
     normed = F.layer_norm(copy, [length], ours(weight, device), ours(bias, device))
     assert_matches(normed, lambda t: T.layer_norm(x.to(t), [length], weight.to(t), bias.to(t)))
     targets = torch.tensor([length - 1, -100, 5])
-    assert_gradients(lambda f, *y: f.cross_entropy(*y, label_smoothing=0.1), [x.float(), targets], device)
+    assert_gradients(
+        lambda f, *y: f.cross_entropy(*y, label_smoothing=0.1), [x.float(), targets], device
+    )
 
 
 def test_rows_with_infinities_and_a_large_mean(device: str) -> None:
@@ -80,8 +86,12 @@ def test_rows_with_infinities_and_a_large_mean(device: str) -> None:
     x[0, 1:], x[1], x[2, 9], x[3, 19_999] = -math.inf, -math.inf, math.inf, math.nan
     assert_same(ours(x, device).softmax(1), x.softmax(1))
     far = values(2, 4096) + 1000
-    assert_matches(F.layer_norm(ours(far, device), [4096]), lambda t: T.layer_norm(far.to(t), [4096]))
-    losses = F.cross_entropy(ours(far * 1000, device), ours(far.argmax(1), device), reduction="none")
+    assert_matches(
+        F.layer_norm(ours(far, device), [4096]), lambda t: T.layer_norm(far.to(t), [4096])
+    )
+    losses = F.cross_entropy(
+        ours(far * 1000, device), ours(far.argmax(1), device), reduction="none"
+    )
     assert float(losses.max()) < 1e-6
 
 

@@ -8,9 +8,10 @@ import pytest
 import heddle
 
 DOCS = Path(__file__).parents[2] / "docs"
+PAGES = "tensors autograd blas attention dnn prim fft rng sparse".split()
 
 
-@pytest.mark.parametrize("page", ["tensors.md", "autograd.md", "blas.md", "attention.md"])
+@pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES])
 def test_recipes(page: str) -> None:
     text = (DOCS / page).read_text(encoding="utf-8")
     recipes = list(re.finditer(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL))

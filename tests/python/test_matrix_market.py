@@ -42,7 +42,9 @@ def test_both_ways_with_scipy(tmp_path: Path, dtype: str) -> None:
             found = read_matrix_market(path, device="check")
             np.testing.assert_array_equal(found.to_dense().cpu().numpy(), matrix, strict=True)
     write_matrix_market(path, found.to_sparse_bsr((2, 2)))
-    np.testing.assert_array_equal(scipy.io.mmread(path, spmatrix=False).toarray(), matrix, strict=True)
+    np.testing.assert_array_equal(
+        scipy.io.mmread(path, spmatrix=False).toarray(), matrix, strict=True
+    )
 
 
 def test_files_as_people_save_them(tmp_path: Path) -> None:

@@ -81,7 +81,9 @@ def test_long_sorts_are_stable(device: str, dtype: str) -> None:
     expected = x.sort(dim=1, descending=down, stable=True)
     found = ours(x.t(), device).sort(0, down)
     assert_same(found.indices.t(), expected.indices)
-    assert torch.equal(*(y.view(torch.uint8) for y in (theirs(found.values.t().contiguous()), expected.values)))
+    assert torch.equal(
+        *(y.view(torch.uint8) for y in (theirs(found.values.t().contiguous()), expected.values))
+    )
 
 
 @pytest.mark.parametrize("count", [1, 50, 300])

@@ -45,7 +45,9 @@ def test_arrays_are_those_of_scipy(device: str, base: int) -> None:
             np.testing.assert_array_equal(dense(getattr(made, part)()), expected)
         make = getattr(heddle, f"sparse_{name}_tensor")
         np.testing.assert_array_equal(dense(make(*arrays, device=device, base=base)), x)
-    assert (in_format(copy, "coo", base).indices() - base).tolist() == np.array(x.nonzero()).tolist()
+    assert (in_format(copy, "coo", base).indices() - base).tolist() == np.array(
+        x.nonzero()
+    ).tolist()
     ell = heddle.sparse_ell_tensor([[base + 1, -1], [base, base + 2]], [[4, 9], [5, 6]], base=base)
     assert ell.to_dense().tolist() == [[0, 4, 0], [5, 0, 6]]
     assert ell.coalesce().values().tolist() == [[4, 0], [5, 6]]
@@ -69,8 +71,16 @@ def test_every_format_does_everything(shape: tuple[int, int]) -> None:
             (copies[1].t() @ a, y.T @ x),
             (a @ copies[1].sum(0), x @ y.sum(0)),
             (heddle.sparse.add(a, b, alpha=3) - 2 * b, x + y),
-            (heddle.sparse.addmm(copies[1][:0].sum(0) + 1, a, copies[1], beta=2, alpha=3, transposed=True), 2 + 3 * x.T @ y),
-            (heddle.sparse.sampled_addmm(a, copies[1], copies[0].t() @ copies[0], beta=2), stored * (2 * x + y @ x.T @ x)),
+            (
+                heddle.sparse.addmm(
+                    copies[1][:0].sum(0) + 1, a, copies[1], beta=2, alpha=3, transposed=True
+                ),
+                2 + 3 * x.T @ y,
+            ),
+            (
+                heddle.sparse.sampled_addmm(a, copies[1], copies[0].t() @ copies[0], beta=2),
+                stored * (2 * x + y @ x.T @ x),
+            ),
             (copies[1].sparse_mask(a), stored * y),
             (heddle.sparse.scatter(copies[1], a), np.where(stored, x, y)),
         ]:
@@ -82,8 +92,14 @@ def test_rows_of_very_different_lengths(device: str, columns: tuple[int, ...]) -
     generator = np.random.default_rng(3)
     lengths = np.concatenate([[0, 12_000, 1, 0, 0, 513, 512], generator.integers(0, 40, 300), [0]])
     offsets = np.concatenate([[0], lengths.cumsum()])
-    arrays = offsets, generator.integers(0, 997, offsets[-1]), generator.standard_normal(offsets[-1], "f")
-    theirs = scipy.sparse.csr_array((arrays[2].astype("d"), arrays[1], offsets), (len(lengths), 997))
+    arrays = (
+        offsets,
+        generator.integers(0, 997, offsets[-1]),
+        generator.standard_normal(offsets[-1], "f"),
+    )
+    theirs = scipy.sparse.csr_array(
+        (arrays[2].astype("d"), arrays[1], offsets), (len(lengths), 997)
+    )
     a = heddle.sparse_csr_tensor(*arrays, theirs.shape, device=device)
     for mine, other in (a, theirs), (a.t(), theirs.T):
         x = generator.standard_normal((other.shape[1], *columns), "f")
@@ -114,7 +130,10 @@ def test_a_sparse_vector() -> None:
 def test_a_huge_shape_costs_nothing() -> None:
     side = 2**30 - 1
     a = heddle.sparse_coo_tensor([[side - 1, 0], [side - 2, 5]], [1.0, 2.0], (side, side))
-    assert (a + a.t()).indices().tolist() == [[0, 5, side - 2, side - 1], [5, 0, side - 1, side - 2]]
+    assert (a + a.t()).indices().tolist() == [
+        [0, 5, side - 2, side - 1],
+        [5, 0, side - 1, side - 2],
+    ]
 
 
 @pytest.mark.parametrize("name", FORMATS)

@@ -37,6 +37,9 @@ class CompileOnlyDriver : public runtime::Driver {
   explicit CompileOnlyDriver(Target target, CudaCompiler compiler = CudaCompiler::nvrtc)
       : target_(std::move(target)), compiler_(compiler) {}
 
+  /// What a read of one i64 gives, for code that launches nothing for a count of 0.
+  static inline std::int64_t count = 0;
+
   const Target& target() const override { return target_; }
   std::string description() const override { return "a compiler for " + target_.architecture; }
 
@@ -73,6 +76,7 @@ class CompileOnlyDriver : public runtime::Driver {
   void write(runtime::DriverStream&, runtime::Range, const void*) override {}
   void read(runtime::DriverStream&, void* destination, runtime::Range source) override {
     std::memset(destination, 0, source.bytes);
+    if (source.bytes == sizeof(count)) std::memcpy(destination, &count, sizeof(count));
   }
   void synchronize(runtime::DriverStream&) override {}
 

@@ -10,6 +10,8 @@ if(HEDDLE_WITH_CUDA)
   target_sources(test_tensor PRIVATE compile_test.cpp)
 endif()
 
+heddle_test(libraries SOURCES libraries_test.cpp USES tensor)
+
 # Without serial_blocks, the cpu device runs the forms that are generated for a GPU.
 if(HEDDLE_WITH_CPU)
   add_test(NAME tensor_gpu_forms COMMAND test_tensor "--gtest_filter=Fusion.*:Fused*:Tensors.*:Indexing.*-*ThirtyFirst*"

@@ -1,5 +1,5 @@
-// Convolution along one to three axes, as PyTorch defines it. The views hold one dtype: f16, bf16 or
-// f32, which are summed in f32, or f64. Shapes have the channels second, wherever those lie in
+// Convolution along one to three axes, as PyTorch defines it. The views hold one dtype: f16, bf16
+// or f32, which are summed in f32, or f64. Shapes have the channels second, wherever those lie in
 // memory. Every result is the same in every run. docs/dnn.md has the schedules.
 #pragma once
 

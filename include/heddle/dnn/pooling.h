@@ -57,7 +57,8 @@ struct Resampling {
   std::vector<double> scales = {};
 };
 
-void interpolate(const Stream& stream, const View& out, const View& x, const Resampling& resampling);
+void interpolate(const Stream& stream, const View& out, const View& x,
+                 const Resampling& resampling);
 void interpolate_backward(const Stream& stream, const View& x_gradient, const View& out_gradient,
                           const Resampling& resampling);
 

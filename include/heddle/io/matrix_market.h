@@ -8,8 +8,9 @@
 
 namespace heddle::io {
 
-/// As COO, in the file's order and with symmetry spelled out. Where the dtype is left out it is f64,
-/// complex128, i64 or u64, as the file says. Throws `IoError`, or `ValueError` with the line at fault.
+/// As COO, in the file's order and with symmetry spelled out. Where the dtype is left out it is
+/// f64, complex128, i64 or u64, as the file says. Throws `IoError`, or `ValueError` with the line
+/// at fault.
 SparseTensor read_matrix_market(const std::string& path, const TensorOptions& options = {});
 
 /// In the general coordinate form, with all the digits that the values need. Throws `IoError`, and

@@ -31,7 +31,8 @@ enum class Feature : std::uint8_t {
   wave64_matrix,
   /// The same by a subgroup of 32 (WMMA, as on AMD's RDNA 3).
   wave32_matrix,
-  /// Blocks start in the order of their indices and keep running, so one may wait for an earlier one.
+  /// Blocks start in the order of their indices and keep running, so one may wait for an earlier
+  /// one.
   ordered_blocks,
 };
 inline constexpr int kFeatureCount = 12;

@@ -9,9 +9,10 @@
 namespace heddle {
 
 /// `weight` is [K, C / groups, ...], and `bias` [K] is optional. `x` may lack its first axis.
-Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias = {}, const dnn::Convolution& options = {});
-/// The gradient of that one's input, so `weight` is [C, K / groups, ...]. `output_padding` lengthens
-/// each side, by less than its stride or its dilation.
+Tensor convolution(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
+                   const dnn::Convolution& options = {});
+/// The gradient of that one's input, so `weight` is [C, K / groups, ...]. `output_padding`
+/// lengthens each side, by less than its stride or its dilation.
 Tensor conv_transpose(const Tensor& x, const Tensor& weight, const Tensor& bias = {},
                       const dnn::Convolution& options = {}, const Shape& output_padding = {0});
 

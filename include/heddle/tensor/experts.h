@@ -23,13 +23,15 @@ struct ExpertChoices {
 };
 
 /// For `logits` [..., E]. Among equal experts or groups the lower index wins.
-ExpertChoices route_experts(const Tensor& logits, std::int64_t count, const ExpertRouting& routing = {});
+ExpertChoices route_experts(const Tensor& logits, std::int64_t count,
+                            const ExpertRouting& routing = {});
 
 /// Gives each of the T * K choices a row, with an expert's rows together. It is for experts of your
 /// own, with `grouped_mm`.
 class ExpertDispatch {
  public:
-  /// If one of i32 or i64 `experts` [..., K] is not below `count`, the next wait throws `KernelError`.
+  /// If one of i32 or i64 `experts` [..., K] is not below `count`, the next wait throws
+  /// `KernelError`.
   ExpertDispatch(const Tensor& experts, std::int64_t count);
 
   /// i32 [E]: where each expert's rows end.
@@ -46,8 +48,10 @@ class ExpertDispatch {
   Tensor choices_;
 };
 
-/// The weighted sum of each token's experts, for `x` [..., H]. An expert gives `down * (silu(gate * x)
+/// The weighted sum of each token's experts, for `x` [..., H]. An expert gives `down * (silu(gate *
+/// x)
 /// * (up * x))`, with `gate_up` [E, 2 * I, H] and `down` [E, H, I].
-Tensor swiglu_experts(const Tensor& x, const ExpertChoices& choices, const Tensor& gate_up, const Tensor& down);
+Tensor swiglu_experts(const Tensor& x, const ExpertChoices& choices, const Tensor& gate_up,
+                      const Tensor& down);
 
 }  // namespace heddle

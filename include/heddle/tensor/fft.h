@@ -1,5 +1,5 @@
-// Fourier transforms of tensors, with the names and the arguments of NumPy and PyTorch. They take f32,
-// f64 and their complex dtypes, and integers as f32.
+// Fourier transforms of tensors, with the names and the arguments of NumPy and PyTorch. They take
+// f32, f64 and their complex dtypes, and integers as f32.
 #pragma once
 
 #include <heddle/fft.h>
@@ -7,8 +7,8 @@
 
 namespace heddle::fft {
 
-// Each takes one axis or several, as in `fft(x, {.axes = {0, 1}, .norm = Norm::ortho})`. A length of
-// -1 is the usual one.
+// Each takes one axis or several, as in `fft(x, {.axes = {0, 1}, .norm = Norm::ortho})`. A length
+// of -1 is the usual one.
 
 Tensor fft(const Tensor& x, const Transform& transform = {});
 Tensor ifft(const Tensor& x, const Transform& transform = {});

@@ -83,7 +83,8 @@ const Tensor& index_fill_(const Tensor& x, int dim, const Tensor& index,
 Tensor index_fill(const Tensor& x, int dim, const Tensor& index, const TensorOrScalar& value);
 
 /// Rows of `table` [V, K] for `ids` [...]. The row `padding_index` gets no gradient.
-Tensor embedding(const Tensor& ids, const Tensor& table, std::optional<std::int64_t> padding_index = {});
+Tensor embedding(const Tensor& ids, const Tensor& table,
+                 std::optional<std::int64_t> padding_index = {});
 
 // These wait for the device to count, so they cannot be captured. A `mask` holds bool and
 // broadcasts with `x`.

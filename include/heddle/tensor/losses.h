@@ -21,20 +21,27 @@ struct ClassLoss {
 /// probabilities, in the same shape.
 Tensor cross_entropy(const Tensor& logits, const Tensor& target, const ClassLoss& options = {});
 /// The same for logarithms of probabilities, and integer classes.
-Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target, const ClassLoss& options = {});
+Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
+                const ClassLoss& options = {});
 
 // In these three, `x` and the target broadcast.
 
-Tensor mse_loss(const Tensor& x, const Tensor& target, LossReduction reduction = LossReduction::mean);
-Tensor l1_loss(const Tensor& x, const Tensor& target, LossReduction reduction = LossReduction::mean);
+Tensor mse_loss(const Tensor& x, const Tensor& target,
+                LossReduction reduction = LossReduction::mean);
+Tensor l1_loss(const Tensor& x, const Tensor& target,
+               LossReduction reduction = LossReduction::mean);
 /// Quadratic within `beta` of the target.
-Tensor smooth_l1_loss(const Tensor& x, const Tensor& target, LossReduction reduction = LossReduction::mean, double beta = 1);
+Tensor smooth_l1_loss(const Tensor& x, const Tensor& target,
+                      LossReduction reduction = LossReduction::mean, double beta = 1);
 
 // In these two they have one shape, to which the optional weights broadcast.
 
-Tensor binary_cross_entropy(const Tensor& x, const Tensor& target, const Tensor& weight = {}, LossReduction reduction = LossReduction::mean);
+Tensor binary_cross_entropy(const Tensor& x, const Tensor& target, const Tensor& weight = {},
+                            LossReduction reduction = LossReduction::mean);
 /// `positive_weight` multiplies the term of a target of 1.
-Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target, const Tensor& weight = {},
-                                        LossReduction reduction = LossReduction::mean, const Tensor& positive_weight = {});
+Tensor binary_cross_entropy_with_logits(const Tensor& x, const Tensor& target,
+                                        const Tensor& weight = {},
+                                        LossReduction reduction = LossReduction::mean,
+                                        const Tensor& positive_weight = {});
 
 }  // namespace heddle

@@ -1,4 +1,5 @@
-// Scans, and reductions of segments, in linear time. Sums and products of integers and bools are i64.
+// Scans, and reductions of segments, in linear time. Sums and products of integers and bools are
+// i64.
 #pragma once
 
 #include <functional>
@@ -34,6 +35,7 @@ using Associative = std::function<std::vector<Tensor>(const std::vector<Tensor>&
 std::vector<Tensor> associative_scan(const Associative& combine, const std::vector<Tensor>& inputs,
                                      int dim, bool reverse = false);
 /// The axis is not empty, and the results lack it.
-std::vector<Tensor> associative_reduce(const Associative& combine, const std::vector<Tensor>& inputs, int dim);
+std::vector<Tensor> associative_reduce(const Associative& combine,
+                                       const std::vector<Tensor>& inputs, int dim);
 
 }  // namespace heddle

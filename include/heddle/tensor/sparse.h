@@ -11,7 +11,8 @@ class SparseTensor {
  public:
   /// `sparse::Format` has the arrays' shapes. It shares the values, and checks and copies the
   /// others, which may be on any device.
-  SparseTensor(const Shape& shape, const sparse::Layout& layout, const Tensor& offsets, const Tensor& indices, Tensor values);
+  SparseTensor(const Shape& shape, const sparse::Layout& layout, const Tensor& offsets,
+               const Tensor& indices, Tensor values);
   SparseTensor(sparse::Pattern pattern, Tensor values);
 
   const sparse::Pattern& pattern() const { return pattern_; }
@@ -59,9 +60,11 @@ Tensor mm(const Tensor& x, const SparseTensor& a);
 /// As CSR.
 SparseTensor mm(const SparseTensor& a, const SparseTensor& b);
 /// `beta * y + alpha * mm(a, x)`, where `y` broadcasts. With a `beta` of 0, its NaNs are ignored.
-Tensor addmm(const Tensor& y, const SparseTensor& a, const Tensor& x, Scalar beta = 1, Scalar alpha = 1, bool transposed = false);
+Tensor addmm(const Tensor& y, const SparseTensor& a, const Tensor& x, Scalar beta = 1,
+             Scalar alpha = 1, bool transposed = false);
 /// `beta * c + alpha * mm(a, b)` for dense `a` and `b`, at the places of `c` alone.
-SparseTensor sampled_addmm(const SparseTensor& c, const Tensor& a, const Tensor& b, Scalar beta = 1, Scalar alpha = 1);
+SparseTensor sampled_addmm(const SparseTensor& c, const Tensor& a, const Tensor& b, Scalar beta = 1,
+                           Scalar alpha = 1);
 
 /// `a + alpha * b`, in the layout of `a`. Entries that cancel stay.
 SparseTensor add(const SparseTensor& a, const SparseTensor& b, Scalar alpha = 1);

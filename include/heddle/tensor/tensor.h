@@ -27,8 +27,8 @@ class TensorOrScalar;
 /// GELU by `erf`, or its approximation by `tanh`.
 enum class Gelu : std::uint8_t { exact, tanh };
 
-/// The order of a tensor's axes in memory. The two with channels put axis 1 last, of four axes and of
-/// five.
+/// The order of a tensor's axes in memory. The two with channels put axis 1 last, of four axes and
+/// of five.
 enum class MemoryFormat : std::uint8_t { contiguous, channels_last, channels_last_3d };
 
 /// Sees a tensor's gradient, and gives one to use instead, or an undefined tensor to leave it.
@@ -142,10 +142,13 @@ class Tensor {
   const Tensor& copy_(const Tensor& source) const;
   const Tensor& fill_(Scalar value) const;
   const Tensor& zero_() const;
-  const Tensor& uniform_(double low = 0, double high = 1, const MaybeGenerator& generator = {}) const;
-  const Tensor& normal_(double mean = 0, double deviation = 1, const MaybeGenerator& generator = {}) const;
+  const Tensor& uniform_(double low = 0, double high = 1,
+                         const MaybeGenerator& generator = {}) const;
+  const Tensor& normal_(double mean = 0, double deviation = 1,
+                        const MaybeGenerator& generator = {}) const;
   const Tensor& exponential_(double rate = 1, const MaybeGenerator& generator = {}) const;
-  const Tensor& bernoulli_(const TensorOrScalar& probability, const MaybeGenerator& generator = {}) const;
+  const Tensor& bernoulli_(const TensorOrScalar& probability,
+                           const MaybeGenerator& generator = {}) const;
 
   // The in-place forms of the operators in pointwise.h.
 #define HEDDLE_UNARY(name) const Tensor& name##_() const;

@@ -12,6 +12,7 @@
 #include "libs/blas/factors.h"
 #include "libs/blas/walk.h"
 #include "libs/fragments.h"
+#include "libs/tuner.h"
 
 namespace heddle::blas {
 
@@ -270,13 +271,10 @@ std::optional<GeneralPlan> plan_general(const Target& target, const Problem& pro
 }
 
 std::vector<autotune::Candidate> list_general_tilings() {
-  std::vector<autotune::Candidate> list{{"default", kGeneralRevision}};
-  for (const GeneralTiling& tiling : kGeneralTilings) {
-    list.push_back({fmt::format("{}x{}x{}B_by_{}x{}", tiling.rows, tiling.columns,
-                                tiling.depth_bytes, tiling.warp_rows, tiling.warp_columns),
-                    kGeneralRevision});
-  }
-  return list;
+  return libs::candidates_of(kGeneralTilings, kGeneralRevision, [](const GeneralTiling& tiling) {
+    return fmt::format("{}x{}x{}B_by_{}x{}", tiling.rows, tiling.columns, tiling.depth_bytes,
+                       tiling.warp_rows, tiling.warp_columns);
+  });
 }
 
 bool offers_general_tiling(const Target& target, const Problem& problem, std::size_t candidate) {

@@ -4,6 +4,7 @@
 #include "base/math.h"
 #include "libs/blas/epilogue.h"
 #include "libs/blas/walk.h"
+#include "libs/tuner.h"
 
 namespace heddle::blas {
 
@@ -206,10 +207,9 @@ Tiles choose_tiles(const Target& target, const Problem& problem, std::size_t can
 }
 
 std::vector<autotune::Candidate> list_tiles() {
-  std::vector<autotune::Candidate> list{{"default", kTilesRevision}};
-  for (const Tiles& tiles : kAlternatives)
-    list.push_back({fmt::format("{0}x{0}x{1}", tiles.side, tiles.depth), kTilesRevision});
-  return list;
+  return libs::candidates_of(kAlternatives, kTilesRevision, [](const Tiles& tiles) {
+    return fmt::format("{0}x{0}x{1}", tiles.side, tiles.depth);
+  });
 }
 
 bool offers_tiles(const Target& target, const Problem& problem, std::size_t candidate) {

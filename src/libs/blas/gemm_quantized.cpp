@@ -14,6 +14,8 @@
 #include "libs/blas/walk.h"
 #include "libs/fragments.h"
 #include "libs/pack.h"
+#include "libs/schedule.h"
+#include "libs/tuner.h"
 
 namespace heddle::blas {
 
@@ -278,8 +280,7 @@ struct Plan {
 
 std::optional<Plan> configure(const Target& target, const Problem& problem, const Tiling& tiling) {
   const QuantizedWeights& weights = problem.weights.value();
-  const bool by_warpgroups = problem.m() > 16 && target.has(Feature::warpgroup_matrix) &&
-                             target.has(Feature::tensor_copy) &&
+  const bool by_warpgroups = problem.m() > 16 && libs::has_schedule(target, Schedule::hopper) &&
                              problem.options.schedule != Schedule::general;
   if (by_warpgroups && (tiling.teams > 1 || tiling.warps % 4 != 0)) return std::nullopt;
   const int most_rows = (by_warpgroups ? 256 : 64) / tiling.strips;
@@ -314,12 +315,9 @@ std::optional<Plan> plan(const Target& target, const Problem& problem, std::size
 }
 
 std::vector<autotune::Candidate> list_tilings() {
-  std::vector<autotune::Candidate> list{{"default", kQuantizedRevision}};
-  for (const Tiling& tiling : kQuantizedTilings)
-    list.push_back(
-        {fmt::format("{}_columns_by_{}x{}", tiling.columns(), tiling.teams, tiling.warps),
-         kQuantizedRevision});
-  return list;
+  return libs::candidates_of(kQuantizedTilings, kQuantizedRevision, [](const Tiling& tiling) {
+    return fmt::format("{}_columns_by_{}x{}", tiling.columns(), tiling.teams, tiling.warps);
+  });
 }
 
 bool offers_tiling(const Target& target, const Problem& problem, std::size_t candidate) {

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/math.h"
+#include "libs/tuner.h"
 
 namespace heddle::blas {
 namespace {
@@ -85,12 +86,10 @@ TileShape HopperTiling::shape(const Problem& problem) const {
 
 std::vector<autotune::Candidate> list_hopper_tilings() {
   constexpr std::array kSuffixes{"", "_pairs_down", "_pairs_across"};
-  std::vector<autotune::Candidate> list{{"default", kHopperRevision}};
-  for (const auto& [rows, columns, pairs] : kHopperTilings) {
-    list.push_back({fmt::format("{}x{}{}", rows, columns, kSuffixes.at(static_cast<int>(pairs))),
-                    kHopperRevision});
-  }
-  return list;
+  return libs::candidates_of(kHopperTilings, kHopperRevision, [&](const HopperTiling& tiling) {
+    return fmt::format("{}x{}{}", tiling.rows, tiling.columns,
+                       kSuffixes.at(static_cast<int>(tiling.pairs)));
+  });
 }
 
 bool offers_hopper_tiling(const Target& target, const Problem& problem, std::size_t candidate) {

@@ -15,7 +15,8 @@ inline kernel::Value smooth_l1_of(const kernel::Value& difference, const kernel:
 
 inline kernel::Value binary_cross_entropy_of(const kernel::Value& x, const kernel::Value& target) {
   kernel::assert_((x >= 0) & (x <= 1) & (target >= 0) & (target <= 1),
-                  "binary_cross_entropy: the input {} and its target {} must be from 0 to 1", x, target);
+                  "binary_cross_entropy: the input {} and its target {} must be from 0 to 1", x,
+                  target);
   return (target - 1) * max(log1p(-x), -100) - target * max(log(x), -100);
 }
 

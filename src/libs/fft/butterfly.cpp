@@ -52,7 +52,8 @@ std::vector<Complex> by_symmetry(const std::vector<Complex>& x) {
 std::complex<double> root_of_unity(std::int64_t k, std::int64_t n) {
   // The angle is exact within a quarter turn, and has half of that at the most.
   const std::int64_t quarters = (8 * (k % n) + n) / (2 * n);
-  const double angle = -std::numbers::pi / 2 * static_cast<double>(4 * (k % n) - quarters * n) / static_cast<double>(n);
+  const double angle = -std::numbers::pi / 2 * static_cast<double>(4 * (k % n) - quarters * n) /
+                       static_cast<double>(n);
   const double c = std::cos(angle);
   const double s = std::sin(angle);
   return std::array<std::complex<double>, 4>{{{c, s}, {s, -c}, {-c, -s}, {-s, c}}}.at(quarters % 4);

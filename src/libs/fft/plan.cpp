@@ -15,7 +15,8 @@ namespace heddle::fft {
 namespace {
 
 constexpr std::array kSmallPrimes{13, 11, 7, 5, 3, 2};
-// A pass of a long transform reads columns, and a block takes this many so that it uses whole sectors.
+// A pass of a long transform reads columns, and a block takes this many so that it uses whole
+// sectors.
 constexpr int kFewestColumns = 8;
 constexpr std::size_t kMostPlans = 64;
 constexpr std::int64_t kMostPlanBytes = 256 << 20;
@@ -34,13 +35,16 @@ std::vector<int> even_factors(std::int64_t n, int largest) {
     std::vector<std::int64_t> factors(count, 1);
     for (const int prime : primes) *std::ranges::min_element(factors) *= prime;
     std::ranges::sort(factors, std::greater());
-    const auto fits = [&](std::int64_t factor) { return factor <= largest || std::ranges::count(kSmallPrimes, factor) > 0; };
+    const auto fits = [&](std::int64_t factor) {
+      return factor <= largest || std::ranges::count(kSmallPrimes, factor) > 0;
+    };
     if (std::ranges::all_of(factors, fits)) return {factors.begin(), factors.end()};
   }
 }
 
 std::vector<int> pass_lengths(std::int64_t size, const Capacity& capacity) {
-  return even_factors(size, size <= capacity.points ? capacity.points : capacity.points / kFewestColumns);
+  return even_factors(size,
+                      size <= capacity.points ? capacity.points : capacity.points / kFewestColumns);
 }
 
 /// The smooth size that holds a convolution of that length at the least cost.
@@ -87,7 +91,8 @@ Pass make_pass(const Stream& stream, DType real, int length, int largest_radix, 
   Table table;
   const auto add_stages = [&](const std::vector<int>& order) {
     for (int done = 1; const int radix : order) {
-      for (int j = 1; j < radix && done > 1; ++j) std::ranges::copy(roots(done, j, std::int64_t{done} * radix), std::back_inserter(table));
+      for (int j = 1; j < radix && done > 1; ++j)
+        std::ranges::copy(roots(done, j, std::int64_t{done} * radix), std::back_inserter(table));
       done *= radix;
     }
   };
@@ -103,7 +108,8 @@ Plan make_plan(const Stream& stream, DType real, std::int64_t length, int larges
   Plan plan{size, size};
   const std::vector<int> lengths = pass_lengths(size, capacity);
   for (const int each : lengths)
-    plan.passes.push_back(make_pass(stream, real, each, largest_radix, convolves && lengths.size() == 1));
+    plan.passes.push_back(
+        make_pass(stream, real, each, largest_radix, convolves && lengths.size() == 1));
   if (lengths.size() > 1) {
     constexpr std::int64_t kFine = 1 << Plan::kFineBits;
     plan.coarse = upload(stream, real, roots(ceil_div(size, kFine), kFine, size));
@@ -120,7 +126,8 @@ Plan make_plan(const Stream& stream, DType real, std::int64_t length, int larges
   }
   const View spectrum = upload(stream, real, kernel);
   const View line = libs::with_axis(spectrum, 0);
-  run_plan(stream, plan, {.out = line, .x = line, .scale = 1 / static_cast<double>(size)}, {largest_radix});
+  run_plan(stream, plan, {.out = line, .x = line, .scale = 1 / static_cast<double>(size)},
+           {largest_radix});
   plan.length = length;
   plan.chirp = upload(stream, real, chirp);
   plan.spectrum = spectrum;
@@ -162,7 +169,8 @@ class PlanCache {
     auto end = entries_.begin();
     for (; end != entries_.end(); ++end) {
       const Plan& kept = *end->second;
-      bytes += kept.chirp.buffer().bytes() + kept.spectrum.buffer().bytes() + kept.coarse.buffer().bytes();
+      bytes += kept.chirp.buffer().bytes() + kept.spectrum.buffer().bytes() +
+               kept.coarse.buffer().bytes();
       if (++count > 1 && (count > kMostPlans || bytes > kMostPlanBytes)) break;
     }
     dropped.splice(dropped.end(), entries_, end, entries_.end());
@@ -188,7 +196,9 @@ class PlanCache {
 
 }  // namespace
 
-std::string Tiling::name() const { return fmt::format("radix_{}_lines_{}", largest_radix, line_halves / 2.0); }
+std::string Tiling::name() const {
+  return fmt::format("radix_{}_lines_{}", largest_radix, line_halves / 2.0);
+}
 
 Capacity::Capacity(const Target& target, DType real)
     : threads(std::min(target.max_block_threads, 512)),
@@ -197,7 +207,8 @@ Capacity::Capacity(const Target& target, DType real)
       // A quarter of the shared memory is left for padding.
       points(std::min(threads * thread_points, target.shared_bytes * 3 / 8 / size_of(real))) {}
 
-std::shared_ptr<const Plan> find_plan(const Stream& stream, DType real, std::int64_t length, int largest_radix) {
+std::shared_ptr<const Plan> find_plan(const Stream& stream, DType real, std::int64_t length,
+                                      int largest_radix) {
   const PlanCache::Key key{stream.device(), real, length, largest_radix};
   if (auto plan = PlanCache::instance().find(key)) return plan;
   // A capture must record none of this, and the plan must be ready for any stream.

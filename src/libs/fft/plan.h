@@ -54,7 +54,8 @@ struct Plan {
   bool is_fused() const { return chirp.defined() && passes.size() == 1; }
 };
 
-std::shared_ptr<const Plan> find_plan(const Stream& stream, DType real, std::int64_t length, int largest_radix);
+std::shared_ptr<const Plan> find_plan(const Stream& stream, DType real, std::int64_t length,
+                                      int largest_radix);
 
 /// Lines along the last axis but one, after one or more that the views share. The last has a real
 /// part, or both parts.

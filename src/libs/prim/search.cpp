@@ -102,9 +102,10 @@ void count_bins(std::string_view name, const Stream& stream, const View& counts,
   const bool shares = !weighs && bins <= kMostSharedBins;
   const std::int64_t length = values.size(0);
   const std::int64_t share =
-      serial && !shares ? std::max<std::int64_t>(length, 1)
-                        : std::clamp<std::int64_t>(ceil_div(length, std::int64_t{8} * target.processors),
-                                                   kMostSharedBins, kMostBlockValues);
+      serial && !shares
+          ? std::max<std::int64_t>(length, 1)
+          : std::clamp<std::int64_t>(ceil_div(length, std::int64_t{8} * target.processors),
+                                     kMostSharedBins, kMostBlockValues);
   libs::Arguments arguments;
   arguments.out("counts", totals).in("values", values).in("edges", edges).in("weights", weights);
   arguments.size("bins", bins).size("length", length).size("share", share).flag("shares", shares);
@@ -134,7 +135,8 @@ void searchsorted(const Stream& stream, const View& out, const View& sorted, con
   const libs::Checks check("searchsorted", stream);
   check.numbers("the sorted keys", sorted, sorted.shape());
   check.axis(sorted, -1);
-  check.array("the values", values, libs::resized(sorted.shape(), -1, libs::kAny), {sorted.dtype()});
+  check.array("the values", values, libs::resized(sorted.shape(), -1, libs::kAny),
+              {sorted.dtype()});
   check.indices("the output", out, values.shape());
   check.writable("the output", out, {&sorted, &values});
   HEDDLE_REQUIRE(out.dtype() == DType::i64 || sorted.size(-1) < std::int64_t{1} << 31,

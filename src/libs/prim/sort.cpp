@@ -21,6 +21,8 @@ constexpr int kLongestSerialShortLine = 128;
 // A thread reads a group, and smaller ones would leave too many.
 constexpr int kLargestGroup = 16;
 constexpr int kSmallestGroup = 4;
+// A further round takes less time than sorting a longer line.
+constexpr std::int64_t kQuickLine = 512;
 
 void sort_lines(const Stream& stream, const Sorting& sorting, int bits) {
   const bool serial = stream.device().target().has(Feature::serial_blocks);
@@ -52,9 +54,10 @@ void trace_leaders(const libs::Inputs& inputs, const libs::Coordinates& at) {
 void select_first(const Stream& stream, const Sorting& sorting, std::int64_t count) {
   static libs::Map find_leaders("top_k_leaders", trace_leaders);
   const View& keys = sorting.keys;
-  if (keys.size(-1) <= knob("TOPK_SHORT", kLongestShortLine)) return sort_short(stream, sorting);
-  const auto size = static_cast<int>(
-      std::bit_floor<std::uint64_t>(std::min<std::int64_t>(knob("TOPK_SHORT", kLongestShortLine) / count, kLargestGroup)));
+  if (keys.size(-1) <= std::max(kQuickLine, count * kSmallestGroup))
+    return sort_short(stream, sorting);
+  const auto size = static_cast<int>(std::bit_floor<std::uint64_t>(
+      std::clamp<std::int64_t>(kQuickLine / count, kSmallestGroup, kLargestGroup)));
   const Shape shape = libs::resized(keys.shape(), -1, ceil_div(keys.size(-1), size));
   const View leaders = libs::scratch(stream, sorting.order.rank_dtype(), shape);
   libs::Arguments arguments;
@@ -75,7 +78,10 @@ Value KeyOrder::rank(const Value& bits) const {
   Variable rank = cast(bits, rank_dtype());
   if (is_signed_integer(dtype)) rank ^= sign;
   if (is_floating(dtype)) {
-    const int fraction = dtype == DType::f64 ? 52 : dtype == DType::f32 ? 23 : dtype == DType::f16 ? 10 : 7;
+    const int fraction = dtype == DType::f64   ? 52
+                         : dtype == DType::f32 ? 23
+                         : dtype == DType::f16 ? 10
+                                               : 7;
     const std::uint64_t infinity = (sign - 1) >> fraction << fraction;
     const Value size = rank & (sign - 1);
     rank = select(size > infinity, all, select(rank >= sign, sign - size, sign + size));

@@ -17,6 +17,8 @@ constexpr int kDigitBits = 8;
 constexpr int kDigits = 1 << kDigitBits;
 // Each has counters of its own.
 constexpr int kRadixSubgroups = 8;
+// Larger tiles write longer runs, and more would not fit the registers of two blocks.
+constexpr int kThreadKeyBytes = 96;
 constexpr int kSerialTile = 1 << 16;
 
 struct RadixTile {
@@ -28,8 +30,9 @@ struct RadixTile {
     const int threads = std::min(kRadixSubgroups * target.subgroup_size, kDigits);
     const int key_bytes = size_of(order.rank_dtype());
     // A few blocks must fit beside one another.
-    const int room = std::max(target.shared_bytes / 3, 16 << 10) - (kRadixSubgroups + 2) * kDigits * 4;
-    return {threads, std::min(room / (threads * (key_bytes + 4)), knob("SORT_ITEMS", 16) * 4 / key_bytes)};
+    const int room =
+        std::max(target.shared_bytes / 3, 16 << 10) - (kRadixSubgroups + 2) * kDigits * 4;
+    return {threads, std::min(room / (threads * (key_bytes + 4)), kThreadKeyBytes / key_bytes)};
   }
   int length() const { return threads * items; }
 
@@ -44,8 +47,8 @@ struct RadixBlock {
         shift(inputs.scalar("shift")),
         keys(inputs.array("keys").select(libs::leading(at))),
         counts(inputs.array("counts").select(libs::leading(at))),
-        first(cast(at.back(), DType::i32) * tile.length()),
-        length(min(inputs.scalar("length") - first, tile.length())) {}
+        first(cast(at.back(), DType::i64) * tile.length()),
+        length(cast(min(inputs.scalar("length") - first, tile.length()), DType::i32)) {}
 
   Value digit(const Value& key) const {
     return cast(order.rank(key) >> shift, DType::i32) & (kDigits - 1);
@@ -68,13 +71,15 @@ void trace_digit_counts(const RadixTile& tile, const libs::Inputs& inputs) {
   const auto digits = range(thread_index(), kDigits, block_size());
   for (const Value digit : digits) counts[digit] = 0;
   if (block_size() == 1) {
-    for (const Value i : range(block.length)) counts[block.digit(block.keys.load({block.first + i}))] += 1;
+    for (const Value i : range(block.length))
+      counts[block.digit(block.keys.load({block.first + i}))] += 1;
   } else {
     const auto place = [](int i) { return thread_index() + i * block_size(); };
     std::vector<Value> keys;
     keys.reserve(tile.items);
     for (int i = 0; i < tile.items; ++i)
-      keys.push_back(block.keys.load({block.first + place(i)}, 1, {.when = place(i) < block.length}));
+      keys.push_back(block.keys.load({block.first + place(0) + i * block_size()}, 1,
+                                     {.when = place(i) < block.length}));
     barrier();
     for (int i = 0; i < tile.items; ++i) {
       if_(place(i) < block.length,
@@ -100,7 +105,7 @@ class RadixMove {
       const Value key = block_.keys.load({block_.first + i});
       const Value place = next[block_.digit(key)];
       next[block_.digit(key)] = place + 1;
-      write(place, key, index_of(i, {}));
+      write(place, key, index_of(block_.first + i, {}));
     }
   }
 
@@ -113,23 +118,27 @@ class RadixMove {
     const auto source = [&](int i) {
       return (subgroup_index() * tile_.items + i) * width + lane_index();
     };
-    const auto present = [&](int i) { return Access{.when = source(i) < block_.length}; };
+    const auto present = [&](int i) {
+      return Access{.when = i * width < block_.length - source(0)};
+    };
+    const Value start = block_.first + source(0);
     std::vector<Value> keys;
     keys.reserve(tile_.items);
     for (int i = 0; i < tile_.items; ++i) {
-      keys.push_back(cast(block_.keys.load({block_.first + source(i)}, 1, present(i)),
-                          block_.order.rank_dtype()));
+      keys.push_back(
+          cast(block_.keys.load({start + i * width}, 1, present(i)), block_.order.rank_dtype()));
     }
     // What lies past the end comes last.
     const auto digit = [&](int i) {
-      return select(source(i) < block_.length, block_.digit(keys[i]), kDigits - 1);
+      return select(i * width < block_.length - source(0), block_.digit(keys[i]), kDigits - 1);
     };
     std::vector<Value> ranks;
     ranks.reserve(tile_.items);
     for (int i = 0; i < tile_.items; ++i) ranks.push_back(count_in(counters, own, digit(i)));
     std::vector<Value> indices;
     indices.reserve(tile_.items);
-    for (int i = 0; i < tile_.items; ++i) indices.push_back(index_of(source(i), present(i)));
+    for (int i = 0; i < tile_.items; ++i)
+      indices.push_back(index_of(start + i * width, present(i)));
     barrier();
     const Shared<Dynamic> moves = place_digits(counters);
     barrier();
@@ -158,9 +167,9 @@ class RadixMove {
     return block_.counts.load({inputs_.scalar("last_tile"), digit});
   }
 
-  Value index_of(const Value& i, const Access& access) const {
-    if (!inputs_.has("earlier_indices")) return block_.first + i;
-    return inputs_.array("earlier_indices").select(line_).load({block_.first + i}, 1, access);
+  Value index_of(const Value& place, const Access& access) const {
+    if (!inputs_.has("earlier_indices")) return cast(place, DType::i32);
+    return inputs_.array("earlier_indices").select(line_).load({place}, 1, access);
   }
 
   void write(const Value& place, const Value& key, const Value& index) const {
@@ -177,7 +186,8 @@ class RadixMove {
       const Value lanes = cast(ballot(is_set), mask);
       peers &= select(is_set, lanes, ~lanes);
     }
-    const Value below = cast(popcount(peers & ((constant(mask, 1) << lane_index()) - 1)), DType::i32);
+    const Value below =
+        cast(popcount(peers & ((constant(mask, 1) << lane_index()) - 1)), DType::i32);
     subgroup_barrier();
     const Value earlier = counters[own + digit];
     subgroup_barrier();
@@ -256,8 +266,10 @@ void sort_by_digits(const Stream& stream, const Sorting& sorting, int bits) {
                  libs::Arguments(arguments).out("counts", counts));
     if (tiles.back() > 1) inclusive_scan(stream, counts, counts, -2);
     arguments.in("counts", counts).count("last_tile", tiles.back() - 1);
-    arguments.in("earlier_indices", from.indices).out("values", to.values).out("indices", to.indices);
-    move.launch(stream, tile, {.block = tile.threads, .resident_blocks = knob("SORT_RESIDENT", 2)}, size, arguments);
+    arguments.in("earlier_indices", from.indices)
+        .out("values", to.values)
+        .out("indices", to.indices);
+    move.launch(stream, tile, {.block = tile.threads, .resident_blocks = 2}, size, arguments);
     if (shift > 0) spare = from;
     from = to;
   }

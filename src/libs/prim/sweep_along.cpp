@@ -24,8 +24,7 @@ struct SweepTile {
     const int widest = std::max({size_of(x.dtype()), size_of(out), 4});
     const int lanes = x.stride(-1) == 1 ? 16 / widest : 1;
     if (length <= 2048) return {1, lanes, length <= 256 ? 1 : 4};
-    return {std::min(kSweepSubgroups, target.max_block_threads / target.subgroup_size), lanes,
-            knob("SCAN_CHUNKS", 8)};
+    return {std::min(kSweepSubgroups, target.max_block_threads / target.subgroup_size), lanes, 8};
   }
 
   friend bool operator==(const SweepTile&, const SweepTile&) = default;
@@ -49,9 +48,9 @@ Value last_lane_of(const Value& value) { return shuffle(value, target().subgroup
 /// How the tiles of a line pass on their totals within one launch.
 ///
 /// They are the leaves of a tree, whose nodes have as many children as a subgroup has lanes. What
-/// comes before a tile is the earlier siblings of itself and of its ancestors, so a subgroup fetches
-/// those of each level. A node's last leaf publishes its total. Unlike a look-back, no wait depends
-/// on a long chain of others, and the order of the sums is fixed.
+/// comes before a tile is the earlier siblings of itself and of its ancestors, so a subgroup
+/// fetches those of each level. A node's last leaf publishes its total. Unlike a look-back, no wait
+/// depends on a long chain of others, and the order of the sums is fixed.
 class TileTree {
  public:
   static int levels(const Target& target, std::int64_t tiles) {

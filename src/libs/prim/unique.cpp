@@ -1,4 +1,5 @@
-// A key that differs from the one before it starts a run, and a scan of those marks numbers the runs.
+// A key that differs from the one before it starts a run, and a scan of those marks numbers the
+// runs.
 #include <heddle/prim.h>
 
 #include "libs/checks.h"
@@ -14,7 +15,9 @@ namespace {
 
 void trace_marks(const libs::Inputs& inputs, const libs::Coordinates& at) {
   const libs::Array keys = inputs.array("keys");
-  const auto key = [&](const Value& i) { return cast(keys.load({i}), libs::wide_dtype(keys.dtype())); };
+  const auto key = [&](const Value& i) {
+    return cast(keys.load({i}), libs::wide_dtype(keys.dtype()));
+  };
   const Value& i = at[0];
   inputs.array("runs").store({i}, (i == 0) | (key(i) != key(max(i - 1, 0))));
 }
@@ -31,7 +34,8 @@ void trace_runs(const libs::Inputs& inputs, const libs::Coordinates& at) {
   }
   if (inputs.has("total")) inputs.array("total").store({}, run, {.when = i == length - 1});
   if_(runs.load({i - 1}, 1, {.when = i > 0}) != run, [&] {
-    if (inputs.has("values")) inputs.array("values").store({run - 1}, inputs.array("keys").load({i}));
+    if (inputs.has("values"))
+      inputs.array("values").store({run - 1}, inputs.array("keys").load({i}));
     if (!inputs.has("counts")) return;
     // The run's end is found by doubling first, so the searches together take linear time.
     const auto within = [&](const Value& step) {
@@ -43,7 +47,8 @@ void trace_runs(const libs::Inputs& inputs, const libs::Coordinates& at) {
   });
 }
 
-void check_unique(std::string_view name, const Stream& stream, const Unique& out, const View& keys) {
+void check_unique(std::string_view name, const Stream& stream, const Unique& out,
+                  const View& keys) {
   const libs::Checks check(name, stream);
   const auto& [values, counts, inverse, total] = out;
   check.numbers("the keys", keys, {libs::kAny});
@@ -79,7 +84,8 @@ void describe_runs(const Stream& stream, const Unique& out, const View& keys, co
 void unique(const Stream& stream, const Unique& out, const View& keys) {
   check_unique("unique", stream, out, keys);
   const View sorted = libs::scratch(stream, keys.dtype(), keys.shape());
-  const View order = out.inverse.defined() ? libs::scratch(stream, DType::i32, keys.shape()) : View();
+  const View order =
+      out.inverse.defined() ? libs::scratch(stream, DType::i32, keys.shape()) : View();
   sort(stream, sorted, order, keys, 0);
   describe_runs(stream, out, sorted, order);
 }

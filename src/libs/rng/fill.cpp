@@ -58,8 +58,7 @@ class Filler {
     if (fill_ == Fill::integers)
       return {cast(philox_.integer(counter, parameter("span")), DType::i64) + parameter("low")};
     const Words words = philox_.words(counter);
-    if (fill_ == Fill::bits)
-      return {cast(words[0], DType::u64) << 32 | cast(words[1], DType::u64)};
+    if (fill_ == Fill::bits) return {cast(words[0], DType::u64) << 32 | cast(words[1], DType::u64)};
     if (fill_ == Fill::uniform) return uniforms(words, wide_);
     if (fill_ == Fill::normal) return normals(words, wide_);
     if (fill_ == Fill::exponential) return exponentials(words, wide_);
@@ -87,7 +86,8 @@ class Filler {
     const auto rounded = [&](const Value& x) { return cast(cast(x, out_.dtype()), wide_); };
     if (fill_ == Fill::normal) return scaled;
     // The least positive f16.
-    if (fill_ == Fill::exponential) return out_.dtype() == DType::f16 ? max(scaled, 0x1p-24F) : scaled;
+    if (fill_ == Fill::exponential)
+      return out_.dtype() == DType::f16 ? max(scaled, 0x1p-24F) : scaled;
     // What rounds up to the open end wraps around.
     const Value end = min(parameter("high"), rounded(parameter("high")));
     return select(rounded(scaled) < end, scaled, parameter("shift"));
@@ -114,7 +114,8 @@ void run_fill(const Stream& stream, Fill fill, const View& out, libs::Arguments 
   const std::int64_t count = element_count(out.shape());
   libs::Flat::bind(arguments.size("count", count), "out", "out_loops", out, out.dtype(), true);
   const int each = kFillThreads * kFillTrips * numbers_a_counter(fill, out.dtype());
-  family.launch(stream, fill, {.block = kFillThreads}, {.blocks = ceil_div(count, each)}, arguments);
+  family.launch(stream, fill, {.block = kFillThreads}, {.blocks = ceil_div(count, each)},
+                arguments);
 }
 
 /// For `number * scale + shift`.
@@ -123,9 +124,10 @@ libs::Arguments scaling(std::string_view name, const Stream& stream, const View&
   const libs::Checks check(name, stream);
   check.any_floats("the output", out, out.shape());
   const DType wide = libs::wide_dtype(out.dtype());
-  const double most = wide == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
-  HEDDLE_REQUIRE(scale <= most && std::abs(shift) <= most, "{}: its parameters are too large for {}",
-                 name, out.dtype());
+  const double most =
+      wide == DType::f64 ? std::numeric_limits<double>::max() : std::numeric_limits<float>::max();
+  HEDDLE_REQUIRE(scale <= most && std::abs(shift) <= most,
+                 "{}: its parameters are too large for {}", name, out.dtype());
   return drawing(check, draw, out).scalar("scale", wide, scale).scalar("shift", wide, shift);
 }
 
@@ -143,10 +145,12 @@ void uniform(const Stream& stream, const View& out, const Draw& draw, double low
   HEDDLE_REQUIRE(low <= high && std::isfinite(high - low),
                  "uniform: there is no range from {} to {}", low, high);
   libs::Arguments arguments = scaling("uniform", stream, out, draw, high - low, low);
-  run_fill(stream, Fill::uniform, out, arguments.scalar("high", libs::wide_dtype(out.dtype()), high));
+  run_fill(stream, Fill::uniform, out,
+           arguments.scalar("high", libs::wide_dtype(out.dtype()), high));
 }
 
-void normal(const Stream& stream, const View& out, const Draw& draw, double mean, double deviation) {
+void normal(const Stream& stream, const View& out, const Draw& draw, double mean,
+            double deviation) {
   HEDDLE_REQUIRE(deviation >= 0, "normal: the deviation is {}, and cannot be negative", deviation);
   run_fill(stream, Fill::normal, out, scaling("normal", stream, out, draw, deviation, mean));
 }
@@ -176,11 +180,13 @@ void drop(const libs::Checks& check, const Stream& stream, const View& out, cons
   libs::Arguments arguments = drawing(check, draw, out);
   bind_chance("dropout", arguments, probability);
   libs::Flat::bind(arguments, "x", "x_loops", x, x.dtype());
-  arguments.scalar("scale", libs::wide_dtype(out.dtype()), probability < 1 ? 1 / (1 - probability) : 0);
+  arguments.scalar("scale", libs::wide_dtype(out.dtype()),
+                   probability < 1 ? 1 / (1 - probability) : 0);
   run_fill(stream, Fill::dropout, out, arguments);
 }
 
-void require_whole_numbers(std::string_view name, DType dtype, std::int64_t low, std::int64_t high) {
+void require_whole_numbers(std::string_view name, DType dtype, std::int64_t low,
+                           std::int64_t high) {
   HEDDLE_REQUIRE(!is_complex(dtype), "{}: the dtype cannot be complex", name);
   const int digits = dtype == DType::f64    ? 53
                      : dtype == DType::f32  ? 24
@@ -203,7 +209,8 @@ void integers(const Stream& stream, const View& out, const Draw& draw, std::int6
   HEDDLE_REQUIRE(low < high, "integers: there is no number from {} up to {}", low, high);
   require_whole_numbers("integers", out.dtype(), low, high - 1);
   const std::uint64_t span = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
-  run_fill(stream, Fill::integers, out, arguments.size("low", low).scalar("span", DType::u64, span));
+  run_fill(stream, Fill::integers, out,
+           arguments.size("low", low).scalar("span", DType::u64, span));
 }
 
 /// The order of keys of 64 random bits. Two are equal too seldom to matter.

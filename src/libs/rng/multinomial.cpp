@@ -69,10 +69,13 @@ void multinomial(const Stream& stream, const View& out, const Draw& draw, const 
   const View shares = libs::scratch(stream, replacement ? DType::i64 : wide, weights.shape());
   arguments.size("columns", columns).size("samples", out.size(1));
   if (replacement)
-    arguments.scalar("tickets", wide, std::int64_t{1} << (62 - std::bit_width<std::uint64_t>(columns)));
-  find_shares.launch(
-      stream, weights.shape(),
-      libs::Arguments(arguments).out("shares", shares).in("weights", weights).in("largest", largest));
+    arguments.scalar("tickets", wide,
+                     std::int64_t{1} << (62 - std::bit_width<std::uint64_t>(columns)));
+  find_shares.launch(stream, weights.shape(),
+                     libs::Arguments(arguments)
+                         .out("shares", shares)
+                         .in("weights", weights)
+                         .in("largest", largest));
   if (replacement) {
     prim::inclusive_scan(stream, shares, shares, 1);
   } else {

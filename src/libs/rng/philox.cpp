@@ -20,7 +20,8 @@ Value high_word(const Value& x) { return low_word(cast(x, DType::u64) >> 32); }
 void trace_philox(const libs::Inputs& inputs, const libs::Coordinates& at) {
   const Philox philox(inputs.scalar("seed"), inputs.scalar("subsequence"));
   const Words words = philox.words(inputs.scalar("first") + cast(at[0], DType::u64));
-  inputs.array("out").store({at[0], 0}, concatenate({words.begin(), words.end()}), {.aligned = true});
+  inputs.array("out").store({at[0], 0}, concatenate({words.begin(), words.end()}),
+                            {.aligned = true});
 }
 
 void trace_next(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
@@ -44,7 +45,8 @@ View checked_state(const libs::Checks& check, std::string_view name, const Draw&
 Philox::Philox(const In<std::int64_t>& draw) : Philox(draw[0], draw[1]) {}
 
 Words Philox::words(const Value& index) const {
-  std::array<Variable, 4> words{low_word(index), high_word(index), low_word(draws_), high_word(draws_)};
+  std::array<Variable, 4> words{low_word(index), high_word(index), low_word(draws_),
+                                high_word(draws_)};
   std::array<Variable, 2> keys{low_word(seed_), high_word(seed_)};
   for (int round = 0; round < kRounds; ++round) {
     const Value first = cast(words[0], DType::u64) * kMultipliers[0];

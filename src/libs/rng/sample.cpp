@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "base/math.h"
 #include "libs/checks.h"
-#include "libs/family.h"
+#include "libs/rng/variates.h"
 
 namespace heddle::rng {
 
@@ -25,9 +25,9 @@ constexpr std::uint32_t kMinusInfinityRank = 0x007fffff;
 
 /// `-log(-log(1 - u))`. Large noise comes from small `u`, where a float has all 32 bits to give.
 Value gumbel(const Value& word) {
-  const Value u = min((cast(word, DType::f32) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
-  const Value series = u * (1 + u * (0.5F + u / 3));
-  return -log(select(u < 0x1p-7F, series, -log(1 - u)));
+  const Value u = open_fraction(word);
+  const Value series = u * fma(u, fma(u, 1 / 3.0F, 0.5F), 1);
+  return minus_log(select(u < 0x1p-7F, series, minus_log(1 - u)));
 }
 
 /// A u64 that orders as the score does, NaN above all, and then by the lower index.
@@ -62,7 +62,7 @@ void trace_parts(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
       const std::array words = Philox(seed, draw).words(first / kWordsPerDraw);
       // Either term may be scaled. Scaling down never overflows.
       for (int i = 0; i < kWordsPerDraw; ++i) {
-        scores[i] = scores[i] / max(temperature, 1) + min(temperature, 1) * gumbel(words.at(i));
+        scores[i] = fma(min(temperature, 1), gumbel(words.at(i)), scores[i] / max(temperature, 1));
       }
     });
     for (int i = 0; i < kWordsPerDraw; ++i)

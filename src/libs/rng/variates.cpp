@@ -33,21 +33,8 @@ double signed_inverse_factorial(int n) {
 
 /// `-log(u)` for a `u` strictly between 0 and 1. Near 0, it takes all 32 bits of a word.
 Value exponential_of(const Value& bits) {
-  const bool single = bits.dtype() == DType::u32;
-  const DType real = single ? DType::f32 : DType::f64;
-  const Value u = single ? min((cast(bits, real) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F)
-                         : (cast(bits >> 12, real) + 0.5) * 0x1p-52;
-  // u = 2^e * m with m within a factor of sqrt(2) of 1, and log(m) = 2 * atanh((m - 1) / (m + 1)).
-  constexpr double kLeast = std::numbers::sqrt2 / 2;
-  const std::int64_t least = single ? std::bit_cast<std::int32_t>(static_cast<float>(kLeast))
-                                    : std::bit_cast<std::int64_t>(kLeast);
-  const int fraction = single ? 23 : 52;
-  const Value pattern = bitcast(u, single ? DType::i32 : DType::i64);
-  const Value e = (pattern - least) >> fraction;
-  const Value m = bitcast(pattern - (e << fraction), real);
-  const Value s = (m - 1) / (m + 1);
-  const Value sum = series(s * s, single ? 5 : 11, [](int k) { return -2.0 / (2 * k + 1); });
-  return fma(cast(cast(e, DType::i32), real), -std::numbers::ln2, s * sum);
+  if (bits.dtype() == DType::u32) return minus_log(open_fraction(bits));
+  return minus_log((cast(bits >> 12, DType::f64) + 0.5) * 0x1p-52);
 }
 
 template <class Numbers>
@@ -59,6 +46,25 @@ Val<float> own_of_four(const Philox& philox, const Value& position, const Number
 }
 
 }  // namespace
+
+Value open_fraction(const Value& word) {
+  return min((cast(word, DType::f32) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
+}
+
+/// x = 2^e * m with m within a factor of sqrt(2) of 1, and log(m) = 2 * atanh((m - 1) / (m + 1)).
+Value minus_log(const Value& x) {
+  const bool single = x.dtype() == DType::f32;
+  constexpr double kLeast = std::numbers::sqrt2 / 2;
+  const std::int64_t least = single ? std::bit_cast<std::int32_t>(static_cast<float>(kLeast))
+                                    : std::bit_cast<std::int64_t>(kLeast);
+  const int fraction = single ? 23 : 52;
+  const Value pattern = bitcast(x, single ? DType::i32 : DType::i64);
+  const Value e = (pattern - least) >> fraction;
+  const Value m = bitcast(pattern - (e << fraction), x.dtype());
+  const Value s = (m - 1) / (m + 1);
+  const Value sum = series(s * s, single ? 5 : 11, [](int k) { return -2.0 / (2 * k + 1); });
+  return fma(cast(cast(e, DType::i32), x.dtype()), -std::numbers::ln2, s * sum);
+}
 
 std::vector<Value> uniforms(const Words& words, DType dtype) {
   std::vector<Value> numbers;

@@ -13,6 +13,11 @@ namespace heddle::rng {
 
 using Words = std::array<kernel::Val<std::uint32_t>, 4>;
 
+/// An f32 strictly between 0 and 1.
+kernel::Value open_fraction(const kernel::Value& word);
+/// Of a positive, normal number.
+kernel::Value minus_log(const kernel::Value& x);
+
 // Each gives four numbers of f32, or two of f64.
 std::vector<kernel::Value> uniforms(const Words& words, DType dtype);
 std::vector<kernel::Value> normals(const Words& words, DType dtype);

@@ -19,7 +19,8 @@ struct Product {
 /// Adds "alpha", and "beta" unless it is 0.
 void bind_scaling(libs::Arguments& arguments, DType dtype, const Scaling& scaling);
 /// Writes the lanes of `sums` from that column of a row.
-void store_scaled(const libs::Inputs& inputs, const libs::Array& row, const kernel::Value& column, const kernel::Value& sums);
+void store_scaled(const libs::Inputs& inputs, const libs::Array& row, const kernel::Value& column,
+                  const kernel::Value& sums);
 
 /// For one column on a GPU. Each subgroup takes `chunks` vectors of entries in each thread.
 void multiply_by_entries(const Stream& stream, const Product& product, int chunks);

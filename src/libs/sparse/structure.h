@@ -69,7 +69,8 @@ class Lazy {
   const Table& get(const Stream& stream, const Make& make) const {
     if (const std::scoped_lock lock(mutex_); table_) return *table_;
     HEDDLE_REQUIRE(!runtime::is_capturing_any(),
-                   "sparse: a capture cannot wait while a pattern makes its tables; run the same call once before");
+                   "sparse: a capture cannot wait while a pattern makes its tables; run the same "
+                   "call once before");
     Table made = make();
     // From here on it is ready for any stream.
     stream.synchronize();
@@ -105,7 +106,9 @@ class Structure {
     Lazy<Marked> marked;
     Lazy<LongRows> long_rows;
   };
-  static const Side& side(const Pattern& pattern) { return pattern.structure_->sides_.at(pattern.flipped_ ? 1 : 0); }
+  static const Side& side(const Pattern& pattern) {
+    return pattern.structure_->sides_.at(pattern.flipped_ ? 1 : 0);
+  }
 
   Shape shape_;
   Layout layout_;
@@ -123,23 +126,27 @@ void check_matrix(std::string_view name, const Stream& stream, const Matrix& a);
 /// Real values as [slots, 1], and complex ones as [slots, 2]. It copies where that takes it.
 View by_slots(const Stream& stream, const View& values);
 /// Calls `write` with such a view, and sees that the values get what it writes there.
-void write_by_slots(const Stream& stream, const View& values, const std::function<void(const View&)>& write);
+void write_by_slots(const Stream& stream, const View& values,
+                    const std::function<void(const View&)>& write);
 
-/// Writes each entry's key, where a block counts as one element. The padding's comes after all others.
+/// Writes each entry's key, where a block counts as one element. The padding's comes after all
+/// others.
 void write_keys(const Stream& stream, const View& keys, const Entries& entries, const Shape& shape,
                 const std::array<std::int64_t, 2>& block = {1, 1});
 
 /// Sorted keys, less those from `end` on. It waits.
 View without_padding(const Stream& stream, const View& keys, std::int64_t end);
 /// Writes the columns of sorted keys, and their offsets and rows where those are given.
-void split_keys(const Stream& stream, const View& offsets, const Entries& entries, const View& keys, std::int64_t pitch);
+void split_keys(const Stream& stream, const View& offsets, const Entries& entries, const View& keys,
+                std::int64_t pitch);
 /// For each row, 0 up to the `shortest` length, and past it its number of pieces.
 View count_pieces(const Stream& stream, const View& offsets, int shortest, int piece);
 /// `prim::nonzero`. It waits.
 View nonzero_places(const Stream& stream, const View& flags);
 
 /// The places of all of these, in order and each once.
-Pattern unite(const Stream& stream, const Shape& shape, const Layout& layout, const std::vector<Entries>& lists);
+Pattern unite(const Stream& stream, const Shape& shape, const Layout& layout,
+              const std::vector<Entries>& lists);
 /// The same of two patterns, in the layout of the first.
 Pattern pattern_of_sum(const Stream& stream, const Pattern& a, const Pattern& b);
 /// The same of the elements of a matrix that are not zero.

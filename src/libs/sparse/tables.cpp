@@ -25,14 +25,18 @@ void trace_entries(const Inputs& inputs, const Coordinates& at) {
     const Value column = indices.load({at[0], at[1]});
     return write(select(column < 0, -1, at[0]), column);
   }
-  const Value major = prim::count_while(inputs.scalar("majors"), [&](const Value& i) { return inputs.array("offsets").load({i + 1}) <= at[0]; });
-  write(major * inputs.scalar("height") + at[1], indices.load({at[0]}) * inputs.scalar("width") + at[2]);
+  const Value major = prim::count_while(inputs.scalar("majors"), [&](const Value& i) {
+    return inputs.array("offsets").load({i + 1}) <= at[0];
+  });
+  write(major * inputs.scalar("height") + at[1],
+        indices.load({at[0]}) * inputs.scalar("width") + at[2]);
 }
 
 void trace_keys(const Inputs& inputs, const Coordinates& at) {
   const Value row = cast(libs::load_at(inputs.array("rows"), at), DType::i32);
   const Value column = cast(libs::load_at(inputs.array("columns"), at), DType::i32);
-  const Value key = row / inputs.scalar("height") * inputs.scalar("pitch") + column / inputs.scalar("width");
+  const Value key =
+      row / inputs.scalar("height") * inputs.scalar("pitch") + column / inputs.scalar("width");
   inputs.array("keys").select(at).store({}, select(row < 0, inputs.scalar("end"), key));
 }
 
@@ -48,24 +52,35 @@ void trace_compress(const Inputs& inputs, const Coordinates& at) {
   });
   if (!inputs.has("offsets")) return;
   if_(i < inputs.scalar("offset_count"), [&] {
-    inputs.array("offsets").store({i}, prim::count_while(count, [&](const Value& j) { return keys.load({j}) < i * pitch; }));
+    inputs.array("offsets").store(
+        {i}, prim::count_while(count, [&](const Value& j) { return keys.load({j}) < i * pitch; }));
   });
 }
 
 /// The pieces of each row that is longer than the "shortest".
 void trace_pieces(const Inputs& inputs, const Coordinates& at) {
-  const Value length = inputs.array("offsets").load({at[0] + 1}) - inputs.array("offsets").load({at[0]});
+  const Value length =
+      inputs.array("offsets").load({at[0] + 1}) - inputs.array("offsets").load({at[0]});
   const Value piece = inputs.scalar("piece");
-  inputs.array("pieces").store({at[0]}, select(length > inputs.scalar("shortest"), (length + piece - 1) / piece, 0));
+  inputs.array("pieces").store(
+      {at[0]}, select(length > inputs.scalar("shortest"), (length + piece - 1) / piece, 0));
 }
 
 void trace_marked(const Inputs& inputs, const Coordinates& at) {
   const Value& i = at[0];
-  const auto end_of = [&](const Value& rank) { return inputs.array("offsets").load({inputs.array("rows").load({rank}) + 1}); };
+  const auto end_of = [&](const Value& rank) {
+    return inputs.array("offsets").load({inputs.array("rows").load({rank}) + 1});
+  };
   const libs::Array columns = inputs.array("columns");
-  if_(i < inputs.scalar("filled"), [&] { columns.store({end_of(i) - 1}, columns.load({end_of(i) - 1}) | std::numeric_limits<std::int32_t>::min()); });
+  if_(i < inputs.scalar("filled"), [&] {
+    columns.store({end_of(i) - 1},
+                  columns.load({end_of(i) - 1}) | std::numeric_limits<std::int32_t>::min());
+  });
   if_(i < inputs.scalar("grains"), [&] {
-    inputs.array("ended").store({i}, prim::count_while(inputs.scalar("filled"), [&](const Value& rank) { return end_of(rank) <= i * Marked::kGrain; }));
+    inputs.array("ended").store({i},
+                                prim::count_while(inputs.scalar("filled"), [&](const Value& rank) {
+                                  return end_of(rank) <= i * Marked::kGrain;
+                                }));
   });
 }
 
@@ -81,7 +96,10 @@ View count_pieces(const Stream& stream, const View& offsets, int shortest, int p
   static libs::Map map("sparse_pieces", trace_pieces);
   View pieces = libs::scratch(stream, DType::i32, {offsets.size(0) - 1});
   libs::Arguments arguments;
-  arguments.out("pieces", pieces).in("offsets", offsets).count("shortest", shortest).count("piece", piece);
+  arguments.out("pieces", pieces)
+      .in("offsets", offsets)
+      .count("shortest", shortest)
+      .count("piece", piece);
   map.launch(stream, pieces.shape(), arguments);
   return pieces;
 }
@@ -100,7 +118,8 @@ void write_keys(const Stream& stream, const View& keys, const Entries& entries, 
   libs::Arguments arguments;
   arguments.out("keys", keys).in("rows", entries.rows).in("columns", entries.columns);
   arguments.count("height", block[0]).count("width", block[1]).size("pitch", shape[1] / block[1]);
-  map.launch(stream, keys.shape(), arguments.size("end", shape[0] / block[0] * (shape[1] / block[1])));
+  map.launch(stream, keys.shape(),
+             arguments.size("end", shape[0] / block[0] * (shape[1] / block[1])));
 }
 
 View without_padding(const Stream& stream, const View& keys, std::int64_t end) {
@@ -110,11 +129,15 @@ View without_padding(const Stream& stream, const View& keys, std::int64_t end) {
   return keys.narrow(0, 0, libs::read_count(stream, both));
 }
 
-void split_keys(const Stream& stream, const View& offsets, const Entries& entries, const View& keys, std::int64_t pitch) {
+void split_keys(const Stream& stream, const View& offsets, const Entries& entries, const View& keys,
+                std::int64_t pitch) {
   static libs::Map map("sparse_compress", trace_compress);
   const std::int64_t offset_count = offsets.defined() ? offsets.size(0) : 0;
   libs::Arguments arguments;
-  arguments.out("offsets", offsets).out("rows", entries.rows).out("columns", entries.columns).in("keys", keys);
+  arguments.out("offsets", offsets)
+      .out("rows", entries.rows)
+      .out("columns", entries.columns)
+      .in("keys", keys);
   arguments.count("count", keys.size(0)).count("offset_count", offset_count).size("pitch", pitch);
   map.launch(stream, {std::max(keys.size(0), offset_count)}, arguments);
 }
@@ -123,13 +146,18 @@ Entries Structure::entries(const Stream& stream, const Pattern& pattern) {
   static libs::Map map("sparse_entries", trace_entries);
   const Structure& self = *pattern.structure_;
   const Entries& own = self.entries_.get(stream, [&]() -> Entries {
-    if (self.layout_.format == Format::coo) return {self.indices_.select(0, 0), self.indices_.select(0, 1)};
+    if (self.layout_.format == Format::coo)
+      return {self.indices_.select(0, 0), self.indices_.select(0, 1)};
     Shape shape = pattern.values_shape();
     shape.resize(3, 1);
     const View both = libs::scratch(stream, DType::i32, {2, element_count(shape)});
     libs::Arguments arguments;
-    arguments.out("entries", libs::moved_last({both.buffer(), {2, shape[0], shape[1], shape[2]}}, 0));
-    arguments.in("offsets", self.offsets_).in("indices", self.indices_).count("height", shape[1]).count("width", shape[2]);
+    arguments.out("entries",
+                  libs::moved_last({both.buffer(), {2, shape[0], shape[1], shape[2]}}, 0));
+    arguments.in("offsets", self.offsets_)
+        .in("indices", self.indices_)
+        .count("height", shape[1])
+        .count("width", shape[2]);
     if (self.offsets_.defined()) arguments.count("majors", self.offsets_.size(0) - 1);
     map.launch(stream, shape, arguments);
     const int row = self.layout_.format == Format::csc ? 1 : 0;
@@ -154,9 +182,11 @@ const Sorted& Structure::sorted(const Stream& stream, const Pattern& pattern) {
 
 const Compressed& Structure::compressed(const Stream& stream, const Pattern& pattern) {
   return side(pattern).compressed.get(stream, [&]() -> Compressed {
-    if (pattern.layout().format == Format::csr) return {pattern.structure_->offsets_, pattern.structure_->indices_};
+    if (pattern.layout().format == Format::csr)
+      return {pattern.structure_->offsets_, pattern.structure_->indices_};
     const Sorted& order = sorted(stream, pattern);
-    Compressed table{libs::scratch(stream, DType::i32, {pattern.shape()[0] + 1}), libs::scratch(stream, DType::i32, order.keys.shape()), order.slots};
+    Compressed table{libs::scratch(stream, DType::i32, {pattern.shape()[0] + 1}),
+                     libs::scratch(stream, DType::i32, order.keys.shape()), order.slots};
     split_keys(stream, table.offsets, {.columns = table.columns}, order.keys, pattern.shape()[1]);
     return table;
   });
@@ -168,11 +198,15 @@ const Marked& Structure::marked(const Stream& stream, const Pattern& pattern) {
     const Compressed& rows = compressed(stream, pattern);
     const std::int64_t count = rows.columns.size(0);
     const std::int64_t padded = round_up(count, Marked::kLargestTile);
-    Marked table{libs::zeroed(stream, DType::i32, {padded}), rows_past(stream, rows.offsets, 0, 1)[0],
+    Marked table{libs::zeroed(stream, DType::i32, {padded}),
+                 rows_past(stream, rows.offsets, 0, 1)[0],
                  libs::scratch(stream, DType::i32, {padded / Marked::kGrain + 1})};
     libs::copy(stream, table.columns.narrow(0, 0, count), rows.columns);
     libs::Arguments arguments;
-    arguments.out("columns", table.columns).out("ended", table.ended).in("offsets", rows.offsets).in("rows", table.rows);
+    arguments.out("columns", table.columns)
+        .out("ended", table.ended)
+        .in("offsets", rows.offsets)
+        .in("rows", table.rows);
     arguments.count("filled", table.rows.size(0)).count("grains", table.ended.size(0));
     map.launch(stream, {std::max(table.rows.size(0), table.ended.size(0))}, arguments);
     return table;
@@ -181,7 +215,8 @@ const Marked& Structure::marked(const Stream& stream, const Pattern& pattern) {
 
 const LongRows& Structure::long_rows(const Stream& stream, const Pattern& pattern) {
   return side(pattern).long_rows.get(stream, [&]() -> LongRows {
-    const auto [rows, pieces] = rows_past(stream, compressed(stream, pattern).offsets, LongRows::kPiece, LongRows::kPiece);
+    const auto [rows, pieces] =
+        rows_past(stream, compressed(stream, pattern).offsets, LongRows::kPiece, LongRows::kPiece);
     if (rows.size(0) == 0) return {};
     const View own = libs::scratch(stream, DType::i32, rows.shape());
     const View ends = libs::scratch(stream, DType::i64, rows.shape());

@@ -13,7 +13,8 @@ namespace heddle {
 
 using namespace tensors;
 
-Tensor embedding(const Tensor& ids, const Tensor& table, std::optional<std::int64_t> padding_index) {
+Tensor embedding(const Tensor& ids, const Tensor& table,
+                 std::optional<std::int64_t> padding_index) {
   HEDDLE_REQUIRE(table.dim() == 2, "embedding: the table has the shape {}, and needs two axes",
                  to_string(table.shape()));
   const std::int64_t count = table.size(0);
@@ -33,10 +34,10 @@ Tensor tensors::embed_tokens(const Tensor& ids, const Tensor& table) {
   const char* name = "embedding";
   Tensor out = make_result(queue_of(table), table.dtype(), joined(ids.shape(), {table.size(1)}));
   run_library(name, {as_rows(name, "the result", out, 1)},
-                                   {table, as_rows(name, "the ids", ids, 0)},
-                                   [](const Stream& stream, Views writes, Views reads) {
-                                     dnn::embedding(stream, writes[0], reads[0], reads[1]);
-                                   });
+              {table, as_rows(name, "the ids", ids, 0)},
+              [](const Stream& stream, Views writes, Views reads) {
+                dnn::embedding(stream, writes[0], reads[0], reads[1]);
+              });
   return out;
 }
 

@@ -28,7 +28,8 @@ struct DefaultGenerators {
 };
 
 void require_no_capture(const char* name) {
-  HEDDLE_REQUIRE(!runtime::is_capturing_any(), "{}: not possible during a graph capture; call it before a replay", name);
+  HEDDLE_REQUIRE(!runtime::is_capturing_any(),
+                 "{}: not possible during a graph capture; call it before a replay", name);
 }
 
 }  // namespace
@@ -64,16 +65,19 @@ Tensor Generator::get_state() const {
 void Generator::set_state(const Tensor& state) const {
   require_no_capture("set_state");
   HEDDLE_REQUIRE(state.dtype() == DType::i64 && state.shape() == Shape{2},
-                 "set_state: a generator's state is [2] of i64, not {} of {}", to_string(state.shape()), state.dtype());
+                 "set_state: a generator's state is [2] of i64, not {} of {}",
+                 to_string(state.shape()), state.dtype());
   state_->copy_from_host(state.to_vector<std::int64_t>().data());
 }
 
 Tensor Generator::next() const {
   const auto fresh = [&] {
     Tensor draw = result_beside(*state_, DType::i64, {2});
-    run_library("generator", {draw, *state_}, {*state_}, [](const Stream& stream, Views writes, Views /*reads*/) {
-      rng::Generator(rng::Draw(writes[1].buffer())).next(stream, rng::Draw(writes[0].buffer()));
-    });
+    run_library(
+        "generator", {draw, *state_}, {*state_},
+        [](const Stream& stream, Views writes, Views /*reads*/) {
+          rng::Generator(rng::Draw(writes[1].buffer())).next(stream, rng::Draw(writes[0].buffer()));
+        });
     return draw;
   };
   return modes().frame == nullptr ? fresh() : modes().frame->random_state(fresh);

@@ -32,16 +32,20 @@ struct Standardizing {
     return {centre, average(square(widened(x) - centre))};
   }
   Tensor scale(const Moments& moments) const { return rsqrt(widened(moments.variance) + epsilon); }
-  Tensor unit(const Tensor& x, const Moments& moments) const { return (centres ? widened(x) - moments.mean : widened(x)) * scale(moments); }
+  Tensor unit(const Tensor& x, const Moments& moments) const {
+    return (centres ? widened(x) - moments.mean : widened(x)) * scale(moments);
+  }
 
-  Tensor apply(const Tensor& x, const Moments& moments, const Tensor& weight, const Tensor& bias) const {
+  Tensor apply(const Tensor& x, const Moments& moments, const Tensor& weight,
+               const Tensor& bias) const {
     const Tensor scaled = weight.defined() ? unit(x, moments) * weight : unit(x, moments);
     return (bias.defined() ? scaled + bias : scaled).to(x.dtype());
   }
 
   /// The call's inputs are `x`, the weight and the bias. Without `moments`, the derivative measures
   /// again, which costs nothing where it has a whole row in registers anyway.
-  Tensor record(Primitive& call, const Tensor& out, const Tensor& x, const Tensor& weight, const Moments& moments = {}) const {
+  Tensor record(Primitive& call, const Tensor& out, const Tensor& x, const Tensor& weight,
+                const Moments& moments = {}) const {
     for (const Tensor& kept : {x, weight, moments.mean, moments.variance}) call.save(kept);
     return call.result(out, [*this](const Backward& back) { return gradients(back); });
   }
@@ -62,22 +66,29 @@ struct Standardizing {
   }
 };
 
-void require_parameter(const char* name, const char* what, const Tensor& parameter, const Shape& shape) {
+void require_parameter(const char* name, const char* what, const Tensor& parameter,
+                       const Shape& shape) {
   if (!parameter.defined()) return;
   require_floating(name, parameter);
-  HEDDLE_REQUIRE(parameter.shape() == shape, "{}: {} has the shape {}, and must have {}", name, what, to_string(parameter.shape()), to_string(shape));
+  HEDDLE_REQUIRE(parameter.shape() == shape, "{}: {} has the shape {}, and must have {}", name,
+                 what, to_string(parameter.shape()), to_string(shape));
 }
 
-Tensor shaped(const Tensor& parameter, const Shape& shape) { return parameter.defined() ? parameter.reshape(shape) : parameter; }
+Tensor shaped(const Tensor& parameter, const Shape& shape) {
+  return parameter.defined() ? parameter.reshape(shape) : parameter;
+}
 
-Tensor normalize_rows(const char* name, const Tensor& x, const Tensor& weight, const Tensor& bias, const Standardizing& how) {
+Tensor normalize_rows(const char* name, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                      const Standardizing& how) {
   require_floating(name, x);
   Primitive call(name, {x, weight, bias});
   const Tensor out = result_beside(x, x.dtype(), x.shape());
-  run_library(name, {out}, {x, weight, bias}, [how](const Stream& stream, Views writes, Views reads) {
-    if (!how.centres) return dnn::rms_norm(stream, writes[0], reads[0], reads[1], how.epsilon);
-    dnn::layer_norm(stream, writes[0], reads[0], {reads[1], reads[2], how.epsilon});
-  });
+  run_library(name, {out}, {x, weight, bias},
+              [how](const Stream& stream, Views writes, Views reads) {
+                if (!how.centres)
+                  return dnn::rms_norm(stream, writes[0], reads[0], reads[1], how.epsilon);
+                dnn::layer_norm(stream, writes[0], reads[0], {reads[1], reads[2], how.epsilon});
+              });
   return how.record(call, out, x, weight);
 }
 
@@ -103,22 +114,27 @@ Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon) {
   return normalize_rows("rms_norm", x, weight, {}, {{-1}, epsilon, false});
 }
 
-Tensor layer_norm(const Tensor& x, const Shape& shape, const Tensor& weight, const Tensor& bias, double epsilon) {
+Tensor layer_norm(const Tensor& x, const Shape& shape, const Tensor& weight, const Tensor& bias,
+                  double epsilon) {
   const char* name = "layer_norm";
   const int axes = static_cast<int>(shape.size());
   HEDDLE_REQUIRE(axes > 0 && joined(leading_shape(name, "the input", x, axes), shape) == x.shape(),
-                 "{}: the shape {} does not end with {}", name, to_string(x.shape()), to_string(shape));
+                 "{}: the shape {} does not end with {}", name, to_string(x.shape()),
+                 to_string(shape));
   require_parameter(name, "the weight", weight, shape);
   require_parameter(name, "the bias", bias, shape);
   if (axes == 1) return normalize_rows(name, autocast(name, x), weight, bias, {{-1}, epsilon});
   const Shape flat{element_count(shape)};
-  return layer_norm(x.flatten(-axes), flat, shaped(weight, flat), shaped(bias, flat), epsilon).view(x.shape());
+  return layer_norm(x.flatten(-axes), flat, shaped(weight, flat), shaped(bias, flat), epsilon)
+      .view(x.shape());
 }
 
-Tensor group_norm(const Tensor& input, std::int64_t groups, const Tensor& weight, const Tensor& bias, double epsilon) {
+Tensor group_norm(const Tensor& input, std::int64_t groups, const Tensor& weight,
+                  const Tensor& bias, double epsilon) {
   const char* name = "group_norm";
   Shape shape = channel_shape(name, input, weight, bias);
-  HEDDLE_REQUIRE(groups > 0 && shape[0] % groups == 0, "{}: {} channels do not form {} equal groups", name, shape[0], groups);
+  HEDDLE_REQUIRE(groups > 0 && shape[0] % groups == 0,
+                 "{}: {} channels do not form {} equal groups", name, shape[0], groups);
   shape[0] /= groups;
   shape.insert(shape.begin(), groups);
   const Tensor x = autocast(name, input).unflatten(1, {shape[0], shape[1]});
@@ -134,8 +150,9 @@ Tensor group_norm(const Tensor& input, std::int64_t groups, const Tensor& weight
   return out.flatten(1, 2);
 }
 
-Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_variance, const Tensor& weight,
-                  const Tensor& bias, bool training, double momentum, double epsilon) {
+Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& running_variance,
+                  const Tensor& weight, const Tensor& bias, bool training, double momentum,
+                  double epsilon) {
   const char* name = "batch_norm";
   const Shape shape = channel_shape(name, x, weight, bias);
   require_parameter(name, "the running mean", running_mean, {shape[0]});
@@ -149,17 +166,21 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   const Tensor shift = shaped(bias, shape);
   if (!training) {
     const Composition call(name, {x, running_mean, running_variance, weight, bias});
-    return call.result(how.apply(x, {shaped(running_mean, shape), shaped(running_variance, shape)}, scale, shift));
+    return call.result(
+        how.apply(x, {shaped(running_mean, shape), shaped(running_variance, shape)}, scale, shift));
   }
   const std::int64_t count = x.numel() / std::max<std::int64_t>(shape[0], 1);
-  HEDDLE_REQUIRE(count != 1, "{}: training needs several values of each channel, and the shape is {}", name, to_string(x.shape()));
+  HEDDLE_REQUIRE(count != 1,
+                 "{}: training needs several values of each channel, and the shape is {}", name,
+                 to_string(x.shape()));
   Primitive call(name, {x, scale, shift});
   const Moments moments = how.measure(x);
   const Tensor out = how.apply(x, moments, scale, shift);
   if (tracks && count > 0) {
     const double unbiasing = static_cast<double>(count) / static_cast<double>(count - 1);
     running_mean.copy_(widened(running_mean) * (1 - momentum) + moments.mean.flatten() * momentum);
-    running_variance.copy_(widened(running_variance) * (1 - momentum) + moments.variance.flatten() * (momentum * unbiasing));
+    running_variance.copy_(widened(running_variance) * (1 - momentum) +
+                           moments.variance.flatten() * (momentum * unbiasing));
   }
   return how.record(call, out, x, scale, moments);
 }

@@ -20,18 +20,21 @@ using LinearMap = void (*)(const Stream&, const View& to, const View& from, cons
 
 /// A linear map and its transpose are each other's derivatives.
 template <class Options>
-Tensor apply_linear(const char* name, const Tensor& x, const ImageForm& form, LinearMap<Options> map,
-                    LinearMap<Options> transpose, const Options& options) {
+Tensor apply_linear(const char* name, const Tensor& x, const ImageForm& form,
+                    LinearMap<Options> map, LinearMap<Options> transpose, const Options& options) {
   require_floating(name, x);
   Primitive call(name, {x});
   const Tensor out = form.result_beside(x);
-  run_library(name, {out}, {x}, [=](const Stream& stream, Views writes, Views reads) { map(stream, writes[0], reads[0], options); });
+  run_library(name, {out}, {x}, [=](const Stream& stream, Views writes, Views reads) {
+    map(stream, writes[0], reads[0], options);
+  });
   return call.result(out, [=, own = ImageForm::of(x)](const Backward& back) -> Gradients {
     return {apply_linear(name, back.grad(), own, transpose, map, options)};
   });
 }
 
-Tensor to_winners(const char* name, const Tensor& grad, const Tensor& indices, const ImageForm& form, const dnn::Pooling& pooling) {
+Tensor to_winners(const char* name, const Tensor& grad, const Tensor& indices,
+                  const ImageForm& form, const dnn::Pooling& pooling) {
   Primitive call(name, {grad});
   call.save(indices);
   const Tensor out = form.result_beside(grad);
@@ -45,9 +48,11 @@ Tensor to_winners(const char* name, const Tensor& grad, const Tensor& indices, c
 }
 
 /// Without an `index_dtype`, the indices are only for the tape.
-ValuesAndIndices pool_largest(const char* name, const Tensor& x, const Shape& shape, const dnn::Pooling& pooling, std::optional<DType> index_dtype) {
+ValuesAndIndices pool_largest(const char* name, const Tensor& x, const Shape& shape,
+                              const dnn::Pooling& pooling, std::optional<DType> index_dtype) {
   Primitive call(name, {x});
-  if (!index_dtype && call.is_recorded()) index_dtype = x.numel() < 1 << 30 ? DType::i32 : DType::i64;
+  if (!index_dtype && call.is_recorded())
+    index_dtype = x.numel() < 1 << 30 ? DType::i32 : DType::i64;
   const ImageForm form{shape, has_channels_last(x)};
   const Tensor values = form.result_beside(x);
   const Tensor indices = index_dtype ? form.result_beside(x, index_dtype) : Tensor();
@@ -55,29 +60,37 @@ ValuesAndIndices pool_largest(const char* name, const Tensor& x, const Shape& sh
     dnn::max_pool(stream, writes[0], writes[1], reads[0], pooling);
   });
   call.save(indices);
-  return {call.result(values, [=, own = ImageForm::of(x)](const Backward& back) -> Gradients {
-            return {to_winners(name, back.grad(), back.saved(0), own, pooling)};
-          }), indices};
+  return {call.result(values,
+                      [=, own = ImageForm::of(x)](const Backward& back) -> Gradients {
+                        return {to_winners(name, back.grad(), back.saved(0), own, pooling)};
+                      }),
+          indices};
 }
 
 Shape with_sides(const char* name, const Tensor& x, const Shape& sides) {
-  return joined({x.size(0), x.size(1)}, dnn::for_each_axis(name, "size", sides, dnn::spatial_axes(name, x.shape()), 0));
+  return joined({x.size(0), x.size(1)},
+                dnn::for_each_axis(name, "size", sides, dnn::spatial_axes(name, x.shape()), 0));
 }
 
 Tensor pooled_operand(const Tensor& x) { return x.dim() == 5 ? autocast("pool3d", x) : x; }
 
-Tensor pool_average(const char* name, const Tensor& x, const Shape& shape, const dnn::Pooling& pooling) {
-  return apply_linear(name, pooled_operand(x), {shape, has_channels_last(x)}, dnn::average_pool, dnn::average_pool_backward, pooling);
+Tensor pool_average(const char* name, const Tensor& x, const Shape& shape,
+                    const dnn::Pooling& pooling) {
+  return apply_linear(name, pooled_operand(x), {shape, has_channels_last(x)}, dnn::average_pool,
+                      dnn::average_pool_backward, pooling);
 }
 
 }  // namespace
 
 Tensor max_pool(const Tensor& x, const dnn::Pooling& pooling) {
-  return pool_largest("max_pool", pooled_operand(x), dnn::pooled_shape(x.shape(), pooling), pooling, {}).values;
+  return pool_largest("max_pool", pooled_operand(x), dnn::pooled_shape(x.shape(), pooling), pooling,
+                      {})
+      .values;
 }
 
 ValuesAndIndices max_pool_with_indices(const Tensor& x, const dnn::Pooling& pooling) {
-  return pool_largest("max_pool", pooled_operand(x), dnn::pooled_shape(x.shape(), pooling), pooling, DType::i64);
+  return pool_largest("max_pool", pooled_operand(x), dnn::pooled_shape(x.shape(), pooling), pooling,
+                      DType::i64);
 }
 
 Tensor avg_pool(const Tensor& x, const dnn::Pooling& pooling) {
@@ -102,8 +115,10 @@ Tensor adaptive_avg_pool(const Tensor& x, const Shape& sides) {
 Tensor interpolate(const Tensor& x, const Shape& sides, const dnn::Resampling& resampling) {
   const char* name = "interpolate";
   const ImageForm form{with_sides(name, x, sides), has_channels_last(x)};
-  HEDDLE_REQUIRE(std::ranges::count(sides, 0) == 0, "{}: the sizes {} leave no output", name, to_string(sides));
-  return apply_linear(name, autocast(name, x), form, dnn::interpolate, dnn::interpolate_backward, resampling);
+  HEDDLE_REQUIRE(std::ranges::count(sides, 0) == 0, "{}: the sizes {} leave no output", name,
+                 to_string(sides));
+  return apply_linear(name, autocast(name, x), form, dnn::interpolate, dnn::interpolate_backward,
+                      resampling);
 }
 
 }  // namespace heddle

@@ -19,7 +19,8 @@ struct Segments {
 
   /// For each of `length` elements, its segment's place of `values`, or 0 where it has none.
   Tensor spread(const Tensor& values, std::int64_t length) const {
-    const Tensor ids = searchsorted(offsets, arange(length, {offsets.dtype(), offsets.device()}), true);
+    const Tensor ids =
+        searchsorted(offsets, arange(length, {offsets.dtype(), offsets.device()}), true);
     Shape widths(2 * values.shape().size());
     widths.end()[-1] = widths.end()[-2] = 1;
     return index_select(pad(values, widths), 0, ids);
@@ -29,12 +30,14 @@ struct Segments {
     const auto each = [&](const Tensor& values) { return spread(values, x.size(0)); };
     if (how != Reduce::prod) {
       const Tensor has_won = (x == each(result)) | isnan(x);
-      return where(has_won, each(grad / clamp_min(reduce(Reduce::sum, has_won.to(grad.dtype())), 1)), 0);
+      return where(has_won,
+                   each(grad / clamp_min(reduce(Reduce::sum, has_won.to(grad.dtype())), 1)), 0);
     }
     // The product of the others, which a zero among them makes zero.
     const Tensor is_zero = (x == 0).to(grad.dtype());
     const Tensor rest = widened(x) + is_zero;
-    return where(each(reduce(Reduce::sum, is_zero)) == is_zero, each(grad * reduce(Reduce::prod, rest)) / rest, 0);
+    return where(each(reduce(Reduce::sum, is_zero)) == is_zero,
+                 each(grad * reduce(Reduce::prod, rest)) / rest, 0);
   }
 
   Tensor reduce(Reduce how, const Tensor& x) const {
@@ -46,9 +49,12 @@ struct Segments {
     Shape shape = x.shape();
     shape[0] = offsets.size(0) - 1;
     const Tensor out = result_beside(x, x.dtype(), shape);
-    run_library("segment_reduce", {out}, {x, offsets}, [how](const Stream& stream, Views writes, Views reads) {
-      prim::segmented_reduce(stream, writes[0], reads[0], reads[1], 0, std::array{add, multiply, min, max}.at(static_cast<int>(how)));
-    });
+    run_library("segment_reduce", {out}, {x, offsets},
+                [how](const Stream& stream, Views writes, Views reads) {
+                  prim::segmented_reduce(
+                      stream, writes[0], reads[0], reads[1], 0,
+                      std::array{add, multiply, min, max}.at(static_cast<int>(how)));
+                });
     return call.result(out, [how, length = x.size(0)](const Backward& back) -> Gradients {
       const Segments segments{back.saved(0)};
       if (how == Reduce::sum) return {segments.spread(back.grad(), length)};
@@ -63,8 +69,11 @@ Tensor segment_reduce(const Tensor& x, Reduce how, const Tensor& offsets, int di
   const char* name = "segment_reduce";
   require_floating(name, x);
   const int axis = existing_axis(name, x, dim);
-  HEDDLE_REQUIRE(offsets.dim() == 1 && offsets.size(0) > 0, "{}: the offsets have the shape {}, and must be a vector that is not empty", name, to_string(offsets.shape()));
-  HEDDLE_REQUIRE(how <= Reduce::mean, "{}: there is no reduction number {}", name, static_cast<int>(how));
+  HEDDLE_REQUIRE(offsets.dim() == 1 && offsets.size(0) > 0,
+                 "{}: the offsets have the shape {}, and must be a vector that is not empty", name,
+                 to_string(offsets.shape()));
+  HEDDLE_REQUIRE(how <= Reduce::mean, "{}: there is no reduction number {}", name,
+                 static_cast<int>(how));
   const Segments segments{offsets.to(x.device())};
   const Tensor lines = x.transpose(0, axis);
   if (how != Reduce::mean) return segments.reduce(how, lines).transpose(0, axis);

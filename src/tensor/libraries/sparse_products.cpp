@@ -15,9 +15,11 @@ using namespace tensors;
 
 namespace {
 
-Tensor by_parts(const Tensor& a, const Tensor& b, const std::function<Tensor(const Tensor&, const Tensor&)>& product) {
+Tensor by_parts(const Tensor& a, const Tensor& b,
+                const std::function<Tensor(const Tensor&, const Tensor&)>& product) {
   if (!is_complex(a.dtype())) return product(a, b);
-  return complex(product(real(a), real(b)) - product(imag(a), imag(b)), product(real(a), imag(b)) + product(imag(a), real(b)));
+  return complex(product(real(a), real(b)) - product(imag(a), imag(b)),
+                 product(real(a), imag(b)) + product(imag(a), real(b)));
 }
 
 void require_sparse_factors(const char* name, const Tensor& a, const Tensor& b) {
@@ -27,7 +29,8 @@ void require_sparse_factors(const char* name, const Tensor& a, const Tensor& b) 
 
 Tensor sampled_product(const Pattern& pattern, const Tensor& a, const Tensor& b);
 
-Tensor dense_product(const Pattern& pattern, bool transposed, const Tensor& values, const Tensor& x) {
+Tensor dense_product(const Pattern& pattern, bool transposed, const Tensor& values,
+                     const Tensor& x) {
   Primitive call("sparse mm", {values, x});
   call.save(call.wants(1) ? values : Tensor());
   call.save(call.wants(0) ? x : Tensor());
@@ -38,8 +41,10 @@ Tensor dense_product(const Pattern& pattern, bool transposed, const Tensor& valu
   return call.result(y, [=](const Backward& back) {
     Gradients gradients(2);
     if (back.wants(0))
-      gradients[0] = transposed ? sampled_product(pattern, back.saved(1), back.grad().t()) : sampled_product(pattern, back.grad(), back.saved(1).t());
-    if (back.wants(1)) gradients[1] = dense_product(pattern, !transposed, back.saved(0), back.grad());
+      gradients[0] = transposed ? sampled_product(pattern, back.saved(1), back.grad().t())
+                                : sampled_product(pattern, back.grad(), back.saved(1).t());
+    if (back.wants(1))
+      gradients[1] = dense_product(pattern, !transposed, back.saved(0), back.grad());
     return gradients;
   });
 }
@@ -49,9 +54,10 @@ Tensor sampled_product(const Pattern& pattern, const Tensor& a, const Tensor& b)
   call.save(call.wants(1) ? a : Tensor());
   call.save(call.wants(0) ? b : Tensor());
   const Tensor values = result_beside(a, a.dtype(), pattern.values_shape());
-  run_library("sampled_addmm", {values}, {a, b}, [=](const Stream& stream, Views writes, Views reads) {
-    sddmm(stream, {pattern, writes[0]}, reads[0], reads[1]);
-  });
+  run_library("sampled_addmm", {values}, {a, b},
+              [=](const Stream& stream, Views writes, Views reads) {
+                sddmm(stream, {pattern, writes[0]}, reads[0], reads[1]);
+              });
   return call.result(values, [=](const Backward& back) {
     Gradients gradients(2);
     if (back.wants(0)) gradients[0] = dense_product(pattern, false, back.grad(), back.saved(1).t());
@@ -60,19 +66,24 @@ Tensor sampled_product(const Pattern& pattern, const Tensor& a, const Tensor& b)
   });
 }
 
-Tensor scaled_sum(const Tensor& old, const Scalar& beta, const Tensor& product, const Scalar& alpha) {
+Tensor scaled_sum(const Tensor& old, const Scalar& beta, const Tensor& product,
+                  const Scalar& alpha) {
   const Tensor fitting = old.expand(product.shape());
-  return is_exactly(beta, 0) ? scaled_by(product, alpha) : heddle::add(scaled_by(product, alpha), fitting, beta);
+  return is_exactly(beta, 0) ? scaled_by(product, alpha)
+                             : heddle::add(scaled_by(product, alpha), fitting, beta);
 }
 
 }  // namespace
 
 Tensor mm(const SparseTensor& a, const Tensor& x, bool transposed) {
   require_sparse_factors("sparse mm", a.values(), x);
-  HEDDLE_REQUIRE((x.dim() == 1 || x.dim() == 2) && x.size(0) == a.shape()[transposed ? 0 : 1], "sparse mm: cannot multiply {}{} by {}",
-                 transposed ? "the transpose of " : "", heddle::to_string(a.shape()), heddle::to_string(x.shape()));
+  HEDDLE_REQUIRE((x.dim() == 1 || x.dim() == 2) && x.size(0) == a.shape()[transposed ? 0 : 1],
+                 "sparse mm: cannot multiply {}{} by {}", transposed ? "the transpose of " : "",
+                 heddle::to_string(a.shape()), heddle::to_string(x.shape()));
   if (x.dim() == 1) return mm(a, x.unsqueeze(1), transposed).squeeze(1);
-  return by_parts(a.values(), x, [&](const Tensor& values, const Tensor& part) { return dense_product(a.pattern(), transposed, values, part); });
+  return by_parts(a.values(), x, [&](const Tensor& values, const Tensor& part) {
+    return dense_product(a.pattern(), transposed, values, part);
+  });
 }
 
 Tensor mm(const Tensor& x, const SparseTensor& a) { return mm(a, x.t(), true).t(); }
@@ -80,19 +91,26 @@ Tensor mm(const Tensor& x, const SparseTensor& a) { return mm(a, x.t(), true).t(
 SparseTensor mm(const SparseTensor& a, const SparseTensor& b) {
   require_sparse_factors("sparse mm", a.values(), b.values());
   const Products products = list_products(a.device().stream(), a.pattern(), b.pattern());
-  const auto factors = [](const SparseTensor& matrix, const View& slots) { return widened(index_select(matrix.values().flatten(), 0, wrap(slots))); };
-  const SparseTensor terms(products.pattern, factors(a, products.left_slots) * factors(b, products.right_slots));
+  const auto factors = [](const SparseTensor& matrix, const View& slots) {
+    return widened(index_select(matrix.values().flatten(), 0, wrap(slots)));
+  };
+  const SparseTensor terms(products.pattern,
+                           factors(a, products.left_slots) * factors(b, products.right_slots));
   return terms.to({Format::csr, a.layout().base}).to(a.dtype());
 }
 
-Tensor addmm(const Tensor& y, const SparseTensor& a, const Tensor& x, Scalar beta, Scalar alpha, bool transposed) {
+Tensor addmm(const Tensor& y, const SparseTensor& a, const Tensor& x, Scalar beta, Scalar alpha,
+             bool transposed) {
   return scaled_sum(y, beta, mm(a, x, transposed), alpha);
 }
 
-SparseTensor sampled_addmm(const SparseTensor& c, const Tensor& a, const Tensor& b, Scalar beta, Scalar alpha) {
+SparseTensor sampled_addmm(const SparseTensor& c, const Tensor& a, const Tensor& b, Scalar beta,
+                           Scalar alpha) {
   require_sparse_factors("sampled_addmm", a, b);
   require_factors("sampled_addmm", a, c.values());
-  const Tensor product = by_parts(a, b, [&](const Tensor& left, const Tensor& right) { return sampled_product(c.pattern(), left, right); });
+  const Tensor product = by_parts(a, b, [&](const Tensor& left, const Tensor& right) {
+    return sampled_product(c.pattern(), left, right);
+  });
   return c.with_values(scaled_sum(c.values(), beta, product, alpha));
 }
 

@@ -109,17 +109,16 @@ Gradients flash_gradients(const AttentionOptions& settings, const Backward& back
     if (back.wants(i)) any_written = gradients[i] = result_laid_out_as(saved[i], saved[i].size(3));
   }
   if (any_written.defined()) {
-    run_library(
-        "scaled_dot_product_attention's gradient",
-        {any_written, gradients[kQuery], gradients[kKey], gradients[kValue]},
-        {call.query, call.key, call.value, whole_mask(call), saved[kSinks], saved[kQueryOffsets],
-         saved[kKeyOffsets], grad, out, log_totals},
-        [settings](const Stream& stream, Views writes, Views reads) {
-          const Views results = reads.last(3);
-          dnn::attention_backward(stream, {writes[1], writes[2], writes[3]}, results[0], results[1],
-                                  results[2], {reads[0], reads[1], reads[2]},
-                                  library_options(settings, reads));
-        });
+    run_library("scaled_dot_product_attention's gradient",
+                {any_written, gradients[kQuery], gradients[kKey], gradients[kValue]},
+                {call.query, call.key, call.value, whole_mask(call), saved[kSinks],
+                 saved[kQueryOffsets], saved[kKeyOffsets], grad, out, log_totals},
+                [settings](const Stream& stream, Views writes, Views reads) {
+                  const Views results = reads.last(3);
+                  dnn::attention_backward(stream, {writes[1], writes[2], writes[3]}, results[0],
+                                          results[1], results[2], {reads[0], reads[1], reads[2]},
+                                          library_options(settings, reads));
+                });
   }
   if (!back.wants(kMask) && !back.wants(kSinks)) return gradients;
   const Tensor means = sum(out.to(DType::f32) * grad, {3}, true);
@@ -143,13 +142,12 @@ Tensor flash_attention(const AttentionCall& call) {
           : Tensor();
   const AttentionOptions settings = settings_of(call);
   run_library(kAttention, {out, log_totals},
-                                   {call.query, call.key, call.value, whole_mask(call),
-                                    inputs[kSinks], inputs[kQueryOffsets], inputs[kKeyOffsets]},
-                                   [settings](const Stream& stream, Views writes, Views reads) {
-                                     dnn::attention(stream, writes[0], writes[1],
-                                                    {reads[0], reads[1], reads[2]},
-                                                    library_options(settings, reads));
-                                   });
+              {call.query, call.key, call.value, whole_mask(call), inputs[kSinks],
+               inputs[kQueryOffsets], inputs[kKeyOffsets]},
+              [settings](const Stream& stream, Views writes, Views reads) {
+                dnn::attention(stream, writes[0], writes[1], {reads[0], reads[1], reads[2]},
+                               library_options(settings, reads));
+              });
   for (const Tensor& input : inputs) primitive.save(input);
   primitive.save(log_totals);
   primitive.save_result();

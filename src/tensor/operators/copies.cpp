@@ -108,13 +108,15 @@ const Tensor& Tensor::copy_from_host(const void* elements) const {
 
 bool Tensor::is_contiguous(MemoryFormat format) const {
   if (format == MemoryFormat::contiguous) return is_contiguous();
-  return dim() == (format == MemoryFormat::channels_last ? 4 : 5) && detach().movedim({1}, {-1}).is_contiguous();
+  return dim() == (format == MemoryFormat::channels_last ? 4 : 5) &&
+         detach().movedim({1}, {-1}).is_contiguous();
 }
 
 Tensor Tensor::contiguous(MemoryFormat format) const {
   if (format == MemoryFormat::contiguous) return contiguous();
   const int rank = format == MemoryFormat::channels_last ? 4 : 5;
-  HEDDLE_REQUIRE(dim() == rank, "contiguous: that memory format needs {} axes, and the shape is {}", rank, to_string(shape()));
+  HEDDLE_REQUIRE(dim() == rank, "contiguous: that memory format needs {} axes, and the shape is {}",
+                 rank, to_string(shape()));
   if (is_contiguous(format)) return *this;
   return movedim({1}, {-1}).contiguous().movedim({-1}, {1});
 }

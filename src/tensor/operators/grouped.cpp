@@ -41,11 +41,10 @@ Tensor grouped_mm(const Tensor& left, const Tensor& right, const Tensor& offsets
   call.save(offsets);
   const Shape batch = a.dim() == b.dim() ? offsets.shape() : Shape();
   const Tensor out = make_result(queue_of(a), a.dtype(), joined(batch, {a.size(-2), b.size(-1)}));
-  run_library(
-      name, {out}, {a, b, offsets},
-      [options = product_options()](const Stream& stream, Views writes, Views reads) {
-        blas::gemm_grouped(stream, writes[0], reads[0], reads[1], reads[2], options);
-      });
+  run_library(name, {out}, {a, b, offsets},
+              [options = product_options()](const Stream& stream, Views writes, Views reads) {
+                blas::gemm_grouped(stream, writes[0], reads[0], reads[1], reads[2], options);
+              });
   return call.result(
       out, [a_layout = is_column_major(a), b_layout = is_column_major(b)](const Backward& back) {
         const Tensor grad = back.grad();

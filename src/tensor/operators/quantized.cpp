@@ -76,10 +76,9 @@ QuantizedWeight QuantizedWeight::from_codes(Format format, const Tensor& codes,
                  "{}: a code or a zero is past 15; give one for each element, unpacked", name);
   const Shape shape{codes.size(0), codes.size(1) * blas::code_bits(format) / 16};
   const Tensor packed = make_result(queue_of(codes), DType::u16, shape);
-  run_library(name, {packed}, {codes},
-                                      [format](const Stream& stream, Views writes, Views reads) {
-                                        blas::pack_codes(stream, writes[0], reads[0], format);
-                                      });
+  run_library(name, {packed}, {codes}, [format](const Stream& stream, Views writes, Views reads) {
+    blas::pack_codes(stream, writes[0], reads[0], format);
+  });
   return {format, packed, scales, zeros};
 }
 
@@ -140,9 +139,9 @@ Tensor QuantizedWeight::dequantize(DType dtype) const {
   const Primitive call("dequantize", {scales_});
   const Tensor out = make_result(queue_of(codes_), dtype, shape());
   run_library("dequantize", {out}, {codes_, scales_, zeros_},
-                     [format = format_](const Stream& stream, Views writes, Views reads) {
-                       blas::dequantize(stream, writes[0], {format, reads[0], reads[1], reads[2]});
-                     });
+              [format = format_](const Stream& stream, Views writes, Views reads) {
+                blas::dequantize(stream, writes[0], {format, reads[0], reads[1], reads[2]});
+              });
   return call.result(out);
 }
 

@@ -47,11 +47,10 @@ Tensor multiply_into(const char* name, const Tensor& a, const Tensor& b, int ran
   call.save(call.wants(1) ? a : Tensor());
   call.save(call.wants(0) ? b : Tensor());
   const Tensor out = make_result(queue_of(a), dtype, shape);
-  run_library(
-      name, {out}, {a, b},
-      [options = product_options()](const Stream& stream, Views writes, Views reads) {
-        blas::gemm(stream, writes[0], reads[0], reads[1], {}, options);
-      });
+  run_library(name, {out}, {a, b},
+              [options = product_options()](const Stream& stream, Views writes, Views reads) {
+                blas::gemm(stream, writes[0], reads[0], reads[1], {}, options);
+              });
   return call.result(out, [name, factors = a.dtype()](const Backward& back) {
     // A wider gradient may lie outside the range of f16.
     const DType dtype = factors == DType::f16 ? DType::f32 : factors;
@@ -108,12 +107,11 @@ Tensor scaled_mm(const Tensor& a, const Tensor& b, const Tensor& scale_a, const 
   }
   const Primitive call(name, {a, b, rows, columns, bias});
   const Tensor out = make_result(queue_of(a), out_dtype, shape);
-  run_library(
-      name, {out}, {a, b, rows, columns, bias},
-      [](const Stream& stream, Views writes, Views reads) {
-        blas::gemm(stream, writes[0], reads[0], reads[1],
-                   {.row_scales = reads[2], .column_scales = reads[3], .bias = reads[4]});
-      });
+  run_library(name, {out}, {a, b, rows, columns, bias},
+              [](const Stream& stream, Views writes, Views reads) {
+                blas::gemm(stream, writes[0], reads[0], reads[1],
+                           {.row_scales = reads[2], .column_scales = reads[3], .bias = reads[4]});
+              });
   return call.result(out);
 }
 

@@ -5,7 +5,6 @@
 
 #include "tensor/call.h"
 #include "tensor/checks.h"
-#include "libs/family.h"
 #include "tensor/operators/library.h"
 #include "tensor/operators/options.h"
 #include "tensor/operators/reduce.h"
@@ -17,14 +16,20 @@ using namespace tensors;
 
 namespace {
 
-// Up to here a fused kernel keeps a row in registers, and takes in the calls around it too.
+// Up to here a fused kernel keeps a row in registers, and takes in the calls before it too.
 constexpr std::int64_t kLongestFusedRow = 16384;
-// Up to here a cluster does.
+// Past this the library's reads it twice, with one block.
 constexpr std::int64_t kLongestClusterRow = 1 << 18;
+// Below this, a launch that fusion saves counts for more.
+constexpr std::int64_t kFewestLibraryElements = 1 << 20;
 
+/// The library's kernel is quicker, as its exponentials are a GPU's own.
 bool suits_library(const Tensor& x, int dim) {
-  return x.dim() > 0 && x.stride(dim) == 1 && x.size(dim) > knob("FUSED_ROW", kLongestFusedRow) &&
-         x.size(dim) <= kLongestClusterRow && x.device().target().has(Feature::clusters);
+  const Target& target = x.device().target();
+  if (x.dim() == 0 || x.stride(dim) != 1 || target.has(Feature::serial_blocks)) return false;
+  if (x.size(dim) > kLongestFusedRow)
+    return x.size(dim) <= kLongestClusterRow && target.has(Feature::clusters);
+  return x.numel() >= kFewestLibraryElements && region_of(x).storage->has_memory();
 }
 
 Tensor by_library(const char* name, void (*kernel)(const Stream&, const View&, const View&, int),
@@ -64,7 +69,8 @@ Tensor softmax(const Tensor& input, int dim) {
   const Tensor x = checked_for_softmax("softmax", input, dim);
   Primitive call("softmax", {x});
   call.save_result();
-  const Tensor out = suits_library(x, dim) ? by_library("softmax", dnn::softmax, x, dim) : fused_softmax(x, dim);
+  const Tensor out =
+      suits_library(x, dim) ? by_library("softmax", dnn::softmax, x, dim) : fused_softmax(x, dim);
   return call.result(out, [dim](const Backward& back) -> Gradients {
     const Tensor grad = widened(back.grad());
     const Tensor y = widened(back.result());
@@ -76,7 +82,8 @@ Tensor log_softmax(const Tensor& input, int dim) {
   const Tensor x = checked_for_softmax("log_softmax", input, dim);
   Primitive call("log_softmax", {x});
   call.save_result();
-  const Tensor out = suits_library(x, dim) ? by_library("log_softmax", dnn::log_softmax, x, dim) : fused_log_softmax(x, dim);
+  const Tensor out = suits_library(x, dim) ? by_library("log_softmax", dnn::log_softmax, x, dim)
+                                           : fused_log_softmax(x, dim);
   return call.result(out, [dim](const Backward& back) -> Gradients {
     const Tensor grad = widened(back.grad());
     return {grad - exp(widened(back.result())) * total_along(grad, dim)};

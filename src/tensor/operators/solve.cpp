@@ -27,9 +27,9 @@ Tensor solve_from_left(const Tensor& a, const Tensor& b, const blas::Triangle& t
   const Tensor x = make_result(queue_of(b), b.dtype(), joined(batch, {b.size(-2), b.size(-1)}));
   x.copy_(b);
   run_library(kSolve, {x}, {a.expand(matrices), x},
-                                 [triangle](const Stream& stream, Views writes, Views reads) {
-                                   blas::trsm(stream, writes[0], reads[0], triangle);
-                                 });
+              [triangle](const Stream& stream, Views writes, Views reads) {
+                blas::trsm(stream, writes[0], reads[0], triangle);
+              });
   return call.result(x, [triangle](const Backward& back) {
     const auto& [upper, unit] = triangle;
     Gradients gradients(2);

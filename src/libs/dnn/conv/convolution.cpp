@@ -19,20 +19,26 @@ Convolution spelled_out(std::string_view name, const Shape& x, const Convolution
   const int axes = spatial_axes(name, x);
   return {for_each_axis(name, "stride", convolution.stride, axes, 1),
           for_each_axis(name, "padding", convolution.padding, axes, 0),
-          for_each_axis(name, "dilation", convolution.dilation, axes, 1), convolution.groups, convolution.schedule};
+          for_each_axis(name, "dilation", convolution.dilation, axes, 1), convolution.groups,
+          convolution.schedule};
 }
 
-Shape output_shape(std::string_view name, const Shape& x, const Shape& weight, const Convolution& convolution) {
+Shape output_shape(std::string_view name, const Shape& x, const Shape& weight,
+                   const Convolution& convolution) {
   const auto [stride, padding, dilation, groups, schedule] = spelled_out(name, x, convolution);
-  HEDDLE_REQUIRE(weight.size() == x.size() && groups >= 1 && weight[0] % groups == 0 && x[1] % groups == 0 && weight[1] == x[1] / groups,
-                 "{}: an input of shape {} and a weight of shape {} do not form {} groups", name, to_string(x), to_string(weight), groups);
+  HEDDLE_REQUIRE(weight.size() == x.size() && groups >= 1 && weight[0] % groups == 0 &&
+                     x[1] % groups == 0 && weight[1] == x[1] / groups,
+                 "{}: an input of shape {} and a weight of shape {} do not form {} groups", name,
+                 to_string(x), to_string(weight), groups);
   spatial_axes(name, weight);
   Shape shape{x[0], weight[0]};
   for (std::size_t i = 0; i < stride.size(); ++i) {
     const std::int64_t padded = x[2 + i] + 2 * padding[i];
     const std::int64_t reach = (weight[2 + i] - 1) * dilation[i] + 1;
-    HEDDLE_REQUIRE(weight[2 + i] >= 1 && reach <= padded && padded <= kLongestSide,
-                   "{}: a kernel that spans {} does not fit a padded side of {}, or that is past 2^30", name, reach, padded);
+    HEDDLE_REQUIRE(
+        weight[2 + i] >= 1 && reach <= padded && padded <= kLongestSide,
+        "{}: a kernel that spans {} does not fit a padded side of {}, or that is past 2^30", name,
+        reach, padded);
     shape.push_back((padded - reach) / stride[i] + 1);
   }
   return shape;
@@ -46,23 +52,37 @@ class ConvCall {
       : stream_(stream), check_(name, stream) {
     check_.any_floats("the input", x, x.shape());
     check_.array("the weight", weight, weight.shape(), {x.dtype()});
-    check_.array("the output", image, output_shape(name, x.shape(), weight.shape(), convolution), {x.dtype()});
+    check_.array("the output", image, output_shape(name, x.shape(), weight.shape(), convolution),
+                 {x.dtype()});
     for (const View* view : {&x, &image, &weight}) {
-      const std::int64_t lines = element_count(libs::resized(view->shape(), view == &weight ? 0 : 1, 1));
-      HEDDLE_REQUIRE(std::max({lines, view->size(1), view->size(0)}) < (view == &weight ? 1 << 26 : 1 << 30),
-                     "{}: the shape {} is past the limits of 2^30 pixels in a batch and 2^26 weights in a filter", name,
-                     to_string(view->shape()));
+      const std::int64_t lines =
+          element_count(libs::resized(view->shape(), view == &weight ? 0 : 1, 1));
+      HEDDLE_REQUIRE(
+          std::max({lines, view->size(1), view->size(0)}) < (view == &weight ? 1 << 26 : 1 << 30),
+          "{}: the shape {} is past the limits of 2^30 pixels in a batch and 2^26 weights in a "
+          "filter",
+          name, to_string(view->shape()));
     }
     convolution_ = spelled_out(name, x.shape(), convolution);
-    problem_ = {false, by_groups(x, 1), by_groups(image, 1),
-                libs::moved_last(libs::split_axis(weight, 0, convolution.groups, weight.size(0) / convolution.groups), 2),
-                {}, convolution_.padding, convolution_.stride, convolution_.dilation};
+    problem_ = {false,
+                by_groups(x, 1),
+                by_groups(image, 1),
+                libs::moved_last(libs::split_axis(weight, 0, convolution.groups,
+                                                  weight.size(0) / convolution.groups),
+                                 2),
+                {},
+                convolution_.padding,
+                convolution_.stride,
+                convolution_.dilation};
     for (std::int64_t& origin : problem_.origin) origin = -origin;
-    schedule_ = libs::choose_schedule(name, stream.device().target(), convolution.schedule, [&](Schedule) {
-      return size_of(x.dtype()) == 2 ? "" : fmt::format("takes f16 and bf16, not {}", x.dtype());
-    });
+    schedule_ =
+        libs::choose_schedule(name, stream.device().target(), convolution.schedule, [&](Schedule) {
+          return size_of(x.dtype()) == 2 ? ""
+                                         : fmt::format("takes f16 and bf16, not {}", x.dtype());
+        });
     is_direct_ = libs::is_empty(x) || libs::is_empty(weight) ||
-                 (convolution.schedule == Schedule::automatic && weight.size(1) * problem_.filters() <= kMostDirectPairs);
+                 (convolution.schedule == Schedule::automatic &&
+                  weight.size(1) * problem_.filters() <= kMostDirectPairs);
   }
 
   void forward(const View& bias) {
@@ -76,8 +96,9 @@ class ConvCall {
     run(prepared(problem_));
   }
 
-  /// The places of the input that are equal modulo the stride meet the same taps. So each such phase
-  /// is a convolution of the output's gradient with a stride of 1, and nothing multiplies a gap.
+  /// The places of the input that are equal modulo the stride meet the same taps. So each such
+  /// phase is a convolution of the output's gradient with a stride of 1, and nothing multiplies a
+  /// gap.
   void transposed(const View& bias) {
     ConvProblem whole = problem_;
     std::swap(whole.x, whole.image);
@@ -103,7 +124,8 @@ class ConvCall {
   /// [G, N, ..., C].
   View by_groups(const View& view, int axis) const {
     const std::int64_t groups = convolution_.groups;
-    return libs::moved_last(libs::split_axis(view, axis, groups, view.size(axis) / groups).transpose(0, axis), 2);
+    return libs::moved_last(
+        libs::split_axis(view, axis, groups, view.size(axis) / groups).transpose(0, axis), 2);
   }
 
   View checked_bias(const View& bias, const View& out, const View& in) const {
@@ -124,8 +146,10 @@ class ConvCall {
       const std::int64_t first = (reached % stride + stride) % stride;
       if (first >= side) continue;
       for (ConvProblem phase : problems) {
-        phase.image = libs::stepped(phase.image, 2 + axis, first, ceil_div(side - first, stride), stride);
-        phase.weights = libs::stepped(phase.weights, 2 + axis, tap, ceil_div(taps - tap, period), period);
+        phase.image =
+            libs::stepped(phase.image, 2 + axis, first, ceil_div(side - first, stride), stride);
+        phase.weights =
+            libs::stepped(phase.weights, 2 + axis, tap, ceil_div(taps - tap, period), period);
         phase.origin[axis] = (first - reached) / stride;
         phase.dilation[axis] = -dilation * period / stride;
         phases.push_back(std::move(phase));
@@ -172,7 +196,8 @@ void convolve_transposed(const Stream& stream, const View& out, const View& x, c
 
 void convolution_weight_gradient(const Stream& stream, const View& weight_gradient, const View& x,
                                  const View& out_gradient, const Convolution& convolution) {
-  ConvCall("convolution_weight_gradient", stream, out_gradient, x, weight_gradient, convolution).weight_gradient();
+  ConvCall("convolution_weight_gradient", stream, out_gradient, x, weight_gradient, convolution)
+      .weight_gradient();
 }
 
 }  // namespace heddle::dnn

@@ -22,7 +22,9 @@ struct PlainTiling {
   int across;
 
   ConvTile tile() const { return {down * kStrip * kSquare, across * kStrip * kSquare, kSquare}; }
-  int shared_bytes(DType dtype) const { return kSquare * (tile().rows + tile().columns + 2 * kStrip) * size_of(dtype); }
+  int shared_bytes(DType dtype) const {
+    return kSquare * (tile().rows + tile().columns + 2 * kStrip) * size_of(dtype);
+  }
   std::string name() const { return fmt::format("{}x{}", tile().rows, tile().columns); }
 
   friend bool operator==(const PlainTiling&, const PlainTiling&) = default;
@@ -44,9 +46,12 @@ class PlainFactor {
   int pieces() const { return static_cast<int>(fetched_.size()); }
   int lanes() const { return lanes_; }
   /// All of a thread's pieces have one depth.
-  Value depth() const { return along_side_ ? thread_index() / kSquare : thread_index() % (kSquare / lanes_) * lanes_; }
+  Value depth() const {
+    return along_side_ ? thread_index() / kSquare : thread_index() % (kSquare / lanes_) * lanes_;
+  }
   Value place(int piece) const {
-    return piece * kSquare * lanes_ + (along_side_ ? thread_index() % kSquare * lanes_ : thread_index() / (kSquare / lanes_));
+    return piece * kSquare * lanes_ +
+           (along_side_ ? thread_index() % kSquare * lanes_ : thread_index() / (kSquare / lanes_));
   }
   void hold(int piece, const Value& values) { fetched_[piece] = cast(values, tile_.dtype()); }
 
@@ -54,14 +59,16 @@ class PlainFactor {
     for (int i = 0; i < pieces(); ++i) {
       const Value at = depth() * pitch() + place(i);
       if (along_side_) tile_.store(at, fetched_[i], {.aligned = true});
-      for (int j = 0; j < lanes_ && !along_side_; ++j) tile_.store(at + j * pitch(), lane(fetched_[i], j));
+      for (int j = 0; j < lanes_ && !along_side_; ++j)
+        tile_.store(at + j * pitch(), lane(fetched_[i], j));
     }
   }
 
   std::vector<Value> strips(int depth, const Value& thread) const {
     std::vector<Value> all;
     for (int first = 0; first < side_; first += kStrip * kSquare)
-      all.push_back(tile_.load(thread * kStrip + (depth * pitch() + first), kStrip, {.aligned = lanes_ == kStrip}));
+      all.push_back(tile_.load(thread * kStrip + (depth * pitch() + first), kStrip,
+                               {.aligned = lanes_ == kStrip}));
     return all;
   }
 
@@ -88,13 +95,18 @@ void trace_plain_conv(const PlainTiling& tiling, const libs::Inputs& inputs) {
     const ConvWork::Line line = work.of_depth(k + a.depth());
     for (int i = 0; i < a.pieces(); ++i) {
       const auto [index, inside] = work.element(rows[i], line);
-      a.hold(i, work.x.memory().load(index, a.lanes(), {.when = inside & line.exists, .aligned = true}));
+      a.hold(i, work.x.memory().load(index, a.lanes(),
+                                     {.when = inside & line.exists, .aligned = true}));
     }
     const ConvWork::Line other = work.of_depth(k + b.depth());
-    const Value stored = work.sums_pixels ? other.exists : other.exists & (other.at.back() < inputs.scalar("channels"));
+    const Value stored = work.sums_pixels
+                             ? other.exists
+                             : other.exists & (other.at.back() < inputs.scalar("channels"));
     for (int i = 0; i < b.pieces(); ++i) {
       const Value filter = work.first_filter + b.place(i);
-      b.hold(i, work.factor.select(other.at).load({filter}, b.lanes(), {.when = stored & (filter < work.filters), .aligned = true}));
+      b.hold(i,
+             work.factor.select(other.at).load(
+                 {filter}, b.lanes(), {.when = stored & (filter < work.filters), .aligned = true}));
     }
   };
 
@@ -115,14 +127,17 @@ void trace_plain_conv(const PlainTiling& tiling, const libs::Inputs& inputs) {
         const Value left = lane(lefts[i / kStrip], i % kStrip);
         const Value& right = rights[n % tiling.across];
         // Compilers fuse f64 where that is quick; WebGPU would spell an exact `fma` in integers.
-        sums.set(n, dtype == DType::f32 ? fma(left, right, sums.get(n)) : left * right + sums.get(n));
+        sums.set(n,
+                 dtype == DType::f32 ? fma(left, right, sums.get(n)) : left * right + sums.get(n));
       }
     }
     barrier();
   }
   for (int i = 0; i < tiling.down * kStrip; ++i) {
-    const auto write = work.storer(work.first_row + (i / kStrip * kSquare + row) * kStrip + i % kStrip);
-    for (int j = 0; j < tiling.across; ++j) write(work.first_filter + (j * kSquare + column) * kStrip, sums.get(i * tiling.across + j));
+    const auto write =
+        work.storer(work.first_row + (i / kStrip * kSquare + row) * kStrip + i % kStrip);
+    for (int j = 0; j < tiling.across; ++j)
+      write(work.first_filter + (j * kSquare + column) * kStrip, sums.get(i * tiling.across + j));
   }
 }
 
@@ -135,23 +150,31 @@ void convolve_plain(const Stream& stream, const ConvProblem& problem) {
   const DType dtype = libs::wide_dtype(problem.x.dtype());
   const std::int64_t slots = std::int64_t{2} * target.processors;
   const auto fits = [&](const PlainTiling& tiling) {
-    return tiling.shared_bytes(dtype) <= target.shared_bytes && (dtype == DType::f32 || tiling.down == 1);
+    return tiling.shared_bytes(dtype) <= target.shared_bytes &&
+           (dtype == DType::f32 || tiling.down == 1);
   };
   // The largest that is over half full and fills the device.
-  const auto* usual = std::find_if(kPlainTilings.begin(), kPlainTilings.end() - 1, [&](const PlainTiling& tiling) {
-    const ConvTile tile = tiling.tile();
-    const std::int64_t tiles = problem.groups() * (problem.rows() / tile.rows) * ceil_div(problem.filters(), tile.columns);
-    return fits(tiling) && problem.filters() > tile.columns - 64 && tiles * count_parts(problem, tile, slots) >= std::max<std::int64_t>(target.processors, 64);
-  });
-  tuner.run(stream, problem.call(), *usual, fits, [&](const PlainTiling& tiling, const auto& operands) {
-    const ConvProblem moved = problem.moved(operands);
-    run_tiles(stream, moved, with_whole_rows(stream, moved.factor()), tiling.tile(), slots,
-              [&](const libs::Arguments& arguments, std::int64_t blocks) {
-                family.launch(stream, tiling,
-                              {.block = kSquare * kSquare, .resident_blocks = dtype == DType::f32 && tiling.across == 1 ? 2 : 1},
-                              {.blocks = blocks}, arguments);
-              });
-  });
+  const auto* usual =
+      std::find_if(kPlainTilings.begin(), kPlainTilings.end() - 1, [&](const PlainTiling& tiling) {
+        const ConvTile tile = tiling.tile();
+        const std::int64_t tiles = problem.groups() * (problem.rows() / tile.rows) *
+                                   ceil_div(problem.filters(), tile.columns);
+        return fits(tiling) && problem.filters() > tile.columns - 64 &&
+               tiles * count_parts(problem, tile, slots) >=
+                   std::max<std::int64_t>(target.processors, 64);
+      });
+  tuner.run(
+      stream, problem.call(), *usual, fits, [&](const PlainTiling& tiling, const auto& operands) {
+        const ConvProblem moved = problem.moved(operands);
+        run_tiles(stream, moved, with_whole_rows(stream, moved.factor()), tiling.tile(), slots,
+                  [&](const libs::Arguments& arguments, std::int64_t blocks) {
+                    family.launch(
+                        stream, tiling,
+                        {.block = kSquare * kSquare,
+                         .resident_blocks = dtype == DType::f32 && tiling.across == 1 ? 2 : 1},
+                        {.blocks = blocks}, arguments);
+                  });
+      });
 }
 
 }  // namespace heddle::dnn

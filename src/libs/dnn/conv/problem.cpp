@@ -30,9 +30,10 @@ View ConvProblem::factor() const { return sums_pixels ? image : libs::moved_last
 
 void ConvProblem::bind_geometry(libs::Arguments& arguments) const {
   for (int i = 0; i < axes(); ++i) {
-    arguments.count("origin", origin[i]).count("dilation", dilation[i]).count("side", x.size(2 + i));
-    // A unit stride is what lets a core load neighbours together.
-    arguments.count("stride", stride[i]).choice("unit_stride", stride[i] == 1 && i + 1 == axes());
+    arguments.count("origin", origin[i])
+        .count("dilation", dilation[i])
+        .count("side", x.size(2 + i));
+    arguments.count("stride", stride[i]);
   }
 }
 
@@ -49,7 +50,8 @@ autotune::Call ConvProblem::call() const {
 }
 
 ConvProblem ConvProblem::moved(const std::vector<autotune::Operand>& operands) const {
-  return {sums_pixels, operands[0].view, operands[1].view, operands[2].view, operands[3].view, origin, stride, dilation};
+  return {sums_pixels,      operands[0].view, operands[1].view, operands[2].view,
+          operands[3].view, origin,           stride,           dilation};
 }
 
 View with_whole_rows(const Stream& stream, const View& view) {
@@ -60,9 +62,11 @@ View with_whole_rows(const Stream& stream, const View& view) {
   const int last = view.rank() - 1;
   std::vector<int> order(view.rank());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end() - 1, [&](int a, int b) { return view.stride(a) > view.stride(b); });
+  std::stable_sort(order.begin(), order.end() - 1,
+                   [&](int a, int b) { return view.stride(a) > view.stride(b); });
   Shape distinct = view.shape();
-  for (int axis = 0; axis < last; ++axis) distinct[axis] = view.stride(axis) == 0 ? 1 : distinct[axis];
+  for (int axis = 0; axis < last; ++axis)
+    distinct[axis] = view.stride(axis) == 0 ? 1 : distinct[axis];
   View matrices = libs::permuted({view.buffer(), distinct, view.strides()}, order);
   libs::merge_axes({&matrices}, 1);
   const View packed = libs::pack(stream, matrices, view.dtype());
@@ -77,20 +81,24 @@ View with_whole_rows(const Stream& stream, const View& view) {
 
 std::int64_t count_parts(const ConvProblem& problem, const ConvTile& tile, std::int64_t slots) {
   if (!problem.sums_pixels) return 1;
-  const std::int64_t tiles =
-      problem.groups() * ceil_div(problem.rows(), tile.rows) * ceil_div(problem.filters(), tile.columns);
-  return std::max(ceil_div(problem.depth(), kMostPartPixels), std::min(slots / tiles, problem.depth() / kFewestPartPixels));
+  const std::int64_t tiles = problem.groups() * ceil_div(problem.rows(), tile.rows) *
+                             ceil_div(problem.filters(), tile.columns);
+  return std::max(ceil_div(problem.depth(), kMostPartPixels),
+                  std::min(slots / tiles, problem.depth() / kFewestPartPixels));
 }
 
 void run_tiles(const Stream& stream, const ConvProblem& problem, const View& factor,
                const ConvTile& tile, std::int64_t slots,
                const std::function<void(const libs::Arguments&, std::int64_t)>& launch) {
-  const std::int64_t part_depth = round_up(ceil_div(problem.depth(), count_parts(problem, tile, slots)), tile.depth);
-  const Shape tiles{ceil_div(problem.depth(), part_depth), problem.groups(), ceil_div(problem.rows(), tile.rows),
-                    ceil_div(problem.filters(), tile.columns)};
+  const std::int64_t part_depth =
+      round_up(ceil_div(problem.depth(), count_parts(problem, tile, slots)), tile.depth);
+  const Shape tiles{ceil_div(problem.depth(), part_depth), problem.groups(),
+                    ceil_div(problem.rows(), tile.rows), ceil_div(problem.filters(), tile.columns)};
   libs::Arguments arguments;
   arguments.in("x", problem.x).in("factor", factor).flag("sums_pixels", problem.sums_pixels);
-  arguments.count("rows", problem.rows()).count("filters", problem.filters()).count("depth", problem.depth());
+  arguments.count("rows", problem.rows())
+      .count("filters", problem.filters())
+      .count("depth", problem.depth());
   arguments.count("part_depth", part_depth).count("channels", problem.weights.size(-1));
   arguments.choice("counter", libs::counter_for(problem.x.buffer().size()));
   arguments.flag("whole_filters", problem.filters() % 8 == 0);
@@ -99,28 +107,33 @@ void run_tiles(const Stream& stream, const ConvProblem& problem, const View& fac
   libs::bind_shape(arguments, "pixels", problem.pixel_shape());
   libs::bind_shape(arguments, "columns", problem.column_shape());
   if (!problem.sums_pixels)
-    return launch(arguments.out("out", problem.image).in("bias", problem.bias), element_count(tiles));
+    return launch(arguments.out("out", problem.image).in("bias", problem.bias),
+                  element_count(tiles));
 
   // A core stores vectors of filters. A GPU's parts lie as weights do, which suits their adding.
   const bool serial = stream.device().target().has(Feature::serial_blocks);
   const DType dtype = libs::wide_dtype(problem.x.dtype());
   const View parts =
       serial ? libs::scratch(stream, dtype, {tiles[0], tiles[1], problem.rows(), problem.filters()})
-             : libs::scratch(stream, dtype, {tiles[0], tiles[1], problem.filters(), problem.rows()}).transpose(2, 3);
+             : libs::scratch(stream, dtype, {tiles[0], tiles[1], problem.filters(), problem.rows()})
+                   .transpose(2, 3);
   launch(arguments.out("out", parts), element_count(tiles));
   View terms = parts.transpose(2, 3);
   for (int i = 0; i < problem.axes(); ++i) {
     const std::int64_t taps = problem.weights.size(2 + i);
     terms = libs::split_axis(terms, terms.rank() - 1, taps, terms.size(-1) / taps);
   }
-  prim::reduce(stream, problem.weights, terms.narrow(terms.rank() - 1, 0, problem.weights.size(-1)), 0);
+  prim::reduce(stream, problem.weights, terms.narrow(terms.rank() - 1, 0, problem.weights.size(-1)),
+               0);
 }
 
 ConvWork::ConvWork(const libs::Inputs& inputs, const ConvTile& tile)
     : inputs(inputs), first_row(place[2] * tile.rows), first_filter(place[3] * tile.columns) {}
 
 /// Where indices fit 32 bits, their terms may wrap.
-Value ConvWork::narrowed(const Value& offset) const { return cast(offset, inputs.choice<DType>("counter")); }
+Value ConvWork::narrowed(const Value& offset) const {
+  return cast(offset, inputs.choice<DType>("counter"));
+}
 
 ConvWork::Line ConvWork::pixel(const Value& number) const {
   const Value end = inputs.scalar(sums_pixels ? "depth" : "rows");
@@ -150,7 +163,8 @@ ConvWork::Line ConvWork::column(const Value& number) const {
 ConvWork::Element ConvWork::element(const Line& first, const Line& second) const {
   Variable inside = true;
   for (std::size_t i = 0; i < first.source.size(); ++i)
-    inside &= cast(first.source[i] + second.source[i], DType::u32) < cast(inputs.scalars("side")[i], DType::u32);
+    inside &= cast(first.source[i] + second.source[i], DType::u32) <
+              cast(inputs.scalars("side")[i], DType::u32);
   return {first.offset + second.offset, inside};
 }
 
@@ -161,10 +175,13 @@ std::function<void(const Value&, const Value&)> ConvWork::storer(const Value& ro
   return [this, out, exists = row < rows](const Value& filter, const Value& sums) {
     const int lanes = sums.lanes();
     const bool all_or_none = inputs.has("whole_filters") && lanes <= 8;
-    const Value inside = all_or_none ? filter < filters : filter + iota(DType::i32, lanes) < filters;
+    const Value inside =
+        all_or_none ? filter < filters : filter + iota(DType::i32, lanes) < filters;
     Variable result = sums;
     if (inputs.has("bias"))
-      result += cast(inputs.array("bias").load({place[1], filter}, lanes, {.when = inside, .aligned = true}), sums.dtype());
+      result += cast(
+          inputs.array("bias").load({place[1], filter}, lanes, {.when = inside, .aligned = true}),
+          sums.dtype());
     out.store({filter}, result, {.when = inside & exists, .aligned = true});
   };
 }

@@ -57,8 +57,8 @@ struct ConvTile {
 /// How many parts the sums over pixels are cut into, to fill that many resident blocks.
 std::int64_t count_parts(const ConvProblem& problem, const ConvTile& tile, std::int64_t slots);
 
-/// Calls `launch` with the arguments of `ConvWork` and the number of blocks. For a gradient, it then
-/// adds up the parts.
+/// Calls `launch` with the arguments of `ConvWork` and the number of blocks. For a gradient, it
+/// then adds up the parts.
 void run_tiles(const Stream& stream, const ConvProblem& problem, const View& factor,
                const ConvTile& tile, std::int64_t slots,
                const std::function<void(const libs::Arguments&, std::int64_t blocks)>& launch);
@@ -68,9 +68,9 @@ class ConvWork {
  public:
   /// A row or a column of the patches. One past the end repeats the first.
   struct Line {
-    kernel::Value offset;       ///< Its term of an index in `x`.
-    libs::Coordinates source;   ///< Its term of each coordinate there.
-    libs::Coordinates at;       ///< Its own coordinates.
+    kernel::Value offset;      ///< Its term of an index in `x`.
+    libs::Coordinates source;  ///< Its term of each coordinate there.
+    libs::Coordinates at;      ///< Its own coordinates.
     kernel::Value exists;
   };
   struct Element {
@@ -83,8 +83,12 @@ class ConvWork {
   Line pixel(const kernel::Value& number) const;
   Line column(const kernel::Value& number) const;
   /// The line of the patches that is a row of the product, or a place along its depth.
-  Line of_row(const kernel::Value& number) const { return sums_pixels ? column(number) : pixel(number); }
-  Line of_depth(const kernel::Value& number) const { return sums_pixels ? pixel(number) : column(number); }
+  Line of_row(const kernel::Value& number) const {
+    return sums_pixels ? column(number) : pixel(number);
+  }
+  Line of_depth(const kernel::Value& number) const {
+    return sums_pixels ? pixel(number) : column(number);
+  }
   /// The two may come in either order.
   Element element(const Line& first, const Line& second) const;
 
@@ -104,7 +108,8 @@ class ConvWork {
   const kernel::Value first_row;
   const kernel::Value first_filter;
   const kernel::Value depth_begin = place[0] * inputs.scalar("part_depth");
-  const kernel::Value depth_end = min(depth_begin + inputs.scalar("part_depth"), inputs.scalar("depth"));
+  const kernel::Value depth_end =
+      min(depth_begin + inputs.scalar("part_depth"), inputs.scalar("depth"));
 
  private:
   kernel::Value narrowed(const kernel::Value& offset) const;

@@ -1,7 +1,7 @@
 // The Hopper and the general schedule, for f16 and bf16.
 //
-// A block's threads gather the patches into a ring of stages by asynchronous copies, which write the
-// padding's zeros too. The two schedules differ only in how they multiply a stage.
+// A block's threads gather the patches into a ring of stages by asynchronous copies, which write
+// the padding's zeros too. The two schedules differ only in how they multiply a stage.
 #include <fmt/format.h>
 
 #include <bit>
@@ -9,6 +9,7 @@
 #include "base/math.h"
 #include "libs/dnn/conv/problem.h"
 #include "libs/fragments.h"
+#include "libs/nest.h"
 #include "libs/views.h"
 
 namespace heddle::dnn {
@@ -37,25 +38,15 @@ struct GatherTiling {
     const int room = (target.shared_bytes + 1024) / resident - 1024;
     return std::min(room / ((tile().rows + columns) * kPanel * 2), kMostConvStages);
   }
-  std::string name() const { return fmt::format("{}x{}_by_{}_x{}", tile().rows, columns, warpgroups, resident); }
+  std::string name() const {
+    return fmt::format("{}x{}_by_{}_x{}", tile().rows, columns, warpgroups, resident);
+  }
 
   friend bool operator==(const GatherTiling&, const GatherTiling&) = default;
 };
 
-constexpr auto kHopperGathers = std::to_array<GatherTiling>({{3, 1, 256, 1},
-                                                            {2, 1, 256, 1},
-                                                            {2, 2, 128, 1},
-                                                            {3, 1, 128, 1},
-                                                            {2, 1, 128, 2},
-                                                            {2, 2, 64, 2},
-                                                            {1, 3, 64, 2},
-                                                            {1, 2, 64, 3},
-                                                            {1, 1, 64, 4},
-                                                            {3, 3, 64, 1},
-                                                            {1, 2, 128, 2},
-                                                            {1, 2, 64, 4},
-                                                            {1, 3, 64, 3},
-                                                            {2, 1, 64, 3}});
+constexpr auto kHopperGathers = std::to_array<GatherTiling>(
+    {{3, 1, 256, 1}, {2, 1, 256, 1}, {2, 1, 128, 2}, {1, 3, 64, 2}, {1, 2, 64, 3}, {1, 1, 64, 4}});
 constexpr auto kGeneralGathers = std::to_array<GatherTiling>(
     {{2, 2, 128, 1}, {2, 1, 128, 1}, {2, 2, 64, 1}, {1, 2, 64, 2}, {1, 1, 64, 2}});
 
@@ -69,32 +60,37 @@ struct GatherConfig {
 
 class GatherProduct {
  public:
-  GatherProduct(const GatherConfig& config, const libs::Inputs& inputs) : config_(config), work_(inputs, tile_) {
+  GatherProduct(const GatherConfig& config, const libs::Inputs& inputs)
+      : config_(config), work_(inputs, tile_) {
     for (int i = 0; i < config.tiling.strips; ++i) {
       if (config.by_warpgroups) accumulators_.emplace_back(tile_.columns);
-      sums_.push_back(config.by_warpgroups ? Registers(accumulators_.back()) : Registers(DType::f32, tile_.columns / 2));
+      sums_.push_back(config.by_warpgroups ? Registers(accumulators_.back())
+                                           : Registers(DType::f32, tile_.columns / 2));
     }
     for (int first = 0; first < tile_.rows; first += turned_ ? kPanel : rows_at_once_)
       own_rows_.push_back(work_.of_row(work_.first_row + first + (turned_ ? piece_ : row_)));
   }
 
   void trace() const {
+    // No part is empty. But if ptxas saw a way around the loop, it would serialise the products.
+    return_if(!(work_.depth_begin < work_.depth_end));
     // A block that has its processor to itself keeps one stage's multiplication in flight.
-    const int behind = config_.by_warpgroups && config_.tiling.resident == 1 && config_.stages > 3 ? 1 : 0;
+    const int behind =
+        config_.by_warpgroups && config_.tiling.resident == 1 && config_.stages > 3 ? 1 : 0;
     const int ahead = config_.stages - 1 - behind;
     for (int stage = 0; stage < ahead; ++stage) fetch(stage, work_.depth_begin + stage * kPanel);
     Variable reading = 0;
     Variable writing = ahead;
-    // If ptxas saw a way around the loop, it would serialise the multiplications.
-    for (const Value k : range(0, max(work_.depth_end - work_.depth_begin, 1), kPanel).unroll(1)) {
+    for (const Value k : range(work_.depth_begin, work_.depth_end, kPanel).unroll(1)) {
       copy_wait(ahead - 1);
       if (config_.by_warpgroups) fence_async();
       barrier();
-      if (config_.by_warpgroups) start_multiplying(reading, k > 0);
-      fetch(writing, work_.depth_begin + k + ahead * kPanel);
+      if (config_.by_warpgroups) start_multiplying(reading, k > work_.depth_begin);
+      fetch(writing, k + ahead * kPanel);
       if (!config_.by_warpgroups) multiply(reading);
       for (const Accumulator& sums : accumulators_) sums.wait(behind);
-      for (Variable* stage : {&reading, &writing}) *stage = select(*stage == config_.stages - 1, 0, *stage + 1);
+      for (Variable* stage : {&reading, &writing})
+        *stage = select(*stage == config_.stages - 1, 0, *stage + 1);
     }
     for (const Accumulator& sums : accumulators_) sums.wait(0);
     for (int i = 0; i < config_.tiling.strips; ++i) store(i);
@@ -102,13 +98,15 @@ class GatherProduct {
 
  private:
   FactorTile make_stages(int side) const {
-    return {SharedTile(FactorTile::layout(work_.x.dtype(), side, kPanel, turned_), config_.stages), turned_};
+    return {SharedTile(FactorTile::layout(work_.x.dtype(), side, kPanel, turned_), config_.stages),
+            turned_};
   }
 
   /// The swizzle repeats every eight rows, so a thread's pieces lie at constant distances.
   static void copy(const SharedTile& tile, const Value& first, int down, int across,
                    const libs::Array& from, const Value& index, const Value& valid) {
-    copy_async(tile.memory(), first + (down * kPanel + across / kPanel * tile.panel_step()), from.memory(), index, 16, valid);
+    copy_async(tile.memory(), first + (down * kPanel + across / kPanel * tile.panel_step()),
+               from.memory(), index, 16, valid);
   }
 
   void fetch(const Value& stage, const Value& k) const {
@@ -156,13 +154,18 @@ class GatherProduct {
     }
   }
 
-  Value strip_row(int strip) const { return ((subgroup_index() >> 2) * config_.tiling.strips + strip) * 64; }
-  Value own_row(int strip) const { return strip_row(strip) + (subgroup_index() & 3) * libs::kWarpRows; }
+  Value strip_row(int strip) const {
+    return ((subgroup_index() >> 2) * config_.tiling.strips + strip) * 64;
+  }
+  Value own_row(int strip) const {
+    return strip_row(strip) + (subgroup_index() & 3) * libs::kWarpRows;
+  }
 
   void start_multiplying(const Value& stage, const Value& accumulate) const {
     for (const Accumulator& sums : accumulators_) sums.fence();
     for (int i = 0; const Accumulator& sums : accumulators_)
-      sums.wgmma(a_.stage(stage).part(strip_row(i++), 64), b_.tile.stage(stage), accumulate, {turned_, turned_});
+      sums.wgmma(a_.stage(stage).part(strip_row(i++), 64), b_.tile.stage(stage), accumulate,
+                 {turned_, turned_});
     Accumulator::commit();
   }
 
@@ -170,11 +173,13 @@ class GatherProduct {
     for (const Value k : range(0, kPanel, 16).unroll(2)) {
       std::vector<Value> left;
       left.reserve(sums_.size());
-      for (int i = 0; i < std::ssize(sums_); ++i) left.push_back(a_.stage(stage).left(own_row(i), k));
+      for (int i = 0; i < std::ssize(sums_); ++i)
+        left.push_back(a_.stage(stage).left(own_row(i), k));
       for (int column = 0; column < tile_.columns; column += 16) {
         const std::array<Value, 2> right = b_.stage(stage).right(column, k);
         for (int i = 0; i < std::ssize(sums_); ++i) {
-          for (int half = 0; half < 2; ++half) libs::add_product(sums_[i], column + 8 * half, left[i], right.at(half));
+          for (int half = 0; half < 2; ++half)
+            libs::add_product(sums_[i], column + 8 * half, left[i], right.at(half));
         }
       }
     }
@@ -183,11 +188,13 @@ class GatherProduct {
   void store(int strip) const {
     const int pairs = turned_ ? 1 : 4;
     for (int half = 0; half < 2; ++half) {
-      const auto write = work_.storer(work_.first_row + own_row(strip) + libs::fragment_row(2 * half));
+      const auto write =
+          work_.storer(work_.first_row + own_row(strip) + libs::fragment_row(2 * half));
       for (int column = 0; column < tile_.columns; column += 8 * pairs) {
         std::vector<Value> sums;
         sums.reserve(pairs);
-        for (int i = 0; i < pairs; ++i) sums.push_back(libs::get_vector(sums_[strip], column / 2 + 4 * i + 2 * half, 2));
+        for (int i = 0; i < pairs; ++i)
+          sums.push_back(libs::get_vector(sums_[strip], column / 2 + 4 * i + 2 * half, 2));
         write(work_.first_filter + column + (lane_index() & 3) * (2 * pairs), concatenate(sums));
       }
     }
@@ -214,13 +221,16 @@ void trace_gathering(const GatherConfig& config, const libs::Inputs& inputs) {
   GatherProduct(config, inputs).trace();
 }
 
-/// In cycles of a processor.
-double gathering_cost(const Target& target, const ConvProblem& problem, const GatherTiling& tiling) {
+/// In cycles of a processor, fitted to an H200.
+double gathering_cost(const Target& target, const ConvProblem& problem,
+                      const GatherTiling& tiling) {
   const ConvTile tile = tiling.tile();
-  const std::int64_t parts = count_parts(problem, tile, std::int64_t{target.processors} * tiling.resident);
-  const std::int64_t blocks = parts * problem.groups() * ceil_div(problem.rows(), tile.rows) * ceil_div(problem.filters(), tile.columns);
+  const std::int64_t parts =
+      count_parts(problem, tile, std::int64_t{target.processors} * tiling.resident);
+  const std::int64_t blocks = parts * problem.groups() * ceil_div(problem.rows(), tile.rows) *
+                              ceil_div(problem.filters(), tile.columns);
   const double area = tile.rows * tile.columns;
-  const double step = std::max(area / 28, 4.0 * (tile.rows + tile.columns));
+  const double step = area / 55 + 2.2 * (tile.rows + tile.columns);
   const double ends = (2000 + area * (problem.sums_pixels ? 0.4 : 0.1)) / tiling.resident;
   const auto steps = static_cast<double>(ceil_div(problem.depth(), parts * kPanel));
   return static_cast<double>(ceil_div(blocks, target.processors)) * (steps * step + ends);
@@ -231,27 +241,38 @@ double gathering_cost(const Target& target, const ConvProblem& problem, const Ga
 void convolve_on_tensor_cores(const Stream& stream, const ConvProblem& problem, Schedule schedule) {
   static libs::Family<GatherConfig> hopper("conv_hopper", trace_gathering);
   static libs::Family<GatherConfig> general("conv_general", trace_gathering);
-  static const libs::Tuner<GatherTiling> hopper_tuner("conv_hopper", kHopperGathers, kTensorCoreRevision);
-  static const libs::Tuner<GatherTiling> general_tuner("conv_general", kGeneralGathers, kTensorCoreRevision);
+  static const libs::Tuner<GatherTiling> hopper_tuner("conv_hopper", kHopperGathers,
+                                                      kTensorCoreRevision);
+  static const libs::Tuner<GatherTiling> general_tuner("conv_general", kGeneralGathers,
+                                                       kTensorCoreRevision);
   const Target& target = stream.device().target();
   const bool by_warpgroups = schedule == Schedule::hopper;
-  const auto fits = [&](const GatherTiling& tiling) { return tiling.stages(target) >= 2; };
-  const auto tilings = by_warpgroups ? std::span<const GatherTiling>(kHopperGathers) : kGeneralGathers;
-  GatherTiling usual = std::ranges::min(tilings, {}, [&](const GatherTiling& tiling) {
+  const auto fits = [&](const GatherTiling& tiling) {
+    // Three warpgroups have too few registers to gather pixels.
+    return tiling.stages(target) >= 2 &&
+           (tiling.warpgroups < 3 || (!problem.sums_pixels && problem.axes() < 3 &&
+                                      libs::counter_for(problem.x.buffer().size()) == DType::i32));
+  };
+  const auto tilings =
+      by_warpgroups ? std::span<const GatherTiling>(kHopperGathers) : kGeneralGathers;
+  const GatherTiling usual = std::ranges::min(tilings, {}, [&](const GatherTiling& tiling) {
     return std::pair(!fits(tiling), gathering_cost(target, problem, tiling));
   });
-  if (knob("CONV", -1) >= 0) usual = tilings[knob("CONV", -1)];
-  const auto launch = [&](const GatherTiling& tiling, const std::vector<autotune::Operand>& operands) {
+  const auto launch = [&](const GatherTiling& tiling,
+                          const std::vector<autotune::Operand>& operands) {
     const ConvProblem moved = problem.moved(operands);
-    const View factor = moved.sums_pixels ? with_whole_rows(stream, moved.image)
-                                          : libs::moved_last(with_whole_rows(stream, moved.weights), 1);
-    run_tiles(stream, moved, factor, tiling.tile(), std::int64_t{target.processors} * tiling.resident,
-              [&](const libs::Arguments& arguments, std::int64_t blocks) {
-                (by_warpgroups ? hopper : general)
-                    .launch(stream, {tiling, tiling.stages(target), by_warpgroups},
-                            {.block = tiling.warpgroups * kGroupThreads, .resident_blocks = tiling.resident},
-                            {.blocks = blocks}, arguments);
-              });
+    const View factor = moved.sums_pixels
+                            ? with_whole_rows(stream, moved.image)
+                            : libs::moved_last(with_whole_rows(stream, moved.weights), 1);
+    run_tiles(
+        stream, moved, factor, tiling.tile(), std::int64_t{target.processors} * tiling.resident,
+        [&](const libs::Arguments& arguments, std::int64_t blocks) {
+          (by_warpgroups ? hopper : general)
+              .launch(
+                  stream, {tiling, tiling.stages(target), by_warpgroups},
+                  {.block = tiling.warpgroups * kGroupThreads, .resident_blocks = tiling.resident},
+                  {.blocks = blocks}, arguments);
+        });
   };
   (by_warpgroups ? hopper_tuner : general_tuner).run(stream, problem.call(), usual, fits, launch);
 }

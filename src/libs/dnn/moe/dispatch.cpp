@@ -23,11 +23,13 @@ void trace_dispatch_plan(const libs::Inputs& inputs, const libs::Coordinates& at
     const Value choice = inputs.array("choices").load({i});
     const Value each = inputs.scalar("each");
     const Value expert = sorted.load({i});
-    assert_((expert >= 0) & (expert < experts), "dispatch: token {} chooses expert {} of {}", choice / each, expert, experts);
+    assert_((expert >= 0) & (expert < experts), "dispatch: token {} chooses expert {} of {}",
+            choice / each, expert, experts);
     inputs.array("rows").store({choice / each, choice % each}, i);
   });
   if_(i < experts, [&] {
-    inputs.array("offsets").store({i}, prim::count_while(rows, [&](const Value& row) { return sorted.load({row}) <= i; }));
+    inputs.array("offsets").store(
+        {i}, prim::count_while(rows, [&](const Value& row) { return sorted.load({row}) <= i; }));
   });
 }
 
@@ -38,10 +40,13 @@ void trace_moves(const libs::Inputs& inputs, const libs::Coordinates& at) {
   const Value each = inputs.scalar("each");
   const libs::Array from = inputs.array("from");
   const DType dtype = libs::wide_dtype(from.dtype());
-  const auto term = [&](const Value& source, const Value& token, const Value& k, const Value& number) {
+  const auto term = [&](const Value& source, const Value& token, const Value& k,
+                        const Value& number) {
     const Value exists = (number >= 0) & (number < inputs.scalar("row_count"));
-    Variable values = cast(from.load({source, column}, lanes, {.when = exists, .aligned = true}), dtype);
-    if (inputs.has("weights")) values *= cast(inputs.array("weights").load({token, k}, 1, {.when = exists}), dtype);
+    Variable values =
+        cast(from.load({source, column}, lanes, {.when = exists, .aligned = true}), dtype);
+    if (inputs.has("weights"))
+      values *= cast(inputs.array("weights").load({token, k}, 1, {.when = exists}), dtype);
     return select(exists, values, NAN);
   };
   Variable result = constant({dtype, lanes}, 0);
@@ -62,7 +67,8 @@ void check_plan(const libs::Checks& check, std::string_view name, const Dispatch
   check.array("the plan's rows", plan.rows, {libs::kAny, libs::kAny}, {DType::i32});
   check.array("the plan's choices", plan.choices, {element_count(plan.rows.shape())}, {DType::i32});
   HEDDLE_REQUIRE(std::max(plan.choices.size(0), plan.offsets.size(0)) < 1 << 30,
-                 "{}: {} choices among {} experts are past the limit of 2^30", name, plan.choices.size(0), plan.offsets.size(0));
+                 "{}: {} choices among {} experts are past the limit of 2^30", name,
+                 plan.choices.size(0), plan.offsets.size(0));
 }
 
 void move_rows(std::string_view name, const Stream& stream, const View& to, const View& from,
@@ -77,12 +83,14 @@ void move_rows(std::string_view name, const Stream& stream, const View& to, cons
   check.any_floats("the output", to, {outward ? rows : tokens, from.size(1)});
   if (weights.defined()) check.any_floats("the weights", weights, plan.rows.shape());
   check.writable("the output", to, {&from, &weights, &plan.rows, &plan.choices});
-  const bool has_vectors = !stream.device().target().has(Feature::serial_blocks) && libs::has_whole_vectors(from);
+  const bool has_vectors =
+      !stream.device().target().has(Feature::serial_blocks) && libs::has_whole_vectors(from);
   const int lanes = has_vectors ? 16 / size_of(from.dtype()) : 1;
   libs::Arguments arguments;
   arguments.out("to", to).in("from", from).in("weights", weights).choice("lanes", lanes);
   arguments.in(outward ? "choices" : "rows", outward ? plan.choices : plan.rows);
-  map.launch(stream, {to.size(0), to.size(1) / lanes}, arguments.count("each", plan.rows.size(1)).count("row_count", rows));
+  map.launch(stream, {to.size(0), to.size(1) / lanes},
+             arguments.count("each", plan.rows.size(1)).count("row_count", rows));
 }
 
 }  // namespace
@@ -97,18 +105,24 @@ void plan_dispatch(const Stream& stream, const Dispatch& plan, const View& exper
   const std::int64_t rows = plan.choices.size(0);
   const std::int64_t count = plan.offsets.size(0);
   const View sorted = libs::scratch(stream, experts.dtype(), {rows});
-  prim::sort_below(stream, sorted, plan.choices, {libs::dense(stream, experts).buffer(), {rows}}, count);
+  prim::sort_below(stream, sorted, plan.choices, {libs::dense(stream, experts).buffer(), {rows}},
+                   count);
   libs::Arguments arguments;
-  arguments.out("offsets", plan.offsets).out("rows", plan.rows).in("choices", plan.choices).in("sorted", sorted);
+  arguments.out("offsets", plan.offsets)
+      .out("rows", plan.rows)
+      .in("choices", plan.choices)
+      .in("sorted", sorted);
   arguments.count("row_count", rows).count("experts", count).count("each", plan.rows.size(1));
   map.launch(stream, {std::max(rows, count)}, arguments);
 }
 
-void dispatch(const Stream& stream, const View& out, const View& x, const Dispatch& plan, const View& weights) {
+void dispatch(const Stream& stream, const View& out, const View& x, const Dispatch& plan,
+              const View& weights) {
   move_rows("dispatch", stream, out, x, plan, weights);
 }
 
-void combine(const Stream& stream, const View& out, const View& rows, const Dispatch& plan, const View& weights) {
+void combine(const Stream& stream, const View& out, const View& rows, const Dispatch& plan,
+             const View& weights) {
   move_rows("combine", stream, out, rows, plan, weights);
 }
 

@@ -25,7 +25,8 @@ class Router {
   void trace() const {
     const bool is_softmax = inputs_.choice<Scoring>("scoring") == Scoring::softmax;
     const Value largest = over_experts(Combine::max, [&](const Value& i) { return logit(i); });
-    const Value total = over_experts(Combine::add, [&](const Value& i) { return exp(logit(i) - largest); });
+    const Value total =
+        over_experts(Combine::add, [&](const Value& i) { return exp(logit(i) - largest); });
     const auto score = [&](const Value& i) {
       return is_softmax ? exp(logit(i) - largest) / total : 1 / (1 + exp(-logit(i)));
     };
@@ -35,7 +36,8 @@ class Router {
       if (is_softmax && !inputs_.has("bias") && !has_groups) {
         merits_[i] = logit(i);
       } else {
-        merits_[i] = inputs_.has("bias") ? score(i) + cast(inputs_.array("bias").load({i}), dtype_) : score(i);
+        merits_[i] = inputs_.has("bias") ? score(i) + cast(inputs_.array("bias").load({i}), dtype_)
+                                         : score(i);
       }
     }
     barrier();
@@ -51,14 +53,20 @@ class Router {
     Variable sum = constant(dtype_, 0);
     for (const Value k : own(choices)) sum += score(experts.load({k}));
     // As in DeepSeek's models, scores that are all 0 give weights of 0.
-    const Value divisor = inputs_.has("normalize") ? block_reduce(sum) + 1e-20 : constant(dtype_, 1);
+    const Value divisor =
+        inputs_.has("normalize") ? block_reduce(sum) + 1e-20 : constant(dtype_, 1);
     for (const Value k : own(choices))
-      inputs_.array("weights").select(token_).store({k}, score(experts.load({k})) / divisor * inputs_.scalar("scale"));
+      inputs_.array("weights").select(token_).store(
+          {k}, score(experts.load({k})) / divisor * inputs_.scalar("scale"));
   }
 
  private:
-  static Range<Dynamic> own(const Value& count) { return range(thread_index(), count, block_size()); }
-  Value logit(const Value& i) const { return cast(inputs_.array("logits").select(token_).load({i}), dtype_); }
+  static Range<Dynamic> own(const Value& count) {
+    return range(thread_index(), count, block_size());
+  }
+  Value logit(const Value& i) const {
+    return cast(inputs_.array("logits").select(token_).load({i}), dtype_);
+  }
 
   Value over_experts(Combine how, const std::function<Value(const Value&)>& term) const {
     Variable all = constant(dtype_, how == Combine::max ? -INFINITY : 0);
@@ -69,10 +77,13 @@ class Router {
   /// A NaN is the best, so every one has a place of its own.
   Value place_among(const Shared<Dynamic>& merits, const Value& count, const Value& i) const {
     const prim::KeyOrder order{dtype_};
-    const auto rank = [&](const Value& j) { return order.rank(bitcast(merits[j], order.rank_dtype())); };
+    const auto rank = [&](const Value& j) {
+      return order.rank(bitcast(merits[j], order.rank_dtype()));
+    };
     const Value mine = rank(i);
     Variable place = 0;
-    for (const Value j : range(count).unroll(8)) place += cast((rank(j) > mine) | ((rank(j) == mine) & (j < i)), DType::i32);
+    for (const Value j : range(count).unroll(8))
+      place += cast((rank(j) > mine) | ((rank(j) == mine) & (j < i)), DType::i32);
     return place;
   }
 
@@ -91,7 +102,8 @@ class Router {
     }
     barrier();
     for (const Value i : own(count_)) {
-      if_(place_among(group_merits, groups, i / size) >= inputs_.scalar("kept_groups"), [&] { merits_[i] = -INFINITY; });
+      if_(place_among(group_merits, groups, i / size) >= inputs_.scalar("kept_groups"),
+          [&] { merits_[i] = -INFINITY; });
     }
     barrier();
   }
@@ -120,20 +132,32 @@ void route(const Stream& stream, const View& weights, const View& experts, const
   if (routing.bias.defined()) check.any_floats("the bias", routing.bias, {count});
   check.writable("the experts", experts, {&logits, &routing.bias, &weights});
   check.writable("the weights", weights, {&logits, &routing.bias});
-  HEDDLE_REQUIRE(count >= 1 && count <= kMostExperts, "route: there must be from 1 to {} experts, not {}", kMostExperts, count);
-  HEDDLE_REQUIRE(routing.kept_groups >= 1 && routing.kept_groups <= routing.groups && count % routing.groups == 0,
-                 "route: {} experts do not form {} equal groups, of which {} are kept", count, routing.groups, routing.kept_groups);
+  HEDDLE_REQUIRE(count >= 1 && count <= kMostExperts,
+                 "route: there must be from 1 to {} experts, not {}", kMostExperts, count);
+  HEDDLE_REQUIRE(routing.kept_groups >= 1 && routing.kept_groups <= routing.groups &&
+                     count % routing.groups == 0,
+                 "route: {} experts do not form {} equal groups, of which {} are kept", count,
+                 routing.groups, routing.kept_groups);
   const std::int64_t open = count / routing.groups * routing.kept_groups;
-  HEDDLE_REQUIRE(experts.size(1) >= 1 && experts.size(1) <= open, "route: a token cannot choose {} of {} experts", experts.size(1), open);
+  HEDDLE_REQUIRE(experts.size(1) >= 1 && experts.size(1) <= open,
+                 "route: a token cannot choose {} of {} experts", experts.size(1), open);
 
   libs::Arguments arguments;
-  arguments.out("weights", weights).out("experts", experts).in("logits", logits).in("bias", routing.bias);
-  arguments.choice("scoring", routing.scoring).flag("normalize", routing.normalize).count("choices", experts.size(1));
+  arguments.out("weights", weights)
+      .out("experts", experts)
+      .in("logits", logits)
+      .in("bias", routing.bias);
+  arguments.choice("scoring", routing.scoring)
+      .flag("normalize", routing.normalize)
+      .count("choices", experts.size(1));
   arguments.scalar("scale", libs::wide_dtype(logits.dtype()), routing.scale);
-  if (open < count) arguments.choice("groups", routing.groups).count("kept_groups", routing.kept_groups);
+  if (open < count)
+    arguments.choice("groups", routing.groups).count("kept_groups", routing.kept_groups);
   const Target& target = stream.device().target();
-  const std::int64_t threads = std::min<std::int64_t>(round_up(count, target.subgroup_size), kMostRoutingThreads);
-  family.launch(stream, static_cast<int>(count), {.block = threads}, {.blocks = logits.size(0)}, arguments);
+  const std::int64_t threads =
+      std::min<std::int64_t>(round_up(count, target.subgroup_size), kMostRoutingThreads);
+  family.launch(stream, static_cast<int>(count), {.block = threads}, {.blocks = logits.size(0)},
+                arguments);
 }
 
 }  // namespace heddle::dnn

@@ -34,7 +34,8 @@ void trace_stretches(const libs::Inputs& inputs, const libs::Coordinates& at) {
   Variable count = constant(out.dtype(), 0);
   Variable sum = count;
   Variable squares = count;
-  for (const Value i : range(at.back(), inputs.scalar("length"), inputs.scalar("stretches")).unroll(4)) {
+  for (const Value i :
+       range(at.back(), inputs.scalar("length"), inputs.scalar("stretches")).unroll(4)) {
     const Value distance = element(i) - origin;
     count += 1;
     sum += distance;
@@ -52,8 +53,9 @@ void trace_merging(const libs::NoConfig& /*config*/, const libs::Inputs& inputs)
   RunningSummary own(Statistic::moments, summaries.dtype());
   for (const Value i : range(thread_index(), inputs.scalar("stretches"), block_size()))
     own.add({summaries.load({i, 0}), summaries.load({i, 1}), summaries.load({i, 2})});
-  const Summary whole = merge(Statistic::moments, {own.get()},
-                              [](const Value& value, Combine how) { return block_reduce(value, how); });
+  const Summary whole = merge(Statistic::moments, {own.get()}, [](const Value& value, Combine how) {
+    return block_reduce(value, how);
+  });
   if_(thread_index() == 0, [&] {
     inputs.array("mean").select(set).store({}, whole.centre);
     inputs.array("variance").select(set).store({}, whole.spread / whole.count);
@@ -61,7 +63,8 @@ void trace_merging(const libs::NoConfig& /*config*/, const libs::Inputs& inputs)
     const auto move = [&](std::string_view name, const Value& towards) {
       const libs::Array running = inputs.array(name).select(set);
       const Value momentum = inputs.scalar("momentum");
-      running.store({}, cast(running.load({}), towards.dtype()) * (1 - momentum) + towards * momentum);
+      running.store({},
+                    cast(running.load({}), towards.dtype()) * (1 - momentum) + towards * momentum);
     };
     move("running_mean", whole.centre);
     move("running_variance", whole.spread / (whole.count - 1));
@@ -72,9 +75,11 @@ void trace_merging(const libs::NoConfig& /*config*/, const libs::Inputs& inputs)
 void trace_channels(const libs::Inputs& inputs, const libs::Coordinates& at) {
   const Value epsilon = inputs.scalar("epsilon");
   const auto load = [&](std::string_view name, std::size_t first, std::size_t axes) {
-    return cast(libs::load_at(inputs.array(name), std::span(at).subspan(first, axes)), epsilon.dtype());
+    return cast(libs::load_at(inputs.array(name), std::span(at).subspan(first, axes)),
+                epsilon.dtype());
   };
-  Variable result = (load("x", 0, at.size()) - load("mean", 0, 2)) * rsqrt(load("variance", 0, 2) + epsilon);
+  Variable result =
+      (load("x", 0, at.size()) - load("mean", 0, 2)) * rsqrt(load("variance", 0, 2) + epsilon);
   if (inputs.has("weight")) result *= load("weight", 1, 2);
   if (inputs.has("bias")) result += load("bias", 1, 2);
   inputs.array("out").select(at).store({}, result);
@@ -93,7 +98,8 @@ Moments measure(const Stream& stream, const View& x, int axes, const RunningStat
   // The members' axes in their order in memory, and then as few as will do.
   std::vector<int> order(x.rank());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin() + axes, order.end(), [&](int a, int b) { return x.stride(a) > x.stride(b); });
+  std::stable_sort(order.begin() + axes, order.end(),
+                   [&](int a, int b) { return x.stride(a) > x.stride(b); });
   View members = libs::permuted(x, order);
   for (int i = 0; i < axes; ++i) members = libs::moved_last(members, 0);
   libs::merge_axes({&members}, axes);
@@ -110,7 +116,9 @@ Moments measure(const Stream& stream, const View& x, int axes, const RunningStat
   libs::Arguments arguments;
   arguments.scalar("stretches", libs::counter_for(length), shape.back());
   libs::Arguments first = arguments;
-  first.out("summaries", summaries).in("x", members).scalar("length", libs::counter_for(length), length);
+  first.out("summaries", summaries)
+      .in("x", members)
+      .scalar("length", libs::counter_for(length), length);
   libs::bind_shape(first, "members", inner);
   summarize.launch(stream, shape, first, {std::min(libs::fastest_axis(members), axes)});
 
@@ -118,7 +126,8 @@ Moments measure(const Stream& stream, const View& x, int axes, const RunningStat
   arguments.in("summaries", summaries).out("mean", moments.mean).out("variance", moments.variance);
   arguments.out("running_mean", running.mean).out("running_variance", running.variance);
   libs::bind_shape(arguments.scalar("momentum", wide, running.momentum), "sets", sets);
-  merging.launch(stream, {}, {.block = kMergingThreads}, {.blocks = element_count(sets)}, arguments);
+  merging.launch(stream, {}, {.block = kMergingThreads}, {.blocks = element_count(sets)},
+                 arguments);
   return moments;
 }
 
@@ -136,7 +145,8 @@ void apply_moments(const Stream& stream, const View& out, const View& x, std::in
   apply.launch(stream, results.shape(), arguments, {libs::fastest_axis(results)});
 }
 
-void check_channels(const libs::Checks& check, const View& out, const View& x, const Affine& affine) {
+void check_channels(const libs::Checks& check, const View& out, const View& x,
+                    const Affine& affine) {
   check.any_floats("x", x, x.shape());
   check.axis(x, 1);
   check.any_floats("the output", out, x.shape());
@@ -153,7 +163,8 @@ void group_norm(const Stream& stream, const View& out, const View& x, std::int64
   HEDDLE_REQUIRE(groups > 0 && x.size(1) % groups == 0,
                  "group_norm: {} channels do not form {} equal groups", x.size(1), groups);
   if (libs::is_empty(x)) return;
-  const Moments moments = measure(stream, libs::split_axis(x, 1, groups, x.size(1) / groups), 2, {});
+  const Moments moments =
+      measure(stream, libs::split_axis(x, 1, groups, x.size(1) / groups), 2, {});
   apply_moments(stream, out, x, groups, moments, affine);
 }
 
@@ -172,12 +183,14 @@ void batch_norm(const Stream& stream, const View& out, const View& x,
     HEDDLE_REQUIRE(element_count(x.shape()) > x.size(1),
                    "batch_norm: training needs several values of each channel, and the shape is {}",
                    to_string(x.shape()));
-    check.writable("the running mean", running.mean, {&x, &running.variance, &affine.weight, &affine.bias});
+    check.writable("the running mean", running.mean,
+                   {&x, &running.variance, &affine.weight, &affine.bias});
     check.writable("the running variance", running.variance, {&x, &affine.weight, &affine.bias});
     moments = measure(stream, x.transpose(0, 1), 1, running);
   }
   apply_moments(stream, out, x, x.size(1),
-                {libs::with_axis(moments.mean, 0, x.size(0)), libs::with_axis(moments.variance, 0, x.size(0))},
+                {libs::with_axis(moments.mean, 0, x.size(0)),
+                 libs::with_axis(moments.variance, 0, x.size(0))},
                 affine);
 }
 

@@ -20,7 +20,8 @@ void trace_class_loss(const RowTeam& team, const libs::Inputs& inputs) {
   const Value target = cast(row.of("targets").load({}, 1, {.when = row.exists()}), DType::i64);
   const Value counts = row.exists() & (target != inputs.scalar("ignore_index"));
   const Value known = (target >= 0) & (target < classes);
-  assert_(known | !counts | !row.leads(), "the target {} is not among the {} classes of a loss", target, classes);
+  assert_(known | !counts | !row.leads(), "the target {} is not among the {} classes of a loss",
+          target, classes);
   const auto at_target = [&](const libs::Array& vector) {
     return cast(vector.load({target}, 1, {.when = counts & known}), dtype);
   };
@@ -34,7 +35,8 @@ void trace_class_loss(const RowTeam& team, const libs::Inputs& inputs) {
   const Summary whole = takes_logits ? row.exponentials() : Summary{zero, zero + 1, zero};
   const auto minus_p = [&](const Value& x) { return whole.centre - x + log(whole.spread); };
   const Value smoothing = inputs.scalar("smoothing");
-  const Value own = (1 - smoothing) * (inputs.has("weights") ? at_target(inputs.array("weights")) : zero + 1);
+  const Value own =
+      (1 - smoothing) * (inputs.has("weights") ? at_target(inputs.array("weights")) : zero + 1);
   const Value spread = smoothing / cast(classes, dtype);
   Variable loss = own * minus_p(at_target(row.of("x")));
   Variable mass = own;
@@ -45,12 +47,15 @@ void trace_class_loss(const RowTeam& team, const libs::Inputs& inputs) {
     mass += spread * sums.centre;
     loss += spread * sums.spread;
   }
-  if (inputs.has("losses")) row.of("losses").store({}, select(counts, loss, 0), {.when = row.leads()});
+  if (inputs.has("losses"))
+    row.of("losses").store({}, select(counts, loss, 0), {.when = row.leads()});
   if (!inputs.has("gradient")) return;
 
-  const Value scale = inputs.has("scales") ? cast(row.of("scales").load({}, 1, {.when = counts}), dtype) : zero + 1;
+  const Value scale =
+      inputs.has("scales") ? cast(row.of("scales").load({}, 1, {.when = counts}), dtype) : zero + 1;
   row.each([&](const Row::Piece& piece) {
-    const Value is_target = piece.column + iota(DType::i32, piece.values.lanes()) == cast(target, piece.column.dtype());
+    const Value is_target =
+        piece.column + iota(DType::i32, piece.values.lanes()) == cast(target, piece.column.dtype());
     Variable share = select(is_target, own, 0);
     if (inputs.has("smooths")) share += spread * weights(piece);
     const Value slope = takes_logits ? row.softmax(piece, whole) * mass - share : -share;
@@ -82,7 +87,9 @@ void class_loss(std::string_view name, const Stream& stream, const LossOutputs& 
   const RowTeam team = RowTeam::of(target, x);
   libs::Arguments arguments;
   arguments.out("losses", out.losses).out("gradient", out.gradient).in("scales", out.scales);
-  arguments.in("targets", targets).in("weights", options.weights).size("ignore_index", options.ignore_index);
+  arguments.in("targets", targets)
+      .in("weights", options.weights)
+      .size("ignore_index", options.ignore_index);
   arguments.flag("logits", name == "cross_entropy").flag("smooths", options.smoothing > 0);
   arguments.scalar("smoothing", libs::wide_dtype(x.dtype()), options.smoothing);
   const LaunchOptions size = team.bind(arguments, target, x);

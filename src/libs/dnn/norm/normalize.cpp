@@ -28,12 +28,14 @@ void trace_rows(const RowTeam& team, const libs::Inputs& inputs) {
     const Summary whole = row.exponentials();
     const Value rest = log(whole.spread);
     return write([&](const Row::Piece& piece) {
-      return norm == RowNorm::softmax ? row.softmax(piece, whole) : piece.values - whole.centre - rest;
+      return norm == RowNorm::softmax ? row.softmax(piece, whole)
+                                      : piece.values - whole.centre - rest;
     });
   }
-  const Summary whole = norm == RowNorm::layer ? row.moments() : row.sums([&](const Row::Piece& piece) {
-    return std::array{constant(row.dtype(), 0), piece.values * piece.values};
-  });
+  const Summary whole =
+      norm == RowNorm::layer ? row.moments() : row.sums([&](const Row::Piece& piece) {
+        return std::array{constant(row.dtype(), 0), piece.values * piece.values};
+      });
   const Value scale =
       rsqrt(whole.spread / cast(inputs.scalar("length"), row.dtype()) + inputs.scalar("epsilon"));
   write([&](const Row::Piece& piece) {

@@ -16,6 +16,10 @@ namespace {
 
 constexpr int kRowBlock = 128;
 constexpr int kLargestRowBlock = 512;
+// A processor holds six such blocks, so some load while others compute.
+constexpr int kStagingBlock = 256;
+constexpr int kStagedBytes = 32 << 10;
+constexpr int kStagedChunks = 2;
 constexpr int kLargestCluster = 8;
 // The loads in flight that hide their latency, and the most that a thread's registers hold.
 constexpr int kUsualChunks = 4;
@@ -45,17 +49,25 @@ RowTeam RowTeam::of(const Target& target, const View& x) {
   if (target.has(Feature::serial_blocks)) return {target.subgroup_size, 1, 1, kUsualChunks, false};
   const int lanes = libs::has_whole_vectors(x) ? 16 / size_of(x.dtype()) : 1;
   const std::int64_t pieces = x.size(-1) / lanes;
-  const int usual = lanes == 1 ? kMostRowChunks : knob("ROW_CHUNKS", kUsualChunks);
+  const int usual = lanes == 1 ? kMostRowChunks : kUsualChunks;
   // A subgroup merges the others' summaries, a few in each lane.
-  const int largest = std::min({knob("ROW_BLOCK", kLargestRowBlock), target.max_block_threads, 16 * target.subgroup_size});
-  const int threads = power_of_two_for(std::max<std::int64_t>(ceil_div(pieces, usual), std::min<std::int64_t>(pieces, 8)), largest);
+  const int largest =
+      std::min({kLargestRowBlock, target.max_block_threads, 16 * target.subgroup_size});
+  const int threads = power_of_two_for(
+      std::max<std::int64_t>(ceil_div(pieces, usual), std::min<std::int64_t>(pieces, 8)), largest);
+  const std::int64_t chunks = std::max<std::int64_t>(ceil_div(pieces, threads), 1);
+  const bool stages = lanes > 1 && target.has(Feature::async_copy);
+  if (stages ? pieces <= kStagingBlock * usual : chunks <= kMostRowChunks)
+    return {threads, 1, lanes, static_cast<int>(chunks), true};
+
   const bool clusters = target.has(Feature::clusters) && x.dtype() != DType::f64;
-  const int cluster = pieces <= std::int64_t{threads} * kMostRowChunks || !clusters
-                          ? 1
-                          : power_of_two_for(ceil_div(pieces, std::int64_t{threads} * usual), knob("ROW_CLUSTER", kLargestCluster));
-  const std::int64_t chunks = ceil_div(pieces, std::int64_t{threads} * cluster);
-  if (chunks > kMostRowChunks) return {threads, 1, lanes, usual, false};
-  return {threads, cluster, lanes, std::max(static_cast<int>(chunks), 1), true};
+  const int cluster =
+      clusters ? power_of_two_for(ceil_div(pieces * 16, kStagedBytes), kLargestCluster) : 1;
+  const std::int64_t batches =
+      ceil_div(pieces, std::int64_t{cluster} * kStagingBlock * kStagedChunks);
+  if (stages && batches * kStagingBlock * kStagedChunks * 16 < target.shared_bytes / 2)
+    return {kStagingBlock, cluster, lanes, kStagedChunks, false, static_cast<int>(batches)};
+  return {threads, 1, lanes, usual, false};
 }
 
 LaunchOptions RowTeam::bind(libs::Arguments& arguments, const Target& target, const View& x) const {
@@ -67,7 +79,8 @@ LaunchOptions RowTeam::bind(libs::Arguments& arguments, const Target& target, co
 }
 
 KernelOptions RowTeam::options(const Target& target) const {
-  return {.block = threads * teams_a_block(*this, target), .cluster = cluster, .resident_blocks = knob("ROW_RESIDENT", 1)};
+  return {
+      .block = threads * teams_a_block(*this, target), .cluster = cluster, .resident_blocks = 1};
 }
 
 Row::Row(const RowTeam& team, const libs::Inputs& inputs)
@@ -80,14 +93,39 @@ Row::Row(const RowTeam& team, const libs::Inputs& inputs)
                   : thread_index() % team.threads),
       exists_(team.threads == block_size() ? Value(true) : index_ < inputs.scalar("row_count")),
       at_(libs::unravel(inputs, "rows", index_)),
-      held_(team.resident ? load(0) : Pieces()) {}
+      held_(team.resident ? load(0) : Pieces()) {
+  if (team.staged == 0) return;
+  const libs::Array x = of("x");
+  stage_.emplace(x.dtype(), std::int64_t{team.staged} * team.chunks * team.threads * team.lanes);
+  for (const Value batch : range(team.staged)) {
+    for (int i = 0; i < team.chunks; ++i) {
+      const Value column = column_of(batch, i);
+      copy_async(*stage_, staged_place(batch, i), x.memory(), x.index({column}), 16,
+                 column < inputs.scalar("length"));
+    }
+  }
+  copy_commit();
+  // A thread reads only what it copied itself.
+  copy_wait();
+}
 
-Row::Pieces Row::load(const Value& first) const {
+Value Row::column_of(const Value& batch, int chunk) const {
+  return ((batch * team_.chunks + chunk) * (team_.threads * team_.cluster) + member_) * team_.lanes;
+}
+
+Value Row::staged_place(const Value& batch, int chunk) const {
+  return cast(((batch * team_.chunks + chunk) * team_.threads + thread_index()) * team_.lanes,
+              DType::i32);
+}
+
+Row::Pieces Row::load(const Value& batch) const {
   Pieces pieces;
   for (int i = 0; i < team_.chunks; ++i) {
-    const Value column = first + (member_ + i * team_.threads * team_.cluster) * team_.lanes;
+    const Value column = column_of(batch, i);
     const Value inside = exists_ & (column < inputs_.scalar("length"));
-    const Value values = of("x").load({column}, team_.lanes, {.when = inside, .aligned = true});
+    const Value values =
+        stage_ ? stage_->load(staged_place(batch, i), team_.lanes, {.aligned = true})
+               : of("x").load({column}, team_.lanes, {.when = inside, .aligned = true});
     pieces.push_back({column, inside, cast(values, dtype_)});
   }
   return pieces;
@@ -95,8 +133,10 @@ Row::Pieces Row::load(const Value& first) const {
 
 void Row::each_batch(const std::function<void(const Pieces&)>& visit) const {
   if (team_.resident) return visit(held_);
-  const int batch = team_.threads * team_.chunks * team_.lanes;
-  for (const Value first : range(0, inputs_.scalar("length"), batch).unroll(1)) visit(load(first));
+  const int step = team_.threads * team_.chunks * team_.lanes;
+  const Value batches =
+      stage_ ? Value(team_.staged) : (inputs_.scalar("length") + (step - 1)) / step;
+  for (const Value batch : range(batches).unroll(1)) visit(load(batch));
 }
 
 void Row::each(const std::function<void(const Piece&)>& visit) const {
@@ -139,11 +179,13 @@ Summary Row::share(Statistic statistic, const Summary& own) const {
     });
     cluster_barrier();
     if_(lane_index() < team_.cluster, [&] {
-      for (int i = 0; i < fields; ++i) arrived.send(lane_index(), all, i * entries + entry, mine.at(i));
+      for (int i = 0; i < fields; ++i)
+        arrived.send(lane_index(), all, i * entries + entry, mine.at(i));
     });
     arrived.wait(0);
   } else {
-    for (int i = 0; i < fields; ++i) all.store(i * entries + entry, mine.at(i), {.when = lane_index() == 0});
+    for (int i = 0; i < fields; ++i)
+      all.store(i * entries + entry, mine.at(i), {.when = lane_index() == 0});
     barrier();
   }
   const Summary nothing = Summary::of_nothing(statistic, dtype_);
@@ -153,7 +195,8 @@ Summary Row::share(Statistic statistic, const Summary& own) const {
     const auto field = [&](int i) {
       return all.load(i * entries + first + lane_index(), 1, {.when = present});
     };
-    parts.push_back({select(present, field(0), nothing.centre), field(1), fields == 3 ? field(2) : nothing.count});
+    parts.push_back({select(present, field(0), nothing.centre), field(1),
+                     fields == 3 ? field(2) : nothing.count});
   }
   return merge(statistic, parts, across);
 }
@@ -169,7 +212,8 @@ Summary Row::moments() const {
     }
     const Value mean = sum / max(count, 1);
     for (const Piece& piece : pieces)
-      squares += select(piece.inside, reduce_lanes((piece.values - mean) * (piece.values - mean)), 0);
+      squares +=
+          select(piece.inside, reduce_lanes((piece.values - mean) * (piece.values - mean)), 0);
     return {mean, squares, count};
   };
   return share(Statistic::moments, summarize_own(Statistic::moments, of));
@@ -181,7 +225,8 @@ Summary Row::exponentials() {
     Variable largest = nothing.centre;
     Variable sum = nothing.spread;
     for (const Piece& piece : pieces)
-      largest = select(piece.inside, max(largest, reduce_lanes(piece.values, Combine::max)), largest);
+      largest =
+          select(piece.inside, max(largest, reduce_lanes(piece.values, Combine::max)), largest);
     for (const Piece& piece : pieces)
       sum += select(piece.inside, reduce_lanes(exp_from(piece.values, largest)), 0);
     return {largest, sum, nothing.count};

@@ -1,5 +1,6 @@
-// A team of threads takes a row. Where it fits their registers, it is read from memory once; on
-// Hopper a team may be a whole cluster. A longer row is read again for each pass.
+// A team of threads takes a row, and reads it from memory once where it can hold it: in registers,
+// or in shared memory, which leaves room for more loads in flight. On Hopper a team may be a whole
+// cluster. A longer row is read again for each pass.
 #pragma once
 
 #include "libs/dnn/norm/summary.h"
@@ -11,8 +12,9 @@ struct RowTeam {
   int threads;  ///< In each block.
   int cluster;
   int lanes;
-  int chunks;  ///< The vectors that a thread holds at once.
-  bool resident;
+  int chunks;      ///< The vectors that a thread holds at once.
+  bool resident;   ///< Whether those are all of its vectors.
+  int staged = 0;  ///< Or else how many times as many it has in shared memory.
 
   /// For `x` [..., K], which has a leading axis or more.
   static RowTeam of(const Target& target, const View& x);
@@ -64,7 +66,9 @@ class Row {
   kernel::Value softmax(const Piece& piece, const Summary& whole) const;
 
  private:
-  Pieces load(const kernel::Value& first) const;
+  kernel::Value column_of(const kernel::Value& batch, int chunk) const;
+  kernel::Value staged_place(const kernel::Value& batch, int chunk) const;
+  Pieces load(const kernel::Value& batch) const;
   void each_batch(const std::function<void(const Pieces&)>& visit) const;
   Summary summarize_own(Statistic statistic, const std::function<Summary(const Pieces&)>& of) const;
   Summary share(Statistic statistic, const Summary& own) const;
@@ -76,6 +80,7 @@ class Row {
   kernel::Value member_;
   kernel::Value exists_;
   libs::Coordinates at_;
+  std::optional<kernel::Shared<kernel::Dynamic>> stage_;
   Pieces held_;
   std::optional<kernel::Value> own_largest_;
 };

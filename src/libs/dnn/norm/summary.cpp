@@ -31,8 +31,9 @@ Summary merge(Statistic statistic, const std::vector<Summary>& parts, const Acro
     return {total(&Summary::centre), total(&Summary::spread), parts[0].count};
   if (statistic == Statistic::exponentials) {
     const Value largest = total(&Summary::centre, Combine::max);
-    return {largest,
-            total([&](const Summary& part) { return part.spread * exp_from(part.centre, largest); }),
+    return {largest, total([&](const Summary& part) {
+              return part.spread * exp_from(part.centre, largest);
+            }),
             parts[0].count};
   }
   const Value count = total(&Summary::count);

@@ -11,12 +11,15 @@ namespace {
 // Of Keys's cubic convolution, as in PyTorch and OpenCV.
 constexpr double kCubicSlope = -0.75;
 
-int taps_of(WindowRule rule) { return rule == WindowRule::cubic ? 4 : rule == WindowRule::linear ? 2 : 1; }
+int taps_of(WindowRule rule) {
+  return rule == WindowRule::cubic ? 4 : rule == WindowRule::linear ? 2 : 1;
+}
 
 /// The window of one of the output's places. Its numbers are i64.
 class Window {
  public:
-  Window(const libs::Inputs& inputs, const Value& place) : inputs_(inputs), place_(cast(place, DType::i64)) {}
+  Window(const libs::Inputs& inputs, const Value& place)
+      : inputs_(inputs), place_(cast(place, DType::i64)) {}
 
   /// Its first and its last place, which may lie outside. Neither falls as the place rises.
   std::array<Value, 2> bounds() const {
@@ -58,13 +61,16 @@ class Window {
     const Value scale = number("scale");
     if (rule_ == WindowRule::nearest) return cast(place * scale, DType::f32);
     if (rule_ == WindowRule::nearest_exact) return cast((place + 0.5) * scale, DType::f32);
-    const Value centre = select(number("align_corners"), place * scale, (place + 0.5) * scale - 0.5);
+    const Value centre =
+        select(number("align_corners"), place * scale, (place + 0.5) * scale - 0.5);
     return rule_ == WindowRule::linear ? max(centre, 0) : centre;
   }
   Value base() const {
     return min(cast(cast(clamp(floor(source()), -1, 1 << 30), DType::i32), DType::i64), size_ - 1);
   }
-  Value tap(int i) const { return clamp(base() + (rule_ == WindowRule::cubic ? i - 1 : i), 0, size_ - 1); }
+  Value tap(int i) const {
+    return clamp(base() + (rule_ == WindowRule::cubic ? i - 1 : i), 0, size_ - 1);
+  }
 
   Value tap_weight(int i) const {
     if (taps_of(rule_) == 1) return constant(dtype_, 1);
@@ -119,7 +125,8 @@ void Windows::bind(const Stream& stream, libs::Arguments& arguments, DType dtype
   own.scalar("align_corners", DType::boolean, align_corners);
   tabulate.launch(stream, {std::max(inputs, outputs)}, own, {.singly = true});
   // A pooling window's places all have its one weight.
-  const View each = rule < WindowRule::sliding ? weights : libs::with_axis(weights.select(1, 0), 1, 2);
+  const View each =
+      rule < WindowRule::sliding ? weights : libs::with_axis(weights.select(1, 0), 1, 2);
   arguments.in("spans", spans).in("reaches", reaches).in("weights", each);
   arguments.count("dilation", dilation).size("side", inputs);
 }

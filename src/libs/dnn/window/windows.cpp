@@ -59,9 +59,12 @@ class WindowWalk {
       libs::Coordinates next = source;
       next.push_back(place);
       const Value& output = backward_ ? place : at_[axis + 1];
-      const Value tap = (backward_ ? at_[axis + 1] : place) - inputs_.arrays("spans")[axis].load({output, 0});
+      const Value tap =
+          (backward_ ? at_[axis + 1] : place) - inputs_.arrays("spans")[axis].load({output, 0});
       const Value inner = sum(next, term);
-      total += work_ == WindowWork::max_backward ? inner : inner * inputs_.arrays("weights")[axis].load({output, tap});
+      total += work_ == WindowWork::max_backward
+                   ? inner
+                   : inner * inputs_.arrays("weights")[axis].load({output, tap});
     }
     return total;
   }
@@ -70,21 +73,22 @@ class WindowWalk {
     Variable best = splat(prim::Operator(Combine::max).identity(dtype_), lanes_);
     const DType counter = inputs_.has("long_channels") ? DType::i64 : DType::i32;
     Variable winner = constant({counter, lanes_}, -1);
-    const std::function<void(const libs::Coordinates&)> visit = [&](const libs::Coordinates& source) {
-      if (source.size() > sides_.size()) {
-        const Value value = load(source);
-        const Value beats = (value > best) | (winner < 0);
-        const Value wins = is_floating(dtype_) ? beats | isnan(value) : beats;
-        best = select(wins, value, best);
-        winner = select(wins, cast(flat({source.begin() + 1, source.end()}), counter), winner);
-        return;
-      }
-      for (const Value place : places(source.size() - 1)) {
-        libs::Coordinates next = source;
-        next.push_back(place);
-        visit(next);
-      }
-    };
+    const std::function<void(const libs::Coordinates&)> visit =
+        [&](const libs::Coordinates& source) {
+          if (source.size() > sides_.size()) {
+            const Value value = load(source);
+            const Value beats = (value > best) | (winner < 0);
+            const Value wins = is_floating(dtype_) ? beats | isnan(value) : beats;
+            best = select(wins, value, best);
+            winner = select(wins, cast(flat({source.begin() + 1, source.end()}), counter), winner);
+            return;
+          }
+          for (const Value place : places(source.size() - 1)) {
+            libs::Coordinates next = source;
+            next.push_back(place);
+            visit(next);
+          }
+        };
     visit({at_[0]});
     store("to", best);
     if (inputs_.has("indices")) store("indices", winner);
