@@ -110,7 +110,9 @@ def conv_cpu() -> Result:
     require_close(torch.from_dlpack(ours()), theirs(), 1e-5)
     flops = 1e-9 * conv_flops(8, 64, 56)
     figure = alternate(
-        lambda: flops / host_seconds(ours, 20), lambda: flops / host_seconds(theirs, 20), rounds=9
+        lambda: flops / host_seconds(lambda: (ours(), device.synchronize()), 20),
+        lambda: flops / host_seconds(theirs, 20),
+        rounds=9,
     )
     return Result("GFLOP/s", device.description, {"64x56": figure}, {"threads": device.processors})
 
@@ -205,7 +207,7 @@ def sparse_product(*columns: int) -> Result:
         size = SPARSE_ROWS, SPARSE_ROWS
         x = torch.randn(SPARSE_ROWS, *columns, device="cuda")
         theirs = partial(torch.matmul, torch.sparse_csr_tensor(*arrays, size), x)
-        matrix = heddle.sparse_csr_tensor(*map(own_copy, arrays), size=size)
+        matrix = heddle.sparse_csr_tensor(arrays[0], arrays[1], own_copy(arrays[2]), size)
         ours = partial(heddle.sparse.mm, matrix, own_copy(x))
         require_close(torch.from_dlpack(ours()), theirs(), 1e-5)
         moved = 1e-9 * (sum(each.nbytes for each in arrays) + 2 * x.nbytes)

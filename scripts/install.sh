@@ -47,6 +47,7 @@ check_test() {
 check_lint() {
   has_program clang-format-19 || required+=(clang-format-19)
   has_program clang-tidy-19 || required+=(clang-tidy-19)
+  has_program clang-tidy-22 || optional+=(clang-tidy-22)
 }
 
 # from_conda_forge PREFIX PACKAGE...

@@ -7,6 +7,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -14,7 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-TIDY = "clang-tidy-19"
+# The later one passes over the system's headers, and so takes a fraction of the time.
+TIDY = "clang-tidy-22" if shutil.which("clang-tidy-22") else "clang-tidy-19"
 FOLDERS = [ROOT / name for name in ("src", "python", "examples", "bench", "tests")]
 
 

@@ -92,7 +92,8 @@ void unique_consecutive(const Stream& stream, const Unique& out, const View& key
 // which a GPU adds in any order.
 
 /// Counts `values` [N] from `edges[b]` to before `edges[b + 1]`. The last bin has its upper edge
-/// too. `edges` [B + 1] rise, and have the dtype of the values. Other values count nowhere.
+/// too. Other values count nowhere. `edges` [B + 1] have the dtype of the values. If they
+/// fall, the next wait for the stream throws `KernelError`.
 void histogram(const Stream& stream, const View& counts, const View& values, const View& edges,
                const View& weights = {});
 /// Counts the integer `ids` [N] that equal `b`. Others count nowhere.

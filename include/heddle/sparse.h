@@ -83,7 +83,8 @@ Matrix spgemm(const Stream& stream, const Matrix& a, const Matrix& b);
 
 // `dense` has the matrix's shape and dtype. For a matrix of one row it may be a vector.
 
-/// Copies the elements at the pattern's places to the values.
+/// Copies the elements at the pattern's places to the values. Each of the entries at one place gets
+/// the whole element.
 void gather(const Stream& stream, const Matrix& out, const View& dense);
 /// The reverse. The other elements stay.
 void scatter(const Stream& stream, const View& dense, const Matrix& a);
@@ -105,7 +106,7 @@ void spmv(const Stream& stream, const View& y, const Matrix& a, const View& x,
 /// The same with a matrix.
 void spmm(const Stream& stream, const View& y, const Matrix& a, const View& x,
           const Scaling& scaling = {}, bool transposed = false);
-/// Of dense `a` [rows, K] and `b` [K, columns], at the pattern's places alone.
+/// Of dense `a` [rows, K] and `b` [K, columns], for each entry, as in `gather`.
 void sddmm(const Stream& stream, const Matrix& out, const View& a, const View& b,
            const Scaling& scaling = {});
 

@@ -97,6 +97,14 @@ void bind_random(Operators& bind, nb::module_& module) {
         return values.requires_grad_(options.requires_grad);
       },
       "mean"_a, "std"_a, "size"_a);
+  bind_drawing<Self, Count, Count>(bind, "randint_like", randint_like, "input"_a, "low"_a,
+                                   "high"_a);
+  bind_drawing<Self, Count>(
+      bind, "randint_like",
+      [](Self model, Count high, Options options, Source source) {
+        return randint_like(model, 0, high, options, source);
+      },
+      "input"_a, "high"_a);
   const auto generator = "generator"_a = nb::none();
   bind.both("bernoulli", bernoulli, nb::kw_only(), generator);
   bind.both("multinomial", multinomial, "num_samples"_a, "replacement"_a = false, nb::kw_only(),

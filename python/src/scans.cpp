@@ -15,6 +15,7 @@ Tensor reduce_segments(Self data, std::string_view name, Optional lengths, Optio
   HEDDLE_REQUIRE(lengths.has_value() != offsets.has_value(),
                  "segment_reduce: give the lengths or the offsets");
   if (offsets) return segment_reduce(data, parse_reduce(name), *offsets, axis);
+  HEDDLE_REQUIRE(lengths->dim() == 1, "segment_reduce: the lengths must be a vector");
   HEDDLE_REQUIRE(unsafe || sum(*lengths).item<std::int64_t>() == data.size(axis),
                  "segment_reduce: the lengths do not add up to the axis's size, {}",
                  data.size(axis));

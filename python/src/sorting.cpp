@@ -10,6 +10,9 @@ Tensor find_places(Self sorted, Other values, bool as_int32, bool right,
                    const std::optional<std::string>& side, Optional sorter) {
   const bool from_right = side ? parse_choice<bool>("side", *side, {"left", "right"}) : right;
   HEDDLE_REQUIRE(from_right || !right, "searchsorted: `right` contradicts the side");
+  HEDDLE_REQUIRE(!sorter || sorter->shape() == sorted.shape(),
+                 "searchsorted: the sorter has the shape {}, and must have {}",
+                 to_string(sorter->shape()), to_string(sorted.shape()));
   const auto& number = tensors::Access::scalar_of(values);
   const Tensor wanted = number ? full({}, *number, {number->dtype(), sorted.device()})
                                : tensors::Access::tensor_of(values);

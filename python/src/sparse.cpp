@@ -98,6 +98,8 @@ void bind_sparse_operators(nb::class_<SparseTensor>& type) {
   operation("__matmul__", [](Sparse a, Sparse b) { return sparse::mm(a, b); });
   operation("__rmatmul__", [](Sparse a, Self x) { return sparse::mm(x, a); });
   operation("__add__", [](Sparse a, Sparse b) { return sparse::add(a, b); });
+  for (const char* name : {"__add__", "__radd__"})
+    operation(name, [](Sparse a, Self x) { return a.to_dense() + x; });
   operation("__sub__",
             [](Sparse a, Sparse b) { return sparse::add(a, b.with_values(-b.values())); });
   operation("__neg__", [](Sparse a) { return a.with_values(-a.values()); });

@@ -162,11 +162,17 @@ class MatrixReader {
                    "read_matrix_market: the file has complex numbers, which {} cannot hold",
                    *options.dtype);
     const auto count = static_cast<std::int64_t>(places_.size() / 2);
-    return {shape_,
-            {sparse::Format::coo},
-            {},
-            from_host(places_.data(), DType::i32, {count, 2}, {.device = options.device}).t(),
-            from_host(words_.data(), stored, {count}, options)};
+    const Tensor given = from_host(words_.data(), stored, {count});
+    const Tensor values = given.to(options.dtype.value_or(stored));
+    HEDDLE_REQUIRE(is_floating(real_dtype(values.dtype())) || values.is_same(given) ||
+                       equal(values.to(stored), given),
+                   "read_matrix_market: {} does not hold all of the file's values", values.dtype());
+    return {
+        shape_,
+        {sparse::Format::coo},
+        {},
+        from_host(places_.data(), DType::i32, {count, 2}, {.device = options.device}).t(),
+        values.to(options.device.value_or(values.device())).requires_grad_(options.requires_grad)};
   }
 
  private:

@@ -21,7 +21,8 @@ heddle_layer(libs
     dnn/paged/cpu.cpp dnn/paged/general.cpp dnn/paged/paged.cpp dnn/paged/parts.cpp
     dnn/paged/plain.cpp
     fft/butterfly.cpp fft/pass.cpp fft/plan.cpp fft/transform.cpp
-    prim/compaction.cpp prim/indexed.cpp prim/operator.cpp prim/places.cpp prim/scan.cpp
+    prim/compaction.cpp prim/indexed.cpp prim/operator.cpp prim/places.cpp prim/products.cpp
+    prim/scan.cpp
     prim/search.cpp prim/sort.cpp prim/sort_radix.cpp prim/sort_short.cpp prim/sweep.cpp
     prim/sweep_along.cpp prim/unique.cpp
     rng/fill.cpp rng/multinomial.cpp rng/philox.cpp rng/sample.cpp rng/variates.cpp

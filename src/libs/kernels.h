@@ -88,6 +88,7 @@ inline constexpr auto kKernels = std::to_array<ListedKernel>({
     {"scatter_elect", For::gpu},
     {"sweep_along", For::gpu},
     {"sweep_across", For::any},
+    {"scan_scaling", For::any},
     {"sort_short", For::any},
     {"sort_count", For::any},
     {"sort_move", For::any},

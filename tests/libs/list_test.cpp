@@ -190,6 +190,10 @@ class ListedKernels : public LibraryTest {
       {"sweep_along",
        [&] { prim::inclusive_scan(stream(), floats({20'000}), floats({20'000}), 0); }},
       {"sweep_across", [&] { prim::reduce(stream(), floats({}), floats({2}), 0); }},
+      {"scan_scaling",
+       [&] {
+         prim::inclusive_scan(stream(), floats({40}), floats({40}), 0, kernel::Combine::multiply);
+       }},
       {"sort_short", [&] { sort(2); }},
       {"sort_count", [&] { sort(1100); }},
       {"sort_move", [&] { sort(1100); }},

@@ -95,6 +95,12 @@ def test_rows_with_infinities_and_a_large_mean(device: str) -> None:
     assert float(losses.max()) < 1e-6
 
 
+def test_equal_numbers_are_normalised_to_zero(device: str) -> None:
+    x = heddle.full((1, 1, 4099), 12345.678, device=device)
+    for y in F.layer_norm(x, [4099]), F.group_norm(x, 1):
+        assert not y.any()
+
+
 def test_autocast() -> None:
     x, weight = heddle.ones(1, 2, 3, device="check"), heddle.ones(2, 2, 1, device="check")
     with heddle.autocast("check", dtype=heddle.bfloat16):

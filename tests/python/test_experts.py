@@ -55,6 +55,9 @@ def test_ties_go_to_the_lower_index(device: str) -> None:
     grouped = F.route_experts(logits, 4, scoring="sigmoid", groups=4, kept_groups=2)
     assert grouped.experts.tolist() == [[1, 4, 5, 0], [0, 1, 2, 3]]
     assert grouped.weights[1].tolist() == [0.25] * 4
+    bias = heddle.tensor([0, 0, 0, 0, 9, 9, 9, -heddle.inf], device=device)
+    barred = F.route_experts(logits, 4, scoring="sigmoid", groups=2, bias=bias)
+    assert barred.experts.tolist() == [[4, 5, 6, 7]] * 2
 
 
 def test_no_token_is_dropped(device: str) -> None:

@@ -87,3 +87,10 @@ def test_files_as_people_save_them(tmp_path: Path) -> None:
 def test_bad_files(tmp_path: Path, content: str | bytes, message: str) -> None:
     with pytest.raises(ValueError, match=message):
         read(tmp_path, content)
+
+
+def test_a_dtype_that_would_lose_a_value_is_refused(tmp_path: Path) -> None:
+    read(tmp_path, BANNER + "1 1 1\n1 1 300\n")
+    assert read_matrix_market(tmp_path / "a.mtx", dtype=heddle.int16).values().tolist() == [300]
+    with pytest.raises(ValueError, match="i8 does not hold"):
+        read_matrix_market(tmp_path / "a.mtx", dtype=heddle.int8)

@@ -1,4 +1,4 @@
-"""Scans, sorts and searches past the sizes of the operator table, where they take several blocks."""
+"""Scans, sorts and searches at sizes that take several blocks, unlike the operator table's."""
 
 import math
 
@@ -23,6 +23,22 @@ def test_a_long_sum_keeps_its_precision_and_its_bits(device: str) -> None:
     first = x.cumsum(0)
     assert float(first[-1]) == pytest.approx(count * 0.1, rel=1e-5)
     assert heddle.equal(first, x.cumsum(0))
+
+
+@pytest.mark.parametrize(
+    "start",
+    [[0.0], [1e-30, *[1.0] * 63, 1e30, 1e30, 1e-35], [1e30, *[1.0] * 63, -1e-30, 1e-30, 1e30]],
+    ids=["zero", "over", "under"],
+)
+def test_a_running_product_overflows_only_where_its_result_does(device: str, start: list) -> None:
+    x = torch.tensor([*start, *[10.0 if start == [0] else -1.01] * 299])
+    torch.testing.assert_close(theirs(ours(x, device).cumprod(0)), x.cumprod(0), rtol=1e-5, atol=0)
+
+
+def test_the_gradient_of_a_running_product_past_two_zeros() -> None:
+    x = heddle.tensor([2.0, 0, 3, 0, *[10] * 200], device="check", requires_grad=True)
+    x.cumprod(0).sum().backward()
+    assert x.grad.tolist() == [1, 8, *[0] * 202]
 
 
 def test_exclusive_scans(device: str) -> None:
@@ -127,7 +143,10 @@ def test_errors() -> None:
         ("no finite range", lambda: (x / 0).histc()),
         ("do not add up", lambda: heddle.segment_reduce(x, "sum", lengths=heddle.tensor([3]))),
         ("in the shape", lambda: heddle.associative_scan(lambda a, b: a.sum(), x, 0)),
+        ("the sorter", lambda: heddle.searchsorted(x, x, sorter=heddle.tensor([1]))),
         ("differ before", lambda: heddle.searchsorted(x.view(2, 2), x.view(4, 1))),
     ]:
         with pytest.raises(ValueError, match=text):
             call()
+    with pytest.raises(RuntimeError, match="must rise"):
+        x.histogram(heddle.tensor([0.0, 3, 2])).hist.tolist()

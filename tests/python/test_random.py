@@ -181,6 +181,8 @@ def test_errors() -> None:
         ("does not hold", lambda: heddle.randperm(3000, dtype=heddle.float16)),
         ("from 0 to 1", lambda: heddle.empty(1).bernoulli_(2)),
         ("negative", lambda: heddle.empty(1).normal_(0, -1)),
+        ("does not hold", lambda: heddle.empty(1).half().uniform_(0, 1e5)),
+        ("does not hold", lambda: heddle.randint_like(heddle.empty(1).byte(), 300)),
         ("must be positive", lambda: heddle.empty(1).exponential_(0)),
         ("without replacement", lambda: heddle.ones(2).multinomial(3)),
         ("generator is on check", lambda: heddle.rand(1, generator=heddle.Generator("check"))),

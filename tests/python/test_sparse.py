@@ -121,6 +121,12 @@ def test_repeats_are_summed_in_any_dtype() -> None:
         assert (a.nnz, a.coalesce().nnz) == (3, 2)
 
 
+def test_a_repeated_place_is_sampled_once() -> None:
+    a, x = heddle.sparse_coo_tensor([[0, 0], [0, 0]], [1.0, 1.0], (2, 2)), heddle.ones(2, 2)
+    assert heddle.sparse.sampled_addmm(a, x, x).values().tolist() == [4]
+    assert (x + x.sparse_mask(a)).tolist() == [[2, 1], [1, 1]]
+
+
 def test_a_sparse_vector() -> None:
     vector = heddle.sparse_coo_tensor([[0, 0], [3, 1]], [7.0, 8.0], (1, 4))
     assert heddle.sparse.gather(heddle.arange(4.0), vector).values().tolist() == [3, 1]

@@ -1,5 +1,5 @@
-// Norms, softmax, dropout and embedding. They compute in f32 on views of f32, f16 or bf16, and all
-// but the embedding in f64 for an `x` of that. `out` has the shape of `x`, and may be `x`.
+// Norms, softmax, dropout and embedding. They compute in f32 on views of f32, f16 or bf16, and in
+// f64 for an `x` of that. `out` has the shape of `x`, and may be `x`.
 #pragma once
 
 #include <heddle/runtime.h>

@@ -46,7 +46,8 @@ class Readback {
   std::vector<T> get(std::size_t index = 0) const {
     const std::span<const std::byte> all = bytes_of(index, dtype_of<T>);
     const auto* first = reinterpret_cast<const T*>(all.data());
-    return std::vector<T>(first, first + all.size() / sizeof(T));
+    const std::size_t count = all.size() / sizeof(T);
+    return std::vector<T>(first, first + count);
   }
 
  private:

@@ -15,9 +15,11 @@ Tensor randn(const Shape& shape, const TensorOptions& options = {},
              const MaybeGenerator& generator = {});
 Tensor randn_like(const Tensor& model, const TensorOptions& options = {},
                   const MaybeGenerator& generator = {});
-/// Whole numbers from `low` up to, but without, `high`. They are i64 by default.
+/// Whole numbers from `low` up to, but without, `high`. They are i64 by default, or as the model.
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options = {}, const MaybeGenerator& generator = {});
+Tensor randint_like(const Tensor& model, std::int64_t low, std::int64_t high,
+                    const TensorOptions& options = {}, const MaybeGenerator& generator = {});
 /// The numbers below `count`, shuffled. They are i64 by default.
 Tensor randperm(std::int64_t count, const TensorOptions& options = {},
                 const MaybeGenerator& generator = {});

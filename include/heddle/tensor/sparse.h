@@ -47,7 +47,7 @@ SparseTensor from_dense(const Tensor& dense, const Layout& layout = {});
 
 // `dense` has the matrix's shape, or is a vector for a matrix of one row.
 
-/// The elements of `dense` at the pattern's places.
+/// The elements of `dense` at the pattern's places, each of them once.
 SparseTensor gather(const Tensor& dense, const Pattern& pattern);
 /// A copy of `dense`, with the matrix's entries in their places.
 Tensor scatter(const Tensor& dense, const SparseTensor& a);

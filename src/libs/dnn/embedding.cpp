@@ -26,9 +26,9 @@ void trace_embedding(const libs::NoConfig& /*config*/, const libs::Inputs& input
 
 void embedding(const Stream& stream, const View& out, const View& table, const View& ids) {
   const libs::Checks check("embedding", stream);
-  check.floats("the table", table, {kAny, kAny});
+  check.any_floats("the table", table, {kAny, kAny});
   check.array("the ids", ids, {kAny}, {DType::i32, DType::i64});
-  check.floats("the output", out, {ids.size(0), table.size(1)});
+  check.any_floats("the output", out, {ids.size(0), table.size(1)});
   check.writable("the output", out, {&table, &ids});
   static libs::Family<> family("embedding", trace_embedding);
   libs::Arguments arguments;

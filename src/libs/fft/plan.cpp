@@ -171,7 +171,8 @@ class PlanCache {
       const Plan& kept = *end->second;
       bytes += kept.chirp.buffer().bytes() + kept.spectrum.buffer().bytes() +
                kept.coarse.buffer().bytes();
-      if (++count > 1 && (count > kMostPlans || bytes > kMostPlanBytes)) break;
+      ++count;
+      if (count > 1 && (count > kMostPlans || bytes > kMostPlanBytes)) break;
     }
     dropped.splice(dropped.end(), entries_, end, entries_.end());
   }

@@ -4,6 +4,7 @@
 #include "base/fail.h"
 #include "base/math.h"
 #include "libs/checks.h"
+#include "libs/prim/products.h"
 #include "libs/prim/sweep.h"
 #include "libs/views.h"
 
@@ -86,7 +87,14 @@ void scan(std::string_view name, const Stream& stream, const View& out, const Vi
   axis = check.axis(x, axis);
   check_result(check, name, out, x.shape());
   check.writable("the output", out, {}, x);
-  sweep_lines(stream, libs::moved_last(out, axis), libs::moved_last(x, axis), output, op);
+  View results = libs::moved_last(out, axis);
+  View lines = libs::moved_last(x, axis);
+  // One thread takes a shorter line, in order.
+  if (op != kernel::Combine::multiply || !is_floating(out.dtype()) || x.size(axis) < kShortestAlong)
+    return sweep_lines(stream, results, lines, output, op);
+  libs::merge_axes({&results, &lines}, 1);
+  scan_scaled(stream, results, lines, output == Output::exclusive,
+              [&](const View& scaled) { sweep_lines(stream, scaled, scaled, output, op); });
 }
 
 }  // namespace

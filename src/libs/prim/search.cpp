@@ -58,6 +58,16 @@ void trace_histogram(const libs::NoConfig& /*config*/, const libs::Inputs& input
       if_((bin >= 0) & (bin < bins), [&] { count(i, bin); });
     }
   };
+  if (inputs.has("edges")) {
+    const libs::Array edges = inputs.array("edges");
+    const auto edge = [&](const Value& i) {
+      return cast(edges.load({i}), libs::wide_dtype(edges.dtype()));
+    };
+    for (const Value i : range(global_index(), bins, global_size()))
+      assert_(edge(i) <= edge(i + 1),
+              "histogram: edge {} is {} and the next {}, and they must rise", i, edge(i),
+              edge(i + 1));
+  }
   if (!inputs.has("shares")) {
     return each_value([&](const Value& i, const Value& bin) {
       const Value amount = inputs.has("weights") ? inputs.array("weights").load({i}) : Value(1);

@@ -145,6 +145,12 @@ void uniform(const Stream& stream, const View& out, const Draw& draw, double low
   HEDDLE_REQUIRE(low <= high && std::isfinite(high - low),
                  "uniform: there is no range from {} to {}", low, high);
   libs::Arguments arguments = scaling("uniform", stream, out, draw, high - low, low);
+  const double most = out.dtype() == DType::f16    ? 65504
+                      : out.dtype() == DType::bf16 ? 0x1.fep127
+                      : out.dtype() == DType::f32  ? 0x1.fffffep127
+                                                   : INFINITY;
+  HEDDLE_REQUIRE(std::max(-low, high) <= most, "uniform: {} does not hold the range from {} to {}",
+                 out.dtype(), low, high);
   run_fill(stream, Fill::uniform, out,
            arguments.scalar("high", libs::wide_dtype(out.dtype()), high));
 }

@@ -94,6 +94,7 @@ class Structure {
   static Entries entries(const Stream& stream, const Pattern& pattern);
   static const Compressed& compressed(const Stream& stream, const Pattern& pattern);
   static const Sorted& sorted(const Stream& stream, const Pattern& pattern);
+  static bool has_repeats(const Stream& stream, const Pattern& pattern);
   static const Marked& marked(const Stream& stream, const Pattern& pattern);
   static const LongRows& long_rows(const Stream& stream, const Pattern& pattern);
 
@@ -115,6 +116,7 @@ class Structure {
   View offsets_;
   View indices_;
   Lazy<Entries> entries_;
+  Lazy<bool> has_repeats_;
   std::array<Side, 2> sides_;
 };
 

@@ -180,6 +180,15 @@ const Sorted& Structure::sorted(const Stream& stream, const Pattern& pattern) {
   });
 }
 
+bool Structure::has_repeats(const Stream& stream, const Pattern& pattern) {
+  return pattern.structure_->has_repeats_.get(stream, [&] {
+    const View& keys = sorted(stream, pattern).keys;
+    const View total = libs::scratch(stream, DType::i64, {});
+    prim::unique_consecutive(stream, {.total = total}, keys);
+    return libs::read_count(stream, total) < keys.size(0);
+  });
+}
+
 const Compressed& Structure::compressed(const Stream& stream, const Pattern& pattern) {
   return side(pattern).compressed.get(stream, [&]() -> Compressed {
     if (pattern.layout().format == Format::csr)

@@ -28,8 +28,11 @@ struct Standardizing {
   Tensor average(const Tensor& x) const { return mean(x, dims, /*keepdim=*/true); }
   Moments measure(const Tensor& x) const {
     if (!centres) return {{}, average(square(widened(x)))};
-    const Tensor centre = average(widened(x));
-    return {centre, average(square(widened(x) - centre))};
+    // The correction makes the mean of equal numbers exact.
+    const Tensor guess = average(widened(x));
+    const Tensor distances = widened(x) - guess;
+    const Tensor shift = average(distances);
+    return {guess + shift, clamp_min(average(square(distances)) - square(shift), 0)};
   }
   Tensor scale(const Moments& moments) const { return rsqrt(widened(moments.variance) + epsilon); }
   Tensor unit(const Tensor& x, const Moments& moments) const {

@@ -126,6 +126,14 @@ Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
   return made(out, options);
 }
 
+Tensor randint_like(const Tensor& model, std::int64_t low, std::int64_t high,
+                    const TensorOptions& options, const MaybeGenerator& generator) {
+  return randint(low, high, model.shape(),
+                 {options.dtype.value_or(model.dtype()), options.device.value_or(model.device()),
+                  options.requires_grad},
+                 generator);
+}
+
 Tensor randperm(std::int64_t count, const TensorOptions& options, const MaybeGenerator& generator) {
   const DType dtype = options.dtype.value_or(DType::i64);
   rng::require_whole_numbers("randperm", dtype, 0, count - 1);

@@ -53,9 +53,21 @@ Tensor running_sum(const char* name, const Tensor& x, int axis, bool exclusive) 
       });
 }
 
-/// With no division, so zeros need no case of their own: what the later gradients make of a place
-/// is `r[i] = grad[i] + x[i + 1] * r[i + 1]`.
+/// Before a line's first zero, a place's gradient is the later terms over its own value. That
+/// zero's takes the products without it, and those after it have none.
 Tensor cumprod_gradient(const Tensor& x, const Tensor& grad, int axis) {
+  const Tensor zeros_so_far = cumsum(x == 0, axis);
+  const Tensor rest = where((x == 0) & (zeros_so_far == 1), 1, x);
+  const Tensor terms = grad * cumprod(rest, axis);
+  const Tensor before =
+      flip(cumsum(flip(where(zeros_so_far == 0, terms, 0), {axis}), axis), {axis});
+  const Tensor at_zero = sum(where(zeros_so_far == 1, terms, 0), {axis}, /*keepdim=*/true);
+  return where(zeros_so_far == 0, before / rest, where((x == 0) & (zeros_so_far == 1), at_zero, 0));
+}
+
+/// The same with no cases, so that its own derivatives are right at zeros: what the later gradients
+/// make of a place is `r[i] = grad[i] + x[i + 1] * r[i + 1]`.
+Tensor smooth_cumprod_gradient(const Tensor& x, const Tensor& grad, int axis) {
   const Associative chain = [](const Tensors& a, const Tensors& b) {
     return Tensors{a[0] * b[0], a[1] * b[0] + b[1]};
   };
@@ -158,11 +170,12 @@ Tensor cumprod(const Tensor& input, int dim) {
   }
   Primitive call(name, {x});
   call.save(x);
-  return call.result(
-      scanned(name, x, axis, Combine::multiply, running_dtype(x)),
-      [axis](const Backward& back) -> Gradients {
-        return {cumprod_gradient(widened(back.saved(0)), widened(back.grad()), axis)};
-      });
+  return call.result(scanned(name, x, axis, Combine::multiply, running_dtype(x)),
+                     [axis](const Backward& back) -> Gradients {
+                       const Tensor wide = widened(back.saved(0));
+                       return {(would_record({wide}) ? smooth_cumprod_gradient : cumprod_gradient)(
+                           wide, widened(back.grad()), axis)};
+                     });
 }
 
 ValuesAndIndices cummax(const Tensor& x, int dim) {

@@ -73,7 +73,7 @@ Tensor SparseTensor::to_dense() const {
                 sparse::to_dense(stream, writes[0], {places, reads[0]});
               });
   return call.result(out, [places = pattern_](const Backward& back) -> Gradients {
-    return {sparse::gather(back.grad(), places).values()};
+    return {sparse::at_entries(back.grad(), places).values()};
   });
 }
 
@@ -99,10 +99,17 @@ Tensor sampled(const Pattern& pattern, const SparseTensor& a) {
 }
 
 SparseTensor from_dense(const Tensor& dense, const Layout& layout) {
-  return gather(dense, pattern_of(dense.device().stream(), memory_of(dense), layout));
+  return at_entries(dense, pattern_of(dense.device().stream(), memory_of(dense), layout));
 }
 
 SparseTensor gather(const Tensor& dense, const Pattern& pattern) {
+  const Stream stream = pattern.device().stream();
+  if (!Structure::has_repeats(stream, pattern)) return at_entries(dense, pattern);
+  return at_entries(dense, unite(stream, pattern.shape(), pattern.layout(),
+                                 {Structure::entries(stream, pattern)}));
+}
+
+SparseTensor at_entries(const Tensor& dense, const Pattern& pattern) {
   Primitive call("sparse gather", {dense});
   const Tensor values = result_beside(dense, dense.dtype(), pattern.values_shape());
   run_library("sparse gather", {values}, {dense},
@@ -122,7 +129,7 @@ Tensor scatter(const Tensor& dense, const SparseTensor& a) {
                 scatter(stream, writes[0], {pattern, reads[0]});
               });
   return call.result(out, [pattern = a.pattern()](const Backward& back) -> Gradients {
-    const SparseTensor own = gather(back.grad(), pattern);
+    const SparseTensor own = at_entries(back.grad(), pattern);
     return {
         back.wants(0) ? scatter(back.grad(), own.with_values(zeros_like(own.values()))) : Tensor(),
         own.values()};

@@ -108,6 +108,8 @@ SparseTensor sampled_addmm(const SparseTensor& c, const Tensor& a, const Tensor&
                            Scalar alpha) {
   require_sparse_factors("sampled_addmm", a, b);
   require_factors("sampled_addmm", a, c.values());
+  if (Structure::has_repeats(c.device().stream(), c.pattern()))
+    return sampled_addmm(c.to(c.layout()), a, b, beta, alpha);
   const Tensor product = by_parts(a, b, [&](const Tensor& left, const Tensor& right) {
     return sampled_product(c.pattern(), left, right);
   });

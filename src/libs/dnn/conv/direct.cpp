@@ -15,6 +15,8 @@ namespace {
 // Up to here the last axis's taps are spelled out, so that their loads are in flight together.
 constexpr std::int64_t kMostSpelledTaps = 7;
 constexpr std::int64_t kPixelsOfThread = 128;
+// Enough threads for any device.
+constexpr std::int64_t kMostPartSums = 1 << 21;
 
 class DirectSums {
  public:
@@ -129,7 +131,9 @@ void convolve_directly(const Stream& stream, const ConvProblem& problem) {
 
   const std::int64_t pixels = element_count(problem.pixel_shape());
   Shape shape = weights.shape();
-  shape.insert(shape.begin(), ceil_div(pixels, kPixelsOfThread));
+  const std::int64_t most_parts =
+      ceil_div(kMostPartSums, std::max<std::int64_t>(element_count(shape), 1));
+  shape.insert(shape.begin(), std::min(ceil_div(pixels, kPixelsOfThread), most_parts));
   const View parts = libs::scratch(stream, libs::wide_dtype(x.dtype()), shape);
   arguments.out("weights", parts)
       .in("image", image)

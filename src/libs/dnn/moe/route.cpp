@@ -3,6 +3,7 @@
 #include <heddle/dnn/experts.h>
 
 #include <cmath>
+#include <limits>
 
 #include "base/fail.h"
 #include "base/math.h"
@@ -102,8 +103,11 @@ class Router {
     }
     barrier();
     for (const Value i : own(count_)) {
-      if_(place_among(group_merits, groups, i / size) >= inputs_.scalar("kept_groups"),
-          [&] { merits_[i] = -INFINITY; });
+      // A kept expert must beat the others even with a bias of minus infinity.
+      const Value lowest = constant(dtype_, std::numeric_limits<float>::lowest());
+      const Value is_kept =
+          place_among(group_merits, groups, i / size) < inputs_.scalar("kept_groups");
+      merits_[i] = select(is_kept, select(merits_[i] < lowest, lowest, merits_[i]), -INFINITY);
     }
     barrier();
   }

@@ -41,9 +41,9 @@ void trace_stretches(const libs::Inputs& inputs, const libs::Coordinates& at) {
     sum += distance;
     squares += distance * distance;
   }
-  const Value spread = squares - sum * sum / count;
-  out.store({0}, origin + sum / count);
-  out.store({1}, select(spread < 0, 0, spread));
+  const Summary own = Summary::around(origin, sum, squares, count);
+  out.store({0}, own.centre);
+  out.store({1}, own.spread);
   out.store({2}, count);
 }
 

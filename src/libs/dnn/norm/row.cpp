@@ -210,11 +210,14 @@ Summary Row::moments() const {
       count += cast(piece.inside, dtype_) * team_.lanes;
       sum += reduce_lanes(piece.values);
     }
-    const Value mean = sum / max(count, 1);
-    for (const Piece& piece : pieces)
-      squares +=
-          select(piece.inside, reduce_lanes((piece.values - mean) * (piece.values - mean)), 0);
-    return {mean, squares, count};
+    const Value guess = fast::divide(sum, max(count, 1));
+    Variable drift = constant(dtype_, 0);
+    for (const Piece& piece : pieces) {
+      const Value distances = piece.values - guess;
+      drift += select(piece.inside, reduce_lanes(distances), 0);
+      squares += select(piece.inside, reduce_lanes(distances * distances), 0);
+    }
+    return Summary::around(guess, drift, squares, count);
   };
   return share(Statistic::moments, summarize_own(Statistic::moments, of));
 }

@@ -15,6 +15,13 @@ Summary Summary::of_nothing(Statistic statistic, DType dtype) {
   return {constant(dtype, lowest), zero, zero};
 }
 
+Summary Summary::around(const Value& guess, const Value& drift, const Value& squares,
+                        const Value& count) {
+  const Value shift = fast::divide(drift, max(count, 1));
+  const Value spread = squares - drift * shift;
+  return {guess + shift, select(spread < 0, 0, spread), count};
+}
+
 Value exp_from(const Value& x, const Value& centre) {
   return x.dtype() == DType::f64 ? exp(x - centre) : fast::exp2((x - centre) * std::numbers::log2e);
 }
@@ -37,12 +44,14 @@ Summary merge(Statistic statistic, const std::vector<Summary>& parts, const Acro
             parts[0].count};
   }
   const Value count = total(&Summary::count);
-  const Value mean =
-      total([](const Summary& part) { return part.count * part.centre; }) / max(count, 1);
+  const Value guess = fast::divide(
+      total([](const Summary& part) { return part.count * part.centre; }), max(count, 1));
+  const Value drift =
+      total([&](const Summary& part) { return part.count * (part.centre - guess); });
   const Value squares = total([&](const Summary& part) {
-    return part.spread + part.count * (part.centre - mean) * (part.centre - mean);
+    return part.spread + part.count * (part.centre - guess) * (part.centre - guess);
   });
-  return {mean, squares, count};
+  return Summary::around(guess, drift, squares, count);
 }
 
 void RunningSummary::add(const Summary& part) {

@@ -19,6 +19,10 @@ struct Summary {
   kernel::Value count;
 
   static Summary of_nothing(Statistic statistic, DType dtype);
+  /// Moments, from the sums of the distances from a `guess` and of their squares. Correcting a mean
+  /// so makes that of equal numbers exact, whose rounding a norm would magnify.
+  static Summary around(const kernel::Value& guess, const kernel::Value& drift,
+                        const kernel::Value& squares, const kernel::Value& count);
 };
 
 /// Combines a scalar over some threads.

@@ -92,15 +92,13 @@ struct WindowCall {
     if (indices.defined() || work == WindowWork::max_backward)
       check.indices("the indices", indices, out.shape());
     if (work == WindowWork::max) check.writable("the indices", indices, {&x, &out});
-    check.writable("the result", is_backward() ? x : out, {is_backward() ? &out : &x, &indices});
-  }
-
-  bool is_backward() const {
-    return work == WindowWork::sum_backward || work == WindowWork::max_backward;
+    check.writable("the result", is_backward(work) ? x : out,
+                   {is_backward(work) ? &out : &x, &indices});
   }
 
   void run(const std::vector<Windows>& axes) const {
-    run_windows(stream, work, axes, is_backward() ? x : out, is_backward() ? out : x, indices);
+    run_windows(stream, work, axes, is_backward(work) ? x : out, is_backward(work) ? out : x,
+                indices);
   }
 
   void pool(const Pooling& pooling) const {

@@ -99,6 +99,7 @@ void trace_tables(const libs::Inputs& inputs, const libs::Coordinates& at) {
     for (int i = 0; i < taps_of(inputs.choice<WindowRule>("rule")); ++i)
       inputs.array("weights").store({place, i}, window.weight(first + i));
   });
+  if (!inputs.has("reaches")) return;
   if_(place < inputs.scalar("inputs"), [&] {
     // Those that have ended before the place, and those that have begun by it.
     for (int side = 0; side < 2; ++side) {
@@ -112,10 +113,11 @@ void trace_tables(const libs::Inputs& inputs, const libs::Coordinates& at) {
 
 }  // namespace
 
-void Windows::bind(const Stream& stream, libs::Arguments& arguments, DType dtype) const {
+void Windows::bind(const Stream& stream, libs::Arguments& arguments, DType dtype,
+                   bool backward) const {
   static libs::Map tabulate("window_tables", trace_tables);
   const View spans = libs::scratch(stream, DType::i32, {outputs, 2});
-  const View reaches = libs::scratch(stream, DType::i32, {inputs, 2});
+  const View reaches = backward ? libs::scratch(stream, DType::i32, {inputs, 2}) : View();
   const View weights = libs::scratch(stream, dtype, {outputs, taps_of(rule)});
   libs::Arguments own;
   own.out("spans", spans).out("reaches", reaches).out("weights", weights).choice("rule", rule);
@@ -123,7 +125,7 @@ void Windows::bind(const Stream& stream, libs::Arguments& arguments, DType dtype
   own.size("padding", padding).size("dilation", dilation).scalar("weight", dtype, weight);
   own.scalar("count_padding", DType::boolean, count_padding).scalar("scale", dtype, scale);
   own.scalar("align_corners", DType::boolean, align_corners);
-  tabulate.launch(stream, {std::max(inputs, outputs)}, own, {.singly = true});
+  tabulate.launch(stream, {std::max(backward ? inputs : 0, outputs)}, own);
   // A pooling window's places all have its one weight.
   const View each =
       rule < WindowRule::sliding ? weights : libs::with_axis(weights.select(1, 0), 1, 2);

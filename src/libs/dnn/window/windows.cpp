@@ -97,7 +97,7 @@ class WindowWalk {
   const libs::Inputs& inputs_;
   const libs::Coordinates& at_;
   const WindowWork work_ = inputs_.choice<WindowWork>("work");
-  const bool backward_ = work_ == WindowWork::sum_backward || work_ == WindowWork::max_backward;
+  const bool backward_ = is_backward(work_);
   const int lanes_ = inputs_.choice("lanes");
   const DType dtype_ = libs::wide_dtype(inputs_.array("from").dtype());
   const Value channel_ = at_.back() * lanes_;
@@ -120,7 +120,8 @@ void run_windows(const Stream& stream, WindowWork work, const std::vector<Window
   libs::Arguments arguments;
   std::int64_t channel = 1;
   for (const Windows& axis : axes) {
-    axis.bind(stream, arguments, from.dtype() == DType::f64 ? DType::f64 : DType::f32);
+    axis.bind(stream, arguments, from.dtype() == DType::f64 ? DType::f64 : DType::f32,
+              is_backward(work));
     channel *= axis.inputs;
   }
   arguments.out("to", results).in("from", sources).choice("work", work).choice("lanes", lanes);

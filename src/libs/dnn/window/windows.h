@@ -34,12 +34,17 @@ struct Windows {
   ///
   ///     "spans"    i32 [outputs, 2]   a window's first place, and the one past its last
   ///     "weights"  [outputs, taps]    of the dtype
-  ///     "reaches"  i32 [inputs, 2]    the same of the windows that may hold a place
-  void bind(const Stream& stream, libs::Arguments& arguments, DType dtype) const;
+  ///     "reaches"  i32 [inputs, 2]    the same of the windows that may hold a place, only
+  ///     `backward`
+  void bind(const Stream& stream, libs::Arguments& arguments, DType dtype, bool backward) const;
 };
 
 /// What is done with the windows.
 enum class WindowWork : std::uint8_t { sum, sum_backward, max, max_backward };
+
+constexpr bool is_backward(WindowWork work) {
+  return work == WindowWork::sum_backward || work == WindowWork::max_backward;
+}
 
 /// The views are [N, C, ...]. Backward, `to` is the input's gradient. `indices` go with the output.
 void run_windows(const Stream& stream, WindowWork work, const std::vector<Windows>& axes,
