@@ -109,8 +109,13 @@ def conv_cpu() -> Result:
     theirs = partial(convolve, torch, x, weight)
     require_close(torch.from_dlpack(ours()), theirs(), 1e-5)
     flops = 1e-9 * conv_flops(8, 64, 56)
+
+    def ours_to_the_end() -> None:
+        ours()
+        device.synchronize()
+
     figure = alternate(
-        lambda: flops / host_seconds(lambda: (ours(), device.synchronize()), 20),
+        lambda: flops / host_seconds(ours_to_the_end, 20),
         lambda: flops / host_seconds(theirs, 20),
         rounds=9,
     )

@@ -65,7 +65,7 @@ TEST_P(SparseProducts, AreRightWithEveryCandidate) {
     GTEST_SKIP() << "only a subgroup of 32 suits them all";
   const sparse::Matrix a = make_matrix(f32);
   for (const int width : {0, 16}) with_each_candidate([&] { check(a, width, false); });
-  expect_all_have_run();
+  expect_all_others_have_run();  // The default for a vector has run untuned.
 }
 
 HEDDLE_LIBRARY_TESTS(SparseProducts);
