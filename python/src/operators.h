@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/one_of.h"
 #include "bindings.h"
 
 namespace heddle::python {
@@ -31,8 +32,7 @@ template <class Choice>
 Choice parse_choice(std::string_view what, std::string_view text,
                     std::initializer_list<std::string_view> names) {
   const auto* found = std::ranges::find(names, text);
-  HEDDLE_REQUIRE(found != names.end(), "the {} must be {}, not {}", what, fmt::join(names, " or "),
-                 text);
+  HEDDLE_REQUIRE(found != names.end(), "the {} must be {}, not {}", what, one_of(names), text);
   return static_cast<Choice>(found - names.begin());
 }
 

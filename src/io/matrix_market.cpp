@@ -8,6 +8,7 @@
 
 #include "base/fail.h"
 #include "base/files.h"
+#include "base/one_of.h"
 #include "io/quote.h"
 
 namespace heddle::io {
@@ -62,7 +63,7 @@ class MatrixText {
       });
     });
     if (found == names.end())
-      refuse(fmt::format("{} is {}, and must be {}", what, quote(given), fmt::join(names, " or ")));
+      refuse(fmt::format("{} is {}, and must be {}", what, quote(given), one_of(names)));
     return static_cast<int>(found - names.begin());
   }
 

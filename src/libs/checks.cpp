@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "base/one_of.h"
 
 namespace heddle::libs {
 namespace {
@@ -56,7 +57,7 @@ void Checks::array(std::string_view name, const View& view, const Shape& shape,
          fmt::join(sizes, ", "));
   }
   HEDDLE_REQUIRE(std::ranges::count(dtypes, view.dtype()) > 0, "{}: {} holds {}, and must hold {}",
-                 operation_, name, view.dtype(), fmt::join(dtypes, " or "));
+                 operation_, name, view.dtype(), one_of(dtypes));
 }
 
 void Checks::numbers(std::string_view name, const View& view, const Shape& shape) const {

@@ -134,7 +134,7 @@ def test_errors() -> None:
         ("size or the scale", lambda: F.interpolate(x)),
         ("several values", lambda: F.batch_norm(x[:, :, :1, :1], None, None, training=True)),
         ("3 equal groups", lambda: F.group_norm(x, 3)),
-        ("none or mean or sum", lambda: F.mse_loss(x, x, reduction="all")),
+        ("none, mean or sum", lambda: F.mse_loss(x, x, reduction="all")),
         ("the targets has shape", lambda: F.cross_entropy(x, x.long())),
     ]:
         with pytest.raises(ValueError, match=text):

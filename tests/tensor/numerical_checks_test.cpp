@@ -39,7 +39,8 @@ TEST_F(AgainstCpu, NamesAnOperatorWhoseResultIsOverwritten) {
 TEST_F(AgainstCpu, CoversReductionsAndLibraryKernels) {
   const Tensor x = on_faulty_device(ir::Op::add, ir::Op::subtract);
   EXPECT_THAT([&] { floats(sum(x)); }, fails_with<NumericalError>("sum: element []"));
-  EXPECT_THAT([&] { rms_norm(x); }, fails_with<NumericalError>("rms_norm: element [0, 0]"));
+  // The fault leaves this sum of squares alone, and so must show in a large epsilon.
+  EXPECT_THAT([&] { rms_norm(x, {}, 1); }, fails_with<NumericalError>("rms_norm: element [0]"));
 }
 
 }  // namespace

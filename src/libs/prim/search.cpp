@@ -53,7 +53,8 @@ void trace_histogram(const libs::NoConfig& /*config*/, const libs::Inputs& input
   const auto each_value = [&](const std::function<void(const Value& i, const Value& bin)>& count) {
     const Value first = block_index() * inputs.scalar("share");
     const Value end = min(first + inputs.scalar("share"), inputs.scalar("length"));
-    for (const Value i : range(first + thread_index(), end, block_size()).unroll(4)) {
+    const int batch = inputs.has("edges") ? 1 : 4;  // Searches cannot overlap.
+    for (const Value i : range(first + thread_index(), end, block_size()).unroll(batch)) {
       const Value bin = bin_of(inputs, inputs.array("values").load({i}));
       if_((bin >= 0) & (bin < bins), [&] { count(i, bin); });
     }
