@@ -120,7 +120,8 @@ void count_bins(std::string_view name, const Stream& stream, const View& counts,
   libs::Arguments arguments;
   arguments.out("counts", totals).in("values", values).in("edges", edges).in("weights", weights);
   arguments.size("bins", bins).size("length", length).size("share", share).flag("shares", shares);
-  family.launch(stream, {}, {.block = serial ? 1 : kHistogramThreads},
+  // Unless told how many blocks are enough, ptxas spills a register to fit another.
+  family.launch(stream, {}, {.block = serial ? 1 : kHistogramThreads, .resident_blocks = 4},
                 {.blocks = ceil_div(length, share)}, arguments);
   if (!is_direct) libs::copy(stream, counts, totals);
 }
