@@ -5,6 +5,13 @@ find_package(Threads REQUIRED)
 # These two follow the system's certificates and security updates, so they are never fetched.
 find_package(CURL 7.62 REQUIRED)
 find_package(OpenSSL REQUIRED COMPONENTS Crypto SSL)
+# Nor are these, which parse strangers' files.
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+find_package(SQLite3 REQUIRED)
+# Debian's CMake package for libzip names programs that its development package lacks.
+find_path(HEDDLE_ZIP_INCLUDE zip.h REQUIRED)
+find_library(HEDDLE_ZIP_LIBRARY zip REQUIRED)
 
 # heddle_fetch(name github-repository tag [FetchContent_Declare options...])
 # Builds a library as static, position-independent code, and sets <name>_SOURCE_DIR.

@@ -5,6 +5,9 @@ find_dependency(nlohmann_json)
 # Only the remote driver, heddle::io and the layers after it link these.
 find_package(CURL QUIET)
 find_package(OpenSSL QUIET COMPONENTS Crypto SSL)
+find_package(JPEG QUIET)
+find_package(PNG QUIET)
+find_package(SQLite3 QUIET)
 
 include("${CMAKE_CURRENT_LIST_DIR}/heddle-targets.cmake")
 

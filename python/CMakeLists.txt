@@ -6,18 +6,12 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package "${CMAKE_CURRENT_BINARY_DIR}/heddle")
 
-nanobind_add_module(heddle_python NB_SUPPRESS_WARNINGS NOMINSIZE
-  src/attention.cpp src/convolution.cpp src/experts.cpp src/fft.cpp src/losses.cpp src/norms.cpp
-  src/quantized.cpp src/random.cpp src/scans.cpp src/sorting.cpp src/sparse.cpp
-  src/attributes.cpp src/autograd.cpp src/autotune.cpp src/copies.cpp src/exchange.cpp
-  src/factories.cpp src/graph.cpp src/indexing.cpp src/kernel_cache.cpp src/layers.cpp src/llm.cpp
-  src/memory.cpp src/modes.cpp src/module.cpp src/nn.cpp src/pointwise.cpp src/products.cpp
-  src/profiler.cpp src/readback.cpp src/rearrange.cpp src/reductions.cpp src/runtime.cpp
-  src/subscripts.cpp src/views.cpp)
+file(GLOB_RECURSE bindings CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(heddle_python NB_SUPPRESS_WARNINGS NOMINSIZE ${bindings})
 heddle_configure_target(heddle_python)
 # The bindings only pass arguments on, so more optimisation would only slow the build.
 target_compile_options(heddle_python PRIVATE -Og)
-target_link_libraries(heddle_python PRIVATE heddle::tensor heddle::io heddle::llm)
+target_link_libraries(heddle_python PRIVATE heddle::heddle)
 set_target_properties(heddle_python PROPERTIES
   OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY "${package}")
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <heddle/base.h>
+#include <heddle/data.h>
 #include <heddle/io.h>
 #include <heddle/ir.h>
 #include <heddle/kernel.h>

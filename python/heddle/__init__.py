@@ -9,7 +9,9 @@ from math import pi as pi
 from heddle import amp as amp
 from heddle import autograd as autograd
 from heddle import autotune as autotune
+from heddle import data as data
 from heddle import fft as fft
+from heddle import io as io
 from heddle import linalg as linalg
 from heddle import llm as llm
 from heddle import nn as nn

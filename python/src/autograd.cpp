@@ -156,7 +156,8 @@ void bind_autograd(Operators& bind, nb::module_& module) {
                      if (self.is_leaf()) return {};
                      return TapeNode{std::string(self.grad_fn())};
                    })
-      .def_prop_ro("data", &Tensor::detach)
+      .def_prop_rw("data", &Tensor::detach,
+                   [](Self self, Self data) { without_gil([&] { self.set_data(data); }); })
       .def("register_hook", register_hook, "hook"_a);
   bind.both("detach", &Tensor::detach);
   bind.method("requires_grad_", &Tensor::requires_grad_, "requires_grad"_a = true);

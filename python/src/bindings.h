@@ -48,7 +48,9 @@ void bind_profiler(nb::module_& module);
 void bind_kernel_cache(nb::module_& module);
 void bind_autotune(nb::module_& module);
 void bind_modes(nb::module_& module);
+void bind_io(nb::module_& module);
 void bind_nn(nb::module_& module);
+void bind_data(nb::module_& module);
 void bind_llm(nb::module_& module);
 
 /// Nothing unless the object is a bool, an integer of 64 bits, or a real or complex number.

@@ -184,6 +184,8 @@ NB_MODULE(_core, module) {
   bind_modes(module);
   bind_graph(module);
   bind_readback(module);
+  bind_io(module);
   bind_nn(module);
+  bind_data(module);
   bind_llm(module);
 }

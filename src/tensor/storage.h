@@ -114,7 +114,7 @@ struct TensorState {
   TensorState& operator=(const TensorState&) = delete;
   ~TensorState() { --region.storage->holders; }
 
-  const Region region;
+  Region region;  ///< Only `set_data` changes it.
   /// For a view: the tensor that it and its sibling views were taken from, which is no view.
   std::shared_ptr<TensorState> base;
   /// Whether the tape cannot tell how this view follows from its base.
@@ -123,6 +123,8 @@ struct TensorState {
   Edge edge;
   /// Counts the changes of a base's edge. A view has the count that its own edge follows from.
   std::atomic<std::int64_t> history = 0;
+  /// Counts a base's changes of region. A view with a lesser count has lost that base.
+  std::int64_t moves = 0;
   std::shared_ptr<GradSlot> slot;
   /// A leaf's node while it is frozen. Its hooks, and the calls that were recorded before, stay.
   std::shared_ptr<Node> frozen;

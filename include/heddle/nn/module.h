@@ -12,9 +12,6 @@
 
 namespace heddle::nn {
 
-/// Tensors under dotted names, such as "layers.0.weight".
-using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
-
 /// How a module makes its parameters.
 struct ModuleOptions {
   /// f32 where it is left out.

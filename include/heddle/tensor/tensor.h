@@ -91,6 +91,11 @@ class Tensor {
   HookHandle register_hook(GradientHook hook) const;
   /// The same elements, off the tape.
   Tensor detach() const;
+  /// Makes this leaf, for every handle to it, a view of the elements of `data`, which may differ in
+  /// shape, dtype and device. It keeps `requires_grad` and its hooks, and its gradient is converted,
+  /// or dropped if the shape changes. Earlier views, calls and graphs keep the old elements. No
+  /// other thread may be using it.
+  void set_data(const Tensor& data) const;
   /// `autograd::backward` from this tensor alone.
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = {},
                 bool create_graph = false) const;
@@ -218,6 +223,9 @@ class Tensor {
   friend struct tensors::Access;
   std::shared_ptr<tensors::TensorState> state_;
 };
+
+/// Tensors under names, which by custom are dotted: "layers.0.weight".
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 /// An argument of a pointwise operator: a tensor or a host number.
 class TensorOrScalar {

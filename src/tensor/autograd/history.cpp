@@ -42,9 +42,11 @@ Edge edge_from_base(const Tensor& view, const TensorState& base) {
 
 }  // namespace
 
+bool has_base(const TensorState& state) { return state.base && state.moves == state.base->moves; }
+
 Edge edge_of(const Tensor& tensor) {
   TensorState& state = *Access::state(tensor);
-  if (!state.base || state.history == state.base->history) return state.edge;
+  if (!has_base(state) || state.history == state.base->history) return state.edge;
   if (state.is_opaque) {
     if (!state.edge.node) return {};
     fail<Error>(
@@ -70,7 +72,8 @@ Tensor alias_of(const Tensor& source, Region region) {
   Tensor view = Access::tensor(std::move(region));
   const auto& from = Access::state(source);
   TensorState& state = *Access::state(view);
-  state.base = from->base ? from->base : from;
+  state.base = has_base(*from) ? from->base : from;
+  state.moves = state.base->moves;
   state.is_opaque = from->is_opaque || !modes().grad;
   // An edge that `record_views` does not replace is out of date from the start.
   state.history = state.base->history - (state.base->edge.node ? 1 : 0);
@@ -94,7 +97,7 @@ void require_traceable_write(const char* operation, const Tensor& tensor, bool i
     state.base = nullptr;  // Nothing else can see the write.
     state.is_opaque = false;
   }
-  const TensorState& root = state.base ? *state.base : state;
+  const TensorState& root = has_base(state) ? *state.base : state;
   if (is_leaf_with_gradient(root)) {
     fail<Error>(
         "{}: a leaf that requires a gradient, or a view of one, cannot be changed in place; do it "
@@ -111,7 +114,7 @@ void require_traceable_write(const char* operation, const Tensor& tensor, bool i
 
 void rewrite_history(const Tensor& tensor, Edge edge) {
   TensorState& state = *Access::state(tensor);
-  if (!state.base) {
+  if (!has_base(state)) {
     exchange_edge(state, std::move(edge));
     ++state.history;
     return;

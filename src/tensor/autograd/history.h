@@ -9,6 +9,9 @@
 
 namespace heddle::tensors {
 
+/// Whether it is a view, of a tensor that `set_data` has not moved since.
+bool has_base(const TensorState& state);
+
 /// It leads nowhere for a tensor that requires no gradient.
 Edge edge_of(const Tensor& tensor);
 /// The same for a node's input, which may be undefined.

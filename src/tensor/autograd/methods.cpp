@@ -21,7 +21,7 @@ Edge required_edge(const char* operation, const Tensor& tensor) {
 
 bool Tensor::requires_grad() const {
   const TensorState& state = *Access::state(*this);
-  return (state.base && !state.is_opaque ? *state.base : state).edge.node != nullptr;
+  return (has_base(state) && !state.is_opaque ? *state.base : state).edge.node != nullptr;
 }
 
 const Tensor& Tensor::requires_grad_(bool required) const {
@@ -98,6 +98,37 @@ HookHandle Tensor::register_hook(GradientHook hook) const {
 }
 
 Tensor Tensor::detach() const { return Access::tensor(region_of(*this)); }
+
+void Tensor::set_data(const Tensor& data) const {
+  if (!is_leaf()) fail<Error>("set_data: {} made this tensor, so it is no leaf", grad_fn());
+  const bool is_trained = requires_grad();
+  HEDDLE_REQUIRE(!is_trained || is_continuous(data.dtype()),
+                 "set_data: a tensor that requires a gradient cannot hold {}", data.dtype());
+  Tensor new_grad = grad();
+  if (new_grad.defined() && data.shape() == shape() && is_continuous(data.dtype())) {
+    new_grad = new_grad.detach().to(data.device(), data.dtype());
+  } else {
+    new_grad = {};
+  }
+
+  requires_grad_(false);
+  TensorState& state = *state_;
+  const Tensor old = detach();  // Freeing it can run users' code, so that comes last.
+  Region region = region_of(data);
+  ++region.storage->holders;
+  --state.region.storage->holders;
+  state.region = std::move(region);
+  state.base = nullptr;
+  state.is_opaque = false;
+  ++state.moves;
+  state.slot = nullptr;
+  if (const auto node = std::exchange(state.frozen, nullptr)) {
+    state.frozen = Node::make("leaf", {}, {this, 1});
+    state.frozen->outputs[0].hooks = node->outputs[0].hooks;
+  }
+  requires_grad_(is_trained);
+  set_grad(new_grad);
+}
 
 void Tensor::backward(const Tensor& gradient, std::optional<bool> retain_graph,
                       bool create_graph) const {

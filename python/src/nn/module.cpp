@@ -3,7 +3,7 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 
-#include "bindings.h"
+#include "../bindings.h"
 
 namespace heddle::python {
 namespace {
@@ -15,7 +15,7 @@ nb::object find_member(const Module& module, std::string_view wanted) {
   for (const auto& [name, child] : module.named_children()) {
     if (name == wanted) return nb::cast(child);
   }
-  for (const nn::NamedTensors& tensors : {module.state_dict(), module.named_buffers()}) {
+  for (const NamedTensors& tensors : {module.state_dict(), module.named_buffers()}) {
     for (const auto& [name, tensor] : tensors) {
       if (name == wanted) return nb::cast(tensor);
     }
@@ -96,7 +96,7 @@ void bind_module(nb::module_& module) {
       .def(
           "load_state_dict",
           [](Module& self, nb::handle state, bool strict) {
-            nn::NamedTensors tensors;
+            NamedTensors tensors;
             if (!nb::try_cast(nb::list(state.attr("items")()), tensors))
               throw nb::type_error("load_state_dict: give a mapping from names to heddle tensors");
             return without_gil([&] { return self.load_state_dict(tensors, strict); });

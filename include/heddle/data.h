@@ -1,0 +1,2 @@
+// Datasets and loaders.
+#pragma once

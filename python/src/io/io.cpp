@@ -1,0 +1,7 @@
+#include "../bindings.h"
+
+namespace heddle::python {
+
+void bind_io(nb::module_& /*module*/) {}
+
+}  // namespace heddle::python

@@ -1,0 +1,1 @@
+heddle_layer(data SOURCES dataset.cpp USES tensor io)
