@@ -128,6 +128,8 @@ struct TensorState {
   std::shared_ptr<GradSlot> slot;
   /// A leaf's node while it is frozen. Its hooks, and the calls that were recorded before, stay.
   std::shared_ptr<Node> frozen;
+  /// Whether it was made or registered as a module's parameter.
+  bool is_parameter = false;
   /// For a language binding, to find its object for this tensor again.
   const void* binding = nullptr;
 };
