@@ -1,1 +1,5 @@
-"""Files of tensors."""
+"""Files of tensors. `heddle.load` and `heddle.save` read and write whole ones."""
+
+from heddle._core import Checkpoint, TensorInfo
+
+__all__ = ["Checkpoint", "TensorInfo"]

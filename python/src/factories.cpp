@@ -1,23 +1,8 @@
-// Making tensors, and loading them from files.
-#include <heddle/io.h>
-
+// Making tensors.
 #include "factories.h"
 
 namespace heddle::python {
 namespace {
-
-nb::typed<nb::dict, nb::str, Tensor> load(nb::handle path, MaybeDevice device) {
-  const std::string file = to_path(path);
-  const TensorOptions options = to_options({}, device);
-  const io::Checkpoint checkpoint = without_gil([&] { return io::Checkpoint::open(file); });
-  nb::dict tensors;
-  for (const std::string& name : checkpoint.names()) {
-    const io::StoredTensor& stored = checkpoint.at(name);
-    tensors[nb::cast(name)] = without_gil(
-        [&] { return from_host(stored.bytes.data(), stored.dtype, stored.shape, options); });
-  }
-  return tensors;
-}
 
 /// `name(*size)`, `name_like(input)` and `tensor.new_name(*size)`.
 void bind_sized(Operators& bind, const std::string& name,
@@ -82,7 +67,6 @@ void bind_factories(Operators& bind) {
       "size"_a, "fill_value"_a, nb::kw_only(), "dtype"_a = nb::none(), "device"_a = nb::none(),
       "requires_grad"_a = false);
   bind_sequences(bind);
-  bind.functions.def("load", load, "path"_a, "device"_a = nb::none());
 }
 
 }  // namespace heddle::python

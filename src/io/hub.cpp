@@ -9,7 +9,7 @@
 #include "io/download.h"
 #include "io/hub_cache.h"
 #include "io/quote.h"
-#include "io/safetensors.h"
+#include "io/shards.h"
 
 namespace heddle::io {
 namespace {

@@ -47,9 +47,14 @@ double element(const StoredTensor& tensor, std::int64_t index) {
   return result;
 }
 
-void expect_tensor(const StoredTensor& tensor, const Json& expected) {
+void expect_tensor(const Checkpoint& checkpoint, const std::string& name, const Json& expected) {
+  const TensorInfo& info = checkpoint.info(name);
+  const StoredTensor tensor = checkpoint.at(name);
+  EXPECT_EQ(info.stored_type, expected["dtype"].get<std::string>());
   EXPECT_THAT(std::string(to_string(tensor.dtype)),
-              testing::StrCaseEq(expected["dtype"].get<std::string>()));
+              testing::StrCaseEq(info.stored_type.starts_with('Q') ? "F32" : info.stored_type));
+  EXPECT_EQ(info.dtype, tensor.dtype);
+  EXPECT_EQ(info.shape, tensor.shape);
   ASSERT_EQ(tensor.shape, expected["shape"].get<Shape>());
   double weighted = 0;
   double magnitude = 0;
@@ -70,13 +75,12 @@ TEST(Checkpoint, MatchesTheReferenceLibrary) {
   const Json expected = read_json_object(*folder + "/expected.json");
   int files = 0;
   for (const auto& file : expected.items()) {
-    if (!file.key().starts_with("safetensors/")) continue;
     ++files;
     const Checkpoint checkpoint = Checkpoint::open(*folder + "/" + file.key());
     EXPECT_EQ(checkpoint.names().size(), file.value().size());
     for (const auto& tensor : file.value().items()) {
       SCOPED_TRACE(file.key() + " " + tensor.key());
-      expect_tensor(checkpoint.at(tensor.key()), tensor.value());
+      expect_tensor(checkpoint, tensor.key(), tensor.value());
     }
   }
   EXPECT_GT(files, 0);
@@ -105,17 +109,18 @@ TEST(Checkpoint, EveryTruncationIsNamed) {
 TEST(Checkpoint, RefusesBadHeaders) {
   const TemporaryFolder folder;
   const std::pair<std::string, std::string> cases[] = {
-      {entry("a", "C64", "[1]", "[0,4]"), "'C64' is not supported"},
+      {entry("a", "F4", "[8]", "[0,4]"), "'F4' is not supported"},
       {entry("a", "F32", "[2]", "[0,4]"), "does not take the 4 bytes"},
       {entry("a", "F32", "[-1]", "[0,4]"), "not a size"},
       {entry("a", "F32", "[1.5]", "[0,4]"), "not a size"},
-      {entry("a", "F32", "[4611686018427387905]", "[0,4]"), "does not take"},
+      {entry("a", "F32", "[4611686018427387905]", "[0,4]"), "2^63"},
       {entry("a", "U8", "[4294967296,4294967296]", "[0,0]"), "2^63"},
       {entry("a", "F32", "[1]", "[4,0]"), "not a start and an end"},
       {entry("a", "U8", "[2]", "[0,2]"), "belong to no tensor"},
       {entry("a", "U8", "[4]", "[0,4]") + "," + entry("b", "U8", "[1]", "[3,4]"), "overlap"},
       {R"("a":7)", "'dtype' is missing"},
       {R"("a":)" + std::string(100000, '['), "nested more than"},
+      {R"("__metadata__":{"a":1})", "the metadata: type must be string"},
       {"oops", "line 1, column 2"}};
   for (const auto& [header, message] : cases) {
     const std::string path =
@@ -123,8 +128,19 @@ TEST(Checkpoint, RefusesBadHeaders) {
     EXPECT_THAT([&] { Checkpoint::open(path); }, fails_with(message));
   }
   EXPECT_THAT([&] { Checkpoint::open(folder.write("page", "<!doctype html>")); },
-              fails_with("not a safetensors file"));
-  EXPECT_THAT([&] { Checkpoint::open(folder.path()); }, fails_with<IoError>("holds neither"));
+              fails_with("not a safetensors, NumPy, GGUF or PyTorch file"));
+  EXPECT_THAT([&] { Checkpoint::open(folder.path()); },
+              fails_with<IoError>("holds no model.safetensors"));
+}
+
+TEST(Checkpoint, AHeadersLengthMaySpellAnotherFormatsSignature) {
+  const TemporaryFolder folder;
+  for (const std::size_t length : {0x7b, 0x280, 0x7b20, 0xfffe}) {
+    std::string header = "{" + entry("a", "BOOL", "[3]", "[0,3]") + "}";
+    header.resize(length, ' ');
+    const std::string path = folder.write("named.json", safetensors(header, {"\0\1\7", 3}));
+    EXPECT_EQ(bytes_of(Checkpoint::open(path).at("a")), std::string("\0\1\1", 3));
+  }
 }
 
 TEST(Checkpoint, ReadsOnlyWhatTheIndexNames) {
@@ -144,6 +160,8 @@ TEST(Checkpoint, ReadsOnlyWhatTheIndexNames) {
   EXPECT_THAT([&] { open(R"({"a":"two.safetensors"})"); }, fails_with("two.safetensors"));
   EXPECT_THAT([&] { open(R"({"a":"../blob"})"); }, fails_with("not inside"));
   EXPECT_THAT([&] { open(R"({"a":")" + folder.path("blob") + "\"}"); }, fails_with("not inside"));
+  EXPECT_THAT([&] { open(R"({"a":"model.safetensors.index.json"})"); },
+              fails_with("not a safetensors"));
 }
 
 }  // namespace
