@@ -1,5 +1,5 @@
-add_executable(heddle_program cache.cpp console.cpp devices.cpp generate.cpp main.cpp model.cpp tune.cpp
-  worker.cpp)
+add_executable(heddle_program cache.cpp console.cpp convert.cpp devices.cpp generate.cpp inspect.cpp
+  main.cpp model.cpp name_pattern.cpp tune.cpp worker.cpp)
 set_target_properties(heddle_program PROPERTIES OUTPUT_NAME heddle)
 heddle_configure_target(heddle_program)
 target_link_libraries(heddle_program PRIVATE heddle::llm CLI11::CLI11 nlohmann_json::nlohmann_json)

@@ -23,10 +23,6 @@ std::string exact_size(std::int64_t size) {
   return *prefix == ' ' ? fmt::format("{} B", size) : fmt::format("{} {}iB", size, *prefix);
 }
 
-std::string count_of(std::int64_t count, const char* noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 }  // namespace
 
 void show_cache() {

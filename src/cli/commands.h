@@ -38,6 +38,25 @@ struct TuneArguments {
 
 void tune(const TuneArguments& arguments);
 
+struct InspectArguments {
+  std::string file;
+  bool json = false;
+};
+
+void inspect(const InspectArguments& arguments);
+
+struct ConvertArguments {
+  std::string input;
+  std::string output;
+  std::optional<std::string> dtype;
+  std::vector<std::string> include;
+  std::vector<std::string> exclude;
+  std::vector<std::string> rename;
+  bool drop_metadata = false;
+};
+
+void convert(const ConvertArguments& arguments);
+
 struct WorkerArguments {
   std::optional<std::string> host;
   std::optional<int> port;

@@ -27,6 +27,10 @@ void print(std::string_view text) {
 
 void report(std::string line) { std::fputs((printable(std::move(line)) + '\n').c_str(), stderr); }
 
+std::string count_of(std::int64_t count, const char* noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 ProgressBar::ProgressBar() : terminal_(isatty(STDERR_FILENO) != 0) {}
 
 ProgressBar::~ProgressBar() {

@@ -1,6 +1,7 @@
 // Results go to standard output, and everything else to standard error.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,9 @@ void print(std::string_view text);
 
 /// Writes one line to standard error, with spaces in place of control characters.
 void report(std::string line);
+
+/// "1 kernel", "2 kernels".
+std::string count_of(std::int64_t count, const char* noun);
 
 /// Shows downloads: as a bar on a terminal, and elsewhere as a line for each finished file.
 class ProgressBar {

@@ -76,6 +76,37 @@ void add_generate(CLI::App& app, GenerateArguments& arguments) {
   command.callback([&] { generate(arguments); });
 }
 
+constexpr const char* kTensorFileHelp =
+    "A safetensors, NumPy, GGUF or PyTorch file, a shard index, or a model folder";
+
+void add_inspect(CLI::App& app, InspectArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("inspect", "List a file's metadata and tensors");
+  command.add_option("FILE", arguments.file, kTensorFileHelp)->required();
+  command.add_flag("--json", arguments.json, "Print one JSON object, with nothing cut short");
+  command.callback([&] { inspect(arguments); });
+}
+
+void add_convert(CLI::App& app, ConvertArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("convert", "Write a file's tensors to another");
+  command.add_option("IN", arguments.input, kTensorFileHelp)->required();
+  command.add_option("OUT", arguments.output, "Ends in .safetensors, .npz or .npy")->required();
+  command.add_option("--dtype", arguments.dtype, "For floating tensors (default: each one's own)")
+      ->check(CLI::IsMember({"f64", "f32", "f16", "bf16"}));
+  // Left alone, CLI11 would take the files for more patterns, and split "[a,b]" as a list.
+  const auto add_repeated = [&](const char* name, std::vector<std::string>& values,
+                                const char* type, const char* help) {
+    const auto add = [&values](const std::string& value) { values.push_back(value); };
+    command.add_option_function<std::string>(name, add, help)->trigger_on_parse()->type_name(type);
+  };
+  add_repeated("--include", arguments.include, "PATTERN",
+               "Keep only these names, with * for any text; may repeat");
+  add_repeated("--exclude", arguments.exclude, "PATTERN", "Leave these names out; may repeat");
+  add_repeated("--rename", arguments.rename, "OLD=NEW",
+               "Such as 'module.*=*'; may repeat, and each sees the last one's result");
+  command.add_flag("--drop-metadata", arguments.drop_metadata, "Do not copy the metadata");
+  command.callback([&] { convert(arguments); });
+}
+
 void add_cache(CLI::App& app, std::string& bundle) {
   CLI::App& command =
       *app.add_subcommand("cache", "Show, clear or export what has been compiled and tuned");
@@ -140,6 +171,10 @@ int run(int argc, char** argv) {
   add_generate(app, arguments);
   TuneArguments tuning;
   add_tune(app, tuning);
+  InspectArguments inspecting;
+  add_inspect(app, inspecting);
+  ConvertArguments converting;
+  add_convert(app, converting);
   app.add_subcommand("devices", "List the devices, and say why other back ends have none")
       ->callback(list_devices);
   std::string bundle;
