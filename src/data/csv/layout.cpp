@@ -1,0 +1,173 @@
+#include "data/csv/layout.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "data/csv/cells.h"
+#include "data/interruptions.h"
+#include "io/quote.h"
+
+namespace heddle::data::csv {
+namespace {
+
+constexpr std::size_t kRecordsToJudgeBy = 100;
+constexpr std::array<std::string_view, 8> kWordsForTotals{
+    "total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale"};
+
+/// The first records, as one delimiter cuts them.
+struct Opening {
+  Opening(const TextFile& file, Dialect dialect, Place start) : delimiter(dialect.delimiter) {
+    Records reader(file, dialect, start);
+    try {
+      for (Record record; records.size() < kRecordsToJudgeBy && reader.read(record);)
+        records.push_back(record);
+    } catch (const ValueError&) {  // NOLINT(bugprone-empty-catch): the full reading reports it.
+    }
+    std::map<std::size_t, std::size_t> counts;
+    for (const Record& record : records) {
+      if (record.cells.size() == 1 || ++counts[record.cells.size()] < agreeing) continue;
+      width = record.cells.size();
+      agreeing = counts[width];
+    }
+  }
+
+  char delimiter;
+  std::vector<Record> records;
+  /// The commonest number of cells above one, and how many records have it.
+  std::size_t width = 1;
+  std::size_t agreeing = 0;
+};
+
+/// From Excel's first line "sep=;", which `start` then moves past.
+std::optional<char> declared_delimiter(const TextFile& file, Place& start) {
+  Place next = start;
+  std::string_view line = file.take_line(next);
+  if (line.size() > 1 && line.starts_with('"') && line.ends_with('"'))
+    line = line.substr(1, line.size() - 2);
+  if (line.size() < 5 || lowered(line.substr(0, 4)) != "sep=" ||
+      line.find_first_not_of(line[4], 4) != std::string_view::npos)
+    return {};
+  start = next;
+  return line[4];
+}
+
+char find_delimiter(const TextFile& file, const CsvOptions& options, Place start) {
+  const bool may_have_title = !options.skip_rows && options.columns.empty();
+  std::vector<Opening> openings;
+  for (const char delimiter : std::string_view(",;\t|")) {
+    Opening opening(file, {delimiter, options.quoted, /*trims=*/true}, start);
+    if (opening.agreeing == 0) continue;
+    const bool cuts_most = 2 * opening.agreeing > opening.records.size();
+    if (opening.records[0].cells.size() > 1 || (may_have_title && cuts_most))
+      openings.push_back(std::move(opening));
+  }
+  // One column, whose commas are decimal if the user says so.
+  if (openings.empty()) return options.decimal == ',' ? ';' : ',';
+  std::ranges::stable_sort(openings, std::greater(), &Opening::agreeing);
+  if (openings.size() > 1 && openings[0].agreeing == openings[1].agreeing) {
+    file.refuse(openings[0].records[0].place.line,
+                "both {:?} and {:?} could separate the columns; give the delimiter",
+                openings[0].delimiter, openings[1].delimiter);
+  }
+  return openings[0].delimiter;
+}
+
+/// How many of the first records are a title or comments.
+std::size_t count_title_records(const Opening& opening) {
+  const auto is_title = [&](const Record& record) {
+    const bool fits = record.cells.size() == opening.width;
+    const bool heads_an_index = fits && opening.width == 2 && record.cells[0].empty();
+    return (record.filled() <= 1 && !heads_an_index) || (record.cells[0].starts_with('#') && !fits);
+  };
+  const auto header = std::ranges::find_if_not(opening.records, is_title);
+  const std::size_t count = header - opening.records.begin();
+  // One column has no title, though a few of its rows may have too many cells.
+  return header == opening.records.end() || 2 * opening.agreeing < opening.records.size() - count
+             ? 0
+             : count;
+}
+
+void require_names(const TextFile& file, const Record& header, const CsvOptions& options) {
+  for (const std::string& name : header.cells) {
+    if (!has_digits(classify(name, options.thousands).form)) continue;
+    file.refuse(header.place.line,
+                "{} is a number, so this does not look like a header; if it is one, give "
+                "skip_rows={}, and if there is none, give the columns",
+                io::quote(name), header.place.line - 1);
+  }
+}
+
+/// Totals and notes under a table would pass for samples.
+void require_no_footer(const TextFile& file, const Layout& layout) {
+  const auto record_at = [&](const Place& place) {
+    Record record;
+    Records(file, layout.dialect, place).read(record);
+    return record;
+  };
+  const auto label_of = [](const Record& record) {
+    const auto is_empty = [](const std::string& cell) { return trimmed(cell).empty(); };
+    const auto first = std::ranges::find_if_not(record.cells, is_empty);
+    const std::string_view label = first == record.cells.end() ? "" : trimmed(*first);
+    return lowered(label.substr(0, label.size() - (label.ends_with(':') ? 1 : 0)));
+  };
+  const auto is_odd = [&](const Place& place) {
+    const Record record = record_at(place);
+    return record.cells.size() > 1 &&
+           (record.filled() == 1 || std::ranges::count(kWordsForTotals, label_of(record)) > 0);
+  };
+  // Where rows like these are spread through the table, they are samples.
+  const auto footer = std::find_if_not(layout.rows.rbegin(), layout.rows.rend(), is_odd).base();
+  if (footer == layout.rows.end() || footer == layout.rows.begin() ||
+      std::any_of(layout.rows.begin(), footer, is_odd))
+    return;
+  file.refuse(footer->line,
+              "the row {} looks like a total or a note; give skip_footer={} to drop it, or "
+              "skip_footer=0 to keep it",
+              io::quote(label_of(record_at(*footer))), layout.rows.end() - footer);
+}
+
+}  // namespace
+
+Layout find_layout(const TextFile& file, const CsvOptions& options) {
+  Place start;
+  const std::optional<char> declared = declared_delimiter(file, start);
+  while (start.line <= options.skip_rows.value_or(0) && start.offset < file.text().size())
+    file.take_line(start);
+  const char delimiter = options.delimiter ? *options.delimiter
+                         : declared        ? *declared
+                                           : find_delimiter(file, options, start);
+
+  Layout layout{.dialect = {delimiter, options.quoted}, .names = options.columns};
+  const bool seeks_header = options.columns.empty() && !options.skip_rows;
+  const Opening opening(file, {delimiter, options.quoted, /*trims=*/true}, start);
+  if (!opening.records.empty()) {
+    const std::size_t title = seeks_header ? count_title_records(opening) : 0;
+    const Record& first = opening.records[title];
+    start = first.place;
+    layout.dialect.trims = first.is_spaced;
+    if (title > 0) {
+      const Record& above = opening.records[title - 1];
+      layout.has_doubtful_title =
+          above.place.line + 1 == start.line && !above.cells[0].starts_with('#');
+    }
+  }
+  layout.first_line = start.line;
+
+  Records reader(file, layout.dialect, start);
+  Record record;
+  if (options.columns.empty()) {
+    HEDDLE_REQUIRE(reader.read(record), "{}: the file has no header and no rows", file.path());
+    if (seeks_header) require_names(file, record, options);
+    for (const std::string& name : record.cells) layout.names.emplace_back(trimmed(name));
+  }
+  for (Interruptions interruptions; reader.read(record); interruptions.poll())
+    layout.rows.push_back(record.place);
+  if (!options.skip_footer) require_no_footer(file, layout);
+  const std::int64_t kept = std::ssize(layout.rows) - options.skip_footer.value_or(0);
+  if (kept <= 0) file.refuse(layout.first_line, "the table that starts here has no rows");
+  layout.rows.resize(kept);
+  return layout;
+}
+
+}  // namespace heddle::data::csv

@@ -1,0 +1,28 @@
+// Finding the table in a CSV file.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <heddle/data/tables.h>
+
+#include "data/csv/records.h"
+
+namespace heddle::data::csv {
+
+struct Layout {
+  Dialect dialect;
+  /// The header's cells, or the names that were given. Some may be empty.
+  std::vector<std::string> names;
+  /// The header's line, or else the first row's.
+  std::int64_t first_line = 1;
+  /// Whether the lines above it were taken for a title with nothing to confirm that yet.
+  bool has_doubtful_title = false;
+  std::vector<Place> rows;
+};
+
+/// Throws `ValueError` where the delimiter, the header or the last row is in doubt.
+Layout find_layout(const TextFile& file, const CsvOptions& options);
+
+}  // namespace heddle::data::csv

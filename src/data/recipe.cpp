@@ -1,0 +1,106 @@
+#include "data/recipe.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "base/fail.h"
+#include "data/access.h"
+#include "data/blame.h"
+#include "data/permutation.h"
+#include "data/stacking.h"
+#include "tensor/modes.h"
+
+namespace heddle::data {
+namespace {
+
+constexpr int kMostWorkers = 1024;
+
+std::string name_samples(Indices indices) {
+  constexpr std::size_t kMostShown = 16;
+  return fmt::format("samples {}{}",
+                     fmt::join(indices.first(std::min(indices.size(), kMostShown)), ", "),
+                     indices.size() > kMostShown ? ", ..." : "");
+}
+
+}  // namespace
+
+Recipe::Recipe(const Dataset& dataset, LoaderOptions options)
+    : source_(Access::source(dataset)), options_(std::move(options)) {
+  HEDDLE_REQUIRE(options_.batch_size >= 1, "loader: batch_size is {}, and must be at least 1",
+                 options_.batch_size);
+  HEDDLE_REQUIRE(options_.num_workers >= 0 && options_.num_workers <= kMostWorkers,
+                 "loader: num_workers is {}, and must be from 0 to {}", options_.num_workers,
+                 kMostWorkers);
+  HEDDLE_REQUIRE(options_.prefetch_factor >= 1,
+                 "loader: prefetch_factor is {}, and must be at least 1", options_.prefetch_factor);
+  require_sound(options_.padding);
+  HEDDLE_REQUIRE(
+      !options_.collate_fn || !pads(options_.padding),
+      "loader: a collate_fn would ignore the padding; pass that to default_collate in it");
+  HEDDLE_REQUIRE(batches() > 0 || samples() == 0,
+                 "loader: drop_last would drop all {} samples, as batch_size is {}", samples(),
+                 options_.batch_size);
+  if (options_.device) uploader_.emplace(*options_.device);
+}
+
+std::int64_t Recipe::batches() const {
+  const bool has_short_one = !options_.drop_last && samples() % options_.batch_size != 0;
+  return samples() / options_.batch_size + (has_short_one ? 1 : 0);
+}
+
+std::vector<std::int64_t> Recipe::indices_at(Position position) const {
+  const std::int64_t first = position.batch * options_.batch_size;
+  std::vector<std::int64_t> indices(std::min(options_.batch_size, samples() - first));
+  std::iota(indices.begin(), indices.end(), first);
+  if (!options_.shuffle) return indices;
+  const Permutation order(samples(),
+                          derive_key(epoch_key(options_.seed, position.epoch), kKeyForShuffle));
+  for (std::int64_t& index : indices) index = order[index];
+  return indices;
+}
+
+std::optional<Batch> Recipe::make(Position position, const std::function<bool()>& is_wanted) const {
+  // A worker has none of the consumer's modes, such as autocast, and must make the same batch.
+  const tensors::ModeScope scope;
+  tensors::modes() = {};
+
+  const std::vector<std::int64_t> indices = indices_at(position);
+  std::optional<Batch> batch;
+  if (!options_.collate_fn && !pads(options_.padding)) batch = source_->gather(indices);
+  if (!batch) {
+    const std::uint64_t key = epoch_key(options_.seed, position.epoch);
+    std::vector<Sample> samples;
+    samples.reserve(indices.size());
+    for (const std::int64_t index : indices) {
+      if (!is_wanted()) return {};
+      try {
+        samples.push_back(source_->read(index, key));
+      } catch (const std::exception&) {
+        blame("loader", name_sample(*source_, index));
+      }
+    }
+    batch = collate(std::move(samples), indices);
+  }
+  return uploader_ ? uploader_->upload(*batch) : std::move(batch);
+}
+
+Batch Recipe::collate(std::vector<Sample> samples, Indices indices) const {
+  try {
+    return options_.collate_fn ? options_.collate_fn(std::move(samples))
+                               : default_collate(samples, options_.padding);
+  } catch (const Misfit& misfit) {
+    // A `collate_fn` may have put the samples in other places.
+    blame("loader", options_.collate_fn ? name_samples(indices)
+                                        : name_sample(*source_, indices[misfit.place]));
+  } catch (const std::exception&) {
+    blame("loader", name_samples(indices));
+  }
+}
+
+void Recipe::keep_pace() {
+  if (uploader_) uploader_->keep_pace();
+}
+
+}  // namespace heddle::data
