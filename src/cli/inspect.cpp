@@ -12,10 +12,11 @@ namespace {
 
 /// A file's text, with nothing left that a terminal would act on.
 std::string escaped(std::string_view text) {
-  const std::string quoted = fmt::format("{:?}", text);
-  const bool is_plain =
-      std::ranges::equal(text, std::string_view(quoted).substr(1, quoted.size() - 2));
-  return is_plain && !text.empty() ? std::string(text) : quoted;
+  // Quotes and backslashes are harmless, and fill GGUF's arrays.
+  std::string rest(text);
+  std::erase_if(rest, [](char c) { return c == '"' || c == '\\'; });
+  const bool is_plain = fmt::format("{:?}", rest).size() == rest.size() + 2;
+  return is_plain && !text.empty() ? std::string(text) : fmt::format("{:?}", text);
 }
 
 std::string metadata_lines(const io::Checkpoint& checkpoint) {

@@ -39,9 +39,9 @@ def test_inspect(weights: Path) -> None:
 
 
 def test_inspect_escapes_and_shortens_a_files_text(weights: Path) -> None:
-    save_file({"\x1b[2J\n": values(1)}, weights, {"long": "x" * 1000})
+    save_file({"\x1b[2J\n": values(1)}, weights, {"long": '"' * 1000})
     long, _, tensor, _ = run("inspect", weights).stdout.splitlines()
-    assert long == f"long = {'x' * 60}... (1000 bytes)" and tensor.startswith(r'"\x1b[2J\n"')
+    assert long == "long = " + '"' * 60 + "... (1000 bytes)" and tensor.startswith(r'"\x1b[2J\n"')
 
 
 def test_convert_filters_renames_and_casts(weights: Path) -> None:

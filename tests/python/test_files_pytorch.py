@@ -210,3 +210,11 @@ def test_every_truncation_is_refused(save: Save) -> None:
         os.truncate(path, size)
         with pytest.raises(ValueError, match="truncated"):
             heddle.load(path)
+
+
+def test_a_second_save_in_a_legacy_file_is_not_dropped(tmp_path: Path) -> None:
+    with open(tmp_path / "model.pt", "wb") as file:
+        for _ in range(2):
+            torch.save(values(2), file, _use_new_zipfile_serialization=False)
+    with pytest.raises(ValueError, match="several saves"):
+        heddle.load(tmp_path / "model.pt")

@@ -99,6 +99,9 @@ Contents read_torch_legacy(const Bytes& file) {
   next();  // It describes the machine, but storages are little-endian on any.
   const Pickle pickle = next();
   const Storages storages = read_legacy_storages(file, cursor, pickle, next().root());
+  HEDDLE_REQUIRE(cursor.rest().empty(),
+                 "{} bytes follow the last storage: the file is damaged, or holds several saves",
+                 cursor.rest().size());
   const auto find = [&](const TorchStorage& storage) {
     return find_torch_storage(storages, std::string(storage.key), storage);
   };

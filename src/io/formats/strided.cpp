@@ -46,7 +46,8 @@ char* copy_runs(char* out, const char* in, std::span<const Axis> axes, Size run)
   return out;
 }
 
-void gather_runs(char* out, const char* in, const Runs& runs) {
+void gather_runs(char* out, std::span<const char> stored, const Runs& runs) {
+  const char* in = stored.data();
   if (runs.bytes == 2) {
     copy_runs(out, in, runs.axes, std::integral_constant<int, 2>());
   } else if (runs.bytes == 4) {
@@ -74,7 +75,7 @@ Bytes decode_strided(const StridedArray& array) {
   const bool needs_fixing = array.big_endian || array.negated || array.conjugated;
   if (runs.axes.empty() && !needs_fixing) return stored;
   return Bytes::make(size, [&](char* out) {
-    gather_runs(out, stored.view.data(), runs);
+    gather_runs(out, stored.view, runs);
     if (needs_fixing) fix_order_and_signs(out, size, array);
   });
 }
