@@ -58,6 +58,7 @@ class Collator {
  private:
   Joining agreed_joining(const Column& column) const {
     std::vector<Joining> joinings;
+    joinings.reserve(column.values.size());
     for (const Value* value : column.values) joinings.push_back(joining_of(*value));
     const std::size_t model = std::ranges::max_element(joinings) - joinings.begin();
     const auto is_empty = [](const Value* value) { return is_empty_list(*value); };

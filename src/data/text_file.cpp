@@ -61,8 +61,7 @@ TextFile::TextFile(std::string path, const std::string& encoding) : path_(std::m
   if (!stored.empty() && stored != "UTF-8") convert_from(stored);
 
   if (const std::size_t null = text_.find('\0'); null != std::string_view::npos)
-    refuse(line_at(null),
-           "there is a null byte, as in UTF-16 with no byte order mark; save as UTF-8");
+    refuse(line_at(null), "there is a null byte; remove it, or if this is UTF-16, save as UTF-8");
   if (const std::size_t valid = valid_utf8_bytes(text_); valid < text_.size()) {
     refuse(line_at(valid), "the byte {:#x} is not UTF-8; save as UTF-8, or give a CSV's encoding",
            static_cast<unsigned char>(text_[valid]));

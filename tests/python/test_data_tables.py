@@ -110,8 +110,8 @@ def test_csv_columns(save, content, options, column):
     [
         ("", "no header and no rows"),
         ("x,y\n", "line 1: the table that starts here has no rows"),
-        ('x,y\n"a\nb",1\nc,d,2\ne,3\n', "line 4: there are 3 cells, where line 2 has 2"),
-        ("x,y,z\n1,2\n", "line 2: there are 2 cells"),
+        ('x,y\n"a\nb",1\nc,d,2\ne,3\n', "line 4: the count of cells is 3, where line 2 has 2"),
+        ("x,y,z\n1,2\n", "line 2: the count of cells is 2"),
         ("x,y\na,b,1\n", "line 2: '1' is in column 3"),
         ('x,y\n1,2\n"a,3\n', "line 3: a quote is never closed"),
         ('x,y\n"a" b,3\n', "line 2: a cell opens with a quote"),

@@ -55,6 +55,8 @@ void translate_detached(const std::exception_ptr& thrown, void* /*payload*/) {
       std::rethrow_if_nested(error);
     } catch (const DetachedError& cause) {
       return raise_exception(with_message(cause.exception(), error.what()));
+    } catch (const nb::python_error& interruption) {
+      return raise_exception(interruption.value());
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the outer one is thrown.
     }
     throw;

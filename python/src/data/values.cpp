@@ -107,8 +107,12 @@ Value numpy_value(nb::handle object) {
   const DType dtype = kind == 'b'   ? DType::boolean
                       : kind == 'c' ? parse_dtype(fmt::format("complex{}", bits))
                                     : parse_dtype(fmt::format("{}{}", kind, bits));
-  const auto dense = nb::cast<nb::ndarray<nb::ro>>(call_function(
-      KnownTypes::get().numpy.attr("require"), object, type.attr("newbyteorder")("="), "CAE"));
+  using Dense = nb::ndarray<nb::ro, nb::c_contig>;
+  Dense dense;
+  if (!nb::cast<bool>(type.attr("isnative")) || !nb::try_cast(object, dense, /*convert=*/false)) {
+    dense = nb::cast<Dense>(call_function(KnownTypes::get().numpy.attr("require"), object,
+                                          type.attr("newbyteorder")("="), "CAE"));
+  }
   const Shape shape(dense.shape_ptr(), dense.shape_ptr() + dense.ndim());
   return without_gil([&] {
     const data::HostTensor copy(dtype, shape);
@@ -163,7 +167,7 @@ std::optional<Value> shown_tensors(nb::handle object, int depth) {
 
 nb::object copied_containers(nb::handle object, int depth) {
   if (PyDict_CheckExact(object.ptr())) {
-    const nb::dict copy;
+    nb::dict copy;
     for (const auto [key, item] : nb::borrow<nb::dict>(object))
       copy[key] = copied_containers(item, deeper(depth));
     return copy;
@@ -230,7 +234,7 @@ nb::object value_to_python(const Value& value, Tuples tuples) {
     for (const auto& [name, field] : value.fields()) items.append(value_to_python(field, tuples));
     return refilled(*bound, items, tuples);
   }
-  const nb::dict record;
+  nb::dict record;
   for (const auto& [name, field] : value.fields())
     record[nb::str(name.data(), name.size())] = value_to_python(field, tuples);
   return record;

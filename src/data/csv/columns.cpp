@@ -97,7 +97,7 @@ class Survey {
     if (row == 0 && record.cells.size() >= static_cast<std::size_t>(names_.rend() - named))
       names_.resize(record.cells.size());
     if (record.cells.size() == names_.size()) return;
-    file_.refuse(record.place.line, "there are {} cells, where line {} has {}; {}",
+    file_.refuse(record.place.line, "the count of cells is {}, where line {} has {}; {}",
                  record.cells.size(), row == 0 ? layout_.first_line : layout_.rows[0].line,
                  names_.size(),
                  record.cells.size() < names_.size()
