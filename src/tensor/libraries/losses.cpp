@@ -2,6 +2,7 @@
 #include <heddle/tensor.h>
 
 #include "base/fail.h"
+#include "base/math.h"
 #include "libs/dnn/loss_formulas.h"
 #include "tensor/call.h"
 #include "tensor/checks.h"
@@ -65,6 +66,16 @@ Tensor weighted(const Tensor& losses, const Tensor& weight) {
   return weight.defined() ? losses * weight.expand(losses.shape()) : losses;
 }
 
+/// A result like `x`. Long rows start at whole lines even if their length is odd, as a vocabulary's
+/// may be, so that the products that take this gradient need not copy it first.
+Tensor with_aligned_rows(const Tensor& x) {
+  constexpr std::int64_t kLongRow = 4096;
+  constexpr std::int64_t kLine = 64;
+  if (x.dim() != 2 || x.size(1) < kLongRow || x.stride(1) != 1) return make_result_like(x, {});
+  return result_beside(x, x.dtype(), {x.size(0), round_up(x.size(1), kLine)})
+      .narrow(1, 0, x.size(1));
+}
+
 /// Rows along the last axis, and their classes.
 struct ClassRows {
   const char* name;
@@ -109,7 +120,7 @@ struct ClassRows {
       const Tensor rows = back.saved(0);
       if (would_record({rows, back.grad()}))
         return {composed_gradient(rows, back.saved(1), back.saved(2), back.grad())};
-      return {run(make_result_like(rows, {}), rows, back.saved(1), back.saved(2), back.grad())};
+      return {run(with_aligned_rows(rows), rows, back.saved(1), back.saved(2), back.grad())};
     });
   }
 };
@@ -122,7 +133,10 @@ Tensor class_loss(const char* name, bool are_logits, const Tensor& input, const 
   HEDDLE_REQUIRE(smoothing >= 0 && smoothing <= 1,
                  "{}: the smoothing is {}, and must be from 0 to 1", name, smoothing);
   const Dims classes{input.dim() > 1 ? 1 : 0};
-  const Tensor x = autocast(name, input).movedim(classes, {-1});
+  // All of it is computed in f32 anyway, so autocast decides only the result's dtype: a wide copy
+  // of a language model's logits would cost more than the loss.
+  const DType dtype = autocast(name, input).dtype();
+  const Tensor x = input.movedim(classes, {-1});
   HEDDLE_REQUIRE(!weight.defined() || weight.shape() == Shape{x.size(-1)},
                  "{}: the weight has the shape {}, and must have [{}]", name,
                  to_string(weight.shape()), x.size(-1));
@@ -134,15 +148,14 @@ Tensor class_loss(const char* name, bool are_logits, const Tensor& input, const 
                           smoothing / static_cast<double>(x.size(-1));
     return call.result(
         reduced(-sum(log_softmax(widened(x), -1) * weighted(shares, weight), {-1}), reduction)
-            .to(promote(x.dtype(), autocast(name, given).dtype())));
+            .to(promote(dtype, autocast(name, given).dtype())));
   }
   HEDDLE_REQUIRE(is_integer(given.dtype()), "{}: the target holds {}, and must hold integers", name,
                  given.dtype());
   const Tensor target = given.dtype() == DType::i32 ? given : given.to(DType::i64);
   const Tensor losses =
       ClassRows{name, are_logits, ignore_index, smoothing}.losses(x, target, weight);
-  if (reduction != LossReduction::mean)
-    return call.result(reduced(losses, reduction).to(x.dtype()));
+  if (reduction != LossReduction::mean) return call.result(reduced(losses, reduction).to(dtype));
   const Tensor counts = target.to(DType::i64) != ignore_index;
   Tensor total = sum(counts);
   if (weight.defined() && weight.numel() > 0) {
@@ -150,7 +163,7 @@ Tensor class_loss(const char* name, bool are_logits, const Tensor& input, const 
         index_select(widened(weight), 0, clamp(target.flatten(), 0, weight.numel() - 1));
     total = sum(where(counts.flatten(), own, 0));
   }
-  return call.result((sum(losses) / total).to(x.dtype()));
+  return call.result((sum(losses) / total).to(dtype));
 }
 
 }  // namespace
