@@ -9,5 +9,7 @@
 #include <heddle/libs.h>
 #include <heddle/llm.h>
 #include <heddle/nn.h>
+#include <heddle/optim.h>
 #include <heddle/runtime.h>
 #include <heddle/tensor.h>
+#include <heddle/train.h>

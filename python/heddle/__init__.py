@@ -15,7 +15,9 @@ from heddle import io as io
 from heddle import linalg as linalg
 from heddle import llm as llm
 from heddle import nn as nn
+from heddle import optim as optim
 from heddle import sparse as sparse
+from heddle import train as train
 from heddle import utils as utils
 from heddle._arrays import as_tensor as as_tensor
 from heddle._arrays import from_numpy as from_numpy

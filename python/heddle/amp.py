@@ -5,8 +5,9 @@ from collections.abc import Callable
 from heddle import _core
 from heddle._core import Device
 from heddle._scopes import Scope
+from heddle.optim._scaler import GradScaler
 
-__all__ = ["autocast", "get_autocast_dtype", "is_autocast_enabled"]
+__all__ = ["GradScaler", "autocast", "get_autocast_dtype", "is_autocast_enabled"]
 
 
 def _backend(device_type: Device | str) -> str:

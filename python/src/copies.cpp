@@ -16,6 +16,7 @@ Tensor convert(Self self, const std::optional<DeviceName>& device, std::optional
 Tensor deep_copy(Self self, const nb::dict& /*memo*/) {
   if (!self.is_leaf()) throw Error("deepcopy: only a leaf can be copied; call .detach() first");
   const Tensor copy = self.detach().clone().requires_grad_(self.requires_grad());
+  tensors::Access::state(copy)->is_parameter = tensors::Access::state(self)->is_parameter;
   if (const Tensor grad = self.grad(); grad.defined()) copy.set_grad(grad.detach().clone());
   return copy;
 }

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "base/math.h"
 #include "libs/dnn/advance.h"
+#include "nn/ties.h"
 
 namespace heddle::llm {
 namespace {
@@ -24,12 +25,19 @@ std::uint64_t fresh_seed() {
   return std::uniform_int_distribution<std::uint64_t>()(entropy);
 }
 
+NamedTensors all_tensors(const Model& model) {
+  NamedTensors all = model.state_dict();
+  for (const auto& [name, buffer] : model.named_buffers()) all.emplace_back(name, buffer.detach());
+  return all;
+}
+
 double seconds(Clock::duration time) { return std::chrono::duration<double>(time).count(); }
 
 }  // namespace
 
 Generator::Generator(const Model& model)
     : model_(model),
+      weights_(all_tensors(model)),
       stream_(model.device().stream()),
       reader_(model.device()),
       cache_(model.make_cache()),
@@ -39,6 +47,11 @@ Generator::Generator(const Model& model)
       temperature_(empty({1}, {DType::f32, model.device()})),
       seed_(empty({1}, {DType::i64, model.device()})),
       recent_(model.device().allocate<std::int32_t>(kStepsInFlight)) {}
+
+bool Generator::has_current_weights() const {
+  const auto elements = [](const auto& named) { return nn::elements_of(named.second); };
+  return std::ranges::equal(weights_, all_tensors(model_), {}, elements, elements);
+}
 
 void Generator::start(std::int64_t prompt_length, std::int64_t most_tokens,
                       const GenerateOptions& options) {

@@ -16,6 +16,9 @@ class Generator {
  public:
   explicit Generator(const Model& model);
 
+  /// False once one of the model's tensors has been replaced, which a captured step would miss.
+  bool has_current_weights() const;
+
   /// The caller has checked the prompt and the options.
   Generation run(const std::vector<std::int32_t>& prompt, const GenerateOptions& options);
 
@@ -32,6 +35,7 @@ class Generator {
   std::int32_t read_token(std::int64_t position, const Event& chosen) const;
 
   const Model& model_;
+  NamedTensors weights_;
   Stream stream_;
   Stream reader_;
   KvCache cache_;

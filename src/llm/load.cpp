@@ -59,9 +59,10 @@ bool is_model_dtype(DType dtype) {
 
 /// That of the largest tensor, as norms are sometimes kept wider than the rest.
 DType stored_dtype(const io::Checkpoint& checkpoint) {
-  io::StoredTensor largest;
+  io::TensorInfo largest{.shape = {0}};
   for (const std::string& name : checkpoint.names()) {
-    if (checkpoint.at(name).bytes.size() > largest.bytes.size()) largest = checkpoint.at(name);
+    const io::TensorInfo& own = checkpoint.info(name);
+    if (element_count(own.shape) > element_count(largest.shape)) largest = own;
   }
   return is_model_dtype(largest.dtype) ? largest.dtype : DType::f32;
 }
@@ -72,15 +73,16 @@ bool is_tied(const Config& config, const io::Checkpoint& checkpoint) {
   const std::string head = "lm_head.weight";
   const std::string table = "model.embed_tokens.weight";
   if (!checkpoint.contains(head) || !checkpoint.contains(table)) return true;
-  const auto a = checkpoint.at(head).bytes;
-  const auto b = checkpoint.at(table).bytes;
-  return a.size() == b.size() && std::memcmp(a.data(), b.data(), a.size()) == 0;
+  const io::StoredTensor a = checkpoint.at(head);
+  const io::StoredTensor b = checkpoint.at(table);
+  return a.bytes.size() == b.bytes.size() &&
+         std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0;
 }
 
 void load_weights(Model& model, const io::Checkpoint& checkpoint) {
   for (const auto& [name, tensor] : model.state_dict()) {
     if (!checkpoint.contains(name)) continue;
-    const io::StoredTensor& stored = checkpoint.at(name);
+    const io::TensorInfo& stored = checkpoint.info(name);
     if (!is_model_dtype(stored.dtype) && stored.dtype != DType::f64) {
       fail<UnsupportedError>("the weight {} is {}, and quantized weights are not supported",
                              io::quote(name), stored.dtype);
@@ -89,7 +91,7 @@ void load_weights(Model& model, const io::Checkpoint& checkpoint) {
                    "the weight {} has the shape {}, but config.json implies {}", io::quote(name),
                    heddle::to_string(stored.shape), heddle::to_string(tensor.shape()));
   }
-  const nn::LoadReport report = model.load_state_dict(checkpoint, false);
+  const nn::LoadReport report = model.load_state_dict(checkpoint, {.strict = false});
   HEDDLE_REQUIRE(report.missing_keys.empty(), "the weight {} is missing",
                  io::quote(report.missing_keys[0]));
   for (const std::string& name : report.unexpected_keys) {

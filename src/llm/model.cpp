@@ -41,6 +41,13 @@ Model::Model(ModelInfo info, const Device& device, DType dtype)
 
 Model::~Model() = default;
 
+void Model::check_conversion(const nn::Conversion& conversion) const {
+  if (conversion.dtype || conversion.device.value_or(device_) != device_) {
+    fail<UnsupportedError>(
+        "to: a language model keeps its device and dtypes; give those when it is loaded");
+  }
+}
+
 Tensor Model::logits(const Tensor& ids) const {
   HEDDLE_REQUIRE(ids.dim() == 2 && (ids.dtype() == DType::i32 || ids.dtype() == DType::i64),
                  "logits: the ids must be i32 or i64 [batch, tokens], not {} {}", ids.dtype(),
@@ -77,7 +84,9 @@ Generation Model::generate(const std::vector<std::int32_t>& prompt_ids,
   const std::scoped_lock lock(mutex_);
   HEDDLE_REQUIRE(!generating_, "generate: on_token cannot generate with the model that called it");
   const ScopedFlag busy(generating_);
-  if (!generator_) generator_ = std::make_unique<Generator>(*this);
+  const NoGrad untaped;
+  if (!generator_ || !generator_->has_current_weights())
+    generator_ = std::make_unique<Generator>(*this);
   return generator_->run(prompt_ids, options);
 }
 

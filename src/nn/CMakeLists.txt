@@ -1,1 +1,4 @@
-heddle_layer(nn SOURCES layers.cpp loading.cpp module.cpp USES tensor io)
+heddle_layer(nn
+  SOURCES attention.cpp conversion.cpp convolution.cpp experts.cpp init.cpp layers.cpp loading.cpp
+          module.cpp norms.cpp transformer.cpp
+  USES tensor io)

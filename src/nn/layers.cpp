@@ -1,30 +1,15 @@
 #include <heddle/nn/layers.h>
 
-#include <cmath>
+#include <algorithm>
 
-#include "base/fail.h"
+#include "nn/parameters.h"
+#include "tensor/storage.h"
 
 namespace heddle::nn {
 namespace {
 
-TensorOptions placement(const ModuleOptions& options) {
-  const DType dtype = options.dtype.value_or(DType::f32);
-  HEDDLE_REQUIRE(is_floating(dtype), "Module: a parameter holds floating-point numbers, not {}",
-                 dtype);
-  return {dtype, options.device};
-}
-
-/// Uniform within `1 / sqrt(fan_in)` of zero.
-Tensor linear_parameter(const Shape& shape, std::int64_t fan_in, const ModuleOptions& options) {
-  const TensorOptions place = placement(options);
-  Tensor parameter = empty(shape, place);
-  if (!options.initialize) return parameter;
-  const double bound = fan_in > 0 ? 1 / std::sqrt(static_cast<double>(fan_in)) : 0;
-  parameter.copy_((rand(shape, {.device = place.device}) * 2 - 1) * bound);
-  return parameter;
-}
-
 std::int64_t total_features(const std::vector<PackedLinear::Part>& parts) {
+  HEDDLE_REQUIRE(!parts.empty(), "PackedLinear: there are no parts");
   std::int64_t total = 0;
   for (const PackedLinear::Part& part : parts) {
     HEDDLE_REQUIRE(
@@ -34,63 +19,102 @@ std::int64_t total_features(const std::vector<PackedLinear::Part>& parts) {
   return total;
 }
 
+/// `cat` along the first axis, as a view where that is the same.
+Tensor join_rows(const std::vector<Tensor>& parts) {
+  tensors::Region whole = tensors::region_of(parts[0]);
+  whole.shape.at(0) = 0;
+  for (const Tensor& part : parts) {
+    const tensors::Region& region = tensors::region_of(part);
+    const bool follows = region.storage == whole.storage && region.dtype() == whole.dtype() &&
+                         region.strides == whole.strides &&
+                         (part.dim() == 1 || part.size(1) == whole.shape[1]) &&
+                         region.offset == whole.offset + whole.shape[0] * whole.strides[0];
+    if (!follows || (is_grad_enabled() && part.requires_grad())) return cat(parts);
+    whole.shape[0] += part.size(0);
+  }
+  return tensors::Access::tensor(std::move(whole));
+}
+
 }  // namespace
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, bool bias,
-               const ModuleOptions& options)
-    : weight_(register_parameter(
-          "weight", linear_parameter({out_features, in_features}, in_features, options))) {
-  if (bias)
-    bias_ = register_parameter("bias", linear_parameter({out_features}, in_features, options));
+               const ModuleOptions& options) {
+  const Initializer uniform = uniform_for(in_features);
+  add_parameter(*this, "weight", Shape{out_features, in_features}, options, uniform);
+  add_parameter(*this, "bias", shape_if(bias, {out_features}), options, uniform);
 }
 
-Linear::Linear(const Tensor& weight, const Tensor& bias)
-    : weight_(register_parameter("weight", weight)) {
+Linear::Linear(const Tensor& weight, const Tensor& bias) {
   HEDDLE_REQUIRE(weight.dim() == 2, "Linear: the weight must be a matrix, not {}",
                  to_string(weight.shape()));
-  if (!bias.defined()) return;
-  HEDDLE_REQUIRE(bias.shape() == Shape{weight.size(0)},
+  HEDDLE_REQUIRE(!bias.defined() || bias.shape() == Shape{weight.size(0)},
                  "Linear: a bias of {} does not suit a weight of {}", to_string(bias.shape()),
                  to_string(weight.shape()));
-  bias_ = register_parameter("bias", bias);
+  register_parameter("weight", weight, weight.requires_grad());
+  register_parameter("bias", bias, bias.defined() && bias.requires_grad());
 }
 
-Tensor Linear::forward(const Tensor& x) const { return linear(x, weight_, bias_); }
+Tensor Linear::forward(const Tensor& x) const { return linear(x, weight(), bias()); }
 
 Tensor Linear::forward(const Tensor& x, LinearFusion fusion) const {
-  fusion.bias = bias_;
-  return fused_linear(x, weight_, fusion);
+  fusion.bias = bias();
+  return fused_linear(x, weight(), fusion);
 }
 
 PackedLinear::PackedLinear(Module& owner, std::int64_t in_features, const std::vector<Part>& parts,
-                           bool bias, const ModuleOptions& options)
-    : whole_(in_features, total_features(parts), bias, options) {
+                           bool bias, const ModuleOptions& options) {
+  const Linear whole(in_features, total_features(parts), bias, options);
   std::int64_t first = 0;
   for (const Part& part : parts) {
-    const auto rows = [&](const Tensor& all) { return all.narrow(0, first, part.out_features); };
-    owner.register_module(
-        part.name,
-        std::make_shared<Linear>(rows(whole_.weight()), bias ? rows(whole_.bias()) : Tensor()));
+    const auto rows = [&](const Tensor& all) {
+      const Tensor own = all.detach().narrow(0, first, part.out_features).detach();
+      return own.requires_grad_(options.requires_grad);
+    };
+    parts_.push_back(owner.register_module(
+        part.name, Linear(rows(whole.weight()), bias ? rows(whole.bias()) : Tensor())));
     first += part.out_features;
   }
 }
 
-Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
-                     const ModuleOptions& options) {
-  const Shape shape{num_embeddings, embedding_dim};
-  weight_ = register_parameter("weight", options.initialize ? randn(shape, placement(options))
-                                                            : empty(shape, placement(options)));
+Tensor PackedLinear::forward(const Tensor& x, LinearFusion fusion) const {
+  const bool has_bias =
+      std::ranges::any_of(parts_, [](const auto& part) { return part->bias().defined(); });
+  std::vector<Tensor> weights;
+  std::vector<Tensor> biases;
+  for (const auto& part : parts_) {
+    const Tensor& weight = weights.emplace_back(part->weight());
+    if (!has_bias) continue;
+    biases.push_back(part->bias().defined()
+                         ? part->bias()
+                         : zeros({weight.size(0)}, {weight.dtype(), weight.device()}));
+  }
+  fusion.bias = has_bias ? join_rows(biases) : Tensor();
+  return fused_linear(x, join_rows(weights), fusion);
 }
 
-RMSNorm::RMSNorm(std::int64_t size, float epsilon, const ModuleOptions& options)
-    : weight_(register_parameter("weight", options.initialize ? ones({size}, placement(options))
-                                                              : empty({size}, placement(options)))),
-      epsilon_(epsilon) {}
+Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
+                     const ModuleOptions& options)
+    : Embedding(num_embeddings, embedding_dim, std::nullopt, options) {}
 
-LinearFusion RMSNorm::before(LinearFusion fusion) const {
-  fusion.norm_weight = weight_;
-  fusion.norm_epsilon = epsilon_;
-  return fusion;
+Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
+                     std::optional<std::int64_t> padding_index, const ModuleOptions& options) {
+  if (padding_index) {
+    HEDDLE_REQUIRE(*padding_index >= -num_embeddings && *padding_index < num_embeddings,
+                   "Embedding: the padding index {} is outside the {} rows", *padding_index,
+                   num_embeddings);
+    padding_index_ = *padding_index + (*padding_index < 0 ? num_embeddings : 0);
+  }
+  add_parameter(*this, "weight", Shape{num_embeddings, embedding_dim}, options,
+                [&](const Tensor& table) {
+                  table.normal_();
+                  if (padding_index_) table[*padding_index_].zero_();
+                });
+}
+
+void Dropout::set_probability(double probability) {
+  HEDDLE_REQUIRE(probability >= 0 && probability <= 1,
+                 "Dropout: the probability is {}, and must be from 0 to 1", probability);
+  probability_ = probability;
 }
 
 }  // namespace heddle::nn

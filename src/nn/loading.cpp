@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "base/fail.h"
 #include "io/quote.h"
@@ -11,11 +12,15 @@
 namespace heddle::nn {
 namespace {
 
-using Shapes = std::map<std::string, Shape>;
+struct Offer {
+  std::string name;  ///< Before renaming.
+  DType dtype;
+  Shape shape;
+};
 
 struct Plan {
   LoadReport report;
-  /// Each tensor to fill, under the name to fill it from.
+  /// Each tensor to fill, under the name of the offer to fill it from.
   NamedTensors copies;
 };
 
@@ -25,26 +30,56 @@ void require_none(const std::vector<std::string>& names, std::string_view proble
        names.size() > 1 ? fmt::format(" (and {} more)", names.size() - 1) : "");
 }
 
-Plan plan_load(const NamedTensors& own, Shapes given, bool strict) {
+std::map<std::string, Offer> by_new_name(const std::vector<Offer>& offers,
+                                         const LoadOptions& options) {
+  std::map<std::string, Offer> named;
+  for (const Offer& offer : offers) {
+    if (options.filter && !options.filter(offer.name)) continue;
+    const auto [place, is_new] =
+        named.emplace(options.rename ? options.rename(offer.name) : offer.name, offer);
+    HEDDLE_REQUIRE(is_new, "load_state_dict: both {} and {} are given for {}",
+                   io::quote(place->second.name), io::quote(offer.name), io::quote(place->first));
+  }
+  return named;
+}
+
+/// Why the offer does not suit; empty if it does.
+std::string mismatch(const Offer& offer, const Tensor& tensor, bool casts) {
+  if (offer.shape != tensor.shape()) {
+    return fmt::format("has the shape {}, but the module needs {}", to_string(offer.shape),
+                       to_string(tensor.shape()));
+  }
+  const auto kind = [](DType dtype) { return is_complex(dtype) ? 2 : int{is_floating(dtype)}; };
+  if (offer.dtype == tensor.dtype() || (casts && kind(offer.dtype) <= kind(tensor.dtype())))
+    return "";
+  return fmt::format("holds {}, but the module needs {}", offer.dtype, tensor.dtype());
+}
+
+Plan plan_load(const NamedTensors& own, const std::vector<Offer>& offers,
+               const LoadOptions& options) {
+  auto given = by_new_name(offers, options);
   Plan plan;
-  const auto copy_into = [&](const Tensor& tensor) {
-    return std::ranges::find_if(plan.copies,
-                                [&](const auto& copy) { return are_tied(copy.second, tensor); });
-  };
+  std::set<Elements> offered;
+  std::map<Elements, std::size_t> places;
   for (const auto& [name, tensor] : own) {
     const auto found = given.extract(name);
     if (!found) continue;
-    HEDDLE_REQUIRE(found.mapped() == tensor.shape(),
-                   "load_state_dict: {} has the shape {}, but the module needs {}", io::quote(name),
-                   to_string(found.mapped()), to_string(tensor.shape()));
-    if (const auto tied = copy_into(tensor); tied != plan.copies.end()) plan.copies.erase(tied);
-    plan.copies.emplace_back(name, tensor);
+    offered.insert(elements_of(tensor));
+    if (const std::string why = mismatch(found.mapped(), tensor, options.cast); !why.empty()) {
+      HEDDLE_REQUIRE(options.skip_mismatched, "load_state_dict: {} {}", io::quote(name), why);
+      plan.report.mismatched_keys.push_back(name);
+      continue;
+    }
+    const auto [place, is_new] = places.try_emplace(elements_of(tensor), plan.copies.size());
+    if (is_new) plan.copies.emplace_back();
+    plan.copies[place->second] = {found.mapped().name, tensor};
+    plan.report.applied_keys.push_back(name);
   }
   for (const auto& [name, tensor] : own) {
-    if (copy_into(tensor) == plan.copies.end()) plan.report.missing_keys.push_back(name);
+    if (!offered.contains(elements_of(tensor))) plan.report.missing_keys.push_back(name);
   }
   for (const auto& unused : given) plan.report.unexpected_keys.push_back(unused.first);
-  if (strict) {
+  if (options.strict) {
     require_none(plan.report.missing_keys, "missing");
     require_none(plan.report.unexpected_keys, "not in the module");
   }
@@ -74,22 +109,33 @@ void copy_stored(const Tensor& tensor, const io::StoredTensor& stored) {
 
 }  // namespace
 
-LoadReport Module::load_state_dict(const NamedTensors& state, bool strict) {
+LoadReport Module::load_state_dict(const NamedTensors& state, const LoadOptions& options) {
   std::map<std::string, Tensor> sources;
-  Shapes shapes;
+  std::vector<Offer> offers;
   for (const auto& [name, tensor] : state) {
-    sources[name] = tensor;
-    shapes[name] = tensor.shape();
+    sources[name] = tensor.detach();
+    offers.push_back({name, tensor.dtype(), tensor.shape()});
   }
-  const Plan plan = plan_load(state_dict(), std::move(shapes), strict);
+  const Plan plan = plan_load(state_dict(), offers, options);
+  // The state may be the module's own under other names.
+  std::set<const tensors::Storage*> written;
+  for (const auto& copy : plan.copies)
+    written.insert(tensors::region_of(copy.second).storage.get());
+  for (const auto& copy : plan.copies) {
+    Tensor& source = sources.at(copy.first);
+    if (written.contains(tensors::region_of(source).storage.get())) source = source.clone();
+  }
   for (const auto& [name, tensor] : plan.copies) tensor.copy_(sources.at(name));
   return plan.report;
 }
 
-LoadReport Module::load_state_dict(const io::Checkpoint& checkpoint, bool strict) {
-  Shapes shapes;
-  for (const std::string& name : checkpoint.names()) shapes[name] = checkpoint.at(name).shape;
-  const Plan plan = plan_load(state_dict(), std::move(shapes), strict);
+LoadReport Module::load_state_dict(const io::Checkpoint& checkpoint, const LoadOptions& options) {
+  std::vector<Offer> offers;
+  for (const std::string& name : checkpoint.names())
+    offers.push_back({name, checkpoint.info(name).dtype, checkpoint.info(name).shape});
+  const Plan plan = plan_load(state_dict(), offers, options);
+  // A compressed tensor shows its damage only when it is read, which must come before any change.
+  for (const auto& copy : plan.copies) checkpoint.at(copy.first);
   for (const auto& [name, tensor] : plan.copies) copy_stored(tensor, checkpoint.at(name));
   return plan.report;
 }

@@ -1,13 +1,17 @@
 #pragma once
 
-#include <heddle/tensor.h>
+#include <tuple>
+
+#include "tensor/storage.h"
 
 namespace heddle::nn {
 
-/// Whether two tensors are the same elements, and not merely parts of one storage.
-inline bool are_tied(const Tensor& a, const Tensor& b) {
-  return a.shares_storage_with(b) && a.storage_offset() == b.storage_offset() &&
-         a.shape() == b.shape() && a.strides() == b.strides();
+/// Equal for tensors that are the same elements, and not merely parts of one storage.
+using Elements = std::tuple<const tensors::Storage*, std::int64_t, DType, Shape, Strides>;
+
+inline Elements elements_of(const Tensor& tensor) {
+  const tensors::Region& region = tensors::region_of(tensor);
+  return {region.storage.get(), region.offset, region.dtype(), region.shape, region.strides};
 }
 
 }  // namespace heddle::nn

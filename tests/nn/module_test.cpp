@@ -57,7 +57,7 @@ TEST_P(Modules, AFailedLoadChangesNothing) {
               fails_with("'scratch' is not in the module"));
   EXPECT_EQ(model.state_dict()[0].second.item<float>(), 0);
 
-  const LoadReport report = model.load_state_dict({count, {"other", ones({1})}}, false);
+  const LoadReport report = model.load_state_dict({count, {"other", ones({1})}}, {.strict = false});
   EXPECT_EQ(report.missing_keys, (Names{"table.weight", "list.0.weight"}));
   EXPECT_EQ(report.unexpected_keys, Names{"other"});
   EXPECT_EQ(model.state_dict()[0].second.item<float>(), 1);
@@ -77,6 +77,44 @@ TEST_P(Modules, PackedPartsAreViewsOfOneProduct) {
             (Floats{121, 243, 365}));
 }
 
+TEST_P(Modules, PackedPartsStayPackedAndGetGradients) {
+  Module owner;
+  const PackedLinear packed(owner, 2, {{"a", 1}, {"b", 2}}, false);
+  const std::vector<Tensor> weights = owner.parameters();
+  init::constant_(weights[0], 1).requires_grad_(false);
+  init::constant_(weights[1], 2);
+  owner.to({device(), DType::bf16});
+  EXPECT_TRUE(weights[0].shares_storage_with(weights[1]));
+  const Tensor x = tensor({1, 10}, {DType::bf16, device()});
+  const Tensor y = packed.forward(x);
+  EXPECT_EQ(y.to_vector<float>(), (Floats{11, 22, 22}));
+  sum(y).backward();
+  EXPECT_FALSE(weights[0].grad().defined());
+  EXPECT_EQ(weights[1].grad().to_vector<float>(), (Floats{1, 10, 1, 10}));
+
+  const NoGrad untaped;
+  owner.named_children()[0].second->set_tensor("weight", zeros_like(weights[0]));
+  EXPECT_EQ(packed.forward(x).to_vector<float>(), (Floats{0, 22, 22}));
+}
+
+TEST_P(Modules, AStateMayBeTheModulesOwnUnderOtherNames) {
+  Module module;
+  const Tensor a = module.register_buffer("a", zeros({1}, {.device = device()}));
+  const Tensor b = module.register_buffer("b", ones({1}, {.device = device()}));
+  module.load_state_dict(module.state_dict(), {.rename = [](const std::string& name) {
+                           return name == "a" ? "b" : "a";
+                         }});
+  EXPECT_EQ(cat({a, b}).to_vector<float>(), (Floats{1, 0}));
+}
+
+TEST(Module, LayersWithoutParametersAreTheirOperators) {
+  const Tensor x = randn({2, 3, 8, 8});
+  const Sequential layers(AvgPool({.window = {2}}), SiLU(), AdaptiveMaxPool({2, 2}),
+                          AdaptiveAvgPool({1, 2}), Flatten());
+  const Tensor pooled = adaptive_max_pool(silu(avg_pool(x, {.window = {2}})), {2, 2}).values;
+  EXPECT_TRUE(allclose(layers(x), mean(pooled, {2}).flatten(1)));
+}
+
 TEST_P(Modules, ANormFusesIntoTheLinearLayerAfterIt) {
   const RMSNorm norm(2, 0, {.device = device()});
   const Linear layer(2, 3, true, {.device = device()});
@@ -90,7 +128,7 @@ TEST_P(Modules, ANormFusesIntoTheLinearLayerAfterIt) {
 
 TEST_P(Modules, LinearWeightsStartUniformWithinTheFanInsBound) {
   manual_seed(1);
-  const Tensor weight = Linear(100, 100, false, {.device = device()}).weight();
+  const Tensor weight = Linear(100, 100, false, {.device = device()}).weight().detach();
   EXPECT_LE(amax(abs(weight)).item<float>(), 0.1F);
   EXPECT_NEAR(mean(weight).item<float>(), 0, 0.003);
   EXPECT_NEAR(mean(abs(weight)).item<float>(), 0.05, 0.003);

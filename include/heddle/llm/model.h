@@ -59,7 +59,8 @@ class KvCache;
 struct Batch;
 
 /// A causal language model, whose tensors have the names of its checkpoint. A token id outside the
-/// vocabulary throws `IndexError`, and a sequence past the context length `ValueError`.
+/// vocabulary throws `IndexError`, and a sequence past the context length `ValueError`. Its
+/// parameters start frozen, and it stays on its device and in its dtype.
 class Model : public nn::Module {
  public:
   ~Model() override;
@@ -81,6 +82,8 @@ class Model : public nn::Module {
 
  private:
   friend class Generator;
+
+  void check_conversion(const nn::Conversion& conversion) const override;
 
   // What a family defines.
   virtual KvCache make_cache() const = 0;

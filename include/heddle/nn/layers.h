@@ -1,32 +1,29 @@
-// The modules of a transformer. Their parameters start as PyTorch's do.
+// Linear layers, embeddings, dropout and activations. For other functions, see `Lambda`.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
-#include <heddle/nn/module.h>
+#include <heddle/nn/containers.h>
 
 namespace heddle::nn {
 
-class Linear : public Module {
+class Linear : public Layer {
  public:
   Linear(std::int64_t in_features, std::int64_t out_features, bool bias = true,
          const ModuleOptions& options = {});
   /// Shares `weight` [out, in] and an optional `bias` [out], which ties them to their other users.
+  /// They keep their `requires_grad`.
   explicit Linear(const Tensor& weight, const Tensor& bias = {});
 
-  Tensor forward(const Tensor& x) const;
+  Tensor forward(const Tensor& x) const override;
   /// `fused_linear`, with this module's bias in place of the fusion's.
   Tensor forward(const Tensor& x, LinearFusion fusion) const;
 
-  const Tensor& weight() const { return weight_; }
+  const Tensor& weight() const { return get_tensor("weight"); }
   /// Undefined where there is none.
-  const Tensor& bias() const { return bias_; }
-
- private:
-  Tensor weight_;
-  Tensor bias_;
+  const Tensor& bias() const { return get_tensor("bias"); }
 };
 
 /// Linear layers that take one input and share one storage, so that they run as one product whose
@@ -41,41 +38,59 @@ class PackedLinear {
   PackedLinear(Module& owner, std::int64_t in_features, const std::vector<Part>& parts,
                bool bias = true, const ModuleOptions& options = {});
 
-  Tensor forward(const Tensor& x, const LinearFusion& fusion = {}) const {
-    return whole_.forward(x, fusion);
-  }
+  /// The parts are copied together first if they need gradients, or lie side by side no longer.
+  Tensor forward(const Tensor& x, LinearFusion fusion = {}) const;
 
  private:
-  Linear whole_;
+  std::vector<std::shared_ptr<Linear>> parts_;
 };
 
-class Embedding : public Module {
+class Embedding : public Layer {
  public:
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
             const ModuleOptions& options = {});
+  /// The row `padding_index` starts as zeros, and gets no gradient.
+  Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
+            std::optional<std::int64_t> padding_index, const ModuleOptions& options);
 
-  Tensor forward(const Tensor& ids) const { return embedding(ids, weight_); }
-  const Tensor& weight() const { return weight_; }
+  Tensor forward(const Tensor& ids) const override {
+    return embedding(ids, weight(), padding_index_);
+  }
+  const Tensor& weight() const { return get_tensor("weight"); }
+  std::optional<std::int64_t> padding_index() const { return padding_index_; }
 
  private:
-  Tensor weight_;
+  std::optional<std::int64_t> padding_index_;
 };
 
-/// Normalises along the last axis, which has `size` elements.
-class RMSNorm : public Module {
+class Dropout : public Layer {
  public:
-  explicit RMSNorm(std::int64_t size, float epsilon = 1e-6F, const ModuleOptions& options = {});
+  explicit Dropout(double probability = 0.5) { set_probability(probability); }
 
-  Tensor forward(const Tensor& x) const { return rms_norm(x, weight_, epsilon_); }
-  /// `fusion` with this norm before it, for the linear layer that follows.
-  LinearFusion before(LinearFusion fusion = {}) const;
-
-  const Tensor& weight() const { return weight_; }
-  float epsilon() const { return epsilon_; }
+  Tensor forward(const Tensor& x) const override { return dropout(x, probability_, is_training()); }
+  double probability() const { return probability_; }
+  void set_probability(double probability);
 
  private:
-  Tensor weight_;
-  float epsilon_;
+  double probability_ = 0;
+};
+
+struct Flatten : Lambda {
+  explicit Flatten(int start_dim = 1, int end_dim = -1)
+      : Lambda([=](const Tensor& x) { return x.flatten(start_dim, end_dim); }) {}
+};
+
+struct ReLU : Lambda {
+  ReLU() : Lambda([](const Tensor& x) { return relu(x); }) {}
+};
+
+struct GELU : Lambda {
+  explicit GELU(Gelu form = Gelu::exact)
+      : Lambda([form](const Tensor& x) { return gelu(x, form); }) {}
+};
+
+struct SiLU : Lambda {
+  SiLU() : Lambda([](const Tensor& x) { return silu(x); }) {}
 };
 
 }  // namespace heddle::nn

@@ -92,9 +92,9 @@ class Tensor {
   /// The same elements, off the tape.
   Tensor detach() const;
   /// Makes this leaf, for every handle to it, a view of the elements of `data`, which may differ in
-  /// shape, dtype and device. It keeps `requires_grad` and its hooks, and its gradient is converted,
-  /// or dropped if the shape changes. Earlier views, calls and graphs keep the old elements. No
-  /// other thread may be using it.
+  /// shape, dtype and device. It keeps `requires_grad` and its hooks, and its gradient is
+  /// converted, or dropped if the shape changes. Earlier views, calls and graphs keep the old
+  /// elements. No other thread may be using it.
   void set_data(const Tensor& data) const;
   /// `autograd::backward` from this tensor alone.
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = {},

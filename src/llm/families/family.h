@@ -17,7 +17,7 @@ struct Blueprint {
 
   /// Parameters are only allocated, as the checkpoint fills them.
   nn::ModuleOptions options() const {
-    return {.dtype = dtype, .device = device, .initialize = false};
+    return {.dtype = dtype, .device = device, .initialize = false, .requires_grad = false};
   }
 };
 

@@ -129,9 +129,8 @@ class Llama : public Model {
     layers_ = body->register_module("layers", make_shared<nn::ModuleList<Layer>>());
     for (std::int64_t i = 0; i < s.layers; ++i) layers_->append(make_shared<Layer>(s, options));
     norm_ = body->register_module("norm", make_shared<nn::RMSNorm>(s.width, s.epsilon, options));
-    frequencies_ =
-        body->register_module("rotary_emb", make_shared<nn::Module>())
-            ->register_buffer("inv_freq", tensor(s.frequencies, {.device = device()}), false);
+    rotary_ = body->register_module("rotary_emb", nn::Module());
+    rotary_->register_buffer("inv_freq", tensor(s.frequencies, {.device = device()}), false);
     head_ = register_module(
         "lm_head", blueprint.tied ? make_shared<nn::Linear>(embedding_->weight())
                                   : make_shared<nn::Linear>(s.width, vocabulary, false, options));
@@ -143,7 +142,7 @@ class Llama : public Model {
   }
 
   Tensor hidden_states(const Batch& batch) const override {
-    const Tensor angles = rotary_angles(batch.positions, frequencies_);
+    const Tensor angles = rotary_angles(batch.positions, rotary_->get_tensor("inv_freq"));
     const Tensor slots = cache_slots(batch.keys(0));
     Tensor x = tensors::embed_tokens(batch.ids, embedding_->weight());
     for (std::size_t i = 0; i < layers_->size(); ++i)
@@ -159,7 +158,7 @@ class Llama : public Model {
   std::shared_ptr<nn::Embedding> embedding_;
   std::shared_ptr<nn::ModuleList<Layer>> layers_;
   std::shared_ptr<nn::RMSNorm> norm_;
-  Tensor frequencies_;
+  std::shared_ptr<nn::Module> rotary_;
   std::shared_ptr<nn::Linear> head_;
 };
 

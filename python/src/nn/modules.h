@@ -1,0 +1,31 @@
+// What the bindings of modules, optimizers and checkpoints share.
+#pragma once
+
+#include <heddle/nn.h>
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+
+#include "../operators.h"
+
+namespace heddle::python {
+
+using StateDict = nb::typed<nb::dict, nb::str, Tensor>;
+
+StateDict to_state_dict(const NamedTensors& tensors);
+/// Throws `TypeError` unless it is a mapping from names to tensors.
+NamedTensors from_state_dict(nb::handle state);
+
+/// A class of module. `_like` makes the shallow copy that `copy.deepcopy` starts from.
+template <class M, class Base = nn::Module>
+nb::class_<M, Base> module_class(nb::module_& scope, const char* name) {
+  return nb::class_<M, Base>(scope, name).def(nb::init<const M&>(), nb::kw_only(), "_like"_a);
+}
+
+void bind_module(nb::module_& module);
+void bind_nn_layers(nb::module_& module);
+void bind_init(nb::module_& module);
+void bind_optim(nb::module_& module);
+void bind_train(nb::module_& module);
+
+}  // namespace heddle::python

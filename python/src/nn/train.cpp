@@ -1,0 +1,70 @@
+// What `heddle.train` takes from C++. A state is a list of named tensors, and JSON text.
+#include <heddle/train.h>
+
+#include "modules.h"
+
+namespace heddle::python {
+namespace {
+
+using train::Checkpointer;
+using train::Progress;
+using StatePair = std::pair<NamedTensors, std::string>;
+
+StatePair to_pair(const train::State& state) { return {state.tensors, state.json}; }
+
+nb::str from_path(const std::string& path) {
+  return nb::str(nb::module_::import_("os").attr("fsdecode")(nb::bytes(path.data(), path.size())));
+}
+
+void track_functions(Checkpointer& self, const std::string& name,
+                     const std::function<StatePair()>& save,
+                     const std::function<void(const StatePair&)>& load) {
+  self.track(
+      name,
+      [save] {
+        auto [tensors, json] = save();
+        return train::State{std::move(tensors), std::move(json)};
+      },
+      [load](const train::State& state) { load(to_pair(state)); });
+}
+
+}  // namespace
+
+void bind_train(nb::module_& module) {
+  nb::class_<Checkpointer>(module, "Checkpointer")
+      .def("__init__", [](Checkpointer* self, nb::handle folder,
+                          int keep) { new (self) Checkpointer(to_path(folder), {keep}); })
+      .def(
+          "track_module",
+          [](Checkpointer& self, const std::string& name, nn::Module& own) {
+            self.track(name, own);
+          },
+          nb::keep_alive<1, 3>())
+      .def("track_generator", [](Checkpointer& self, const std::string& name,
+                                 const Generator& generator) { self.track(name, generator); })
+      .def("track", track_functions)
+      .def("save",
+           [](Checkpointer& self, const StatePair& own) {
+             return from_path(without_gil([&] { return self.save({own.first, own.second}); }));
+           })
+      .def("restore",
+           [](Checkpointer& self, nb::handle checkpoint) {
+             const std::string path = to_path(checkpoint);
+             return without_gil([&] { return to_pair(self.restore(path)); });
+           })
+      .def("checkpoints", [](const Checkpointer& self) {
+        std::vector<nb::str> paths;
+        for (const std::string& path : self.checkpoints()) paths.push_back(from_path(path));
+        return paths;
+      });
+  nb::class_<Progress>(module, "Progress")
+      .def(nb::init<std::string, std::int64_t, std::int64_t>(), "label"_a, "total"_a, "done"_a = 0)
+      .def("advance", &Progress::advance, "count"_a = 1)
+      .def("set_note", &Progress::set_note, "note"_a)
+      .def("close", &Progress::close)
+      .def(
+          "__enter__", [](Progress& self) -> Progress& { return self; }, nb::rv_policy::reference)
+      .def("__exit__", [](Progress& self, const nb::args& /*exception*/) { self.close(); });
+}
+
+}  // namespace heddle::python

@@ -1,0 +1,22 @@
+// What a language binding needs of a module, beyond the public API.
+#pragma once
+
+#include <heddle/nn/module.h>
+
+namespace heddle::nn {
+
+struct Registry {
+  /// The module's own parameters and buffers, undefined ones too.
+  static NamedTensors own_tensors(const Module& module);
+  /// Null where it has no such name.
+  static const Tensor* find_tensor(const Module& module, std::string_view name);
+  static bool is_parameter(const Module& module, std::string_view name);
+  /// In the place of the child of that name, or else at the end.
+  static void set_child(Module& module, const std::string& name, std::shared_ptr<Module> child);
+  /// A tensor or a child, if there is one.
+  static void remove(Module& module, std::string_view name);
+  /// Not that of its children.
+  static void set_training(Module& module, bool training) { module.training_ = training; }
+};
+
+}  // namespace heddle::nn

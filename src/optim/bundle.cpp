@@ -1,0 +1,229 @@
+#include "optim/bundle.h"
+
+#include <algorithm>
+
+#include "base/math.h"
+#include "tensor/call.h"
+#include "tensor/queue.h"
+
+namespace heddle::optim {
+namespace {
+
+using kernel::Value;
+
+constexpr std::int64_t kBlockElements = 8192;
+constexpr int kGpuThreads = 256;
+constexpr int kGpuLanes = 4;
+// Two tensors and three numbers for each of 64 members fit in CUDA's 4 KiB of arguments.
+constexpr int kGpuMembers = 64;
+// A launch costs a CPU little, and its compiler much.
+constexpr int kCpuMembers = 16;
+constexpr int kOtherBuffers = 4;
+// Bounds each allocation of state, and so what laying it out again needs at once.
+constexpr std::int64_t kMostLength = 1 << 27;
+constexpr std::int64_t kMostBytesAnElement = 32;
+
+bool is_serial(const Target& target) { return target.has(Feature::serial_blocks); }
+
+int most_members(const Target& target) {
+  const int usual = is_serial(target) ? kCpuMembers : kGpuMembers;
+  if (target.max_buffers == 0) return usual;
+  return std::clamp((target.max_buffers - kOtherBuffers) / 2, 1, usual);
+}
+
+/// The last member is repeated up to this count, so that few kernels serve every bundle.
+std::size_t padded_members(const Target& target, std::size_t members) {
+  const std::size_t most = most_members(target);
+  return members <= 4 ? std::min<std::size_t>(4, most) : most;
+}
+
+int piece_lanes() {
+  const Target& target = kernel::target();
+  return is_serial(target) ? target.vector_bytes / 4 : kGpuLanes;
+}
+
+const kernel::AnyKernel& kernel_for(const char* name, Sweep::Body body, int threads,
+                                    const std::vector<libs::Slot>& slots) {
+  struct Known {
+    Sweep::Body body;
+    int threads;
+    std::vector<libs::Slot> slots;
+    kernel::AnyKernel kernel;
+  };
+  static auto& mutex = *new std::mutex;
+  static auto& all = *new std::list<Known>;
+  const std::scoped_lock lock(mutex);
+  for (const Known& known : all) {
+    if (known.body == body && known.threads == threads && known.slots == slots) return known.kernel;
+  }
+  const auto trace = [body, slots](const kernel::Parameters& parameters) {
+    body(libs::Inputs(slots, parameters));
+  };
+  all.push_back({body, threads, slots, {name, {.block = threads}, trace}});
+  return all.back().kernel;
+}
+
+}  // namespace
+
+bool Bundle::has_room(const Target& target, std::int64_t count) const {
+  const std::int64_t most =
+      target.max_buffer_bytes == 0
+          ? kMostLength
+          : std::min(kMostLength, target.max_buffer_bytes / kMostBytesAnElement);
+  return members_.empty() ||
+         (std::ssize(members_) < most_members(target) && length_ + count <= most);
+}
+
+void Bundle::add(std::int64_t count) {
+  constexpr std::int64_t kLine = 32;
+  members_.push_back({count, length_, blocks_});
+  blocks_ += std::max<std::int64_t>(ceil_div(count, kBlockElements), 1);
+  length_ += round_up(count, kLine);
+}
+
+Sweep& Sweep::members(const char* name, std::span<const Tensor> tensors, bool writes) {
+  const Tensor& stand_in = *std::ranges::find_if(tensors, &Tensor::defined);
+  for (std::size_t i = 0; i < padded_members(stand_in.device().target(), tensors.size()); ++i) {
+    const bool is_given = i < tensors.size() && tensors[i].defined();
+    if (!is_given) inactive_ |= std::uint64_t{1} << i;
+    operands_.push_back({name, is_given ? tensors[i] : stand_in, writes});
+  }
+  return *this;
+}
+
+Sweep& Sweep::array(const char* name, const Tensor& tensor, bool writes) {
+  if (tensor.defined()) operands_.push_back({name, tensor, writes});
+  return *this;
+}
+
+void Sweep::run() {
+  tensors::Queue& queue = tensors::queue_of(operands_.at(0).tensor);
+  const Target& target = queue.device().target();
+  const std::vector<Bundle::Member>& members = bundle_.members();
+  for (std::size_t i = 0; i < padded_members(target, members.size()); ++i) {
+    const Bundle::Member member =
+        i < members.size() ? members[i] : Bundle::Member{0, 0, bundle_.blocks()};
+    arguments_.count("first_block", member.first_block);
+    arguments_.size("count", member.count).size("offset", member.offset);
+  }
+  arguments_.size("length", bundle_.length());
+  arguments_.size("inactive", static_cast<std::int64_t>(inactive_));
+
+  const NoGrad untaped;
+  tensors::Primitive call(name_, {}, /*only_moves=*/true);
+  tensors::Record record{name_};
+  for (const auto& [name, tensor, writes] : operands_) {
+    tensors::Region flat = tensors::region_of(tensor);
+    flat.shape = {tensor.numel()};
+    flat.strides = {1};
+    if (writes) call.will_write(tensor);
+    if (writes) record.writes.push_back(flat);
+    record.reads.push_back(std::move(flat));
+  }
+  record.call = [&](const Stream& stream, tensors::Views /*writes*/, tensors::Views all) {
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      const Operand& operand = operands_[i];
+      operand.writes ? arguments_.out(operand.name, all[i]) : arguments_.in(operand.name, all[i]);
+    }
+    kernel_for(name_, body_, is_serial(target) ? 1 : kGpuThreads, arguments_.slots())
+        .launch(stream, {.blocks = bundle_.blocks()}, arguments_.list());
+  };
+  queue.run(std::move(record));
+  for (const Operand& operand : operands_) {
+    if (operand.writes) ++tensors::region_of(operand.tensor).storage->version;
+  }
+}
+
+namespace {
+
+/// The last of those that the block is not before.
+Value value_of_block(const std::vector<Value>& first_blocks, const std::vector<Value>& values) {
+  kernel::Variable chosen = values[0];
+  for (std::size_t i = 1; i < values.size(); ++i)
+    chosen = select(kernel::block_index() >= first_blocks[i], values[i], chosen);
+  return chosen;
+}
+
+std::vector<Value> places(std::size_t count) {
+  std::vector<Value> all;
+  all.reserve(count);
+  for (std::size_t i = 0; i < count; ++i) all.push_back(kernel::constant(DType::i32, i));
+  return all;
+}
+
+}  // namespace
+
+Stretch::Stretch(const libs::Inputs& inputs)
+    : inputs_(inputs),
+      first_blocks_(inputs.scalars("first_block")),
+      member_(value_of_block(first_blocks_, places(first_blocks_.size()))),
+      count_(own("count")),
+      offset_(own("offset")),
+      start_(cast(kernel::block_index() - own("first_block"), DType::i64) * kBlockElements) {}
+
+Value Stretch::own(const char* name) const {
+  return value_of_block(first_blocks_, inputs_.scalars(name));
+}
+
+Value Stretch::is_active() const { return ((inputs_.scalar("inactive") >> member_) & 1) == 0; }
+
+Value Stretch::zero_lanes(DType dtype) { return splat(kernel::constant(dtype, 0), piece_lanes()); }
+
+void Stretch::branch(const std::function<void(int)>& leaf) const {
+  const std::function<void(int, int)> among = [&](int first, int end) {
+    if (end - first == 1) return leaf(first);
+    const int middle = (first + end) / 2;
+    kernel::if_(member_ < middle, [&] { among(first, middle); }, [&] { among(middle, end); });
+  };
+  among(0, static_cast<int>(first_blocks_.size()));
+}
+
+void Stretch::for_each_piece(const std::function<void(const Piece&)>& visit) const {
+  const Value end = min(count_, start_ + kBlockElements);
+  for (const auto start : range(start_, end, kernel::block_size() * piece_lanes()).unroll(1))
+    visit(Piece(*this, start));
+}
+
+// A GPU's lanes lie a block apart, so that neighbouring threads share each access whatever the
+// alignment. A core's are consecutive.
+Stretch::Piece::Piece(const Stretch& stretch, const Value& start)
+    : stretch_(stretch),
+      index_(kernel::block_size() == 1
+                 ? start
+                 : start + kernel::thread_index() +
+                       kernel::iota(DType::i64, piece_lanes()) * kernel::block_size()),
+      is_inside_((index_.lanes() == 1 ? index_ + kernel::iota(DType::i64, piece_lanes()) : index_) <
+                 stretch.count_) {}
+
+Value Stretch::Piece::load_member(const char* name, DType dtype) const {
+  const std::vector<libs::Array> all = stretch_.inputs_.arrays(name);
+  kernel::Variable loaded = zero_lanes(all[0].dtype());
+  stretch_.branch([&](int member) {
+    loaded = all[member].memory().load(index_, piece_lanes(), {.when = is_inside_});
+  });
+  return cast(loaded, dtype);
+}
+
+void Stretch::Piece::store_member(const char* name, const Value& value) const {
+  const std::vector<libs::Array> all = stretch_.inputs_.arrays(name);
+  const Value rounded = cast(value, all[0].dtype());
+  stretch_.branch(
+      [&](int member) { all[member].memory().store(index_, rounded, {.when = is_inside_}); });
+}
+
+Value Stretch::Piece::flat_index(int array) const {
+  return index_ + (stretch_.offset_ + stretch_.inputs_.scalar("length") * array);
+}
+
+Value Stretch::Piece::load(const char* name, int array) const {
+  return stretch_.inputs_.array(name).memory().load(flat_index(array), piece_lanes(),
+                                                    {.when = is_inside_});
+}
+
+void Stretch::Piece::store(const char* name, const Value& value, int array) const {
+  stretch_.inputs_.array(name).memory().store(flat_index(array), value, {.when = is_inside_});
+}
+
+Value Stretch::Piece::masked(const Value& value) const { return select(is_inside_, value, 0); }
+
+}  // namespace heddle::optim

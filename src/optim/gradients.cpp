@@ -1,0 +1,96 @@
+#include "optim/gradients.h"
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/fail.h"
+#include "optim/updates.h"
+#include "tensor/checks.h"
+#include "tensor/layout.h"
+
+namespace heddle::optim {
+
+Tensor laid_out(const Tensor& tensor, const Strides& strides) {
+  const tensors::Region& region = tensors::region_of(tensor);
+  tensors::Region wanted = region;
+  wanted.strides = strides;
+  if (wanted.coincides_with(region)) return tensor;
+  const NoGrad untaped;
+  return tensors::make_result(tensors::queue_of(tensor), tensor.dtype(), tensor.shape(), strides)
+      .copy_(tensor);
+}
+
+Tensor clipping_factor(const Tensor& norm, double max_norm) {
+  constexpr double kSlack = 1e-6;  // As in PyTorch.
+  return clamp_max(max_norm / (norm + kSlack), 1);
+}
+
+void require_max_norm(const char* operation, double max_norm) {
+  HEDDLE_REQUIRE(max_norm > 0, "{}: the greatest norm is {}, and must be above 0", operation,
+                 max_norm);
+}
+
+Gradients::Gradients(const char* operation, const std::vector<Tensor>& parameters) {
+  std::unordered_set<const void*> seen;
+  for (const Tensor& parameter : parameters) {
+    const Tensor grad = parameter.grad();
+    if (!grad.defined() || !seen.insert(tensors::Access::state(parameter).get()).second) continue;
+    if (!is_floating(grad.dtype()) || size_of(grad.dtype()) == 1)
+      fail<UnsupportedError>("{}: it does not take gradients of {}", operation, grad.dtype());
+    if (!parts_.empty()) tensors::require_same_device(operation, parts_[0].given[0], grad);
+    auto part = std::ranges::find_if(parts_, [&](const Part& own) {
+      return own.given[0].dtype() == grad.dtype() &&
+             own.bundle.has_room(grad.device().target(), grad.numel());
+    });
+    if (part == parts_.end()) part = parts_.insert(part, Part());
+    part->bundle.add(grad.numel());
+    part->given.push_back(grad);
+    part->dense.push_back(laid_out(grad, tensors::dense_strides_like(tensors::region_of(grad))));
+  }
+  HEDDLE_REQUIRE(!parts_.empty(),
+                 "{}: no parameter has a gradient; with accumulate, use the optimizer's "
+                 "max_grad_norm and grad_norm",
+                 operation);
+}
+
+Tensor Gradients::norm() const {
+  std::int64_t blocks = 0;
+  DType wide = DType::f32;
+  for (const Part& part : parts_) {
+    blocks += part.bundle.blocks();
+    if (part.given[0].dtype() == DType::f64) wide = DType::f64;
+  }
+  const Tensor squares = empty({blocks}, {wide, parts_[0].given[0].device()});
+  std::int64_t first = 0;
+  for (const Part& part : parts_) {
+    Sweep("gradient_squares", sum_squares, part.bundle)
+        .members("gradient", part.dense, false)
+        .out("squares", squares.narrow(0, first, part.bundle.blocks()))
+        .run();
+    first += part.bundle.blocks();
+  }
+  return sqrt(sum(squares));
+}
+
+void Gradients::scale(const Tensor& factor) const {
+  const NoGrad untaped;
+  for (const Part& part : parts_) {
+    Sweep("scale_gradients", scale_gradients, part.bundle)
+        .members("gradient", part.dense, true)
+        .in("factor", factor)
+        .run();
+    for (std::size_t i = 0; i < part.given.size(); ++i) {
+      if (!part.dense[i].is_same(part.given[i])) part.given[i].copy_(part.dense[i]);
+    }
+  }
+}
+
+Tensor clip_grad_norm_(const std::vector<Tensor>& parameters, double max_norm) {
+  require_max_norm("clip_grad_norm_", max_norm);
+  const Gradients gradients("clip_grad_norm_", parameters);
+  Tensor norm = gradients.norm();
+  gradients.scale(clipping_factor(norm, max_norm));
+  return norm;
+}
+
+}  // namespace heddle::optim

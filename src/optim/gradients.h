@@ -1,0 +1,33 @@
+// Measuring and scaling the gradients of any list of parameters.
+#pragma once
+
+#include "optim/bundle.h"
+
+namespace heddle::optim {
+
+/// The tensor itself if it has those strides, which have no gaps, and else a copy that has.
+Tensor laid_out(const Tensor& tensor, const Strides& strides);
+
+/// The factor that brings that norm down to the most. A NaN stays one.
+Tensor clipping_factor(const Tensor& norm, double max_norm);
+void require_max_norm(const char* operation, double max_norm);
+
+class Gradients {
+ public:
+  /// Throws `ValueError` unless there are some, all on one device.
+  Gradients(const char* operation, const std::vector<Tensor>& parameters);
+
+  Tensor norm() const;
+  void scale(const Tensor& factor) const;
+
+ private:
+  struct Part {
+    Bundle bundle;
+    std::vector<Tensor> given;
+    std::vector<Tensor> dense;
+  };
+
+  std::vector<Part> parts_;
+};
+
+}  // namespace heddle::optim

@@ -1,0 +1,175 @@
+// An optimizer's groups and settings. step.cpp has its work.
+#include <algorithm>
+#include <cmath>
+
+#include "base/fail.h"
+#include "optim/gradients.h"
+#include "optim/state.h"
+#include "tensor/queue.h"
+
+namespace heddle::optim {
+namespace {
+
+/// Drops the repeats within a group, and refuses those across groups.
+void require_distinct(std::vector<ParameterGroup>& groups) {
+  std::map<const void*, std::size_t> owners;
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    std::vector<Tensor> distinct;
+    for (const Tensor& parameter : groups[group].parameters) {
+      HEDDLE_REQUIRE(parameter.is_leaf(), "Optimizer: {} made a parameter, so it is no leaf",
+                     parameter.grad_fn());
+      const auto [owner, is_new] = owners.emplace(tensors::Access::state(parameter).get(), group);
+      HEDDLE_REQUIRE(owner->second == group,
+                     "Optimizer: a parameter of shape {} is in both group {} and group {}",
+                     to_string(parameter.shape()), owner->second, group);
+      if (is_new) distinct.push_back(parameter);
+    }
+    groups[group].parameters = std::move(distinct);
+  }
+  HEDDLE_REQUIRE(!owners.empty(), "Optimizer: there are no parameters");
+}
+
+/// Where the numbers live: with the state, and in f64 if any of that is.
+TensorOptions place_for(const std::vector<ParameterGroup>& groups, const Layout& layout) {
+  const auto& buckets = layout.buckets();
+  const auto first =
+      std::ranges::find_if(groups, [](const auto& own) { return !own.parameters.empty(); });
+  const bool is_double = std::ranges::count(buckets, DType::f64, &Bucket::dtype) > 0;
+  return {is_double ? DType::f64 : DType::f32,
+          (buckets.empty() ? first->parameters[0] : buckets[0].counts).device()};
+}
+
+}  // namespace
+
+void require_no_capture(const char* operation, const char* remedy) {
+  HEDDLE_REQUIRE(!runtime::is_capturing_any(), "{}: not possible during a graph capture; {}",
+                 operation, remedy);
+}
+
+void require_valid(const OptimizerOptions& options) {
+  if (options.max_grad_norm) require_max_norm("Optimizer", *options.max_grad_norm);
+}
+
+void Optimizer::State::lay_out(const std::vector<ParameterGroup>& given,
+                               const ParameterStates& states) {
+  Layout fresh(given, states);
+  if (layout.has_sums()) fresh.allocate_sums();
+  if (!states.empty()) fresh.load(states);
+  const TensorOptions place = place_for(given, fresh);
+  const Numbers made{zeros({kControls + std::ssize(given) * kSettings}, place),
+                     zeros({}, {DType::i64, place.device}), zeros({}, place), full({}, NAN, place)};
+  if (numbers.steps.defined()) {
+    made.steps.copy_(numbers.steps);
+    made.window_weight.copy_(numbers.window_weight);
+  }
+  // The state gets its memory now, and not in a capture that follows.
+  tensors::queue_of(made.steps).flush();
+  layout = std::move(fresh);
+  numbers = made;
+}
+
+void Optimizer::State::adopt(const char* operation, std::vector<ParameterGroup> given) {
+  require_no_capture(operation, "do it between replays, and run one step before capturing");
+  for (const ParameterGroup& group : given) require_valid(group.rule);
+  if (given.size() != groups.size() || !layout.suits(given)) {
+    require_distinct(given);
+    for (const Bucket& bucket : layout.buckets()) {
+      for (const Bucket::Member& member : bucket.members) {
+        HEDDLE_REQUIRE(member.parameter.shape() == member.shape,
+                       "{}: parameter {} has changed its shape from {} to {}; make a new optimizer",
+                       operation, member.place, to_string(member.shape),
+                       to_string(member.parameter.shape()));
+      }
+    }
+    lay_out(given, layout.states(/*with_sums=*/true));
+  }
+  groups = std::move(given);
+  upload_settings();
+}
+
+void Optimizer::State::refresh(const char* operation) {
+  if (!layout.suits(groups)) adopt(operation, groups);
+}
+
+void Optimizer::State::upload_settings() const {
+  std::vector<double> all(kControls);
+  for (const ParameterGroup& group : groups)
+    std::ranges::copy(settings_of(group.rule), std::back_inserter(all));
+  if (numbers.settings.dtype() == DType::f64) {
+    numbers.settings.copy_from_host(all.data());
+  } else {
+    numbers.settings.copy_from_host(std::vector<float>(all.begin(), all.end()).data());
+  }
+}
+
+std::vector<Tensor> Optimizer::State::parameters() const {
+  std::vector<Tensor> all;
+  for (const ParameterGroup& group : groups)
+    all.insert(all.end(), group.parameters.begin(), group.parameters.end());
+  return all;
+}
+
+Optimizer::Optimizer(std::vector<Tensor> parameters, const Rule& rule,
+                     const OptimizerOptions& options)
+    : Optimizer({ParameterGroup{std::move(parameters), rule}}, options) {}
+
+Optimizer::Optimizer(const std::vector<ParameterGroup>& groups, const OptimizerOptions& options)
+    : state_(std::make_unique<State>()) {
+  HEDDLE_REQUIRE(!groups.empty(), "Optimizer: there are no parameters");
+  set_options(options);
+  state_->adopt("Optimizer", groups);
+}
+
+Optimizer::Optimizer(Optimizer&&) noexcept = default;
+Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
+Optimizer::~Optimizer() = default;
+
+void Optimizer::step() { state_->step(nullptr); }
+void Optimizer::accumulate(const TensorOrScalar& weight) { state_->accumulate(weight); }
+
+void Optimizer::zero_grad() {
+  for (const Tensor& parameter : state_->parameters()) parameter.set_grad({});
+}
+
+const std::vector<ParameterGroup>& Optimizer::groups() const { return state_->groups; }
+
+void Optimizer::add_group(const ParameterGroup& group) {
+  std::vector<ParameterGroup> all = groups();
+  all.push_back(group);
+  state_->adopt("add_group", std::move(all));
+}
+
+void Optimizer::set_rule(std::size_t group, const Rule& rule) {
+  std::vector<ParameterGroup> all = groups();
+  if (group >= all.size())
+    fail<IndexError>("set_rule: there is no group {} among {}", group, all.size());
+  HEDDLE_REQUIRE(rule.index() == all[group].rule.index(), "set_rule: group {} has {}, and not {}",
+                 group, name_of(all[group].rule), name_of(rule));
+  all[group].rule = rule;
+  state_->adopt("set_rule", std::move(all));
+}
+
+void Optimizer::set_lr(double lr) {
+  std::vector<ParameterGroup> all = groups();
+  for (ParameterGroup& group : all) std::visit([lr](auto& rule) { rule.lr = lr; }, group.rule);
+  state_->adopt("set_lr", std::move(all));
+}
+
+const OptimizerOptions& Optimizer::options() const { return state_->options; }
+
+void Optimizer::set_options(const OptimizerOptions& options) {
+  require_valid(options);
+  state_->options = options;
+}
+
+Tensor Optimizer::grad_norm() const { return state_->numbers.grad_norm.clone(); }
+
+std::int64_t Optimizer::steps_taken() const { return state_->numbers.steps.item<std::int64_t>(); }
+
+double Optimizer::scheduled_lr(std::size_t group) const {
+  if (group >= groups().size())
+    fail<IndexError>("scheduled_lr: there is no group {} among {}", group, groups().size());
+  return field(groups()[group].rule, "lr") * options().schedule.at(steps_taken());
+}
+
+}  // namespace heddle::optim

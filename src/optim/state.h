@@ -1,0 +1,56 @@
+#pragma once
+
+#include "optim/layout.h"
+#include "tensor/modes.h"
+
+namespace heddle::optim {
+
+/// Off the tape, without autocast, and with no check for the NaNs that a scaler expects.
+class Unobserved {
+ public:
+  Unobserved() { tensors::modes() = {.grad = false, .in_operator = true}; }
+
+ private:
+  tensors::ModeScope scope_;
+};
+
+/// What a `GradScaler` gives a step.
+struct Scaling {
+  Tensor scale;  ///< Undefined where the gradients have been unscaled.
+  Tensor has_overflowed;
+};
+
+/// The optimizer's own numbers on the device.
+struct Numbers {
+  Tensor settings;
+  Tensor steps;
+  Tensor window_weight;
+  Tensor grad_norm;
+};
+
+struct Optimizer::State {
+  /// Gives the groups these, if they pass every check, and state that suits them.
+  void adopt(const char* operation, std::vector<ParameterGroup> given);
+  /// Lays the state out again if the parameters have changed.
+  void refresh(const char* operation);
+  /// With room for the parameters of `states`, and their values.
+  void lay_out(const std::vector<ParameterGroup>& given, const ParameterStates& states);
+  void upload_settings() const;
+  std::vector<Tensor> parameters() const;
+
+  /// With `scaling`, it gives whether the gradients overflowed.
+  Tensor step(const Scaling* scaling);
+  void accumulate(const TensorOrScalar& weight);
+
+  std::vector<ParameterGroup> groups;
+  OptimizerOptions options;
+  Layout layout;
+  Numbers numbers;
+  /// Whether `accumulate` came after the last step. A replay does not change it.
+  bool is_in_window = false;
+};
+
+void require_no_capture(const char* operation, const char* remedy);
+void require_valid(const OptimizerOptions& options);
+
+}  // namespace heddle::optim

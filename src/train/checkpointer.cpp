@@ -1,0 +1,154 @@
+#include <heddle/train/checkpointer.h>
+
+#include <algorithm>
+#include <filesystem>
+
+#include "base/fail.h"
+#include "io/json.h"
+#include "io/quote.h"
+#include "runtime/program.h"
+#include "train/folder.h"
+#include "train/format.h"
+#include "train/parts.h"
+
+namespace heddle::train {
+namespace {
+
+// No tracked name can be these.
+constexpr const char* kOwn = "run.own";
+constexpr const char* kRandom = "run.random";
+
+void require_no_capture(const char* operation) {
+  HEDDLE_REQUIRE(!runtime::is_capturing_any(),
+                 "{}: not possible during a graph capture; call it between replays", operation);
+}
+
+}  // namespace
+
+struct Checkpointer::Run {
+  Run(const std::string& path, int keep) : folder(path), keep(keep) {}
+
+  void check_name(const std::string& name) const {
+    HEDDLE_REQUIRE(
+        !name.empty() && name.size() <= 64 &&
+            name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos,
+        "track: a name has 1 to 64 lower-case letters, digits and underscores, unlike {}",
+        io::quote(name));
+    HEDDLE_REQUIRE(std::ranges::count(parts, name, &Part::name) == 0, "track: the name {} is taken",
+                   io::quote(name));
+  }
+
+  void require_same_parts(const std::vector<std::string>& saved) const {
+    std::vector<std::string> wanted{kOwn, kRandom};
+    for (const Part& part : parts) wanted.push_back(part.name);
+    for (const std::string& name : wanted)
+      HEDDLE_REQUIRE(std::ranges::count(saved, name) > 0, "it has no part {}", io::quote(name));
+    for (const std::string& name : saved) {
+      HEDDLE_REQUIRE(std::ranges::count(wanted, name) > 0,
+                     "its part {} is not tracked, and would be lost; to take only weights, load "
+                     "their file into the module",
+                     io::quote(name));
+    }
+  }
+
+  RunFolder folder;
+  int keep;
+  std::vector<Part> parts;
+  /// Whether what the folder holds is this run's past, which saving may remove.
+  bool continues = false;
+};
+
+Checkpointer::Checkpointer(const std::string& folder, const CheckpointerOptions& options)
+    : run_(std::make_unique<Run>(folder, options.keep)) {
+  HEDDLE_REQUIRE(options.keep >= 2, "Checkpointer: it keeps 2 checkpoints or more, not {}",
+                 options.keep);
+}
+
+Checkpointer::Checkpointer(Checkpointer&&) noexcept = default;
+Checkpointer& Checkpointer::operator=(Checkpointer&&) noexcept = default;
+Checkpointer::~Checkpointer() = default;
+
+Checkpointer& Checkpointer::track(const std::string& name, std::function<State()> save,
+                                  std::function<void(const State&)> load) {
+  run_->check_name(name);
+  HEDDLE_REQUIRE(save && load, "track: a function of {} is empty", io::quote(name));
+  run_->parts.push_back({name, std::move(save), std::move(load)});
+  return *this;
+}
+
+Checkpointer& Checkpointer::track(const std::string& name, nn::Module& module) {
+  run_->check_name(name);
+  run_->parts.insert(run_->parts.end(), {weights_of(name, module), gradients_of(name, module)});
+  return *this;
+}
+
+Checkpointer& Checkpointer::track(const std::string& name, const Generator& generator) {
+  return track(
+      name, [generator] { return State{{{"value", generator.get_state()}}}; },
+      [generator](const State& state) { generator.set_state(only_value(state)); });
+}
+
+const Tensor& Checkpointer::only_value(const State& state) {
+  HEDDLE_REQUIRE(state.tensors.size() == 1 && state.tensors[0].first == "value",
+                 "it was saved by another kind of part");
+  return state.tensors[0].second;
+}
+
+std::string Checkpointer::save(const State& own) {
+  require_no_capture("save");
+  RunFolder& folder = run_->folder;
+  HEDDLE_REQUIRE(
+      run_->continues || folder.list().empty(),
+      "save: {} holds a run that saving would replace; restore it, or use another folder",
+      folder.path());
+  folder.claim();
+  run_->continues = true;
+  std::string path = folder.add([&](const std::string& place) {
+    CheckpointWriter writer(place);
+    std::vector<Device> devices{Device("cpu")};
+    for (const Part& part : run_->parts) {
+      const State state = part.save();
+      note_devices(devices, state.tensors);
+      writer.write(part.name, state);
+    }
+    // A step that failed on the device must not be saved as if it had run.
+    for (const Device& device : devices) device.stream().synchronize();
+    writer.write(kOwn, own);
+    writer.write(kRandom, random_state(devices));
+    writer.finish();
+  });
+  folder.keep_latest(run_->keep);
+  return path;
+}
+
+std::optional<State> Checkpointer::restore() {
+  const std::vector<std::string> all = checkpoints();
+  if (all.empty()) return std::nullopt;
+  return restore(all.back());
+}
+
+State Checkpointer::restore(const std::string& checkpoint) {
+  require_no_capture("restore");
+  const CheckpointReader reader(checkpoint);
+  io::reading(checkpoint, [&] { run_->require_same_parts(reader.parts()); });
+  const auto load = [&](const std::string& name, const std::function<void(const State&)>& take) {
+    io::reading(fmt::format("{}: {}", checkpoint, name), [&] { take(reader.read(name)); });
+  };
+  std::vector<Device> devices{Device("cpu")};
+  for (const Part& part : run_->parts) {
+    load(part.name, part.load);
+    note_devices(devices, part.save().tensors);
+  }
+  load(kRandom, [&](const State& state) { set_random_state(devices, state); });
+  std::error_code ignored;
+  run_->continues |= std::filesystem::equivalent(checkpoint + "/..", run_->folder.path(), ignored);
+  return reader.read(kOwn);
+}
+
+std::vector<std::string> Checkpointer::checkpoints() const {
+  std::vector<std::string> paths;
+  for (const auto& numbered : run_->folder.list()) paths.push_back(numbered.second);
+  return paths;
+}
+
+}  // namespace heddle::train

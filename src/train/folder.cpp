@@ -1,0 +1,124 @@
+#include "train/folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <charconv>
+#include <filesystem>
+
+#include "base/fail.h"
+
+namespace heddle::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kPrefix = "checkpoint-";
+// What a crash leaves under this name is removed by the next save.
+constexpr const char* kUnfinished = "/.unfinished";
+
+void require_done(const std::error_code& error, std::string_view deed, const std::string& path) {
+  if (error) fail<IoError>("cannot {} {}: {}", deed, path, error.message());
+}
+
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+void make_durable(const std::string& folder) {
+  const int handle = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  // Some file systems cannot sync a folder, and need not.
+  const bool is_done = handle >= 0 && (fsync(handle) == 0 || errno == EINVAL);
+  const std::error_code error = is_done ? std::error_code() : last_error();
+  if (handle >= 0) close(handle);
+  require_done(error, "sync", folder);
+}
+
+void remove_tree(const std::string& path) {
+  std::error_code error;
+  fs::remove_all(path, error);
+  require_done(error, "remove", path);
+}
+
+void move_folder(const std::string& from, const std::string& to) {
+  std::error_code error;
+  fs::rename(from, to, error);
+  require_done(error, "rename", from);
+}
+
+}  // namespace
+
+RunFolder::RunFolder(const std::string& path) {
+  HEDDLE_REQUIRE(!path.empty(), "Checkpointer: the folder's name is empty");
+  // The process may change its working folder.
+  std::error_code error;
+  path_ = fs::absolute(path, error).string();
+  require_done(error, "find", path);
+}
+
+RunFolder::~RunFolder() {
+  if (lock_ >= 0) close(lock_);
+}
+
+std::map<std::int64_t, std::string> RunFolder::list() const {
+  std::map<std::int64_t, std::string> found;
+  std::error_code error;
+  for (fs::directory_iterator entry(path_, error); !error && entry != fs::directory_iterator();
+       entry.increment(error)) {
+    const std::string name = entry->path().filename().string();
+    if (!name.starts_with(kPrefix)) continue;
+    std::int32_t number = 0;
+    std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), number);
+    // Only exactly the names that `add` gives, since these get removed.
+    if (number > 0 && name == fmt::format("{}{:06}", kPrefix, number))
+      found[number] = entry->path().string();
+  }
+  if (error != std::errc::no_such_file_or_directory) require_done(error, "list", path_);
+  return found;
+}
+
+void RunFolder::claim() {
+  if (lock_ >= 0) return;
+  std::error_code error;
+  if (fs::create_directories(path_, error)) make_durable(path_ + "/..");
+  require_done(error, "make", path_);
+  const std::string name = path_ + "/.lock";
+  const int handle = open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+  if (handle < 0) require_done(last_error(), "open", name);
+  // Where the file system has no locks, the run goes on without.
+  if (flock(handle, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    close(handle);
+    fail<IoError>("save: another Checkpointer is saving into {}; give each run its own folder",
+                  path_);
+  }
+  lock_ = handle;
+}
+
+std::string RunFolder::add(const std::function<void(const std::string& folder)>& fill) const {
+  const auto earlier = list();
+  const std::int64_t number = earlier.empty() ? 1 : earlier.rbegin()->first + 1;
+  std::string finished = (fs::path(path_) / fmt::format("{}{:06}", kPrefix, number)).string();
+  const std::string unfinished = path_ + kUnfinished;
+  remove_tree(unfinished);
+  std::error_code error;
+  fs::create_directory(unfinished, error);
+  require_done(error, "make", unfinished);
+  try {
+    fill(unfinished);
+    make_durable(unfinished);
+    move_folder(unfinished, finished);
+  } catch (const std::exception&) {
+    fs::remove_all(unfinished, error);
+    throw;
+  }
+  make_durable(path_);
+  return finished;
+}
+
+void RunFolder::keep_latest(int count) const {
+  for (auto all = list(); std::ssize(all) > count; all.erase(all.begin())) {
+    move_folder(all.begin()->second, path_ + kUnfinished);
+    remove_tree(path_ + kUnfinished);
+  }
+}
+
+}  // namespace heddle::train

@@ -1,0 +1,33 @@
+// A run's folder: numbered checkpoints, each of which appears and disappears in one rename.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+
+namespace heddle::train {
+
+class RunFolder {
+ public:
+  explicit RunFolder(const std::string& path);
+  RunFolder(const RunFolder&) = delete;
+  RunFolder& operator=(const RunFolder&) = delete;
+  ~RunFolder();
+
+  const std::string& path() const { return path_; }
+  /// Each checkpoint's path, by its number.
+  std::map<std::int64_t, std::string> list() const;
+
+  /// Makes the folder, and keeps other writers out of it from now on.
+  void claim();
+  /// After `claim`. `fill` writes durable files into a folder, which then becomes the latest.
+  std::string add(const std::function<void(const std::string& folder)>& fill) const;
+  void keep_latest(int count) const;
+
+ private:
+  std::string path_;
+  int lock_ = -1;
+};
+
+}  // namespace heddle::train

@@ -1,0 +1,97 @@
+#include "train/format.h"
+
+#include "base/files.h"
+#include "base/hash.h"
+#include "io/atomic_file.h"
+#include "io/json.h"
+#include "io/quote.h"
+
+namespace heddle::train {
+namespace {
+
+using io::Json;
+
+constexpr const char* kFormat = "heddle-checkpoint";
+constexpr int kVersion = 1;
+constexpr const char* kManifest = "/checkpoint.json";
+
+std::string tensors_file(const std::string& part) { return part + ".safetensors"; }
+std::string json_file(const std::string& part) { return part + ".state.json"; }
+
+void write_durably(const std::string& path, std::string_view content) {
+  io::AtomicFile file(path);
+  file.write(content);
+  file.commit();
+}
+
+Json fingerprint(const std::string& path) {
+  const MappedFile file(path);
+  return {{"bytes", file.size()},
+          {"xxh3_128", content_hash({reinterpret_cast<const char*>(file.data()), file.size()})}};
+}
+
+}  // namespace
+
+void CheckpointWriter::write(const std::string& part, const State& state) {
+  std::vector<std::string>& files = files_[part];
+  if (!state.json.empty()) {
+    io::parse_json(state.json, fmt::format("save: the JSON of {}", part));
+    write_durably(folder_ + "/" + files.emplace_back(json_file(part)), state.json);
+  }
+  if (!state.tensors.empty())
+    io::save(folder_ + "/" + files.emplace_back(tensors_file(part)), state.tensors);
+}
+
+void CheckpointWriter::finish() const {
+  Json parts = Json::object();
+  for (const auto& [part, files] : files_) {
+    parts[part] = Json::object();
+    for (const std::string& file : files) parts[part][file] = fingerprint(folder_ + "/" + file);
+  }
+  const Json manifest{{"format", kFormat}, {"version", kVersion}, {"parts", parts}};
+  write_durably(folder_ + kManifest, manifest.dump(2) + "\n");
+}
+
+CheckpointReader::CheckpointReader(std::string folder) : folder_(std::move(folder)) {
+  const Json manifest = io::read_json_object(folder_ + kManifest);
+  io::reading(folder_ + kManifest, [&] {
+    HEDDLE_REQUIRE(io::member(manifest, "format") == kFormat, "it is not a training checkpoint's");
+    const Json& version = io::member(manifest, "version");
+    if (version != kVersion) {
+      fail<UnsupportedError>("its version is {}, and this Heddle reads up to {}; use a later one",
+                             io::quote(version.dump()), kVersion);
+    }
+    for (const auto& [part, files] :
+         io::member(manifest, "parts").get_ref<const Json::object_t&>()) {
+      std::vector<std::string>& own = files_[part];
+      for (const auto& [file, expected] : files.get_ref<const Json::object_t&>()) {
+        HEDDLE_REQUIRE((file == tensors_file(part) || file == json_file(part)) &&
+                           file.find_first_of(std::string_view("/\0", 2)) == std::string::npos,
+                       "the part {} cannot have the file {}", io::quote(part), io::quote(file));
+        HEDDLE_REQUIRE(
+            fingerprint(folder_ + "/" + file) == expected,
+            "{} has changed since it was saved; restore an earlier checkpoint by its path",
+            io::quote(file));
+        own.push_back(file);
+      }
+    }
+  });
+}
+
+std::vector<std::string> CheckpointReader::parts() const {
+  std::vector<std::string> names;
+  names.reserve(files_.size());
+  for (const auto& part : files_) names.push_back(part.first);
+  return names;
+}
+
+State CheckpointReader::read(const std::string& part) const {
+  State state;
+  for (const std::string& file : files_.at(part)) {
+    if (file == json_file(part)) state.json = read_file(folder_ + "/" + file);
+    if (file == tensors_file(part)) state.tensors = io::load(folder_ + "/" + file);
+  }
+  return state;
+}
+
+}  // namespace heddle::train

@@ -1,0 +1,36 @@
+// The files of one checkpoint. docs/training.md describes them, and every version must stay
+// readable: tests/train/fixtures has one of each.
+#pragma once
+
+#include <map>
+
+#include <heddle/train/checkpointer.h>
+
+namespace heddle::train {
+
+class CheckpointWriter {
+ public:
+  explicit CheckpointWriter(std::string folder) : folder_(std::move(folder)) {}
+
+  void write(const std::string& part, const State& state);
+  void finish() const;
+
+ private:
+  std::string folder_;
+  std::map<std::string, std::vector<std::string>> files_;
+};
+
+class CheckpointReader {
+ public:
+  /// Checks the version, and each file's size and hash.
+  explicit CheckpointReader(std::string folder);
+
+  std::vector<std::string> parts() const;
+  State read(const std::string& part) const;
+
+ private:
+  std::string folder_;
+  std::map<std::string, std::vector<std::string>> files_;
+};
+
+}  // namespace heddle::train

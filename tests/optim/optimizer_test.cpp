@@ -1,0 +1,64 @@
+// tests/python/test_optim.py holds each rule against its oracle.
+#include <heddle/nn.h>
+#include <heddle/optim.h>
+
+#include "support/devices.h"
+#include "support/errors.h"
+
+namespace heddle::optim {
+namespace {
+
+using Optimizers = test::OnEachDevice;
+using test::fails_with;
+
+TEST_P(Optimizers, StepEveryElementOfManyParametersOnce) {
+  const TensorOptions trained{DType::f32, device(), true};
+  std::vector<Tensor> parameters{zeros({8193}, trained), zeros({0}, trained)};
+  for (int size = 1; size < 70; size += 4) parameters.push_back(zeros({size}, trained));
+  Optimizer optimizer(parameters, SGD{.lr = 1, .momentum = 0.5});
+  const auto slope = [](const Tensor& own) {
+    return arange(own.numel(), {DType::f32, own.device()});
+  };
+  for (int step = 0; step < 2; ++step) {
+    for (const Tensor& own : parameters) own.set_grad(slope(own));
+    optimizer.step();
+  }
+  for (const Tensor& own : parameters) EXPECT_TRUE(equal(own, -2.5 * slope(own))) << own.numel();
+}
+
+TEST_P(Optimizers, ACapturedStepFitsALineInSixteenBits) {
+  nn::Linear line(2, 1, true, {DType::bf16, device()});
+  Optimizer optimizer({{{line.weight()}, Adam{.lr = 0.2}}, {{line.bias()}, RMSprop{.lr = 0.1}}},
+                      {.schedule = LrSchedule::cosine(100), .max_grad_norm = 1});
+  GradScaler scaler(device());
+  const Tensor x = tensor({1, 0, 0, 1, -1, -1}, {DType::bf16, device()}).view({3, 2});
+  const Tensor y = tensor({3, -2, 2}, {DType::bf16, device()}).view({3, 1});
+  const auto step = [&] {
+    scaler.scale(mse_loss(line(x), y)).backward();
+    optimizer.accumulate(3);
+    scaler.step(optimizer);
+    scaler.update();
+  };
+  step();
+  const auto graph = TensorGraph::capture(stream(), step);
+  for (int replay = 1; replay < 100; ++replay) graph.launch(stream());
+  EXPECT_EQ(optimizer.steps_taken(), 100);
+  EXPECT_THAT(cat({line.weight()[0], line.bias()}).to_vector<float>(),
+              testing::Pointwise(testing::FloatNear(0.05F), std::vector<float>{2, -3, 1}));
+}
+
+TEST(Optimizer, RulesKeepTheirKindAndAFailedLoadChangesNothing) {
+  const Tensor weight = ones({2}, {.requires_grad = true});
+  Optimizer optimizer({weight}, Adam{});
+  optimizer.set_lr(0.5);
+  EXPECT_THAT([&] { optimizer.set_rule(0, SGD{}); }, fails_with("has Adam, and not SGD"));
+  NamedTensors state = Optimizer({weight}, Adam{.lr = 2}).state_dict();
+  state.emplace_back("7.step", zeros({}));
+  EXPECT_THAT([&] { optimizer.load_state_dict(state); }, fails_with("7.step has no place"));
+  EXPECT_EQ(optimizer.scheduled_lr(), 0.5);
+}
+
+HEDDLE_ON_EACH_DEVICE(Optimizers);
+
+}  // namespace
+}  // namespace heddle::optim

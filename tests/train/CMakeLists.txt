@@ -1,0 +1,1 @@
+heddle_test(train SOURCES checkpointer_test.cpp USES train)
