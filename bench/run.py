@@ -17,6 +17,7 @@ import gpu_decode
 import libraries
 import ptx
 import sweep
+import training
 import webgpu
 from measure import Result, Unavailable
 
@@ -56,6 +57,8 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.tensor.stream": tensor.stream,
     "gpu.tensor.fused": tensor.gpu_fused,
     "gpu.tensor.overhead": tensor.overhead,
+    "gpu.train.gpt": training.gpt,
+    "gpu.train.resnet": training.resnet,
     "gpu.ptx": ptx.against_nvrtc,
     "gpu.webgpu.stream": webgpu.stream,
     "gpu.webgpu.gemm": webgpu.gemm,

@@ -43,6 +43,12 @@ if(HEDDLE_WITH_CHECK)
     "kernel reverse: [^\n]*6_finding_a_race.cpp:[0-9]+: thread [^\n]*race[^\n]*\nwith the barrier: 63 62 61")
 endif()
 
+# tests/python/test_training_examples.py runs these, as it has their data and their oracle.
+foreach(name digits gpt)
+  add_executable(example_${name} training/${name}.cpp)
+  target_link_libraries(example_${name} PRIVATE heddle::data heddle::train)
+endforeach()
+
 # Here only to be linted: the install test builds and runs it as a user would.
 add_library(example_own_backend OBJECT own_backend/conformance.cpp own_backend/toy.cpp)
 target_link_libraries(example_own_backend PRIVATE heddle::runtime)

@@ -13,7 +13,9 @@ import heddle
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
 import measure
+import networks
 import run
+import training
 
 import tensor
 
@@ -49,3 +51,16 @@ def test_a_fused_step_is_checked_and_takes_a_kernel_each_way(name: str) -> None:
     assert device.kernel_stats().launches - before == 3
     with pytest.raises(AssertionError, match="relative error"):
         tensor.fused_steps(device, expression, lambda x, vector: x + vector, like)
+
+
+@pytest.mark.parametrize("name", ["gpt2", "resnet"])
+def test_small_networks_take_pytorchs_steps_under_autocast(name: str) -> None:
+    torch.manual_seed(0)
+    if name == "gpt2":
+        network = partial(networks.gpt2, layers=1, width=64, vocabulary=4099, context=16)
+        optimizer, batch = training.adamw, torch.randint(4099, (2, 2, 16))
+    else:
+        network = partial(networks.resnet, depths=(1, 1), width=8, classes=5)
+        optimizer, batch = training.sgd, (torch.randn(4, 3, 32, 32), torch.randint(5, (4,)))
+    ours, theirs = training.twin_steps(heddle.Device("cpu"), network, optimizer, batch)
+    assert ours().item() == pytest.approx(theirs().item(), rel=0.01)
