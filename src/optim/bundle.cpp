@@ -11,7 +11,7 @@ namespace {
 
 using kernel::Value;
 
-constexpr std::int64_t kBlockElements = 8192;
+constexpr std::int64_t kCpuBlockElements = 8192;
 constexpr int kGpuThreads = 256;
 constexpr int kGpuLanes = 4;
 // Two tensors and three numbers for each of 64 members fit in CUDA's 4 KiB of arguments.
@@ -24,6 +24,12 @@ constexpr std::int64_t kMostLength = 1 << 27;
 constexpr std::int64_t kMostBytesAnElement = 32;
 
 bool is_serial(const Target& target) { return target.has(Feature::serial_blocks); }
+
+/// A GPU's block takes one piece. In a loop, its compiler would keep every member's address in
+/// registers.
+std::int64_t block_elements(const Target& target) {
+  return is_serial(target) ? kCpuBlockElements : std::int64_t{kGpuThreads} * kGpuLanes;
+}
 
 int most_members(const Target& target) {
   const int usual = is_serial(target) ? kCpuMembers : kGpuMembers;
@@ -74,10 +80,10 @@ bool Bundle::has_room(const Target& target, std::int64_t count) const {
          (std::ssize(members_) < most_members(target) && length_ + count <= most);
 }
 
-void Bundle::add(std::int64_t count) {
+void Bundle::add(const Target& target, std::int64_t count) {
   constexpr std::int64_t kLine = 32;
   members_.push_back({count, length_, blocks_});
-  blocks_ += std::max<std::int64_t>(ceil_div(count, kBlockElements), 1);
+  blocks_ += std::max<std::int64_t>(ceil_div(count, block_elements(target)), 1);
   length_ += round_up(count, kLine);
 }
 
@@ -134,35 +140,16 @@ void Sweep::run() {
   }
 }
 
-namespace {
-
-/// The last of those that the block is not before.
-Value value_of_block(const std::vector<Value>& first_blocks, const std::vector<Value>& values) {
-  kernel::Variable chosen = values[0];
-  for (std::size_t i = 1; i < values.size(); ++i)
-    chosen = select(kernel::block_index() >= first_blocks[i], values[i], chosen);
-  return chosen;
-}
-
-std::vector<Value> places(std::size_t count) {
-  std::vector<Value> all;
-  all.reserve(count);
-  for (std::size_t i = 0; i < count; ++i) all.push_back(kernel::constant(DType::i32, i));
-  return all;
-}
-
-}  // namespace
-
-Stretch::Stretch(const libs::Inputs& inputs)
-    : inputs_(inputs),
-      first_blocks_(inputs.scalars("first_block")),
-      member_(value_of_block(first_blocks_, places(first_blocks_.size()))),
-      count_(own("count")),
-      offset_(own("offset")),
-      start_(cast(kernel::block_index() - own("first_block"), DType::i64) * kBlockElements) {}
-
-Value Stretch::own(const char* name) const {
-  return value_of_block(first_blocks_, inputs_.scalars(name));
+Stretch::Stretch(const libs::Inputs& inputs) : inputs_(inputs) {
+  const std::vector<Value> counts = inputs.scalars("count");
+  const std::vector<Value> offsets = inputs.scalars("offset");
+  branch([&](int member) {
+    member_ = member;
+    count_ = counts[member];
+    offset_ = offsets[member];
+    start_ = cast(kernel::block_index() - first_blocks_[member], DType::i64);
+  });
+  start_ *= block_elements(kernel::target());
 }
 
 Value Stretch::is_active() const { return ((inputs_.scalar("inactive") >> member_) & 1) == 0; }
@@ -173,15 +160,17 @@ void Stretch::branch(const std::function<void(int)>& leaf) const {
   const std::function<void(int, int)> among = [&](int first, int end) {
     if (end - first == 1) return leaf(first);
     const int middle = (first + end) / 2;
-    kernel::if_(member_ < middle, [&] { among(first, middle); }, [&] { among(middle, end); });
+    kernel::if_(
+        kernel::block_index() < first_blocks_[middle], [&] { among(first, middle); },
+        [&] { among(middle, end); });
   };
   among(0, static_cast<int>(first_blocks_.size()));
 }
 
 void Stretch::for_each_piece(const std::function<void(const Piece&)>& visit) const {
-  const Value end = min(count_, start_ + kBlockElements);
-  for (const auto start : range(start_, end, kernel::block_size() * piece_lanes()).unroll(1))
-    visit(Piece(*this, start));
+  if (!is_serial(kernel::target())) return visit(Piece(*this, start_));
+  const Value end = min(count_, start_ + kCpuBlockElements);
+  for (const auto start : range(start_, end, piece_lanes()).unroll(1)) visit(Piece(*this, start));
 }
 
 // A GPU's lanes lie a block apart, so that neighbouring threads share each access whatever the

@@ -25,7 +25,7 @@ class Bundle {
 
   /// Whether a launch on that device could take one more tensor of that many elements.
   bool has_room(const Target& target, std::int64_t count) const;
-  void add(std::int64_t count);
+  void add(const Target& target, std::int64_t count);
 
   const std::vector<Member>& members() const { return members_; }
   std::int64_t blocks() const { return blocks_; }
@@ -102,7 +102,7 @@ class Stretch {
   explicit Stretch(const libs::Inputs& inputs);
 
   /// The place of its tensor in the bundle.
-  const kernel::Value& member() const { return member_; }
+  kernel::Value member() const { return member_; }
   kernel::Value is_active() const;
   /// Zeros of that dtype, with a lane for each element of a piece.
   static kernel::Value zero_lanes(DType dtype);
@@ -112,14 +112,13 @@ class Stretch {
  private:
   /// Calls `leaf` for each member, in the branch that only that member's blocks take.
   void branch(const std::function<void(int)>& leaf) const;
-  kernel::Value own(const char* name) const;
 
   const libs::Inputs& inputs_;
-  std::vector<kernel::Value> first_blocks_;
-  kernel::Value member_;
-  kernel::Value count_;
-  kernel::Value offset_;
-  kernel::Value start_;
+  std::vector<kernel::Value> first_blocks_ = inputs_.scalars("first_block");
+  kernel::Variable member_ = kernel::constant(DType::i32, 0);
+  kernel::Variable count_ = kernel::constant(DType::i64, 0);
+  kernel::Variable offset_ = count_;
+  kernel::Variable start_ = count_;
 };
 
 }  // namespace heddle::optim

@@ -43,7 +43,7 @@ Gradients::Gradients(const char* operation, const std::vector<Tensor>& parameter
              own.bundle.has_room(grad.device().target(), grad.numel());
     });
     if (part == parts_.end()) part = parts_.insert(part, Part());
-    part->bundle.add(grad.numel());
+    part->bundle.add(grad.device().target(), grad.numel());
     part->given.push_back(grad);
     part->dense.push_back(laid_out(grad, tensors::dense_strides_like(tensors::region_of(grad))));
   }

@@ -86,7 +86,7 @@ Layout::Layout(const std::vector<ParameterGroup>& groups, const ParameterStates&
       });
       if (bucket == buckets_.end()) bucket = buckets_.insert(bucket, {group, parameter.dtype()});
       bucket->members.push_back(member);
-      bucket->bundle.add(parameter.numel());
+      bucket->bundle.add(device_->target(), parameter.numel());
     }
   }
   for (Bucket& bucket : buckets_) allocate(bucket, groups[bucket.group].rule, *device_);
