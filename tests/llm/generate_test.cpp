@@ -178,8 +178,17 @@ TEST_P(Generate, BadArgumentsAreRefused) {
 }
 
 TEST_P(Generate, NanLogitsAreAnError) {
-  model->load_state_dict({{"model.norm.weight", full({64}, NAN)}}, false);
+  model->load_state_dict({{"model.norm.weight", full({64}, NAN)}}, {.strict = false});
   EXPECT_THAT([&] { answer(5, 5); }, fails_with("are NaN"));
+}
+
+TEST_P(Generate, AReplacedWeightReachesTheCapturedStep) {
+  answer(5, 5);
+  nn::Module& head = *model->named_children().back().second;
+  head.set_tensor("weight", zeros_like(head.get_tensor("weight")));
+  EXPECT_THAT(model->generate({1}, {.max_tokens = 5, .ignore_eos = true}).token_ids,
+              testing::Each(0));
+  EXPECT_THAT([&] { model->to(DType::f16); }, fails_with<UnsupportedError>("keeps its device"));
 }
 
 HEDDLE_ON_EACH_FAST_DEVICE(Generate);
