@@ -12,8 +12,8 @@ heddle_layer(libs
     dnn/conv/convolution.cpp dnn/conv/cpu.cpp dnn/conv/direct.cpp dnn/conv/plain.cpp
     dnn/conv/problem.cpp dnn/conv/tensor_cores.cpp
     dnn/moe/dispatch.cpp dnn/moe/experts.cpp dnn/moe/route.cpp
-    dnn/norm/channels.cpp dnn/norm/class_loss.cpp dnn/norm/normalize.cpp dnn/norm/row.cpp
-    dnn/norm/summary.cpp
+    dnn/norm/channels.cpp dnn/norm/class_loss.cpp dnn/norm/moments.cpp dnn/norm/normalize.cpp
+    dnn/norm/row.cpp dnn/norm/summary.cpp
     dnn/window/pooling.cpp dnn/window/tables.cpp dnn/window/windows.cpp
     dnn/flash/attention.cpp dnn/flash/band.cpp dnn/flash/cpu.cpp dnn/flash/general.cpp
     dnn/flash/hopper.cpp dnn/flash/hopper_backward.cpp dnn/flash/hopper_forward.cpp

@@ -41,6 +41,12 @@ View without_repeats(const View& matrices);
 /// The host's side of a launch.
 class Arguments {
  public:
+  Arguments() {
+    constexpr std::size_t kUsual = 32;
+    slots_.reserve(kUsual);
+    list_.reserve(kUsual);
+  }
+
   /// An undefined view adds nothing.
   Arguments& in(std::string_view name, const View& view) { return array(name, view, false); }
   Arguments& out(std::string_view name, const View& view) { return array(name, view, true); }

@@ -61,9 +61,9 @@ Tensor BatchNorm::forward(const Tensor& x) const {
     return batch_norm(x, mean, variance, weight(), bias(), !mean.defined(), 0, epsilon());
   const Tensor& batches = get_tensor("num_batches_tracked");
   if (momentum_) {
-    Tensor out = batch_norm(x, mean, variance, weight(), bias(), true, *momentum_, epsilon());
+    // It comes first, so that it does not run the norm apart from the calls that follow.
     batches += 1;
-    return out;
+    return batch_norm(x, mean, variance, weight(), bias(), true, *momentum_, epsilon());
   }
   // The count stays on the device, so the batch's own statistics are taken apart first.
   const Tensor new_mean = mean.clone();

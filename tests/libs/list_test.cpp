@@ -164,8 +164,12 @@ class ListedKernels : public LibraryTest {
        [&] {
          dnn::cross_entropy(stream(), {floats({2}), floats({2, 5})}, floats({2, 5}), counting(i64));
        }},
+      {"class_targets",
+       [&] { dnn::nll_loss(stream(), {floats({2})}, floats({2, 5}), counting(i64)); }},
       {"element_loss", [&] { dnn::mse_loss(stream(), {floats({2})}, floats({2}), floats({2})); }},
       {"channel_stretches", [&] { normalize(); }},
+      {"channel_columns",
+       [&] { dnn::batch_norm(stream(), floats({3, 8}), floats({3, 8}), {.training = true}); }},
       {"channel_moments", [&] { normalize(); }},
       {"normalize_channels", [&] { normalize(); }},
       {"window_tables", [&] { pool(); }},

@@ -139,3 +139,32 @@ def test_errors() -> None:
     ]:
         with pytest.raises(ValueError, match=text):
             call()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("shape", [(5, 72, 9, 31), (2, 8, 1, 1)])
+def test_batch_norm_with_channels_last_and_a_large_mean(
+    device: str, dtype: str, shape: tuple[int, ...]
+) -> None:
+    x = (values(*shape) + (1000 if dtype == "float32" else 10)).to(getattr(torch, dtype))
+    x[0, 0, 0, 0] = -500
+    statistics = [heddle.zeros(shape[1], device=device) for _ in range(2)]
+    last = ours(x, device).contiguous(memory_format=heddle.channels_last)
+    result = F.batch_norm(last, *statistics, training=True, momentum=1)
+    assert result.is_contiguous(memory_format=heddle.channels_last)
+    assert_matches(result, lambda to: T.batch_norm(x.to(to), None, None, training=True))
+    for own, exact in zip(statistics, torch.var_mean(x.double(), (0, 2, 3))[::-1], strict=True):
+        torch.testing.assert_close(theirs(own).double(), exact, rtol=1e-4, atol=0)
+
+
+def test_cross_entropy_of_a_long_odd_row_under_autocast(device: str) -> None:
+    x, target = values(3, 4099, dtype="bfloat16"), torch.tensor([4098, -100, 0])
+    logits = ours(x, device).requires_grad_()
+    with heddle.autocast(device, heddle.bfloat16):
+        loss = F.cross_entropy(logits, ours(target, device))
+    loss.backward()
+    expected = T.cross_entropy(x.requires_grad_().float(), target)
+    expected.backward()
+    assert_same(loss.detach(), expected.detach())
+    assert_same(logits.grad, x.grad)
+    assert logits.grad.is_contiguous()

@@ -8,7 +8,7 @@ import pytest
 import heddle
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = "tensors autograd blas attention dnn prim fft rng sparse modules training".split()
+PAGES = "tensors autograd blas attention dnn prim fft rng sparse modules data training".split()
 
 
 @pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES])

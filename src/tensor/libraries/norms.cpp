@@ -5,7 +5,9 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "libs/dnn/norm/moments.h"
 #include "tensor/call.h"
+#include "tensor/operators/declare.h"
 #include "tensor/operators/library.h"
 #include "tensor/operators/reduce.h"
 
@@ -15,9 +17,27 @@ using namespace tensors;
 
 namespace {
 
+// Rows up to this length stay in a fused kernel's registers.
+constexpr std::int64_t kLongestFusedRow = 4096;
+
+// Each of these stands for several calls, which would cost the host more than a small norm takes.
+constexpr Pointwise kStandardize{
+    "standardize", Typing::floating,
+    [](X x, X mean, X scale, X weight, X bias) { return (x - mean) * scale * weight + bias; }};
+constexpr Pointwise kNormGradient{"norm_gradient", Typing::floating,
+                                  [](X slope, X unit, X along, X total, X gain, X share) {
+                                    return (slope - (total + unit * along) * share) * gain;
+                                  }};
+
+TensorOrScalar or_else(const Tensor& tensor, int number) {
+  return tensor.defined() ? TensorOrScalar(tensor) : TensorOrScalar(number);
+}
+
 struct Moments {
-  Tensor mean;  // Undefined for an RMS norm.
-  Tensor variance;
+  Tensor mean;   // Undefined for an RMS norm.
+  Tensor scale;  // One over the deviation.
+  /// The scale times the weight, where that too is the same over the reduced axes.
+  Tensor gain = {};
 };
 
 struct Standardizing {
@@ -26,45 +46,65 @@ struct Standardizing {
   bool centres = true;
 
   Tensor average(const Tensor& x) const { return mean(x, dims, /*keepdim=*/true); }
+  Tensor total(const Tensor& x) const { return sum(x, dims, /*keepdim=*/true); }
+  Tensor scale(const Tensor& variance) const { return rsqrt(widened(variance) + epsilon); }
+
   Moments measure(const Tensor& x) const {
-    if (!centres) return {{}, average(square(widened(x)))};
+    const Tensor wide = widened(x);
+    if (!centres) return {{}, scale(average(square(wide)))};
     // The correction makes the mean of equal numbers exact.
-    const Tensor guess = average(widened(x));
-    const Tensor distances = widened(x) - guess;
+    const Tensor guess = average(wide);
+    const Tensor distances = wide - guess;
     const Tensor shift = average(distances);
-    return {guess + shift, clamp_min(average(square(distances)) - square(shift), 0)};
-  }
-  Tensor scale(const Moments& moments) const { return rsqrt(widened(moments.variance) + epsilon); }
-  Tensor unit(const Tensor& x, const Moments& moments) const {
-    return (centres ? widened(x) - moments.mean : widened(x)) * scale(moments);
+    return {guess + shift, scale(clamp_min(average(square(distances)) - square(shift), 0))};
   }
 
-  Tensor apply(const Tensor& x, const Moments& moments, const Tensor& weight,
-               const Tensor& bias) const {
-    const Tensor scaled = weight.defined() ? unit(x, moments) * weight : unit(x, moments);
-    return (bias.defined() ? scaled + bias : scaled).to(x.dtype());
+  /// In the scale's dtype at the least.
+  static Tensor apply(const Tensor& x, const Moments& moments, const Tensor& weight = {},
+                      const Tensor& bias = {}) {
+    if (!would_record({x, moments.mean, moments.scale, weight, bias})) {
+      return tensors::apply(kStandardize, {x, or_else(moments.mean, 0), moments.scale,
+                                           or_else(weight, 1), or_else(bias, 0)});
+    }
+    Tensor out = (moments.mean.defined() ? widened(x) - moments.mean : widened(x)) * moments.scale;
+    if (weight.defined()) out = out * weight;
+    return bias.defined() ? out + bias : out;
   }
 
   /// The call's inputs are `x`, the weight and the bias. Without `moments`, the derivative measures
-  /// again, which costs nothing where it has a whole row in registers anyway.
+  /// again.
   Tensor record(Primitive& call, const Tensor& out, const Tensor& x, const Tensor& weight,
                 const Moments& moments = {}) const {
-    for (const Tensor& kept : {x, weight, moments.mean, moments.variance}) call.save(kept);
+    for (const Tensor& kept : {x, weight, moments.mean, moments.scale, moments.gain})
+      call.save(kept);
     return call.result(out, [*this](const Backward& back) { return gradients(back); });
   }
 
   Gradients gradients(const Backward& back) const {
     const Tensor x = back.saved(0);
     const Tensor weight = back.saved(1);
-    Moments moments{back.saved(2), back.saved(3)};
-    if (!moments.variance.defined() || would_record({x})) moments = measure(x);
     const Tensor grad = widened(back.grad());
-    const Tensor own = unit(x, moments);
-    Gradients all{{}, back.wants(1) ? grad * own : Tensor(), back.wants(2) ? grad : Tensor()};
+    const bool is_taped = would_record({x, weight, grad});
+    Moments moments{back.saved(2), back.saved(3), back.saved(4)};
+    if (!moments.scale.defined() || is_taped) moments = measure(x);
+    const Tensor unit = apply(x, moments);
+    const double share =
+        static_cast<double>(moments.scale.numel()) / static_cast<double>(x.numel());
+    if (moments.gain.defined()) {
+      const Tensor along = total(grad * unit);
+      const Tensor all = total(grad);
+      if (!back.wants(0)) return {{}, along, all};
+      return {tensors::apply(kNormGradient, {grad, unit, along, all, moments.gain, share}), along,
+              all};
+    }
+    Gradients all{{}, back.wants(1) ? grad * unit : Tensor(), back.wants(2) ? grad : Tensor()};
     if (!back.wants(0)) return all;
     const Tensor slope = weight.defined() ? grad * weight : grad;
-    const Tensor along = slope - own * average(slope * own);
-    all[0] = (centres ? along - average(slope) : along) * scale(moments);
+    const Tensor along = total(slope * unit);
+    const TensorOrScalar drift = or_else(centres ? total(slope) : Tensor(), 0);
+    all[0] = is_taped
+                 ? (slope - (unit * along + drift) * share) * moments.scale
+                 : tensors::apply(kNormGradient, {slope, unit, along, drift, moments.scale, share});
     return all;
   }
 };
@@ -85,6 +125,12 @@ Tensor normalize_rows(const char* name, const Tensor& x, const Tensor& weight, c
                       const Standardizing& how) {
   require_floating(name, x);
   Primitive call(name, {x, weight, bias});
+  // Between a residual sum and a cast, as in training, fusing saves two passes over memory.
+  if (call.is_recorded() && x.is_contiguous() && x.size(-1) <= kLongestFusedRow &&
+      !x.device().target().has(Feature::serial_blocks)) {
+    const Moments moments = how.measure(x);
+    return how.record(call, how.apply(x, moments, weight, bias).to(x.dtype()), x, weight, moments);
+  }
   const Tensor out = result_beside(x, x.dtype(), x.shape());
   run_library(name, {out}, {x, weight, bias},
               [how](const Stream& stream, Views writes, Views reads) {
@@ -104,6 +150,31 @@ Shape channel_shape(const char* name, const Tensor& x, const Tensor& weight, con
   return joined({x.size(1)}, Shape(x.dim() - 2, 1));
 }
 
+/// It moves the running statistics too, where there are any.
+Moments measure_batch(Primitive& call, const Tensor& x, const Tensor& weight, const Tensor& mean,
+                      const Tensor& variance, double momentum, double epsilon) {
+  if (mean.defined()) {
+    for (const Tensor& other : {x, weight, variance}) {
+      HEDDLE_REQUIRE(!other.defined() || !region_of(mean).may_overlap(region_of(other)),
+                     "batch_norm: the running mean shares memory with another argument");
+    }
+    // The tape does not follow them.
+    for (const Tensor& running : {mean, variance}) call.will_write(running.detach());
+  }
+  const Tensor all = result_beside(x, accumulator_for(x.dtype()), {3, x.size(1)});
+  run_library("batch_norm", {all, mean, variance}, {x.transpose(0, 1), weight, mean, variance},
+              [=](const Stream& stream, Views writes, Views reads) {
+                const auto row = [&](int which) { return writes[0].select(0, which); };
+                dnn::measure(stream, {row(0), {}, row(1), row(2)}, reads[0],
+                             {writes[1], writes[2], true, momentum}, {reads[1], {}, epsilon});
+              });
+  for (const Tensor& running : {mean, variance}) {
+    if (running.defined()) ++region_of(running).storage->version;
+  }
+  const Tensor rows = all.view(joined({3, 1, x.size(1)}, Shape(x.dim() - 2, 1)));
+  return {rows[0], rows[1], rows[2]};
+}
+
 Dims axes_from(int first, int end) {
   Dims dims(end - first);
   std::iota(dims.begin(), dims.end(), first);
@@ -114,6 +185,7 @@ Dims axes_from(int first, int end) {
 
 Tensor rms_norm(const Tensor& x, const Tensor& weight, double epsilon) {
   leading_shape("rms_norm", "the input", x, 1);
+  require_parameter("rms_norm", "the weight", weight, {x.size(-1)});
   return normalize_rows("rms_norm", x, weight, {}, {{-1}, epsilon, false});
 }
 
@@ -148,7 +220,7 @@ Tensor group_norm(const Tensor& input, std::int64_t groups, const Tensor& weight
   {
     Primitive call(name, {x, scale, shift});
     const Moments moments = how.measure(x);
-    out = how.record(call, how.apply(x, moments, scale, shift), x, scale, moments);
+    out = how.record(call, how.apply(x, moments, scale, shift).to(x.dtype()), x, scale, moments);
   }
   return out.flatten(1, 2);
 }
@@ -169,23 +241,20 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   const Tensor shift = shaped(bias, shape);
   if (!training) {
     const Composition call(name, {x, running_mean, running_variance, weight, bias});
-    return call.result(
-        how.apply(x, {shaped(running_mean, shape), shaped(running_variance, shape)}, scale, shift));
+    const Moments moments{shaped(running_mean, shape), how.scale(shaped(running_variance, shape))};
+    return call.result(how.apply(x, moments, scale, shift).to(x.dtype()));
   }
   const std::int64_t count = x.numel() / std::max<std::int64_t>(shape[0], 1);
   HEDDLE_REQUIRE(count != 1,
                  "{}: training needs several values of each channel, and the shape is {}", name,
                  to_string(x.shape()));
   Primitive call(name, {x, scale, shift});
-  const Moments moments = how.measure(x);
-  const Tensor out = how.apply(x, moments, scale, shift);
-  if (tracks && count > 0) {
-    const double unbiasing = static_cast<double>(count) / static_cast<double>(count - 1);
-    running_mean.copy_(widened(running_mean) * (1 - momentum) + moments.mean.flatten() * momentum);
-    running_variance.copy_(widened(running_variance) * (1 - momentum) +
-                           moments.variance.flatten() * (momentum * unbiasing));
-  }
-  return how.record(call, out, x, scale, moments);
+  const Moments moments = x.numel() == 0 ? how.measure(x)
+                                         : measure_batch(call, x, weight, running_mean,
+                                                         running_variance, momentum, epsilon);
+  const Tensor out = moments.gain.defined() ? how.apply(x, {moments.mean, moments.gain}, {}, shift)
+                                            : how.apply(x, moments, scale, shift);
+  return how.record(call, out.to(x.dtype()), x, scale, moments);
 }
 
 }  // namespace heddle

@@ -113,7 +113,11 @@ class ConvCall {
       all_phases *= std::min(convolution_.stride[axis], whole.image.size(2 + axis));
     }
     // Where no tap reaches, there is only the bias.
-    if (std::ssize(phases) < all_phases) {
+    const AnyBuffer& memory = whole.image.buffer();
+    if (std::ssize(phases) < all_phases && !bias.defined() &&
+        memory.size() == element_count(whole.image.shape())) {
+      stream_.zero(memory);
+    } else if (std::ssize(phases) < all_phases) {
       for (View* view : {&whole.x, &whole.weights}) *view = view->narrow(view->rank() - 1, 0, 0);
       convolve_directly(stream_, whole);
     }

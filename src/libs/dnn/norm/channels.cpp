@@ -1,16 +1,10 @@
-// Batch and group norms, in three steps: the moments of short stretches, their merging, and the
-// result. Both see `x` as [sets, A, B, ...], where each set has one mean and one variance.
+// Batch and group norms.
 #include <heddle/dnn/layers.h>
 
-#include <algorithm>
-#include <numeric>
-
 #include "base/fail.h"
-#include "base/math.h"
 #include "libs/checks.h"
-#include "libs/dnn/norm/summary.h"
+#include "libs/dnn/norm/moments.h"
 #include "libs/map.h"
-#include "libs/nest.h"
 #include "libs/views.h"
 
 namespace heddle::dnn {
@@ -18,58 +12,6 @@ namespace heddle::dnn {
 using namespace kernel;
 
 namespace {
-
-constexpr int kStretchLength = 64;
-constexpr int kMergingThreads = 256;
-
-/// A stretch is every `stretches`th element of a set, so neighbouring threads read neighbours.
-void trace_stretches(const libs::Inputs& inputs, const libs::Coordinates& at) {
-  const libs::Array set = inputs.array("x").select(libs::leading(at));
-  const libs::Array out = inputs.array("summaries").select(at);
-  const auto element = [&](const Value& i) {
-    return cast(libs::load_at(set, libs::unravel(inputs, "members", i)), out.dtype());
-  };
-  // Distances from one of the elements are small where the mean is large.
-  const Value origin = element(at.back());
-  Variable count = constant(out.dtype(), 0);
-  Variable sum = count;
-  Variable squares = count;
-  for (const Value i :
-       range(at.back(), inputs.scalar("length"), inputs.scalar("stretches")).unroll(4)) {
-    const Value distance = element(i) - origin;
-    count += 1;
-    sum += distance;
-    squares += distance * distance;
-  }
-  const Summary own = Summary::around(origin, sum, squares, count);
-  out.store({0}, own.centre);
-  out.store({1}, own.spread);
-  out.store({2}, count);
-}
-
-void trace_merging(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
-  const libs::Coordinates set = libs::unravel(inputs, "sets", block_index());
-  const libs::Array summaries = inputs.array("summaries").select(set);
-  RunningSummary own(Statistic::moments, summaries.dtype());
-  for (const Value i : range(thread_index(), inputs.scalar("stretches"), block_size()))
-    own.add({summaries.load({i, 0}), summaries.load({i, 1}), summaries.load({i, 2})});
-  const Summary whole = merge(Statistic::moments, {own.get()}, [](const Value& value, Combine how) {
-    return block_reduce(value, how);
-  });
-  if_(thread_index() == 0, [&] {
-    inputs.array("mean").select(set).store({}, whole.centre);
-    inputs.array("variance").select(set).store({}, whole.spread / whole.count);
-    if (!inputs.has("running_mean")) return;
-    const auto move = [&](std::string_view name, const Value& towards) {
-      const libs::Array running = inputs.array(name).select(set);
-      const Value momentum = inputs.scalar("momentum");
-      running.store({},
-                    cast(running.load({}), towards.dtype()) * (1 - momentum) + towards * momentum);
-    };
-    move("running_mean", whole.centre);
-    move("running_variance", whole.spread / (whole.count - 1));
-  });
-}
 
 /// Its arrays all have the shape [N, groups, channels, ...], or as much of that as they need.
 void trace_channels(const libs::Inputs& inputs, const libs::Coordinates& at) {
@@ -85,50 +27,9 @@ void trace_channels(const libs::Inputs& inputs, const libs::Coordinates& at) {
   inputs.array("out").select(at).store({}, result);
 }
 
-struct Moments {
-  View mean;
-  View variance;
-};
-
-/// Of each set, which the first `axes` of `x` name.
-Moments measure(const Stream& stream, const View& x, int axes, const RunningStatistics& running) {
-  static libs::Map summarize("channel_stretches", trace_stretches);
-  static libs::Family<> merging("channel_moments", trace_merging);
-  const Shape sets(x.shape().begin(), x.shape().begin() + axes);
-  // The members' axes in their order in memory, and then as few as will do.
-  std::vector<int> order(x.rank());
-  std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin() + axes, order.end(),
-                   [&](int a, int b) { return x.stride(a) > x.stride(b); });
-  View members = libs::permuted(x, order);
-  for (int i = 0; i < axes; ++i) members = libs::moved_last(members, 0);
-  libs::merge_axes({&members}, axes);
-  for (int i = axes; i < members.rank(); ++i) members = libs::moved_last(members, 0);
-
-  const Shape inner(members.shape().begin() + axes, members.shape().end());
-  const std::int64_t length = element_count(inner);
-  Shape shape = sets;
-  shape.push_back(ceil_div(length, kStretchLength));
-  Shape stored = shape;
-  stored.push_back(3);
-  const DType wide = libs::wide_dtype(x.dtype());
-  const View summaries = libs::scratch(stream, wide, stored);
-  libs::Arguments arguments;
-  arguments.scalar("stretches", libs::counter_for(length), shape.back());
-  libs::Arguments first = arguments;
-  first.out("summaries", summaries)
-      .in("x", members)
-      .scalar("length", libs::counter_for(length), length);
-  libs::bind_shape(first, "members", inner);
-  summarize.launch(stream, shape, first, {std::min(libs::fastest_axis(members), axes)});
-
-  Moments moments{libs::scratch(stream, wide, sets), libs::scratch(stream, wide, sets)};
-  arguments.in("summaries", summaries).out("mean", moments.mean).out("variance", moments.variance);
-  arguments.out("running_mean", running.mean).out("running_variance", running.variance);
-  libs::bind_shape(arguments.scalar("momentum", wide, running.momentum), "sets", sets);
-  merging.launch(stream, {}, {.block = kMergingThreads}, {.blocks = element_count(sets)},
-                 arguments);
-  return moments;
+Moments new_moments(const Stream& stream, DType dtype, const Shape& sets) {
+  const DType wide = libs::wide_dtype(dtype);
+  return {libs::scratch(stream, wide, sets), libs::scratch(stream, wide, sets)};
 }
 
 void apply_moments(const Stream& stream, const View& out, const View& x, std::int64_t groups,
@@ -163,8 +64,8 @@ void group_norm(const Stream& stream, const View& out, const View& x, std::int64
   HEDDLE_REQUIRE(groups > 0 && x.size(1) % groups == 0,
                  "group_norm: {} channels do not form {} equal groups", x.size(1), groups);
   if (libs::is_empty(x)) return;
-  const Moments moments =
-      measure(stream, libs::split_axis(x, 1, groups, x.size(1) / groups), 2, {});
+  const Moments moments = new_moments(stream, x.dtype(), {x.size(0), groups});
+  measure(stream, moments, libs::split_axis(x, 1, groups, x.size(1) / groups));
   apply_moments(stream, out, x, groups, moments, affine);
 }
 
@@ -186,7 +87,8 @@ void batch_norm(const Stream& stream, const View& out, const View& x,
     check.writable("the running mean", running.mean,
                    {&x, &running.variance, &affine.weight, &affine.bias});
     check.writable("the running variance", running.variance, {&x, &affine.weight, &affine.bias});
-    moments = measure(stream, x.transpose(0, 1), 1, running);
+    moments = new_moments(stream, x.dtype(), {x.size(1)});
+    measure(stream, moments, x.transpose(0, 1), running);
   }
   apply_moments(stream, out, x, x.size(1),
                 {libs::with_axis(moments.mean, 0, x.size(0)),

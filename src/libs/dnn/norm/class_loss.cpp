@@ -13,6 +13,14 @@ using namespace kernel;
 
 namespace {
 
+/// It is a kernel of its own, since one that asserts has each of its accesses checked.
+void trace_targets(const libs::Inputs& inputs, const libs::Coordinates& at) {
+  const Value target = cast(libs::load_at(inputs.array("targets"), at), DType::i64);
+  const Value classes = inputs.scalar("classes");
+  assert_(((target >= 0) & (target < classes)) | (target == inputs.scalar("ignore_index")),
+          "the target {} is not among the {} classes of a loss", target, classes);
+}
+
 void trace_class_loss(const RowTeam& team, const libs::Inputs& inputs) {
   Row row(team, inputs);
   const DType dtype = row.dtype();
@@ -20,8 +28,6 @@ void trace_class_loss(const RowTeam& team, const libs::Inputs& inputs) {
   const Value target = cast(row.of("targets").load({}, 1, {.when = row.exists()}), DType::i64);
   const Value counts = row.exists() & (target != inputs.scalar("ignore_index"));
   const Value known = (target >= 0) & (target < classes);
-  assert_(known | !counts | !row.leads(), "the target {} is not among the {} classes of a loss",
-          target, classes);
   const auto at_target = [&](const libs::Array& vector) {
     return cast(vector.load({target}, 1, {.when = counts & known}), dtype);
   };
@@ -66,6 +72,7 @@ void trace_class_loss(const RowTeam& team, const libs::Inputs& inputs) {
 void class_loss(std::string_view name, const Stream& stream, const LossOutputs& given, View x,
                 View targets, const ClassLossOptions& options) {
   static libs::Family<RowTeam> family("class_loss", trace_class_loss);
+  static libs::Map check_targets("class_targets", trace_targets);
   const libs::Checks check(name, stream);
   check.any_floats("the input", x, x.shape());
   check.axis(x, -1);
@@ -83,6 +90,10 @@ void class_loss(std::string_view name, const Stream& stream, const LossOutputs& 
   for (View* view : scalars) {
     if (view->defined()) *view = view->select(view->rank() - 1, 0);
   }
+  libs::Arguments limits;
+  limits.in("targets", targets).size("classes", x.size(-1));
+  check_targets.launch(stream, targets.shape(), limits.size("ignore_index", options.ignore_index));
+
   const Target& target = stream.device().target();
   const RowTeam team = RowTeam::of(target, x);
   libs::Arguments arguments;

@@ -67,7 +67,8 @@ RowTeam RowTeam::of(const Target& target, const View& x) {
       ceil_div(pieces, std::int64_t{cluster} * kStagingBlock * kStagedChunks);
   if (stages && batches * kStagingBlock * kStagedChunks * 16 < target.shared_bytes / 2)
     return {kStagingBlock, cluster, lanes, kStagedChunks, false, static_cast<int>(batches)};
-  return {threads, 1, lanes, usual, false};
+  // Single elements of two bytes need twice the loads to keep as many bytes in flight.
+  return {threads, 1, lanes, lanes == 1 && size_of(x.dtype()) == 2 ? 2 * usual : usual, false};
 }
 
 LaunchOptions RowTeam::bind(libs::Arguments& arguments, const Target& target, const View& x) const {
