@@ -6,7 +6,7 @@ with "$".
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from heddle._arrays import tensor
 from heddle._core import Tensor
 
-State = tuple[list[tuple[str, Tensor]], str]
+State = tuple[Sequence[tuple[str, Tensor]], str]
 
 
 def encode(value: Any) -> State:

@@ -54,7 +54,7 @@ T LrSchedule::evaluate(const T& steps_taken) const {
   using std::exp;
   const auto warmup = static_cast<double>(warmup_);
   const auto steps = static_cast<double>(steps_);
-  const T rising = within((steps_taken + 1) / std::max(warmup, 1.0), 0, 1);
+  T rising = within((steps_taken + 1) / std::max(warmup, 1.0), 0, 1);
   const T since = within(steps_taken - warmup, 0, INFINITY);
   if (kind_ == Kind::constant) return rising;
   if (kind_ == Kind::step) return rising * exp(whole_periods(since, steps) * std::log(factor_));

@@ -73,6 +73,7 @@ class Module {
 
   Module() = default;
   Module(const Module&) = default;
+  Module(Module&&) = default;
   Module& operator=(const Module&) = delete;
   virtual ~Module() = default;
 

@@ -84,8 +84,8 @@ class _List(_Holder[Item]):
 
     def insert(self, index: int, item: Item) -> None:
         self.append(item)
-        *items, last = self
-        items.insert(index, last)
+        items: list[Any] = list(self)
+        items.insert(index, items.pop())
         self._renumber(items)
 
     def _part(self, named: list[tuple[str, Item]]) -> Any:

@@ -46,12 +46,9 @@ class _Conv(_core.Convolution):
             tuple(_listed(sizes, self._axes))
             for sizes in (kernel_size, stride, widths, dilation, output_padding)
         )
-        super().__init__(
-            *(self._axes, self._transposed, in_channels, out_channels),
-            *(kernel, strides, zeros, steps, groups, bias, padding_mode, padding == "same", extra),
-            device=device,
-            dtype=dtype,
-        )
+        sizes = self._axes, self._transposed, in_channels, out_channels, kernel
+        options = strides, zeros, steps, groups, bias, padding_mode, padding == "same", extra
+        super().__init__(*sizes, *options, device=device, dtype=dtype)
         self._settings = {
             "in_channels": in_channels,
             "out_channels": out_channels,

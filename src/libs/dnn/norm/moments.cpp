@@ -77,6 +77,7 @@ void trace_columns(const libs::NoConfig& /*config*/, const libs::Inputs& inputs)
   const Value step = cast(inputs.scalar("stretches"), DType::i64) * kBlockRows;
   for (const Value row : range(first, end, step * kFewestRows).unroll(1)) {
     std::vector<Value> loaded;
+    loaded.reserve(kFewestRows);
     for (int i = 0; i < kFewestRows; ++i)
       loaded.push_back(load(row + i * step, row + i * step < end));
     for (int i = 0; i < kFewestRows; ++i) {

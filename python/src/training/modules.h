@@ -22,7 +22,7 @@ nb::class_<M, Base> module_class(nb::module_& scope, const char* name) {
   return nb::class_<M, Base>(scope, name).def(nb::init<const M&>(), nb::kw_only(), "_like"_a);
 }
 
-void bind_module(nb::module_& module);
+void bind_module_attributes(nb::module_& module, nb::class_<nn::Module>& type);
 void bind_nn_layers(nb::module_& module);
 void bind_init(nb::module_& module);
 void bind_optim(nb::module_& module);
