@@ -67,6 +67,9 @@ Shape to_shape(const nb::args& sizes);
 /// A reference that any thread may drop, with or without the GIL.
 std::shared_ptr<nb::object> share_object(nb::object object);
 
+/// For every class of `nn::Module`, so that Python can collect its cycles.
+const PyType_Slot* module_slots();
+
 /// A `heddle.OutOfMemoryError`.
 nb::object to_exception(const OutOfMemoryError& error);
 

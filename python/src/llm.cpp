@@ -34,7 +34,7 @@ void bind_model(nb::module_& module) {
                    [](const Generation& self) { return llm::to_string(self.finish_reason); })
       .def_ro("prefill_seconds", &Generation::prefill_seconds)
       .def_ro("decode_seconds", &Generation::decode_seconds);
-  nb::class_<Model, nn::Module>(module, "Model")
+  nb::class_<Model, nn::Module>(module, "Model", nb::type_slots(module_slots()))
       .def("forward", &Model::logits, "ids"_a, ReleaseGil())
       .def("generate", generate, "prompt_ids"_a, nb::kw_only(),
            "max_tokens"_a = llm::GenerateOptions().max_tokens, "temperature"_a = nb::none(),

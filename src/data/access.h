@@ -27,6 +27,7 @@ struct Access {
     return Dataset(std::move(source));
   }
 
+  static void leave_loop(Loader& loader);
   static Prefetcher& prefetcher(Loader& loader);
 };
 

@@ -82,9 +82,15 @@ struct Loader::State {
     return position_;
   }
 
-  void set_position(Position position) {
+  void set_position(Position position, bool by_taking = false) {
     const std::scoped_lock lock(mutex_);
     position_ = position;
+    has_taken_ = by_taking;
+  }
+
+  void leave_loop() {
+    const std::scoped_lock lock(mutex_);
+    if (has_taken_ && position_.batch == recipe->batches()) position_ = {position_.epoch + 1, 0};
   }
 
   void jump(const char* operation, Position to) {
@@ -105,6 +111,7 @@ struct Loader::State {
  private:
   mutable std::mutex mutex_;
   Position position_;
+  bool has_taken_ = false;
 };
 
 Loader::Loader(const Dataset& dataset, LoaderOptions options)
@@ -137,7 +144,7 @@ std::optional<Batch> Loader::next() {
       return true;
     });
   }
-  state_->set_position({position.epoch, position.batch + 1});
+  state_->set_position({position.epoch, position.batch + 1}, /*by_taking=*/true);
   return batch;
 }
 
@@ -154,6 +161,10 @@ NamedTensors Loader::state_dict() const {
 void Loader::load_state_dict(const NamedTensors& state) {
   state_->jump("load_state_dict", saved_position(state, *state_->recipe));
 }
+
+void Loader::leave_loop() noexcept { state_->leave_loop(); }
+
+void Access::leave_loop(Loader& loader) { loader.leave_loop(); }
 
 Prefetcher& Access::prefetcher(Loader& loader) { return loader.state_->prefetcher; }
 

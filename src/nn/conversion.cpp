@@ -61,7 +61,8 @@ void Module::to(const Conversion& conversion) {
   check_tree(conversion);
   std::vector<std::vector<Tensor>> groups;
   std::map<std::pair<const tensors::Storage*, DType>, std::size_t> places;
-  for (const NamedTensors& named : {named_parameters(), named_buffers()}) {
+  for (const NamedTensors& named :
+       {named_parameters(), collect(Role::buffer, Role::transient_buffer)}) {
     for (const auto& [name, tensor] : named) {
       HEDDLE_REQUIRE(tensor.is_leaf(), "to: {} made the buffer {}, so it is no leaf; detach it",
                      tensor.grad_fn(), name);

@@ -6,7 +6,7 @@
 #include "base/fail.h"
 #include "io/quote.h"
 #include "nn/registry.h"
-#include "tensor/storage.h"
+#include "nn/ties.h"
 
 namespace heddle::nn {
 namespace {
@@ -29,6 +29,11 @@ void mark_parameter(std::string_view name, const Tensor& tensor) {
                  "Module: {} made the tensor for the parameter {}, so it is no leaf; detach it",
                  tensor.grad_fn(), io::quote(name));
   tensors::Access::state(tensor)->is_parameter = true;
+}
+
+/// So that converting the module leaves the caller's tensor as it is.
+Tensor own_handle(const Tensor& buffer) {
+  return buffer.defined() && !buffer.requires_grad() ? buffer.detach() : buffer;
 }
 
 bool can_train(const Tensor& tensor) {
@@ -55,6 +60,7 @@ Tensor Module::register_parameter(const std::string& name, Tensor parameter, boo
 
 Tensor Module::register_buffer(const std::string& name, Tensor buffer, bool persistent) {
   check_name(name);
+  buffer = own_handle(buffer);
   tensors_.push_back({name, buffer, persistent ? Role::buffer : Role::transient_buffer});
   return buffer;
 }
@@ -69,7 +75,7 @@ void Module::set_tensor(std::string_view name, Tensor tensor) {
   get_tensor(name);
   Entry& entry = *std::ranges::find(tensors_, name, &Entry::name);
   if (entry.role == Role::parameter) mark_parameter(name, tensor);
-  entry.tensor = std::move(tensor);
+  entry.tensor = entry.role == Role::parameter ? std::move(tensor) : own_handle(tensor);
 }
 
 bool Module::contains(const Module* module) const {
@@ -118,7 +124,7 @@ NamedTensors Module::named_parameters() const {
 }
 
 NamedTensors Module::named_buffers() const {
-  return without_repeats(collect(Role::buffer, Role::transient_buffer));
+  return without_ties(collect(Role::buffer, Role::transient_buffer));
 }
 
 NamedTensors Module::state_dict() const {

@@ -64,6 +64,7 @@ void Optimizer::State::lay_out(const std::vector<ParameterGroup>& given,
   }
   // The state gets its memory now, and not in a capture that follows.
   tensors::queue_of(made.steps).flush();
+  outdate_captures();
   layout = std::move(fresh);
   numbers = made;
 }
@@ -83,15 +84,18 @@ void Optimizer::State::adopt(const char* operation, std::vector<ParameterGroup> 
     }
     lay_out(given, layout.states(/*with_sums=*/true));
   }
-  groups = std::move(given);
-  upload_settings();
+  set_groups(std::move(given));
 }
 
 void Optimizer::State::refresh(const char* operation) {
   if (!layout.suits(groups)) adopt(operation, groups);
 }
 
-void Optimizer::State::upload_settings() const {
+void Optimizer::State::set_groups(std::vector<ParameterGroup> given) {
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    if (!has_same_flags(groups[group].rule, given[group].rule)) outdate_captures();
+  }
+  groups = std::move(given);
   std::vector<double> all(kControls);
   for (const ParameterGroup& group : groups)
     std::ranges::copy(settings_of(group.rule), std::back_inserter(all));
@@ -100,6 +104,18 @@ void Optimizer::State::upload_settings() const {
   } else {
     numbers.settings.copy_from_host(std::vector<float>(all.begin(), all.end()).data());
   }
+}
+
+void Optimizer::State::outdate_captures() const {
+  if (numbers.settings.defined()) ++tensors::region_of(numbers.settings).storage->displacements;
+}
+
+void Optimizer::State::set_options(const OptimizerOptions& given) {
+  require_valid(given);
+  if (given.max_grad_norm != options.max_grad_norm ||
+      ScheduleCodec::encode(given.schedule) != ScheduleCodec::encode(options.schedule))
+    outdate_captures();
+  options = given;
 }
 
 std::vector<Tensor> Optimizer::State::parameters() const {
@@ -157,10 +173,7 @@ void Optimizer::set_lr(double lr) {
 
 const OptimizerOptions& Optimizer::options() const { return state_->options; }
 
-void Optimizer::set_options(const OptimizerOptions& options) {
-  require_valid(options);
-  state_->options = options;
-}
+void Optimizer::set_options(const OptimizerOptions& options) { state_->set_options(options); }
 
 Tensor Optimizer::grad_norm() const { return state_->numbers.grad_norm.clone(); }
 

@@ -1,5 +1,6 @@
 #include "optim/rules.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -58,6 +59,12 @@ double field(Rule rule, std::string_view name) {
     if (own.name == name) return own.get();
   }
   return 0;
+}
+
+bool has_same_flags(Rule a, const Rule& b) {
+  return std::ranges::all_of(fields_of(a), [&](const Field& own) {
+    return own.flag == nullptr || own.get() == field(b, own.name);
+  });
 }
 
 void require_valid(const Rule& rule) {

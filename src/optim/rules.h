@@ -28,6 +28,8 @@ std::vector<Field> fields_of(Rule& rule);
 /// 0 for a field that the rule lacks.
 double field(Rule rule, std::string_view name);
 void require_valid(const Rule& rule);
+/// For two of one kind.
+bool has_same_flags(Rule a, const Rule& b);
 
 /// The arrays of state for each parameter, under PyTorch's names.
 std::vector<const char*> moments_of(const Rule& rule);

@@ -72,14 +72,20 @@ void GradScaler::unscale_(Optimizer& optimizer) {
 
 void GradScaler::step(Optimizer& optimizer) {
   const bool is_unscaled = std::ranges::count(unscaled_, optimizer.state_.get()) > 0;
+  HEDDLE_REQUIRE(std::ranges::count(stepped_, optimizer.state_.get()) == 0,
+                 "step: this optimizer has stepped since the scaler's last update; call update");
+  HEDDLE_REQUIRE(!is_unscaled || !optimizer.state_->is_in_window,
+                 "step: unscaled gradients have been accumulated; leave out unscale_");
   const Scaling scaling{is_unscaled ? Tensor() : scale_, outcome_ == kOverflow};
   note(optimizer.state_->step(&scaling));
   std::erase(unscaled_, optimizer.state_.get());
+  stepped_.push_back(optimizer.state_.get());
 }
 
 void GradScaler::update() {
   const Unobserved unobserved;
   unscaled_.clear();
+  stepped_.clear();
   const Tensor overflowed = outcome_ == kOverflow;
   const Tensor clean = where(overflowed, 0, clean_steps_ + (outcome_ == kClean));
   const Tensor is_due = clean >= options_.growth_interval;
@@ -91,6 +97,8 @@ void GradScaler::update() {
 }
 
 NamedTensors GradScaler::state_dict() const {
+  HEDDLE_REQUIRE(unscaled_.empty(),
+                 "state_dict: between unscale_ and step, a resumed run would unscale twice");
   return {{"scale", scale_.clone()},
           {"clean_steps", clean_steps_.clone()},
           {"outcome", outcome_.clone()}};
@@ -107,6 +115,7 @@ void GradScaler::load_state_dict(const NamedTensors& state) {
   clean_steps_.fill_(clean_steps);
   outcome_.fill_(outcome);
   unscaled_.clear();
+  stepped_.clear();
 }
 
 }  // namespace heddle::optim

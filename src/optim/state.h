@@ -35,11 +35,16 @@ struct Optimizer::State {
   void refresh(const char* operation);
   /// With room for the parameters of `states`, and their values.
   void lay_out(const std::vector<ParameterGroup>& given, const ParameterStates& states);
-  void upload_settings() const;
+  /// For groups that the layout suits. It sends their settings to the device.
+  void set_groups(std::vector<ParameterGroup> given);
+  /// Makes the graphs that have captured a step refuse to replay.
+  void outdate_captures() const;
+  void set_options(const OptimizerOptions& given);
   std::vector<Tensor> parameters() const;
 
   /// With `scaling`, it gives whether the gradients overflowed.
   Tensor step(const Scaling* scaling);
+  void check_window(bool has_gradients);
   void accumulate(const TensorOrScalar& weight);
 
   std::vector<ParameterGroup> groups;
@@ -48,6 +53,8 @@ struct Optimizer::State {
   Numbers numbers;
   /// Whether `accumulate` came after the last step. A replay does not change it.
   bool is_in_window = false;
+  /// Whether replays may have added to the sums, or taken them.
+  bool has_captured_sums = false;
 };
 
 void require_no_capture(const char* operation, const char* remedy);

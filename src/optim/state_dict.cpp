@@ -46,7 +46,11 @@ NamedTensors Optimizer::state_dict() const {
     for (const Field& own : fields_of(rule))
       all.emplace_back(field_key(group, rule, own.name), host_number(own.get()));
   }
-  for (const auto& [place, own] : state.layout.states(numbers.window_weight.item<double>() != 0)) {
+  const bool has_weight = numbers.window_weight.item<double>() != 0;
+  // A window may hold only micro-batches that weigh nothing.
+  if (state.is_in_window && !has_weight && !state.has_captured_sums)
+    all.emplace_back("weightless", host_number(1));
+  for (const auto& [place, own] : state.layout.states(has_weight)) {
     for (const auto& [name, tensor] : own)
       all.emplace_back(fmt::format("{}.{}", place, name), tensor);
   }
@@ -59,6 +63,8 @@ void Optimizer::load_state_dict(const NamedTensors& given) {
   Entries entries("optimizer", given);
   const auto steps = entries.take("steps").item<std::int64_t>();
   const bool accumulates = entries.has("window_weight");
+  const bool is_weightless =
+      accumulates && entries.has("weightless") && entries.take("weightless").item<bool>();
   const double window_weight = accumulates ? entries.take("window_weight").item<double>() : 0;
   OptimizerOptions options{
       ScheduleCodec::decode(entries.take("schedule", {4}).to_vector<double>())};
@@ -95,10 +101,9 @@ void Optimizer::load_state_dict(const NamedTensors& given) {
   if (accumulates && !state.layout.has_sums()) state.layout.allocate_sums();
   state.numbers.steps.fill_(steps);
   state.numbers.window_weight.fill_(window_weight);
-  state.is_in_window = window_weight != 0;
-  state.options = options;
-  state.groups = std::move(groups);
-  state.upload_settings();
+  state.is_in_window = window_weight != 0 || is_weightless;
+  state.set_options(options);
+  state.set_groups(std::move(groups));
 }
 
 }  // namespace heddle::optim

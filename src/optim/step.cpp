@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "optim/gradients.h"
 #include "optim/state.h"
+#include "tensor/operators/library.h"
 
 namespace heddle::optim {
 namespace {
@@ -96,6 +97,19 @@ void finish_direction(const Bucket& bucket, const Rule& rule, const Tensor& dire
                                       : std::sqrt(std::max(1.0, rows / columns)));
 }
 
+/// Unless it is finite and 0 or more, the next wait throws.
+void check_weight(const Tensor& weight) {
+  static const kernel::Kernel check{
+      "check_weight", {.block = 1}, [](kernel::In<kernel::Dynamic> x) {
+        assert_(isfinite(x[0]) & (x[0] >= 0),
+                "accumulate: the weight is {}, and must be finite and 0 or more", x[0]);
+      }};
+  tensors::run_library("accumulate", {weight}, {weight},
+                       [](const Stream& stream, tensors::Views /*writes*/, tensors::Views reads) {
+                         check.launch(stream, {.threads = 1}, reads[0].buffer());
+                       });
+}
+
 void update(const Work& work, const Rule& rule, const Tensor& settings) {
   const Bucket& bucket = work.bucket;
   std::vector<Tensor> parameters;
@@ -129,6 +143,21 @@ void update(const Work& work, const Rule& rule, const Tensor& settings) {
 
 }  // namespace
 
+void Optimizer::State::check_window(bool has_gradients) {
+  const bool captures = runtime::is_capturing_any();
+  if (!has_gradients) {
+    has_captured_sums |= captures && layout.has_sums();
+    HEDDLE_REQUIRE(
+        is_in_window || has_captured_sums,
+        "step: no parameter has a gradient; call backward first, on a loss that depends on "
+        "this optimizer's parameters");
+    return;
+  }
+  if (has_captured_sums && !captures) is_in_window = numbers.window_weight.item<double>() != 0;
+  HEDDLE_REQUIRE(!is_in_window,
+                 "step: the last backward pass has not been accumulated, as those before it were");
+}
+
 Tensor Optimizer::State::step(const Scaling* scaling) {
   const Unobserved unobserved;
   refresh("step");
@@ -137,13 +166,8 @@ Tensor Optimizer::State::step(const Scaling* scaling) {
     Work work{bucket, gradients_of(bucket)};
     if (any_defined(work.gradients)) all.push_back(std::move(work));
   }
-  HEDDLE_REQUIRE(all.empty() || !is_in_window,
-                 "step: the last backward pass has not been accumulated, as those before it were");
   const bool is_accumulated = all.empty();
-  HEDDLE_REQUIRE(
-      !is_accumulated || layout.has_sums(),
-      "step: no parameter has a gradient; call backward first, on a loss that depends on "
-      "this optimizer's parameters");
+  check_window(!is_accumulated);
   for (std::size_t i = 0; is_accumulated && i < layout.buckets().size(); ++i)
     all.push_back({layout.buckets()[i]});
 
@@ -206,7 +230,9 @@ void Optimizer::State::accumulate(const TensorOrScalar& weight) {
   const Tensor factor = numbers.settings[static_cast<int>(Control::grad_factor)];
   given.defined() ? factor.copy_(given.view(Shape{}))
                   : factor.fill_(*tensors::Access::scalar_of(weight));
+  if (given.defined()) check_weight(factor);
   numbers.window_weight += factor;
+  has_captured_sums |= runtime::is_capturing_any();
   is_in_window = true;
   for (const Bucket& bucket : layout.buckets()) {
     const std::vector<Tensor> gradients = gradients_of(bucket);

@@ -1,6 +1,7 @@
 #include "tensor/graph_inputs.h"
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "base/fail.h"
@@ -15,7 +16,14 @@ struct GraphInputs : runtime::ReplayCheck {
     HEDDLE_REQUIRE(runtime::callback_depth() == 0,
                    "graph: a memory hook or listener cannot replay tensor calls, which could "
                    "overtake those that it interrupted; make the calls themselves");
-    for (const auto& storage : all) {
+    for (const auto& [storage, displacements] : all) {
+      if (storage->displacements > displacements) {
+        fail<Error>(
+            "graph: a tensor that it uses has been replaced since the capture, as by converting a "
+            "module, assigning to `data`, or changing an optimizer's schedule, flags or "
+            "parameters; "
+            "capture it again");
+      }
       if (!storage->may_lack_values()) continue;
       const std::string lack = storage->lack_of_values(/*in_capture=*/false);
       const auto gives_values = [&](const auto* other) { return storage->is_given_by(*other); };
@@ -25,7 +33,8 @@ struct GraphInputs : runtime::ReplayCheck {
     for (const auto& version : written) ++*version;
   }
 
-  std::unordered_set<std::shared_ptr<Storage>> all;  ///< That it reads.
+  /// That it reads, with its displacements at the time.
+  std::unordered_map<std::shared_ptr<Storage>, int> all;
   /// A replay counts as a write, so that the tape sees it.
   std::unordered_set<std::shared_ptr<std::atomic<std::int64_t>>> written;
 };
@@ -40,7 +49,7 @@ void note_captured(const Stream& stream, const runtime::CaptureFate& capture,
     const auto& storage = region.storage;
     // Holding exposed storage could keep scratch memory from being reused, so it goes unchecked.
     if (storage && storage->has_memory() && !storage->exposed && !storage->is_given_by(capture))
-      static_cast<GraphInputs&>(*check).all.insert(storage);
+      static_cast<GraphInputs&>(*check).all.emplace(storage, storage->displacements);
   }
   for (const Region& region : record.writes) {
     if (region.storage && !region.storage->is_given_by(capture))

@@ -60,6 +60,9 @@ class Storage {
   std::atomic<bool> exposed = false;
   /// Whether it can be written with no tensor call: through `buffer_view`, or by a replay.
   std::atomic<bool> unwatched = false;
+  /// Rises when its user takes other storage in its place, and falls when that comes back. A graph
+  /// that reads it would then go on with elements that nobody looks at, and refuses to replay.
+  std::atomic<int> displacements = 0;
   /// How the tape keeps its present values, if it does. `Memo` guards both.
   std::weak_ptr<Memo> memo;
   std::atomic<bool> has_memo = false;

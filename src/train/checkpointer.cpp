@@ -2,11 +2,14 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <list>
+#include <set>
 
 #include "base/fail.h"
 #include "io/json.h"
 #include "io/quote.h"
 #include "runtime/program.h"
+#include "tensor/storage.h"
 #include "train/folder.h"
 #include "train/format.h"
 #include "train/parts.h"
@@ -51,11 +54,28 @@ struct Checkpointer::Run {
     }
   }
 
+  void require_parameters_saved(const std::set<const tensors::Storage*>& saved) const {
+    for (const optim::Optimizer* optimizer : optimizers) {
+      for (const optim::ParameterGroup& group : optimizer->groups()) {
+        for (const Tensor& own : group.parameters) {
+          HEDDLE_REQUIRE(
+              !own.requires_grad() || saved.contains(tensors::region_of(own).storage.get()),
+              "save: an optimizer steps a parameter of shape {} that would not be saved; "
+              "track it, or its module",
+              to_string(own.shape()));
+        }
+      }
+    }
+  }
+
   RunFolder folder;
   int keep;
   std::vector<Part> parts;
-  /// Whether what the folder holds is this run's past, which saving may remove.
-  bool continues = false;
+  std::list<nn::Module> holders;  ///< Of lone tensors.
+  std::vector<const optim::Optimizer*> optimizers;
+  /// The folder's latest checkpoint, as this run knows it. Saving may remove that one and older
+  /// ones.
+  std::int64_t known_latest = 0;
 };
 
 Checkpointer::Checkpointer(const std::string& folder, const CheckpointerOptions& options)
@@ -82,6 +102,18 @@ Checkpointer& Checkpointer::track(const std::string& name, nn::Module& module) {
   return *this;
 }
 
+Checkpointer& Checkpointer::track(const std::string& name, const Tensor& tensor) {
+  nn::Module holder;
+  holder.register_parameter("value", tensor, tensor.requires_grad());
+  return track(name, run_->holders.emplace_back(std::move(holder)));
+}
+
+Checkpointer& Checkpointer::track(const std::string& name, optim::Optimizer& optimizer) {
+  track<optim::Optimizer>(name, optimizer);
+  run_->optimizers.push_back(&optimizer);
+  return *this;
+}
+
 Checkpointer& Checkpointer::track(const std::string& name, const Generator& generator) {
   return track(
       name, [generator] { return State{{{"value", generator.get_state()}}}; },
@@ -97,26 +129,37 @@ const Tensor& Checkpointer::only_value(const State& state) {
 std::string Checkpointer::save(const State& own) {
   require_no_capture("save");
   RunFolder& folder = run_->folder;
-  HEDDLE_REQUIRE(
-      run_->continues || folder.list().empty(),
-      "save: {} holds a run that saving would replace; restore it, or use another folder",
-      folder.path());
+  const auto require_own_run = [&] {
+    HEDDLE_REQUIRE(folder.latest() <= run_->known_latest,
+                   "save: {} holds a run that saving would replace; restore its latest checkpoint, "
+                   "or use another folder",
+                   folder.path());
+  };
+  require_own_run();
   folder.claim();
-  run_->continues = true;
+  require_own_run();
   std::string path = folder.add([&](const std::string& place) {
     CheckpointWriter writer(place);
     std::vector<Device> devices{Device("cpu")};
+    std::set<const tensors::Storage*> saved;
+    const auto write = [&](const std::string& name, const State& state) {
+      for (const auto& named : state.tensors)
+        saved.insert(tensors::region_of(named.second).storage.get());
+      writer.write(name, state);
+    };
     for (const Part& part : run_->parts) {
       const State state = part.save();
       note_devices(devices, state.tensors);
-      writer.write(part.name, state);
+      write(part.name, state);
     }
+    write(kOwn, own);
+    run_->require_parameters_saved(saved);
     // A step that failed on the device must not be saved as if it had run.
     for (const Device& device : devices) device.stream().synchronize();
-    writer.write(kOwn, own);
     writer.write(kRandom, random_state(devices));
     writer.finish();
   });
+  run_->known_latest = folder.latest();
   folder.keep_latest(run_->keep);
   return path;
 }
@@ -129,6 +172,7 @@ std::optional<State> Checkpointer::restore() {
 
 State Checkpointer::restore(const std::string& checkpoint) {
   require_no_capture("restore");
+  const std::int64_t latest = run_->folder.latest();
   const CheckpointReader reader(checkpoint);
   io::reading(checkpoint, [&] { run_->require_same_parts(reader.parts()); });
   const auto load = [&](const std::string& name, const std::function<void(const State&)>& take) {
@@ -141,7 +185,8 @@ State Checkpointer::restore(const std::string& checkpoint) {
   }
   load(kRandom, [&](const State& state) { set_random_state(devices, state); });
   std::error_code ignored;
-  run_->continues |= std::filesystem::equivalent(checkpoint + "/..", run_->folder.path(), ignored);
+  if (std::filesystem::equivalent(checkpoint + "/..", run_->folder.path(), ignored))
+    run_->known_latest = latest;
   return reader.read(kOwn);
 }
 

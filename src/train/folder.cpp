@@ -76,6 +76,11 @@ std::map<std::int64_t, std::string> RunFolder::list() const {
   return found;
 }
 
+std::int64_t RunFolder::latest() const {
+  const auto all = list();
+  return all.empty() ? 0 : all.rbegin()->first;
+}
+
 void RunFolder::claim() {
   if (lock_ >= 0) return;
   std::error_code error;
@@ -94,8 +99,7 @@ void RunFolder::claim() {
 }
 
 std::string RunFolder::add(const std::function<void(const std::string& folder)>& fill) const {
-  const auto earlier = list();
-  const std::int64_t number = earlier.empty() ? 1 : earlier.rbegin()->first + 1;
+  const std::int64_t number = latest() + 1;
   std::string finished = (fs::path(path_) / fmt::format("{}{:06}", kPrefix, number)).string();
   const std::string unfinished = path_ + kUnfinished;
   remove_tree(unfinished);

@@ -18,6 +18,8 @@ class RunFolder {
   const std::string& path() const { return path_; }
   /// Each checkpoint's path, by its number.
   std::map<std::int64_t, std::string> list() const;
+  /// Its number, or 0.
+  std::int64_t latest() const;
 
   /// Makes the folder, and keeps other writers out of it from now on.
   void claim();

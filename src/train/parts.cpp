@@ -5,39 +5,63 @@
 #include <set>
 
 #include "base/fail.h"
+#include "io/json.h"
 #include "io/quote.h"
 #include "nn/ties.h"
 
 namespace heddle::train {
 
+namespace {
+
+/// A gradient that is there is filled in place, as a graph may hold it.
+void restore_gradient(const Tensor& parameter, const Tensor& saved) {
+  const Tensor own = parameter.grad();
+  if (saved.defined()) {
+    // In the order of memory that a backward pass gives, on which sums over it depend.
+    parameter.set_grad((own.defined() ? own : empty_like(parameter)).copy_(saved));
+  } else if (own.defined()) {
+    ++tensors::region_of(own).storage->displacements;
+    parameter.set_grad({});
+  }
+}
+
+}  // namespace
+
 Part weights_of(const std::string& name, nn::Module& module) {
-  const auto save = [&module] {
-    NamedTensors all = module.state_dict();
+  const auto load = [&module](const State& state) {
+    const NamedTensors all = module.state_dict();
+    const std::map<std::string, Tensor> own(all.begin(), all.end());
     std::set<nn::Elements> seen;
-    std::erase_if(
-        all, [&](const auto& own) { return !seen.insert(nn::elements_of(own.second)).second; });
-    return State{all};
+    for (const auto& [key, saved] : state.tensors) {
+      HEDDLE_REQUIRE(!own.contains(key) || seen.insert(nn::elements_of(own.at(key))).second,
+                     "{} is tied to another tensor now, and was not then", io::quote(key));
+    }
+    module.load_state_dict(state.tensors, {.cast = false});
   };
-  return {name, save, [&module](const State& state) {
-            module.load_state_dict(state.tensors, {.cast = false});
-          }};
+  return {name, [&module] { return State{nn::without_ties(module.state_dict())}; }, load};
 }
 
 Part gradients_of(const std::string& name, nn::Module& module) {
   const auto save = [&module] {
     State state;
+    std::vector<std::string> frozen;
     for (const auto& [own, parameter] : module.named_parameters()) {
       if (const Tensor grad = parameter.grad(); grad.defined())
         state.tensors.emplace_back(own, grad);
+      if (!parameter.requires_grad()) frozen.push_back(own);
     }
+    state.json = io::Json{{"frozen", frozen}}.dump();
     return state;
   };
   const auto load = [&module](const State& state) {
+    const auto frozen =
+        io::parse_json(state.json, "its JSON").at("frozen").get<std::set<std::string>>();
     std::map<std::string, Tensor> left(state.tensors.begin(), state.tensors.end());
+    const NoGrad untaped;
     for (const auto& [own, parameter] : module.named_parameters()) {
       const auto saved = left.extract(own);
-      // In the order of memory that a backward pass gives, on which sums over it depend.
-      parameter.set_grad(saved ? empty_like(parameter).copy_(saved.mapped()) : Tensor());
+      restore_gradient(parameter.requires_grad_(!frozen.contains(own)),
+                       saved ? saved.mapped() : Tensor());
     }
     HEDDLE_REQUIRE(left.empty(), "{} is not a parameter", io::quote(left.begin()->first));
   };

@@ -292,3 +292,9 @@ def test_fork_ctrl_c_and_exit_do_not_hang():
         [sys.executable, "-Wignore", "-c", SCRIPT], capture_output=True, text=True, timeout=60
     )
     assert (done.returncode, done.stdout, done.stderr) == (0, "8\n0\n", "")
+
+
+def test_a_loop_that_is_left_at_the_last_batch_ends_the_epoch():
+    first, second = Loader(range(6), 2), Loader(range(6), 2)
+    assert [len(list(zip(first, second, strict=False))) for _ in range(3)] == [3, 3, 3]
+    assert (first.epoch, second.epoch) == (3, 3)

@@ -1,7 +1,9 @@
 """Modules, against PyTorch's."""
 
 import copy
+import gc
 import math
+import weakref
 from collections import OrderedDict
 
 import pytest
@@ -341,3 +343,77 @@ def test_layers_start_within_pytorchs_bounds(name):
     heddle.manual_seed(0)
     actual, expected = (LAYERS[name][0](library).weight for library in (nn, torch.nn))
     assert actual.abs().max().item() == pytest.approx(expected.abs().max().item(), rel=0.08)
+
+
+def test_containers_run_what_is_registered():
+    model = nn.Sequential(nn.Linear(2, 2))
+    model.add_module("head", nn.Linear(2, 5))
+    assert model(heddle.ones(2)).shape == (5,)
+    model.add_module("head", nn.Linear(2, 3))
+    assert model(heddle.ones(2)).shape == (3,)
+    model.head = None
+    model.insert(0, model[0])
+    assert (len(model), len(list(model.children())), model(heddle.ones(2)).shape) == (2, 1, (2,))
+
+
+def test_new_data_keeps_earlier_gradients_or_says_why_not():
+    layer = nn.Linear(1, 1, bias=False)
+    first = layer(heddle.ones(1))
+    layer.weight.data *= 2
+    layer.weight.data = layer.weight.data.sign()
+    (first + layer(heddle.ones(1) * 10)).backward()
+    assert layer.weight.grad.item() == 11
+    pending = layer(heddle.ones(1))
+    layer.double()
+    with pytest.raises(RuntimeError, match="another shape, dtype or device"):
+        pending.backward()
+
+
+def test_built_in_members_keep_their_identity():
+    model = nn.Sequential(*(nn.TransformerEncoderLayer(4, 2, 4) for _ in range(3)))
+    biases = {id(block.linear1.bias) for block in model}
+    assert sum(id(parameter) in biases for parameter in model.parameters()) == 3
+    assert len(set(map(id, model.parameters()))) == len(model.state_dict())
+    model[0].linear1.note = 1
+    assert model[0].linear1.note == 1
+
+
+def test_what_would_have_no_effect_is_refused():
+    block = nn.TransformerEncoderLayer(4, 2, 4)
+    for owner, name in [
+        (nn.BatchNorm1d(2), "track_running_stats"),
+        (nn.Embedding(2, 2), "max_norm"),
+        (block, "norm_first"),
+        (block, "activation"),
+        (block.self_attn, "dropout"),
+        (block.self_attn, "forward"),
+    ]:
+        with pytest.raises(AttributeError):
+            setattr(owner, name, 0)
+    with pytest.raises(ValueError, match="cannot have state"):
+        nn.TransformerEncoderLayer(4, 2, activation=nn.LayerNorm(2048))
+
+    class Counted(nn.Linear):
+        def reset_parameters(self):
+            nn.init.zeros_(self.weight)
+
+        def state_dict(self):
+            return super().state_dict() | {"count": heddle.ones(1)}
+
+    assert not Counted(2, 2).state_dict()["weight"].any()
+    with pytest.raises(NotImplementedError, match="Counted has its own state_dict"):
+        nn.Sequential(Counted(2, 2)).state_dict()
+
+
+def test_conversion_leaves_the_callers_buffer_and_cycles_are_collected():
+    model, given = nn.Linear(2, 2), heddle.ones(2)
+    model.register_buffer("first", given)
+    model.register_buffer("second", given)
+    model.half().first.zero_()
+    assert (given.dtype, given.tolist(), model.second.tolist()) == (heddle.float32, [1, 1], [0, 0])
+    model.part = nn.Identity()
+    model.part.call = model.forward
+    watched = weakref.ref(model)
+    del model
+    gc.collect()
+    assert watched() is None

@@ -315,8 +315,13 @@ def test_16_bit_gradients_are_summed_in_f32(device):
         optimizer.accumulate()
     optimizer.step()
     assert (used.tolist(), unused.tolist()) == ([0] * 3, [1] * 3)
+    with pytest.raises(ValueError, match="no parameter has a gradient"):
+        optimizer.step()
+    used.grad = heddle.full_like(used, math.nan)
+    optimizer.accumulate(0)
+    optimizer.load_state_dict(optimizer.state_dict())
     optimizer.step()
-    assert optimizer.steps_taken() == 1
+    assert (optimizer.steps_taken(), used.tolist()) == (1, [0] * 3)
 
 
 @pytest.mark.parametrize("rule", ["adamw", "lamb", "muon"])
@@ -404,3 +409,52 @@ def test_misuse_is_refused():
         optimizer.step()
     with pytest.raises(ValueError, match="not possible during a graph capture"):
         heddle.Graph.capture(weight.device.stream(), lambda: optimizer.param_groups[0].update(lr=1))
+
+
+def test_a_scalers_misuse_and_a_bad_weight_are_refused():
+    weight = nn.Parameter(heddle.ones(2))
+    optimizer, scaler = optim.SGD([weight]), heddle.amp.GradScaler("cpu")
+    scaler.scale(weight.sum()).backward()
+    scaler.step(optimizer)
+    with pytest.raises(ValueError, match="call update"):
+        scaler.step(optimizer)
+    scaler.update()
+    scaler.unscale_(optimizer)
+    with pytest.raises(ValueError, match="would unscale twice"):
+        scaler.state_dict()
+    optimizer.accumulate(heddle.tensor(-1))
+    with pytest.raises(RuntimeError, match="the weight is -1"):
+        weight.device.synchronize()
+    with pytest.raises(ValueError, match="unscaled gradients have been accumulated"):
+        scaler.step(optimizer)
+
+
+@pytest.mark.parametrize("change", ["momentum", "schedule", "data", "group"])
+def test_a_graph_that_is_out_of_date_refuses_to_replay(change):
+    weight = nn.Parameter(heddle.ones(2))
+    optimizer, stream = optim.SGD([weight], 1), weight.device.stream()
+    weight.grad = heddle.ones(2)
+    graph = heddle.Graph.capture(stream, optimizer.step)
+    own, weight.data = weight.data, heddle.zeros(2)
+    weight.data = own
+    graph.launch(stream)
+    assert weight.tolist() == [0, 0]
+    {
+        "momentum": lambda: optimizer.param_groups[0].update(momentum=0.9),
+        "schedule": lambda: setattr(optimizer, "schedule", Schedule.cosine(3)),
+        "data": lambda: setattr(weight, "data", weight.data.clamp(0, 1)),
+        "group": lambda: optimizer.add_param_group({"params": nn.Parameter(heddle.ones(1))}),
+    }[change]()
+    with pytest.raises(RuntimeError, match="capture it again"):
+        graph.launch(stream)
+
+
+def test_a_later_scheduler_starts_from_the_present_rate():
+    optimizer = optim.SGD([nn.Parameter(heddle.ones(1))], 1)
+    optim.lr_scheduler.ExponentialLR(optimizer, 0.5).step()
+    later = optim.lr_scheduler.CosineAnnealingLR(optimizer, 2)
+    state = later.state_dict()
+    other = optim.lr_scheduler.CosineAnnealingLR(optimizer, 50)
+    other.load_state_dict(state)
+    other.step()
+    assert optimizer.param_groups[0]["lr"] == pytest.approx(0.25)

@@ -1,5 +1,7 @@
 """Training checkpoints."""
 
+import ctypes
+import gc
 import itertools
 import json
 import math
@@ -179,14 +181,82 @@ def test_damage_and_other_runs_are_refused(tmp_path):
         first.restore()
 
 
+def heap_bytes():
+    class Info(ctypes.Structure):
+        _fields_ = [
+            ("before", ctypes.c_size_t * 7),
+            ("used", ctypes.c_size_t),
+            ("after", ctypes.c_size_t * 2),
+        ]
+
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Info
+    gc.collect()
+    return mallinfo().used
+
+
 def test_memory_is_flat_over_epochs(device, tmp_path):
     run = Run(tmp_path, device)
-    used = []
+    used, heap = [], []
     for _ in range(5):
-        for _ in range(3):
+        for _ in range(6):
             for batch in run.loader:
                 run.learn(*batch)
+        run.losses.clear()
         run.save()
         heddle.Device(device).synchronize()
         used.append(heddle.Device(device).memory_stats().used_bytes)
+        heap.append(heap_bytes())
+    # One tensor's record is over 200 bytes, and each round has 48 micro-batches.
+    assert min(np.diff(heap)) < 48 * 100
     assert len(set(used[1:])) == 1
+
+
+def test_a_restore_reaches_a_graphs_gradients_and_the_frozen_flags(tmp_path):
+    model = nn.Linear(1, 1)
+    model.bias.requires_grad_(False)
+    stream = model.weight.device.stream()
+    checkpoints = train.Checkpointer(tmp_path, model=model)
+    without = checkpoints.save()
+    model.weight.sum().backward()
+    graph = heddle.Graph.capture(stream, lambda: model.weight.sum().backward())
+    checkpoints.save()
+    graph.launch(stream)
+    model.requires_grad_()
+    checkpoints.restore()
+    graph.launch(stream)
+    assert (model.weight.grad.item(), model.bias.requires_grad) == (2, False)
+    checkpoints.restore(without)
+    with pytest.raises(RuntimeError, match="capture it again"):
+        graph.launch(stream)
+
+
+def test_nothing_is_left_out_in_silence(tmp_path):
+    class Counted(nn.Sequential):
+        count = 0
+
+        def state_dict(self):
+            return {"count": self.count}
+
+        def load_state_dict(self, state):
+            self.count = state["count"]
+
+    model, heat = Counted(nn.Linear(2, 2), nn.Linear(2, 2)), nn.Parameter(heddle.ones(1))
+    optimizer = optim.SGD([*model.parameters(), heat])
+    checkpoints = train.Checkpointer(tmp_path, model=model, optimizer=optimizer)
+    with pytest.raises(ValueError, match=r"a parameter of shape \[1\] that would not be saved"):
+        checkpoints.save()
+    checkpoints.track("heat", heat)
+    model.count = 7
+    checkpoints.save()
+    model.count = heat.data[0] = 0
+    late = train.Checkpointer(tmp_path, model=model, optimizer=optimizer, heat=heat)
+    late.restore()
+    assert (model.count, heat.item()) == (7, 1)
+    checkpoints.save()
+    checkpoints.close()
+    with pytest.raises(ValueError, match="holds a run that saving would replace"):
+        late.save()
+    model[1].weight = model[0].weight
+    with pytest.raises(ValueError, match="is tied to another tensor now"):
+        late.restore()

@@ -6,6 +6,7 @@
 #include <iterator>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <heddle/data/collate.h>
@@ -41,7 +42,8 @@ struct LoaderOptions {
 ///     for (const Batch& batch : loader) step(batch["x"].tensor(), batch["y"].tensor());
 ///   }
 ///
-/// A loop goes through the rest of the current epoch, and then moves to the next. One thread at a
+/// A loop goes through the rest of the current epoch, and then moves to the next, even if it is
+/// left at the last batch. One thread at a
 /// time may take batches or move the position; any may read it. The destructor waits for the
 /// samples that workers are reading.
 class Loader {
@@ -81,6 +83,10 @@ class Loader {
  private:
   friend struct Access;
   struct State;
+
+  /// Ends the epoch if its last batch has been taken, and not merely restored as taken.
+  void leave_loop() noexcept;
+
   std::unique_ptr<State> state_;
 };
 
@@ -88,6 +94,18 @@ class Loader::Iterator {
  public:
   using value_type = Batch;
   using difference_type = std::ptrdiff_t;
+
+  Iterator(Iterator&& other) noexcept
+      : loader_(other.loader_), batch_(std::exchange(other.batch_, std::nullopt)) {}
+  Iterator& operator=(Iterator&& other) noexcept {
+    std::swap(loader_, other.loader_);
+    batch_.swap(other.batch_);
+    return *this;
+  }
+  /// The loader must still be there.
+  ~Iterator() {
+    if (batch_) loader_->leave_loop();
+  }
 
   Batch& operator*() const { return *batch_; }
   Batch* operator->() const { return &*batch_; }

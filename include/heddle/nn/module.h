@@ -82,7 +82,8 @@ class Module {
 
   /// The tensor is a leaf, and takes that `requires_grad`.
   Tensor register_parameter(const std::string& name, Tensor parameter, bool requires_grad = true);
-  /// A buffer is state that is not trained. `state_dict` has it only if it is `persistent`.
+  /// A buffer is state that is not trained. `state_dict` has it only if it is `persistent`. The
+  /// module takes a handle of its own to the elements, which is the one that `to` converts.
   Tensor register_buffer(const std::string& name, Tensor buffer, bool persistent = true);
   template <class M>
   std::shared_ptr<M> register_module(const std::string& name, std::shared_ptr<M> module) {

@@ -47,6 +47,7 @@ class MultiheadAttention : public Module {
   std::int64_t width() const { return width_; }
   std::int64_t heads() const { return heads_; }
   bool batch_first() const { return batch_first_; }
+  double dropout_probability() const { return dropout_; }
 
  private:
   /// Three of [batch, heads, tokens, head size].
@@ -72,6 +73,9 @@ struct TransformerOptions {
 
 /// What the two blocks below share: residual branches, of which the last is an MLP.
 class TransformerBlock : public Module {
+ public:
+  bool norm_first() const { return norm_first_; }
+
  protected:
   TransformerBlock(bool attends_to_memory, std::int64_t width, std::int64_t heads,
                    const TransformerOptions& block, const ModuleOptions& options);

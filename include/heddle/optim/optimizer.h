@@ -15,7 +15,7 @@ struct ParameterGroup {
   Rule rule;
 };
 
-/// A captured step keeps those that it was captured with.
+/// Once they change, a step that was captured before refuses to replay.
 struct OptimizerOptions {
   LrSchedule schedule = {};
   /// A step scales all the gradients down together where their norm is above this.
@@ -30,7 +30,8 @@ struct OptimizerOptions {
 /// parameter, its master follows.
 ///
 /// The state is laid out again, keeping its values, when a parameter is thawed or converted, or a
-/// group is added or changes a flag. That cannot be captured, and earlier captures must be redone.
+/// group is added or changes a flag. That cannot be captured, and earlier captures refuse to
+/// replay.
 class Optimizer {
  public:
   Optimizer(std::vector<Tensor> parameters, const Rule& rule, const OptimizerOptions& options = {});

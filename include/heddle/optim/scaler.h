@@ -47,7 +47,9 @@ class GradScaler {
   Tensor scale_;
   Tensor clean_steps_;
   Tensor outcome_;
+  // Optimizers, since the last update.
   std::vector<const void*> unscaled_;
+  std::vector<const void*> stepped_;
 };
 
 }  // namespace heddle::optim

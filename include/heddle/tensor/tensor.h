@@ -91,10 +91,11 @@ class Tensor {
   HookHandle register_hook(GradientHook hook) const;
   /// The same elements, off the tape.
   Tensor detach() const;
-  /// Makes this leaf, for every handle to it, a view of the elements of `data`, which may differ in
-  /// shape, dtype and device. It keeps `requires_grad` and its hooks, and its gradient is
-  /// converted, or dropped if the shape changes. Earlier views, calls and graphs keep the old
-  /// elements. No other thread may be using it.
+  /// Makes this leaf, for every handle to it, a view of the elements of `data`. It keeps
+  /// `requires_grad`, its hooks and its gradient. Earlier views and calls keep the old elements,
+  /// and graphs that read those refuse to replay. With another dtype or device the gradient is
+  /// converted, with another shape it is dropped, and in either case a backward pass through
+  /// earlier calls throws. No other thread may be using it.
   void set_data(const Tensor& data) const;
   /// `autograd::backward` from this tensor alone.
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = {},

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <heddle/nn/module.h>
+#include <heddle/optim/optimizer.h>
 
 namespace heddle::train {
 
@@ -18,7 +19,7 @@ struct State {
   std::string json = {};
 };
 
-/// Such as an optimizer, a scaler or a loader.
+/// Such as a scaler or a loader.
 template <class T>
 concept Stateful = requires(T& part, const NamedTensors& state) {
   { part.state_dict() } -> std::same_as<NamedTensors>;
@@ -51,8 +52,12 @@ class Checkpointer {
   // A part must outlive this object. Its name is new, and has only lower-case ASCII letters, digits
   // and underscores.
 
-  /// Its tensors, each in its own dtype, and its parameters' gradients.
+  /// Its tensors, each in its own dtype, and its parameters' gradients and `requires_grad`.
   Checkpointer& track(const std::string& name, nn::Module& module);
+  /// The same for a leaf that no module has.
+  Checkpointer& track(const std::string& name, const Tensor& tensor);
+  /// A save is refused unless it holds each parameter that this steps.
+  Checkpointer& track(const std::string& name, optim::Optimizer& optimizer);
   Checkpointer& track(const std::string& name, const Generator& generator);
   template <Stateful T>
     requires(!std::derived_from<T, nn::Module>)
@@ -75,7 +80,8 @@ class Checkpointer {
   /// Waits for the devices, writes a checkpoint with the caller's `own` state, and gives its path.
   /// It gets its name only once it is whole and on the disk; then the oldest are removed. Throws
   /// `IoError`, as for a full disk or another run that saves there, and leaves the others whole.
-  /// Throws `ValueError` where the folder holds a run that this object has not restored.
+  /// Throws `ValueError` where the folder holds a run that this object has not restored, or
+  /// that has gone on since.
   std::string save(const State& own = {});
 
   /// Loads the latest checkpoint, and gives the caller's own state; nothing if there is none.

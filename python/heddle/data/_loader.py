@@ -129,8 +129,15 @@ class Loader:
             raise ValueError(
                 f"loader: the dataset has changed from {before} samples to {now}; make a new loader"
             )
-        while found := self._native.next():
-            yield found.pop()
+        # A loop that is left at the last batch, as by `zip`, ends the epoch too.
+        self._native.leave_loop()
+        self._loop = own = object()
+        try:
+            while found := self._native.next():
+                yield found.pop()
+        finally:
+            if self._loop is own:
+                self._native.leave_loop()
 
     def state_dict(self) -> dict[str, Tensor]:
         """The position, which counts the batches handed out, and what fixes the order."""

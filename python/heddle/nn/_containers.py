@@ -36,26 +36,17 @@ class Parameter(metaclass=_ParameterType):
 class _Holder(Module, Generic[Item]):
     _holds_modules: ClassVar[bool] = True
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._items: dict[str, Item] = {}
+    @property
+    def _items(self) -> dict[str, Item]:
+        return cast(dict[str, Item], self._modules if self._holds_modules else self._parameters)
 
     def _put(self, name: str, item: Any) -> None:
         if not isinstance(item, Module if self._holds_modules else Tensor):
             raise TypeError(f"{type(self).__name__}: it cannot hold a {type(item).__name__}")
-        if name not in self._items and hasattr(self, name):
+        if hasattr(self, name) and name not in self._items:
             raise KeyError(f"{type(self).__name__}: the name {name!r} is that of an attribute")
         is_ready = self._holds_modules or _core.is_parameter(item)
         setattr(self, name, item if is_ready else Parameter(cast(Tensor, item)))
-
-    def __setattr__(self, name: str, value: object) -> None:
-        super().__setattr__(name, value)
-        if isinstance(value, Module) if self._holds_modules else _core.is_parameter(value):
-            self._items[name] = cast(Item, value)
-
-    def __delattr__(self, name: str) -> None:
-        super().__delattr__(name)
-        self._items.pop(name, None)
 
     def __len__(self) -> int:
         return len(self._items)
@@ -73,8 +64,8 @@ class _List(_Holder[Item]):
         return self
 
     def extend(self, items: Iterable[Item]) -> Any:
-        for item in list(items):
-            self.append(item)
+        for place, item in enumerate(list(items), len(self)):
+            self._put(str(place), item)
         return self
 
     def _renumber(self, items: list[Item]) -> None:

@@ -46,10 +46,7 @@ class _Conv(_core.Convolution):
             tuple(_listed(sizes, self._axes))
             for sizes in (kernel_size, stride, widths, dilation, output_padding)
         )
-        sizes = self._axes, self._transposed, in_channels, out_channels, kernel
-        options = strides, zeros, steps, groups, bias, padding_mode, padding == "same", extra
-        super().__init__(*sizes, *options, device=device, dtype=dtype)
-        self._settings = {
+        settings = {
             "in_channels": in_channels,
             "out_channels": out_channels,
             "kernel_size": kernel,
@@ -60,6 +57,12 @@ class _Conv(_core.Convolution):
             "padding_mode": padding_mode,
             "output_padding": extra,
         }
+        # A subclass's `reset_parameters` may look at them.
+        self.__dict__["_settings"] = settings
+        super().__init__(
+            self._axes, self._transposed, in_channels, out_channels, kernel, strides, zeros, steps,
+            groups, bias, padding_mode, padding == "same", extra, device, dtype,
+        )  # fmt: skip
 
     def extra_repr(self) -> str:
         return "{in_channels}, {out_channels}, kernel_size={kernel_size}, stride={stride}".format(

@@ -10,8 +10,12 @@ def _listed(parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
     return [parameters] if isinstance(parameters, Tensor) else list(parameters)
 
 
-def clip_grad_norm_(parameters: Tensor | Iterable[Tensor], max_norm: float) -> Tensor:
+def clip_grad_norm_(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2
+) -> Tensor:
     """Gives the Euclidean norm of all the gradients before clipping, and waits for nothing."""
+    if norm_type != 2:
+        raise NotImplementedError(f"clip_grad_norm_: the norm's order is 2, not {norm_type}")
     return _core.clip_grad_norm_(_listed(parameters), max_norm)
 
 

@@ -23,6 +23,8 @@ def _tensors(parameters: Any) -> list[Tensor]:
 
 
 def _as_fields(settings: Mapping[str, Any]) -> dict[str, float]:
+    if any(isinstance(value, Tensor) for value in settings.values()):
+        raise TypeError("Optimizer: a setting is a number, and would not follow a tensor")
     fields = {name: float(value) for name, value in settings.items() if name != "betas"}
     if "betas" in settings:
         fields["beta1"], fields["beta2"] = map(float, settings["betas"])
@@ -97,6 +99,8 @@ class Optimizer:
         groups = given if given and isinstance(given[0], Mapping) else [{"params": given}]
         parsed = [self._parse(group) for group in groups]
         self._core = _core.Optimizer(parsed, schedule or LrSchedule.constant(), max_grad_norm)
+        # A scaler puts its own step here, so that a subclass's `step` is still called.
+        self._take_step: Callable[[], None] = self._core.step
         self._groups: list[_Group] = []
         for group, (_, own) in zip(groups, parsed, strict=True):
             self._list(group, own)
@@ -127,7 +131,7 @@ class Optimizer:
         if closure is not None:
             with enable_grad():
                 loss = closure()
-        self._core.step()
+        self._take_step()
         return loss
 
     def zero_grad(self, set_to_none: bool = True) -> None:

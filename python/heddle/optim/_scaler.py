@@ -1,6 +1,7 @@
 """Loss scaling, which `heddle.amp` exports."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from heddle import _core
 from heddle._core import Device, Tensor
@@ -33,10 +34,13 @@ class GradScaler:
             self._core.unscale_(optimizer._core)
 
     def step(self, optimizer: Optimizer) -> None:
+        usual = optimizer._take_step
         if self._core:
-            self._core.step(optimizer._core)
-        else:
+            optimizer._take_step = partial(self._core.step, optimizer._core)
+        try:
             optimizer.step()
+        finally:
+            optimizer._take_step = usual
 
     def update(self) -> None:
         if self._core:

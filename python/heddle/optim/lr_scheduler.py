@@ -4,6 +4,7 @@ An optimizer's own `schedule` needs no call, and so can be captured with its ste
 """
 
 import bisect
+import copy
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -23,28 +24,37 @@ __all__ = [
     "StepLR",
 ]
 
-# Several schedulers of one optimizer all start from the rates that the first one found.
-_base_lrs: weakref.WeakKeyDictionary[Optimizer, list[float]] = weakref.WeakKeyDictionary()
+# For each optimizer, the rates that its latest scheduler found and set, until that one steps. The
+# schedulers of a sequence are made one after another, and all start from what the first one found.
+_Rates = list[float]
+_unstarted: weakref.WeakKeyDictionary[Optimizer, tuple[_Rates, _Rates]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 class LRScheduler:
-    """A subclass gives `get_lr` for `last_epoch` from `base_lrs`.
+    """A subclass gives `get_lr` for `last_epoch` from `base_lrs`, the rates that it started from.
 
     Schedulers do not multiply: of several, use `SequentialLR`, or a `LambdaLR` of their product.
     """
 
     def __init__(self, optimizer: Optimizer) -> None:
         self.optimizer = optimizer
-        known = _base_lrs.setdefault(optimizer, [])
-        known += [group["lr"] for group in optimizer.param_groups[len(known) :]]
-        self.base_lrs = list(known)
+        rates = [group["lr"] for group in optimizer.param_groups]
+        found, given = _unstarted.get(optimizer, (rates, rates))
+        self.base_lrs = list(found if given == rates else rates)
         self.last_epoch = 0
         self._apply()
+        _unstarted[optimizer] = self.base_lrs, self._last_lr
 
-    def get_lr(self) -> list[float]:
+    def _factor(self) -> float:
         raise NotImplementedError
 
+    def get_lr(self) -> list[float]:
+        return [base * self._factor() for base in self.base_lrs]
+
     def _apply(self) -> None:
+        _unstarted.pop(self.optimizer, None)
         rates = self.get_lr()
         for group, lr in zip(self.optimizer.param_groups, rates, strict=True):
             if group["lr"] != lr:
@@ -68,10 +78,14 @@ class LRScheduler:
         return list(self._last_lr)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"last_epoch": self.last_epoch, "base_lrs": list(self.base_lrs)}
+        """Its position and settings, but no function."""
+        kept = [name for name in vars(self) if name != "optimizer" and not name.startswith("_")]
+        return {name: copy.copy(getattr(self, name)) for name in kept}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        self.last_epoch, self.base_lrs = state_dict["last_epoch"], list(state_dict["base_lrs"])
+        if state_dict.keys() != LRScheduler.state_dict(self).keys():
+            raise ValueError(f"load_state_dict: this is not the state of a {type(self).__name__}")
+        vars(self).update(copy.deepcopy(state_dict))
         self._apply()
 
 
@@ -90,20 +104,34 @@ class LambdaLR(LRScheduler):
         return [float(base * factor(self.last_epoch)) for base, factor in pairs]
 
 
-class ConstantLR(LambdaLR):
+class ConstantLR(LRScheduler):
     def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5) -> None:
-        super().__init__(optimizer, lambda t: factor if t < total_iters else 1)
+        self.factor = factor
+        self.total_iters = total_iters
+        super().__init__(optimizer)
+
+    def _factor(self) -> float:
+        return self.factor if self.last_epoch < self.total_iters else 1
 
 
-class StepLR(LambdaLR):
+class StepLR(LRScheduler):
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
-        super().__init__(optimizer, lambda t: gamma ** (t // step_size))
+        self.step_size = step_size
+        self.gamma = gamma
+        super().__init__(optimizer)
+
+    def _factor(self) -> float:
+        return self.gamma ** (self.last_epoch // self.step_size)
 
 
-class MultiStepLR(LambdaLR):
+class MultiStepLR(LRScheduler):
     def __init__(self, optimizer: Optimizer, milestones: Sequence[int], gamma: float = 0.1) -> None:
-        rising = sorted(milestones)
-        super().__init__(optimizer, lambda t: gamma ** bisect.bisect_right(rising, t))
+        self.milestones = sorted(milestones)
+        self.gamma = gamma
+        super().__init__(optimizer)
+
+    def _factor(self) -> float:
+        return self.gamma ** bisect.bisect_right(self.milestones, self.last_epoch)
 
 
 class ExponentialLR(StepLR):
@@ -111,7 +139,7 @@ class ExponentialLR(StepLR):
         super().__init__(optimizer, 1, gamma)
 
 
-class LinearLR(LambdaLR):
+class LinearLR(LRScheduler):
     def __init__(
         self,
         optimizer: Optimizer,
@@ -119,8 +147,14 @@ class LinearLR(LambdaLR):
         end_factor: float = 1.0,
         total_iters: int = 5,
     ) -> None:
-        rise = end_factor - start_factor
-        super().__init__(optimizer, lambda t: start_factor + rise * min(t / total_iters, 1))
+        self.start_factor = start_factor
+        self.end_factor = end_factor
+        self.total_iters = total_iters
+        super().__init__(optimizer)
+
+    def _factor(self) -> float:
+        done = min(self.last_epoch / self.total_iters, 1)
+        return self.start_factor + (self.end_factor - self.start_factor) * done
 
 
 class CosineAnnealingLR(LRScheduler):
@@ -143,12 +177,21 @@ class SequentialLR(LRScheduler):
         if len(schedulers) != len(milestones) + 1 or list(milestones) != sorted(milestones):
             raise ValueError("SequentialLR: give a rising milestone between each two schedulers")
         self._schedulers = list(schedulers)
-        self._starts = [0, *milestones]
+        self.milestones = list(milestones)
         super().__init__(optimizer)
 
     def get_lr(self) -> list[float]:
-        index = bisect.bisect_right(self._starts, self.last_epoch) - 1
+        index = bisect.bisect_right(self.milestones, self.last_epoch)
         current = self._schedulers[index]
-        current.last_epoch = self.last_epoch - self._starts[index]
+        current.last_epoch = self.last_epoch - [0, *self.milestones][index]
         current.base_lrs = self.base_lrs
         return current.get_lr()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"parts": [part.state_dict() for part in self._schedulers]}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        own = dict(state_dict)
+        for part, state in zip(self._schedulers, own.pop("parts"), strict=True):
+            part.load_state_dict(state)
+        super().load_state_dict(own)

@@ -158,6 +158,7 @@ void bind_loader(nb::module_& module) {
           "set_epoch", [](PythonLoader& self, std::int64_t epoch) { self.loader.set_epoch(epoch); },
           ReleaseGil())
       .def("next", &PythonLoader::next)
+      .def("leave_loop", [](PythonLoader& self) { data::Access::leave_loop(self.loader); })
       .def("stop_workers", &PythonLoader::stop_workers)
       .def(
           "state_dict", [](const PythonLoader& self) { return self.loader.state_dict(); },

@@ -9,6 +9,43 @@ using nn::Module;
 using nn::Registry;
 using Me = nb::pointer_and_handle<Module>;
 
+// In `__dict__`: the Python objects of what C++ has registered, and the mark of such a child.
+constexpr const char* kBuiltIn = "_built_in";
+constexpr const char* kIsBuiltIn = "_is_built_in";
+
+/// The deleter of a child that Python owns. The garbage collector finds the reference here.
+struct PythonOwner {
+  void operator()(Module* /*child*/) const {
+    if (nb::is_alive()) with_gil([&] { Py_DECREF(object); });
+  }
+  PyObject* object;
+};
+
+std::shared_ptr<Module> as_child(nb::handle module) {
+  if (!nb::inst_ready(module))
+    throw nb::type_error("a module must call super().__init__() before it is used");
+  return {&nb::cast<Module&>(module), PythonOwner{module.inc_ref().ptr()}};
+}
+
+int traverse(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  Py_VISIT(*_PyObject_GetDictPtr(self));
+  if (!nb::inst_ready(self)) return 0;
+  for (const auto& [name, child] : nb::inst_ptr<Module>(self)->named_children()) {
+    const auto* owner = std::get_deleter<PythonOwner>(child);
+    if (owner != nullptr && child.use_count() == 1) Py_VISIT(owner->object);
+  }
+  return 0;
+}
+
+/// A module is never its own part, so every cycle goes through some `__dict__`.
+int clear(PyObject* self) {
+  Py_CLEAR(*_PyObject_GetDictPtr(self));
+  return 0;
+}
+
+nb::dict dict_of(nb::handle self) { return nb::borrow<nb::dict>(self.attr("__dict__")); }
+
 std::shared_ptr<Module> find_child(const Module& module, std::string_view wanted) {
   for (const auto& [name, child] : module.named_children()) {
     if (name == wanted) return child;
@@ -25,19 +62,14 @@ void store_attribute(nb::handle self, const nb::str& name, nb::handle value) {
   if (PyObject_GenericSetAttr(self.ptr(), name.ptr(), value.ptr()) != 0) throw nb::python_error();
 }
 
-bool was_assigned(nb::handle self, const nb::str& name) {
-  return nb::dict(self.attr("__dict__")).contains(name);
-}
+bool was_assigned(nb::handle self, const nb::str& name) { return dict_of(self).contains(name); }
 
-nb::object get_attribute(nb::handle self, const nb::str& name) {
-  if (nb::inst_ready(self)) {
-    const auto& module = nb::cast<Module&>(self);
-    if (const Tensor* tensor = Registry::find_tensor(module, name.c_str()))
-      return nb::cast(*tensor);
-    if (const auto child = find_child(module, name.c_str())) return nb::cast(child);
-  }
-  throw nb::attribute_error(
-      nb::str("{} has no attribute {!r}").format(nb::inst_name(self), name).c_str());
+/// Holds the member's Python object, so that its `id` and its attributes last.
+nb::object kept(nb::handle self, const nb::str& name, nb::object member) {
+  if (was_assigned(self, name)) return member;
+  dict_of(self).attr("setdefault")(kBuiltIn, nb::dict())[name] = member;
+  if (nb::isinstance<Module>(member)) dict_of(member)[kIsBuiltIn] = true;
+  return member;
 }
 
 /// C++ calls a built-in module's children directly, and would not see a Python one.
@@ -47,6 +79,23 @@ void require_replaceable(nb::handle self, const nb::str& name) {
                                     "parameters can, or write the module from its parts")
                                 .format(name, self.type().attr("__name__"))
                                 .c_str());
+}
+
+void remove_member(nb::handle self, const nb::str& name) {
+  require_replaceable(self, name);
+  Registry::remove(nb::cast<Module&>(self), name.c_str());
+}
+
+nb::object get_attribute(nb::handle self, const nb::str& name) {
+  if (nb::inst_ready(self)) {
+    const auto& module = nb::cast<Module&>(self);
+    if (const Tensor* tensor = Registry::find_tensor(module, name.c_str()))
+      return kept(self, name, nb::cast(*tensor));
+    if (const auto child = find_child(module, name.c_str()))
+      return kept(self, name, nb::cast(child));
+  }
+  throw nb::attribute_error(
+      nb::str("{} has no attribute {!r}").format(nb::inst_name(self), name).c_str());
 }
 
 void replace_tensor(nb::handle self, const nb::str& name, nb::handle value) {
@@ -60,19 +109,25 @@ void replace_tensor(nb::handle self, const nb::str& name, nb::handle value) {
   }
   const Tensor old = module.get_tensor(name.c_str());  // Freeing it can run users' code.
   module.set_tensor(name.c_str(), value.is_none() ? Tensor() : nb::cast<Tensor>(value));
-  if (was_assigned(self, name)) store_attribute(self, name, value);
+  const nb::object now = kept(self, name, nb::cast(module.get_tensor(name.c_str())));
+  if (was_assigned(self, name)) store_attribute(self, name, now);
 }
 
 void set_attribute(nb::handle self, const nb::str& name, nb::handle value) {
   if (!nb::inst_ready(self))
     throw nb::attribute_error("call super().__init__() before setting a module's attributes");
   auto& module = nb::cast<Module&>(self);
+  if (name.equal(nb::str("forward")) && dict_of(self).contains(kIsBuiltIn))
+    throw nb::attribute_error("a built-in module would not call this part's new forward");
+  if (Registry::find_tensor(module, name.c_str()) != nullptr && is_parameter(value) &&
+      !Registry::is_parameter(module, name.c_str()))
+    remove_member(self, name);
   if (Registry::find_tensor(module, name.c_str()) != nullptr)
     return replace_tensor(self, name, value);
   const bool has_child = find_child(module, name.c_str()) != nullptr;
   if (has_child) require_replaceable(self, name);
   if (nb::isinstance<Module>(value)) {
-    Registry::set_child(module, name.c_str(), nb::cast<std::shared_ptr<Module>>(value));
+    Registry::set_child(module, name.c_str(), as_child(value));
   } else if (has_child) {
     if (!value.is_none())
       throw nb::type_error(nb::str("{!r} takes None or a module").format(name).c_str());
@@ -97,7 +152,7 @@ void deepen(Module& module, nb::handle deepcopy, const nb::dict& memo) {
     if (tensor.defined()) module.set_tensor(name, nb::cast<Tensor>(deepcopy(tensor, memo)));
   }
   for (const auto& [name, child] : Module::Children(module.named_children()))
-    Registry::set_child(module, name, nb::cast<std::shared_ptr<Module>>(deepcopy(child, memo)));
+    Registry::set_child(module, name, as_child(deepcopy(child, memo)));
 }
 
 nb::object deep_copy(nb::handle self, const nb::dict& memo) {
@@ -110,11 +165,31 @@ nb::object deep_copy(nb::handle self, const nb::dict& memo) {
   }
   memo[nb::module_::import_("builtins").attr("id")(self)] = copy;
   deepen(nb::cast<Module&>(copy), deepcopy, memo);
-  copy.attr("__dict__").attr("update")(deepcopy(self.attr("__dict__"), memo));
+  dict_of(copy).update(deepcopy(dict_of(self), memo));
+  for (const auto& [name, tensor] : Registry::own_tensors(nb::cast<Module&>(copy))) {
+    if (was_assigned(copy, nb::str(name.c_str()))) dict_of(copy)[name.c_str()] = tensor;
+  }
   return copy;
 }
 
 }  // namespace
+
+const PyType_Slot* module_slots() {
+  static const std::array<PyType_Slot, 3> slots{
+      {{Py_tp_traverse, reinterpret_cast<void*>(traverse)},
+       {Py_tp_clear, reinterpret_cast<void*>(clear)},
+       {0, nullptr}}};
+  return slots.data();
+}
+
+Module& with_lasting_members(nb::handle self) {
+  auto& module = nb::cast<Module&>(self);
+  for (const auto& [name, tensor] : Registry::own_tensors(module))
+    kept(self, nb::str(name.c_str()), nb::cast(tensor));
+  for (const auto& [name, child] : module.named_children())
+    with_lasting_members(kept(self, nb::str(name.c_str()), nb::cast(child)));
+  return module;
+}
 
 void bind_module_attributes(nb::module_& module, nb::class_<Module>& type) {
   module.def("is_parameter", is_parameter, "value"_a.none());
@@ -130,25 +205,43 @@ void bind_module_attributes(nb::module_& module, nb::class_<Module>& type) {
           [](Me self, const nb::str& name, Optional given) {
             const bool is_frozen =
                 given && is_parameter(nb::cast(*given)) && !given->requires_grad();
-            const Tensor kept =
+            if (Registry::is_parameter(*self.p, name.c_str()))
+              Registry::remove(*self.p, name.c_str());
+            const Tensor own =
                 self.p->register_parameter(name.c_str(), or_undefined(given), !is_frozen);
-            store_attribute(self.h, name, nb::cast(kept));
+            store_attribute(self.h, name, nb::cast(own));
           },
           "name"_a, "param"_a.none())
       .def(
           "register_buffer",
           [](Me self, const nb::str& name, Optional given, bool persistent) {
-            const Tensor kept =
+            if (Registry::find_tensor(*self.p, name.c_str()) != nullptr &&
+                !Registry::is_parameter(*self.p, name.c_str()))
+              Registry::remove(*self.p, name.c_str());
+            const Tensor own =
                 self.p->register_buffer(name.c_str(), or_undefined(given), persistent);
-            store_attribute(self.h, name, nb::cast(kept));
+            store_attribute(self.h, name, nb::cast(own));
           },
           "name"_a, "tensor"_a.none(), "persistent"_a = true)
       .def(
           "add_module",
-          [](nb::handle self, const nb::str& name, Me child) {
-            set_attribute(self, name, child.h);
-          },
+          [](nb::handle self, const nb::str& name, Me child) { nb::setattr(self, name, child.h); },
           "name"_a, "module"_a)
+      .def_prop_ro("_modules",
+                   [](nb::handle self) {
+                     nb::dict all;
+                     for (const auto& [name, child] : nb::cast<Module&>(self).named_children())
+                       all[name.c_str()] = kept(self, nb::str(name.c_str()), nb::cast(child));
+                     return all;
+                   })
+      .def_prop_ro("_parameters",
+                   [](const Module& self) {
+                     nb::dict all;
+                     for (const auto& [name, tensor] : Registry::own_tensors(self)) {
+                       if (Registry::is_parameter(self, name)) all[name.c_str()] = tensor;
+                     }
+                     return all;
+                   })
       .def("__deepcopy__", deep_copy, "memo"_a);
 }
 

@@ -15,6 +15,25 @@ nn::ModuleOptions made_on(Place device, Kind dtype) {
   return {.dtype = dtype, .device = to_options(dtype, device).device};
 }
 
+/// As in PyTorch, a subclass's `reset_parameters` is called. Its other hooks would not be.
+void finish_subclass(nb::handle self) {
+  nb::inst_mark_ready(self);
+  for (const char* hook : {"_conv_forward", "_sa_block", "_mha_block", "_ff_block"}) {
+    if (nb::hasattr(self.type(), hook))
+      fail<UnsupportedError>("a built-in module never calls {}; override forward", hook);
+  }
+  if (nb::hasattr(self.type(), "reset_parameters")) self.attr("reset_parameters")();
+}
+
+/// Makes PyTorch's other settings errors to use, where they would else be ordinary attributes.
+template <class Class>
+Class without(Class type, std::initializer_list<const char*> settings) {
+  for (const char* name : settings) {
+    type.def_prop_ro(name, [name](nb::handle /*self*/) { throw nb::attribute_error(name); });
+  }
+  return type;
+}
+
 /// Binds the constructor whose last two arguments are the device and the dtype.
 template <class Class, class... Parameters, class... Names>
 Class constructed(Class type, typename Class::Type (*make)(const nn::ModuleOptions&, Parameters...),
@@ -22,8 +41,9 @@ Class constructed(Class type, typename Class::Type (*make)(const nn::ModuleOptio
   using M = typename Class::Type;
   return type.def(
       "__init__",
-      [make](M* self, Parameters... given, Place device, Kind dtype) {
-        without_gil([&] { new (self) M(make(made_on(device, dtype), given...)); });
+      [make](nb::pointer_and_handle<M> self, Parameters... given, Place device, Kind dtype) {
+        without_gil([&] { new (self.p) M(make(made_on(device, dtype), given...)); });
+        finish_subclass(self.h);
       },
       names..., "device"_a = nb::none(), "dtype"_a = nb::none());
 }
@@ -40,7 +60,8 @@ void bind_plain_layers(nb::module_& module) {
       .def_prop_ro("in_features", [](const nn::Linear& self) { return self.weight().size(1); })
       .def_prop_ro("out_features", [](const nn::Linear& self) { return self.weight().size(0); });
   constructed(
-      module_class<nn::Embedding, nn::Layer>(module, "Embedding"),
+      without(module_class<nn::Embedding, nn::Layer>(module, "Embedding"),
+              {"max_norm", "scale_grad_by_freq", "sparse"}),
       +[](Made options, Count count, Count size, std::optional<Count> padding) {
         return nn::Embedding(count, size, padding, options);
       },
@@ -90,7 +111,8 @@ void bind_norm_layers(nb::module_& module) {
       },
       "normalized_shape"_a, "eps"_a = nb::none(), "elementwise_affine"_a = true)
       .def_prop_ro("eps", &nn::RMSNorm::epsilon);
-  nb::class_<nn::Norm, nn::Layer>(module, "Norm").def_prop_ro("eps", &nn::Norm::epsilon);
+  nb::class_<nn::Norm, nn::Layer>(module, "Norm", nb::type_slots(module_slots()))
+      .def_prop_ro("eps", &nn::Norm::epsilon);
   constructed(
       module_class<nn::LayerNorm, nn::Norm>(module, "LayerNorm"),
       +[](Made options, Normalized sizes, double epsilon, bool affine, bool bias) {
@@ -114,14 +136,29 @@ void bind_norm_layers(nb::module_& module) {
       },
       "num_features"_a, "eps"_a = 1e-5, "momentum"_a.none() = 0.1, "affine"_a = true,
       "track_running_stats"_a = true)
+      .def_prop_ro("affine", [](const nn::BatchNorm& self) { return self.weight().defined(); })
+      .def_prop_ro("track_running_stats",
+                   [](const nn::BatchNorm& self) { return self.running_mean().defined(); })
       .def_prop_rw("momentum", &nn::BatchNorm::momentum, &nn::BatchNorm::set_momentum,
                    nb::for_setter("value"_a.none()));
 }
 
-using Activation = const std::variant<std::string, nn::Lambda::Function>&;
+using Activation = const std::variant<std::string, nb::callable>&;
 
 nn::Lambda::Function to_function(Activation activation) {
-  if (activation.index() == 1) return std::get<1>(activation);
+  if (activation.index() == 1) {
+    return with_gil([&] {
+      const nb::callable& function = std::get<1>(activation);
+      if (nb::isinstance<nn::Module>(function)) {
+        const auto& module = nb::cast<const nn::Module&>(function);
+        HEDDLE_REQUIRE(
+            module.state_dict().empty() && module.named_children().empty() &&
+                !nb::hasattr(function, "p"),
+            "the activation is not registered, so it cannot have state, parts or dropout");
+      }
+      return nb::cast<nn::Lambda::Function>(function);
+    });
+  }
   const std::array<nn::Lambda::Function, 3> known{nn::ReLU(), nn::GELU(), nn::SiLU()};
   return known.at(
       parse_choice<int>("activation", std::get<0>(activation), {"relu", "gelu", "silu"}));
@@ -130,7 +167,8 @@ nn::Lambda::Function to_function(Activation activation) {
 template <class Block>
 nb::class_<Block, nn::Module> bind_block(nb::module_& module, const char* name) {
   return constructed(
-      module_class<Block>(module, name),
+      without(module_class<Block>(module, name), {"activation"})
+          .def_prop_ro("norm_first", [](const Block& self) { return self.norm_first(); }),
       +[](Made options, Count width, Count heads, Count inner, double dropout,
           Activation activation, double epsilon, bool batch_first, bool norm_first, bool bias) {
         return Block(
@@ -168,6 +206,7 @@ void bind_transformers(nb::module_& module) {
            "need_weights"_a = true, none("attn_mask"), "average_attn_weights"_a = true,
            "is_causal"_a = false, ReleaseGil())
       .def_prop_ro("embed_dim", &Attention::width)
+      .def_prop_ro("dropout", &Attention::dropout_probability)
       .def_prop_ro("num_heads", &Attention::heads)
       .def_prop_ro("batch_first", &Attention::batch_first);
   bind_block<nn::TransformerEncoderLayer>(module, "TransformerEncoderLayer")
@@ -215,7 +254,7 @@ void bind_transformers(nb::module_& module) {
 }  // namespace
 
 void bind_nn_layers(nb::module_& module) {
-  nb::class_<nn::Layer, nn::Module>(module, "Layer")
+  nb::class_<nn::Layer, nn::Module>(module, "Layer", nb::type_slots(module_slots()))
       .def("forward", &nn::Layer::forward, "input"_a, ReleaseGil());
   bind_plain_layers(module);
   bind_norm_layers(module);

@@ -26,6 +26,7 @@ void gather(const std::string& name, nb::handle self, NamedModules& found,
 NamedModules named_modules(nb::handle self) {
   NamedModules found;
   std::unordered_set<const Module*> seen;
+  with_lasting_members(self);
   gather("", self, found, seen);
   return found;
 }
@@ -44,9 +45,42 @@ nb::typed<nb::iterator, T> iterate_values(const std::vector<std::pair<std::strin
   return iterate(values);
 }
 
+NamedModules distinct_children(nb::handle self) {
+  NamedModules found;
+  std::unordered_set<PyObject*> seen;
+  for (const auto [name, child] : nb::dict(self.attr("_modules"))) {
+    if (seen.insert(child.ptr()).second)
+      found.emplace_back(nb::cast<std::string>(name), nb::borrow<Same>(child));
+  }
+  return found;
+}
+
+/// C++ gathers and loads the whole tree's state, and would pass over a part's own way to do that.
+Module& with_plain_state(nb::handle self) {
+  const nb::handle base = nb::type<Module>();
+  for (const auto& [name, module] : named_modules(self)) {
+    for (const char* method : {"get_extra_state", "_save_to_state_dict", "_load_from_state_dict",
+                               "state_dict", "load_state_dict"}) {
+      const nb::object own = nb::getattr(module.type(), method, nb::none());
+      const nb::object usual = nb::getattr(base, method, nb::none());
+      if (own.is(usual) || (name.empty() && !usual.is_none())) continue;
+      fail<UnsupportedError>(
+          "{} has its own {}, which would not be called; keep its state in buffers",
+          nb::type_name(module.type()).c_str(), method);
+    }
+  }
+  return nb::cast<Module&>(self);
+}
+
+void zero_grad(Module& self, bool set_to_none) {
+  if (set_to_none) return self.zero_grad();
+  for (const Tensor& parameter : self.parameters()) {
+    if (const Tensor grad = parameter.grad(); grad.defined()) grad.detach().zero_();
+  }
+}
+
 nb::object apply(nb::handle self, const nb::callable& function) {
-  for (const auto& child : Module::Children(nb::cast<Module&>(self).named_children()))
-    apply(nb::cast(child.second), function);
+  for (const auto& child : distinct_children(self)) apply(child.second, function);
   function(self);
   return nb::borrow(self);
 }
@@ -84,10 +118,11 @@ nb::object convert(Me self, const std::optional<DeviceName>& device, std::option
   return nb::borrow(self.h);
 }
 
-nn::LoadReport load_state(Module& self, nb::handle state, bool strict,
+nn::LoadReport load_state(nb::handle module, nb::handle state, bool strict,
                           const std::optional<decltype(nn::LoadOptions::filter)>& filter,
                           const std::optional<decltype(nn::LoadOptions::rename)>& rename, bool cast,
                           bool skip_mismatched) {
+  Module& self = with_plain_state(module);
   const nn::LoadOptions options{strict, filter.value_or(nullptr), rename.value_or(nullptr), cast,
                                 skip_mismatched};
   if (nb::isinstance<nb::str>(state) || nb::hasattr(state, "__fspath__")) {
@@ -103,15 +138,20 @@ nn::LoadReport load_state(Module& self, nb::handle state, bool strict,
 }
 
 void bind_members(nb::class_<Module>& type) {
-  type.def("parameters", [](const Module& self) { return iterate(self.parameters()); })
-      .def("named_parameters", [](const Module& self) { return iterate(self.named_parameters()); })
-      .def("buffers", [](const Module& self) { return iterate_values(self.named_buffers()); })
-      .def("named_buffers", [](const Module& self) { return iterate(self.named_buffers()); })
-      .def("children", [](const Module& self) { return iterate_values(self.named_children()); })
-      .def("named_children", [](const Module& self) { return iterate(self.named_children()); })
+  using Any = nb::handle;
+  type.def("parameters", [](Any self) { return iterate(with_lasting_members(self).parameters()); })
+      .def("named_parameters",
+           [](Any self) { return iterate(with_lasting_members(self).named_parameters()); })
+      .def("buffers",
+           [](Any self) { return iterate_values(with_lasting_members(self).named_buffers()); })
+      .def("named_buffers",
+           [](Any self) { return iterate(with_lasting_members(self).named_buffers()); })
+      .def("children", [](Any self) { return iterate_values(distinct_children(self)); })
+      .def("named_children", [](Any self) { return iterate(distinct_children(self)); })
       .def("modules", [](nb::handle self) { return iterate_values(named_modules(self)); })
       .def("named_modules", [](nb::handle self) { return iterate(named_modules(self)); })
-      .def("state_dict", [](const Module& self) { return to_state_dict(self.state_dict()); })
+      .def("state_dict",
+           [](Any self) { return to_state_dict(with_plain_state(self).state_dict()); })
       .def("load_state_dict", load_state, "state_dict"_a, "strict"_a = true, nb::kw_only(),
            "filter"_a = nb::none(), "rename"_a = nb::none(), "cast"_a = true,
            "skip_mismatched"_a = false);
@@ -135,7 +175,7 @@ void bind_changes(nb::class_<Module>& type) {
             return nb::borrow(self.h);
           },
           "requires_grad"_a = true)
-      .def("zero_grad", &Module::zero_grad, ReleaseGil())
+      .def("zero_grad", zero_grad, "set_to_none"_a = true, ReleaseGil())
       .def(
           "to", [](Me self, DType dtype) { return convert(self, {}, dtype); },
           "dtype"_a.noconvert(), nb::sig(returns_self("to(self, dtype: dtype)").c_str()))
@@ -164,7 +204,8 @@ void bind_module(nb::module_& module) {
       .def("__iter__", [](const nn::LoadReport& self) {
         return iterate(std::vector{self.missing_keys, self.unexpected_keys});
       });
-  nb::class_<Module> type(module, "Module", nb::dynamic_attr(), nb::is_weak_referenceable());
+  nb::class_<Module> type(module, "Module", nb::dynamic_attr(), nb::is_weak_referenceable(),
+                          nb::type_slots(module_slots()));
   type.def(nb::init<>())
       .def(nb::init<const Module&>(), nb::kw_only(), "_like"_a)
       .def(

@@ -16,10 +16,14 @@ StateDict to_state_dict(const NamedTensors& tensors);
 /// Throws `TypeError` unless it is a mapping from names to tensors.
 NamedTensors from_state_dict(nb::handle state);
 
+/// The module, once it holds a Python object for each tensor and module of its tree.
+nn::Module& with_lasting_members(nb::handle self);
+
 /// A class of module. `_like` makes the shallow copy that `copy.deepcopy` starts from.
 template <class M, class Base = nn::Module>
 nb::class_<M, Base> module_class(nb::module_& scope, const char* name) {
-  return nb::class_<M, Base>(scope, name).def(nb::init<const M&>(), nb::kw_only(), "_like"_a);
+  return nb::class_<M, Base>(scope, name, nb::type_slots(module_slots()))
+      .def(nb::init<const M&>(), nb::kw_only(), "_like"_a);
 }
 
 void bind_module_attributes(nb::module_& module, nb::class_<nn::Module>& type);

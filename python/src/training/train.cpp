@@ -16,6 +16,12 @@ nb::str from_path(const std::string& path) {
   return nb::str(nb::module_::import_("os").attr("fsdecode")(nb::bytes(path.data(), path.size())));
 }
 
+/// The caller keeps the part alive, where the garbage collector can see that.
+template <class Part>
+void track_native(Checkpointer& self, const std::string& name, Part part) {
+  self.track(name, part);
+}
+
 void track_functions(Checkpointer& self, const std::string& name,
                      const std::function<StatePair()>& save,
                      const std::function<void(const StatePair&)>& load) {
@@ -34,14 +40,10 @@ void bind_train(nb::module_& module) {
   nb::class_<Checkpointer>(module, "Checkpointer")
       .def("__init__", [](Checkpointer* self, nb::handle folder,
                           int keep) { new (self) Checkpointer(to_path(folder), {keep}); })
-      .def(
-          "track_module",
-          [](Checkpointer& self, const std::string& name, nn::Module& own) {
-            self.track(name, own);
-          },
-          nb::keep_alive<1, 3>())
-      .def("track_generator", [](Checkpointer& self, const std::string& name,
-                                 const Generator& generator) { self.track(name, generator); })
+      .def("track_native", track_native<nn::Module&>)
+      .def("track_native", track_native<optim::Optimizer&>)
+      .def("track_native", track_native<const Generator&>)
+      .def("track_native", track_native<const Tensor&>)
       .def("track", track_functions)
       .def("save",
            [](Checkpointer& self, const StatePair& own) {

@@ -3,6 +3,7 @@
 
 #include "base/fail.h"
 #include "tensor/autograd/history.h"
+#include "tensor/layout.h"
 #include "tensor/promotion.h"
 
 namespace heddle {
@@ -15,6 +16,12 @@ Edge required_edge(const char* operation, const Tensor& tensor) {
   Edge edge = edge_of(tensor);
   if (!edge.node) fail<Error>("{}: the tensor does not require a gradient", operation);
   return edge;
+}
+
+Tensor refuse_gradient(const Tensor& /*grad*/) {
+  fail<Error>(
+      "backward: a leaf has taken another shape, dtype or device since the forward pass; run that "
+      "again");
 }
 
 }  // namespace
@@ -104,27 +111,33 @@ void Tensor::set_data(const Tensor& data) const {
   const bool is_trained = requires_grad();
   HEDDLE_REQUIRE(!is_trained || is_continuous(data.dtype()),
                  "set_data: a tensor that requires a gradient cannot hold {}", data.dtype());
+  TensorState& state = *state_;
+  Region region = region_of(data);
+  if (region.storage == state.region.storage && region.coincides_with(state.region)) return;
+  const bool keeps_form = Form::of(data) == Form::of(*this);
   Tensor new_grad = grad();
-  if (new_grad.defined() && data.shape() == shape() && is_continuous(data.dtype())) {
-    new_grad = new_grad.detach().to(data.device(), data.dtype());
-  } else {
-    new_grad = {};
+  if (new_grad.defined() && !keeps_form) {
+    const bool converts = data.shape() == shape() && is_continuous(data.dtype());
+    new_grad = converts ? new_grad.detach().to(data.device(), data.dtype()) : Tensor();
   }
 
-  requires_grad_(false);
-  TensorState& state = *state_;
   const Tensor old = detach();  // Freeing it can run users' code, so that comes last.
-  Region region = region_of(data);
   ++region.storage->holders;
+  --region.storage->displacements;
   --state.region.storage->holders;
+  ++state.region.storage->displacements;
   state.region = std::move(region);
   state.base = nullptr;
   state.is_opaque = false;
   ++state.moves;
-  state.slot = nullptr;
+  const auto slot = slot_of(*this);
+  slot->strides = dense_strides_like(state.region);
+  if (keeps_form) return;
+
+  requires_grad_(false);
   if (const auto node = std::exchange(state.frozen, nullptr)) {
     state.frozen = Node::make("leaf", {}, {this, 1});
-    state.frozen->outputs[0].hooks = node->outputs[0].hooks;
+    state.frozen->outputs[0].hooks = std::exchange(node->outputs[0].hooks, {{0, refuse_gradient}});
   }
   requires_grad_(is_trained);
   set_grad(new_grad);
