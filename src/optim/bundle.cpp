@@ -83,7 +83,9 @@ bool Bundle::has_room(const Target& target, std::int64_t count) const {
 void Bundle::add(const Target& target, std::int64_t count) {
   constexpr std::int64_t kLine = 32;
   members_.push_back({count, length_, blocks_});
-  blocks_ += std::max<std::int64_t>(ceil_div(count, block_elements(target)), 1);
+  // On a GPU, each element after the last whole vector takes a thread.
+  const std::int64_t places = count + (is_serial(target) ? 0 : count % kGpuLanes * (kGpuLanes - 1));
+  blocks_ += std::max<std::int64_t>(ceil_div(places, block_elements(target)), 1);
   length_ += round_up(count, kLine);
 }
 
@@ -154,7 +156,8 @@ Stretch::Stretch(const libs::Inputs& inputs) : inputs_(inputs) {
 
 Value Stretch::is_active() const { return ((inputs_.scalar("inactive") >> member_) & 1) == 0; }
 
-Value Stretch::zero_lanes(DType dtype) { return splat(kernel::constant(dtype, 0), piece_lanes()); }
+Stretch::Sum::Sum(DType dtype)
+    : singles_(kernel::constant(dtype, 0)), vectors_(splat(singles_, piece_lanes())) {}
 
 void Stretch::branch(const std::function<void(int)>& leaf) const {
   const std::function<void(int, int)> among = [&](int first, int end) {
@@ -168,36 +171,35 @@ void Stretch::branch(const std::function<void(int)>& leaf) const {
 }
 
 void Stretch::for_each_piece(const std::function<void(const Piece&)>& visit) const {
-  if (!is_serial(kernel::target())) return visit(Piece(*this, start_));
-  const Value end = min(count_, start_ + kCpuBlockElements);
-  for (const auto start : range(start_, end, piece_lanes()).unroll(1)) visit(Piece(*this, start));
+  const int lanes = piece_lanes();
+  const Value whole = count_ & -lanes;
+  if (is_serial(kernel::target())) {
+    const Value end = min(count_, start_ + kCpuBlockElements);
+    for (const Value index : range(start_, min(whole, end), lanes).unroll(1))
+      visit(Piece(*this, index, lanes));
+    for (const Value index : range(whole, end).unroll(1)) visit(Piece(*this, index, 1));
+    return;
+  }
+  // The threads after the last vector take one element each.
+  const Value index = start_ + kernel::thread_index() * lanes;
+  const Value single = whole + (index - whole) / lanes;
+  kernel::if_(
+      index < whole, [&] { visit(Piece(*this, index, lanes)); },
+      [&] { kernel::if_(single < count_, [&] { visit(Piece(*this, single, 1)); }); });
 }
-
-// A GPU's lanes lie a block apart, so that neighbouring threads share each access whatever the
-// alignment. A core's are consecutive.
-Stretch::Piece::Piece(const Stretch& stretch, const Value& start)
-    : stretch_(stretch),
-      index_(kernel::block_size() == 1
-                 ? start
-                 : start + kernel::thread_index() +
-                       kernel::iota(DType::i64, piece_lanes()) * kernel::block_size()),
-      is_inside_((index_.lanes() == 1 ? index_ + kernel::iota(DType::i64, piece_lanes()) : index_) <
-                 stretch.count_) {}
 
 Value Stretch::Piece::load_member(const char* name, DType dtype) const {
   const std::vector<libs::Array> all = stretch_.inputs_.arrays(name);
-  kernel::Variable loaded = zero_lanes(all[0].dtype());
-  stretch_.branch([&](int member) {
-    loaded = all[member].memory().load(index_, piece_lanes(), {.when = is_inside_});
-  });
+  kernel::Variable loaded = kernel::constant(Type(all[0].dtype(), lanes_), 0);
+  stretch_.branch(
+      [&](int member) { loaded = all[member].load({index_}, lanes_, {.aligned = true}); });
   return cast(loaded, dtype);
 }
 
 void Stretch::Piece::store_member(const char* name, const Value& value) const {
   const std::vector<libs::Array> all = stretch_.inputs_.arrays(name);
   const Value rounded = cast(value, all[0].dtype());
-  stretch_.branch(
-      [&](int member) { all[member].memory().store(index_, rounded, {.when = is_inside_}); });
+  stretch_.branch([&](int member) { all[member].store({index_}, rounded, {.aligned = true}); });
 }
 
 Value Stretch::Piece::flat_index(int array) const {
@@ -205,14 +207,11 @@ Value Stretch::Piece::flat_index(int array) const {
 }
 
 Value Stretch::Piece::load(const char* name, int array) const {
-  return stretch_.inputs_.array(name).memory().load(flat_index(array), piece_lanes(),
-                                                    {.when = is_inside_});
+  return stretch_.inputs_.array(name).load({flat_index(array)}, lanes_, {.aligned = true});
 }
 
 void Stretch::Piece::store(const char* name, const Value& value, int array) const {
-  stretch_.inputs_.array(name).memory().store(flat_index(array), value, {.when = is_inside_});
+  stretch_.inputs_.array(name).store({flat_index(array)}, value, {.aligned = true});
 }
-
-Value Stretch::Piece::masked(const Value& value) const { return select(is_inside_, value, 0); }
 
 }  // namespace heddle::optim

@@ -2,7 +2,7 @@
 //
 // The tensors are the kernel's arguments, so their addresses may change at each step. A block
 // serves a stretch of one of them, and finds its argument by a tree of branches that holds only the
-// loads or the stores: the arithmetic is traced once.
+// loads or the stores: the arithmetic is not repeated for each.
 #pragma once
 
 #include <functional>
@@ -77,26 +77,39 @@ class Sweep {
 /// A block's side in the kernel.
 class Stretch {
  public:
-  /// The elements that a thread has at one time, as a vector.
+  /// The elements that a thread has at one time: a vector, or one of those left over at the end.
+  /// Nothing is masked, as ptxas would work out every branch's masks before it takes one.
   class Piece {
    public:
-    Piece(const Stretch& stretch, const kernel::Value& start);
+    Piece(const Stretch& stretch, const kernel::Value& index, int lanes)
+        : stretch_(stretch), index_(index), lanes_(lanes) {}
 
-    /// From this block's tensor of those that `Sweep::members` gave that name. Zeros past its end.
+    /// From this block's tensor of those that `Sweep::members` gave that name.
     kernel::Value load_member(const char* name, DType dtype) const;
     void store_member(const char* name, const kernel::Value& value) const;
     /// The same in one of the flat arrays that lie end to end in a tensor.
     kernel::Value load(const char* name, int array = 0) const;
     void store(const char* name, const kernel::Value& value, int array = 0) const;
-    /// Zeros in the lanes past the end.
-    kernel::Value masked(const kernel::Value& value) const;
 
    private:
     kernel::Value flat_index(int array) const;
 
     const Stretch& stretch_;
     kernel::Value index_;
-    kernel::Value is_inside_;
+    int lanes_;
+  };
+
+  /// Of what each of a block's pieces adds.
+  class Sum {
+   public:
+    explicit Sum(DType dtype);
+    void add(const kernel::Value& terms) { (terms.lanes() == 1 ? singles_ : vectors_) += terms; }
+    /// Every thread calls it.
+    kernel::Value total() const { return block_reduce(reduce_lanes(vectors_) + singles_); }
+
+   private:
+    kernel::Variable singles_;
+    kernel::Variable vectors_;
   };
 
   explicit Stretch(const libs::Inputs& inputs);
@@ -104,9 +117,8 @@ class Stretch {
   /// The place of its tensor in the bundle.
   kernel::Value member() const { return member_; }
   kernel::Value is_active() const;
-  /// Zeros of that dtype, with a lane for each element of a piece.
-  static kernel::Value zero_lanes(DType dtype);
 
+  /// `visit` is traced for both kinds of piece.
   void for_each_piece(const std::function<void(const Piece&)>& visit) const;
 
  private:

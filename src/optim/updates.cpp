@@ -45,8 +45,9 @@ Value load_gradient(const Inputs& inputs, const Piece& piece, DType dtype) {
   return inputs.has("sums") ? piece.load("sums") : piece.load_member("gradient", dtype);
 }
 
-void store_sum(const Inputs& inputs, const char* name, const Value& index, const Value& lanes) {
-  const Value total = block_reduce(reduce_lanes(lanes));
+void store_sum(const Inputs& inputs, const char* name, const Value& index,
+               const Stretch::Sum& sum) {
+  const Value total = sum.total();
   if_(kernel::thread_index() == 0, [&] { inputs.array(name).store({index}, total); });
 }
 
@@ -106,8 +107,7 @@ class Direction {
     for (int i = 0; i < kSettings; ++i) settings_.push_back(step.setting(static_cast<Setting>(i)));
   }
 
-  Value operator()(const Piece& piece, const Value& weight, const Value& grad,
-                   std::vector<Variable>& moments) const {
+  Value operator()(const Value& weight, const Value& grad, std::vector<Variable>& moments) const {
     const Value decay = setting(Setting::weight_decay) * weight;
     switch (step_.formula) {
       case Formula::sgd:
@@ -115,13 +115,12 @@ class Direction {
       case Formula::adam:
         return adam(grad + decay, moments);
       case Formula::adamw:
+      case Formula::lamb:
         return adam(grad, moments) + decay;
       case Formula::adagrad:
         return adagrad(grad + decay, moments[0]);
       case Formula::rmsprop:
         return rmsprop(grad + decay, moments);
-      case Formula::lamb:
-        return piece.masked(adam(grad, moments) + decay);
       case Formula::muon:
         break;
     }
@@ -216,8 +215,8 @@ void update_parameters(const Inputs& inputs) {
   const Direction direction_of(step, earlier_steps);
   const Value factor = control(inputs, Control::grad_factor, step.wide);
   const bool is_only_pass = !inputs.has("direction");
-  Variable weight_squares = Stretch::zero_lanes(step.wide);
-  Variable direction_squares = weight_squares;
+  Stretch::Sum weight_squares(step.wide);
+  Stretch::Sum direction_squares(step.wide);
   if_(step.steps, [&] {
     step.stretch.for_each_piece([&](const Piece& piece) {
       const int count = inputs.choice("moments");
@@ -226,12 +225,12 @@ void update_parameters(const Inputs& inputs) {
       for (int i = 0; i < count; ++i) moments.emplace_back(piece.load("state", i));
       const Value grad = load_gradient(inputs, piece, step.wide);
       const Value weight = step.load_weight(piece);
-      const Value direction = direction_of(piece, weight, grad * factor, moments);
+      const Value direction = direction_of(weight, grad * factor, moments);
       for (int i = 0; i < count; ++i) piece.store("state", moments[i], i);
       if (is_only_pass) return step.store_weight(piece, weight - step.lr * direction);
       piece.store("direction", direction);
-      weight_squares += weight * weight;
-      direction_squares += direction * direction;
+      weight_squares.add(weight * weight);
+      direction_squares.add(direction * direction);
     });
   });
   write_count(inputs, Count::steps, earlier_steps + cast(step.steps, DType::i32));
@@ -279,11 +278,11 @@ void sum_squares(const Inputs& inputs) {
   const DType wide = wide_for(inputs.arrays(inputs.has("sums") ? "sums" : "gradient")[0].dtype());
   const Value factor = inputs.has("factor") ? cast(inputs.array("factor").load({0}), wide)
                                             : kernel::constant(wide, 1);
-  Variable squares = Stretch::zero_lanes(wide);
+  Stretch::Sum squares(wide);
   if_(has_gradient(inputs, stretch), [&] {
     stretch.for_each_piece([&](const Piece& piece) {
       const Value grad = load_gradient(inputs, piece, wide) * factor;
-      squares += grad * grad;
+      squares.add(grad * grad);
     });
   });
   store_sum(inputs, "squares", block_index(), squares);

@@ -13,8 +13,11 @@ using test::fails_with;
 
 TEST_P(Optimizers, StepEveryElementOfManyParametersOnce) {
   const TensorOptions trained{DType::f32, device(), true};
-  std::vector<Tensor> parameters{zeros({8193}, trained), zeros({0}, trained)};
-  for (int size = 1; size < 70; size += 4) parameters.push_back(zeros({size}, trained));
+  std::vector<Tensor> parameters{zeros({8193}, trained), zeros({0}, trained),
+                                 zeros({1023}, trained)};
+  // This one is not aligned.
+  parameters.push_back(zeros({42}, {.device = device()}).slice(0, 1).requires_grad_());
+  for (int size = 1; size < 70; size += 5) parameters.push_back(zeros({size}, trained));
   Optimizer optimizer(parameters, SGD{.lr = 1, .momentum = 0.5});
   const auto slope = [](const Tensor& own) {
     return arange(own.numel(), {DType::f32, own.device()});
