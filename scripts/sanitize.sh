@@ -30,5 +30,5 @@ export GTEST_FILTER=-DivisionPass.IsExactForEveryDivisorOfSixteenBits
 
 status=0
 sanitize asan base ir runtime cache tuning cpu remote tensor cache_tensor || status=1
-sanitize tsan runtime cache tuning remote tensor cache_tensor || status=1
+sanitize tsan runtime cache tuning remote tensor cache_tensor data || status=1
 exit "$status"

@@ -15,6 +15,8 @@ enum class For : std::uint8_t { any, cpu, gpu, general, hopper };
 struct ListedKernel {
   std::string_view name;
   For devices;
+  /// Whether the `optim` layer has it, whose own tests then launch it.
+  bool is_optimizers = false;
 
   bool suits(const Target& target) const {
     if (devices == For::hopper) return has_schedule(target, Schedule::hopper);
@@ -125,6 +127,12 @@ inline constexpr auto kKernels = std::to_array<ListedKernel>({
     {"multinomial_picks", For::any},
     {"sample_parts", For::any},
     {"sample_winner", For::any},
+    {"optimizer_update", For::any, true},
+    {"optimizer_apply", For::any, true},
+    {"accumulate_gradients", For::any, true},
+    {"check_weight", For::any, true},
+    {"gradient_squares", For::any, true},
+    {"scale_gradients", For::any, true},
 });
 
 /// A name from that list. Any other is a compile error.

@@ -48,27 +48,6 @@ int piece_lanes() {
   return is_serial(target) ? target.vector_bytes / 4 : kGpuLanes;
 }
 
-const kernel::AnyKernel& kernel_for(const char* name, Sweep::Body body, int threads,
-                                    const std::vector<libs::Slot>& slots) {
-  struct Known {
-    Sweep::Body body;
-    int threads;
-    std::vector<libs::Slot> slots;
-    kernel::AnyKernel kernel;
-  };
-  static auto& mutex = *new std::mutex;
-  static auto& all = *new std::list<Known>;
-  const std::scoped_lock lock(mutex);
-  for (const Known& known : all) {
-    if (known.body == body && known.threads == threads && known.slots == slots) return known.kernel;
-  }
-  const auto trace = [body, slots](const kernel::Parameters& parameters) {
-    body(libs::Inputs(slots, parameters));
-  };
-  all.push_back({body, threads, slots, {name, {.block = threads}, trace}});
-  return all.back().kernel;
-}
-
 }  // namespace
 
 bool Bundle::has_room(const Target& target, std::int64_t count) const {
@@ -118,8 +97,8 @@ void Sweep::run() {
   arguments_.size("inactive", static_cast<std::int64_t>(inactive_));
 
   const NoGrad untaped;
-  tensors::Primitive call(name_, {}, /*only_moves=*/true);
-  tensors::Record record{name_};
+  tensors::Primitive call("optimizer", {}, /*only_moves=*/true);
+  tensors::Record record{"optimizer"};
   for (const auto& [name, tensor, writes] : operands_) {
     tensors::Region flat = tensors::region_of(tensor);
     flat.shape = {tensor.numel()};
@@ -133,8 +112,8 @@ void Sweep::run() {
       const Operand& operand = operands_[i];
       operand.writes ? arguments_.out(operand.name, all[i]) : arguments_.in(operand.name, all[i]);
     }
-    kernel_for(name_, body_, is_serial(target) ? 1 : kGpuThreads, arguments_.slots())
-        .launch(stream, {.blocks = bundle_.blocks()}, arguments_.list());
+    family_.launch(stream, {}, {.block = is_serial(target) ? 1 : kGpuThreads},
+                   {.blocks = bundle_.blocks()}, arguments_);
   };
   queue.run(std::move(record));
   for (const Operand& operand : operands_) {

@@ -41,10 +41,7 @@ class Bundle {
 /// A launch's side on the host. Names are string literals.
 class Sweep {
  public:
-  using Body = void (*)(const libs::Inputs&);
-
-  Sweep(const char* name, Body body, const Bundle& bundle)
-      : name_(name), body_(body), bundle_(bundle) {}
+  Sweep(libs::Family<>& family, const Bundle& bundle) : family_(family), bundle_(bundle) {}
 
   /// A tensor without gaps for each member, seen in the order of memory. A member whose tensor is
   /// undefined is inactive; at least one is not.
@@ -66,8 +63,7 @@ class Sweep {
 
   Sweep& array(const char* name, const Tensor& tensor, bool writes);
 
-  const char* name_;
-  Body body_;
+  libs::Family<>& family_;
   const Bundle& bundle_;
   std::vector<Operand> operands_;
   std::uint64_t inactive_ = 0;

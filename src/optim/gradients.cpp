@@ -63,7 +63,7 @@ Tensor Gradients::norm() const {
   const Tensor squares = empty({blocks}, {wide, parts_[0].given[0].device()});
   std::int64_t first = 0;
   for (const Part& part : parts_) {
-    Sweep("gradient_squares", sum_squares, part.bundle)
+    Sweep(sum_squares(), part.bundle)
         .members("gradient", part.dense, false)
         .out("squares", squares.narrow(0, first, part.bundle.blocks()))
         .run();
@@ -75,7 +75,7 @@ Tensor Gradients::norm() const {
 void Gradients::scale(const Tensor& factor) const {
   const NoGrad untaped;
   for (const Part& part : parts_) {
-    Sweep("scale_gradients", scale_gradients, part.bundle)
+    Sweep(scale_gradients(), part.bundle)
         .members("gradient", part.dense, true)
         .in("factor", factor)
         .run();

@@ -28,8 +28,8 @@ std::vector<Tensor> gradients_of(const Bucket& bucket) {
 struct Work {
   bool is_accumulated() const { return gradients.empty(); }
 
-  Sweep sweep(const char* name, Sweep::Body body) const {
-    Sweep sweep(name, body, bucket.bundle);
+  Sweep sweep(libs::Family<>& family) const {
+    Sweep sweep(family, bucket.bundle);
     sweep.arguments().flag("accumulated", is_accumulated());
     return sweep;
   }
@@ -50,7 +50,7 @@ Tensor norm_of(const std::vector<Work>& all, const Tensor& factor, const Tensor&
   std::int64_t first = 0;
   for (const Work& work : all) {
     const std::int64_t own = work.bucket.bundle.blocks();
-    Sweep sweep = work.sweep("gradient_squares", sum_squares);
+    Sweep sweep = work.sweep(sum_squares());
     if (work.is_accumulated()) sweep.in("counts", work.bucket.counts);
     work.with_gradients(sweep)
         .in("factor", factor)
@@ -97,16 +97,12 @@ void finish_direction(const Bucket& bucket, const Rule& rule, const Tensor& dire
                                       : std::sqrt(std::max(1.0, rows / columns)));
 }
 
-/// Unless it is finite and 0 or more, the next wait throws.
-void check_weight(const Tensor& weight) {
-  static const kernel::Kernel check{
-      "check_weight", {.block = 1}, [](kernel::In<kernel::Dynamic> x) {
-        assert_(isfinite(x[0]) & (x[0] >= 0),
-                "accumulate: the weight is {}, and must be finite and 0 or more", x[0]);
-      }};
+void require_weight(const Tensor& weight) {
   tensors::run_library("accumulate", {weight}, {weight},
                        [](const Stream& stream, tensors::Views /*writes*/, tensors::Views reads) {
-                         check.launch(stream, {.threads = 1}, reads[0].buffer());
+                         libs::Arguments arguments;
+                         check_weight().launch(stream, {}, {.block = 1}, {.blocks = 1},
+                                               arguments.in("weight", reads[0]));
                        });
 }
 
@@ -118,20 +114,20 @@ void update(const Work& work, const Rule& rule, const Tensor& settings) {
     const bool steps = work.is_accumulated() || work.gradients[i].defined();
     parameters.push_back(steps ? laid_out(member.parameter, member.strides) : Tensor());
   }
-  const auto pass = [&](const char* name, Sweep::Body body, bool writes) {
-    Sweep sweep = work.sweep(name, body);
+  const auto pass = [&](libs::Family<>& family, bool writes) {
+    Sweep sweep = work.sweep(family);
     describe_rule(sweep.arguments(), rule, bucket.group);
     sweep.in("settings", settings).out("counts", bucket.counts).out("state", bucket.state);
     sweep.members("parameter", parameters, writes);
     return sweep;
   };
-  Sweep first = pass("optimizer_update", update_parameters, !has_two_passes(rule));
+  Sweep first = pass(update_parameters(), !has_two_passes(rule));
   if (has_two_passes(rule)) {
     const Tensor direction = zeros({bucket.bundle.length() + 2 * bucket.bundle.blocks()},
                                    {bucket.wide(), settings.device()});
     work.with_gradients(first).out("direction", direction).run();
     finish_direction(bucket, rule, direction);
-    pass("optimizer_apply", apply_direction, true).in("direction", direction).run();
+    pass(apply_direction(), true).in("direction", direction).run();
   } else {
     work.with_gradients(first).run();
   }
@@ -230,14 +226,14 @@ void Optimizer::State::accumulate(const TensorOrScalar& weight) {
   const Tensor factor = numbers.settings[static_cast<int>(Control::grad_factor)];
   given.defined() ? factor.copy_(given.view(Shape{}))
                   : factor.fill_(*tensors::Access::scalar_of(weight));
-  if (given.defined()) check_weight(factor);
+  if (given.defined()) require_weight(factor);
   numbers.window_weight += factor;
   has_captured_sums |= runtime::is_capturing_any();
   is_in_window = true;
   for (const Bucket& bucket : layout.buckets()) {
     const std::vector<Tensor> gradients = gradients_of(bucket);
     if (!any_defined(gradients)) continue;
-    Sweep("accumulate_gradients", accumulate_gradients, bucket.bundle)
+    Sweep(accumulate_gradients(), bucket.bundle)
         .in("settings", numbers.settings)
         .out("counts", bucket.counts)
         .out("sums", bucket.sums)

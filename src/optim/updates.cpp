@@ -182,34 +182,7 @@ class Direction {
   Value second_debias_;
 };
 
-}  // namespace
-
-std::array<double, kSettings> settings_of(const Rule& rule) {
-  // For a beta of 0, any logarithm whose exponential is 0 will do.
-  const auto logarithm = [&](const char* name) {
-    return std::max(std::log(field(rule, name)), -1e4);
-  };
-  return {field(rule, "lr"),
-          field(rule, "weight_decay"),
-          field(rule, "eps"),
-          field(rule, "momentum"),
-          1 - field(rule, "dampening"),
-          field(rule, "lr_decay"),
-          field(rule, "initial_accumulator_value"),
-          1 - field(rule, "beta1"),
-          1 - field(rule, "beta2") - field(rule, "alpha"),
-          logarithm("beta1"),
-          logarithm("beta2")};
-}
-
-void describe_rule(libs::Arguments& arguments, const Rule& rule, std::size_t group) {
-  arguments.choice("formula", rule.index()).choice("moments", moments_of(rule).size());
-  for (const char* flag : {"nesterov", "amsgrad", "centered", "momentum"})
-    arguments.flag(flag, field(rule, flag) != 0);
-  arguments.count("first_setting", kControls + static_cast<std::int64_t>(group) * kSettings);
-}
-
-void update_parameters(const Inputs& inputs) {
+void trace_update_parameters(const libs::NoConfig& /*config*/, const Inputs& inputs) {
   const Stepper step(inputs);
   const Value earlier_steps = read_count(inputs, Count::steps);
   const Direction direction_of(step, earlier_steps);
@@ -241,7 +214,7 @@ void update_parameters(const Inputs& inputs) {
   store_sum(inputs, "direction", place + 1, direction_squares);
 }
 
-void apply_direction(const Inputs& inputs) {
+void trace_apply_direction(const libs::NoConfig& /*config*/, const Inputs& inputs) {
   const Stepper step(inputs);
   const Value factor =
       inputs.array("direction").load({inputs.scalar("length") + step.stretch.member()});
@@ -257,7 +230,7 @@ void apply_direction(const Inputs& inputs) {
   step.end_window();
 }
 
-void accumulate_gradients(const Inputs& inputs) {
+void trace_accumulate_gradients(const libs::NoConfig& /*config*/, const Inputs& inputs) {
   const Stretch stretch(inputs);
   const DType wide = inputs.array("sums").dtype();
   const Value weight = control(inputs, Control::grad_factor, wide);
@@ -273,7 +246,7 @@ void accumulate_gradients(const Inputs& inputs) {
   write_count(inputs, Count::micro_batches, earlier + cast(adds, DType::i32));
 }
 
-void sum_squares(const Inputs& inputs) {
+void trace_sum_squares(const libs::NoConfig& /*config*/, const Inputs& inputs) {
   const Stretch stretch(inputs);
   const DType wide = wide_for(inputs.arrays(inputs.has("sums") ? "sums" : "gradient")[0].dtype());
   const Value factor = inputs.has("factor") ? cast(inputs.array("factor").load({0}), wide)
@@ -288,7 +261,7 @@ void sum_squares(const Inputs& inputs) {
   store_sum(inputs, "squares", block_index(), squares);
 }
 
-void scale_gradients(const Inputs& inputs) {
+void trace_scale_gradients(const libs::NoConfig& /*config*/, const Inputs& inputs) {
   const Stretch stretch(inputs);
   const DType wide = wide_for(inputs.arrays("gradient")[0].dtype());
   const Value factor = cast(inputs.array("factor").load({0}), wide);
@@ -297,6 +270,69 @@ void scale_gradients(const Inputs& inputs) {
       piece.store_member("gradient", piece.load_member("gradient", wide) * factor);
     });
   });
+}
+
+void trace_check_weight(const libs::NoConfig& /*config*/, const Inputs& inputs) {
+  const Value weight = inputs.array("weight").load({});
+  assert_(isfinite(weight) & (weight >= 0),
+          "accumulate: the weight is {}, and must be finite and 0 or more", weight);
+}
+
+}  // namespace
+
+std::array<double, kSettings> settings_of(const Rule& rule) {
+  // For a beta of 0, any logarithm whose exponential is 0 will do.
+  const auto logarithm = [&](const char* name) {
+    return std::max(std::log(field(rule, name)), -1e4);
+  };
+  return {field(rule, "lr"),
+          field(rule, "weight_decay"),
+          field(rule, "eps"),
+          field(rule, "momentum"),
+          1 - field(rule, "dampening"),
+          field(rule, "lr_decay"),
+          field(rule, "initial_accumulator_value"),
+          1 - field(rule, "beta1"),
+          1 - field(rule, "beta2") - field(rule, "alpha"),
+          logarithm("beta1"),
+          logarithm("beta2")};
+}
+
+void describe_rule(libs::Arguments& arguments, const Rule& rule, std::size_t group) {
+  arguments.choice("formula", rule.index()).choice("moments", moments_of(rule).size());
+  for (const char* flag : {"nesterov", "amsgrad", "centered", "momentum"})
+    arguments.flag(flag, field(rule, flag) != 0);
+  arguments.count("first_setting", kControls + static_cast<std::int64_t>(group) * kSettings);
+}
+
+libs::Family<>& update_parameters() {
+  static libs::Family<> family("optimizer_update", trace_update_parameters);
+  return family;
+}
+
+libs::Family<>& apply_direction() {
+  static libs::Family<> family("optimizer_apply", trace_apply_direction);
+  return family;
+}
+
+libs::Family<>& accumulate_gradients() {
+  static libs::Family<> family("accumulate_gradients", trace_accumulate_gradients);
+  return family;
+}
+
+libs::Family<>& sum_squares() {
+  static libs::Family<> family("gradient_squares", trace_sum_squares);
+  return family;
+}
+
+libs::Family<>& scale_gradients() {
+  static libs::Family<> family("scale_gradients", trace_scale_gradients);
+  return family;
+}
+
+libs::Family<>& check_weight() {
+  static libs::Family<> family("check_weight", trace_check_weight);
+  return family;
 }
 
 }  // namespace heddle::optim

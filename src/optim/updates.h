@@ -48,17 +48,20 @@ void describe_rule(libs::Arguments& arguments, const Rule& rule, std::size_t gro
 
 /// Takes the members "gradient", or else "sums". With two passes, it writes "direction": a flat
 /// array, and then each block's sums of squares of its parameter and of that.
-void update_parameters(const libs::Inputs& inputs);
+libs::Family<>& update_parameters();
 /// Takes "direction", where a factor for each member follows the flat array.
-void apply_direction(const libs::Inputs& inputs);
+libs::Family<>& apply_direction();
 
 /// Adds the members "gradient", times the control `grad_factor`, to "sums".
-void accumulate_gradients(const libs::Inputs& inputs);
+libs::Family<>& accumulate_gradients();
 
 /// Writes each block's sum of squares to "squares": of the members "gradient" or else of "sums",
 /// times the optional "factor".
-void sum_squares(const libs::Inputs& inputs);
+libs::Family<>& sum_squares();
 /// Multiplies the members "gradient" by "factor".
-void scale_gradients(const libs::Inputs& inputs);
+libs::Family<>& scale_gradients();
+
+/// Unless the one number "weight" is finite and 0 or more, the next wait throws.
+libs::Family<>& check_weight();
 
 }  // namespace heddle::optim

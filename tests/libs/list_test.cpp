@@ -260,6 +260,7 @@ TEST_P(ListedKernels, AreEachLaunched) {
   use(tampering_device(device(), [=](const ir::Kernel& kernel) { compiled->insert(kernel.name); }));
   std::set<std::string> listed;
   for (const libs::ListedKernel& kernel : libs::kKernels) {
+    if (kernel.is_optimizers) continue;
     ASSERT_TRUE(examples.contains(kernel.name)) << "add an example of " << kernel.name;
     if (!kernel.suits(device().target())) continue;
     listed.emplace(kernel.name);
