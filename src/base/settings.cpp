@@ -1,10 +1,10 @@
 #include "base/settings.h"
 
-#include <cctype>
 #include <charconv>
 #include <cstdlib>
 
 #include "base/fail.h"
+#include "base/text.h"
 
 namespace heddle {
 
@@ -17,8 +17,7 @@ std::optional<std::string> setting(const char* name) {
 bool flag_setting(const char* name, bool fallback) {
   const auto value = setting(name);
   if (!value) return fallback;
-  std::string text = *value;
-  for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string text = lowered(*value);
   if (text == "1" || text == "true" || text == "yes" || text == "on") return true;
   if (text == "0" || text == "false" || text == "no" || text == "off") return false;
   fail("{}: '{}' is neither 1 nor 0", name, *value);

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/text.h"
 #include "data/source.h"
 #include "data/sqlite.h"
 #include "data/text_file.h"

@@ -54,7 +54,5 @@ std::size_t valid_utf8_bytes(std::string_view bytes);
 
 /// Without the spaces and tabs at its ends.
 std::string_view trimmed(std::string_view text);
-/// With its ASCII capitals in lower case.
-std::string lowered(std::string_view text);
 
 }  // namespace heddle::data

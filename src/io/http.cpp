@@ -9,6 +9,7 @@
 
 #include "base/fail.h"
 #include "base/settings.h"
+#include "base/text.h"
 #include "io/quote.h"
 
 namespace heddle::io {
@@ -52,8 +53,7 @@ std::size_t on_header(char* data, std::size_t, std::size_t size, void* context) 
   if (line.starts_with("HTTP/")) headers.clear();
   const std::size_t colon = line.find(':');
   if (colon == line.npos) return size;
-  std::string name(line.substr(0, colon));
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string name = lowered(line.substr(0, colon));
   std::string value(line.substr(colon + 1));
   value.erase(value.find_last_not_of(" \t\r\n") + 1);
   headers[name] = value.erase(0, value.find_first_not_of(" \t"));

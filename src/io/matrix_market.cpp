@@ -9,6 +9,7 @@
 #include "base/fail.h"
 #include "base/files.h"
 #include "base/one_of.h"
+#include "base/text.h"
 #include "io/quote.h"
 
 namespace heddle::io {
@@ -57,11 +58,8 @@ class MatrixText {
   /// Which of the names the next word is, in any case.
   int choice(std::string_view what, std::initializer_list<std::string_view> names) {
     const std::string_view given = word(what);
-    const auto* found = std::ranges::find_if(names, [&](std::string_view name) {
-      return std::ranges::equal(name, given, [](unsigned char a, unsigned char b) {
-        return std::tolower(a) == std::tolower(b);
-      });
-    });
+    const auto* found = std::ranges::find_if(
+        names, [&](std::string_view name) { return lowered(name) == lowered(given); });
     if (found == names.end())
       refuse(fmt::format("{} is {}, and must be {}", what, quote(given), one_of(names)));
     return static_cast<int>(found - names.begin());

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/fail.h"
+#include "libs/views.h"
 
 namespace heddle::nn::init {
 namespace {
@@ -103,8 +104,7 @@ const Tensor& trunc_normal_(const Tensor& tensor, double mean, double deviation,
                  "lies from {} to {}",
                  mean, deviation, low, high);
   const NoGrad untaped;
-  const TensorOptions place{tensor.dtype() == DType::f64 ? DType::f64 : DType::f32,
-                            tensor.device()};
+  const TensorOptions place{libs::wide_dtype(tensor.dtype()), tensor.device()};
   const Tensor standard = truncated(tensor.shape(), place, first, last, generator);
   return tensor.copy_(clamp(standard * deviation + mean, low, high));
 }

@@ -1,5 +1,6 @@
 #include <heddle/nn/norms.h>
 
+#include "libs/views.h"
 #include "nn/parameters.h"
 
 namespace heddle::nn {
@@ -70,7 +71,7 @@ Tensor BatchNorm::forward(const Tensor& x) const {
   const Tensor new_variance = variance.clone();
   Tensor out = batch_norm(x, new_mean, new_variance, weight(), bias(), true, 1, epsilon());
   batches += 1;
-  const Tensor count = batches.to(mean.dtype() == DType::f64 ? DType::f64 : DType::f32);
+  const Tensor count = batches.to(libs::wide_dtype(mean.dtype()));
   mean += (new_mean - mean) / count;
   variance += (new_variance - variance) / count;
   return out;

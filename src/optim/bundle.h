@@ -51,6 +51,7 @@ class Sweep {
   Sweep& out(const char* name, const Tensor& tensor) { return array(name, tensor, true); }
   /// For scalars and choices.
   libs::Arguments& arguments() { return arguments_; }
+  std::int64_t blocks() const { return bundle_.blocks(); }
 
   void run();
 

@@ -20,6 +20,18 @@ Tensor laid_out(const Tensor& tensor, const Strides& strides) {
       .copy_(tensor);
 }
 
+Tensor joint_norm(std::span<Sweep> sweeps, const TensorOptions& place) {
+  std::int64_t blocks = 0;
+  for (const Sweep& sweep : sweeps) blocks += sweep.blocks();
+  const Tensor squares = empty({blocks}, place);
+  std::int64_t first = 0;
+  for (Sweep& sweep : sweeps) {
+    sweep.out("squares", squares.narrow(0, first, sweep.blocks())).run();
+    first += sweep.blocks();
+  }
+  return sqrt(sum(squares));
+}
+
 Tensor clipping_factor(const Tensor& norm, double max_norm) {
   constexpr double kSlack = 1e-6;  // As in PyTorch.
   return clamp_max(max_norm / (norm + kSlack), 1);
@@ -54,22 +66,13 @@ Gradients::Gradients(const char* operation, const std::vector<Tensor>& parameter
 }
 
 Tensor Gradients::norm() const {
-  std::int64_t blocks = 0;
+  std::vector<Sweep> sweeps;
   DType wide = DType::f32;
   for (const Part& part : parts_) {
-    blocks += part.bundle.blocks();
+    sweeps.emplace_back(sum_squares(), part.bundle).members("gradient", part.dense, false);
     if (part.given[0].dtype() == DType::f64) wide = DType::f64;
   }
-  const Tensor squares = empty({blocks}, {wide, parts_[0].given[0].device()});
-  std::int64_t first = 0;
-  for (const Part& part : parts_) {
-    Sweep(sum_squares(), part.bundle)
-        .members("gradient", part.dense, false)
-        .out("squares", squares.narrow(0, first, part.bundle.blocks()))
-        .run();
-    first += part.bundle.blocks();
-  }
-  return sqrt(sum(squares));
+  return joint_norm(sweeps, {wide, parts_[0].given[0].device()});
 }
 
 void Gradients::scale(const Tensor& factor) const {

@@ -8,6 +8,9 @@ namespace heddle::optim {
 /// The tensor itself if it has those strides, which have no gaps, and else a copy that has.
 Tensor laid_out(const Tensor& tensor, const Strides& strides);
 
+/// Runs sweeps of `sum_squares`, and gives the root of their total.
+Tensor joint_norm(std::span<Sweep> sweeps, const TensorOptions& place);
+
 /// The factor that brings that norm down to the most. A NaN stays one.
 Tensor clipping_factor(const Tensor& norm, double max_norm);
 void require_max_norm(const char* operation, double max_norm);

@@ -3,6 +3,7 @@
 
 #include <map>
 
+#include "libs/views.h"
 #include "optim/updates.h"
 
 namespace heddle::optim {
@@ -17,7 +18,7 @@ struct Bucket {
     Strides strides;
   };
 
-  DType wide() const { return dtype == DType::f64 ? DType::f64 : DType::f32; }
+  DType wide() const { return libs::wide_dtype(dtype); }
   /// One member's part of a flat array of `all`, in its parameter's shape.
   Tensor part(const Tensor& all, std::size_t member, std::size_t array = 0) const;
   /// Its blocks' copies of that count.

@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "optim/gradients.h"
 #include "optim/state.h"
+#include "runtime/no_capture.h"
 #include "tensor/queue.h"
 
 namespace heddle::optim {
@@ -41,11 +42,6 @@ TensorOptions place_for(const std::vector<ParameterGroup>& groups, const Layout&
 
 }  // namespace
 
-void require_no_capture(const char* operation, const char* remedy) {
-  HEDDLE_REQUIRE(!runtime::is_capturing_any(), "{}: not possible during a graph capture; {}",
-                 operation, remedy);
-}
-
 void require_valid(const OptimizerOptions& options) {
   if (options.max_grad_norm) require_max_norm("Optimizer", *options.max_grad_norm);
 }
@@ -70,7 +66,8 @@ void Optimizer::State::lay_out(const std::vector<ParameterGroup>& given,
 }
 
 void Optimizer::State::adopt(const char* operation, std::vector<ParameterGroup> given) {
-  require_no_capture(operation, "do it between replays, and run one step before capturing");
+  runtime::require_no_capture(operation,
+                              "do it between replays, and run one step before capturing");
   for (const ParameterGroup& group : given) require_valid(group.rule);
   if (given.size() != groups.size() || !layout.suits(given)) {
     require_distinct(given);

@@ -4,6 +4,7 @@
 #include "optim/entries.h"
 #include "optim/gradients.h"
 #include "optim/state.h"
+#include "runtime/no_capture.h"
 
 namespace heddle::optim {
 namespace {
@@ -29,7 +30,7 @@ Tensor number_on(const Device& device, T value) {
 }  // namespace
 
 GradScaler::GradScaler(const Device& device, const ScalerOptions& options) : options_(options) {
-  require_no_capture("GradScaler", "make it before");
+  runtime::require_no_capture("GradScaler", "make it before");
   require_scale("GradScaler", options.init_scale);
   HEDDLE_REQUIRE(
       options.growth_factor > 1 && options.backoff_factor > 0 && options.backoff_factor < 1 &&

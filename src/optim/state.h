@@ -57,7 +57,6 @@ struct Optimizer::State {
   bool has_captured_sums = false;
 };
 
-void require_no_capture(const char* operation, const char* remedy);
 void require_valid(const OptimizerOptions& options);
 
 }  // namespace heddle::optim

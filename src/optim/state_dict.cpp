@@ -4,6 +4,7 @@
 
 #include "optim/entries.h"
 #include "optim/state.h"
+#include "runtime/no_capture.h"
 
 namespace heddle::optim {
 namespace {
@@ -58,7 +59,7 @@ NamedTensors Optimizer::state_dict() const {
 }
 
 void Optimizer::load_state_dict(const NamedTensors& given) {
-  require_no_capture("load_state_dict", "do it between replays");
+  runtime::require_no_capture("load_state_dict", "do it between replays");
   State& state = *state_;
   Entries entries("optimizer", given);
   const auto steps = entries.take("steps").item<std::int64_t>();

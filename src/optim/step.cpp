@@ -5,6 +5,7 @@
 #include "base/fail.h"
 #include "optim/gradients.h"
 #include "optim/state.h"
+#include "runtime/no_capture.h"
 #include "tensor/operators/library.h"
 
 namespace heddle::optim {
@@ -43,22 +44,14 @@ struct Work {
   std::vector<Tensor> gradients;
 };
 
-Tensor norm_of(const std::vector<Work>& all, const Tensor& factor, const Tensor& like) {
-  std::int64_t blocks = 0;
-  for (const Work& work : all) blocks += work.bucket.bundle.blocks();
-  const Tensor squares = empty({blocks}, {like.dtype(), like.device()});
-  std::int64_t first = 0;
+Tensor norm_of(const std::vector<Work>& all, const Tensor& factor, const TensorOptions& place) {
+  std::vector<Sweep> sweeps;
   for (const Work& work : all) {
-    const std::int64_t own = work.bucket.bundle.blocks();
-    Sweep sweep = work.sweep(sum_squares());
+    Sweep& sweep = sweeps.emplace_back(work.sweep(sum_squares()));
     if (work.is_accumulated()) sweep.in("counts", work.bucket.counts);
-    work.with_gradients(sweep)
-        .in("factor", factor)
-        .out("squares", squares.narrow(0, first, own))
-        .run();
-    first += own;
+    work.with_gradients(sweep).in("factor", factor);
   }
-  return sqrt(sum(squares));
+  return joint_norm(sweeps, place);
 }
 
 /// Makes each matrix of the batch nearly orthogonal.
@@ -180,7 +173,7 @@ Tensor Optimizer::State::step(const Scaling* scaling) {
   Tensor overflows;
   if (scaling != nullptr || options.max_grad_norm) {
     const bool is_scaled = is_accumulated || scaling != nullptr;
-    const Tensor norm = norm_of(all, is_scaled ? factor : Tensor(), settings);
+    const Tensor norm = norm_of(all, is_scaled ? factor : Tensor(), place);
     numbers.grad_norm.copy_(norm);
     if (options.max_grad_norm) factor = factor * clipping_factor(norm, *options.max_grad_norm);
     if (scaling != nullptr) {
@@ -220,7 +213,8 @@ void Optimizer::State::accumulate(const TensorOrScalar& weight) {
   HEDDLE_REQUIRE(std::ranges::any_of(all, [](const Tensor& own) { return own.grad().defined(); }),
                  "accumulate: no parameter has a gradient; call backward first");
   if (!layout.has_sums()) {
-    require_no_capture("accumulate", "its first call allocates, so run one step before capturing");
+    runtime::require_no_capture("accumulate",
+                                "its first call allocates, so run one step before capturing");
     layout.allocate_sums();
   }
   const Tensor factor = numbers.settings[static_cast<int>(Control::grad_factor)];

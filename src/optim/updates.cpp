@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "libs/views.h"
+
 namespace heddle::optim {
 namespace {
 
@@ -14,8 +16,6 @@ using libs::Inputs;
 using Piece = Stretch::Piece;
 
 enum class Formula : std::uint8_t { sgd, adam, adamw, adagrad, rmsprop, lamb, muon };
-
-DType wide_for(DType dtype) { return dtype == DType::f64 ? DType::f64 : DType::f32; }
 
 Value count_index(Count which) {
   return block_index() + kernel::block_count() * static_cast<int>(which);
@@ -58,7 +58,7 @@ class Stepper {
       : inputs(inputs),
         stretch(inputs),
         stored(inputs.arrays("parameter")[0].dtype()),
-        wide(wide_for(stored)),
+        wide(libs::wide_dtype(stored)),
         formula(inputs.choice<Formula>("formula")),
         steps(has_gradient(inputs, stretch) & (control(inputs, Control::proceeds, wide) != 0)),
         lr(setting(Setting::lr) * control(inputs, Control::lr_factor, wide)) {}
@@ -100,12 +100,11 @@ class Direction {
  public:
   Direction(const Stepper& step, const Value& earlier_steps)
       : step_(step),
+        settings_(load_settings(step)),
         is_first_(earlier_steps == 0),
         earlier_(cast(earlier_steps, step.wide)),
         first_debias_(-1 / expm1((earlier_ + 1) * setting(Setting::log_beta1))),
-        second_debias_(1 / sqrt(-expm1((earlier_ + 1) * setting(Setting::log_beta2)))) {
-    for (int i = 0; i < kSettings; ++i) settings_.push_back(step.setting(static_cast<Setting>(i)));
-  }
+        second_debias_(1 / sqrt(-expm1((earlier_ + 1) * setting(Setting::log_beta2)))) {}
 
   Value operator()(const Value& weight, const Value& grad, std::vector<Variable>& moments) const {
     const Value decay = setting(Setting::weight_decay) * weight;
@@ -129,9 +128,14 @@ class Direction {
   }
 
  private:
-  Value setting(Setting which) const {
-    return settings_.empty() ? step_.setting(which) : settings_[static_cast<int>(which)];
+  static std::vector<Value> load_settings(const Stepper& step) {
+    std::vector<Value> all;
+    all.reserve(kSettings);
+    for (int i = 0; i < kSettings; ++i) all.push_back(step.setting(static_cast<Setting>(i)));
+    return all;
   }
+
+  Value setting(Setting which) const { return settings_[static_cast<int>(which)]; }
   bool has(const char* flag) const { return step_.inputs.has(flag); }
 
   Value nesterov(const Value& grad, const Value& velocity) const {
@@ -248,7 +252,8 @@ void trace_accumulate_gradients(const libs::NoConfig& /*config*/, const Inputs& 
 
 void trace_sum_squares(const libs::NoConfig& /*config*/, const Inputs& inputs) {
   const Stretch stretch(inputs);
-  const DType wide = wide_for(inputs.arrays(inputs.has("sums") ? "sums" : "gradient")[0].dtype());
+  const DType wide =
+      libs::wide_dtype(inputs.arrays(inputs.has("sums") ? "sums" : "gradient")[0].dtype());
   const Value factor = inputs.has("factor") ? cast(inputs.array("factor").load({0}), wide)
                                             : kernel::constant(wide, 1);
   Stretch::Sum squares(wide);
@@ -263,7 +268,7 @@ void trace_sum_squares(const libs::NoConfig& /*config*/, const Inputs& inputs) {
 
 void trace_scale_gradients(const libs::NoConfig& /*config*/, const Inputs& inputs) {
   const Stretch stretch(inputs);
-  const DType wide = wide_for(inputs.arrays("gradient")[0].dtype());
+  const DType wide = libs::wide_dtype(inputs.arrays("gradient")[0].dtype());
   const Value factor = cast(inputs.array("factor").load({0}), wide);
   if_(factor != 1, [&] {
     stretch.for_each_piece([&](const Piece& piece) {

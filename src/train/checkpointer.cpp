@@ -8,7 +8,7 @@
 #include "base/fail.h"
 #include "io/json.h"
 #include "io/quote.h"
-#include "runtime/program.h"
+#include "runtime/no_capture.h"
 #include "tensor/storage.h"
 #include "train/folder.h"
 #include "train/format.h"
@@ -20,11 +20,6 @@ namespace {
 // No tracked name can be these.
 constexpr const char* kOwn = "run.own";
 constexpr const char* kRandom = "run.random";
-
-void require_no_capture(const char* operation) {
-  HEDDLE_REQUIRE(!runtime::is_capturing_any(),
-                 "{}: not possible during a graph capture; call it between replays", operation);
-}
 
 }  // namespace
 
@@ -127,7 +122,7 @@ const Tensor& Checkpointer::only_value(const State& state) {
 }
 
 std::string Checkpointer::save(const State& own) {
-  require_no_capture("save");
+  runtime::require_no_capture("save", "call it between replays");
   RunFolder& folder = run_->folder;
   const auto require_own_run = [&] {
     HEDDLE_REQUIRE(folder.latest() <= run_->known_latest,
@@ -171,7 +166,7 @@ std::optional<State> Checkpointer::restore() {
 }
 
 State Checkpointer::restore(const std::string& checkpoint) {
-  require_no_capture("restore");
+  runtime::require_no_capture("restore", "call it between replays");
   const std::int64_t latest = run_->folder.latest();
   const CheckpointReader reader(checkpoint);
   io::reading(checkpoint, [&] { run_->require_same_parts(reader.parts()); });

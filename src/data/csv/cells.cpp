@@ -4,6 +4,7 @@
 #include <array>
 #include <charconv>
 
+#include "base/text.h"
 #include "data/text_file.h"
 
 namespace heddle::data::csv {

@@ -4,6 +4,7 @@
 #include <array>
 #include <map>
 
+#include "base/text.h"
 #include "data/csv/cells.h"
 #include "data/interruptions.h"
 #include "io/quote.h"

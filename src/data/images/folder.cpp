@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 
+#include "base/text.h"
 #include "data/access.h"
 #include "data/images/pixels.h"
 #include "data/interruptions.h"

@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "runtime/callbacks.h"
+#include "runtime/no_capture.h"
 #include "tensor/autograd/frame.h"
 #include "tensor/operators/library.h"
 
@@ -27,11 +28,6 @@ struct DefaultGenerators {
   std::list<Generator> all;
 };
 
-void require_no_capture(const char* name) {
-  HEDDLE_REQUIRE(!runtime::is_capturing_any(),
-                 "{}: not possible during a graph capture; call it before a replay", name);
-}
-
 }  // namespace
 
 Generator::Generator(const Device& device, std::uint64_t seed)
@@ -50,7 +46,7 @@ Generator Generator::of(const Device& device) {
 Device Generator::device() const { return state_->device(); }
 
 void Generator::manual_seed(std::uint64_t seed) const {
-  require_no_capture("manual_seed");
+  runtime::require_no_capture("manual_seed", "call it before a replay");
   const std::array<std::uint64_t, 2> start{seed, 0};
   state_->copy_from_host(start.data());
 }
@@ -58,12 +54,12 @@ void Generator::manual_seed(std::uint64_t seed) const {
 std::uint64_t Generator::initial_seed() const { return get_state().to_vector<std::int64_t>()[0]; }
 
 Tensor Generator::get_state() const {
-  require_no_capture("get_state");
+  runtime::require_no_capture("get_state", "call it before a replay");
   return tensor(state_->to_vector<std::int64_t>());
 }
 
 void Generator::set_state(const Tensor& state) const {
-  require_no_capture("set_state");
+  runtime::require_no_capture("set_state", "call it before a replay");
   HEDDLE_REQUIRE(state.dtype() == DType::i64 && state.shape() == Shape{2},
                  "set_state: a generator's state is [2] of i64, not {} of {}",
                  to_string(state.shape()), state.dtype());
@@ -84,7 +80,7 @@ Tensor Generator::next() const {
 }
 
 void manual_seed(std::uint64_t seed) {
-  require_no_capture("manual_seed");
+  runtime::require_no_capture("manual_seed", "call it before a replay");
   DefaultGenerators& defaults = DefaultGenerators::instance();
   const runtime::QuietListeners quiet;
   const std::scoped_lock lock(defaults.mutex);
