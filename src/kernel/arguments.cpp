@@ -34,7 +34,8 @@ bool has_distinct_elements(const View& view) {
   return true;
 }
 
-runtime::TensorMap describe_map(const View& view, const TileLayout& layout, bool rounds) {
+runtime::TensorMap describe_map(const View& view, const TileLayout& layout, const Shape& box,
+                                bool rounds) {
   runtime::TensorMap map{.dtype = view.dtype(),
                          .rank = view.rank(),
                          .swizzle_bytes = layout.swizzle_bytes,
@@ -48,6 +49,7 @@ runtime::TensorMap describe_map(const View& view, const TileLayout& layout, bool
   }
   map.box[0] = layout.panel_columns();
   map.box[1] = layout.rows;
+  std::copy(box.rbegin(), box.rend(), map.box.begin() + 1);
   return map;
 }
 
@@ -88,7 +90,7 @@ Argument Argument::buffer(const AnyBuffer& buffer, bool writable) {
 }
 
 Argument Argument::tensor_map(const TiledView& tiled, bool writable) {
-  const auto& [view, layout, rounds] = tiled;
+  const auto& [view, layout, rounds, box] = tiled;
   HEDDLE_REQUIRE(view.defined() && TiledView::accepts(view),
                  "launch: a tensor map needs 2 to 5 axes, a last stride of 1, and a start and "
                  "other strides that are "
@@ -96,8 +98,15 @@ Argument Argument::tensor_map(const TiledView& tiled, bool writable) {
                  to_string(view.shape()), to_string(view.strides()));
   HEDDLE_REQUIRE(view.dtype() == layout.dtype,
                  "launch: a view of {} cannot be cut into tiles of {}", view.dtype(), layout.dtype);
-  HEDDLE_REQUIRE(layout.rows <= 256 && layout.panel_columns() <= 256,
-                 "launch: a tensor map's tile has at most 256 rows, and 256 columns a panel");
+  const auto fits = [](std::int64_t count) { return count >= 1 && count <= 256; };
+  HEDDLE_REQUIRE((box.empty() ? fits(layout.rows) : std::ranges::all_of(box, fits)) &&
+                     fits(layout.panel_columns()),
+                 "launch: a tensor map's tile has from 1 to 256 rows along an axis, and columns a "
+                 "panel");
+  HEDDLE_REQUIRE(
+      box.empty() || (std::ssize(box) < view.rank() && element_count(box) == layout.rows),
+      "launch: the box {} is not {} rows of a view of shape {}", to_string(box), layout.rows,
+      to_string(view.shape()));
   HEDDLE_REQUIRE(!rounds || (view.dtype() == DType::f32 && !writable),
                  "launch: only loads of f32 can round to tf32");
   Argument argument;
@@ -108,6 +117,7 @@ Argument Argument::tensor_map(const TiledView& tiled, bool writable) {
                      .rank = view.rank(),
                      .layout = layout};
   argument.view_ = view;
+  argument.box_ = box;
   return argument;
 }
 
@@ -182,7 +192,7 @@ void Binding::pass(const Argument& argument, std::vector<runtime::LaunchArgument
     number(argument.bits_);
   } else if (about.kind == Kind::tensor_map) {
     passed.emplace_back(runtime::MappedBuffer{
-        view.buffer(), describe_map(view, about.layout, argument.bits_ != 0)});
+        view.buffer(), describe_map(view, about.layout, argument.box_, argument.bits_ != 0)});
   } else {
     passed.emplace_back(argument.buffer_);
     for (int axis = 0; axis < about.rank; ++axis) {

@@ -206,6 +206,36 @@ TEST(Features, TensorCopiesAgreeWithTheTilesIndexUnderEachSwizzle) {
   }
 }
 
+TEST(Features, ATilesRowsRunThroughTheAxesOfItsBox) {
+  const TileLayout layout{DType::f32, 8, 4, 0};
+  const Kernel kernel{"box_copy", {.block = 32}, [](TensorMap source, Out<float> out) {
+                        const SharedTile tile(source.layout());
+                        const MBarrier full;
+                        if_(thread_index() == 0, [&] { full.init(1); });
+                        barrier();
+                        if_(thread_index() == 0, [&] {
+                          full.arrive_expecting(tile.layout().bytes());
+                          source.load(tile, {1, -1, 0}, full);
+                        });
+                        full.wait(0);
+                        out[thread_index()] = tile.memory()[thread_index()];
+                      }};
+  const auto expected = tabulate<float>(32, [](int i) {
+    const int row = i / 4 % 4 - 1;
+    return row < 0 ? 0 : ((1 + i / 16) * 5 + row) * 4 + i % 4;
+  });
+  expect_where(Feature::tensor_copy, expected, [&](const Device& device, const auto& out) {
+    const View source(device.upload(counting<float>(60)), {3, 5, 4});
+    const auto launch = [&](const Shape& box) {
+      kernel.launch(device.stream(), {.blocks = 1}, {source, layout, false, box}, out);
+    };
+    const auto refusal = fails_with<ValueError>("is not 8 rows");
+    EXPECT_THAT([&] { launch({2, 3}); }, refusal);
+    EXPECT_THAT([&] { launch({2, 2, 2}); }, refusal);
+    launch({2, 4});
+  });
+}
+
 void expect_wgmma(int swizzle, Transposed transposed, bool from_registers) {
   SCOPED_TRACE(testing::Message() << "swizzle " << swizzle << ", transposed " << transposed.a
                                   << transposed.b);

@@ -66,6 +66,9 @@ struct TiledView {
   TileLayout layout;
   /// Whether loads of f32 round to the nearest tf32. The matrix instructions would truncate.
   bool rounds_to_tf32 = false;
+  /// For tiles whose rows run through several axes, the last fastest: how many places they span of
+  /// the axes before the view's last, up to 256 each. The product is `layout.rows`.
+  Shape box{};
 
   /// Whether a view meets those conditions.
   static bool accepts(const View& view);
@@ -109,6 +112,7 @@ class Argument {
   std::uint64_t bits_ = 0;  // A scalar's, or whether a tensor map rounds.
   AnyBuffer buffer_;
   View view_;
+  Shape box_;
 };
 
 namespace detail {
