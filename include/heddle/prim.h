@@ -53,8 +53,8 @@ void exclusive_scan(const Stream& stream, const View& out, const View& x, int ax
 /// Place `s` of `out` along the axis combines those of `x` from `offsets[s]` to before
 /// `offsets[s + 1]`. If i32 or i64 `offsets` [S + 1] fall, or leave the axis, the next wait for the
 /// stream throws `KernelError`.
-void segmented_reduce(const Stream& stream, const View& out, const View& x, const View& offsets,
-                      int axis, const Operator& op = kernel::Combine::add);
+void segment_reduce(const Stream& stream, const View& out, const View& x, const View& offsets,
+                    int axis, const Operator& op = kernel::Combine::add);
 
 // Keys are bools, integers, or floats of 16 bits or more. A NaN is the largest, and -0 equals 0.
 // A line has fewer than 2^31 of them.
@@ -66,8 +66,8 @@ void sort(const Stream& stream, const View& values, const View& indices, const V
 
 /// The start of that sort, for outputs that have K places along the axis: the K largest, or the K
 /// smallest. Among equals the lower index comes first.
-void top_k(const Stream& stream, const View& values, const View& indices, const View& keys,
-           int axis, bool largest = true);
+void topk(const Stream& stream, const View& values, const View& indices, const View& keys, int axis,
+          bool largest = true);
 
 /// For each of `values` [..., M], the first place in `sorted` [..., N] whose key is not less; or
 /// with `right`, is greater. They have one dtype, and `out` has i32 or i64.

@@ -9,8 +9,9 @@ heddle_layer(libs
     blas/vectors.cpp blas/walk.cpp
     dnn/advance.cpp dnn/dropout.cpp dnn/element_loss.cpp dnn/embedding.cpp dnn/rotary.cpp
     dnn/softmax.cpp
-    dnn/conv/convolution.cpp dnn/conv/cpu.cpp dnn/conv/direct.cpp dnn/conv/plain.cpp
-    dnn/conv/problem.cpp dnn/conv/tensor_cores.cpp
+    dnn/conv/box_gradient.cpp dnn/conv/boxes.cpp dnn/conv/convolution.cpp dnn/conv/cpu.cpp
+    dnn/conv/direct.cpp dnn/conv/gather.cpp dnn/conv/plain.cpp dnn/conv/problem.cpp
+    dnn/conv/tensor_cores.cpp
     dnn/moe/dispatch.cpp dnn/moe/experts.cpp dnn/moe/route.cpp
     dnn/norm/channels.cpp dnn/norm/class_loss.cpp dnn/norm/moments.cpp dnn/norm/normalize.cpp
     dnn/norm/row.cpp dnn/norm/summary.cpp
@@ -24,7 +25,7 @@ heddle_layer(libs
     prim/compaction.cpp prim/indexed.cpp prim/operator.cpp prim/places.cpp prim/products.cpp
     prim/scan.cpp
     prim/search.cpp prim/sort.cpp prim/sort_radix.cpp prim/sort_short.cpp prim/sweep.cpp
-    prim/sweep_along.cpp prim/unique.cpp
+    prim/sweep_along.cpp prim/topk.cpp prim/unique.cpp
     rng/fill.cpp rng/multinomial.cpp rng/philox.cpp rng/sample.cpp rng/variates.cpp
     sparse/assemble.cpp sparse/by_entries.cpp sparse/by_rows.cpp sparse/pattern.cpp
     sparse/product.cpp sparse/tables.cpp sparse/values.cpp

@@ -1,5 +1,6 @@
 #include "base/math.h"
 #include "libs/map.h"
+#include "libs/pack.h"
 #include "libs/serial.h"
 #include "libs/views.h"
 
@@ -11,6 +12,8 @@ namespace {
 
 // The squares of a core's task, along each side.
 constexpr int kCopySquares = 4;
+// A shorter one would leave most of a GPU's tile empty.
+constexpr std::int64_t kShortestTurnedSide = 16;
 
 int square_side(const Target& target, DType to, DType from) {
   return target.vector_bytes / std::max({4, size_of(to), size_of(from)});
@@ -62,11 +65,14 @@ void copy(const Stream& stream, View to, View from) {
   const Target& target = stream.device().target();
   const int across = fastest_axis(to);
   const int down = fastest_axis(from);
-  if (!target.has(Feature::serial_blocks) || across == down || to.stride(across) != 1 ||
-      from.stride(down) != 1 || !is_floating(to.dtype()))
+  const bool serial = target.has(Feature::serial_blocks);
+  if (across == down || to.stride(across) != 1 || from.stride(down) != 1 ||
+      !is_floating(to.dtype()) ||
+      (!serial && std::min(to.size(across), to.size(down)) < kShortestTurnedSide))
     return plain.launch(stream, to.shape(), Arguments().out("to", to).in("from", from), {across});
   for (View* view : {&to, &from})
     *view = moved_last(moved_last(*view, down), across > down ? across - 1 : across);
+  if (!serial) return pack_into(stream, to, from);
   const int task = kCopySquares * square_side(target, to.dtype(), from.dtype());
   Arguments arguments;
   arguments.out("to", to).in("from", from.transpose(-2, -1));

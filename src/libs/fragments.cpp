@@ -36,6 +36,18 @@ Value load_double(const FactorTile& factor, const Value& first, const Operand<>&
                                          : tile.rows(first, 8).index(place, (start & -16) + depth)];
 }
 
+/// A thread's `i`th f32 for one place of a transposed tile. K is permuted within each 8, so that
+/// there is no conflict of banks.
+Value load_single(const FactorTile& factor, const Value& first, const Operand<>& k, int i) {
+  const SharedTile rows = factor.tile.rows(k, 8);
+  return rows.memory()[rows.index((lane_index() & 3) * 2 + i, first + (lane_index() >> 2))];
+}
+
+bool is_loaded_by_elements(const FactorTile& factor) {
+  const DType dtype = factor.tile.layout().dtype;
+  return dtype == DType::f64 || (dtype == DType::f32 && factor.transposed);
+}
+
 /// A thread's pieces of a tile, which lie at constant distances from its first. A team copies a
 /// row.
 struct Share {
@@ -78,15 +90,16 @@ TileLayout FactorTile::layout(DType dtype, int side, int depth, bool transposed)
 }
 
 Value FactorTile::left(const Value& first, const Operand<>& k) const {
-  if (tile.layout().dtype != DType::f64) return load_four(*this, first, k, true);
+  if (!is_loaded_by_elements(*this)) return load_four(*this, first, k, true);
+  const auto load = tile.layout().dtype == DType::f64 ? load_double : load_single;
   std::vector<Value> lanes;
   lanes.reserve(4);
-  for (int i = 0; i < 4; ++i) lanes.push_back(load_double(*this, first + i % 2 * 8, k, i / 2));
+  for (int i = 0; i < 4; ++i) lanes.push_back(load(*this, first + i % 2 * 8, k, i / 2));
   return concatenate(lanes);
 }
 
 std::array<Value, 2> FactorTile::right(const Value& first, const Operand<>& k) const {
-  if (tile.layout().dtype == DType::f64) {
+  if (is_loaded_by_elements(*this)) {
     const Value both = left(first, k);
     return {slice_lanes(both, 0, 2, 2), slice_lanes(both, 1, 2, 2)};
   }
@@ -96,6 +109,12 @@ std::array<Value, 2> FactorTile::right(const Value& first, const Operand<>& k) c
   const Value words = bitcast(both, {DType::u32, 4});
   return {bitcast(slice_lanes(words, 0, 2), {both.dtype(), half}),
           bitcast(slice_lanes(words, 2, 2), {both.dtype(), half})};
+}
+
+Value rounded_to_tf32(const Value& x) {
+  if (x.dtype() != DType::f32) return x;
+  const Value raised = bitcast(bitcast(x, {DType::u32, x.lanes()}) + 0x1000, x.type());
+  return select(abs(x) < std::numeric_limits<float>::infinity(), raised, x);
 }
 
 Value get_vector(const Registers& registers, int first, int count) {

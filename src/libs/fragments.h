@@ -14,7 +14,7 @@ inline constexpr int kWarpRows = 16;
 /// The K of one `mma`.
 inline int mma_depth(DType dtype) { return std::max(8, 32 / size_of(dtype)); }
 
-/// A tile [side, K], or if `transposed` [K, side].
+/// A tile [side, K], or if `transposed` [K, side]. Factors of f32 are both so, or neither is.
 struct FactorTile {
   kernel::SharedTile tile;
   bool transposed = false;
@@ -32,6 +32,10 @@ struct FactorTile {
   /// The right operands of two, for 8 places each.
   std::array<kernel::Value, 2> right(const kernel::Value& first, const kernel::Operand<>& k) const;
 };
+
+/// Leaves other dtypes than f32 alone. The tensor cores would truncate, which biases every product
+/// towards zero.
+kernel::Value rounded_to_tf32(const kernel::Value& x);
 
 /// Sums of 16 rows are kept as an `Accumulator` keeps a subgroup's. This is the row of a register.
 inline kernel::Value fragment_row(int index) {

@@ -69,31 +69,37 @@ void trace_pack(const Config& config, const Inputs& inputs) {
   for (int i = 0; i < std::ssize(words); ++i) {
     const Value row = first_row + own_row(i);
     const Value column = first_column + own_column;
-    const Value inside = (row < rows) & (column < inputs.scalar("padded_columns"));
+    const Value each = inputs.has("ragged") ? column + iota(DType::i32, lanes) : column;
+    const Value inside = (row < rows) & (each < inputs.scalar("padded_columns"));
     to.store({row, column}, words[i], {.when = inside, .aligned = true});
   }
 }
 
 }  // namespace
 
-View pack(const Stream& stream, const View& matrices, DType dtype) {
+void pack_into(const Stream& stream, const View& to, const View& from) {
   static Family<Config> family("pack", trace_pack);
+  const int lanes = lanes_of(to.dtype());
+  Shape grid = from.shape();
+  grid.end()[-2] = ceil_div(from.size(-2), kRows);
+  grid.back() = ceil_div(to.size(-1), std::int64_t{kSide} * lanes);
+  Arguments arguments;
+  arguments.out("to", to).in("from", from).size("rows", from.size(-2));
+  arguments.size("columns", from.size(-1)).size("padded_columns", to.size(-1));
+  arguments.flag("ragged", to.size(-1) % lanes != 0);
+  for (const std::int64_t size : grid) arguments.size("grid", size);
+  family.launch(stream, {from.stride(-2) == 1 && from.stride(-1) != 1}, {.block = kThreads},
+                {.blocks = element_count(grid)}, arguments);
+}
+
+View pack(const Stream& stream, const View& matrices, DType dtype) {
   const View from = without_repeats(matrices);
   const std::int64_t padded = round_up(from.size(-1), 16 / size_of(dtype));
   const int line = kLineBytes / size_of(dtype);
   Shape stored = from.shape();
   stored.back() = padded > line ? round_up(padded, line) : padded;
   const View to = scratch(stream, dtype, stored).narrow(from.rank() - 1, 0, padded);
-
-  Shape grid = from.shape();
-  grid.end()[-2] = ceil_div(from.size(-2), kRows);
-  grid.back() = ceil_div(padded, std::int64_t{kSide} * lanes_of(dtype));
-  Arguments arguments;
-  arguments.out("to", to).in("from", from).size("rows", from.size(-2));
-  arguments.size("columns", from.size(-1)).size("padded_columns", padded);
-  for (const std::int64_t size : grid) arguments.size("grid", size);
-  family.launch(stream, {from.stride(-2) == 1 && from.stride(-1) != 1}, {.block = kThreads},
-                {.blocks = element_count(grid)}, arguments);
+  pack_into(stream, to, from);
 
   Shape shape = matrices.shape();
   shape.back() = padded;

@@ -9,4 +9,7 @@ namespace heddle::libs {
 /// 16 bytes. Leading axes of stride 0 stay so.
 View pack(const Stream& stream, const View& matrices, DType dtype);
 
+/// The same into matrices with contiguous rows, which get zeros in any further columns.
+void pack_into(const Stream& stream, const View& to, const View& from);
+
 }  // namespace heddle::libs

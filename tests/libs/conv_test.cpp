@@ -12,6 +12,7 @@ class Convolutions : public TuningTest<> {
     Array weight;
     Array gradient;
     dnn::Convolution options;
+    Layout result_layout;
     std::vector<double> out;
     std::vector<double> x_gradient;
     std::vector<double> weight_gradient;
@@ -21,8 +22,12 @@ class Convolutions : public TuningTest<> {
   Case make_case(DType dtype, const Shape& x, const Shape& weight, const dnn::Convolution& options,
                  Layout layout = Layout::dense) {
     const Shape out = dnn::convolved_shape(x, weight, options);
-    Case c{random(dtype, x, layout), random(dtype, weight, layout), random(dtype, out, layout),
-           options};
+    // Values for tf32 are ones that it holds.
+    const auto factor = [&](const Shape& shape) {
+      return make(dtype, shape, random(options.tf32 ? f16 : dtype, shape).values, layout);
+    };
+    Case c{factor(x), factor(weight), factor(out), options,
+           layout == Layout::channels_last ? layout : Layout::dense};
     c.out.resize(element_count(out));
     c.x_gradient.resize(element_count(x));
     c.weight_gradient.resize(element_count(weight));
@@ -48,45 +53,95 @@ class Convolutions : public TuningTest<> {
     return c;
   }
 
-  View result_like(const Array& model) const {
-    return poisoned(model.view.dtype(), model.view.shape());
+  View result_like(const Case& c, const Array& model) const {
+    return poisoned(model.view.dtype(), model.view.shape(), c.result_layout);
   }
   void check_forward(const Case& c) const {
-    const View out = result_like(c.gradient);
+    const View out = result_like(c, c.gradient);
     dnn::convolve(stream(), out, c.x.view, c.weight.view, {}, c.options);
     expect_close(out, c.out);
   }
   void check_weight_gradient(const Case& c) const {
-    const View out = result_like(c.weight);
+    const View out = result_like(c, c.weight);
     dnn::convolution_weight_gradient(stream(), out, c.x.view, c.gradient.view, c.options);
     expect_close(out, c.weight_gradient);
+  }
+  void check_transposed(const Case& c) const {
+    const View out = result_like(c, c.x);
+    dnn::convolve_transposed(stream(), out, c.gradient.view, c.weight.view, {}, c.options);
+    expect_close(out, c.x_gradient);
   }
   void check(const Case& c) const {
     check_forward(c);
     check_weight_gradient(c);
-    const View out = result_like(c.x);
-    dnn::convolve_transposed(stream(), out, c.gradient.view, c.weight.view, {}, c.options);
-    expect_close(out, c.x_gradient);
+    check_transposed(c);
   }
 };
 
 TEST_P(Convolutions, MatchTheirDefinitionOnEverySchedule) {
   for (const Schedule schedule : schedules())
     check(make_case(schedule == Schedule::plain ? f32 : bf16, {2, 26, 19, 17}, {70, 13, 3, 3},
-                    {{2, 1}, {2}, {2}, 2, schedule}, Layout::padded));
+                    {{2, 1}, {2}, {2}, 2, false, schedule}, Layout::padded));
+  for (const std::int64_t stride : {1, 2})
+    check(make_case(f16, {2, 8, 5, 11}, {8, 1, 3, 3}, {{stride}, {1}, {1}, 8},
+                    Layout::channels_last));
   check(make_case(f32, {2, 3, 9, 20}, {6, 1, 2, 3}, {{3}, {1}, {1}, 3}));
+}
+
+TEST_P(Convolutions, TakeF32AsTf32OnTheTensorCores) {
+  for (const Schedule schedule : tensor_core_schedules()) {
+    check(make_case(f32, {2, 26, 19, 17}, {70, 13, 3, 3}, {{2, 1}, {2}, {2}, 2, true, schedule},
+                    Layout::padded));
+    check(make_case(f32, {3, 36, 9, 10}, {72, 36, 3, 2}, {{1}, {1}, {1}, 1, true, schedule},
+                    Layout::channels_last));
+  }
+}
+
+TEST_P(Convolutions, AreRightWithEveryShapeOfBox) {
+  if (std::ranges::count(schedules(), Schedule::hopper) == 0) GTEST_SKIP() << "it needs Hopper";
+  // Groups, a halo of 4 lines, and phases of a stride; and no halo, with channels first.
+  for (const Case& c :
+       {make_case(bf16, {3, 48, 9, 5}, {16, 24, 3, 2}, {{1}, {3}, {2}, 2}, Layout::channels_last),
+        make_case(f16, {2, 72, 8, 9}, {8, 72, 3, 4}, {{2}, {1}}, Layout::channels_last),
+        make_case(f16, {large(200, 30), 20, 7, 7}, {132, 20, 1, 1}, {})}) {
+    with_each_candidate([&] { check_forward(c); }, "boxes_2x112");
+    with_each_candidate([&] { check_transposed(c); }, "boxes_112");
+  }
+  // Parts of several boxes, the last of them short of images; a single part; and groups with fewer
+  // taps.
+  for (const Case& c :
+       {make_case(bf16, {large(100, 21), 72, 7, 6}, {8, 72, 3, 3}, {{1}, {1}},
+                  Layout::channels_last),
+        make_case(f16, {2, 8, 14, 2}, {8, 8, 3, 1}, {{1}, {1}}, Layout::channels_last),
+        make_case(f16, {3, 26, 15, 5}, {140, 13, 2, 2}, {{1}, {0}, {1}, 2}, Layout::padded)})
+    with_each_candidate([&] { check_weight_gradient(c); }, "boxes_of_112");
+  expect_all_have_run();
 }
 
 TEST_P(Convolutions, AreRightWithEveryCandidate) {
   if (GetParam() == "gpu_schedules" || GetParam().starts_with("webgpu"))
     GTEST_SKIP() << "check:1 runs the same candidates";
   for (const Schedule schedule : runs() ? schedules() : std::vector{schedules()[0]}) {
-    const Case c =
-        make_case(f16, {1, 40, 14, 16}, {72, 40, 3, 3}, {.padding = {1}, .schedule = schedule});
+    const Case c = make_case(f16, {1, 40, 16, 16}, {72, 40, 3, 3},
+                             {.padding = {1}, .schedule = schedule}, Layout::channels_last);
     with_each_candidate([&] { check_forward(c); });
     if (runs()) with_each_candidate([&] { check_weight_gradient(c); });
   }
   expect_all_others_have_run(static_cast<int>(schedules().size()));
+}
+
+TEST_P(Convolutions, AverageAndResampleWindows) {
+  const View x = make(f32, {1, 1, 4}, {1, 3, 5, 9}, Layout::padded).view;
+  const View half = poisoned(f32, {1, 1, 2});
+  const View whole = poisoned(f32, {1, 1, 4});
+  dnn::avg_pool(stream(), half, x, {{2}});
+  expect_close(half, {2, 7});
+  dnn::avg_pool_backward(stream(), whole, half, {{2}});
+  expect_close(whole, {1, 1, 3.5, 3.5});
+  dnn::interpolate(stream(), whole, half, {dnn::Interpolation::linear});
+  expect_close(whole, {2, 3.25, 5.75, 7});
+  dnn::interpolate_backward(stream(), half, x, {dnn::Interpolation::linear});
+  expect_close(half, {4.5, 13.5});
 }
 
 TEST_P(Convolutions, RefuseWhatDoesNotFit) {

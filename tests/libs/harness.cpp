@@ -105,7 +105,11 @@ Array LibraryTest::make(DType dtype, const Shape& shape, std::vector<double> val
   Shape stored = shape;
   if (layout == Layout::transposed) std::ranges::reverse(stored);
   if (layout == Layout::padded) stored.back() += 1 + stored.back() % 2;
+  if (layout == Layout::channels_last)
+    std::rotate(stored.begin() + 1, stored.begin() + 2, stored.end());
   Strides strides = contiguous_strides(stored);
+  if (layout == Layout::channels_last)
+    std::rotate(strides.begin() + 1, strides.end() - 1, strides.end());
   if (layout == Layout::transposed) std::ranges::reverse(strides);
   const std::int64_t start = layout == Layout::padded ? 1 : 0;
   const std::int64_t count = start + element_count(stored);

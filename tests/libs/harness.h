@@ -27,8 +27,9 @@ struct Array {
 
 enum class Layout : std::uint8_t {
   dense,
-  transposed,  // The first axis has stride 1.
-  padded,      // Starts off alignment, and has an odd row stride.
+  transposed,     // The first axis has stride 1.
+  channels_last,  // The second axis has stride 1.
+  padded,         // Starts off alignment, and has an odd row stride.
 };
 
 /// Besides each device present there are "gpu_schedules", the cpu device running the schedules of

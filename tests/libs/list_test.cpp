@@ -174,6 +174,24 @@ class ListedKernels : public LibraryTest {
       {"normalize_channels", [&] { normalize(); }},
       {"window_tables", [&] { pool(); }},
       {"windows", [&] { pool(); }},
+      {"conv_boxes",
+       [&] {
+         const auto image = [&] { return floats({2, 8, 7, 64}, f16).transpose(1, 3); };
+         dnn::convolve(stream(), image(), image(), floats({64, 64, 5, 5}, f16), {},
+                       {.padding = {2}});
+       }},
+      {"conv_box_gradient",
+       [&] {
+         // With fewer pixels, the gathering kernel is chosen.
+         const View image = floats({large(2048, 96), 8, 7, 64}, f16).transpose(1, 3);
+         dnn::convolution_weight_gradient(stream(), floats({64, 64, 3, 3}, f16), image, image,
+                                          {.padding = {1}});
+       }},
+      {"conv_add_parts",
+       [&] {
+         dnn::convolution_weight_gradient(stream(), floats({8, 8, 2}), floats({1, 8, 3}),
+                                          floats({1, 8, 2}));
+       }},
       {"conv_hopper", [&] { convolve(8, hopper); }},
       {"conv_general", [&] { convolve(8, general); }},
       {"conv_plain", [&] { convolve(8, plain); }},
@@ -201,7 +219,8 @@ class ListedKernels : public LibraryTest {
       {"sort_short", [&] { sort(2); }},
       {"sort_count", [&] { sort(1100); }},
       {"sort_move", [&] { sort(1100); }},
-      {"top_k_leaders", [&] { prim::top_k(stream(), floats({1}), {}, floats({600}), 0); }},
+      {"topk_leaders", [&] { prim::topk(stream(), floats({1}), {}, floats({4100}), 0); }},
+      {"topk_pick", [&] { prim::topk(stream(), floats({1}), {}, floats({600}), 0); }},
       {"searchsorted",
        [&] { prim::searchsorted(stream(), poisoned(i32, {2}), counting(f32), counting(f32)); }},
       {"histogram",

@@ -37,8 +37,8 @@ TEST_P(Prim, ScansAndReducesByAnOperatorOfOnesOwn) {
     prim::reduce(stream(), reduced, x, -1, compose);
     expect_close(reduced, totals);
     const View segments = poisoned(u32, {lines, 2});
-    prim::segmented_reduce(stream(), segments, x, make(i32, {3}, {0, 0, 1.0 * length}).view, 1,
-                           compose);
+    prim::segment_reduce(stream(), segments, x, make(i32, {3}, {0, 0, 1.0 * length}).view, 1,
+                         compose);
     expect_close(segments.select(1, 0), std::vector<double>(lines, 1 << 16));
     expect_close(segments.select(1, 1), totals);
     prim::exclusive_scan(stream(), x, x, 1, compose);
@@ -56,8 +56,22 @@ TEST_P(Prim, SortsStablyAndSelects) {
   prim::sort(stream(), {}, indices, keys.view, 0, true);
   expect_close(indices, order);
   const View first = poisoned(i32, {40});
-  prim::top_k(stream(), {}, first, keys.view, 0);
+  prim::topk(stream(), {}, first, keys.view, 0);
   expect_close(first, {order.begin(), order.begin() + 40});
+}
+
+TEST_P(Prim, FindsAndCountsDistinctKeys) {
+  const View keys = make(i32, {7}, {3, 1, 3, 3, -2, 1, 0}, Layout::padded).view;
+  const prim::Unique out{poisoned(i32, {7}), poisoned(i64, {7}), poisoned(i64, {7}),
+                         poisoned(i64, {})};
+  prim::unique(stream(), out, keys);
+  expect_close(out.total, {4});
+  expect_close(out.values.narrow(0, 0, 4), {-2, 0, 1, 3});
+  expect_close(out.counts.narrow(0, 0, 4), {1, 1, 2, 3});
+  expect_close(out.inverse, {3, 2, 3, 3, 0, 2, 1});
+  const View bins = poisoned(i64, {3});
+  prim::bincount(stream(), bins, keys);
+  expect_close(bins, {1, 2, 0});
 }
 
 TEST_P(Prim, CompactsInOrder) {

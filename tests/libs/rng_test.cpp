@@ -1,5 +1,7 @@
 #include <heddle/kernel.h>
 
+#include <numeric>
+
 #include "libs/harness.h"
 
 namespace heddle::test {
@@ -61,6 +63,20 @@ TEST_P(Random, AKernelOfOnesOwnDrawsTheSameAtAnyLaunchShape) {
     EXPECT_TRUE(!runs() || read(out) == read(filled));
   }
   EXPECT_TRUE(!runs() || generator.state() == (rng::State{7, 4}));
+}
+
+TEST_P(Random, ShufflesAndDropsOut) {
+  const rng::Draw draw = rng::Generator(device(), 5).next(stream());
+  const View order = poisoned(i32, {101});
+  rng::permutation(stream(), order, draw);
+  const View kept = make(f32, {400}, std::vector<double>(400, 3), Layout::padded).view;
+  dnn::dropout(stream(), kept, kept, draw, 0.25);
+  if (!runs()) return;
+  std::vector<double> counting(101);
+  std::iota(counting.begin(), counting.end(), 0);
+  EXPECT_THAT(read(order), testing::AllOf(testing::Ne(counting), testing::WhenSorted(counting)));
+  EXPECT_THAT(read(kept), testing::Each(testing::AnyOf(0, 4)));
+  EXPECT_NEAR(static_cast<double>(std::ranges::count(read(kept), 0)), 100, 40);
 }
 
 TEST_P(Random, GreedySamplingTakesTheFirstLargest) {

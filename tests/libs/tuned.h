@@ -38,12 +38,14 @@ class TuningTest : public Base {
     autotune::load(folder.path("decision.json"));
   }
 
-  /// Runs `work` untuned, and then with each candidate that suits it as the winner.
-  void with_each_candidate(const std::function<void()>& work) {
+  /// Runs `work` untuned, and then with each candidate that suits it and has that prefix as the
+  /// winner.
+  void with_each_candidate(const std::function<void()>& work, std::string_view prefix = "") {
     autotune::set_mode(autotune::Mode::off);
     work();
     for (const autotune::Report& decision : explored(work, {.max_candidates = 0})) {
       for (std::size_t i = 1; i < decision.trials.size(); ++i) {
+        if (!decision.trials[i].candidate.name.starts_with(prefix)) continue;
         const std::string name = decision.operation + " " + decision.trials[i].candidate.name;
         has_run.try_emplace(name, false);
         if (decision.trials[i].verdict == autotune::Verdict::unsuited) continue;

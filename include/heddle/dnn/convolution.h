@@ -16,6 +16,8 @@ struct Convolution {
   Shape dilation = {1};
   /// The channels of the input and of the output form this many independent groups.
   std::int64_t groups = 1;
+  /// Lets the tensor cores take f32, which rounds each factor to 11 significant bits.
+  bool tf32 = false;
   Schedule schedule = Schedule::automatic;
 };
 

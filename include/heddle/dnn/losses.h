@@ -16,11 +16,11 @@ struct LossOutputs {
 
 struct ClassLossOptions {
   /// [C]: what each class's term is multiplied by.
-  View weights;
+  View weight;
   /// A row with this target has a loss and a gradient of 0.
   std::int64_t ignore_index = -100;
   /// The share of each target that is spread evenly over the classes.
-  double smoothing = 0;
+  double label_smoothing = 0;
 };
 
 /// A loss for each row of `logits` [..., C], whose class is among i32 or i64 `targets` [...]. Any

@@ -38,9 +38,9 @@ void max_pool(const Stream& stream, const View& out, const View& indices, const 
 void max_pool_backward(const Stream& stream, const View& x_gradient, const View& out_gradient,
                        const View& indices, const Pooling& pooling);
 
-void average_pool(const Stream& stream, const View& out, const View& x, const Pooling& pooling);
-void average_pool_backward(const Stream& stream, const View& x_gradient, const View& out_gradient,
-                           const Pooling& pooling);
+void avg_pool(const Stream& stream, const View& out, const View& x, const Pooling& pooling);
+void avg_pool_backward(const Stream& stream, const View& x_gradient, const View& out_gradient,
+                       const Pooling& pooling);
 
 enum class Interpolation : std::uint8_t {
   nearest,        ///< Rounds the source's position down.

@@ -49,13 +49,6 @@ struct GeneralConfig {
   friend bool operator==(const GeneralConfig&, const GeneralConfig&) = default;
 };
 
-/// The tensor cores would truncate, which biases every product towards zero.
-Value rounded_to_tf32(const Value& x) {
-  if (x.dtype() != DType::f32) return x;
-  const Value raised = bitcast(bitcast(x, {DType::u32, x.lanes()}) + 0x1000, x.type());
-  return select(abs(x) < std::numeric_limits<float>::infinity(), raised, x);
-}
-
 class GeneralGemm {
  public:
   GeneralGemm(const GeneralConfig& config, const libs::Inputs& inputs, const Work& work)
@@ -158,10 +151,10 @@ class GeneralGemm {
     const int k = step * libs::mma_depth(dtype_);
     std::vector<Value> fragments;
     for (int row = 0; row < tiling_.warp_rows; row += kWarpRows)
-      fragments.push_back(rounded_to_tf32(a_.stage(stage).left(own_row_ + row, k)));
+      fragments.push_back(libs::rounded_to_tf32(a_.stage(stage).left(own_row_ + row, k)));
     for (int column = 0; column < tiling_.warp_columns; column += 16) {
       for (const Value& half : b_.stage(stage).right(own_column_ + column, k))
-        fragments.push_back(rounded_to_tf32(half));
+        fragments.push_back(libs::rounded_to_tf32(half));
     }
     return fragments;
   }

@@ -32,7 +32,7 @@ struct Sorting {
   KeyOrder order;
 };
 
-/// Checks the arguments of `sort` or `top_k`. Nothing where there is no work.
+/// Checks the arguments of `sort` or `topk`. Nothing where there is no work.
 std::optional<Sorting> prepare_sorting(std::string_view name, const Stream& stream,
                                        const View& values, const View& indices, const View& keys,
                                        int axis, bool descending);
@@ -40,10 +40,8 @@ std::optional<Sorting> prepare_sorting(std::string_view name, const Stream& stre
 /// The longest line of `sort_short`.
 inline constexpr int kLongestShortLine = 1024;
 
-/// Sorts in shared memory. With i32 `groups` [..., G], it takes only the keys of those groups of
-/// `group_size` neighbours, a power of two.
-void sort_short(const Stream& stream, const Sorting& sorting, const View& groups = {},
-                int group_size = 1);
+/// Sorts in shared memory.
+void sort_short(const Stream& stream, const Sorting& sorting);
 
 /// Only the ranks' low `bits` may differ.
 void sort_by_digits(const Stream& stream, const Sorting& sorting, int bits);

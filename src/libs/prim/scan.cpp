@@ -118,9 +118,9 @@ void exclusive_scan(const Stream& stream, const View& out, const View& x, int ax
   scan("exclusive_scan", stream, out, x, axis, Output::exclusive, op);
 }
 
-void segmented_reduce(const Stream& stream, const View& out, const View& x, const View& offsets,
-                      int axis, const Operator& op) {
-  const char* name = "segmented_reduce";
+void segment_reduce(const Stream& stream, const View& out, const View& x, const View& offsets,
+                    int axis, const Operator& op) {
+  const char* name = "segment_reduce";
   const libs::Checks check(name, stream);
   check.reals("x", x);
   axis = check.axis(x, axis);

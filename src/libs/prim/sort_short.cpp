@@ -61,18 +61,10 @@ class Network {
 
   void fill(const Value& slot, const Value& place, const libs::Coordinates& line,
             const Value& exists) const {
-    Variable index = place;
-    Variable present = exists & (place < inputs_.scalar("taken"));
-    if (inputs_.has("groups")) {
-      const Value bits = inputs_.scalar("group_bits");
-      const Value group =
-          inputs_.array("groups").select(line).load({place >> bits}, 1, {.when = present});
-      index = (group << bits) + (place & ((1 << bits) - 1));
-      present &= index < inputs_.scalar("length");
-    }
-    const Value rank = order_.rank(keys_.select(line).load({index}, 1, {.when = present}));
+    const Value present = exists & (place < inputs_.scalar("length"));
+    const Value rank = order_.rank(keys_.select(line).load({place}, 1, {.when = present}));
     ranks_[slot] = select(present, rank, ~constant(rank.dtype(), 0));
-    indices_[slot] = select(present, index, std::numeric_limits<std::int32_t>::max());
+    indices_[slot] = select(present, place, std::numeric_limits<std::int32_t>::max());
   }
 
   void put_in_order(const Value& low, const Value& high) const {
@@ -97,22 +89,22 @@ class Network {
 
 }  // namespace
 
-void sort_short(const Stream& stream, const Sorting& sorting, const View& groups, int group_size) {
+void sort_short(const Stream& stream, const Sorting& sorting) {
   static libs::Family<int> family("sort_short", [](const int& slots, const libs::Inputs& inputs) {
     release_next();
     await_previous();
     Network(slots, inputs).trace();
   });
   const auto& [values, indices, keys, order] = sorting;
-  const std::int64_t taken = groups.defined() ? groups.size(-1) * group_size : keys.size(-1);
-  const auto line_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(taken - 1)));
+  const std::int64_t length = keys.size(-1);
+  const auto line_bits = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(length - 1)));
   const int slots = std::max(kFewestSlots, 1 << line_bits);
   const std::int64_t lines = element_count(libs::lines_shape(keys));
   libs::Arguments arguments;
-  arguments.out("values", values).out("indices", indices).in("keys", keys).in("groups", groups);
-  arguments.count("length", keys.size(-1)).count("taken", taken).count("line_bits", line_bits);
+  arguments.out("values", values).out("indices", indices).in("keys", keys);
+  arguments.count("length", length).count("line_bits", line_bits);
   arguments.count("kept", (values.defined() ? values : indices).size(-1));
-  arguments.count("group_bits", std::countr_zero<unsigned>(group_size)).size("line_count", lines);
+  arguments.size("line_count", lines);
   libs::bind_shape(arguments, "lines", libs::lines_shape(keys));
   order.bind(arguments);
   const Target& target = stream.device().target();

@@ -22,7 +22,7 @@ std::array<Value, 2> bounds_of(const libs::Inputs& inputs, const Value& part) {
   const Value from = cast(inputs.array("offsets").load({segment}), DType::i64);
   const Value to = cast(inputs.array("offsets").load({segment + 1}), DType::i64);
   assert_((from >= 0) & (from <= to) & (to <= length),
-          "segmented_reduce: segment {} runs from {} to {}, along an axis of {}", segment, from, to,
+          "segment_reduce: segment {} runs from {} to {}, along an axis of {}", segment, from, to,
           length);
   const Value begin = clamp(from, 0, length);
   const Value end = clamp(to, begin, length);

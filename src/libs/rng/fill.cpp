@@ -34,8 +34,21 @@ class Filler {
   void trace() const {
     const Value count = inputs_.scalar("count");
     const Value start = cast(block_index(), DType::i64) * (block_size() * kFillTrips);
+    const auto counter_at = [&](const Value& trip) {
+      return start + (trip * block_size() + thread_index());
+    };
+    const bool has_vectors = lanes_ > 1 && out_.is_contiguous() && x_contiguous();
+    // A GPU's issue slots bound the floats, so a block that is not the last checks no bounds.
+    if (has_vectors && fill_ <= Fill::exponential && !target().has(Feature::serial_blocks)) {
+      const Value is_whole = (start + block_size() * kFillTrips) * lanes_ <= count;
+      if_(is_whole, [&] {
+        for (const Value trip : range(kFillTrips).unroll(4))
+          write(counter_at(trip) * lanes_, concatenate(draw(counter_at(trip))));
+      });
+      return_if(is_whole);
+    }
     for (const Value trip : range(kFillTrips).unroll(1)) {
-      const Value counter = start + (trip * block_size() + thread_index());
+      const Value counter = counter_at(trip);
       const Value first = counter * lanes_;
       if_(first < count, [&] {
         const std::vector<Value> numbers = draw(counter);
@@ -43,7 +56,7 @@ class Filler {
           for (int i = 0; i < lanes_; ++i)
             if_(first + i < count, [&] { write(first + i, numbers[i]); });
         };
-        if (lanes_ == 1 || !out_.is_contiguous() || !x_contiguous()) return singly();
+        if (!has_vectors) return singly();
         if_(first + lanes_ <= count, [&] { write(first, concatenate(numbers)); }, singly);
       });
     }

@@ -79,7 +79,7 @@ void multinomial(const Stream& stream, const View& out, const Draw& draw, const 
   if (replacement) {
     prim::inclusive_scan(stream, shares, shares, 1);
   } else {
-    prim::top_k(stream, {}, out, shares, 1);
+    prim::topk(stream, {}, out, shares, 1);
   }
   pick.launch(stream, out.shape(), arguments.out("out", out).in("shares", shares));
 }

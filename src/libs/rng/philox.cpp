@@ -49,12 +49,12 @@ Words Philox::words(const Value& index) const {
                                 high_word(draws_)};
   std::array<Variable, 2> keys{low_word(seed_), high_word(seed_)};
   for (int round = 0; round < kRounds; ++round) {
-    const Value first = cast(words[0], DType::u64) * kMultipliers[0];
-    const Value second = cast(words[2], DType::u64) * kMultipliers[1];
-    words[0] = high_word(second) ^ words[1] ^ keys[0];
-    words[1] = low_word(second);
-    words[2] = high_word(first) ^ words[3] ^ keys[1];
-    words[3] = low_word(first);
+    const Value first = words[0];
+    const Value second = words[2];
+    words[0] = multiply_high(second, kMultipliers[1]) ^ words[1] ^ keys[0];
+    words[1] = second * kMultipliers[1];
+    words[2] = multiply_high(first, kMultipliers[0]) ^ words[3] ^ keys[1];
+    words[3] = first * kMultipliers[0];
     keys[0] += kKeySteps[0];
     keys[1] += kKeySteps[1];
   }

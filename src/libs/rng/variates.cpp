@@ -31,6 +31,20 @@ double signed_inverse_factorial(int n) {
   return term;
 }
 
+Value minus_log_near_one(const Value& m) {
+  if (m.dtype() == DType::f64) {
+    // log(m) = 2 * atanh(s).
+    const Value s = (m - 1) / (m + 1);
+    return s * series(s * s, 11, [](int k) { return -2.0 / (2 * k + 1); });
+  }
+  // The fit "log" of scripts/fit_polynomials.py, which spares a division. Seeds depend on it.
+  static constexpr std::array kFit{-0.5,         0.333333313,  -0.250008255,
+                                   0.200012639,  -0.166232258, 0.142008021,
+                                   -0.131604627, 0.127683178,  -0.0764206722};
+  const Value f = m - 1;
+  return fma(f * f, series(f, kFit.size(), [](int k) { return -kFit.at(k); }), -f);
+}
+
 /// `-log(u)` for a `u` strictly between 0 and 1. Near 0, it takes all 32 bits of a word.
 Value exponential_of(const Value& bits) {
   if (bits.dtype() == DType::u32) return minus_log(open_fraction(bits));
@@ -51,7 +65,7 @@ Value open_fraction(const Value& word) {
   return min((cast(word, DType::f32) + 0.5F) * 0x1p-32F, 1 - 0x1p-24F);
 }
 
-/// x = 2^e * m with m within a factor of sqrt(2) of 1, and log(m) = 2 * atanh((m - 1) / (m + 1)).
+/// x = 2^e * m, with m within a factor of sqrt(2) of 1.
 Value minus_log(const Value& x) {
   const bool single = x.dtype() == DType::f32;
   constexpr double kLeast = std::numbers::sqrt2 / 2;
@@ -61,9 +75,7 @@ Value minus_log(const Value& x) {
   const Value pattern = bitcast(x, single ? DType::i32 : DType::i64);
   const Value e = (pattern - least) >> fraction;
   const Value m = bitcast(pattern - (e << fraction), x.dtype());
-  const Value s = (m - 1) / (m + 1);
-  const Value sum = series(s * s, single ? 5 : 11, [](int k) { return -2.0 / (2 * k + 1); });
-  return fma(cast(cast(e, DType::i32), x.dtype()), -std::numbers::ln2, s * sum);
+  return fma(cast(cast(e, DType::i32), x.dtype()), -std::numbers::ln2, minus_log_near_one(m));
 }
 
 std::vector<Value> uniforms(const Words& words, DType dtype) {

@@ -9,6 +9,7 @@
 #include "libs/dnn/spatial.h"
 #include "tensor/call.h"
 #include "tensor/libraries/images.h"
+#include "tensor/operators/gemm_record.h"
 #include "tensor/operators/library.h"
 #include "tensor/operators/reduce.h"
 
@@ -22,7 +23,9 @@ enum Corner : std::uint8_t { kImage, kInput, kWeight };
 
 /// `given` lacks the one that is `wanted`.
 Tensor third_of(const char* name, Corner wanted, const std::array<Tensor, 3>& given,
-                const Tensor& bias, const ImageForm& form, const dnn::Convolution& options) {
+                const Tensor& bias, const ImageForm& form, const dnn::Convolution& asked) {
+  dnn::Convolution options = asked;
+  options.tf32 = asked.tf32 || product_options().tf32;
   Primitive call(name, {given[0], given[1], given[2], bias});
   std::array<ImageForm, 3> forms;
   for (int i = 0; i < 3; ++i) {
@@ -47,7 +50,7 @@ Tensor third_of(const char* name, Corner wanted, const std::array<Tensor, 3>& gi
       std::array<Tensor, 3> known;
       known.at(wanted) = back.grad();
       known.at(3 - wanted - other) = back.saved(3 - wanted - other);
-      gradients[other] = third_of(name, other, known, {}, forms.at(other), options);
+      gradients[other] = third_of(name, other, known, {}, forms.at(other), asked);
     }
     Dims pixels(form.shape.size());
     std::iota(pixels.begin(), pixels.end(), 0);

@@ -76,8 +76,8 @@ Tensor pooled_operand(const Tensor& x) { return x.dim() == 5 ? autocast("pool3d"
 
 Tensor pool_average(const char* name, const Tensor& x, const Shape& shape,
                     const dnn::Pooling& pooling) {
-  return apply_linear(name, pooled_operand(x), {shape, has_channels_last(x)}, dnn::average_pool,
-                      dnn::average_pool_backward, pooling);
+  return apply_linear(name, pooled_operand(x), {shape, has_channels_last(x)}, dnn::avg_pool,
+                      dnn::avg_pool_backward, pooling);
 }
 
 }  // namespace

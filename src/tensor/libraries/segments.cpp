@@ -13,17 +13,33 @@ using namespace tensors;
 
 namespace {
 
+/// For each element, the product of those before it that have its id. It has no case for zeros, so
+/// its own derivatives are right there.
+Tensor product_of_earlier(const Tensor& x, const Tensor& ids) {
+  using Tensors = std::vector<Tensor>;
+  const auto previous = [](const Tensor& all, int filler) {
+    return cat({full_like(all.narrow(0, 0, 1), filler), all.slice(0, 0, -1)}, 0);
+  };
+  const Associative chain = [](const Tensors& a, const Tensors& b) {
+    return Tensors{where(a[1] == b[1], a[0], 1) * b[0], b[1]};
+  };
+  return associative_scan(chain, {where(previous(ids, -1) == ids, previous(x, 1), 1), ids}, 0)[0];
+}
+
 /// Segments along the first axis.
 struct Segments {
   Tensor offsets;
 
+  /// For each of `length` elements, how many segments have begun by it.
+  Tensor ids(std::int64_t length) const {
+    return searchsorted(offsets, arange(length, {offsets.dtype(), offsets.device()}), true);
+  }
+
   /// For each of `length` elements, its segment's place of `values`, or 0 where it has none.
   Tensor spread(const Tensor& values, std::int64_t length) const {
-    const Tensor ids =
-        searchsorted(offsets, arange(length, {offsets.dtype(), offsets.device()}), true);
     Shape widths(2 * values.shape().size());
     widths.end()[-1] = widths.end()[-2] = 1;
-    return index_select(pad(values, widths), 0, ids);
+    return index_select(pad(values, widths), 0, ids(length));
   }
 
   Tensor gradient(Reduce how, const Tensor& x, const Tensor& result, const Tensor& grad) const {
@@ -32,6 +48,11 @@ struct Segments {
       const Tensor has_won = (x == each(result)) | isnan(x);
       return where(has_won,
                    each(grad / clamp_min(reduce(Reduce::sum, has_won.to(grad.dtype())), 1)), 0);
+    }
+    if (would_record({x}) && x.size(0) > 0) {
+      const Tensor own = ids(x.size(0)).view(joined({-1}, Shape(x.dim() - 1, 1)));
+      const Tensor later = product_of_earlier(flip(widened(x), {0}), flip(own, {0}));
+      return each(grad) * product_of_earlier(widened(x), own) * flip(later, {0});
     }
     // The product of the others, which a zero among them makes zero.
     const Tensor is_zero = (x == 0).to(grad.dtype());
@@ -51,7 +72,7 @@ struct Segments {
     const Tensor out = result_beside(x, x.dtype(), shape);
     run_library("segment_reduce", {out}, {x, offsets},
                 [how](const Stream& stream, Views writes, Views reads) {
-                  prim::segmented_reduce(
+                  prim::segment_reduce(
                       stream, writes[0], reads[0], reads[1], 0,
                       std::array{add, multiply, min, max}.at(static_cast<int>(how)));
                 });
@@ -76,10 +97,10 @@ Tensor segment_reduce(const Tensor& x, Reduce how, const Tensor& offsets, int di
                  static_cast<int>(how));
   const Segments segments{offsets.to(x.device())};
   const Tensor lines = x.transpose(0, axis);
-  if (how != Reduce::mean) return segments.reduce(how, lines).transpose(0, axis);
+  if (how != Reduce::mean) return segments.reduce(how, lines).transpose(0, axis).contiguous();
   const Tensor lengths = segments.offsets.slice(0, 1) - segments.offsets.slice(0, 0, -1);
   const Tensor means = segments.reduce(Reduce::sum, widened(lines)).transpose(0, -1) / lengths;
-  return means.transpose(0, -1).transpose(0, axis).to(x.dtype());
+  return means.transpose(0, -1).transpose(0, axis).to(x.dtype()).contiguous();
 }
 
 }  // namespace heddle

@@ -107,7 +107,7 @@ ValuesAndIndices topk(const Tensor& x, std::int64_t count, int dim, bool largest
   const std::int64_t length = shape.empty() ? 1 : std::exchange(shape[axis], count);
   HEDDLE_REQUIRE(count >= 0 && count <= length, "topk: an axis of {} has no first {}", length,
                  count);
-  return put_in_order("topk", prim::top_k, x, shape, axis, largest);
+  return put_in_order("topk", prim::topk, x, shape, axis, largest);
 }
 
 Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool right, DType dtype) {

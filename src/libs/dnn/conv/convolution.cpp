@@ -19,13 +19,16 @@ Convolution spelled_out(std::string_view name, const Shape& x, const Convolution
   const int axes = spatial_axes(name, x);
   return {for_each_axis(name, "stride", convolution.stride, axes, 1),
           for_each_axis(name, "padding", convolution.padding, axes, 0),
-          for_each_axis(name, "dilation", convolution.dilation, axes, 1), convolution.groups,
+          for_each_axis(name, "dilation", convolution.dilation, axes, 1),
+          convolution.groups,
+          convolution.tf32,
           convolution.schedule};
 }
 
 Shape output_shape(std::string_view name, const Shape& x, const Shape& weight,
                    const Convolution& convolution) {
-  const auto [stride, padding, dilation, groups, schedule] = spelled_out(name, x, convolution);
+  const auto [stride, padding, dilation, groups, tf32, schedule] =
+      spelled_out(name, x, convolution);
   HEDDLE_REQUIRE(weight.size() == x.size() && groups >= 1 && weight[0] % groups == 0 &&
                      x[1] % groups == 0 && weight[1] == x[1] / groups,
                  "{}: an input of shape {} and a weight of shape {} do not form {} groups", name,
@@ -75,10 +78,10 @@ class ConvCall {
                 convolution_.stride,
                 convolution_.dilation};
     for (std::int64_t& origin : problem_.origin) origin = -origin;
-    schedule_ =
-        libs::choose_schedule(name, stream.device().target(), convolution.schedule, [&](Schedule) {
-          return size_of(x.dtype()) == 2 ? ""
-                                         : fmt::format("takes f16 and bf16, not {}", x.dtype());
+    schedule_ = libs::choose_schedule(
+        name, stream.device().target(), convolution.schedule, [&](Schedule) -> std::string {
+          if (x.dtype() == DType::f32) return convolution.tf32 ? "" : "takes f32 only with `tf32`";
+          return x.dtype() == DType::f64 ? "does not take f64" : "";
         });
     is_direct_ = libs::is_empty(x) || libs::is_empty(weight) ||
                  (convolution.schedule == Schedule::automatic &&

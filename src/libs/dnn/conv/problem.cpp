@@ -15,10 +15,27 @@ using namespace kernel;
 
 namespace {
 
-// A part of fewer pixels would not pay for being stored and summed. One of more would let the
-// rounding error of its running sums grow.
+// A part of fewer pixels would not pay for being stored and summed.
 constexpr std::int64_t kFewestPartPixels = 256;
-constexpr std::int64_t kMostPartPixels = 1 << 16;
+// More are shared among threads.
+constexpr std::int64_t kMostPartsOfThread = 8;
+
+/// A thread takes a vector of channels.
+void trace_adding(const libs::Inputs& inputs, const libs::Coordinates& at) {
+  const libs::Array parts = inputs.array("parts");
+  const int lanes = 16 / size_of(parts.dtype());
+  const Value first = at.back() * lanes;
+  Variable sum = constant({parts.dtype(), lanes}, 0);
+  for (const Value part : range(inputs.scalar("count")).unroll(4))
+    sum +=
+        parts.select({&part, 1}).select(libs::leading(at)).load({first}, lanes, {.aligned = true});
+  const Value exists = inputs.has("channels")
+                           ? first + iota(DType::i32, lanes) < inputs.scalar("channels")
+                           : Value(true);
+  inputs.array("out")
+      .select(libs::leading(at))
+      .store({first}, sum, {.when = exists, .aligned = true});
+}
 
 }  // namespace
 
@@ -79,6 +96,11 @@ View with_whole_rows(const Stream& stream, const View& view) {
   return {packed.buffer(), libs::resized(view.shape(), -1, packed.size(-1)), strides};
 }
 
+double packing_cost(const View& view) {
+  // Fitted to an H200.
+  return 3000 + 1.2e-3 * static_cast<double>(element_count(view.shape()) * size_of(view.dtype()));
+}
+
 std::int64_t count_parts(const ConvProblem& problem, const ConvTile& tile, std::int64_t slots) {
   if (!problem.sums_pixels) return 1;
   const std::int64_t tiles = problem.groups() * ceil_div(problem.rows(), tile.rows) *
@@ -123,8 +145,19 @@ void run_tiles(const Stream& stream, const ConvProblem& problem, const View& fac
     const std::int64_t taps = problem.weights.size(2 + i);
     terms = libs::split_axis(terms, terms.rank() - 1, taps, terms.size(-1) / taps);
   }
-  prim::reduce(stream, problem.weights, terms.narrow(terms.rank() - 1, 0, problem.weights.size(-1)),
-               0);
+  add_parts(stream, problem, terms);
+}
+
+void add_parts(const Stream& stream, const ConvProblem& problem, const View& parts) {
+  static libs::Map add("conv_add_parts", trace_adding);
+  const View& out = problem.weights;
+  if (stream.device().target().has(Feature::serial_blocks) || parts.size(0) > kMostPartsOfThread)
+    return prim::reduce(stream, out, parts.narrow(parts.rank() - 1, 0, out.size(-1)), 0);
+  const int lanes = 16 / size_of(parts.dtype());
+  libs::Arguments arguments;
+  arguments.out("out", out).in("parts", parts).count("count", parts.size(0));
+  if (out.size(-1) % lanes != 0) arguments.count("channels", out.size(-1));
+  add.launch(stream, libs::resized(out.shape(), -1, ceil_div(out.size(-1), lanes)), arguments);
 }
 
 ConvWork::ConvWork(const libs::Inputs& inputs, const ConvTile& tile)

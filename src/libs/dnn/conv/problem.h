@@ -47,12 +47,21 @@ struct ConvProblem {
 /// The same elements with a last stride of 1. On a GPU, zeros pad that axis to whole vectors.
 View with_whole_rows(const Stream& stream, const View& view);
 
+/// Of that copy or its reverse, in a processor's cycles.
+double packing_cost(const View& view);
+
 /// A block's share of the product.
 struct ConvTile {
   int rows;
   int columns;
   int depth;  ///< A part of the sums is a multiple of this.
 };
+
+/// More in a part of the weights' gradient would let the rounding error of its running sums grow.
+inline constexpr std::int64_t kMostPartPixels = 1 << 16;
+
+/// Sums [parts, G, K, taps..., C], whose channels are as those of `x`, into the weights' gradient.
+void add_parts(const Stream& stream, const ConvProblem& problem, const View& parts);
 
 /// How many parts the sums over pixels are cut into, to fill that many resident blocks.
 std::int64_t count_parts(const ConvProblem& problem, const ConvTile& tile, std::int64_t slots);
@@ -117,7 +126,7 @@ class ConvWork {
 
 // The schedules. The tiled ones take an `x` with whole rows, and sizes that are not 0.
 
-/// `schedule` is `hopper` or `general`, and the dtype has 16 bits.
+/// `schedule` is `hopper` or `general`, and the dtype has 16 bits or is f32, taken as tf32.
 void convolve_on_tensor_cores(const Stream& stream, const ConvProblem& problem, Schedule schedule);
 void convolve_plain(const Stream& stream, const ConvProblem& problem);
 void convolve_on_cpu(const Stream& stream, const ConvProblem& problem);

@@ -77,10 +77,10 @@ void class_loss(std::string_view name, const Stream& stream, const LossOutputs& 
   check.any_floats("the input", x, x.shape());
   check.axis(x, -1);
   check.indices("the targets", targets, libs::lines_shape(x));
-  if (options.weights.defined()) check.any_floats("the weights", options.weights, {x.size(-1)});
-  check_loss_outputs(check, given, x, targets, options.weights);
-  HEDDLE_REQUIRE(options.smoothing >= 0 && options.smoothing <= 1,
-                 "{}: the smoothing is {}, and must be from 0 to 1", name, options.smoothing);
+  if (options.weight.defined()) check.any_floats("the weights", options.weight, {x.size(-1)});
+  check_loss_outputs(check, given, x, targets, options.weight);
+  HEDDLE_REQUIRE(options.label_smoothing >= 0 && options.label_smoothing <= 1,
+                 "{}: the smoothing is {}, and must be from 0 to 1", name, options.label_smoothing);
   if (libs::is_empty(targets)) return;
 
   LossOutputs out = given;
@@ -99,10 +99,10 @@ void class_loss(std::string_view name, const Stream& stream, const LossOutputs& 
   libs::Arguments arguments;
   arguments.out("losses", out.losses).out("gradient", out.gradient).in("scales", out.scales);
   arguments.in("targets", targets)
-      .in("weights", options.weights)
+      .in("weights", options.weight)
       .size("ignore_index", options.ignore_index);
-  arguments.flag("logits", name == "cross_entropy").flag("smooths", options.smoothing > 0);
-  arguments.scalar("smoothing", libs::wide_dtype(x.dtype()), options.smoothing);
+  arguments.flag("logits", name == "cross_entropy").flag("smooths", options.label_smoothing > 0);
+  arguments.scalar("smoothing", libs::wide_dtype(x.dtype()), options.label_smoothing);
   const LaunchOptions size = team.bind(arguments, target, x);
   family.launch(stream, team, team.options(target), size, arguments);
 }

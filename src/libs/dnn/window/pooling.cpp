@@ -63,8 +63,12 @@ std::vector<Windows> resampling_windows(std::string_view name, const Shape& x, c
     if (!scales.empty()) {
       HEDDLE_REQUIRE(scales[i] > 1e-30 && std::isfinite(scales[i]),
                      "{}: a scale is {}, and must be positive", name, scales[i]);
-      const bool copies = mode == Interpolation::linear && axis.inputs == axis.outputs;
-      if (!align_corners && !copies) axis.scale = 1 / scales[i];
+      if (!align_corners) axis.scale = 1 / scales[i];
+    }
+    // It is a copy, so a NaN reaches no neighbour.
+    if (mode == Interpolation::linear && axis.inputs == axis.outputs) {
+      axis.rule = WindowRule::sliding;
+      axis.length = axis.stride = 1;
     }
     axis.align_corners = align_corners;
     all.push_back(axis);
@@ -146,13 +150,13 @@ void max_pool_backward(const Stream& stream, const View& x_gradient, const View&
       .pool(pooling);
 }
 
-void average_pool(const Stream& stream, const View& out, const View& x, const Pooling& pooling) {
-  WindowCall("average_pool", stream, WindowWork::sum, x, out).pool(pooling);
+void avg_pool(const Stream& stream, const View& out, const View& x, const Pooling& pooling) {
+  WindowCall("avg_pool", stream, WindowWork::sum, x, out).pool(pooling);
 }
 
-void average_pool_backward(const Stream& stream, const View& x_gradient, const View& out_gradient,
-                           const Pooling& pooling) {
-  WindowCall("average_pool_backward", stream, WindowWork::sum_backward, x_gradient, out_gradient)
+void avg_pool_backward(const Stream& stream, const View& x_gradient, const View& out_gradient,
+                       const Pooling& pooling) {
+  WindowCall("avg_pool_backward", stream, WindowWork::sum_backward, x_gradient, out_gradient)
       .pool(pooling);
 }
 
