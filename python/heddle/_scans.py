@@ -9,12 +9,20 @@ from heddle._core import Tensor
 Element = TypeVar("Element", bound=Tensor | Sequence[Tensor])
 
 
+def _tensors(results: Any) -> list[Tensor]:
+    listed = list(results) if isinstance(results, Sequence) else [results]
+    for result in listed:
+        if not isinstance(result, Tensor):
+            raise TypeError(f"combine_fn must give tensors, and gave {type(result).__name__}")
+    return listed
+
+
 def _on_lists(
     run: Callable[..., list[Tensor]], combine: Callable[[Any, Any], Any], xs: Any, *options: int
 ) -> Any:
     if isinstance(xs, Tensor):
-        return run(lambda a, b: [combine(a[0], b[0])], [xs], *options)[0]
-    return tuple(run(lambda a, b: list(combine(tuple(a), tuple(b))), list(xs), *options))
+        return run(lambda a, b: _tensors(combine(a[0], b[0])), [xs], *options)[0]
+    return tuple(run(lambda a, b: _tensors(combine(tuple(a), tuple(b))), list(xs), *options))
 
 
 def associative_scan(

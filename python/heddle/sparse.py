@@ -12,7 +12,7 @@ from heddle._arrays import as_tensor
 from heddle._core import Device, SparseTensor, Tensor, layout
 from heddle._core.sparse import *  # noqa: F403
 
-Size = Sequence[int] | None
+_Size = Sequence[int] | None
 
 
 def _indices(data: Any) -> Tensor:
@@ -33,7 +33,7 @@ def _least_size(form: layout, offsets: Tensor | None, indices: Tensor, base: int
 def _make(
     form: layout,
     arrays: tuple[Any, Any, Any],
-    size: Size,
+    size: _Size,
     dtype: _core.dtype | None,
     device: Device | str | None,
     requires_grad: bool,
@@ -54,7 +54,7 @@ def sparse_csr_tensor(
     crow_indices: Any,
     col_indices: Any,
     values: Any,
-    size: Size = None,
+    size: _Size = None,
     *,
     dtype: _core.dtype | None = None,
     device: Device | str | None = None,
@@ -69,7 +69,7 @@ def sparse_csc_tensor(
     ccol_indices: Any,
     row_indices: Any,
     values: Any,
-    size: Size = None,
+    size: _Size = None,
     *,
     dtype: _core.dtype | None = None,
     device: Device | str | None = None,
@@ -84,7 +84,7 @@ def sparse_bsr_tensor(
     crow_indices: Any,
     col_indices: Any,
     values: Any,
-    size: Size = None,
+    size: _Size = None,
     *,
     dtype: _core.dtype | None = None,
     device: Device | str | None = None,
@@ -99,7 +99,7 @@ def sparse_bsr_tensor(
 def sparse_coo_tensor(
     indices: Any,
     values: Any,
-    size: Size = None,
+    size: _Size = None,
     *,
     dtype: _core.dtype | None = None,
     device: Device | str | None = None,
@@ -114,7 +114,7 @@ def sparse_coo_tensor(
 def sparse_ell_tensor(
     col_indices: Any,
     values: Any,
-    size: Size = None,
+    size: _Size = None,
     *,
     dtype: _core.dtype | None = None,
     device: Device | str | None = None,

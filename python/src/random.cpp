@@ -58,9 +58,19 @@ void bind_generator(Operators& bind, nb::module_& module) {
           nb::rv_policy::none, ReleaseGil())
       .def("initial_seed", &Generator::initial_seed, ReleaseGil())
       .def("get_state", &Generator::get_state, ReleaseGil())
-      .def("set_state", &Generator::set_state, "new_state"_a, ReleaseGil());
-  bind.function("manual_seed", manual_seed, "seed"_a);
-  bind.function("manual_seed", [](std::int64_t seed) { manual_seed(seed); }, "seed"_a);
+      .def(
+          "set_state",
+          [](const Generator& self, Self state) {
+            self.set_state(state);
+            return &self;
+          },
+          "new_state"_a, nb::rv_policy::none, ReleaseGil());
+  const auto seed_all = [](std::uint64_t seed) {
+    manual_seed(seed);
+    return Generator::of(Device("cpu"));
+  };
+  bind.function("manual_seed", seed_all, "seed"_a);
+  bind.function("manual_seed", [=](std::int64_t seed) { return seed_all(seed); }, "seed"_a);
   bind.function(
       "initial_seed", [](const DeviceName& place) { return Generator::of(place).initial_seed(); },
       device);
@@ -107,10 +117,21 @@ void bind_random(Operators& bind, nb::module_& module) {
       "input"_a, "high"_a);
   const auto generator = "generator"_a = nb::none();
   bind.both("bernoulli", bernoulli, nb::kw_only(), generator);
+  bind.both(
+      "bernoulli",
+      [](Self x, double chance, Source source) { return empty_like(x).bernoulli_(chance, source); },
+      "p"_a, nb::kw_only(), generator);
+  bind.function("normal", normal, "mean"_a, "std"_a = nb::float_(1.0), nb::kw_only(), generator);
+  bind.method(
+      "random_",
+      [](Self x, Count high, Source source) -> const Tensor& { return x.random_(0, high, source); },
+      "to"_a, nb::kw_only(), generator);
+  bind.method("random_", &Tensor::random_, "from_"_a, "to"_a, nb::kw_only(), generator);
   bind.both("multinomial", multinomial, "num_samples"_a, "replacement"_a = false, nb::kw_only(),
             generator);
   bind.method("bernoulli_", &Tensor::bernoulli_, "p"_a = nb::float_(0.5), nb::kw_only(), generator);
-  bind.method("uniform_", &Tensor::uniform_, "a"_a = 0.0, "b"_a = 1.0, nb::kw_only(), generator);
+  bind.method("uniform_", &Tensor::uniform_, "from_"_a = 0.0, "to"_a = 1.0, nb::kw_only(),
+              generator);
   bind.method("normal_", &Tensor::normal_, "mean"_a = 0.0, "std"_a = 1.0, nb::kw_only(), generator);
   bind.method("exponential_", &Tensor::exponential_, "lambd"_a = 1.0, nb::kw_only(), generator);
   bind.layer(

@@ -44,6 +44,11 @@ void bind_conversions(Class& type, Convert convert) {
       "blocksize"_a, nb::kw_only(), base, ReleaseGil());
 }
 
+std::int64_t count_entries(Sparse a) {
+  if (a.layout().format != sparse::Format::ell) return a.values().numel();
+  return sum(a.indices() >= 0).item<std::int64_t>();
+}
+
 void bind_sparse_parts(nb::class_<SparseTensor>& type) {
   using enum sparse::Format;
   type.def(
@@ -63,7 +68,7 @@ void bind_sparse_parts(nb::class_<SparseTensor>& type) {
       .def_prop_ro("device", &SparseTensor::device)
       .def_prop_ro("layout", [](Sparse a) { return a.layout().format; })
       .def_prop_ro("base", [](Sparse a) { return a.layout().base; })
-      .def_prop_ro("nnz", [](Sparse a) { return a.values().numel(); })
+      .def_prop_ro("nnz", count_entries, ReleaseGil())
       .def_prop_ro("requires_grad", [](Sparse a) { return a.values().requires_grad(); })
       .def("values", [](Sparse a) { return a.values(); })
       .def(
@@ -85,8 +90,9 @@ void bind_sparse_parts(nb::class_<SparseTensor>& type) {
       .def("__repr__", [](Sparse a) {
         return nb::str(
                    "SparseTensor(size={}, nnz={}, layout=heddle.sparse_{}, dtype={}, device='{}')")
-            .format(std::pair(a.shape()[0], a.shape()[1]), a.values().numel(),
-                    to_string(a.layout().format), a.dtype(), a.device().name());
+            .format(std::pair(a.shape()[0], a.shape()[1]),
+                    without_gil([&] { return count_entries(a); }), to_string(a.layout().format),
+                    a.dtype(), a.device().name());
       });
 }
 
@@ -102,12 +108,17 @@ void bind_sparse_operators(nb::class_<SparseTensor>& type) {
     operation(name, [](Sparse a, Self x) { return a.to_dense() + x; });
   operation("__sub__",
             [](Sparse a, Sparse b) { return sparse::add(a, b.with_values(-b.values())); });
+  operation("__sub__", [](Sparse a, Self x) { return a.to_dense() - x; });
+  operation("__rsub__", [](Sparse a, Self x) { return x - a.to_dense(); });
+  operation("__truediv__",
+            [](Sparse a, Scalar divisor) { return a.with_values(a.values() / divisor); });
   operation("__neg__", [](Sparse a) { return a.with_values(-a.values()); });
   for (const char* name : {"__mul__", "__rmul__"})
     operation(name, [](Sparse a, Scalar factor) { return a.with_values(a.values() * factor); });
   type.def("with_values", &SparseTensor::with_values, "values"_a, ReleaseGil())
       .def("to_dense", &SparseTensor::to_dense, ReleaseGil())
       .def("t", &SparseTensor::t, ReleaseGil())
+      .def_prop_ro("T", &SparseTensor::t, ReleaseGil())
       .def(
           "coalesce", [](Sparse a) { return a.to(a.layout()); }, ReleaseGil())
       .def(

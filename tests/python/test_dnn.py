@@ -44,6 +44,33 @@ def test_a_convolution_of_several_tiles(device: str, dtype: str, place) -> None:
     assert_gradients(lambda f, *x: f.conv2d(*x, (1, 2), 1, 1, 2), inputs, device, place)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_a_convolution_with_tf32_allowed(device: str, dtype: str) -> None:
+    shapes = (4, 64, 14, 14), (72, 64, 3, 3), (72,)
+    inputs = [
+        values(*shape, dtype="float16", seed=i).to(getattr(torch, dtype))
+        for i, shape in enumerate(shapes)
+    ]
+    x, weight = values(1, 64, 7, 16).abs(), values(64, 64, 3, 3, seed=1).abs()
+    exact = T.conv2d(x.double(), weight.double())
+
+    def errors(place):
+        return theirs(F.conv2d(place(ours(x, device)), ours(weight, device))) / exact - 1
+
+    assert errors(channels_last).abs().max() < 2e-6
+    heddle.set_float32_matmul_precision("high")
+    try:
+        # tf32 holds these inputs exactly.
+        assert_gradients(lambda f, *y: f.conv2d(*y, padding=1), inputs, device, channels_last)
+        for rounded in errors(channels_last), errors(heddle.Tensor.clone):
+            # Truncating would make every result too small, by 7e-4 on average.
+            assert rounded.abs().max() < 2e-4
+            assert rounded.mean().abs() < 2e-5
+            assert rounded.abs().max() > 1e-5 or not device.startswith("check")
+    finally:
+        heddle.set_float32_matmul_precision("highest")
+
+
 def test_the_result_keeps_the_channels_last() -> None:
     x, weight = heddle.ones(2, 4, 5, 5, device="check"), heddle.ones(8, 4, 3, 3, device="check")
     assert F.conv2d(x, weight).is_contiguous()
@@ -51,6 +78,41 @@ def test_the_result_keeps_the_channels_last() -> None:
     for y in F.conv2d(x, weight), F.max_pool2d(x, 2), F.interpolate(x, 7), F.dropout(x):
         assert y.is_contiguous(memory_format=heddle.channels_last)
         assert not y.is_contiguous()
+
+
+def test_other_results_are_row_major(device: str) -> None:
+    x = ours(values(2, 5, 4), device).transpose(1, 2)
+    running = heddle.zeros(4, device=device), heddle.ones(4, device=device)
+    for y in [
+        x.softmax(1),
+        x.log_softmax(2),
+        F.group_norm(x, 2),
+        F.batch_norm(x, *running),
+        F.batch_norm(x, *running, training=True),
+        heddle.segment_reduce(x, "sum", offsets=heddle.tensor([0, 1, 4]), axis=1),
+    ]:
+        assert y.is_contiguous()
+
+
+def test_a_nan_stays_in_its_line_of_an_axis_that_keeps_its_size(device: str) -> None:
+    x = values(1, 2, 3, 2)
+    x[0, 1, 1, 1] = math.nan
+    found = theirs(F.interpolate(ours(x, device), (3, 4), mode="bilinear"))
+    torch.testing.assert_close(found, T.interpolate(x, (3, 4), mode="bilinear"), equal_nan=True)
+
+
+def test_dropout2d_takes_three_axes_as_a_batch() -> None:
+    kept = F.dropout2d(heddle.ones(2, 64, 3)) != 0
+    assert heddle.equal(kept.all(2), kept.any(2))
+    assert kept.any(1).all()
+    assert not kept.all(1).any()
+
+
+def test_ignored_targets_have_no_second_derivative() -> None:
+    x = heddle.ones(2, 3, requires_grad=True)
+    loss = F.cross_entropy(x, heddle.tensor([-100, -100]))
+    (first,) = heddle.autograd.grad([loss], [x], create_graph=True)
+    assert not heddle.autograd.grad([first.sum()], [x])[0].any()
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])

@@ -60,6 +60,16 @@ def test_ties_go_to_the_lower_index(device: str) -> None:
     assert barred.experts.tolist() == [[4, 5, 6, 7]] * 2
 
 
+def test_a_nan_stays_with_its_token(device: str) -> None:
+    weights = [ours(values(*shape), device) for shape in ((8, 32), (8, 32, 32), (8, 32, 16))]
+    x = ours(values(5, 32, seed=1), device)
+    clean = mixture(x, *weights)
+    x[2, 7] = heddle.nan
+    spoilt = mixture(x, *weights)
+    assert spoilt[2].isnan().all()
+    assert heddle.allclose(spoilt[[0, 1, 3, 4]], clean[[0, 1, 3, 4]], atol=1e-4)
+
+
 def test_no_token_is_dropped(device: str) -> None:
     experts = torch.tensor([[2, 0]] * 700 + [[4, 2]])
     plan = F.ExpertDispatch(ours(experts, device), 6)

@@ -88,6 +88,17 @@ def test_segments(device: str) -> None:
         heddle.segment_reduce(ties, "max", offsets=heddle.tensor([0, 3, 2])).tolist()
 
 
+def test_the_second_derivatives_of_a_segments_product_at_zeros() -> None:
+    def run(f, x):
+        if f is heddle:
+            return f.segment_reduce(x, "prod", offsets=f.tensor([1, 4, 4, 7]))
+        return f.stack([x[1] * x[2] * x[3], f.ones_like(x[0]), x[4] * x[5] * x[6]])
+
+    x = values(8, 2, dtype="float64")
+    x[1, 0] = x[5] = x[6, 1] = 0
+    assert_twins(run, [x], "cpu", derivatives("cpu"))
+
+
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int64", "uint8"])
 def test_long_sorts_are_stable(device: str, dtype: str) -> None:
     x = values(2, 9001, dtype=dtype)
@@ -109,6 +120,24 @@ def test_top_k_takes_the_lowest_indices(device: str, count: int) -> None:
     expected = x.sort(dim=1, descending=True, stable=True)
     for found, wanted in zip(ours(x, device).topk(count), expected, strict=True):
         assert_same(found, wanted[:, :count])
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "bfloat16", "float64"])
+@pytest.mark.parametrize(("length", "count"), [(129, 64), (600, 256), (4096, 64), (4097, 129)])
+def test_top_k_of_keys_in_any_order(device: str, dtype: str, length: int, count: int) -> None:
+    places = torch.arange(length)
+    # The last has all of its largest keys in half of a block's teams.
+    lines = (
+        places * 200 // length,
+        places * 0 + 255,
+        places % 128,
+        (places - places // 128 * 13) % 128,
+    )
+    x = torch.stack(lines).to(getattr(torch, dtype))
+    for largest in True, False:
+        expected = x.sort(dim=1, descending=largest, stable=True)
+        for found, wanted in zip(ours(x, device).topk(count, 1, largest), expected, strict=True):
+            assert_same(found, wanted[:, :count])
 
 
 def test_gradients_follow_the_order(device: str) -> None:
@@ -137,6 +166,7 @@ def test_searching() -> None:
 def test_errors() -> None:
     x = heddle.ones(4)
     for text, call in [
+        ("round the counts", lambda: x.half().histogram(2)),
         ("no first 5", lambda: x.topk(5)),
         ("cannot hold complex64", lambda: x.cfloat().sort()),
         ("run from -1", lambda: (-x.long()).bincount()),
@@ -148,5 +178,7 @@ def test_errors() -> None:
     ]:
         with pytest.raises(ValueError, match=text):
             call()
+    with pytest.raises(TypeError, match="must give tensors, and gave int"):
+        heddle.associative_scan(lambda a, b: 1, x, 0)
     with pytest.raises(RuntimeError, match="must rise"):
         x.histogram(heddle.tensor([0.0, 3, 2])).hist.tolist()

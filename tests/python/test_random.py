@@ -57,6 +57,44 @@ def test_fills(device: str) -> None:
     assert drawn.var(1).tolist() == pytest.approx([1 / 12, 4, 0.16, 0.1875], rel=0.1)
 
 
+def test_parameters_from_tensors(device: str) -> None:
+    heddle.manual_seed(5)
+    means = heddle.tensor([[-3.0], [10.0]], device=device, requires_grad=True)
+    drawn = heddle.normal(means, heddle.full((COUNT,), 2.0, device=device))
+    assert not drawn.requires_grad
+    assert drawn.mean(1).tolist() == pytest.approx([-3, 10], abs=0.15)
+    assert drawn.std(1).tolist() == pytest.approx([2, 2], rel=0.05)
+    assert heddle.normal(means, 0).tolist() == means.tolist()
+    assert heddle.normal(1, means).isnan().tolist() == [[True], [False]]
+    assert drawn.bernoulli(0.25).mean().item() == pytest.approx(0.25, abs=0.02)
+    assert drawn.random_(3).unique().tolist() == [0, 1, 2]
+    assert drawn.long().random_(-1, to=1).unique().tolist() == [-1, 0]
+    assert drawn.uniform_(0, to=0.5).max() < 0.5
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_checkpoint_that_seeds_does_not_rewind(nested: bool) -> None:
+    own = heddle.Generator()
+
+    def noisy(x):
+        heddle.manual_seed(5)
+        assert own.set_state(heddle.tensor([9, 0])).initial_seed() == 9
+        return (x * heddle.rand(3) * heddle.rand(3, generator=own)).sin()
+
+    def draws(run):
+        x = heddle.ones(3, requires_grad=True)
+        y = run(x)
+        between = heddle.rand(2, generator=own.manual_seed(1)) + heddle.rand(2)
+        y.sum().backward()
+        return [z.tolist() for z in (x.grad, between, heddle.rand(2), own.get_state())]
+
+    checkpoint = heddle.utils.checkpoint.checkpoint
+    inner = (lambda x: checkpoint(noisy, x)) if nested else noisy
+    assert draws(lambda x: checkpoint(lambda y: inner(y).cos(), x)) == draws(
+        lambda x: noisy(x).cos()
+    )
+
+
 def test_models_and_complex_numbers() -> None:
     heddle.manual_seed(5)
     model = heddle.empty(COUNT // 2, 2, dtype=heddle.complex64).t()

@@ -127,6 +127,29 @@ def test_a_repeated_place_is_sampled_once() -> None:
     assert (x + x.sparse_mask(a)).tolist() == [[2, 1], [1, 1]]
 
 
+def test_f16_is_scaled_before_it_is_rounded(device: str) -> None:
+    x = heddle.full((1, 1), 300.0, dtype=heddle.float16, device=device)
+    for y in [
+        heddle.sparse.addmm(x, x.to_sparse(), x, alpha=1e-3, beta=0),
+        heddle.sparse.sampled_addmm(x.to_sparse(), x, x, alpha=1e-3, beta=0).values(),
+        heddle.addmm(x, x, x, alpha=1e-3, beta=0),
+    ]:
+        assert (y.item(), y.dtype) == (90, x.dtype)
+
+
+def test_what_pytorch_users_write() -> None:
+    x = heddle.tensor([[1.0, 0], [2, 3]])
+    a = x.to_sparse()
+    assert (a @ a).indices().tolist() == [[0, 1, 1], [0, 0, 1]]
+    assert (x - a / 2).tolist() == (x / 2).tolist()
+    assert (a.T - x).tolist() == (x.T - x).tolist()
+    assert a.to_sparse_ell().nnz == a.nnz == 3
+    with heddle.autocast("cpu", dtype=heddle.bfloat16):
+        assert (a @ (x @ x)).dtype == heddle.sparse.addmm(x, a, x).dtype == heddle.bfloat16
+    with pytest.raises(ValueError, match=r"cannot multiply \[4, 3\] by \[2, 2\]"):
+        heddle.ones(4, 3) @ a
+
+
 def test_a_sparse_vector() -> None:
     vector = heddle.sparse_coo_tensor([[0, 0], [3, 1]], [7.0, 8.0], (1, 4))
     assert heddle.sparse.gather(heddle.arange(4.0), vector).values().tolist() == [3, 1]

@@ -9,8 +9,9 @@
 
 namespace heddle {
 
-/// Whether products of f32 may run on tensor cores, which round the factors to 11 significant bits.
-/// It is off until it is set, and holds for the calls that any thread makes from then on.
+/// Whether products and convolutions of f32 may run on tensor cores, which round the factors to 11
+/// significant bits. It is off until it is set, and holds for the calls that any thread makes from
+/// then on.
 bool allows_tf32();
 void set_allow_tf32(bool allowed);
 
@@ -33,6 +34,7 @@ Tensor dot(const Tensor& a, const Tensor& b);
 Tensor outer(const Tensor& a, const Tensor& b);
 
 /// `beta * x + alpha * mm(a, b)`, where `x` broadcasts. With a `beta` of 0, its NaNs are ignored.
+/// With another `alpha` than 1, f16 is multiplied as f32, so that nothing overflows before it.
 Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, Scalar beta = 1, Scalar alpha = 1);
 
 /// `x * weight^T + bias`, for `x` [..., K], `weight` [N, K] or [K], and an optional `bias` that

@@ -15,6 +15,10 @@ Tensor randn(const Shape& shape, const TensorOptions& options = {},
              const MaybeGenerator& generator = {});
 Tensor randn_like(const Tensor& model, const TensorOptions& options = {},
                   const MaybeGenerator& generator = {});
+/// Normal, with parameters that broadcast, of which one at least is a tensor. No gradient reaches
+/// them. Where a tensor of deviations is negative, the result is NaN.
+Tensor normal(const TensorOrScalar& mean, const TensorOrScalar& deviation,
+              const MaybeGenerator& generator = {});
 /// Whole numbers from `low` up to, but without, `high`. They are i64 by default, or as the model.
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options = {}, const MaybeGenerator& generator = {});

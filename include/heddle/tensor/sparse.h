@@ -1,5 +1,6 @@
 // Sparse matrices whose values are a tensor. Gradients flow to those values and to dense operands.
-// Whatever makes a new pattern waits for the device, and so cannot be captured; the rest can.
+// Whatever makes a new pattern waits for the device, and so cannot be captured. The rest can, once
+// the same call has run on that pattern.
 #pragma once
 
 #include <heddle/sparse.h>
@@ -42,7 +43,7 @@ class SparseTensor {
 
 namespace sparse {
 
-/// Of the elements of a matrix that are not zero.
+/// Of the elements of a matrix that are not zero. Only those get a gradient.
 SparseTensor from_dense(const Tensor& dense, const Layout& layout = {});
 
 // `dense` has the matrix's shape, or is a vector for a matrix of one row.
@@ -57,7 +58,7 @@ Tensor scatter(const Tensor& dense, const SparseTensor& a);
 /// `a`, or its transpose, times a dense vector or matrix.
 Tensor mm(const SparseTensor& a, const Tensor& x, bool transposed = false);
 Tensor mm(const Tensor& x, const SparseTensor& a);
-/// As CSR.
+/// As COO where both are that, and else as CSR.
 SparseTensor mm(const SparseTensor& a, const SparseTensor& b);
 /// `beta * y + alpha * mm(a, x)`, where `y` broadcasts. With a `beta` of 0, its NaNs are ignored.
 Tensor addmm(const Tensor& y, const SparseTensor& a, const Tensor& x, Scalar beta = 1,

@@ -150,6 +150,9 @@ class Tensor {
   const Tensor& zero_() const;
   const Tensor& uniform_(double low = 0, double high = 1,
                          const MaybeGenerator& generator = {}) const;
+  /// Whole numbers from `low` up to, but without, `high`.
+  const Tensor& random_(std::int64_t low, std::int64_t high,
+                        const MaybeGenerator& generator = {}) const;
   const Tensor& normal_(double mean = 0, double deviation = 1,
                         const MaybeGenerator& generator = {}) const;
   const Tensor& exponential_(double rate = 1, const MaybeGenerator& generator = {}) const;

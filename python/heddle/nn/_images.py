@@ -169,7 +169,15 @@ max_pool1d, max_pool2d, max_pool3d = _forms(_max_pool)
 avg_pool1d, avg_pool2d, avg_pool3d = _forms(_avg_pool)
 adaptive_max_pool1d, adaptive_max_pool2d, adaptive_max_pool3d = _forms(_adaptive_max_pool)
 adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = _forms(_adaptive_avg_pool)
-dropout1d, dropout2d, dropout3d = _forms(_dropout)
+dropout1d, _dropout2d, dropout3d = _forms(_dropout)
+
+
+def dropout2d(
+    input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    """Of whole channels. As in PyTorch, three axes are a batch [N, C, L] and not one sample."""
+    return (dropout1d if input.dim() == 3 else _dropout2d)(input, p, training, inplace)
+
 
 # Each has its rule along one axis, and its number of axes.
 _SMOOTH_MODES = {

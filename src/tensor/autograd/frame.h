@@ -29,6 +29,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
   autograd::Tensors run_first(const autograd::Tensors& inputs);
 
   bool is_running_again() const { return again_; }
+  /// Whether this frame, or one that it runs inside, is running again.
+  bool is_repeating() const { return again_ || (outer_ != nullptr && outer_->is_repeating()); }
   /// The calls of each run save alike, so their order pairs these two.
   std::shared_ptr<Deferred> defer(Form form, const Saved& first);
   void supply(const Form& form, Saved saved);

@@ -28,6 +28,13 @@ struct DefaultGenerators {
   std::list<Generator> all;
 };
 
+/// A checkpoint that runs again is given the draws of its first run, and leaves generators alone.
+bool is_repeating() { return modes().frame != nullptr && modes().frame->is_repeating(); }
+
+Tensor as_in_first_run(const std::function<Tensor()>& fresh) {
+  return modes().frame == nullptr ? fresh() : modes().frame->random_state(fresh);
+}
+
 }  // namespace
 
 Generator::Generator(const Device& device, std::uint64_t seed)
@@ -48,14 +55,15 @@ Device Generator::device() const { return state_->device(); }
 void Generator::manual_seed(std::uint64_t seed) const {
   runtime::require_no_capture("manual_seed", "call it before a replay");
   const std::array<std::uint64_t, 2> start{seed, 0};
-  state_->copy_from_host(start.data());
+  if (!is_repeating()) state_->copy_from_host(start.data());
 }
 
 std::uint64_t Generator::initial_seed() const { return get_state().to_vector<std::int64_t>()[0]; }
 
 Tensor Generator::get_state() const {
   runtime::require_no_capture("get_state", "call it before a replay");
-  return tensor(state_->to_vector<std::int64_t>());
+  const Tensor state = as_in_first_run([&] { return tensor(state_->to_vector<std::int64_t>()); });
+  return tensor(state.to_vector<std::int64_t>());
 }
 
 void Generator::set_state(const Tensor& state) const {
@@ -63,11 +71,11 @@ void Generator::set_state(const Tensor& state) const {
   HEDDLE_REQUIRE(state.dtype() == DType::i64 && state.shape() == Shape{2},
                  "set_state: a generator's state is [2] of i64, not {} of {}",
                  to_string(state.shape()), state.dtype());
-  state_->copy_from_host(state.to_vector<std::int64_t>().data());
+  if (!is_repeating()) state_->copy_from_host(state.to_vector<std::int64_t>().data());
 }
 
 Tensor Generator::next() const {
-  const auto fresh = [&] {
+  return as_in_first_run([&] {
     Tensor draw = result_beside(*state_, DType::i64, {2});
     run_library(
         "generator", {draw, *state_}, {*state_},
@@ -75,12 +83,12 @@ Tensor Generator::next() const {
           rng::Generator(rng::Draw(writes[1].buffer())).next(stream, rng::Draw(writes[0].buffer()));
         });
     return draw;
-  };
-  return modes().frame == nullptr ? fresh() : modes().frame->random_state(fresh);
+  });
 }
 
 void manual_seed(std::uint64_t seed) {
   runtime::require_no_capture("manual_seed", "call it before a replay");
+  if (is_repeating()) return;
   DefaultGenerators& defaults = DefaultGenerators::instance();
   const runtime::QuietListeners quiet;
   const std::scoped_lock lock(defaults.mutex);

@@ -76,6 +76,8 @@ Tensor histc(const Tensor& x, std::int64_t bins, double low, double high) {
 Histogram histogram(const Tensor& x, const Tensor& edges, const Tensor& weights, bool density) {
   const char* name = "histogram";
   require_floating(name, x);
+  HEDDLE_REQUIRE(size_of(x.dtype()) >= 4, "{}: {} would round the counts; convert it to f32", name,
+                 x.dtype());
   HEDDLE_REQUIRE(edges.dim() == 1 && edges.size(0) > 1,
                  "{}: the edges have the shape {}, and must be a vector of 2 or more", name,
                  to_string(edges.shape()));

@@ -107,7 +107,9 @@ struct ClassRows {
     const Tensor slopes =
         are_logits ? softmax(widened(x), -1) * sum(shares, {-1}, /*keepdim=*/true) - shares
                    : -shares;
-    return where(classes == ignore_index, 0, slopes * grad.unsqueeze(-1));
+    // Where every row is ignored, a mean's gradient is infinite.
+    const Tensor ignored = classes == ignore_index;
+    return where(ignored, 0, slopes) * where(ignored, 0, grad.unsqueeze(-1));
   }
 
   Tensor losses(const Tensor& x, const Tensor& target, const Tensor& weight) const {

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "libs/dnn/norm/moments.h"
 #include "tensor/call.h"
+#include "tensor/libraries/images.h"
 #include "tensor/operators/declare.h"
 #include "tensor/operators/library.h"
 #include "tensor/operators/reduce.h"
@@ -175,6 +176,11 @@ Moments measure_batch(Primitive& call, const Tensor& x, const Tensor& weight, co
   return {rows[0], rows[1], rows[2]};
 }
 
+/// A pointwise result lies as `x` does. This one is row-major, unless `x` has its channels last.
+Tensor finished_like(const Tensor& x, const Tensor& out, DType dtype) {
+  return has_channels_last(x) ? out.to(dtype) : out.to(dtype).contiguous();
+}
+
 Dims axes_from(int first, int end) {
   Dims dims(end - first);
   std::iota(dims.begin(), dims.end(), first);
@@ -220,7 +226,8 @@ Tensor group_norm(const Tensor& input, std::int64_t groups, const Tensor& weight
   {
     Primitive call(name, {x, scale, shift});
     const Moments moments = how.measure(x);
-    out = how.record(call, how.apply(x, moments, scale, shift).to(x.dtype()), x, scale, moments);
+    out = how.record(call, finished_like(input, how.apply(x, moments, scale, shift), x.dtype()), x,
+                     scale, moments);
   }
   return out.flatten(1, 2);
 }
@@ -232,6 +239,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   const Shape shape = channel_shape(name, x, weight, bias);
   require_parameter(name, "the running mean", running_mean, {shape[0]});
   require_parameter(name, "the running variance", running_variance, {shape[0]});
+  HEDDLE_REQUIRE(epsilon >= 0, "{}: epsilon is {}, and must not be negative", name, epsilon);
   const bool tracks = running_mean.defined();
   HEDDLE_REQUIRE(tracks == running_variance.defined() && (tracks || training),
                  "{}: give both running statistics, or in training neither", name);
@@ -242,7 +250,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   if (!training) {
     const Composition call(name, {x, running_mean, running_variance, weight, bias});
     const Moments moments{shaped(running_mean, shape), how.scale(shaped(running_variance, shape))};
-    return call.result(how.apply(x, moments, scale, shift).to(x.dtype()));
+    return call.result(finished_like(x, how.apply(x, moments, scale, shift), x.dtype()));
   }
   const std::int64_t count = x.numel() / std::max<std::int64_t>(shape[0], 1);
   HEDDLE_REQUIRE(count != 1,
@@ -254,7 +262,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
                                                          running_variance, momentum, epsilon);
   const Tensor out = moments.gain.defined() ? how.apply(x, {moments.mean, moments.gain}, {}, shift)
                                             : how.apply(x, moments, scale, shift);
-  return how.record(call, out.to(x.dtype()), x, scale, moments);
+  return how.record(call, finished_like(x, out, x.dtype()), x, scale, moments);
 }
 
 }  // namespace heddle

@@ -3,12 +3,14 @@
 #include <heddle/tensor.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 #include <numeric>
 
 #include "base/fail.h"
 #include "libs/rng/variates.h"
 #include "tensor/checks.h"
+#include "tensor/operators/declare.h"
 #include "tensor/operators/library.h"
 #include "tensor/operators/options.h"
 #include "tensor/operators/overwrite.h"
@@ -22,6 +24,10 @@ namespace heddle {
 using namespace tensors;
 
 namespace {
+
+constexpr Pointwise kShiftedNoise{"normal", Typing::floating, [](X noise, X mean, X deviation) {
+                                    return select(deviation >= 0, fma(noise, deviation, mean), NAN);
+                                  }};
 
 Tensor next_draw(const char* name, const Device& device, const MaybeGenerator& generator) {
   if (!generator) return Generator::of(device).next();
@@ -75,6 +81,15 @@ void fill_chances(const Tensor& out, const Tensor& chances, const MaybeGenerator
       chances);
 }
 
+void fill_whole_numbers(const char* name, const Tensor& out, std::int64_t low, std::int64_t high,
+                        const MaybeGenerator& generator) {
+  HEDDLE_REQUIRE(low < high, "{}: there is no number from {} up to {}", name, low, high);
+  rng::require_whole_numbers(name, out.dtype(), low, high - 1);
+  fill(name, out, generator,
+       [=](const Stream& stream, const View& numbers, const rng::Draw& draw,
+           const View& /*operand*/) { rng::integers(stream, numbers, draw, low, high); });
+}
+
 Tensor new_result(const Shape& shape, const TensorOptions& options, DType usual) {
   return make_result(queue_for(options), options.dtype.value_or(usual), shape);
 }
@@ -115,14 +130,25 @@ Tensor randn_like(const Tensor& model, const TensorOptions& options,
   return made(fill_normal("randn", make_result_like(model, options), generator), options);
 }
 
+Tensor normal(const TensorOrScalar& mean, const TensorOrScalar& deviation,
+              const MaybeGenerator& generator) {
+  const auto& spread = Access::scalar_of(deviation);
+  HEDDLE_REQUIRE(!spread || !Access::scalar_of(mean),
+                 "normal: two numbers give no shape; use randn");
+  HEDDLE_REQUIRE(!spread || spread->to<double>() >= 0,
+                 "normal: the deviation must not be negative");
+  const NoGrad off_the_tape;
+  const Tensor model = spread ? Access::tensor_of(mean) : mean + Access::tensor_of(deviation);
+  require_floating("normal", model);
+  const Tensor noise =
+      randn(model.shape(), {accumulator_for(model.dtype()), model.device()}, generator);
+  return apply(kShiftedNoise, {noise, mean, deviation}).to(model.dtype());
+}
+
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape,
                const TensorOptions& options, const MaybeGenerator& generator) {
-  HEDDLE_REQUIRE(low < high, "randint: there is no number from {} up to {}", low, high);
   const Tensor out = new_result(shape, options, DType::i64);
-  rng::require_whole_numbers("randint", out.dtype(), low, high - 1);
-  fill("randint", out, generator,
-       [=](const Stream& stream, const View& numbers, const rng::Draw& draw,
-           const View& /*operand*/) { rng::integers(stream, numbers, draw, low, high); });
+  fill_whole_numbers("randint", out, low, high, generator);
   return made(out, options);
 }
 
@@ -202,6 +228,12 @@ const Tensor& Tensor::bernoulli_(const TensorOrScalar& probability,
 const Tensor& Tensor::uniform_(double low, double high, const MaybeGenerator& generator) const {
   return overwrite("uniform", *this, 0,
                    [&] { fill_floats("uniform", *this, generator, rng::uniform, low, high); });
+}
+
+const Tensor& Tensor::random_(std::int64_t low, std::int64_t high,
+                              const MaybeGenerator& generator) const {
+  return overwrite("random", *this, 0,
+                   [&] { fill_whole_numbers("random", *this, low, high, generator); });
 }
 
 const Tensor& Tensor::normal_(double mean, double deviation,

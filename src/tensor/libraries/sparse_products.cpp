@@ -66,6 +66,18 @@ Tensor sampled_product(const Pattern& pattern, const Tensor& a, const Tensor& b)
   });
 }
 
+/// Without autocast.
+Tensor multiply_dense(const SparseTensor& a, const Tensor& x, bool transposed) {
+  require_sparse_factors("sparse mm", a.values(), x);
+  HEDDLE_REQUIRE((x.dim() == 1 || x.dim() == 2) && x.size(0) == a.shape()[transposed ? 0 : 1],
+                 "sparse mm: cannot multiply {}{} by {}", transposed ? "the transpose of " : "",
+                 heddle::to_string(a.shape()), heddle::to_string(x.shape()));
+  if (x.dim() == 1) return multiply_dense(a, x.unsqueeze(1), transposed).squeeze(1);
+  return by_parts(a.values(), x, [&](const Tensor& values, const Tensor& part) {
+    return dense_product(a.pattern(), transposed, values, part);
+  });
+}
+
 Tensor scaled_sum(const Tensor& old, const Scalar& beta, const Tensor& product,
                   const Scalar& alpha) {
   const Tensor fitting = old.expand(product.shape());
@@ -76,17 +88,16 @@ Tensor scaled_sum(const Tensor& old, const Scalar& beta, const Tensor& product,
 }  // namespace
 
 Tensor mm(const SparseTensor& a, const Tensor& x, bool transposed) {
-  require_sparse_factors("sparse mm", a.values(), x);
-  HEDDLE_REQUIRE((x.dim() == 1 || x.dim() == 2) && x.size(0) == a.shape()[transposed ? 0 : 1],
-                 "sparse mm: cannot multiply {}{} by {}", transposed ? "the transpose of " : "",
-                 heddle::to_string(a.shape()), heddle::to_string(x.shape()));
-  if (x.dim() == 1) return mm(a, x.unsqueeze(1), transposed).squeeze(1);
-  return by_parts(a.values(), x, [&](const Tensor& values, const Tensor& part) {
-    return dense_product(a.pattern(), transposed, values, part);
-  });
+  return multiply_dense(a.with_values(autocast("matmul", a.values())), autocast("matmul", x),
+                        transposed);
 }
 
-Tensor mm(const Tensor& x, const SparseTensor& a) { return mm(a, x.t(), true).t(); }
+Tensor mm(const Tensor& x, const SparseTensor& a) {
+  HEDDLE_REQUIRE((x.dim() == 1 || x.dim() == 2) && x.size(-1) == a.shape()[0],
+                 "sparse mm: cannot multiply {} by {}", heddle::to_string(x.shape()),
+                 heddle::to_string(a.shape()));
+  return mm(a, x.t(), true).t();
+}
 
 SparseTensor mm(const SparseTensor& a, const SparseTensor& b) {
   require_sparse_factors("sparse mm", a.values(), b.values());
@@ -96,12 +107,17 @@ SparseTensor mm(const SparseTensor& a, const SparseTensor& b) {
   };
   const SparseTensor terms(products.pattern,
                            factors(a, products.left_slots) * factors(b, products.right_slots));
-  return terms.to({Format::csr, a.layout().base}).to(a.dtype());
+  const bool are_lists = a.layout().format == Format::coo && b.layout().format == Format::coo;
+  return terms.to({are_lists ? Format::coo : Format::csr, a.layout().base}).to(a.dtype());
 }
 
 Tensor addmm(const Tensor& y, const SparseTensor& a, const Tensor& x, Scalar beta, Scalar alpha,
              bool transposed) {
-  return scaled_sum(y, beta, mm(a, x, transposed), alpha);
+  const std::vector<Tensor> cast = autocast("matmul", {y, a.values(), x});
+  for (const Tensor& other : {cast[0], cast[2]}) require_factors("sparse addmm", cast[1], other);
+  const Tensor product = multiply_dense(a.with_values(before_scaling(cast[1], alpha)),
+                                        before_scaling(cast[2], alpha), transposed);
+  return scaled_sum(cast[0], beta, product, alpha).to(cast[0].dtype());
 }
 
 SparseTensor sampled_addmm(const SparseTensor& c, const Tensor& a, const Tensor& b, Scalar beta,
@@ -111,9 +127,9 @@ SparseTensor sampled_addmm(const SparseTensor& c, const Tensor& a, const Tensor&
   if (Structure::has_repeats(c.device().stream(), c.pattern()))
     return sampled_addmm(c.to(c.layout()), a, b, beta, alpha);
   const Tensor product = by_parts(a, b, [&](const Tensor& left, const Tensor& right) {
-    return sampled_product(c.pattern(), left, right);
+    return sampled_product(c.pattern(), before_scaling(left, alpha), before_scaling(right, alpha));
   });
-  return c.with_values(scaled_sum(c.values(), beta, product, alpha));
+  return c.with_values(scaled_sum(c.values(), beta, product, alpha).to(c.dtype()));
 }
 
 }  // namespace heddle::sparse

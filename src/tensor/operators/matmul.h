@@ -3,11 +3,19 @@
 
 #include <heddle/tensor/tensor.h>
 
+#include "tensor/operators/parts.h"
+
 namespace heddle::tensors {
 
 /// `matmul`, under another operator's name and without autocast. A `bias` has the factors' dtype
 /// and broadcasts to the result.
 Tensor multiply(const char* name, const Tensor& a, const Tensor& b, const Tensor& bias = {});
+
+/// A factor of a product that `alpha` then scales. One in f16 is widened, as its product could
+/// overflow first.
+inline Tensor before_scaling(const Tensor& factor, const Scalar& alpha) {
+  return factor.dtype() == DType::f16 && !is_exactly(alpha, 1) ? factor.to(DType::f32) : factor;
+}
 
 bool is_column_major(const Tensor& matrices);
 

@@ -65,12 +65,14 @@ Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, Scalar beta, Sca
   const Composition call(name, {cast[0], cast[1], cast[2]});
   if (is_exactly(beta, 1) && is_exactly(alpha, 1))
     return call.result(multiply(name, cast[1], cast[2], cast[0]));
-  require_factors(name, cast[0], cast[1]);
+  for (const Tensor& other : {cast[0], cast[2]}) require_factors(name, other, cast[1]);
   broadcast_to(name, region_of(x), {a.size(0), b.size(1)});
   const Tensor added = is_exactly(beta, 0)
                            ? masked_fill(cast[0], full({}, true, {.device = x.device()}), 0)
                            : scaled_by(cast[0], beta);
-  return call.result(scaled_by(multiply(name, cast[1], cast[2]), alpha) + added);
+  const Tensor product =
+      multiply(name, before_scaling(cast[1], alpha), before_scaling(cast[2], alpha));
+  return call.result((scaled_by(product, alpha) + added).to(cast[1].dtype()));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {

@@ -26,7 +26,9 @@ constexpr std::int64_t kFewestLibraryElements = 1 << 20;
 /// The library's kernel is quicker, as its exponentials are a GPU's own.
 bool suits_library(const Tensor& x, int dim) {
   const Target& target = x.device().target();
-  if (x.dim() == 0 || x.stride(dim) != 1 || target.has(Feature::serial_blocks)) return false;
+  const bool is_last = dim == -1 || dim == x.dim() - 1 || x.is_contiguous();
+  if (x.dim() == 0 || x.stride(dim) != 1 || !is_last || target.has(Feature::serial_blocks))
+    return false;
   if (x.size(dim) > kLongestFusedRow)
     return x.size(dim) <= kLongestClusterRow && target.has(Feature::clusters);
   return x.numel() >= kFewestLibraryElements && region_of(x).storage->has_memory();
@@ -34,7 +36,7 @@ bool suits_library(const Tensor& x, int dim) {
 
 Tensor by_library(const char* name, void (*kernel)(const Stream&, const View&, const View&, int),
                   const Tensor& x, int dim) {
-  Tensor out = make_result_like(x, {});
+  Tensor out = result_beside(x, x.dtype(), x.shape());
   run_library(name, {out}, {x}, [=](const Stream& stream, Views writes, Views reads) {
     kernel(stream, writes[0], reads[0], dim);
   });
@@ -49,12 +51,12 @@ Tensor total_along(const Tensor& x, int dim) { return sum(x, {dim}, /*keepdim=*/
 
 Tensor fused_softmax(const Tensor& x, int dim) {
   const Tensor weights = exp(less_largest(x, dim));
-  return (weights * reciprocal(total_along(weights, dim))).to(x.dtype());
+  return (weights * reciprocal(total_along(weights, dim))).to(x.dtype()).contiguous();
 }
 
 Tensor fused_log_softmax(const Tensor& x, int dim) {
   const Tensor shifted = less_largest(x, dim);
-  return (shifted - log(total_along(exp(shifted), dim))).to(x.dtype());
+  return (shifted - log(total_along(exp(shifted), dim))).to(x.dtype()).contiguous();
 }
 
 Tensor checked_for_softmax(const char* name, const Tensor& x, int dim) {
