@@ -40,6 +40,35 @@ def test_each_policy_lowers_the_peak_and_keeps_the_gradients(device: str) -> Non
     assert least < half < 0.8 * whole and least < 0.5 * whole and segments < 0.6 * whole
 
 
+def test_what_only_the_first_run_does_with_a_generator() -> None:
+    def gradient_after(once):
+        pending = [once]
+
+        def noisy(x):
+            while pending:
+                pending.pop()()
+            return x * heddle.rand(3) * heddle.rand(3)
+
+        x = heddle.ones(3, requires_grad=True)
+        y = checkpoint(noisy, x)
+        y.sum().backward()
+        return x.grad.tolist(), y.tolist()
+
+    found, expected = gradient_after(heddle.initial_seed)
+    assert found == expected
+    with pytest.raises(RuntimeError, match="draws fewer random tensors"):
+        gradient_after(lambda: heddle.rand(3))
+
+
+def test_a_function_may_take_gradients_itself() -> None:
+    def run(x):
+        return heddle.autograd.grad([x.sin().sum()], [x], create_graph=True)[0] * x
+
+    x = heddle.tensor([1.0, 2.0], requires_grad=True)
+    (found,) = heddle.autograd.grad([checkpoint(run, x).sum()], [x])
+    assert heddle.allclose(found, x.cos() - x * x.sin())
+
+
 def test_random_numbers_and_autocast_are_those_of_the_first_run() -> None:
     def gradients(wrap: Any) -> list[heddle.Tensor]:
         heddle.manual_seed(3)

@@ -15,7 +15,7 @@ ROWS = operator_table.ROWS + library_table.ROWS
 
 # These have tests of their own, or compute nothing.
 ELSEWHERE = """
-    rand rand_like randn randn_like randint randint_like randperm normal bernoulli uniform
+    rand rand_like randn randn_like randint randint_like randperm normal bernoulli uniform random
     manual_seed exponential multinomial dropout initial_seed get_rng_state set_rng_state
     exclusive_scan route_experts swiglu_experts sparse_mask
     to_sparse to_sparse_bsr to_sparse_coo to_sparse_csc to_sparse_csr to_sparse_ell

@@ -96,6 +96,7 @@ def test_the_second_derivatives_of_a_segments_product_at_zeros() -> None:
 
     x = values(8, 2, dtype="float64")
     x[1, 0] = x[5] = x[6, 1] = 0
+    x[0], x[7] = math.nan, math.inf
     assert_twins(run, [x], "cpu", derivatives("cpu"))
 
 

@@ -135,6 +135,9 @@ def test_f16_is_scaled_before_it_is_rounded(device: str) -> None:
         heddle.addmm(x, x, x, alpha=1e-3, beta=0),
     ]:
         assert (y.item(), y.dtype) == (90, x.dtype)
+    low = heddle.full_like(x, -60_000)
+    for y in heddle.addmm(low, x, x, beta=2), heddle.sparse.addmm(low, x.to_sparse(), x, beta=2):
+        assert y.item() == -30_000
 
 
 def test_what_pytorch_users_write() -> None:

@@ -34,7 +34,8 @@ Tensor dot(const Tensor& a, const Tensor& b);
 Tensor outer(const Tensor& a, const Tensor& b);
 
 /// `beta * x + alpha * mm(a, b)`, where `x` broadcasts. With a `beta` of 0, its NaNs are ignored.
-/// With another `alpha` than 1, f16 is multiplied as f32, so that nothing overflows before it.
+/// Where either term is scaled, f16 is computed as f32. Else only a vector `x` is added before the
+/// product is rounded.
 Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, Scalar beta = 1, Scalar alpha = 1);
 
 /// `x * weight^T + bias`, for `x` [..., K], `weight` [N, K] or [K], and an optional `bias` that

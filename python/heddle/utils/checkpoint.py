@@ -39,7 +39,8 @@ def checkpoint(
 
     _core.checkpoint(run, [args[i] for i in places])
     # The tape keeps `run`, which must not keep a tensor that leads back to the tape.
-    (result,), first_results = first_results or [], None
+    # If the function takes gradients itself, it runs again before its first run ends.
+    (*_, result), first_results = first_results or [], None
     return result
 
 

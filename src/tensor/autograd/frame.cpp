@@ -45,6 +45,7 @@ void Frame::run_again() {
   modes() = {.autocast = autocast_, .frame = this};
   next_place_ = 0;
   next_random_state_ = 0;
+  next_read_state_ = 0;
   struct Again {
     explicit Again(bool& flag) : flag(flag) { flag = true; }
     ~Again() { flag = false; }
@@ -54,6 +55,8 @@ void Frame::run_again() {
   function_(inputs);
   if (next_place_ < places_.size())
     fail_to_repeat(fmt::format("it saved {} tensors, and now {}", places_.size(), next_place_));
+  if (next_random_state_ < random_states_.size())
+    fail_to_repeat("it now draws fewer random tensors");
 }
 
 std::shared_ptr<Deferred> Frame::defer(Form form, const Saved& first) {
@@ -82,6 +85,11 @@ Tensor Frame::random_state(const std::function<Tensor()>& fresh) {
   if (next_random_state_ < random_states_.size()) return random_states_[next_random_state_++];
   if (first_has_ended_) fail_to_repeat("it now draws more random tensors");
   return fresh();
+}
+
+Tensor Frame::read_state(const std::function<Tensor()>& fresh) {
+  if (!again_) return read_states_.emplace_back(outer_ ? outer_->read_state(fresh) : fresh());
+  return next_read_state_ < read_states_.size() ? read_states_[next_read_state_++] : fresh();
 }
 
 }  // namespace tensors

@@ -37,6 +37,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
 
   /// The generator's state for the next random tensor: from `fresh` at first, and the same again.
   Tensor random_state(const std::function<Tensor()>& fresh);
+  /// The same for a state that the function only reads, which its runs need not do alike.
+  Tensor read_state(const std::function<Tensor()>& fresh);
 
  private:
   friend struct Deferred;
@@ -54,12 +56,14 @@ class Frame : public std::enable_shared_from_this<Frame> {
   std::vector<Saved> inputs_;
   std::vector<Place> places_;
   std::vector<Tensor> random_states_;
+  std::vector<Tensor> read_states_;
 
   std::recursive_mutex mutex_;  // For another run, and what it leaves.
   bool first_has_ended_ = false;
   bool again_ = false;
   std::size_t next_place_ = 0;
   std::size_t next_random_state_ = 0;
+  std::size_t next_read_state_ = 0;
 };
 
 }  // namespace heddle::tensors

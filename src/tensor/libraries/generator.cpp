@@ -31,10 +31,6 @@ struct DefaultGenerators {
 /// A checkpoint that runs again is given the draws of its first run, and leaves generators alone.
 bool is_repeating() { return modes().frame != nullptr && modes().frame->is_repeating(); }
 
-Tensor as_in_first_run(const std::function<Tensor()>& fresh) {
-  return modes().frame == nullptr ? fresh() : modes().frame->random_state(fresh);
-}
-
 }  // namespace
 
 Generator::Generator(const Device& device, std::uint64_t seed)
@@ -62,8 +58,9 @@ std::uint64_t Generator::initial_seed() const { return get_state().to_vector<std
 
 Tensor Generator::get_state() const {
   runtime::require_no_capture("get_state", "call it before a replay");
-  const Tensor state = as_in_first_run([&] { return tensor(state_->to_vector<std::int64_t>()); });
-  return tensor(state.to_vector<std::int64_t>());
+  const auto fresh = [&] { return tensor(state_->to_vector<std::int64_t>()); };
+  if (modes().frame == nullptr) return fresh();
+  return tensor(modes().frame->read_state(fresh).to_vector<std::int64_t>());
 }
 
 void Generator::set_state(const Tensor& state) const {
@@ -75,7 +72,7 @@ void Generator::set_state(const Tensor& state) const {
 }
 
 Tensor Generator::next() const {
-  return as_in_first_run([&] {
+  const auto fresh = [&] {
     Tensor draw = result_beside(*state_, DType::i64, {2});
     run_library(
         "generator", {draw, *state_}, {*state_},
@@ -83,7 +80,8 @@ Tensor Generator::next() const {
           rng::Generator(rng::Draw(writes[1].buffer())).next(stream, rng::Draw(writes[0].buffer()));
         });
     return draw;
-  });
+  };
+  return modes().frame == nullptr ? fresh() : modes().frame->random_state(fresh);
 }
 
 void manual_seed(std::uint64_t seed) {

@@ -49,14 +49,16 @@ struct Segments {
       return where(has_won,
                    each(grad / clamp_min(reduce(Reduce::sum, has_won.to(grad.dtype())), 1)), 0);
     }
+    // What lies in no segment may be anything.
+    const Tensor own = ids(x.size(0)).view(joined({x.size(0)}, Shape(x.dim() - 1, 1)));
+    const Tensor factors = where((own > 0) & (own < offsets.size(0)), widened(x), 1);
     if (would_record({x}) && x.size(0) > 0) {
-      const Tensor own = ids(x.size(0)).view(joined({-1}, Shape(x.dim() - 1, 1)));
-      const Tensor later = product_of_earlier(flip(widened(x), {0}), flip(own, {0}));
-      return each(grad) * product_of_earlier(widened(x), own) * flip(later, {0});
+      const Tensor later = product_of_earlier(flip(factors, {0}), flip(own, {0}));
+      return each(grad) * product_of_earlier(factors, own) * flip(later, {0});
     }
     // The product of the others, which a zero among them makes zero.
-    const Tensor is_zero = (x == 0).to(grad.dtype());
-    const Tensor rest = widened(x) + is_zero;
+    const Tensor is_zero = (factors == 0).to(grad.dtype());
+    const Tensor rest = factors + is_zero;
     return where(each(reduce(Reduce::sum, is_zero)) == is_zero,
                  each(grad * reduce(Reduce::prod, rest)) / rest, 0);
   }

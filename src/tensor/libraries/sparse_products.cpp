@@ -115,8 +115,8 @@ Tensor addmm(const Tensor& y, const SparseTensor& a, const Tensor& x, Scalar bet
              bool transposed) {
   const std::vector<Tensor> cast = autocast("matmul", {y, a.values(), x});
   for (const Tensor& other : {cast[0], cast[2]}) require_factors("sparse addmm", cast[1], other);
-  const Tensor product = multiply_dense(a.with_values(before_scaling(cast[1], alpha)),
-                                        before_scaling(cast[2], alpha), transposed);
+  const Tensor product = multiply_dense(a.with_values(before_scaling(cast[1], beta, alpha)),
+                                        before_scaling(cast[2], beta, alpha), transposed);
   return scaled_sum(cast[0], beta, product, alpha).to(cast[0].dtype());
 }
 
@@ -127,7 +127,8 @@ SparseTensor sampled_addmm(const SparseTensor& c, const Tensor& a, const Tensor&
   if (Structure::has_repeats(c.device().stream(), c.pattern()))
     return sampled_addmm(c.to(c.layout()), a, b, beta, alpha);
   const Tensor product = by_parts(a, b, [&](const Tensor& left, const Tensor& right) {
-    return sampled_product(c.pattern(), before_scaling(left, alpha), before_scaling(right, alpha));
+    return sampled_product(c.pattern(), before_scaling(left, beta, alpha),
+                           before_scaling(right, beta, alpha));
   });
   return c.with_values(scaled_sum(c.values(), beta, product, alpha).to(c.dtype()));
 }

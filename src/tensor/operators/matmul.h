@@ -11,10 +11,11 @@ namespace heddle::tensors {
 /// and broadcasts to the result.
 Tensor multiply(const char* name, const Tensor& a, const Tensor& b, const Tensor& bias = {});
 
-/// A factor of a product that `alpha` then scales. One in f16 is widened, as its product could
-/// overflow first.
-inline Tensor before_scaling(const Tensor& factor, const Scalar& alpha) {
-  return factor.dtype() == DType::f16 && !is_exactly(alpha, 1) ? factor.to(DType::f32) : factor;
+/// An operand of `beta * x + alpha * a * b`. One in f16 is widened, as either term could overflow
+/// where the sum does not.
+inline Tensor before_scaling(const Tensor& operand, const Scalar& beta, const Scalar& alpha) {
+  const bool is_one_term = is_exactly(beta, 0) && is_exactly(alpha, 1);
+  return operand.dtype() == DType::f16 && !is_one_term ? operand.to(DType::f32) : operand;
 }
 
 bool is_column_major(const Tensor& matrices);

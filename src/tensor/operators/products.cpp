@@ -67,11 +67,11 @@ Tensor addmm(const Tensor& x, const Tensor& a, const Tensor& b, Scalar beta, Sca
     return call.result(multiply(name, cast[1], cast[2], cast[0]));
   for (const Tensor& other : {cast[0], cast[2]}) require_factors(name, other, cast[1]);
   broadcast_to(name, region_of(x), {a.size(0), b.size(1)});
+  const auto wide = [&](int i) { return before_scaling(cast[i], beta, alpha); };
   const Tensor added = is_exactly(beta, 0)
                            ? masked_fill(cast[0], full({}, true, {.device = x.device()}), 0)
-                           : scaled_by(cast[0], beta);
-  const Tensor product =
-      multiply(name, before_scaling(cast[1], alpha), before_scaling(cast[2], alpha));
+                           : scaled_by(wide(0), beta);
+  const Tensor product = multiply(name, wide(1), wide(2));
   return call.result((scaled_by(product, alpha) + added).to(cast[1].dtype()));
 }
 
