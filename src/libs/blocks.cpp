@@ -22,4 +22,15 @@ void Cells::each(const Inputs& inputs,
   if_(column < inputs.scalar("cells_per_row"), [&] { body(row, column); });
 }
 
+Value across_team(int team, const Value& own, Combine how) {
+  Variable all = own;
+  for (int step = 1; step < team; step *= 2) {
+    const Value other = shuffle_xor(all, step);
+    all = how == Combine::min   ? min(all, other)
+          : how == Combine::max ? max(all, other)
+                                : all + other;
+  }
+  return all;
+}
+
 }  // namespace heddle::libs

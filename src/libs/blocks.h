@@ -19,4 +19,8 @@ struct Cells {
       const std::function<void(const kernel::Value& row, const kernel::Value& column)>& body);
 };
 
+/// The sum, least or largest of the values of each `team` neighbours, for all of them. `team` is a
+/// power of two, up to the subgroup's size.
+kernel::Value across_team(int team, const kernel::Value& own, kernel::Combine how);
+
 }  // namespace heddle::libs

@@ -9,6 +9,7 @@
 namespace heddle::libs {
 
 inline constexpr int kWarp = 32;
+inline constexpr int kWarpgroupThreads = 4 * kWarp;
 inline constexpr int kWarpRows = 16;
 
 /// The K of one `mma`.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/math.h"
+#include "libs/blocks.h"
 #include "libs/nest.h"
 #include "libs/prim/keys.h"
 #include "libs/views.h"
@@ -12,6 +13,7 @@
 namespace heddle::prim {
 
 using namespace kernel;
+using libs::across_team;
 
 namespace {
 
@@ -26,16 +28,6 @@ constexpr int kLeaderThreads = 256;
 /// The most threads of a block that picks. Half of their keys may pass, into shared memory.
 int most_pickers(const Target& target) {
   return std::min(target.shared_bytes >= 32 << 10 ? 512 : 128, target.max_block_threads);
-}
-
-/// Combines the values of each `team` neighbours in a subgroup, for all of them.
-Value across_team(int team, const Value& own, Combine how) {
-  Variable all = own;
-  for (int step = 1; step < team; step *= 2) {
-    const Value other = shuffle_xor(Value(all), step);
-    all = how == Combine::min ? min(all, other) : all + other;
-  }
-  return all;
 }
 
 /// A block deals a line's keys out to teams of its threads. The first K keys come no later than the

@@ -193,7 +193,7 @@ void BoxGradientTiling::run(const Stream& stream, const ConvProblem& problem) co
   libs::bind_shape(arguments, "tiles", tiles);
   family.launch(
       stream, config,
-      {.block = config.tap_columns * kWarpgroupThreads + libs::kWarp, .resident_blocks = 1},
+      {.block = config.tap_columns * libs::kWarpgroupThreads + libs::kWarp, .resident_blocks = 1},
       {.blocks = element_count(tiles)}, arguments);
   if (!in_place) add_parts(stream, problem, parts);
 }

@@ -173,8 +173,8 @@ class BoxProduct {
   void consume() {
     const Accumulator sums(config_.tiling.pixels);
     const SharedTile tile = staging_.stage(warpgroup_);
-    const Value leads = (thread_index() & (kWarpgroupThreads - 1)) == 0;
-    const auto meet = [&] { named_barrier(warpgroup_ + 1, kWarpgroupThreads); };
+    const Value leads = (thread_index() & (libs::kWarpgroupThreads - 1)) == 0;
+    const auto meet = [&] { named_barrier(warpgroup_ + 1, libs::kWarpgroupThreads); };
     for_each_tile([&](const Work& work) {
       multiply(sums);
       const Value filter = work.first_filter + own_filter_;

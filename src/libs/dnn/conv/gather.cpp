@@ -247,9 +247,10 @@ void GatherTiling::run(const Stream& stream, const ConvProblem& problem) const {
             std::int64_t{target.processors} * resident,
             [&](const libs::Arguments& arguments, std::int64_t blocks) {
               (by_warpgroups ? hopper : general)
-                  .launch(stream, {*this, count_stages(*this, target)},
-                          {.block = warpgroups * kWarpgroupThreads, .resident_blocks = resident},
-                          {.blocks = blocks}, arguments);
+                  .launch(
+                      stream, {*this, count_stages(*this, target)},
+                      {.block = warpgroups * libs::kWarpgroupThreads, .resident_blocks = resident},
+                      {.blocks = blocks}, arguments);
             });
 }
 

@@ -6,7 +6,6 @@
 
 namespace heddle::dnn {
 
-inline constexpr int kWarpgroupThreads = 128;
 /// A stage of either is one swizzled row deep.
 inline constexpr int kStageRowBytes = 128;
 

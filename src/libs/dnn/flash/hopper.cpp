@@ -14,8 +14,6 @@ using libs::Staging;
 
 namespace {
 
-constexpr int kWarpgroupThreads = 128;
-
 int tile_bytes(const View& matrix, int rows) {
   return matrix.defined() ? 2 * rows * padded_size(matrix.size(3)) : 0;
 }
@@ -74,7 +72,7 @@ void launch_hopper(libs::Family<HopperConfig>& family, const Stream& stream, con
   const View counter = libs::scratch(stream, DType::i32, {1});
   stream.zero(counter.buffer());
   family.launch(stream, config,
-                {.block = (tiling.warpgroups + 1) * kWarpgroupThreads, .resident_blocks = 1},
+                {.block = (tiling.warpgroups + 1) * libs::kWarpgroupThreads, .resident_blocks = 1},
                 {.blocks = std::min<std::int64_t>(tasks, target.processors)},
                 arguments.out("counter", counter));
 }

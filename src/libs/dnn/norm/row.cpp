@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/math.h"
+#include "libs/blocks.h"
 #include "libs/nest.h"
 #include "libs/views.h"
 
@@ -156,12 +157,7 @@ Summary Row::share(Statistic statistic, const Summary& own) const {
   const int width = std::min(team_.threads, target().subgroup_size);
   const Across across = [&](const Value& value, Combine how) {
     if (width == target().subgroup_size) return subgroup_reduce(value, how);
-    Variable total = value;
-    for (int step = 1; step < width; step *= 2) {
-      const Value other = shuffle_xor(total, step);
-      total = how == Combine::max ? max(total, other) : total + other;
-    }
-    return Value(total);
+    return libs::across_team(width, value, how);
   };
   Summary near = merge(statistic, {own}, across);
   const int subgroups = team_.threads / width;

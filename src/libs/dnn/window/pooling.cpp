@@ -65,11 +65,9 @@ std::vector<Windows> resampling_windows(std::string_view name, const Shape& x, c
                      "{}: a scale is {}, and must be positive", name, scales[i]);
       if (!align_corners) axis.scale = 1 / scales[i];
     }
-    // It is a copy, so a NaN reaches no neighbour.
-    if (mode == Interpolation::linear && axis.inputs == axis.outputs) {
+    // A window of one place copies the axis, so a NaN reaches no neighbour.
+    if (mode == Interpolation::linear && axis.inputs == axis.outputs)
       axis.rule = WindowRule::sliding;
-      axis.length = axis.stride = 1;
-    }
     axis.align_corners = align_corners;
     all.push_back(axis);
   }
