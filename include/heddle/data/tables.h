@@ -35,8 +35,8 @@ struct CsvOptions {
   std::vector<std::string> columns = {};
   /// Columns that stay text, whatever they hold.
   std::vector<std::string> text_columns = {};
-  /// False where `"` is a character like any other.
-  bool quoted = true;
+  /// Whether cells may be in double quotes. False where `"` is a character like any other.
+  std::optional<bool> quoted = {};
   /// Such as "cp1252". Otherwise UTF-8, or what a byte order mark says.
   std::string encoding = {};
 };

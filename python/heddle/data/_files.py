@@ -44,7 +44,7 @@ class CsvDataset(Dataset):
         skip_footer: int | None = None,
         columns: Iterable[str] = (),
         text_columns: Iterable[str] = (),
-        quoted: bool = True,
+        quoted: bool | None = None,
         encoding: str | None = None,
     ) -> None:
         self._source = Source(

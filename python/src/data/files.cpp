@@ -28,7 +28,7 @@ std::optional<char> to_character(const char* name, MaybeText text) {
 
 data::Dataset open_csv(nb::handle path, MaybeText delimiter, MaybeText decimal, MaybeText thousands,
                        MaybeCount skip_rows, MaybeCount skip_footer, const Names& columns,
-                       const Names& text_columns, bool quoted, MaybeText encoding) {
+                       const Names& text_columns, std::optional<bool> quoted, MaybeText encoding) {
   return open_dataset<data::CsvDataset>(
       path, data::CsvOptions{to_character("delimiter", delimiter), to_character("decimal", decimal),
                              to_character("thousands", thousands), skip_rows, skip_footer, columns,
@@ -72,7 +72,7 @@ void bind_data_files(nb::module_& module) {
   module.def("open_jsonl", [](nb::handle path) { return open_dataset<data::JsonlDataset>(path); });
   module.def("open_csv", open_csv, "path"_a, "delimiter"_a.none(), "decimal"_a.none(),
              "thousands"_a.none(), "skip_rows"_a.none(), "skip_footer"_a.none(), "columns"_a,
-             "text_columns"_a, "quoted"_a, "encoding"_a.none());
+             "text_columns"_a, "quoted"_a.none(), "encoding"_a.none());
   module.def("open_sqlite", open_sqlite, "path"_a, "table"_a.none(), "query"_a.none(),
              "parameters"_a);
   module.def("open_tokens", open_tokens, "path"_a, "length"_a, "stride"_a.none(), "dtype"_a.none(),

@@ -70,13 +70,8 @@ class Survey {
     for (const Column& column : columns) {
       if (is_numeric(column)) require_numbers(column, decimal);
     }
-    // Names above numbers show a header. Above text, they may be a row under a header of one cell.
-    if (layout_.has_doubtful_title && std::ranges::none_of(columns, is_numeric)) {
-      file_.refuse(layout_.first_line,
-                   "this has more cells than the line above; if it is the header, under a title, "
-                   "give skip_rows={}, and otherwise give the delimiter or quote the cells",
-                   layout_.first_line - 1);
-    }
+    if (!layout_.doubt.empty() && std::ranges::none_of(columns, is_numeric))
+      file_.refuse(layout_.first_line, "{}", layout_.doubt);
     return columns;
   }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <span>
 
 #include "base/text.h"
 #include "data/csv/cells.h"
@@ -15,6 +16,10 @@ namespace {
 constexpr std::size_t kRecordsToJudgeBy = 100;
 constexpr std::array<std::string_view, 8> kWordsForTotals{
     "total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale"};
+constexpr std::array<std::string_view, 24> kUsualNames{
+    "answer", "caption", "category", "completion", "content",  "description", "file",   "id",
+    "image",  "input",   "instruction", "label",   "name",     "output",      "path",   "prompt",
+    "question", "response", "review", "sentence",  "source",   "target",      "text",   "title"};
 
 /// The first records, as one delimiter cuts them.
 struct Opening {
@@ -57,7 +62,7 @@ char find_delimiter(const TextFile& file, const CsvOptions& options, Place start
   const bool may_have_title = !options.skip_rows && options.columns.empty();
   std::vector<Opening> openings;
   for (const char delimiter : std::string_view(",;\t|")) {
-    Opening opening(file, {delimiter, options.quoted, /*trims=*/true}, start);
+    Opening opening(file, {delimiter, options.quoted.value_or(true), /*trims=*/true}, start);
     if (opening.agreeing == 0) continue;
     const bool cuts_most = 2 * opening.agreeing > opening.records.size();
     if (opening.records[0].cells.size() > 1 || (may_have_title && cuts_most))
@@ -89,6 +94,41 @@ std::size_t count_title_records(const Opening& opening) {
              : count;
 }
 
+/// Whether the first record is set off from the others as a title is, or the second reads as names.
+bool may_be_title(std::span<const Record> records) {
+  if (records.size() < 3) return false;
+  const auto has_gap = [&](std::size_t above) {
+    return records[above + 1].place.line > records[above].next_line;
+  };
+  const auto has_usual_names = [](const Record& record) {
+    return std::ranges::all_of(record.cells, [](const std::string& cell) {
+      return std::ranges::count(kUsualNames, lowered(cell)) > 0;
+    });
+  };
+  if (has_usual_names(records[0])) return false;
+  return has_usual_names(records[1]) || (has_gap(0) && !has_gap(1)) ||
+         (records[0].is_spaced && !records[1].is_spaced) || records[0].cells[0].starts_with("# ");
+}
+
+/// `Layout::doubt`, for the record that follows `title` others.
+std::string doubt_header(const Opening& opening, std::size_t title) {
+  const std::span records = std::span(opening.records).subspan(title);
+  const std::int64_t line = records[0].place.line;
+  if (title > 0) {
+    const Record& above = opening.records[title - 1];
+    if (above.next_line == line && !above.cells[0].starts_with('#')) {
+      return fmt::format(
+          "this has more cells than the line above; if it is the header, under a title, give "
+          "skip_rows={}, and otherwise give the delimiter or quote the cells",
+          line - 1);
+    }
+  }
+  if (!may_be_title(records)) return {};
+  return fmt::format(
+      "this may be a title; if it is, give skip_rows={}, and if it is the header, skip_rows={}",
+      records[1].place.line - 1, line - 1);
+}
+
 void require_names(const TextFile& file, const Record& header, const CsvOptions& options) {
   for (const std::string& name : header.cells) {
     if (!has_digits(classify(name, options.thousands).form)) continue;
@@ -97,6 +137,22 @@ void require_names(const TextFile& file, const Record& header, const CsvOptions&
                 "skip_rows={}, and if there is none, give the columns",
                 io::quote(name), header.place.line - 1);
   }
+}
+
+bool has_line_break(const std::string& cell) { return cell.find('\n') != std::string::npos; }
+
+/// Programs that write tabs or bars often quote nothing, so a quote in the text can join rows.
+void require_no_stray_quote(const TextFile& file, const Layout& layout, const Record& joined) {
+  Dialect plain = layout.dialect;
+  plain.quoted = false;
+  Records reader(file, plain, layout.rows[0]);
+  Interruptions interruptions;
+  for (Record record; reader.read(record); interruptions.poll()) {
+    if (record.cells.size() != joined.cells.size()) return;
+  }
+  file.refuse(joined.place.line,
+              "a quote joins the next line to this one, though every line is a whole row; turn "
+              "`quoted` off if it is part of the text, or on if a cell has a line break");
 }
 
 /// Totals and notes under a table would pass for samples.
@@ -139,19 +195,16 @@ Layout find_layout(const TextFile& file, const CsvOptions& options) {
                          : declared        ? *declared
                                            : find_delimiter(file, options, start);
 
-  Layout layout{.dialect = {delimiter, options.quoted}, .names = options.columns};
+  const bool quoted = options.quoted.value_or(true);
+  Layout layout{.dialect = {delimiter, quoted}, .names = options.columns};
   const bool seeks_header = options.columns.empty() && !options.skip_rows;
-  const Opening opening(file, {delimiter, options.quoted, /*trims=*/true}, start);
+  const Opening opening(file, {delimiter, quoted, /*trims=*/true}, start);
   if (!opening.records.empty()) {
     const std::size_t title = seeks_header ? count_title_records(opening) : 0;
     const Record& first = opening.records[title];
     start = first.place;
     layout.dialect.trims = first.is_spaced;
-    if (title > 0) {
-      const Record& above = opening.records[title - 1];
-      layout.has_doubtful_title =
-          above.place.line + 1 == start.line && !above.cells[0].starts_with('#');
-    }
+    if (seeks_header) layout.doubt = doubt_header(opening, title);
   }
   layout.first_line = start.line;
 
@@ -162,8 +215,13 @@ Layout find_layout(const TextFile& file, const CsvOptions& options) {
     if (seeks_header) require_names(file, record, options);
     for (const std::string& name : record.cells) layout.names.emplace_back(trimmed(name));
   }
-  for (Interruptions interruptions; reader.read(record); interruptions.poll())
+  std::optional<Record> joined;
+  for (Interruptions interruptions; reader.read(record); interruptions.poll()) {
     layout.rows.push_back(record.place);
+    if (!joined && std::ranges::any_of(record.cells, has_line_break)) joined = record;
+  }
+  if (joined && !options.quoted && delimiter != ',' && delimiter != ';')
+    require_no_stray_quote(file, layout, *joined);
   if (!options.skip_footer) require_no_footer(file, layout);
   const std::int64_t kept = std::ssize(layout.rows) - options.skip_footer.value_or(0);
   if (kept <= 0) file.refuse(layout.first_line, "the table that starts here has no rows");

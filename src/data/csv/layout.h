@@ -17,8 +17,8 @@ struct Layout {
   std::vector<std::string> names;
   /// The header's line, or else the first row's.
   std::int64_t first_line = 1;
-  /// Whether the lines above it were taken for a title with nothing to confirm that yet.
-  bool has_doubtful_title = false;
+  /// Why that may not be the header, and what to do. A column of numbers under it settles this.
+  std::string doubt = {};
   std::vector<Place> rows;
 };
 

@@ -38,6 +38,7 @@ bool Records::read_any(Record& record) {
     ++next_.offset;
     spaced += is_at(' ') ? 1 : 0;
   }
+  record.next_line = next_.line;
   record.is_spaced = spaced > 0 && spaced + 1 == record.cells.size();
   return (has_quotes && record.cells.size() == 1) || record.filled() > 0;
 }

@@ -21,6 +21,8 @@ struct Record {
   std::vector<std::string> cells;
   /// Whether it has delimiters, and a space after each.
   bool is_spaced = false;
+  /// The number of the line under it.
+  std::int64_t next_line = 0;
 
   /// How many cells hold more than spaces.
   std::int64_t filled() const;
