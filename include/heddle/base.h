@@ -4,3 +4,4 @@
 #include <heddle/base/dtype.h>
 #include <heddle/base/error.h>
 #include <heddle/base/shape.h>
+#include <heddle/base/small_vector.h>

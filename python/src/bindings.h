@@ -80,6 +80,9 @@ std::string to_path(nb::handle path);
 
 namespace nanobind::detail {
 
+template <class T>
+struct type_caster<heddle::SmallVector<T>> : list_caster<heddle::SmallVector<T>, T> {};
+
 /// A tensor has one Python object for as long as that lives, so `is` and dictionaries work.
 template <>
 struct type_caster<heddle::Tensor> : type_caster_base<heddle::Tensor> {

@@ -12,7 +12,7 @@ Shape resized(Shape shape, int axis, std::int64_t size) {
   return shape;
 }
 
-View permuted(const View& view, const std::vector<int>& order) {
+View permuted(const View& view, const SmallVector<int>& order) {
   if (!view.defined()) return view;
   Shape shape;
   Strides strides;
@@ -25,7 +25,7 @@ View permuted(const View& view, const std::vector<int>& order) {
 
 View moved_last(const View& view, int axis) {
   if (!view.defined()) return view;
-  std::vector<int> order(view.rank());
+  SmallVector<int> order(view.rank());
   std::iota(order.begin(), order.end(), 0);
   std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
   return permuted(view, order);
@@ -69,9 +69,9 @@ View seen_as(const View& view, DType dtype) {
   return {view.buffer().reinterpret(dtype), shape, strides};
 }
 
-void merge_axes(const std::vector<View*>& views, int trailing, int fewest) {
-  std::vector<View*> given = views;
-  std::erase_if(given, [](const View* view) { return !view->defined(); });
+void merge_axes(const SmallVector<View*>& views, int trailing, int fewest) {
+  SmallVector<View*> given = views;
+  erase_if(given, [](const View* view) { return !view->defined(); });
   std::vector<Strides> strides;
   strides.reserve(given.size());
   for (const View* view : given) strides.push_back(view->strides());

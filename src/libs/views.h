@@ -30,7 +30,7 @@ Shape resized(Shape shape, int axis, std::int64_t size);
 
 // An undefined view stays so in all of these.
 
-View permuted(const View& view, const std::vector<int>& order);
+View permuted(const View& view, const SmallVector<int>& order);
 /// With that axis last.
 View moved_last(const View& view, int axis);
 /// With a new axis there, which repeats the elements.
@@ -44,7 +44,7 @@ View seen_as(const View& view, DType dtype);
 
 /// Gives views that agree in all but their last `trailing` axes as few others as will do, and at
 /// least `fewest`, so that fewer kernels are compiled. The first view is defined.
-void merge_axes(const std::vector<View*>& views, int trailing, int fewest = 1);
+void merge_axes(const SmallVector<View*>& views, int trailing, int fewest = 1);
 
 /// The axes but the last.
 inline Shape lines_shape(const View& view) {

@@ -32,7 +32,7 @@ struct PointwiseOperand {
 /// coincides with it.
 struct PointwiseCall {
   const Pointwise* op = nullptr;
-  std::vector<PointwiseOperand> operands;
+  SmallVector<PointwiseOperand> operands;
   std::vector<Scalar> scalars;
   /// The expression's value is converted to this, and then to the dtype of the write.
   DType result = DType::f32;

@@ -1,6 +1,7 @@
 #include <heddle/base.h>
 
 #include <cmath>
+#include <random>
 
 #include "base/host_memory.h"
 #include "support/errors.h"
@@ -20,6 +21,35 @@ void expect_round_trip(int codes) {
       ASSERT_EQ(T(static_cast<float>(value)).bits, code);
     }
   }
+}
+
+TEST(SmallVector, FollowsAVectorThroughRandomEdits) {
+  std::mt19937 draw(1);
+  Shape ours;
+  std::vector<std::int64_t> theirs;
+  for (int round = 0; round < 5000; ++round) {
+    const auto value = static_cast<std::int64_t>(draw());
+    const std::ptrdiff_t place = value % (std::ssize(theirs) + 1);
+    const std::size_t count = draw() % 9;
+    const std::size_t kind = draw() % 7;
+    const auto edit = [&](auto& list) {
+      if (kind == 0) list.push_back(value);
+      if (kind == 1) list.resize(count, value);
+      if (kind == 2) list.insert(list.begin() + place, count, value);
+      if (kind == 3) list.insert(list.begin() + place, {value, 7});
+      if (kind == 4) list.erase(list.begin() + place / 2, list.begin() + place);
+      if (kind == 5) list = std::decay_t<decltype(list)>(list);
+      if (kind == 6 && !list.empty()) list.insert(list.begin(), list.back());
+    };
+    const Shape before = ours;
+    const std::vector<std::int64_t> their_before = before;
+    edit(ours);
+    edit(theirs);
+    ASSERT_TRUE(std::ranges::equal(ours, theirs));
+    ASSERT_EQ(ours, theirs);
+    ASSERT_EQ(ours <=> before, theirs <=> their_before);
+  }
+  EXPECT_THROW(ours.at(ours.size()), std::out_of_range);
 }
 
 TEST(SmallFloat, EveryCodeSurvivesARoundTrip) {

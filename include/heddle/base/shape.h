@@ -2,14 +2,15 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
+
+#include <heddle/base/small_vector.h>
 
 namespace heddle {
 
 /// Sizes, outermost first.
-using Shape = std::vector<std::int64_t>;
+using Shape = SmallVector<std::int64_t>;
 /// Steps between neighbours along each axis, in elements.
-using Strides = std::vector<std::int64_t>;
+using Strides = SmallVector<std::int64_t>;
 
 /// The product of the sizes. Throws `ValueError` for a negative size or an overflow.
 std::int64_t element_count(const Shape& shape);

@@ -46,7 +46,7 @@ class HookHandle {
 };
 
 /// Axes of a tensor. A negative one counts from the end.
-using Dims = std::vector<int>;
+using Dims = SmallVector<int>;
 
 /// A strided view of storage on a device. Copies are handles to the same tensor, so even a `const`
 /// one can be written through. A bad axis or index throws `IndexError`, and any other bad argument

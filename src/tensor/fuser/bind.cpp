@@ -16,7 +16,7 @@ class Binder {
  public:
   Binder(const Stream& stream, const Group& group) : stream_(stream), group_(group) {
     work_.space = is_alone() ? own_shape(group.records[0]) : group.space;
-    std::erase(work_.space, 1);
+    erase(work_.space, 1);
     work_.expression.steps.reserve(group.records.size());
     work_.directions.reserve(group.records.size());
     written_.reserve(group.records.size());

@@ -44,7 +44,7 @@ struct Expression {
   struct Step {
     const Pointwise* op = nullptr;
     const Reduction* reduction = nullptr;
-    std::vector<Use> operands;
+    SmallVector<Use> operands;
     DType result = DType::f32;
     DType written = DType::f32;
     /// A scalar of -0 that is added to the value, so that a product is rounded before its users

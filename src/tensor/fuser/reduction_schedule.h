@@ -23,7 +23,7 @@ struct Teams {
 
 struct ReductionSchedule {
   Direction direction;
-  std::vector<int> order;  ///< Of its axes, outermost first.
+  Dims order;  ///< Of its axes, outermost first.
   Teams teams;
   int lanes = 1;
   int spread = 1;

@@ -25,9 +25,12 @@ Work Work::only(const std::vector<bool>& roots) const {
   using Source = Expression::Use::Source;
   constexpr int kNone = Expression::kNone;
   Work part{.space = space};
-  std::vector<int> new_arrays(arrays.size(), kNone);
-  std::vector<int> new_scalars(scalars.size(), kNone);
-  std::vector<int> new_steps(directions.size(), kNone);
+  part.arrays.reserve(arrays.size());
+  part.expression.arrays.reserve(arrays.size());
+  part.expression.steps.reserve(directions.size());
+  SmallVector<int> new_arrays(arrays.size(), kNone);
+  SmallVector<int> new_scalars(scalars.size(), kNone);
+  SmallVector<int> new_steps(directions.size(), kNone);
   const auto keep_array = [&](int i) {
     if (new_arrays[i] != kNone) return new_arrays[i];
     new_arrays[i] = part.add_array(expression.arrays[i].dtype, arrays[i]);
@@ -69,8 +72,8 @@ bool Work::has_reductions() const {
   return std::ranges::any_of(expression.steps, &Expression::Step::reduction);
 }
 
-std::vector<int> Work::memory_order(AxisSet axes, bool follow_stores) const {
-  std::vector<int> order;
+Dims Work::memory_order(AxisSet axes, bool follow_stores) const {
+  Dims order;
   for (int axis = 0; axis < std::ssize(space); ++axis) {
     if ((axes & axis_bit(axis)) != 0) order.push_back(axis);
   }

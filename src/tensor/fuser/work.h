@@ -30,7 +30,7 @@ struct Work {
   Shape space;
   std::vector<Array> arrays;
   std::vector<kernel::Argument> scalars;
-  std::vector<Direction> directions;  ///< For each step; only a reduction's has a meaning.
+  SmallVector<Direction> directions;  ///< For each step; only a reduction's has a meaning.
 
   int add_array(DType dtype, Array array);
   /// Makes the step a load of the array, which holds its value.
@@ -42,7 +42,7 @@ struct Work {
 
   /// Those of the axes, outermost first as they lie in the largest array. Among equals it follows
   /// one that is stored, or else one that is loaded.
-  std::vector<int> memory_order(AxisSet axes, bool follow_stores) const;
+  Dims memory_order(AxisSet axes, bool follow_stores) const;
 };
 
 /// Gives memory to all that the group loads and stores.

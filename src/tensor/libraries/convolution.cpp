@@ -54,7 +54,7 @@ Tensor third_of(const char* name, Corner wanted, const std::array<Tensor, 3>& gi
     }
     Dims pixels(form.shape.size());
     std::iota(pixels.begin(), pixels.end(), 0);
-    std::erase(pixels, 1);
+    erase(pixels, 1);
     if (back.wants(3)) gradients[3] = sum(back.grad(), pixels);
     return gradients;
   });
