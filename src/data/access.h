@@ -27,7 +27,12 @@ struct Access {
     return Dataset(std::move(source));
   }
 
-  static void leave_loop(Loader& loader);
+  /// It first leaves the loop before, which a garbage collector may not have dropped yet.
+  static std::uint64_t begin_loop(Loader& loader);
+  static std::optional<Batch> next_of(Loader& loader, std::uint64_t loop) {
+    return loader.next_of(loop);
+  }
+  static void leave_loop(Loader& loader, std::uint64_t loop) { loader.leave_loop(loop); }
   static Prefetcher& prefetcher(Loader& loader);
 };
 

@@ -1,6 +1,7 @@
 #include <heddle/data/collate.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "base/fail.h"
@@ -83,13 +84,22 @@ class Collator {
     for (std::size_t i = 0; i < column.values.size(); ++i) {
       if (column.values[i]->fields().size() != first.size()) refuse(i);
     }
+    // Only for the records whose fields come in another order.
+    std::map<std::size_t, std::map<std::string_view, const Value*>> by_name;
+    const auto look_up = [&](std::size_t place, const std::string& name) {
+      auto& known = by_name[place];
+      if (known.empty()) {
+        for (const auto& [own, value] : column.values[place]->fields()) known.emplace(own, &value);
+      }
+      return known[name];
+    };
     Value::Fields joined;
     for (std::size_t f = 0; f < first.size(); ++f) {
       const std::string& name = first[f].first;
       Column inner{column.name.empty() ? name : column.name + "." + name};
       for (std::size_t i = 0; i < column.values.size(); ++i) {
         const Value::Fields& fields = column.values[i]->fields();
-        const Value* found = fields[f].first == name ? &fields[f].second : find_field(fields, name);
+        const Value* found = fields[f].first == name ? &fields[f].second : look_up(i, name);
         if (found == nullptr) refuse(i);
         inner.values.push_back(found);
       }

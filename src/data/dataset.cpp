@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/fail.h"
 #include "data/blame.h"
@@ -16,6 +17,30 @@ namespace heddle::data {
 namespace {
 
 using SharedSource = std::shared_ptr<const Source>;
+
+/// The keys for the reads within one `read_sample`.
+class InnerKeys {
+ public:
+  explicit InnerKeys(std::uint64_t key) : key_(key), outer_(std::exchange(current(), this)) {}
+  InnerKeys(const InnerKeys&) = delete;
+  InnerKeys& operator=(const InnerKeys&) = delete;
+  ~InnerKeys() { current() = outer_; }
+
+  static std::uint64_t next() {
+    InnerKeys* keys = current();
+    return keys == nullptr ? epoch_key(0, 0) : derive_key(keys->key_, keys->taken_++);
+  }
+
+ private:
+  static InnerKeys*& current() {
+    thread_local InnerKeys* keys = nullptr;
+    return keys;
+  }
+
+  std::uint64_t key_;
+  std::uint64_t taken_ = 0;
+  InnerKeys* outer_;
+};
 
 class FunctionSource : public Source {
  public:
@@ -119,6 +144,11 @@ std::vector<std::int64_t> part_sizes(const std::vector<double>& lengths, std::in
 
 }  // namespace
 
+Sample read_sample(const Source& source, std::int64_t index, std::uint64_t key) {
+  InnerKeys keys(derive_key(derive_key(key, kKeyForInner), index));
+  return source.read(index, key);
+}
+
 Dataset::Dataset(std::int64_t size, std::function<Sample(std::int64_t)> read)
     : source_(std::make_shared<FunctionSource>(size, std::move(read))) {}
 
@@ -127,7 +157,7 @@ Dataset::Dataset(std::vector<Sample> samples) : source_(vector_source(std::move(
 std::int64_t Dataset::size() const { return source_->size(); }
 
 Sample Dataset::operator[](std::int64_t index) const {
-  return source_->read(index_from_start("dataset", index, size()), epoch_key(0, 0));
+  return read_sample(*source_, index_from_start("dataset", index, size()), InnerKeys::next());
 }
 
 Dataset Dataset::map(std::function<Sample(Sample)> change) const {

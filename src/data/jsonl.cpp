@@ -1,6 +1,7 @@
 #include <heddle/data/tables.h>
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include "data/interruptions.h"
@@ -54,12 +55,14 @@ class RecordBuilder final : public io::Json::json_sax_t {
     return add(std::move(items));
   }
 
-  bool parse_error(std::size_t column, const std::string& /*token*/,
+  bool parse_error(std::size_t column, const std::string& token,
                    const io::Json::exception& error) override {
     // The parser has seen one line, so its own count of them is left out.
     std::string cause = io::describe(error);
     if (const std::size_t start = cause.find(" - "); start != std::string::npos)
       cause.erase(0, start + 3);
+    HEDDLE_REQUIRE(!token.ends_with('N') && !token.ends_with('I'),
+                   "at byte {}, {}; JSON has no NaN or Infinity, so write null", column, cause);
     fail("at byte {}, {}; each line must be one whole JSON object", column, cause);
   }
 
@@ -97,6 +100,28 @@ bool has_real(const Value& value) {
                                     : value.kind() == Kind::real;
 }
 
+/// Which fields, at any depth of objects, have had a real number.
+struct RealFields {
+  void note(const Value::Fields& fields) {
+    for (const auto& [name, value] : fields) {
+      if (value.kind() == Kind::record) inner[name].note(value.fields());
+      if (has_real(value)) names.insert(name);
+    }
+  }
+
+  Value::Fields applied(Value::Fields fields) const {
+    for (auto& [name, value] : fields) {
+      if (names.contains(name)) value = with_reals(std::move(value));
+      const auto own = value.kind() == Kind::record ? inner.find(name) : inner.end();
+      if (own != inner.end()) value = own->second.applied(value.fields());
+    }
+    return fields;
+  }
+
+  std::set<std::string> names;
+  std::map<std::string, RealFields> inner;
+};
+
 class JsonlSource : public Source {
  public:
   explicit JsonlSource(const std::string& path) : file_(path) {
@@ -106,9 +131,7 @@ class JsonlSource : public Source {
       const Place place = next;
       const std::string_view line = file_.take_line(next);
       if (trimmed(line).empty()) continue;
-      for (const auto& [name, value] : parse(line, place.line)) {
-        if (has_real(value)) real_fields_.insert(name);
-      }
+      real_fields_.note(parse(line, place.line));
       places_.push_back(place);
     }
     HEDDLE_REQUIRE(!places_.empty(), "{}: the file is empty", path);
@@ -118,11 +141,7 @@ class JsonlSource : public Source {
 
   Sample read(std::int64_t index, std::uint64_t /*key*/) const override {
     Place place = places_[index];
-    Value::Fields fields = parse(file_.take_line(place), places_[index].line);
-    for (auto& [name, value] : fields) {
-      if (real_fields_.contains(name)) value = with_reals(std::move(value));
-    }
-    return fields;
+    return real_fields_.applied(parse(file_.take_line(place), places_[index].line));
   }
 
   std::string origin(std::int64_t index) const override {
@@ -142,7 +161,7 @@ class JsonlSource : public Source {
 
   TextFile file_;
   std::vector<Place> places_;
-  std::set<std::string> real_fields_;
+  RealFields real_fields_;
 };
 
 }  // namespace

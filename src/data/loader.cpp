@@ -107,6 +107,7 @@ struct Loader::State {
   const std::shared_ptr<Recipe> recipe;
   Prefetcher prefetcher;
   std::atomic<bool> in_use = false;
+  std::atomic<std::uint64_t> latest_loop = 0;
 
  private:
   mutable std::mutex mutex_;
@@ -162,9 +163,22 @@ void Loader::load_state_dict(const NamedTensors& state) {
   state_->jump("load_state_dict", saved_position(state, *state_->recipe));
 }
 
-void Loader::leave_loop() noexcept { state_->leave_loop(); }
+std::uint64_t Loader::begin_loop() { return ++state_->latest_loop; }
 
-void Access::leave_loop(Loader& loader) { loader.leave_loop(); }
+std::optional<Batch> Loader::next_of(std::uint64_t loop) {
+  HEDDLE_REQUIRE(loop == state_->latest_loop,
+                 "loader: a later loop has moved its position; give each loop its own loader");
+  return next();
+}
+
+void Loader::leave_loop(std::uint64_t loop) noexcept {
+  if (loop == state_->latest_loop) state_->leave_loop();
+}
+
+std::uint64_t Access::begin_loop(Loader& loader) {
+  loader.state_->leave_loop();
+  return loader.begin_loop();
+}
 
 Prefetcher& Access::prefetcher(Loader& loader) { return loader.state_->prefetcher; }
 

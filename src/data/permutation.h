@@ -10,7 +10,13 @@ namespace heddle::data {
 std::uint64_t derive_key(std::uint64_t key, std::uint64_t number);
 
 /// What a key is derived for, so that one seed can serve them all.
-enum KeyUse : std::uint8_t { kKeyForEpochs, kKeyForShuffle, kKeyForMaps, kKeyForSplit };
+enum KeyUse : std::uint8_t {
+  kKeyForEpochs,
+  kKeyForShuffle,
+  kKeyForMaps,
+  kKeyForSplit,
+  kKeyForInner
+};
 
 inline std::uint64_t epoch_key(std::uint64_t seed, std::int64_t epoch) {
   return derive_key(derive_key(seed, kKeyForEpochs), epoch);

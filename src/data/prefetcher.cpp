@@ -62,7 +62,8 @@ struct Prefetcher::Shared {
         // Tensor calls are refused while another thread captures their device, which is brief.
         std::this_thread::sleep_for(pause);
         pause = std::min(2 * pause, kInterruptInterval);
-      } catch (const std::exception&) {
+      } catch (...) {
+        if (!std::current_exception()) throw;  // The thread is being ended.
         return {.error = std::current_exception()};
       }
     }

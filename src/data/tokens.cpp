@@ -1,6 +1,7 @@
 #include <heddle/data/tokens.h>
 #include <heddle/io/checkpoint.h>
 
+#include <array>
 #include <limits>
 
 #include "base/fail.h"
@@ -11,6 +12,15 @@
 
 namespace heddle::data {
 namespace {
+
+constexpr std::array<std::pair<std::string_view, const char*>, 6> kOtherFiles{{
+    {"PK\3\4", "a zip archive, as torch.save writes"},
+    {"\x80\2\x8a\n", "a pickle, as torch.save writes"},
+    {"\x1f\x8b\x08", "compressed by gzip"},
+    {"\x28\xb5\x2f\xfd", "compressed by zstd"},
+    {"\x88\xd8\x34\x01", "a file of llm.c, whose header has 1,024 bytes"},
+    {"\xa1\xd9\x34\x01", "a file of llm.c, whose header has 1,024 bytes"},
+}};
 
 io::StoredTensor map_tokens(const std::string& path, std::optional<DType> dtype) {
   const auto file = std::make_shared<const MappedFile>(path);
@@ -26,6 +36,10 @@ io::StoredTensor map_tokens(const std::string& path, std::optional<DType> dtype)
   for (const char* ending : {".npz", ".pt", ".safetensors", ".gz", ".zst", ".txt"}) {
     HEDDLE_REQUIRE(!path.ends_with(ending),
                    "{}: a {} file holds no raw tokens; save them with numpy.save", path, ending);
+  }
+  for (const auto& [signature, kind] : kOtherFiles) {
+    HEDDLE_REQUIRE(!bytes.starts_with(signature),
+                   "{}: this is {}, and not raw tokens; save them with numpy.save", path, kind);
   }
   HEDDLE_REQUIRE(dtype, "{}: a raw file does not say how wide its tokens are; give the dtype",
                  path);

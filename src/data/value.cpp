@@ -9,6 +9,11 @@
 namespace heddle::data {
 namespace {
 
+const Value* find_field(const Value::Fields& fields, std::string_view name) {
+  const auto found = std::ranges::find(fields, name, &Value::Fields::value_type::first);
+  return found == fields.end() ? nullptr : &found->second;
+}
+
 constexpr std::array<std::string_view, 8> kKindNames{
     "null", "a boolean", "an integer", "a real number", "text", "a tensor", "a list", "a record"};
 
@@ -75,11 +80,6 @@ void Value::set(std::string_view name, Value value) {
 std::string_view describe(const Value& value) {
   if (value.is_null() && Access::binding(value)) return "an object that holds no numbers";
   return kKindNames[static_cast<std::size_t>(value.kind())];
-}
-
-const Value* find_field(const Value::Fields& fields, std::string_view name) {
-  const auto found = std::ranges::find(fields, name, &Value::Fields::value_type::first);
-  return found == fields.end() ? nullptr : &found->second;
 }
 
 std::string list_names(const std::vector<std::string_view>& names) {

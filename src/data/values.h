@@ -15,9 +15,6 @@ using Kind = Value::Kind;
 /// "an integer", "text" and so on.
 std::string_view describe(const Value& value);
 
-/// Null where the record has no such field.
-const Value* find_field(const Value::Fields& fields, std::string_view name);
-
 /// "'a', 'b'", cut short if there are many; or "none".
 std::string list_names(const std::vector<std::string_view>& names);
 std::vector<std::string_view> names_of(const Value::Fields& fields);

@@ -35,6 +35,19 @@ TEST(Loader, CutsEpochsIntoBatches) {
   EXPECT_EQ(rest_of_epoch(empty), Integers{});
 }
 
+TEST(Loader, RefusesALoopThatAnotherHasOvertaken) {
+  Loader loader(counting(7));
+  auto outer = loader.begin();
+  EXPECT_EQ(std::ranges::distance(loader.begin(), Loader::end()), 6);
+  EXPECT_THAT([&] { ++outer; }, fails_with("give each loop its own loader"));
+}
+
+TEST(Loader, PassesOnWhateverAWorkerThrows) {
+  struct Own {};
+  Loader loader(Dataset(1, [](std::int64_t) -> Sample { throw Own(); }), {.num_workers = 1});
+  EXPECT_THROW(loader.next(), Own);
+}
+
 TEST(Loader, RefusesBadOptions) {
   const auto making = [](const LoaderOptions& options) {
     return [=] { Loader(counting(3), options); };

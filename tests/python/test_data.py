@@ -298,3 +298,49 @@ def test_a_loop_that_is_left_at_the_last_batch_ends_the_epoch():
     first, second = Loader(range(6), 2), Loader(range(6), 2)
     assert [len(list(zip(first, second, strict=False))) for _ in range(3)] == [3, 3, 3]
     assert (first.epoch, second.epoch) == (3, 3)
+
+
+def test_seeds_reach_a_map_inside_a_wrapper():
+    seeds = Dataset([0, 0]).map(lambda _, seed: seed, with_seed=True)
+
+    class TwoViews:
+        def __len__(self):
+            return 4
+
+        def __getitem__(self, index):
+            return [seeds[index % 2], seeds[index % 2]]
+
+    def drawn(**options):
+        loader = Loader(TwoViews(), 4, **options)
+        return [seed for _ in range(3) for batch in loader for seed in batch.flatten().tolist()]
+
+    assert len({*drawn(), *drawn(seed=1)}) == 48
+    assert drawn() == drawn(num_workers=2)
+    assert list(seeds) == next(iter(Loader(seeds, 2))).tolist()
+
+
+def test_a_loop_inside_a_loop_is_refused():
+    loader = Loader(range(8), 2)
+    outer = iter(loader)
+    next(outer)
+    assert len(list(loader)) == 3
+    with pytest.raises(ValueError, match="give each loop its own loader"):
+        next(outer)
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [
+        lambda items: collections.OrderedDict({0: items}),
+        lambda items: collections.UserDict({0: items}),
+        lambda items: Pair(items, 1),
+    ],
+)
+def test_a_map_changes_only_its_own_containers(hold):
+    def grow(sample):
+        sample[0].append(2)
+        return sample
+
+    grown = Dataset([hold([1])]).map(grow)
+    assert [grown[0], grown[0]] == [hold([1, 2])] * 2
+    assert type(grown[0]) is type(hold([]))

@@ -47,6 +47,8 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
         "Sales\n" + GERMAN,
         "Sales,,\n,,\n" + CLEAN,
         "# made today, by us\n" + CLEAN,
+        "# made today, by us, for you\n" + CLEAN,
+        "# a, b, c\n# d\n" + CLEAN,
         CLEAN + ",,\n,,\n\n\x1a",
         CLEAN.replace("-", "\u2212"),
         '"name", "count", "price"\n"Zoë", "3", "1.5"\n"Bo", -12 , 2\n',
@@ -88,6 +90,10 @@ def test_csv_reads_what_the_csv_module_writes(save, delimiter, quoting):
         ('x\n""\n"a\r\nb"\n', {}, ["", "a\nb"]),
         ("x\na;b\nc\nd\n", {}, ["a;b", "c", "d"]),
         (",x\n0,a\n1,b\n", {}, ["a", "b"]),
+        ("x\n1,5\n2,5\n3,5\n", {"decimal": ","}, [1.5, 2.5, 3.5]),
+        ("# w,x\n1,2\n", {}, [2]),
+        ("x,y\nmean,1\nkind,2\nmean,3\n", {}, ["mean", "kind", "mean"]),
+        ("x\né\n".encode("latin-1"), {"encoding": "latin-1"}, ["é"]),
         ("x;y\n1,234;0,5\n", {}, [1.234]),
         ("x;y\n1.234;1\n12.345,5;2\n", {"thousands": "."}, [1234.0, 12345.5]),
         ("x;y\n1\u202f234;1\n", {"thousands": " "}, [1234]),
@@ -133,15 +139,23 @@ def test_csv_columns(save, content, options, column):
         ("text\nhello, you\nwell, then\n", "line 2: this has more cells than the line above"),
         ('x\ty\nc\t0\n"a\t1\nb"\t2\n', "line 3: a quote joins the next line"),
         ('x|y\n1|"a\n2|b\n3|5"', "line 2: a quote joins the next line"),
-        ("Chats, May\nx,y\na,b\n", "line 1: this may be a title; if it is, give skip_rows=1"),
-        ("Chats,May\n\nx,y\na,b\n", "line 1: this may be a title; if it is, give skip_rows=2"),
-        ("Chats;May\nPrompt;Response\na;b\n", "line 1: this may be a title"),
-        ("Reviews\ntext\ngood\n", "line 1: this may be a title"),
-        ("# ours\nx\na\n", "line 1: this may be a title"),
+        ("Chats, May\nx,y\na,b\n", "line 1 may be a title; if it is, give skip_rows=1"),
+        ("Chats,May\n\nx,y\na,b\n", "line 1 may be a title; if it is, give skip_rows=2"),
+        ("Chats;May\nPrompt;Response\na;b\n", "line 1 may be a title"),
+        ("Reviews\ntext\ngood\n", "line 1 may be a title"),
+        ("# ours\nx\na\n", "line 1 may be a title"),
         ("a,b;c\n1,2;3\n", "give the delimiter"),
         ("x,x\n1,2\n", "two columns are named 'x'"),
         ("x,y\na,b\nx,y\nc,d\n", "line 3: the names of the columns come again"),
         ("x,y\na,1\nTotal,1\n", "line 3: the row 'total' looks like a total"),
+        ("x,y\na,1\nb,\nc,2\nTotal,3\n", "line 5: the row 'total' looks like a total"),
+        ("x,y\na,1\nTotal,3\nAverage,1.5\n", "give skip_footer=2"),
+        ("x,y\na,1\nTOTAL (2 items),3\n", "line 3: the row 'total'"),
+        ("id,x,y\n1,1,5\n2,2,6\n\n,3,11\n", "line 5: the row '3' looks like a total"),
+        ("Sales, final\nx,y\nN,1\nS,2\n", "under a title, give skip_rows=1"),
+        ("# name,city\nAl,Rome\nBo,Oslo\n", "line 1 may be a title"),
+        ("cat,true\ndog,false\n", "line 1: 'true' is a value"),
+        ("cat,NA\ndog,1\n", "line 1: 'NA' is a value"),
         ("x,y\na,1\né,2\n".encode("cp1252"), "line 3: the byte 0xe9 is not UTF-8"),
         ("x,y\na,1\n".encode("utf-16le"), "line 1: there is a null byte"),
         ("x,y\na,1\n".encode("utf-16")[:-1], "line 2: the text is not valid UTF-16"),
@@ -174,13 +188,15 @@ def test_jsonl_reads_what_the_json_module_writes(save, encoding, end):
 def test_jsonl_numbers_keep_one_type_and_every_digit(save):
     dataset = JsonlDataset(save(f'{{"x": [1], "id": {2**63}}}\n{{"x": [0.5], "id": {10**30}}}'))
     same(dataset, [{"x": [1.0], "id": str(2**63)}, {"x": [0.5], "id": str(10**30)}])
+    nested = JsonlDataset(save('{"m": {"w": 1}, "w": 1}\n{"m": {"w": 0.5}, "w": 2}'))
+    same(nested, [{"m": {"w": 1.0}, "w": 1}, {"m": {"w": 0.5}, "w": 2}])
 
 
 @pytest.mark.parametrize(
     ("line", "message"),
     [
         ('{"a": 1', "at byte 8, unexpected end of input"),
-        ('{"a": NaN}', "at byte 7"),
+        ('{"a": NaN}', "at byte 7.*JSON has no NaN"),
         ('{"a": 1} {"a": 2}', "at byte 10"),
         ('{"a": 1e999}', "overflow"),
         ('{"a": 1, "a": 2}', "the key 'a' twice"),

@@ -20,7 +20,8 @@ class Dataset {
   explicit Dataset(std::vector<Sample> samples);
 
   std::int64_t size() const;
-  /// As a loader with seed 0 gets it in epoch 0. A negative index counts from the end. Throws
+  /// As a loader with seed 0 gets it in epoch 0; but within another dataset's `read` or map, each
+  /// call has seeds of its own that follow that one's. A negative index counts from the end. Throws
   /// `IndexError` past either end.
   Sample operator[](std::int64_t index) const;
 

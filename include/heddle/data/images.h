@@ -37,7 +37,10 @@ class ImageFolder : public Dataset {
   explicit ImageFolder(const std::string& path, const ImageOptions& options = {},
                        const std::vector<std::string>& classes = {});
 
-  const std::vector<std::string>& classes() const;
+  const std::vector<std::string>& classes() const { return classes_; }
+
+ private:
+  std::vector<std::string> classes_;
 };
 
 }  // namespace heddle::data

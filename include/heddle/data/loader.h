@@ -43,9 +43,9 @@ struct LoaderOptions {
 ///   }
 ///
 /// A loop goes through the rest of the current epoch, and then moves to the next, even if it is
-/// left at the last batch. One thread at a
-/// time may take batches or move the position; any may read it. The destructor waits for the
-/// samples that workers are reading.
+/// left at the last batch. Loops share the position, so one that goes on after a later one has
+/// begun throws `ValueError`. One thread at a time may take batches or move the position; any may
+/// read it. The destructor waits for the samples that workers are reading.
 class Loader {
  public:
   class Iterator;
@@ -84,8 +84,11 @@ class Loader {
   friend struct Access;
   struct State;
 
+  /// Gives the loop's number.
+  std::uint64_t begin_loop();
+  std::optional<Batch> next_of(std::uint64_t loop);
   /// Ends the epoch if its last batch has been taken, and not merely restored as taken.
-  void leave_loop() noexcept;
+  void leave_loop(std::uint64_t loop) noexcept;
 
   std::unique_ptr<State> state_;
 };
@@ -96,22 +99,25 @@ class Loader::Iterator {
   using difference_type = std::ptrdiff_t;
 
   Iterator(Iterator&& other) noexcept
-      : loader_(other.loader_), batch_(std::exchange(other.batch_, std::nullopt)) {}
+      : loader_(other.loader_),
+        loop_(other.loop_),
+        batch_(std::exchange(other.batch_, std::nullopt)) {}
   Iterator& operator=(Iterator&& other) noexcept {
     std::swap(loader_, other.loader_);
+    std::swap(loop_, other.loop_);
     batch_.swap(other.batch_);
     return *this;
   }
   /// The loader must still be there.
   ~Iterator() {
-    if (batch_) loader_->leave_loop();
+    if (batch_) loader_->leave_loop(loop_);
   }
 
   Batch& operator*() const { return *batch_; }
   Batch* operator->() const { return &*batch_; }
   Iterator& operator++() {
     batch_.reset();  // The next one can have its memory.
-    batch_ = loader_->next();
+    batch_ = loader_->next_of(loop_);
     return *this;
   }
   void operator++(int) { ++*this; }
@@ -119,9 +125,11 @@ class Loader::Iterator {
 
  private:
   friend class Loader;
-  explicit Iterator(Loader& loader) : loader_(&loader), batch_(loader.next()) {}
+  explicit Iterator(Loader& loader)
+      : loader_(&loader), loop_(loader.begin_loop()), batch_(loader.next()) {}
 
   Loader* loader_;
+  std::uint64_t loop_;
   mutable std::optional<Batch> batch_;
 };
 

@@ -71,7 +71,7 @@ class Dataset:
         return len(self._own_source().native)
 
     def __getitem__(self, index: int) -> Any:
-        """The sample as a loader with seed 0 gets it in epoch 0."""
+        """As a loader with seed 0 gets it in epoch 0, unless another dataset is being read."""
         return self._own_source().native.read(operator.index(index))
 
     def __iter__(self) -> Iterator[Any]:

@@ -1,21 +1,35 @@
 """Datasets that read files."""
 
+import codecs
 import os
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+import numpy.typing as npt
+
 from heddle import _core
+from heddle._arrays import tensor
 from heddle._core import Tensor
 from heddle._core import data as _data
 from heddle.data._datasets import Dataset, Source
 
 _Path = str | os.PathLike[str]
+_ICONV_NAMES = {"iso8859-1": "latin1", "mac-roman": "macintosh", "utf-8-sig": "utf-8"}
 
 
 def _listed(name: str, items: Iterable[Any]) -> list[Any]:
     if isinstance(items, str | bytes | dict):
         raise TypeError(f"{name}: expected a list, not {items!r}")
     return list(items)
+
+
+def _iconv_name(encoding: str | None) -> str | None:
+    """Python has spellings of its own, such as "latin-1"."""
+    try:
+        return encoding and _ICONV_NAMES.get(codecs.lookup(encoding).name, encoding)
+    except LookupError:
+        return encoding
 
 
 class JsonlDataset(Dataset):
@@ -58,7 +72,7 @@ class CsvDataset(Dataset):
                 _listed("columns", columns),
                 _listed("text_columns", text_columns),
                 quoted,
-                encoding,
+                _iconv_name(encoding),
             )
         )
 
@@ -95,9 +109,13 @@ class TokenDataset(Dataset):
         length: int,
         *,
         stride: int | None = None,
-        dtype: _core.dtype | None = None,
+        dtype: _core.dtype | npt.DTypeLike | None = None,
         vocab_size: int | None = None,
     ) -> None:
+        if dtype is not None and not isinstance(dtype, _core.dtype):
+            if not np.dtype(dtype).isnative:
+                raise ValueError(f"TokenDataset: raw tokens are little-endian, not {dtype}")
+            dtype = tensor(np.empty(0, dtype)).dtype
         self._source = Source(_data.open_tokens(path, length, stride, dtype, vocab_size))
 
 
@@ -130,8 +148,11 @@ def read_image(path: _Path, *, channels: int = 3, max_pixels: int = _data.MAX_PI
 
 
 def decode_image(
-    data: bytes | Tensor, *, channels: int = 3, max_pixels: int = _data.MAX_PIXELS
+    data: bytes | bytearray | memoryview | npt.NDArray[np.uint8] | Tensor,
+    *,
+    channels: int = 3,
+    max_pixels: int = _data.MAX_PIXELS,
 ) -> Tensor:
-    """As `read_image`, of a file's bytes, which may be a tensor of uint8."""
-    encoded = data.numpy(force=True).tobytes() if isinstance(data, Tensor) else data
-    return _data.decode_image(encoded, channels, max_pixels)
+    """As `read_image`, of a file's bytes, which may be an array or a tensor of uint8."""
+    encoded: Any = data.numpy(force=True) if isinstance(data, Tensor) else data
+    return _data.decode_image(memoryview(encoded).tobytes(), channels, max_pixels)

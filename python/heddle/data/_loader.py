@@ -89,6 +89,8 @@ class Loader:
         collate_fn: Callable[[list[Any]], Any] | None = None,
         device: Device | str | None = None,
     ) -> None:
+        if batch_size is None:
+            raise TypeError("loader: batch_size cannot be None; go through the dataset itself")
         self._dataset = dataset
         self._source = source_of(dataset)
         self._collate = None if collate_fn is None else holdable("collate_fn", collate_fn)
@@ -129,15 +131,13 @@ class Loader:
             raise ValueError(
                 f"loader: the dataset has changed from {before} samples to {now}; make a new loader"
             )
-        # A loop that is left at the last batch, as by `zip`, ends the epoch too.
-        self._native.leave_loop()
-        self._loop = own = object()
+        loop = self._native.begin_loop()
         try:
-            while found := self._native.next():
+            while found := self._native.next(loop):
                 yield found.pop()
         finally:
-            if self._loop is own:
-                self._native.leave_loop()
+            # A loop that is left at the last batch, as by `zip`, ends the epoch too.
+            self._native.leave_loop(loop)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The position, which counts the batches handed out, and what fixes the order."""

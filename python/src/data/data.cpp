@@ -103,8 +103,9 @@ class PythonLoader {
   ~PythonLoader() { stop_workers(); }
 
   /// A list of the batch, which is empty at the end of an epoch.
-  nb::list next() {
-    const std::optional<data::Batch> batch = without_gil([&] { return loader.next(); });
+  nb::list next(std::uint64_t loop) {
+    const std::optional<data::Batch> batch =
+        without_gil([&] { return data::Access::next_of(loader, loop); });
     nb::list found;
     if (batch) found.append(value_to_python(*batch, tuples_));
     return found;
@@ -158,7 +159,9 @@ void bind_loader(nb::module_& module) {
           "set_epoch", [](PythonLoader& self, std::int64_t epoch) { self.loader.set_epoch(epoch); },
           ReleaseGil())
       .def("next", &PythonLoader::next)
-      .def("leave_loop", [](PythonLoader& self) { data::Access::leave_loop(self.loader); })
+      .def("begin_loop", [](PythonLoader& self) { return data::Access::begin_loop(self.loader); })
+      .def("leave_loop", [](PythonLoader& self,
+                            std::uint64_t loop) { data::Access::leave_loop(self.loader, loop); })
       .def("stop_workers", &PythonLoader::stop_workers)
       .def(
           "state_dict", [](const PythonLoader& self) { return self.loader.state_dict(); },

@@ -35,6 +35,7 @@ struct KnownTypes {
   nb::object array = numpy.attr("ndarray");
   nb::object numpy_scalar = numpy.attr("generic");
   nb::object mapping = nb::module_::import_("collections.abc").attr("Mapping");
+  nb::object user_dict = nb::module_::import_("collections").attr("UserDict");
   nb::object mutable_mapping = nb::module_::import_("collections.abc").attr("MutableMapping");
 };
 
@@ -165,20 +166,6 @@ std::optional<Value> shown_tensors(nb::handle object, int depth) {
   });
 }
 
-nb::object copied_containers(nb::handle object, int depth) {
-  if (PyDict_CheckExact(object.ptr())) {
-    nb::dict copy;
-    for (const auto [key, item] : nb::borrow<nb::dict>(object))
-      copy[key] = copied_containers(item, deeper(depth));
-    return copy;
-  }
-  if (!PyList_CheckExact(object.ptr()) && !PyTuple_CheckExact(object.ptr()))
-    return nb::borrow(object);
-  nb::list copy;
-  for (const nb::handle item : object) copy.append(copied_containers(item, deeper(depth)));
-  return PyList_CheckExact(object.ptr()) ? nb::object(copy) : nb::object(nb::tuple(copy));
-}
-
 /// A container like `model`, with other items.
 nb::object refilled(nb::handle model, const nb::list& items, Tuples tuples) {
   if (PyTuple_Check(model.ptr()) && nb::hasattr(model, "_fields"))
@@ -191,6 +178,27 @@ nb::object refilled(nb::handle model, const nb::list& items, Tuples tuples) {
   std::size_t next = 0;
   for (const nb::handle key : nb::list(model)) copy[key] = items[next++];
   return copy;
+}
+
+nb::object copied_containers(nb::handle object, int depth) {
+  PyObject* const plain = object.ptr();
+  if (PyLong_Check(plain) || PyFloat_Check(plain) || PyUnicode_Check(plain))
+    return nb::borrow(object);
+  if (PyDict_CheckExact(plain)) {
+    nb::dict copy;
+    for (const auto [key, item] : nb::borrow<nb::dict>(object))
+      copy[key] = copied_containers(item, deeper(depth));
+    return copy;
+  }
+  const bool has_items = PyList_CheckExact(plain) || PyTuple_CheckExact(plain) ||
+                         (PyTuple_Check(plain) && nb::hasattr(object, "_fields"));
+  // A mapping of another kind may be a view of a file, which a copy would write to.
+  if (!has_items && !PyDict_Check(plain) && !nb::isinstance(object, KnownTypes::get().user_dict))
+    return nb::borrow(object);
+  nb::list items;
+  for (const nb::handle item : has_items ? nb::borrow(object) : object.attr("values")())
+    items.append(copied_containers(item, deeper(depth)));
+  return refilled(object, items, Tuples::kept);
 }
 
 }  // namespace

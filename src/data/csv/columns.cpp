@@ -80,9 +80,8 @@ class Survey {
     return column.kind == Kind::integer || column.kind == Kind::real;
   }
 
-  std::string title_remedy(const Record& record) const {
-    return fmt::format("if this is the header, under a title, give skip_rows={}",
-                       record.place.line - 1);
+  static std::string title_remedy(const Place& place) {
+    return fmt::format("if this is the header, under a title, give skip_rows={}", place.line - 1);
   }
 
   void require_width(const Record& record, std::int64_t row) {
@@ -120,7 +119,7 @@ class Survey {
                        "{} is in column {}, to which line {} gives no name; name it, or quote any "
                        "cell that holds {:?}; or, {}",
                        io::quote(text), cell + 1, layout_.first_line, layout_.dialect.delimiter,
-                       title_remedy(record));
+                       title_remedy(record.place));
         }
         has_index_ = true;
       }
@@ -177,7 +176,13 @@ class Survey {
       file_.refuse(record.place.line, "{} in the column {} {}, or list the column in text_columns",
                    io::quote(record.cells[column.cell]), io::quote(column.name), cause);
     };
-    forbid({Form::text, Form::boolean}, "is no number, unlike the others; correct it");
+    const Forms words{Form::text, Form::boolean};
+    const Tally& tally = tallies_[column.cell];
+    if (tally.count(words) == 1 && tally.first_row(words) == 0) {
+      forbid(words, fmt::format("is no number, unlike the others; {}; otherwise correct it",
+                                title_remedy(layout_.rows[0])));
+    }
+    forbid(words, "is no number, unlike the others; correct it");
     forbid({Form::grouped}, "has its digits in groups; give `thousands`");
     constexpr std::string_view kTwoReadings =
         "may have decimals or thousands; give `decimal` or `thousands`";

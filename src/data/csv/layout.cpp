@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "data/csv/cells.h"
+#include "data/csv/footer.h"
 #include "data/interruptions.h"
 #include "io/quote.h"
 
@@ -14,12 +15,10 @@ namespace heddle::data::csv {
 namespace {
 
 constexpr std::size_t kRecordsToJudgeBy = 100;
-constexpr std::array<std::string_view, 8> kWordsForTotals{
-    "total", "totals", "grand total", "sum", "summe", "gesamt", "totaal", "totale"};
 constexpr std::array<std::string_view, 24> kUsualNames{
-    "answer", "caption", "category", "completion", "content",  "description", "file",   "id",
-    "image",  "input",   "instruction", "label",   "name",     "output",      "path",   "prompt",
-    "question", "response", "review", "sentence",  "source",   "target",      "text",   "title"};
+    "answer",   "caption",  "category",    "completion", "content", "description", "file", "id",
+    "image",    "input",    "instruction", "label",      "name",    "output",      "path", "prompt",
+    "question", "response", "review",      "sentence",   "source",  "target",      "text", "title"};
 
 /// The first records, as one delimiter cuts them.
 struct Opening {
@@ -65,7 +64,8 @@ char find_delimiter(const TextFile& file, const CsvOptions& options, Place start
     Opening opening(file, {delimiter, options.quoted.value_or(true), /*trims=*/true}, start);
     if (opening.agreeing == 0) continue;
     const bool cuts_most = 2 * opening.agreeing > opening.records.size();
-    if (opening.records[0].cells.size() > 1 || (may_have_title && cuts_most))
+    const bool may_be_decimal = delimiter == options.decimal;
+    if (opening.records[0].cells.size() > 1 || (may_have_title && cuts_most && !may_be_decimal))
       openings.push_back(std::move(opening));
   }
   // One column, whose commas are decimal if the user says so.
@@ -79,12 +79,24 @@ char find_delimiter(const TextFile& file, const CsvOptions& options, Place start
   return openings[0].delimiter;
 }
 
+/// The first cell that is a number, a boolean or a word such as NA, as no name is; or null.
+const std::string* find_value(const Record& record, std::optional<char> thousands = {}) {
+  const auto found = std::ranges::find_if(record.cells, [&](const std::string& cell) {
+    return !trimmed(cell).empty() && classify(cell, thousands).form != Form::text;
+  });
+  return found == record.cells.end() ? nullptr : &*found;
+}
+
 /// How many of the first records are a title or comments.
 std::size_t count_title_records(const Opening& opening) {
   const auto is_title = [&](const Record& record) {
     const bool fits = record.cells.size() == opening.width;
     const bool heads_an_index = fits && opening.width == 2 && record.cells[0].empty();
-    return (record.filled() <= 1 && !heads_an_index) || (record.cells[0].starts_with('#') && !fits);
+    // A comment that fits is a header, as NumPy writes one, if values follow it.
+    const bool is_above_names = &record != &opening.records.back() && !find_value(*(&record + 1));
+    return (record.filled() <= 1 && !heads_an_index) ||
+           (fits ? record.cells[0].starts_with("# ") && is_above_names
+                 : record.cells[0].starts_with('#'));
   };
   const auto header = std::ranges::find_if_not(opening.records, is_title);
   const std::size_t count = header - opening.records.begin();
@@ -110,33 +122,39 @@ bool may_be_title(std::span<const Record> records) {
          (records[0].is_spaced && !records[1].is_spaced) || records[0].cells[0].starts_with("# ");
 }
 
+std::string either_line(std::int64_t upper, std::int64_t lower) {
+  return fmt::format(
+      "line {} may be a title; if it is, give skip_rows={}, and if it is the header, skip_rows={}",
+      upper, lower - 1, upper - 1);
+}
+
 /// `Layout::doubt`, for the record that follows `title` others.
 std::string doubt_header(const Opening& opening, std::size_t title) {
   const std::span records = std::span(opening.records).subspan(title);
   const std::int64_t line = records[0].place.line;
   if (title > 0) {
     const Record& above = opening.records[title - 1];
-    if (above.next_line == line && !above.cells[0].starts_with('#')) {
+    const bool is_comment = above.cells[0].starts_with('#');
+    if (is_comment && above.filled() == std::ssize(records[0].cells))
+      return either_line(above.place.line, line);
+    if (above.next_line == line && !is_comment) {
       return fmt::format(
           "this has more cells than the line above; if it is the header, under a title, give "
           "skip_rows={}, and otherwise give the delimiter or quote the cells",
           line - 1);
     }
   }
-  if (!may_be_title(records)) return {};
-  return fmt::format(
-      "this may be a title; if it is, give skip_rows={}, and if it is the header, skip_rows={}",
-      records[1].place.line - 1, line - 1);
+  return may_be_title(records) ? either_line(line, records[1].place.line) : "";
 }
 
 void require_names(const TextFile& file, const Record& header, const CsvOptions& options) {
-  for (const std::string& name : header.cells) {
-    if (!has_digits(classify(name, options.thousands).form)) continue;
-    file.refuse(header.place.line,
-                "{} is a number, so this does not look like a header; if it is one, give "
-                "skip_rows={}, and if there is none, give the columns",
-                io::quote(name), header.place.line - 1);
-  }
+  const std::string* value = find_value(header, options.thousands);
+  if (value == nullptr) return;
+  const bool is_number = has_digits(classify(*value, options.thousands).form);
+  file.refuse(header.place.line,
+              "{} is a {}, so this does not look like a header; if there is none, give the "
+              "columns; if commas are decimal, decimal=','; and if it is one, skip_rows={}",
+              io::quote(*value), is_number ? "number" : "value", header.place.line - 1);
 }
 
 bool has_line_break(const std::string& cell) { return cell.find('\n') != std::string::npos; }
@@ -153,35 +171,6 @@ void require_no_stray_quote(const TextFile& file, const Layout& layout, const Re
   file.refuse(joined.place.line,
               "a quote joins the next line to this one, though every line is a whole row; turn "
               "`quoted` off if it is part of the text, or on if a cell has a line break");
-}
-
-/// Totals and notes under a table would pass for samples.
-void require_no_footer(const TextFile& file, const Layout& layout) {
-  const auto record_at = [&](const Place& place) {
-    Record record;
-    Records(file, layout.dialect, place).read(record);
-    return record;
-  };
-  const auto label_of = [](const Record& record) {
-    const auto is_empty = [](const std::string& cell) { return trimmed(cell).empty(); };
-    const auto first = std::ranges::find_if_not(record.cells, is_empty);
-    const std::string_view label = first == record.cells.end() ? "" : trimmed(*first);
-    return lowered(label.substr(0, label.size() - (label.ends_with(':') ? 1 : 0)));
-  };
-  const auto is_odd = [&](const Place& place) {
-    const Record record = record_at(place);
-    return record.cells.size() > 1 &&
-           (record.filled() == 1 || std::ranges::count(kWordsForTotals, label_of(record)) > 0);
-  };
-  // Where rows like these are spread through the table, they are samples.
-  const auto footer = std::find_if_not(layout.rows.rbegin(), layout.rows.rend(), is_odd).base();
-  if (footer == layout.rows.end() || footer == layout.rows.begin() ||
-      std::any_of(layout.rows.begin(), footer, is_odd))
-    return;
-  file.refuse(footer->line,
-              "the row {} looks like a total or a note; give skip_footer={} to drop it, or "
-              "skip_footer=0 to keep it",
-              io::quote(label_of(record_at(*footer))), layout.rows.end() - footer);
 }
 
 }  // namespace

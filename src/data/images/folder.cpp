@@ -130,10 +130,7 @@ class FolderSource : public Source {
 ImageFolder::ImageFolder(const std::string& path, const ImageOptions& options,
                          const std::vector<std::string>& classes)
     : Dataset(std::make_shared<images::FolderSource>(
-          path.empty() ? path : std::filesystem::absolute(path).string(), options, classes)) {}
-
-const std::vector<std::string>& ImageFolder::classes() const {
-  return static_cast<const images::FolderSource&>(*Access::source(*this)).classes;
-}
+          path.empty() ? path : std::filesystem::absolute(path).string(), options, classes)),
+      classes_(static_cast<const images::FolderSource&>(*Access::source(*this)).classes) {}
 
 }  // namespace heddle::data

@@ -1,0 +1,64 @@
+#include "data/csv/footer.h"
+
+#include <algorithm>
+#include <array>
+#include <bitset>
+
+#include "base/text.h"
+#include "io/quote.h"
+
+namespace heddle::data::csv {
+namespace {
+
+constexpr std::array<std::string_view, 11> kWordsForTotals{
+    "total", "totals", "grand total", "subtotal", "average", "mean",
+    "sum",   "summe",  "gesamt",      "totaal",   "totale"};
+
+Record record_at(const TextFile& file, const Layout& layout, std::size_t row) {
+  Record record;
+  Records(file, layout.dialect, layout.rows[row]).read(record);
+  return record;
+}
+
+/// Its first words, without what follows as in "Total: " or "Total (2 items)".
+std::string label_of(const Record& record) {
+  const auto is_empty = [](const std::string& cell) { return trimmed(cell).empty(); };
+  const auto first = std::ranges::find_if_not(record.cells, is_empty);
+  const std::string_view text = first == record.cells.end() ? "" : trimmed(*first);
+  return lowered(trimmed(text.substr(0, text.find_first_of(":(", 1))));
+}
+
+/// Whether the row is named as a total; fills one cell; or stands apart without a label.
+using Oddities = std::bitset<3>;
+
+Oddities oddities_of(const TextFile& file, const Layout& layout, std::size_t row) {
+  const Record record = record_at(file, layout, row);
+  Oddities found;
+  if (record.cells.size() == 1) return found;
+  found[0] = std::ranges::count(kWordsForTotals, label_of(record)) > 0;
+  found[1] = record.filled() == 1;
+  found[2] = row > 0 && record.cells[0].empty() &&
+             record_at(file, layout, row - 1).next_line < record.place.line;
+  return found;
+}
+
+}  // namespace
+
+void require_no_footer(const TextFile& file, const Layout& layout) {
+  const std::size_t rows = layout.rows.size();
+  std::size_t footer = rows;
+  while (footer > 0 && oddities_of(file, layout, footer - 1).any()) --footer;
+  if (footer == rows || footer == 0) return;
+  // Where rows like these are spread through the table, they are samples.
+  Oddities usual;
+  for (std::size_t row = 0; row < footer; ++row) usual |= oddities_of(file, layout, row);
+  for (std::size_t row = footer; row < rows; ++row) {
+    if ((oddities_of(file, layout, row) & ~usual).none()) continue;
+    file.refuse(layout.rows[row].line,
+                "the row {} looks like a total or a note; give skip_footer={} to drop it, or "
+                "skip_footer=0 to keep it",
+                io::quote(label_of(record_at(file, layout, row))), rows - row);
+  }
+}
+
+}  // namespace heddle::data::csv
