@@ -106,6 +106,10 @@ void convert(const ConvertArguments& arguments) {
                   keeps_metadata ? checkpoint.metadata() : io::Metadata());
   if (has_metadata && !keeps_metadata)
     report("heddle: warning: the metadata is left out, as only .safetensors holds any");
+  if (const auto parts = checkpoint.metadata().find("split.count");
+      parts != checkpoint.metadata().end() && parts->second != "0" && parts->second != "1")
+    report(fmt::format("heddle: warning: the input is only one of a model's {} files",
+                       io::quote(parts->second)));
   print(fmt::format("wrote {} to {}\n", count_of(std::ssize(tensors), "tensor"), arguments.output));
 }
 

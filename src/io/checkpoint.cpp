@@ -88,8 +88,7 @@ StoredTensor Checkpoint::at(const std::string& name) const {
 
 Tensor Checkpoint::load(const std::string& name, const TensorOptions& options) const {
   const StoredTensor stored = at(name);
-  return from_host(stored.bytes.data(), stored.dtype, stored.shape,
-                   is_floating(stored.dtype) ? options : TensorOptions{.device = options.device});
+  return from_host(stored.bytes.data(), stored.dtype, stored.shape, options);
 }
 
 StoredTensor Checkpoint::blocks(const std::string& name) const {
@@ -102,8 +101,11 @@ StoredTensor Checkpoint::blocks(const std::string& name) const {
 NamedTensors load(const std::string& path, const TensorOptions& options) {
   const Checkpoint checkpoint = Checkpoint::open(path);
   NamedTensors tensors;
-  for (const std::string& name : checkpoint.names())
-    tensors.emplace_back(name, checkpoint.load(name, options));
+  const TensorOptions for_others{.device = options.device};
+  for (const std::string& name : checkpoint.names()) {
+    const bool has_floats = is_floating(checkpoint.info(name).dtype);
+    tensors.emplace_back(name, checkpoint.load(name, has_floats ? options : for_others));
+  }
   return tensors;
 }
 

@@ -17,8 +17,12 @@ std::map<std::string, std::string> read_shard_index(const std::string& path) {
   return reading(path, [&] {
     const Json* map = find_member(index, "weight_map");
     HEDDLE_REQUIRE(map != nullptr, "this JSON is not a shard index: 'weight_map' is missing");
-    auto shards = map->get<std::map<std::string, std::string>>();
-    for (const auto& [name, shard] : shards) {
+    HEDDLE_REQUIRE(map->is_object(), "'weight_map' is not an object");
+    std::map<std::string, std::string> shards;
+    for (const auto& [name, given] : map->get_ref<const Json::object_t&>()) {
+      HEDDLE_REQUIRE(given.is_string(), "the shard of {} is not a file's name", quote(name));
+      std::string& shard = shards[name] = given.get<std::string>();
+      if (shard.starts_with("./")) shard.erase(0, 2);
       HEDDLE_REQUIRE(stays_inside_folder(shard), "the shard {} is not inside the index's folder",
                      quote(shard));
     }

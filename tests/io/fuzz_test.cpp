@@ -5,6 +5,7 @@
 #include "io/formats/detect.h"
 #include "io/formats/pytorch.h"
 #include "io/formats/zip_writer.h"
+#include "io/shards.h"
 #include "support/files.h"
 #include "support/mutations.h"
 
@@ -99,6 +100,19 @@ TEST(Fuzz, Safetensors) {
                              R"("a":{"dtype":"I16","shape":[2,1],"data_offsets":[0,4]},)"
                              R"("b":{"dtype":"U8","shape":[],"data_offsets":[4,5]}})";
   fuzz_file(u64(header.size()) + header + "aabbc");
+}
+
+TEST(Fuzz, ShardIndex) {
+  const test::TemporaryFolder folder;
+  save(folder.path("1.safetensors"), {{"a", tensor({1})}, {"b", tensor({2})}});
+  fuzz(R"({"metadata":{},"weight_map":{"a":"1.safetensors","b":"./1.safetensors"}})", 1000,
+       [&](const Bytes& index) {
+         try {
+           return read_shards(folder.write("index.json", index.view));
+         } catch (const IoError&) {  // It names a shard that is not there.
+           return Contents();
+         }
+       });
 }
 
 TEST(Fuzz, Numpy) {

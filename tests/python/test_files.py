@@ -46,6 +46,10 @@ def test_conformance() -> None:
         assert tensors.keys() == expected.keys(), file
         for name, tensor in tensors.items():
             assert list(tensor.shape) == expected[name]["shape"], (file, name)
+            assert (
+                Checkpoint.open(CONFORMANCE / file).info(name).stored_type
+                == expected[name]["dtype"]
+            )
             flat = torch.from_dlpack(tensor).double().flatten()
             weighted = flat * (torch.arange(len(flat)) % 251 + 1)
             for key, terms in (("sum", flat), ("weighted", weighted)):
@@ -194,3 +198,12 @@ def test_the_manuals_examples(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -
     monkeypatch.chdir(tmp_path)
     test_docs.test_recipes("files.md")
     assert (tmp_path / "model.safetensors").exists()
+
+
+def test_a_named_tensor_takes_the_dtype_that_is_asked_for(tmp_path: Path) -> None:
+    heddle.save({"count": heddle.tensor([3])}, tmp_path / "a.safetensors")
+    index = tmp_path / "a.index.json"
+    index.write_text('{"weight_map": {"count": "./a.safetensors"}}')
+    assert Checkpoint.open(index).load("count", dtype=heddle.float32).dtype == heddle.float32
+    with pytest.raises(TypeError, match="the metadata must be a str"):
+        heddle.save({}, tmp_path / "b.safetensors", metadata={"epoch": 3})

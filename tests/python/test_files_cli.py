@@ -85,3 +85,8 @@ def test_convert_refusals(weights: Path, flags: list[str], message: str) -> None
     result = run("convert", weights, weights.with_name("out.npz"), *flags)
     assert_one_line(result, message)
     assert list(weights.parent.iterdir()) == [weights]
+
+
+def test_convert_warns_of_a_split_model(weights: Path) -> None:
+    save_file(TENSORS, weights, {"split.count": "3"})
+    assert "only one of a model's '3' files" in run("convert", weights, weights).stderr

@@ -55,8 +55,7 @@ class Checkpoint {
   /// at each call. Throws `UnsupportedError` unless the tensor is `readable`, and `ValueError` for
   /// damage that only reading shows, such as a wrong checksum.
   StoredTensor at(const std::string& name) const;
-  /// `at`, copied into a new tensor. The options' dtype and `requires_grad` apply only if it is a
-  /// floating one.
+  /// `at`, copied into a new tensor.
   Tensor load(const std::string& name, const TensorOptions& options = {}) const;
   /// A quantized tensor's blocks as the file holds them, `readable` or not. They are u8, with the
   /// bytes of a row as the last size. Throws `ValueError` for any other tensor.
@@ -69,7 +68,8 @@ class Checkpoint {
   std::shared_ptr<const State> state_;
 };
 
-/// `Checkpoint::load` of every tensor, in the order of their names. None share storage.
+/// `Checkpoint::load` of every tensor, in the order of their names. None share storage. The
+/// options' dtype and `requires_grad` apply only to the floating ones.
 NamedTensors load(const std::string& path, const TensorOptions& options = {});
 
 /// Writes the format that the path ends in: ".safetensors", which alone takes metadata; ".npz"; or

@@ -1,4 +1,5 @@
 // Files of tensors.
+#include <fmt/format.h>
 #include <heddle/io.h>
 #include <nanobind/stl/map.h>
 
@@ -46,10 +47,13 @@ NamedTensors tensors_to_save(nb::handle tensors) {
 }
 
 void save_tensors(nb::handle tensors, nb::handle path,
-                  const std::optional<std::map<std::string, std::string>>& metadata) {
+                  const std::optional<nb::typed<nb::mapping, nb::str, nb::str>>& metadata) {
+  std::map<std::string, std::string> texts;
+  if (metadata && !nb::try_cast(*metadata, texts))
+    throw nb::type_error("save: each key and value of the metadata must be a str");
   const NamedTensors named = tensors_to_save(tensors);
   const std::string file = to_path(path);
-  without_gil([&] { metadata ? io::save(file, named, *metadata) : io::save(file, named); });
+  without_gil([&] { io::save(file, named, texts); });
 }
 
 nb::typed<nb::dict, nb::str, nb::str> checkpoint_metadata(const io::Checkpoint& checkpoint) {
@@ -78,6 +82,8 @@ void bind_checkpoint_files(nb::module_& module) {
   nb::class_<io::Checkpoint>(module, "Checkpoint")
       .def_static("open", open_checkpoint, "path"_a)
       .def("names", &io::Checkpoint::names)
+      .def("__repr__",
+           [](Self self) { return fmt::format("<Checkpoint of {} tensors>", self.names().size()); })
       .def("__contains__", &io::Checkpoint::contains, "name"_a)
       .def("info", &io::Checkpoint::info, "name"_a, nb::rv_policy::copy)
       .def("metadata", checkpoint_metadata)
