@@ -5,7 +5,9 @@
 #include <heddle/optim.h>
 #include <heddle/train.h>
 
+#include <algorithm>
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
 
 using namespace heddle;
@@ -15,6 +17,7 @@ namespace {
 constexpr std::int64_t kBytes = 256;
 constexpr std::int64_t kContext = 64;
 constexpr std::int64_t kWidth = 64;
+constexpr std::int64_t kWarmup = 10;
 
 class Gpt : public nn::Layer {
  public:
@@ -54,21 +57,23 @@ Tensor read_windows(const std::string& path) {
 
 void run(const std::vector<std::string>& arguments) {
   const Device device = Device::best();
-  const std::int64_t steps = std::stoll(arguments[1]);
+  const std::int64_t steps = std::strtoll(arguments[1].c_str(), nullptr, 10);
+  if (std::to_string(steps) != arguments[1]) throw ValueError("STEPS must be a whole number");
   data::Loader loader(data::TensorDataset{{"window", read_windows(arguments[0])}},
                       {.batch_size = 16, .shuffle = true, .drop_last = true, .device = device});
   Gpt model;
   model.to(device);
   if (arguments.size() > 3) model.load_state_dict(io::Checkpoint::open(arguments[3]));
-  optim::Optimizer optimizer(
-      model.parameters(), optim::AdamW{.lr = 3e-3},
-      {.schedule = optim::LrSchedule::cosine(steps, 0.1).with_warmup(10), .max_grad_norm = 1});
+  optim::Optimizer optimizer(model.parameters(), optim::AdamW{.lr = 3e-3});
 
   std::int64_t step = 0;
   train::Checkpointer checkpoints(arguments[2]);
   checkpoints.track("model", model).track("optimizer", optimizer);
   checkpoints.track("loader", loader).track("step", step);
   checkpoints.restore();
+  // After the restore, so that a run can be made longer.
+  const auto falling = optim::LrSchedule::cosine(std::max<std::int64_t>(steps - kWarmup, 1), 0.1);
+  optimizer.set_options({.schedule = falling.with_warmup(kWarmup), .max_grad_norm = 1});
 
   train::Progress progress("gpt", steps, step);
   while (step < steps) {

@@ -15,6 +15,7 @@ from heddle import data, nn, optim, train
 BYTES = 256
 CONTEXT = 64
 WIDTH = 64
+WARMUP = 10
 
 
 class Gpt(nn.Module):
@@ -60,13 +61,15 @@ def main() -> None:
     model = Gpt().to(device)
     if options.first_weights:
         model.load_state_dict(options.first_weights)
-    schedule = optim.LrSchedule.cosine(options.steps, 0.1).with_warmup(10)
-    optimizer = optim.AdamW(model.parameters(), 3e-3, schedule=schedule, max_grad_norm=1)
+    optimizer = optim.AdamW(model.parameters(), 3e-3, max_grad_norm=1)
 
     checkpoints = train.Checkpointer(
         options.run_folder, model=model, optimizer=optimizer, loader=loader
     )
     step = (checkpoints.restore() or {"step": 0})["step"]
+    # After the restore, so that a run can be made longer.
+    falling = optim.LrSchedule.cosine(max(options.steps - WARMUP, 1), 0.1)
+    optimizer.schedule = falling.with_warmup(WARMUP)
 
     with train.Progress("gpt", options.steps, step) as progress:
         while step < options.steps:

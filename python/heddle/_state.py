@@ -42,7 +42,8 @@ def encode(value: Any) -> State:
         if isinstance(item, bytes):
             return {"$bytes": item.hex()}
         if not isinstance(item, Mapping):
-            raise TypeError(f"save: a {type(item).__name__} cannot be saved; convert it")
+            kind = f"{type(item).__module__}.{type(item).__name__}".removeprefix("builtins.")
+            raise TypeError(f"save: a {kind} cannot be saved; convert it")
         if all(isinstance(key, str) and not key.startswith("$") for key in item):
             return {key: plain(part) for key, part in item.items()}
         return {"$dict": [[plain(key), plain(part)] for key, part in item.items()]}

@@ -76,7 +76,7 @@ class Checkpointer:
         `state` is the caller's own: numbers, text, bytes, None, tensors and NumPy arrays, in any
         lists, tuples and dicts.
         """
-        return self._run.save(encode(state or {}))
+        return self._run.save(encode({} if state is None else state))
 
     def restore(self, checkpoint: str | os.PathLike[str] | None = None) -> dict[str, Any] | None:
         """Loads that one or the latest, and gives the caller's own state; None if there is none."""

@@ -1,4 +1,7 @@
 // Copies and conversions.
+#include <nanobind/stl/pair.h>
+
+#include "base/fail.h"
 #include "operators.h"
 #include "tensor/promotion.h"
 
@@ -12,10 +15,19 @@ Tensor convert(Self self, const std::optional<DeviceName>& device, std::optional
   return copy && result.is_same(self) ? self.clone() : result;
 }
 
-/// A leaf with the same values, and a copy of the gradient.
-Tensor deep_copy(Self self, const nb::dict& /*memo*/) {
+/// A leaf with the same values, and a copy of the gradient. Handles to the same elements stay so.
+Tensor deep_copy(Self self, const nb::dict& memo) {
   if (!self.is_leaf()) throw Error("deepcopy: only a leaf can be copied; call .detach() first");
-  const Tensor copy = self.detach().clone().requires_grad_(self.requires_grad());
+  const tensors::Region& region = tensors::region_of(self);
+  const std::string key =
+      fmt::format("heddle {} {} {} {} {}", fmt::ptr(region.storage.get()), region.offset,
+                  self.dtype(), to_string(region.shape), to_string(region.strides));
+  // The original is kept too, so that no other storage takes its address.
+  std::pair<Tensor, Tensor> known;
+  with_gil([&] { nb::try_cast(memo.attr("get")(key), known); });
+  if (!known.first.defined()) known = {self, self.detach().clone()};
+  with_gil([&] { memo[key.c_str()] = known; });
+  const Tensor copy = known.second.detach().requires_grad_(self.requires_grad());
   tensors::Access::state(copy)->is_parameter = tensors::Access::state(self)->is_parameter;
   if (const Tensor grad = self.grad(); grad.defined()) copy.set_grad(grad.detach().clone());
   return copy;

@@ -23,11 +23,15 @@ NamedTensors without_repeats(NamedTensors all) {
   return distinct;
 }
 
-void mark_parameter(std::string_view name, const Tensor& tensor) {
-  if (!tensor.defined()) return;
+void require_leaf(std::string_view name, const Tensor& tensor) {
   HEDDLE_REQUIRE(tensor.is_leaf(),
                  "Module: {} made the tensor for the parameter {}, so it is no leaf; detach it",
                  tensor.grad_fn(), io::quote(name));
+}
+
+void mark_parameter(std::string_view name, const Tensor& tensor) {
+  if (!tensor.defined()) return;
+  require_leaf(name, tensor);
   tensors::Access::state(tensor)->is_parameter = true;
 }
 
@@ -161,6 +165,11 @@ const Tensor* Registry::find_tensor(const Module& module, std::string_view name)
 bool Registry::is_parameter(const Module& module, std::string_view name) {
   const auto found = std::ranges::find(module.tensors_, name, &Module::Entry::name);
   return found != module.tensors_.end() && found->role == Module::Role::parameter;
+}
+
+void Registry::borrow_parameter(Module& module, const std::string& name, const Tensor& tensor) {
+  require_leaf(name, tensor);
+  module.tensors_.push_back({name, tensor, Module::Role::parameter});
 }
 
 void Registry::set_child(Module& module, const std::string& name, std::shared_ptr<Module> child) {

@@ -13,15 +13,26 @@ double checked_epsilon(double epsilon) {
 
 }  // namespace
 
-RMSNorm::RMSNorm(std::int64_t size, double epsilon, const ModuleOptions& options)
-    : epsilon_(checked_epsilon(epsilon)) {
+RMSNorm::RMSNorm(std::int64_t size, std::optional<double> epsilon, const ModuleOptions& options)
+    : size_(size), epsilon_(epsilon) {
+  checked_epsilon(epsilon.value_or(0));
   add_parameter(*this, "weight", Shape{size}, options, filled_with(1));
+}
+
+double RMSNorm::epsilon_for(DType dtype) const {
+  return epsilon_.value_or(dtype == DType::f64 ? 0x1p-52 : 0x1p-23);
+}
+
+Tensor RMSNorm::forward(const Tensor& x) const {
+  HEDDLE_REQUIRE(weight().defined() || x.size(-1) == size_,
+                 "RMSNorm: the shape {} does not end in {}", to_string(x.shape()), size_);
+  return rms_norm(x, weight(), epsilon_for(x.dtype()));
 }
 
 LinearFusion RMSNorm::before(LinearFusion fusion) const {
   HEDDLE_REQUIRE(weight().defined(), "RMSNorm: only one with a weight fuses into a linear layer");
   fusion.norm_weight = weight();
-  fusion.norm_epsilon = static_cast<float>(epsilon_);
+  fusion.norm_epsilon = static_cast<float>(epsilon_for(DType::f32));
   return fusion;
 }
 

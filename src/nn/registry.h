@@ -1,4 +1,4 @@
-// What a language binding needs of a module, beyond the public API.
+// What checkpoints and language bindings need of a module, beyond the public API.
 #pragma once
 
 #include <heddle/nn/module.h>
@@ -11,6 +11,8 @@ struct Registry {
   /// Null where it has no such name.
   static const Tensor* find_tensor(const Module& module, std::string_view name);
   static bool is_parameter(const Module& module, std::string_view name);
+  /// For a module that is soon dropped. The tensor is not marked as a parameter.
+  static void borrow_parameter(Module& module, const std::string& name, const Tensor& tensor);
   /// In the place of the child of that name, or else at the end.
   static void set_child(Module& module, const std::string& name, std::shared_ptr<Module> child);
   /// A tensor or a child, if there is one.

@@ -28,6 +28,26 @@ void require_steppable(const Rule& rule, std::size_t place, const Tensor& parame
       to_string(parameter.shape()));
 }
 
+/// One launch steps a bucket's members at the same time, so they cannot share elements.
+bool overlaps(std::span<const Bucket::Member> members, const Tensor& parameter) {
+  return std::ranges::any_of(members, [&](const Bucket::Member& member) {
+    return tensors::region_of(member.parameter).may_overlap(tensors::region_of(parameter));
+  });
+}
+
+bool has_overlaps(std::span<const Bucket::Member> members) {
+  std::vector<const tensors::Storage*> storages;
+  storages.reserve(members.size());
+  for (const Bucket::Member& member : members) {
+    const tensors::Storage* own = tensors::region_of(member.parameter).storage.get();
+    if (std::ranges::count(storages, own) > 0 &&
+        overlaps(members.first(storages.size()), member.parameter))
+      return true;
+    storages.push_back(own);
+  }
+  return false;
+}
+
 void allocate(Bucket& bucket, const Rule& rule, const Device& device) {
   bucket.arrays = arrays_of(rule, bucket.dtype);
   if (!bucket.arrays.empty())
@@ -82,7 +102,8 @@ Layout::Layout(const std::vector<ParameterGroup>& groups, const ParameterStates&
         const bool is_alike = first.shape == member.shape && first.strides == member.strides;
         return own.group == group && own.dtype == parameter.dtype() &&
                own.bundle.has_room(device_->target(), parameter.numel()) &&
-               (is_alike || !std::holds_alternative<Muon>(rule));
+               (is_alike || !std::holds_alternative<Muon>(rule)) &&
+               !overlaps(own.members, parameter);
       });
       if (bucket == buckets_.end()) bucket = buckets_.insert(bucket, {group, parameter.dtype()});
       bucket->members.push_back(member);
@@ -108,7 +129,7 @@ bool Layout::suits(const std::vector<ParameterGroup>& groups) const {
     };
     return std::ranges::equal(bucket.arrays, arrays_of(groups[bucket.group].rule, bucket.dtype),
                               std::equal_to<std::string_view>()) &&
-           std::ranges::all_of(bucket.members, is_same);
+           std::ranges::all_of(bucket.members, is_same) && !has_overlaps(bucket.members);
   });
 }
 
@@ -118,6 +139,13 @@ void Layout::allocate_sums() {
   for (const Bucket& bucket : buckets_)
     all.push_back(empty({bucket.bundle.length()}, {bucket.wide(), device_}));
   for (std::size_t i = 0; i < all.size(); ++i) buckets_[i].sums = all[i].zero_();
+}
+
+void Layout::clear_sums() const {
+  for (const Bucket& bucket : buckets_) {
+    if (bucket.sums.defined()) bucket.sums.zero_();
+    bucket.counts[static_cast<int>(Count::micro_batches)].zero_();
+  }
 }
 
 ParameterStates Layout::states(bool with_sums) const {

@@ -53,6 +53,7 @@ class Layout {
   const std::vector<Bucket>& buckets() const { return buckets_; }
   bool has_sums() const { return !buckets_.empty() && buckets_[0].sums.defined(); }
   void allocate_sums();
+  void clear_sums() const;
 
   /// Views, with those of the sums if `with_sums` and there are any.
   ParameterStates states(bool with_sums) const;

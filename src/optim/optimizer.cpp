@@ -30,6 +30,11 @@ void require_distinct(std::vector<ParameterGroup>& groups) {
   HEDDLE_REQUIRE(!owners.empty(), "Optimizer: there are no parameters");
 }
 
+void require_group(const char* operation, std::size_t group, std::span<const ParameterGroup> all) {
+  if (group >= all.size())
+    fail<IndexError>("{}: there is no group {} among {}", operation, group, all.size());
+}
+
 /// Where the numbers live: with the state, and in f64 if any of that is.
 TensorOptions place_for(const std::vector<ParameterGroup>& groups, const Layout& layout) {
   const auto& buckets = layout.buckets();
@@ -140,6 +145,12 @@ Optimizer::~Optimizer() = default;
 void Optimizer::step() { state_->step(nullptr); }
 void Optimizer::accumulate(const TensorOrScalar& weight) { state_->accumulate(weight); }
 
+void Optimizer::drop_accumulated() {
+  state_->layout.clear_sums();
+  state_->numbers.window_weight.zero_();
+  state_->is_in_window = false;
+}
+
 void Optimizer::zero_grad() {
   for (const Tensor& parameter : state_->parameters()) parameter.set_grad({});
 }
@@ -154,17 +165,21 @@ void Optimizer::add_group(const ParameterGroup& group) {
 
 void Optimizer::set_rule(std::size_t group, const Rule& rule) {
   std::vector<ParameterGroup> all = groups();
-  if (group >= all.size())
-    fail<IndexError>("set_rule: there is no group {} among {}", group, all.size());
+  require_group("set_rule", group, all);
   HEDDLE_REQUIRE(rule.index() == all[group].rule.index(), "set_rule: group {} has {}, and not {}",
                  group, name_of(all[group].rule), name_of(rule));
   all[group].rule = rule;
   state_->adopt("set_rule", std::move(all));
 }
 
-void Optimizer::set_lr(double lr) {
+void Optimizer::set_lr(double lr, std::optional<std::size_t> group) {
   std::vector<ParameterGroup> all = groups();
-  for (ParameterGroup& group : all) std::visit([lr](auto& rule) { rule.lr = lr; }, group.rule);
+  require_group("set_lr", group.value_or(0), all);
+  for (std::size_t i = group.value_or(0); i <= group.value_or(all.size() - 1); ++i) {
+    HEDDLE_REQUIRE(group || field(all[i].rule, "lr") == field(groups()[0].rule, "lr"),
+                   "set_lr: groups 0 and {} have different rates; name the group", i);
+    std::visit([lr](auto& rule) { rule.lr = lr; }, all[i].rule);
+  }
   state_->adopt("set_lr", std::move(all));
 }
 
@@ -177,8 +192,7 @@ Tensor Optimizer::grad_norm() const { return state_->numbers.grad_norm.clone(); 
 std::int64_t Optimizer::steps_taken() const { return state_->numbers.steps.item<std::int64_t>(); }
 
 double Optimizer::scheduled_lr(std::size_t group) const {
-  if (group >= groups().size())
-    fail<IndexError>("scheduled_lr: there is no group {} among {}", group, groups().size());
+  require_group("scheduled_lr", group, groups());
   return field(groups()[group].rule, "lr") * options().schedule.at(steps_taken());
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <limits>
 
 #include "optim/entries.h"
@@ -28,6 +29,11 @@ Tensor number_on(const Device& device, T value) {
 }
 
 }  // namespace
+
+std::uint64_t next_moment() {
+  static std::atomic<std::uint64_t> count = 0;
+  return ++count;
+}
 
 GradScaler::GradScaler(const Device& device, const ScalerOptions& options) : options_(options) {
   runtime::require_no_capture("GradScaler", "make it before");
@@ -77,6 +83,10 @@ void GradScaler::step(Optimizer& optimizer) {
                  "step: this optimizer has stepped since the scaler's last update; call update");
   HEDDLE_REQUIRE(!is_unscaled || !optimizer.state_->is_in_window,
                  "step: unscaled gradients have been accumulated; leave out unscale_");
+  const Optimizer::State& state = *optimizer.state_;
+  HEDDLE_REQUIRE(!state.is_in_window || state.has_captured_sums || state.window_began > updated_,
+                 "step: the scale may have changed since this optimizer began to accumulate; give "
+                 "it a scaler of its own");
   const Scaling scaling{is_unscaled ? Tensor() : scale_, outcome_ == kOverflow};
   note(optimizer.state_->step(&scaling));
   std::erase(unscaled_, optimizer.state_.get());
@@ -85,6 +95,7 @@ void GradScaler::step(Optimizer& optimizer) {
 
 void GradScaler::update() {
   const Unobserved unobserved;
+  if (!stepped_.empty() || !unscaled_.empty()) updated_ = next_moment();
   unscaled_.clear();
   stepped_.clear();
   const Tensor overflowed = outcome_ == kOverflow;

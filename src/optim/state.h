@@ -14,6 +14,9 @@ class Unobserved {
   tensors::ModeScope scope_;
 };
 
+/// Greater at each call. It tells whether a scaler's update came within a window.
+std::uint64_t next_moment();
+
 /// What a `GradScaler` gives a step.
 struct Scaling {
   Tensor scale;  ///< Undefined where the gradients have been unscaled.
@@ -53,6 +56,7 @@ struct Optimizer::State {
   Numbers numbers;
   /// Whether `accumulate` came after the last step. A replay does not change it.
   bool is_in_window = false;
+  std::uint64_t window_began = 0;
   /// Whether replays may have added to the sums, or taken them.
   bool has_captured_sums = false;
 };

@@ -103,6 +103,7 @@ void Optimizer::load_state_dict(const NamedTensors& given) {
   state.numbers.steps.fill_(steps);
   state.numbers.window_weight.fill_(window_weight);
   state.is_in_window = window_weight != 0 || is_weightless;
+  state.window_began = next_moment();
   state.set_options(options);
   state.set_groups(std::move(groups));
 }

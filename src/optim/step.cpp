@@ -1,6 +1,7 @@
 // The launches of a step, and of an accumulation.
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/fail.h"
 #include "optim/gradients.h"
@@ -223,7 +224,7 @@ void Optimizer::State::accumulate(const TensorOrScalar& weight) {
   if (given.defined()) require_weight(factor);
   numbers.window_weight += factor;
   has_captured_sums |= runtime::is_capturing_any();
-  is_in_window = true;
+  if (!std::exchange(is_in_window, true)) window_began = next_moment();
   for (const Bucket& bucket : layout.buckets()) {
     const std::vector<Tensor> gradients = gradients_of(bucket);
     if (!any_defined(gradients)) continue;

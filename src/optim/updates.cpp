@@ -16,6 +16,8 @@ using libs::Inputs;
 using Piece = Stretch::Piece;
 
 enum class Formula : std::uint8_t { sgd, adam, adamw, adagrad, rmsprop, lamb, muon };
+static_assert(std::is_same_v<Rule, std::variant<SGD, Adam, AdamW, Adagrad, RMSprop, LAMB, Muon>>,
+              "`Formula`, and the names in rules.cpp, follow this order");
 
 Value count_index(Count which) {
   return block_index() + kernel::block_count() * static_cast<int>(which);

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <list>
 #include <set>
+#include <utility>
 
 #include "base/fail.h"
 #include "io/json.h"
@@ -66,11 +66,13 @@ struct Checkpointer::Run {
   RunFolder folder;
   int keep;
   std::vector<Part> parts;
-  std::list<nn::Module> holders;  ///< Of lone tensors.
   std::vector<const optim::Optimizer*> optimizers;
   /// The folder's latest checkpoint, as this run knows it. Saving may remove that one and older
   /// ones.
   std::int64_t known_latest = 0;
+  /// The one that it has saved or restored last. That outlasts the next save, as later ones may be
+  /// damaged.
+  std::int64_t origin = 0;
 };
 
 Checkpointer::Checkpointer(const std::string& folder, const CheckpointerOptions& options)
@@ -93,14 +95,14 @@ Checkpointer& Checkpointer::track(const std::string& name, std::function<State()
 
 Checkpointer& Checkpointer::track(const std::string& name, nn::Module& module) {
   run_->check_name(name);
-  run_->parts.insert(run_->parts.end(), {weights_of(name, module), gradients_of(name, module)});
+  std::ranges::move(parts_of(name, module), std::back_inserter(run_->parts));
   return *this;
 }
 
-Checkpointer& Checkpointer::track(const std::string& name, const Tensor& tensor) {
-  nn::Module holder;
-  holder.register_parameter("value", tensor, tensor.requires_grad());
-  return track(name, run_->holders.emplace_back(std::move(holder)));
+Checkpointer& Checkpointer::track(const std::string& name, Tensor& tensor) {
+  run_->check_name(name);
+  std::ranges::move(parts_of(name, tensor), std::back_inserter(run_->parts));
+  return *this;
 }
 
 Checkpointer& Checkpointer::track(const std::string& name, optim::Optimizer& optimizer) {
@@ -155,7 +157,7 @@ std::string Checkpointer::save(const State& own) {
     writer.finish();
   });
   run_->known_latest = folder.latest();
-  folder.keep_latest(run_->keep);
+  folder.keep_latest(run_->keep, std::exchange(run_->origin, run_->known_latest));
   return path;
 }
 
@@ -182,6 +184,9 @@ State Checkpointer::restore(const std::string& checkpoint) {
   std::error_code ignored;
   if (std::filesystem::equivalent(checkpoint + "/..", run_->folder.path(), ignored))
     run_->known_latest = latest;
+  for (const auto& [number, path] : run_->folder.list()) {
+    if (std::filesystem::equivalent(checkpoint, path, ignored)) run_->origin = number;
+  }
   return reader.read(kOwn);
 }
 

@@ -118,8 +118,9 @@ std::string RunFolder::add(const std::function<void(const std::string& folder)>&
   return finished;
 }
 
-void RunFolder::keep_latest(int count) const {
+void RunFolder::keep_latest(int count, std::int64_t spared) const {
   for (auto all = list(); std::ssize(all) > count; all.erase(all.begin())) {
+    if (all.begin()->first == spared) continue;
     move_folder(all.begin()->second, path_ + kUnfinished);
     remove_tree(path_ + kUnfinished);
   }

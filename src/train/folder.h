@@ -25,7 +25,8 @@ class RunFolder {
   void claim();
   /// After `claim`. `fill` writes durable files into a folder, which then becomes the latest.
   std::string add(const std::function<void(const std::string& folder)>& fill) const;
-  void keep_latest(int count) const;
+  /// Removes the others, but for the one of that number.
+  void keep_latest(int count, std::int64_t spared) const;
 
  private:
   std::string path_;

@@ -1,5 +1,7 @@
 #include "train/format.h"
 
+#include <algorithm>
+
 #include "base/files.h"
 #include "base/hash.h"
 #include "io/atomic_file.h"
@@ -30,6 +32,17 @@ Json fingerprint(const std::string& path) {
           {"xxh3_128", content_hash({reinterpret_cast<const char*>(file.data()), file.size()})}};
 }
 
+NamedTensors in_order(const NamedTensors& tensors, const std::vector<std::string>& names) {
+  std::map<std::string, Tensor> left(tensors.begin(), tensors.end());
+  NamedTensors ordered;
+  for (const std::string& name : names) {
+    if (const auto found = left.extract(name)) ordered.emplace_back(name, found.mapped());
+  }
+  HEDDLE_REQUIRE(left.empty() && ordered.size() == names.size(),
+                 "its tensors are not those that the manifest's order lists");
+  return ordered;
+}
+
 }  // namespace
 
 void CheckpointWriter::write(const std::string& part, const State& state) {
@@ -38,8 +51,11 @@ void CheckpointWriter::write(const std::string& part, const State& state) {
     io::parse_json(state.json, fmt::format("save: the JSON of {}", part));
     write_durably(folder_ + "/" + files.emplace_back(json_file(part)), state.json);
   }
-  if (!state.tensors.empty())
-    io::save(folder_ + "/" + files.emplace_back(tensors_file(part)), state.tensors);
+  if (state.tensors.empty()) return;
+  io::save(folder_ + "/" + files.emplace_back(tensors_file(part)), state.tensors);
+  std::vector<std::string> names;
+  for (const auto& named : state.tensors) names.push_back(named.first);
+  if (!std::ranges::is_sorted(names)) orders_[part] = std::move(names);
 }
 
 void CheckpointWriter::finish() const {
@@ -48,7 +64,8 @@ void CheckpointWriter::finish() const {
     parts[part] = Json::object();
     for (const std::string& file : files) parts[part][file] = fingerprint(folder_ + "/" + file);
   }
-  const Json manifest{{"format", kFormat}, {"version", kVersion}, {"parts", parts}};
+  const Json manifest{
+      {"format", kFormat}, {"version", kVersion}, {"parts", parts}, {"order", orders_}};
   write_durably(folder_ + kManifest, manifest.dump(2) + "\n");
 }
 
@@ -75,6 +92,7 @@ CheckpointReader::CheckpointReader(std::string folder) : folder_(std::move(folde
         own.push_back(file);
       }
     }
+    if (const Json* orders = io::find_member(manifest, "order")) orders->get_to(orders_);
   });
 }
 
@@ -91,6 +109,8 @@ State CheckpointReader::read(const std::string& part) const {
     if (file == json_file(part)) state.json = read_file(folder_ + "/" + file);
     if (file == tensors_file(part)) state.tensors = io::load(folder_ + "/" + file);
   }
+  if (const auto order = orders_.find(part); order != orders_.end())
+    state.tensors = in_order(state.tensors, order->second);
   return state;
 }
 

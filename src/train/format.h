@@ -18,6 +18,8 @@ class CheckpointWriter {
  private:
   std::string folder_;
   std::map<std::string, std::vector<std::string>> files_;
+  std::map<std::string, std::vector<std::string>>
+      orders_;  // Of the tensors, unless that is by name.
 };
 
 class CheckpointReader {
@@ -31,6 +33,8 @@ class CheckpointReader {
  private:
   std::string folder_;
   std::map<std::string, std::vector<std::string>> files_;
+  std::map<std::string, std::vector<std::string>>
+      orders_;  // Of the tensors, unless that is by name.
 };
 
 }  // namespace heddle::train

@@ -7,6 +7,7 @@
 #include "base/fail.h"
 #include "io/json.h"
 #include "io/quote.h"
+#include "nn/registry.h"
 #include "nn/ties.h"
 
 namespace heddle::train {
@@ -25,10 +26,12 @@ void restore_gradient(const Tensor& parameter, const Tensor& saved) {
   }
 }
 
-}  // namespace
+/// Gives a module at each use, which for a lone tensor is a new one.
+using Holder = std::function<nn::Module()>;
 
-Part weights_of(const std::string& name, nn::Module& module) {
-  const auto load = [&module](const State& state) {
+Part weights_of(const std::string& name, const Holder& holder) {
+  const auto load = [holder](const State& state) {
+    nn::Module module = holder();
     const NamedTensors all = module.state_dict();
     const std::map<std::string, Tensor> own(all.begin(), all.end());
     std::set<nn::Elements> seen;
@@ -38,14 +41,14 @@ Part weights_of(const std::string& name, nn::Module& module) {
     }
     module.load_state_dict(state.tensors, {.cast = false});
   };
-  return {name, [&module] { return State{nn::without_ties(module.state_dict())}; }, load};
+  return {name, [holder] { return State{nn::without_ties(holder().state_dict())}; }, load};
 }
 
-Part gradients_of(const std::string& name, nn::Module& module) {
-  const auto save = [&module] {
+Part gradients_of(const std::string& name, const Holder& holder) {
+  const auto save = [holder] {
     State state;
     std::vector<std::string> frozen;
-    for (const auto& [own, parameter] : module.named_parameters()) {
+    for (const auto& [own, parameter] : holder().named_parameters()) {
       if (const Tensor grad = parameter.grad(); grad.defined())
         state.tensors.emplace_back(own, grad);
       if (!parameter.requires_grad()) frozen.push_back(own);
@@ -53,12 +56,12 @@ Part gradients_of(const std::string& name, nn::Module& module) {
     state.json = io::Json{{"frozen", frozen}}.dump();
     return state;
   };
-  const auto load = [&module](const State& state) {
+  const auto load = [holder](const State& state) {
     const auto frozen =
         io::parse_json(state.json, "its JSON").at("frozen").get<std::set<std::string>>();
     std::map<std::string, Tensor> left(state.tensors.begin(), state.tensors.end());
     const NoGrad untaped;
-    for (const auto& [own, parameter] : module.named_parameters()) {
+    for (const auto& [own, parameter] : holder().named_parameters()) {
       const auto saved = left.extract(own);
       restore_gradient(parameter.requires_grad_(!frozen.contains(own)),
                        saved ? saved.mapped() : Tensor());
@@ -66,6 +69,25 @@ Part gradients_of(const std::string& name, nn::Module& module) {
     HEDDLE_REQUIRE(left.empty(), "{} is not a parameter", io::quote(left.begin()->first));
   };
   return {name + ".gradients", save, load};
+}
+
+nn::Module holding(const Tensor& tensor) {
+  nn::Module holder;
+  nn::Registry::borrow_parameter(holder, "value", tensor);
+  return holder;
+}
+
+}  // namespace
+
+std::array<Part, 2> parts_of(const std::string& name, const nn::Module& module) {
+  const Holder holder = [&module] { return module; };
+  return {weights_of(name, holder), gradients_of(name, holder)};
+}
+
+std::array<Part, 2> parts_of(const std::string& name, const Tensor& variable) {
+  holding(variable);
+  const Holder holder = [&variable] { return holding(variable); };
+  return {weights_of(name, holder), gradients_of(name, holder)};
 }
 
 void note_devices(std::vector<Device>& devices, const NamedTensors& tensors) {

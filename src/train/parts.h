@@ -1,6 +1,8 @@
 // What the parts that Heddle knows save, and how they load it.
 #pragma once
 
+#include <array>
+
 #include <heddle/train/checkpointer.h>
 
 namespace heddle::train {
@@ -11,8 +13,9 @@ struct Part {
   std::function<void(const State&)> load;
 };
 
-Part weights_of(const std::string& name, nn::Module& module);
-Part gradients_of(const std::string& name, nn::Module& module);
+/// The weights; and the gradients, with which parameters are frozen.
+std::array<Part, 2> parts_of(const std::string& name, const nn::Module& module);
+std::array<Part, 2> parts_of(const std::string& name, const Tensor& variable);
 
 /// Adds the devices of those tensors that it lacks.
 void note_devices(std::vector<Device>& devices, const NamedTensors& tensors);

@@ -31,6 +31,27 @@ struct Tied : Module {
   std::shared_ptr<Embedding> table;
 };
 
+template <class Given>
+constexpr bool kCanRegister = requires(Module& owner, Given&& given) {
+  owner.register_module("", std::forward<Given>(given));
+};
+static_assert(kCanRegister<Linear> && !kCanRegister<Linear&>);
+static_assert(!std::constructible_from<Lambda, Linear>);
+
+TEST(Module, EveryParameterOfTheLargerLayersGetsAGradient) {
+  const Sequential images(ConvTranspose1d(3, 4, {2}), GroupNorm(2, 4));
+  const TransformerDecoderLayer decoder(4, 2, {.feedforward_width = 8, .dropout = 0});
+  const MoE mixture(4, 8, 3, 2);
+  const Tensor x = images(randn({2, 3, 3}));
+  const MoE::Balanced mixed = mixture.forward_with_loss(decoder.forward(x, x));
+  EXPECT_EQ(mixed.output.shape(), (Shape{2, 4, 4}));
+  (sum(mixed.output * x) + mixed.balance_loss).backward();
+  for (const Module* module : std::vector<const Module*>{&images, &decoder, &mixture}) {
+    for (const auto& [name, parameter] : module->named_parameters())
+      EXPECT_GT(norm(parameter.grad()).item<double>(), 0) << name;
+  }
+}
+
 TEST_P(Modules, NamesFollowPyTorch) {
   const Tied model(device());
   EXPECT_EQ(names_of(model.state_dict()), (Names{"count", "table.weight", "list.0.weight"}));

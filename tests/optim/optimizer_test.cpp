@@ -50,6 +50,37 @@ TEST_P(Optimizers, ACapturedStepFitsALineInSixteenBits) {
               testing::Pointwise(testing::FloatNear(0.05F), std::vector<float>{2, -3, 1}));
 }
 
+TEST_P(Optimizers, EachRuleTakesUnequalMicroBatchesAsOne) {
+  const Tensor x = cos(arange(28, {DType::f32, device()})).view({7, 4});
+  const auto trained = [&](const Rule& rule, const Shape& parts) {
+    const Tensor weight = eye(2, 4, {.device = device()}).requires_grad_();
+    Optimizer optimizer({weight}, rule);
+    for (int step = 0; step < 2; ++step) {
+      for (const Tensor& part : x.split_with_sizes(parts)) {
+        mean(exp(linear(part, weight))).backward();
+        optimizer.accumulate(part.size(0));
+      }
+      optimizer.step();
+    }
+    return weight.detach().to_vector<float>();
+  };
+  for (const Rule& rule : std::vector<Rule>{SGD{.lr = 0.1}, AdamW{.lr = 0.1}, Adagrad{.lr = 0.1},
+                                            LAMB{.lr = 0.1}, Muon{.lr = 0.1}}) {
+    const std::vector<float> whole = trained(rule, {7});
+    EXPECT_LT(whole[0], 0.99) << rule.index();
+    EXPECT_THAT(trained(rule, {1, 6}), testing::Pointwise(testing::FloatNear(1e-5F), whole));
+  }
+}
+
+TEST(Optimizer, OneRateDoesNotReplaceSeveral) {
+  const auto leaf = [] { return ones({2}, {.requires_grad = true}); };
+  Optimizer optimizer({{{leaf()}, SGD{.lr = 1}}, {{leaf()}, SGD{.lr = 2}}});
+  EXPECT_THAT([&] { optimizer.set_lr(3); }, fails_with("name the group"));
+  optimizer.set_lr(3, 1);
+  EXPECT_EQ(optimizer.scheduled_lr(0), 1);
+  EXPECT_EQ(optimizer.scheduled_lr(1), 3);
+}
+
 TEST(Optimizer, RulesKeepTheirKindAndAFailedLoadChangesNothing) {
   const Tensor weight = ones({2}, {.requires_grad = true});
   Optimizer optimizer({weight}, Adam{});

@@ -417,3 +417,56 @@ def test_conversion_leaves_the_callers_buffer_and_cycles_are_collected():
     del model
     gc.collect()
     assert watched() is None
+
+
+def test_changes_that_would_do_nothing_are_refused():
+    class Converting(nn.Module):
+        def _apply(self, function):
+            return self
+
+    class Other(nn.Linear):
+        pass
+
+    block = nn.TransformerEncoderLayer(4, 2)
+    with pytest.raises(TypeError):
+        nn.Sequential(nn.ReLU())._modules["0"] = nn.Tanh()
+    with pytest.raises(TypeError):
+        block.linear1._parameters["bias"] = None
+    with pytest.raises(NotImplementedError, match="its own _apply"):
+        nn.Sequential(Converting()).half()
+    for module, name, value in [
+        (nn.MoE(4, 4, 4, 2), "top_k", 1),
+        (block.self_attn, "add_zero_attn", True),
+        (block.linear1, "__class__", Other),
+    ]:
+        with pytest.raises(AttributeError):
+            setattr(module, name, value)
+    with pytest.raises(ValueError, match="rename gives None for 'bias'"):
+        block.linear1.load_state_dict(block.linear1.state_dict(), rename={"weight": "weight"}.get)
+
+
+def test_a_deep_copy_keeps_a_shared_buffer_shared():
+    shared, model = heddle.zeros(1), nn.Sequential(nn.Module(), nn.Module())
+    for part in model:
+        part.register_buffer("count", shared)
+    twin = copy.deepcopy(model)
+    twin[0].count.add_(1)
+    assert (twin[1].count.item(), shared.item()) == (1, 0)
+
+
+def test_members_are_found_as_in_pytorch():
+    def names(model):
+        head = model.get_submodule("head.out")
+        assert model.get_submodule("") is model and not list(model.parameters(recurse=False))
+        return [name for name, _ in head.named_parameters("net", recurse=False)]
+
+    assert names(network(nn)) == names(network(torch.nn))
+
+
+def test_rms_norms_epsilon_follows_its_input():
+    x = 1e-4 * values(3, 4).double()
+    expected = torch.nn.RMSNorm(4).double()(x)
+    actual = nn.RMSNorm(4).double()(ours(x, "cpu"))
+    torch.testing.assert_close(theirs(actual.detach()), expected)
+    with pytest.raises(ValueError, match="does not end in 3"):
+        nn.RMSNorm(3, elementwise_affine=False)(heddle.ones(6))

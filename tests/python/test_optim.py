@@ -458,3 +458,71 @@ def test_a_later_scheduler_starts_from_the_present_rate():
     other.load_state_dict(state)
     other.step()
     assert optimizer.param_groups[0]["lr"] == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("is_tied_late", [False, True])
+def test_parameters_on_the_same_elements_step_in_turn(is_tied_late):
+    a = nn.Parameter(heddle.zeros(4, device="check"))
+    b = nn.Parameter(a.clone().detach() if is_tied_late else a)
+    optimizer = optim.SGD([a, b], 1)
+    b.data = a.data
+    (a.sum() + 10 * b.sum()).backward()
+    optimizer.step()
+    assert a.tolist() == [-11] * 4
+
+
+def test_a_window_can_be_dropped(device):
+    a, b = (nn.Parameter(heddle.zeros(2, device=device)) for _ in range(2))
+    optimizer = optim.SGD([a, b], 1, weight_decay=1)
+    ((a + b).sum() * math.nan).backward()
+    optimizer.accumulate(5)
+    optimizer.drop_accumulated()
+    b.data.fill_(1)
+    a.sum().backward()
+    optimizer.accumulate(2)
+    optimizer.step()
+    assert (a.tolist(), b.tolist()) == ([-1, -1], [1, 1])
+
+
+def test_a_scale_cannot_change_within_a_window():
+    a, b = (nn.Parameter(heddle.zeros(1)) for _ in range(2))
+    often, seldom = optim.SGD([a], 1), optim.SGD([b], 1)
+    scaler = heddle.amp.GradScaler("cpu", growth_interval=1)
+    for _ in range(2):
+        scaler.scale((a + b).sum()).backward()
+        seldom.accumulate()
+        scaler.step(often)
+        scaler.update()
+    with pytest.raises(ValueError, match="a scaler of its own"):
+        scaler.step(seldom)
+
+
+def test_a_users_scheduler_resumes_at_its_rate():
+    class Shrinking(optim.lr_scheduler.LRScheduler):
+        def __init__(self, optimizer, factor):
+            self._by = factor
+            super().__init__(optimizer)
+
+        def get_lr(self):
+            factor = self._by if self.last_epoch else 1
+            return [group["lr"] * factor for group in self.optimizer.param_groups]
+
+    optimizer = optim.SGD([nn.Parameter(heddle.zeros(1))], 1)
+    first = Shrinking(optimizer, 0.5)
+    first.step()
+    resumed = Shrinking(optimizer, 0.9)
+    resumed.load_state_dict(first.state_dict())
+    assert resumed.get_last_lr() == [0.5]
+    resumed.step()
+    assert optimizer.param_groups[0]["lr"] == 0.25
+    with pytest.raises(ValueError, match="step it between replays"):
+        heddle.Graph.capture(heddle.Device("cpu").stream(), resumed.step)
+
+
+def test_groups_and_schedules_describe_themselves():
+    matrix, vector = nn.Parameter(heddle.zeros(2, 2)), nn.Parameter(heddle.zeros(2))
+    groups = [{"params": [matrix]}, {"params": [vector], "use_muon": False}]
+    muon = optim.Muon(groups, adjust_lr_fn="match_rms_adamw")
+    assert repr(optim.Muon([dict(group) for group in muon.param_groups])) == repr(muon)
+    schedule = optim.LrSchedule.cosine(70, 0.1).with_warmup(10)
+    assert repr(schedule) == "LrSchedule.cosine(70, 0.1).with_warmup(10)"

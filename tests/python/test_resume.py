@@ -260,3 +260,22 @@ def test_nothing_is_left_out_in_silence(tmp_path):
     model[1].weight = model[0].weight
     with pytest.raises(ValueError, match="is tied to another tensor now"):
         late.restore()
+
+
+def test_the_callers_state_keeps_its_order_and_its_type(tmp_path):
+    lone = heddle.zeros(1)
+    checkpoints = train.Checkpointer(tmp_path, lone=lone)
+    checkpoints.save({"z": lone, "a": lone})
+    assert list(checkpoints.restore()) == ["z", "a"]
+    checkpoints.save([])
+    assert checkpoints.restore() == [] and not isinstance(lone, nn.Parameter)
+
+
+def test_a_recovery_keeps_the_checkpoint_that_it_came_from(tmp_path):
+    checkpoints = train.Checkpointer(tmp_path)
+    good, _ = checkpoints.save(), checkpoints.save()
+    checkpoints.restore(good)
+    first = checkpoints.save()
+    assert good in checkpoints.checkpoints()
+    second = checkpoints.save()
+    assert checkpoints.checkpoints() == [first, second]

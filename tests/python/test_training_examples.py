@@ -77,7 +77,9 @@ def pytorchs_run(tmp_path_factory):
     while len(losses) < STEPS:
         for (rows,) in loader:
             batch, step = windows[rows.tolist()], len(losses)
-            falling = 0.1 + 0.45 * (1 + math.cos(math.pi * min(max(step - 10, 0) / STEPS, 1)))
+            falling = 0.1 + 0.45 * (
+                1 + math.cos(math.pi * min(max(step - 10, 0) / (STEPS - 10), 1))
+            )
             optimizer.param_groups[0]["lr"] = 3e-3 * min((step + 1) / 10, 1) * falling
             loss = torch.nn.functional.cross_entropy(
                 model(batch[:, :-1]).transpose(1, 2), batch[:, 1:]

@@ -33,6 +33,18 @@ TEST(Checkpointer, AFullDiskLeavesTheLastCheckpointWhole) {
   });
 }
 
+TEST(Checkpointer, FollowsAVariableThatIsGivenAnotherTensor) {
+  const test::TemporaryFolder folder;
+  Tensor average = zeros({});
+  Checkpointer checkpoints(folder.path("run"));
+  checkpoints.track("average", average);
+  average = 0.5 * average + 1;
+  checkpoints.save();
+  average = zeros({});
+  checkpoints.restore();
+  EXPECT_EQ(average.item<float>(), 1);
+}
+
 TEST(Checkpointer, KeepsNumbersTextAndTheLatestFew) {
   const test::TemporaryFolder folder;
   std::int64_t step = 0;

@@ -15,8 +15,8 @@ class ModuleList : public Module {
     items_.push_back(register_module(std::to_string(items_.size()), std::move(module)));
   }
   template <std::derived_from<M> Given>
-  void append(Given module) {
-    append(std::shared_ptr<M>(std::make_shared<Given>(std::move(module))));
+  void append(Given&& module) {
+    append(std::shared_ptr<M>(std::make_shared<Given>(std::forward<Given>(module))));
   }
 
   std::size_t size() const { return items_.size(); }
@@ -40,6 +40,8 @@ class Lambda : public Layer {
   using Function = std::function<Tensor(const Tensor&)>;
 
   explicit Lambda(Function function) : function_(std::move(function)) {}
+  /// Its parameters would not be registered.
+  explicit Lambda(const Module&) = delete;
   Tensor forward(const Tensor& x) const override { return function_(x); }
 
  private:
@@ -49,15 +51,18 @@ class Lambda : public Layer {
 /// Layers named "0", "1" and so on, which run in turn: `Sequential(Linear(4, 8), ReLU(), head)`.
 class Sequential : public Layer {
  public:
-  /// Each is a layer, or a shared pointer to one.
+  /// Each is what `register_module` takes. A lone `Sequential` is moved or copied: `append` nests
+  /// it.
   template <class... Layers>
-  explicit Sequential(Layers... layers) {
-    (append(std::move(layers)), ...);
+    requires(sizeof...(Layers) != 1 ||
+             !(std::same_as<std::remove_cvref_t<Layers>, Sequential> && ...))
+  explicit Sequential(Layers&&... layers) {
+    (append(std::forward<Layers>(layers)), ...);
   }
 
   template <class Given>
-  void append(Given layer) {
-    layers_.push_back(register_module(std::to_string(layers_.size()), std::move(layer)));
+  void append(Given&& layer) {
+    layers_.push_back(register_module(std::to_string(layers_.size()), std::forward<Given>(layer)));
   }
 
   Tensor forward(const Tensor& x) const override {

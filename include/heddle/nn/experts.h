@@ -24,6 +24,8 @@ class MoE : public Layer {
   Tensor forward(const Tensor& x) const override;
   Balanced forward_with_loss(const Tensor& x) const;
 
+  std::int64_t top_k() const { return top_k_; }
+
  private:
   Tensor logits(const Tensor& x) const;
   ExpertChoices route(const Tensor& logits) const;

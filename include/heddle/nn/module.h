@@ -90,9 +90,10 @@ class Module {
     add_child(name, module);
     return module;
   }
+  /// It takes a temporary or a moved module: a copy would not follow later changes to the original.
   template <std::derived_from<Module> M>
-  std::shared_ptr<M> register_module(const std::string& name, M module) {
-    return register_module(name, std::make_shared<M>(std::move(module)));
+  std::shared_ptr<M> register_module(const std::string& name, M&& module) {
+    return register_module(name, std::make_shared<M>(std::forward<M>(module)));
   }
 
   /// One of this module's own parameters and buffers.

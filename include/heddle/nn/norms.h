@@ -16,17 +16,22 @@ struct NormOptions {
 /// Normalises along the last axis, which has `size` elements.
 class RMSNorm : public Layer {
  public:
-  explicit RMSNorm(std::int64_t size, double epsilon = 1e-6, const ModuleOptions& options = {});
+  /// Without an epsilon it takes that of f32, or for an input in f64, that of f64.
+  explicit RMSNorm(std::int64_t size, std::optional<double> epsilon = 1e-6,
+                   const ModuleOptions& options = {});
 
-  Tensor forward(const Tensor& x) const override { return rms_norm(x, weight(), epsilon_); }
+  Tensor forward(const Tensor& x) const override;
   /// `fusion` with this norm before it, for the linear layer that follows.
   LinearFusion before(LinearFusion fusion = {}) const;
 
   const Tensor& weight() const { return get_tensor("weight"); }
-  double epsilon() const { return epsilon_; }
+  std::optional<double> epsilon() const { return epsilon_; }
 
  private:
-  double epsilon_;
+  double epsilon_for(DType dtype) const;
+
+  std::int64_t size_;
+  std::optional<double> epsilon_;
 };
 
 /// What the norms below share.

@@ -63,6 +63,7 @@ class MultiheadAttention : public Module {
 struct TransformerOptions {
   std::int64_t feedforward_width = 2048;
   double dropout = 0.1;
+  /// It is not registered, so it cannot have parameters.
   Lambda::Function activation = [](const Tensor& x) { return relu(x); };
   double epsilon = 1e-5;
   bool batch_first = false;

@@ -51,13 +51,15 @@ class Optimizer {
   /// that the loss was the mean of. Micro-batches then equal one large batch. A weight of 0 adds
   /// nothing, not even a NaN. The first call allocates the sums, and cannot be captured.
   void accumulate(const TensorOrScalar& weight = 1);
+  /// Forgets what `accumulate` has taken since the last step.
+  void drop_accumulated();
 
   const std::vector<ParameterGroup>& groups() const;
   void add_group(const ParameterGroup& group);
   /// For a rule of the same kind. Captured steps follow its numbers.
   void set_rule(std::size_t group, const Rule& rule);
-  /// For every group. The schedule's factor multiplies it.
-  void set_lr(double lr);
+  /// The schedule's factor multiplies it. Without a group it is for all, which must have one rate.
+  void set_lr(double lr, std::optional<std::size_t> group = {});
 
   const OptimizerOptions& options() const;
   void set_options(const OptimizerOptions& options);

@@ -50,6 +50,7 @@ class GradScaler {
   // Optimizers, since the last update.
   std::vector<const void*> unscaled_;
   std::vector<const void*> stepped_;
+  std::uint64_t updated_ = 0;  // The moment of the last update that may have changed the scale.
 };
 
 }  // namespace heddle::optim

@@ -54,8 +54,8 @@ class Checkpointer {
 
   /// Its tensors, each in its own dtype, and its parameters' gradients and `requires_grad`.
   Checkpointer& track(const std::string& name, nn::Module& module);
-  /// The same for a leaf that no module has.
-  Checkpointer& track(const std::string& name, const Tensor& tensor);
+  /// The same for the leaf that the variable holds at each save or restore.
+  Checkpointer& track(const std::string& name, Tensor& tensor);
   /// A save is refused unless it holds each parameter that this steps.
   Checkpointer& track(const std::string& name, optim::Optimizer& optimizer);
   Checkpointer& track(const std::string& name, const Generator& generator);
@@ -73,7 +73,7 @@ class Checkpointer {
         name, [&number] { return State{{{"value", tensor({number})}}}; },
         [&number](const State& state) { number = only_value(state).item<T>(); });
   }
-  /// `load` is given tensors on "cpu", in the order of their names.
+  /// `load` is given tensors on "cpu", in the order that `save` gave them.
   Checkpointer& track(const std::string& name, std::function<State()> save,
                       std::function<void(const State&)> load);
 

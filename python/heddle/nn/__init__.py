@@ -18,3 +18,4 @@ from heddle.nn import utils as utils
 from heddle.nn._containers import *  # noqa: F403
 from heddle.nn._convolutions import *  # noqa: F403
 from heddle.nn._functions import *  # noqa: F403
+from heddle.nn._norms import *  # noqa: F403

@@ -187,7 +187,14 @@ class _Stack(Module):
 
 
 class TransformerEncoder(_Stack):
-    def __init__(self, encoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
+    def __init__(
+        self,
+        encoder_layer: Module,
+        num_layers: int,
+        norm: Module | None = None,
+        enable_nested_tensor: bool = False,
+    ) -> None:
+        """PyTorch's `enable_nested_tensor` changes nothing."""
         super().__init__(encoder_layer, num_layers, norm)
 
     def forward(

@@ -1,15 +1,12 @@
-"""PyTorch's names and arguments for the modules that differ only in their number of axes."""
+"""PyTorch's names and arguments for the convolutions."""
 
 from typing import ClassVar
 
 from heddle import _core
-from heddle._core import Device, Tensor
+from heddle._core import Device
 from heddle.nn._images import Sizes, _listed
 
 __all__ = [
-    "BatchNorm1d",
-    "BatchNorm2d",
-    "BatchNorm3d",
     "Conv1d",
     "Conv2d",
     "Conv3d",
@@ -128,25 +125,3 @@ class ConvTranspose2d(_ConvTranspose):
 
 class ConvTranspose3d(_ConvTranspose):
     _axes = 3
-
-
-class _BatchNorm(_core.BatchNorm):
-    _ranks: ClassVar[tuple[int, ...]]
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.dim() not in self._ranks:
-            needed = " or ".join(map(str, self._ranks))
-            raise ValueError(f"{type(self).__name__}: the shape {input.shape} needs {needed} axes")
-        return super().forward(input)
-
-
-class BatchNorm1d(_BatchNorm):
-    _ranks = (2, 3)
-
-
-class BatchNorm2d(_BatchNorm):
-    _ranks = (4,)
-
-
-class BatchNorm3d(_BatchNorm):
-    _ranks = (5,)

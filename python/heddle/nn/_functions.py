@@ -70,8 +70,8 @@ class _Function(Module):
     def _settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._defaults}
 
-    def forward(self, *inputs: Tensor) -> Any:
-        return type(self)._call(*inputs, **self._settings())
+    def forward(self, *inputs: Tensor, **named: Tensor) -> Any:
+        return type(self)._call(*inputs, **named, **self._settings())
 
     def extra_repr(self) -> str:
         return ", ".join(f"{k}={v!r}" for k, v in self._settings().items() if k not in _WEIGHTS)

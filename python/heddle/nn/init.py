@@ -11,6 +11,22 @@ from heddle._core.init import uniform_ as uniform_
 from heddle._core.init import xavier_normal_ as xavier_normal_
 from heddle._core.init import xavier_uniform_ as xavier_uniform_
 
+__all__ = [
+    "calculate_gain",
+    "constant_",
+    "eye_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "orthogonal_",
+    "trunc_normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]
+
 _LINEAR = [f"conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)]
 _GAINS = dict.fromkeys(["linear", "sigmoid", *_LINEAR], 1.0)
 _GAINS |= {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}

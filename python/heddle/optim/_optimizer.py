@@ -93,6 +93,8 @@ class Optimizer:
         capturable: bool | None = None,
     ) -> None:
         """Every step is fused and can be captured, so PyTorch's last three change nothing."""
+        if not isinstance(schedule, LrSchedule | None):
+            raise TypeError("Optimizer: a schedule is an LrSchedule; for a function, use LambdaLR")
         self.defaults = defaults
         self._rule = rule
         given: list[Any] = _tensors(params) if isinstance(params, (Tensor, set)) else list(params)
@@ -114,7 +116,7 @@ class Optimizer:
         return _tensors(group["params"]), (rule, _as_fields(settings))
 
     def _list(self, group: Mapping[str, Any], rule: Rule) -> None:
-        notes = {"name": group["name"]} if "name" in group else {}
+        notes = {key: group[key] for key in ("name", "use_muon") if key in group}
         self._groups.append(_Group(self._core, len(self._groups), rule[0], notes))
 
     @property
@@ -150,6 +152,10 @@ class Optimizer:
         The next step uses the weighted mean of all that were taken, which is summed in f32.
         """
         self._core.accumulate(weight)
+
+    def drop_accumulated(self) -> None:
+        """Forgets what `accumulate` has taken since the last step."""
+        self._core.drop_accumulated()
 
     @property
     def schedule(self) -> LrSchedule:

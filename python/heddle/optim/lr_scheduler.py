@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from heddle import _core
 from heddle.optim._optimizer import Optimizer
 
 __all__ = [
@@ -44,7 +45,7 @@ class LRScheduler:
         found, given = _unstarted.get(optimizer, (rates, rates))
         self.base_lrs = list(found if given == rates else rates)
         self.last_epoch = 0
-        self._apply()
+        self._apply(self.get_lr())
         _unstarted[optimizer] = self.base_lrs, self._last_lr
 
     def _factor(self) -> float:
@@ -53,15 +54,17 @@ class LRScheduler:
     def get_lr(self) -> list[float]:
         return [base * self._factor() for base in self.base_lrs]
 
-    def _apply(self) -> None:
+    def _apply(self, rates: list[float]) -> None:
         _unstarted.pop(self.optimizer, None)
-        rates = self.get_lr()
         for group, lr in zip(self.optimizer.param_groups, rates, strict=True):
             if group["lr"] != lr:
                 group["lr"] = lr
-        self._last_lr = rates
+        self._last_lr = [float(lr) for lr in rates]
 
     def step(self) -> None:
+        _core.require_no_capture(
+            type(self).__name__, "step it between replays, or give the optimizer a schedule"
+        )
         if [group["lr"] for group in self.optimizer.param_groups] != self._last_lr:
             raise RuntimeError(
                 f"{type(self).__name__}: something else has changed the optimizer's rates or "
@@ -69,7 +72,7 @@ class LRScheduler:
             )
         self.last_epoch += 1
         try:
-            self._apply()
+            self._apply(self.get_lr())
         except ValueError:
             self.last_epoch -= 1
             raise
@@ -79,14 +82,17 @@ class LRScheduler:
 
     def state_dict(self) -> dict[str, Any]:
         """Its position and settings, but no function."""
-        kept = [name for name in vars(self) if name != "optimizer" and not name.startswith("_")]
-        return {name: copy.copy(getattr(self, name)) for name in kept}
+        return {
+            name: copy.copy(value)
+            for name, value in vars(self).items()
+            if name not in ("optimizer", "_factors", "_schedulers") and not callable(value)
+        }
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         if state_dict.keys() != LRScheduler.state_dict(self).keys():
             raise ValueError(f"load_state_dict: this is not the state of a {type(self).__name__}")
         vars(self).update(copy.deepcopy(state_dict))
-        self._apply()
+        self._apply(self._last_lr)
 
 
 class LambdaLR(LRScheduler):

@@ -46,6 +46,9 @@ int clear(PyObject* self) {
 
 nb::dict dict_of(nb::handle self) { return nb::borrow<nb::dict>(self.attr("__dict__")); }
 
+/// PyTorch's users write to these mappings, which here would change nothing.
+nb::object read_only(const nb::dict& members) { return nb::steal(PyDictProxy_New(members.ptr())); }
+
 std::shared_ptr<Module> find_child(const Module& module, std::string_view wanted) {
   for (const auto& [name, child] : module.named_children()) {
     if (name == wanted) return child;
@@ -117,7 +120,8 @@ void set_attribute(nb::handle self, const nb::str& name, nb::handle value) {
   if (!nb::inst_ready(self))
     throw nb::attribute_error("call super().__init__() before setting a module's attributes");
   auto& module = nb::cast<Module&>(self);
-  if (name.equal(nb::str("forward")) && dict_of(self).contains(kIsBuiltIn))
+  if ((name.equal(nb::str("forward")) || name.equal(nb::str("__class__"))) &&
+      dict_of(self).contains(kIsBuiltIn))
     throw nb::attribute_error("a built-in module would not call this part's new forward");
   if (Registry::find_tensor(module, name.c_str()) != nullptr && is_parameter(value) &&
       !Registry::is_parameter(module, name.c_str()))
@@ -232,7 +236,7 @@ void bind_module_attributes(nb::module_& module, nb::class_<Module>& type) {
                      nb::dict all;
                      for (const auto& [name, child] : nb::cast<Module&>(self).named_children())
                        all[name.c_str()] = kept(self, nb::str(name.c_str()), nb::cast(child));
-                     return all;
+                     return read_only(all);
                    })
       .def_prop_ro("_parameters",
                    [](const Module& self) {
@@ -240,7 +244,7 @@ void bind_module_attributes(nb::module_& module, nb::class_<Module>& type) {
                      for (const auto& [name, tensor] : Registry::own_tensors(self)) {
                        if (Registry::is_parameter(self, name)) all[name.c_str()] = tensor;
                      }
-                     return all;
+                     return read_only(all);
                    })
       .def("__deepcopy__", deep_copy, "memo"_a);
 }

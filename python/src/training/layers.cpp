@@ -1,4 +1,4 @@
-// The modules that hold tensors, and the initialisers. `heddle.nn` completes PyTorch's arguments.
+// The modules that hold tensors. `heddle.nn` completes PyTorch's arguments.
 #include <nanobind/stl/variant.h>
 
 #include "modules.h"
@@ -104,8 +104,7 @@ void bind_norm_layers(nb::module_& module) {
         const Shape shape = as_shape(sizes);
         if (shape.size() != 1)
           throw UnsupportedError("RMSNorm: it takes one axis; flatten, or use functional.rms_norm");
-        const double usual = options.dtype == DType::f64 ? 0x1p-52 : 0x1p-23;
-        nn::RMSNorm norm(shape[0], epsilon.value_or(usual), options);
+        nn::RMSNorm norm(shape[0], epsilon, options);
         if (!affine) norm.set_tensor("weight", {});
         return norm;
       },
@@ -195,7 +194,8 @@ void bind_transformers(nb::module_& module) {
   const auto none = [](const char* name) { return nb::arg(name) = nb::none(); };
   using Attention = nn::MultiheadAttention;
   constructed(
-      module_class<Attention>(module, "MultiheadAttention"),
+      without(module_class<Attention>(module, "MultiheadAttention"),
+              {"add_zero_attn", "bias_k", "bias_v", "head_dim", "kdim", "vdim"}),
       +[](Made options, Count width, Count heads, double dropout, bool bias,
           std::optional<Count> keys, std::optional<Count> values, bool batch_first) {
         return Attention(width, heads, {dropout, bias, keys, values, batch_first}, options);
@@ -232,7 +232,9 @@ void bind_transformers(nb::module_& module) {
           none("memory_key_padding_mask"), "tgt_is_causal"_a = false, "memory_is_causal"_a = false,
           ReleaseGil());
   constructed(
-      module_class<nn::MoE, nn::Layer>(module, "MoE"),
+      without(module_class<nn::MoE, nn::Layer>(module, "MoE"),
+              {"num_experts", "scoring", "groups", "kept_groups", "normalize", "scale"})
+          .def_prop_ro("top_k", &nn::MoE::top_k),
       +[](Made options, Count width, Count inner, Count experts, Count top_k,
           std::string_view scoring, int groups, int kept_groups, bool normalize, double scale) {
         const auto how = parse_choice<dnn::Scoring>("scoring", scoring, {"softmax", "sigmoid"});
@@ -259,32 +261,6 @@ void bind_nn_layers(nb::module_& module) {
   bind_plain_layers(module);
   bind_norm_layers(module);
   bind_transformers(module);
-}
-
-void bind_init(nb::module_& module) {
-  nb::module_ init = module.def_submodule("init");
-  const auto generator = "generator"_a = nb::none();
-  const auto gain = "gain"_a = 1.0;
-  init.def("constant_", nn::init::constant_, "tensor"_a, "val"_a, ReleaseGil());
-  init.def("uniform_", nn::init::uniform_, "tensor"_a, "a"_a = 0.0, "b"_a = 1.0, generator,
-           ReleaseGil());
-  init.def("normal_", nn::init::normal_, "tensor"_a, "mean"_a = 0.0, "std"_a = 1.0, generator,
-           ReleaseGil());
-  init.def("trunc_normal_", nn::init::trunc_normal_, "tensor"_a, "mean"_a = 0.0, "std"_a = 1.0,
-           "a"_a = -2.0, "b"_a = 2.0, generator, ReleaseGil());
-  init.def("xavier_uniform_", nn::init::xavier_uniform_, "tensor"_a, gain, generator, ReleaseGil());
-  init.def("xavier_normal_", nn::init::xavier_normal_, "tensor"_a, gain, generator, ReleaseGil());
-  init.def("orthogonal_", nn::init::orthogonal_, "tensor"_a, gain, generator, ReleaseGil());
-  for (const auto& [name, fill] : {std::pair{"kaiming_uniform_", &nn::init::kaiming_uniform_},
-                                   {"kaiming_normal_", &nn::init::kaiming_normal_}}) {
-    init.def(
-        name,
-        [fill = fill](Self tensor, double given, std::string_view mode, const MaybeGenerator& own) {
-          return fill(tensor, given,
-                      parse_choice<nn::init::Fan>("mode", mode, {"fan_in", "fan_out"}), own);
-        },
-        "tensor"_a, "gain"_a, "mode"_a, generator, ReleaseGil());
-  }
 }
 
 }  // namespace heddle::python

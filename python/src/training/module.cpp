@@ -1,6 +1,7 @@
 // `heddle.nn.Module`.
 #include <unordered_set>
 
+#include "../fields.h"
 #include "modules.h"
 #include "nn/registry.h"
 
@@ -12,6 +13,7 @@ using nn::Registry;
 using Me = nb::pointer_and_handle<Module>;
 using Same = nb::typed<nb::object, Module>;
 
+using Renaming = std::function<std::optional<std::string>(const std::string&)>;
 using NamedModules = std::vector<std::pair<std::string, Same>>;
 
 void gather(const std::string& name, nb::handle self, NamedModules& found,
@@ -48,7 +50,7 @@ nb::typed<nb::iterator, T> iterate_values(const std::vector<std::pair<std::strin
 NamedModules distinct_children(nb::handle self) {
   NamedModules found;
   std::unordered_set<PyObject*> seen;
-  for (const auto [name, child] : nb::dict(self.attr("_modules"))) {
+  for (const auto [name, child] : nb::cast<nb::dict>(self.attr("_modules").attr("copy")())) {
     if (seen.insert(child.ptr()).second)
       found.emplace_back(nb::cast<std::string>(name), nb::borrow<Same>(child));
   }
@@ -114,17 +116,29 @@ std::string describe_parameters(const Module& self) {
 
 nb::object convert(Me self, const std::optional<DeviceName>& device, std::optional<DType> dtype,
                    bool /*non_blocking*/ = false, std::optional<MemoryFormat> format = {}) {
+  for (const auto& [name, module] : named_modules(self.h)) {
+    if (nb::hasattr(module.type(), "_apply")) {
+      fail<UnsupportedError>("{} has its own _apply, which would not be called; use buffers",
+                             nb::type_name(module.type()).c_str());
+    }
+  }
   without_gil([&] { self.p->to({to_options({}, device).device, dtype, format}); });
   return nb::borrow(self.h);
 }
 
 nn::LoadReport load_state(nb::handle module, nb::handle state, bool strict,
                           const std::optional<decltype(nn::LoadOptions::filter)>& filter,
-                          const std::optional<decltype(nn::LoadOptions::rename)>& rename, bool cast,
-                          bool skip_mismatched) {
+                          const std::optional<Renaming>& rename, bool cast, bool skip_mismatched) {
   Module& self = with_plain_state(module);
-  const nn::LoadOptions options{strict, filter.value_or(nullptr), rename.value_or(nullptr), cast,
-                                skip_mismatched};
+  nn::LoadOptions options{strict, filter.value_or(nullptr), nullptr, cast, skip_mismatched};
+  if (rename) {
+    options.rename = [&](const std::string& name) {
+      const std::optional<std::string> other = (*rename)(name);
+      HEDDLE_REQUIRE(other, "load_state_dict: rename gives None for '{}'; use filter to drop it",
+                     name);
+      return *other;
+    };
+  }
   if (nb::isinstance<nb::str>(state) || nb::hasattr(state, "__fspath__")) {
     const std::string path = to_path(state);
     return without_gil([&] { return self.load_state_dict(io::Checkpoint::open(path), options); });
@@ -137,11 +151,38 @@ nn::LoadReport load_state(nb::handle module, nb::handle state, bool strict,
   return without_gil([&] { return self.load_state_dict(tensors, options); });
 }
 
+NamedTensors parameters_of(nb::handle self, const std::string& prefix, bool recurse) {
+  NamedTensors all = with_lasting_members(self).named_parameters();
+  std::erase_if(
+      all, [&](const auto& own) { return !recurse && own.first.find('.') != std::string::npos; });
+  for (auto& own : all) own.first.insert(0, prefix.empty() ? "" : prefix + ".");
+  return all;
+}
+
+Same submodule(nb::handle self, const nb::str& target) {
+  nb::object found = nb::borrow(self);
+  for (const nb::handle name :
+       nb::len(target) == 0 ? nb::list() : nb::list(target.attr("split")("."))) {
+    found = found.attr(name);
+    if (!nb::isinstance<Module>(found))
+      throw nb::attribute_error(nb::str("get_submodule: {!r} is no module").format(name).c_str());
+  }
+  return nb::borrow<Same>(found);
+}
+
 void bind_members(nb::class_<Module>& type) {
   using Any = nb::handle;
-  type.def("parameters", [](Any self) { return iterate(with_lasting_members(self).parameters()); })
-      .def("named_parameters",
-           [](Any self) { return iterate(with_lasting_members(self).named_parameters()); })
+  type.def(
+          "parameters",
+          [](Any self, bool recurse) { return iterate_values(parameters_of(self, "", recurse)); },
+          "recurse"_a = true)
+      .def(
+          "named_parameters",
+          [](Any self, const std::string& prefix, bool recurse) {
+            return iterate(parameters_of(self, prefix, recurse));
+          },
+          "prefix"_a = "", "recurse"_a = true)
+      .def("get_submodule", submodule, "target"_a)
       .def("buffers",
            [](Any self) { return iterate_values(with_lasting_members(self).named_buffers()); })
       .def("named_buffers",
@@ -196,8 +237,9 @@ void bind_changes(nb::class_<Module>& type) {
 }
 
 void bind_module(nb::module_& module) {
-  nb::class_<nn::LoadReport>(module, "LoadReport")
-      .def_ro("applied_keys", &nn::LoadReport::applied_keys)
+  nb::class_<nn::LoadReport> report(module, "LoadReport");
+  def_repr(report, {"missing_keys", "unexpected_keys", "mismatched_keys"});
+  report.def_ro("applied_keys", &nn::LoadReport::applied_keys)
       .def_ro("missing_keys", &nn::LoadReport::missing_keys)
       .def_ro("unexpected_keys", &nn::LoadReport::unexpected_keys)
       .def_ro("mismatched_keys", &nn::LoadReport::mismatched_keys)

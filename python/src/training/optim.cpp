@@ -3,6 +3,7 @@
 
 #include "modules.h"
 #include "optim/rules.h"
+#include "runtime/no_capture.h"
 
 namespace heddle::python {
 namespace {
@@ -29,6 +30,15 @@ nb::dict settings_of(optim::Rule rule) {
   for (const optim::Field& field : optim::fields_of(rule))
     settings[field.name] = field.flag != nullptr ? nb::cast(*field.flag) : nb::cast(*field.number);
   return settings;
+}
+
+std::string describe_schedule(const LrSchedule& schedule) {
+  const std::vector<double> numbers = optim::ScheduleCodec::encode(schedule);
+  const char* kind =
+      std::array{"constant", "step", "linear", "cosine"}.at(static_cast<int>(numbers[0]));
+  return fmt::format("LrSchedule.{}({}){}", kind,
+                     numbers[0] == 0 ? "" : fmt::format("{}, {}", numbers[1], numbers[2]),
+                     numbers[3] == 0 ? "" : fmt::format(".with_warmup({})", numbers[3]));
 }
 
 template <class T>
@@ -64,6 +74,7 @@ void bind_optimizer(nb::module_& module) {
       .def("step", &Optimizer::step, ReleaseGil())
       .def("zero_grad", &Optimizer::zero_grad, ReleaseGil())
       .def("accumulate", &Optimizer::accumulate, "weight"_a, ReleaseGil())
+      .def("drop_accumulated", &Optimizer::drop_accumulated, ReleaseGil())
       .def(
           "add_group",
           [](Optimizer& self, const Group& group) {
@@ -102,9 +113,11 @@ void bind_optim(nb::module_& module) {
       .def_static("exponential", &LrSchedule::exponential, "gamma"_a)
       .def_static("linear", &LrSchedule::linear, "steps"_a, "end"_a = 0.0)
       .def_static("cosine", &LrSchedule::cosine, "steps"_a, "end"_a = 0.0)
+      .def("__repr__", describe_schedule)
       .def("with_warmup", &LrSchedule::with_warmup, "steps"_a)
       .def("at", nb::overload_cast<std::int64_t>(&LrSchedule::at, nb::const_), "steps_taken"_a);
   bind_optimizer(module);
+  module.def("require_no_capture", runtime::require_no_capture);
   module.def("clip_grad_norm_", optim::clip_grad_norm_, ReleaseGil());
   with_state_dict(nb::class_<GradScaler>(module, "GradScaler"))
       .def(

@@ -43,7 +43,7 @@ void bind_train(nb::module_& module) {
       .def("track_native", track_native<nn::Module&>)
       .def("track_native", track_native<optim::Optimizer&>)
       .def("track_native", track_native<const Generator&>)
-      .def("track_native", track_native<const Tensor&>)
+      .def("track_native", track_native<Tensor&>)
       .def("track", track_functions)
       .def("save",
            [](Checkpointer& self, const StatePair& own) {
