@@ -37,7 +37,7 @@ class SmallVector {
   SmallVector(std::initializer_list<T> values) : SmallVector(values.begin(), values.end()) {}
   SmallVector(const std::vector<T>& values) : SmallVector(values.begin(), values.end()) {}
   template <std::input_iterator Iterator>
-  SmallVector(Iterator first, Iterator last) {
+  SmallVector(Iterator first, const Iterator& last) {
     for (; first != last; ++first) push_back(static_cast<T>(*first));
   }
   SmallVector(const SmallVector& other) : size_(other.size_), near_(other.near_) {

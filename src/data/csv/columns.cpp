@@ -177,8 +177,9 @@ class Survey {
                    io::quote(record.cells[column.cell]), io::quote(column.name), cause);
     };
     const Forms words{Form::text, Form::boolean};
-    const Tally& tally = tallies_[column.cell];
-    if (tally.count(words) == 1 && tally.first_row(words) == 0) {
+    const auto starts_with_words = [&](const Tally& own) { return own.first_row(words) == 0; };
+    if (tallies_[column.cell].count(words) == 1 &&
+        std::ranges::all_of(tallies_, starts_with_words)) {
       forbid(words, fmt::format("is no number, unlike the others; {}; otherwise correct it",
                                 title_remedy(layout_.rows[0])));
     }
