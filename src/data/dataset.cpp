@@ -18,10 +18,13 @@ namespace {
 
 using SharedSource = std::shared_ptr<const Source>;
 
-/// The keys for the reads within one `read_sample`.
+/// While a user's function makes a sample, each that it takes from another dataset gets a key of
+/// its own, so that a seeded map inside a wrapper follows the epochs.
 class InnerKeys {
  public:
-  explicit InnerKeys(std::uint64_t key) : key_(key), outer_(std::exchange(current(), this)) {}
+  InnerKeys(std::uint64_t key, std::int64_t index)
+      : key_(derive_key(derive_key(key, kKeyForInner), index)),
+        outer_(std::exchange(current(), this)) {}
   InnerKeys(const InnerKeys&) = delete;
   InnerKeys& operator=(const InnerKeys&) = delete;
   ~InnerKeys() { current() = outer_; }
@@ -51,7 +54,10 @@ class FunctionSource : public Source {
   }
 
   std::int64_t size() const override { return size_; }
-  Sample read(std::int64_t index, std::uint64_t /*key*/) const override { return read_(index); }
+  Sample read(std::int64_t index, std::uint64_t key) const override {
+    InnerKeys keys(key, index);
+    return read_(index);
+  }
 
  private:
   std::int64_t size_;
@@ -68,7 +74,9 @@ class MappedSource : public Source {
   std::int64_t size() const override { return inner_->size(); }
   Sample read(std::int64_t index, std::uint64_t key) const override {
     const std::uint64_t own_key = derive_key(derive_key(key, kKeyForMaps), seeded_maps_);
-    return change_(inner_->read(index, key), derive_key(own_key, index) >> 1);
+    Sample sample = inner_->read(index, key);
+    InnerKeys keys(own_key, index);
+    return change_(std::move(sample), derive_key(own_key, index) >> 1);
   }
   std::string origin(std::int64_t index) const override { return inner_->origin(index); }
   int seeded_maps() const override { return seeded_maps_; }
@@ -144,11 +152,6 @@ std::vector<std::int64_t> part_sizes(const std::vector<double>& lengths, std::in
 
 }  // namespace
 
-Sample read_sample(const Source& source, std::int64_t index, std::uint64_t key) {
-  InnerKeys keys(derive_key(derive_key(key, kKeyForInner), index));
-  return source.read(index, key);
-}
-
 Dataset::Dataset(std::int64_t size, std::function<Sample(std::int64_t)> read)
     : source_(std::make_shared<FunctionSource>(size, std::move(read))) {}
 
@@ -157,7 +160,7 @@ Dataset::Dataset(std::vector<Sample> samples) : source_(vector_source(std::move(
 std::int64_t Dataset::size() const { return source_->size(); }
 
 Sample Dataset::operator[](std::int64_t index) const {
-  return read_sample(*source_, index_from_start("dataset", index, size()), InnerKeys::next());
+  return source_->read(index_from_start("dataset", index, size()), InnerKeys::next());
 }
 
 Dataset Dataset::map(std::function<Sample(Sample)> change) const {

@@ -76,7 +76,7 @@ std::optional<Batch> Recipe::make(Position position, const std::function<bool()>
     for (const std::int64_t index : indices) {
       if (!is_wanted()) return {};
       try {
-        samples.push_back(read_sample(*source_, index, key));
+        samples.push_back(source_->read(index, key));
       } catch (const std::exception&) {
         blame("loader", name_sample(*source_, index));
       }

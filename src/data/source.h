@@ -29,10 +29,6 @@ class Source {
   virtual int seeded_maps() const { return 0; }
 };
 
-/// `source.read`. Meanwhile, each sample that this thread takes from a dataset by its index gets a
-/// key of its own from `key`, so that a seeded map inside a user's wrapper follows the epochs.
-Sample read_sample(const Source& source, std::int64_t index, std::uint64_t key);
-
 /// Slices each field of a record of tensors.
 std::shared_ptr<const Source> tensor_source(Value tensors);
 

@@ -316,6 +316,9 @@ def test_seeds_reach_a_map_inside_a_wrapper():
 
     assert len({*drawn(), *drawn(seed=1)}) == 48
     assert drawn() == drawn(num_workers=2)
+    even = Dataset(TwoViews()).filter(lambda views: views[0] % 2 == 0)
+    assert list(even) == [views for views in Dataset(TwoViews()) if views[0] % 2 == 0]
+    assert list(Dataset(TwoViews()).subset([3])) == [Dataset(TwoViews())[3]]
     assert list(seeds) == next(iter(Loader(seeds, 2))).tolist()
 
 
@@ -326,6 +329,16 @@ def test_a_loop_inside_a_loop_is_refused():
     assert len(list(loader)) == 3
     with pytest.raises(ValueError, match="give each loop its own loader"):
         next(outer)
+    with pytest.raises(TypeError, match="batch_size cannot be None"):
+        Loader(range(8), None)
+
+
+def test_a_map_gets_a_mapping_of_the_users_own_as_it_is():
+    class Attributes(dict):
+        def __init__(self):
+            self.__dict__ = self
+
+    assert list(Dataset([Attributes()]).map(lambda own: setattr(own, "x", 1) or own)) == [{"x": 1}]
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,8 @@ def test_sixteen_bits_keep_their_high_byte():
     file = io.BytesIO()
     Image.fromarray(np.array([[0x00FF, 0x1234, 0xFFFF]], np.uint16)).save(file, "PNG")
     assert decode_image(file.getvalue(), channels=1).tolist() == [[[0, 0x12, 0xFF]]]
+    for held in (bytearray(file.getvalue()), np.frombuffer(file.getvalue(), np.uint8)):
+        assert decode_image(held, channels=1).tolist() == [[[0, 0x12, 0xFF]]]
 
 
 @pytest.mark.parametrize("kind", ["PNG", "JPEG"])

@@ -91,6 +91,9 @@ def test_csv_reads_what_the_csv_module_writes(save, delimiter, quoting):
         ("x\na;b\nc\nd\n", {}, ["a;b", "c", "d"]),
         (",x\n0,a\n1,b\n", {}, ["a", "b"]),
         ("x\n1,5\n2,5\n3,5\n", {"decimal": ","}, [1.5, 2.5, 3.5]),
+        ("x,NA,EU\na,1,2\n", {}, ["a"]),
+        ("true,x\n1,0\n", {}, [0]),
+        ("# w,x,y\na,b,\nc,d,1\n", {}, ["b", "d"]),
         ("# w,x\n1,2\n", {}, [2]),
         ("x,y\nmean,1\nkind,2\nmean,3\n", {}, ["mean", "kind", "mean"]),
         ("x\né\n".encode("latin-1"), {"encoding": "latin-1"}, ["é"]),
@@ -149,11 +152,12 @@ def test_csv_columns(save, content, options, column):
         ("x,y\na,b\nx,y\nc,d\n", "line 3: the names of the columns come again"),
         ("x,y\na,1\nTotal,1\n", "line 3: the row 'total' looks like a total"),
         ("x,y\na,1\nb,\nc,2\nTotal,3\n", "line 5: the row 'total' looks like a total"),
+        ("x,y\naverage,1\npoor,2\nTotal,3\n", "line 4: the row 'total'"),
         ("x,y\na,1\nTotal,3\nAverage,1.5\n", "give skip_footer=2"),
         ("x,y\na,1\nTOTAL (2 items),3\n", "line 3: the row 'total'"),
         ("id,x,y\n1,1,5\n2,2,6\n\n,3,11\n", "line 5: the row '3' looks like a total"),
         ("Sales, final\nx,y\nN,1\nS,2\n", "under a title, give skip_rows=1"),
-        ("# name,city\nAl,Rome\nBo,Oslo\n", "line 1 may be a title"),
+        ("# name, city\nAl,Rome\nBo,Oslo\n", "line 1 may be a title"),
         ("cat,true\ndog,false\n", "line 1: 'true' is a value"),
         ("cat,NA\ndog,1\n", "line 1: 'NA' is a value"),
         ("x,y\na,1\né,2\n".encode("cp1252"), "line 3: the byte 0xe9 is not UTF-8"),
@@ -165,6 +169,11 @@ def test_csv_columns(save, content, options, column):
 def test_csv_in_doubt_is_refused(save, content, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         CsvDataset(save(content))
+
+
+def test_decimal_commas_do_not_hide_a_delimiter(save):
+    with pytest.raises(ValueError, match="line 2: this has more cells"):
+        CsvDataset(save("Title\ntext,label\nfoo,pos\nbar,neg\n"), decimal=",")
 
 
 CHATS = [

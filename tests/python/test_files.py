@@ -207,3 +207,7 @@ def test_a_named_tensor_takes_the_dtype_that_is_asked_for(tmp_path: Path) -> Non
     assert Checkpoint.open(index).load("count", dtype=heddle.float32).dtype == heddle.float32
     with pytest.raises(TypeError, match="the metadata must be a str"):
         heddle.save({}, tmp_path / "b.safetensors", metadata={"epoch": 3})
+    assert repr(Checkpoint.open(index)) == "<Checkpoint of 1 tensors>"
+    index.write_text('{"weight_map": []}')
+    with pytest.raises(ValueError, match="'weight_map' is not an object"):
+        Checkpoint.open(index)

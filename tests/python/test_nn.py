@@ -460,6 +460,8 @@ def test_members_are_found_as_in_pytorch():
         assert model.get_submodule("") is model and not list(model.parameters(recurse=False))
         return [name for name, _ in head.named_parameters("net", recurse=False)]
 
+    assert nn.ReLU()(input=-heddle.ones(1)).item() == 0
+    assert "missing_keys=['weight']" in repr(nn.RMSNorm(1).load_state_dict({}, strict=False))
     assert names(network(nn)) == names(network(torch.nn))
 
 

@@ -500,7 +500,7 @@ def test_a_scale_cannot_change_within_a_window():
 def test_a_users_scheduler_resumes_at_its_rate():
     class Shrinking(optim.lr_scheduler.LRScheduler):
         def __init__(self, optimizer, factor):
-            self._by = factor
+            self._by, self._notes = factor, [print]
             super().__init__(optimizer)
 
         def get_lr(self):
@@ -519,6 +519,23 @@ def test_a_users_scheduler_resumes_at_its_rate():
         heddle.Graph.capture(heddle.Device("cpu").stream(), resumed.step)
 
 
+def test_a_scheduler_saves_one_that_it_wraps():
+    class Wrapper(optim.lr_scheduler.LRScheduler):
+        def __init__(self, optimizer):
+            self._inner = optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+            super().__init__(optimizer)
+
+        def get_lr(self):
+            self._inner.last_epoch += self.last_epoch > 0
+            return self._inner.get_lr()
+
+    first, resumed = (Wrapper(optim.SGD([nn.Parameter(heddle.zeros(1))], 1)) for _ in range(2))
+    first.step()
+    resumed.load_state_dict(first.state_dict())
+    resumed.step()
+    assert resumed.get_last_lr() == [0.25]
+
+
 def test_groups_and_schedules_describe_themselves():
     matrix, vector = nn.Parameter(heddle.zeros(2, 2)), nn.Parameter(heddle.zeros(2))
     groups = [{"params": [matrix]}, {"params": [vector], "use_muon": False}]
@@ -526,3 +543,5 @@ def test_groups_and_schedules_describe_themselves():
     assert repr(optim.Muon([dict(group) for group in muon.param_groups])) == repr(muon)
     schedule = optim.LrSchedule.cosine(70, 0.1).with_warmup(10)
     assert repr(schedule) == "LrSchedule.cosine(70, 0.1).with_warmup(10)"
+    with pytest.raises(TypeError, match="for a function, use LambdaLR"):
+        optim.SGD([vector], 1, schedule=lambda steps: 1)

@@ -108,17 +108,17 @@ class Identity(Module):
 Flatten = _module("Flatten", functions.flatten, start_dim=1, end_dim=-1)
 Unflatten = _module(
     "Unflatten",
-    lambda x, dim, unflattened_size: x.unflatten(dim, unflattened_size),
+    lambda input, dim, unflattened_size: input.unflatten(dim, unflattened_size),
     dim=_REQUIRED,
     unflattened_size=_REQUIRED,
 )
 
 # A result that is not stored fuses better than a write in place, so `inplace` changes nothing.
-ReLU = _module("ReLU", lambda x, inplace: F.relu(x), inplace=False)
-SiLU = _module("SiLU", lambda x, inplace: F.silu(x), inplace=False)
+ReLU = _module("ReLU", lambda input, inplace: F.relu(input), inplace=False)
+SiLU = _module("SiLU", lambda input, inplace: F.silu(input), inplace=False)
 LeakyReLU = _module(
     "LeakyReLU",
-    lambda x, negative_slope, inplace: F.leaky_relu(x, negative_slope),
+    lambda input, negative_slope, inplace: F.leaky_relu(input, negative_slope),
     negative_slope=0.01,
     inplace=False,
 )

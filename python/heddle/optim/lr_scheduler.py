@@ -7,10 +7,14 @@ import bisect
 import copy
 import math
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from numbers import Number
 from typing import Any
 
+import numpy as np
+
 from heddle import _core
+from heddle._core import Tensor
 from heddle.optim._optimizer import Optimizer
 
 __all__ = [
@@ -31,6 +35,14 @@ _Rates = list[float]
 _unstarted: weakref.WeakKeyDictionary[Optimizer, tuple[_Rates, _Rates]] = (
     weakref.WeakKeyDictionary()
 )
+
+
+def _is_data(value: object) -> bool:
+    if isinstance(value, Mapping):
+        return all(map(_is_data, value.values()))
+    if isinstance(value, Collection) and not isinstance(value, str | bytes | np.ndarray | Tensor):
+        return all(map(_is_data, value))
+    return value is None or isinstance(value, Number | str | bytes | np.ndarray | Tensor)
 
 
 class LRScheduler:
@@ -81,17 +93,24 @@ class LRScheduler:
         return list(self._last_lr)
 
     def state_dict(self) -> dict[str, Any]:
-        """Its position and settings, but no function."""
-        return {
+        """Its position and settings, and those of any scheduler that it wraps, but no function."""
+        state = {
             name: copy.copy(value)
             for name, value in vars(self).items()
-            if name not in ("optimizer", "_factors", "_schedulers") and not callable(value)
+            if _is_data(value) or not (name[0] == "_" or name == "optimizer" or callable(value))
         }
+        return state | {name: inner.state_dict() for name, inner in self._wrapped().items()}
+
+    def _wrapped(self) -> dict[str, "LRScheduler"]:
+        return {name: own for name, own in vars(self).items() if isinstance(own, LRScheduler)}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         if state_dict.keys() != LRScheduler.state_dict(self).keys():
             raise ValueError(f"load_state_dict: this is not the state of a {type(self).__name__}")
-        vars(self).update(copy.deepcopy(state_dict))
+        own = copy.deepcopy(dict(state_dict))
+        for name, inner in self._wrapped().items():
+            inner.load_state_dict(own.pop(name))
+        vars(self).update(own)
         self._apply(self._last_lr)
 
 

@@ -35,7 +35,10 @@ struct KnownTypes {
   nb::object array = numpy.attr("ndarray");
   nb::object numpy_scalar = numpy.attr("generic");
   nb::object mapping = nb::module_::import_("collections.abc").attr("Mapping");
-  nb::object user_dict = nb::module_::import_("collections").attr("UserDict");
+  nb::object collections = nb::module_::import_("collections");
+  nb::object ordered_dict = collections.attr("OrderedDict");
+  nb::object default_dict = collections.attr("defaultdict");
+  nb::object user_dict = collections.attr("UserDict");
   nb::object mutable_mapping = nb::module_::import_("collections.abc").attr("MutableMapping");
 };
 
@@ -192,8 +195,10 @@ nb::object copied_containers(nb::handle object, int depth) {
   }
   const bool has_items = PyList_CheckExact(plain) || PyTuple_CheckExact(plain) ||
                          (PyTuple_Check(plain) && nb::hasattr(object, "_fields"));
-  // A mapping of another kind may be a view of a file, which a copy would write to.
-  if (!has_items && !PyDict_Check(plain) && !nb::isinstance(object, KnownTypes::get().user_dict))
+  // A mapping of another kind may be a view of a file, or lose its attributes in a copy.
+  const KnownTypes& known = KnownTypes::get();
+  if (!has_items && !object.type().is(known.ordered_dict) &&
+      !object.type().is(known.default_dict) && !nb::isinstance(object, known.user_dict))
     return nb::borrow(object);
   nb::list items;
   for (const nb::handle item : has_items ? nb::borrow(object) : object.attr("values")())

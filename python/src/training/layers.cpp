@@ -195,7 +195,7 @@ void bind_transformers(nb::module_& module) {
   using Attention = nn::MultiheadAttention;
   constructed(
       without(module_class<Attention>(module, "MultiheadAttention"),
-              {"add_zero_attn", "bias_k", "bias_v", "head_dim", "kdim", "vdim"}),
+              {"add_zero_attn", "bias_k", "bias_v"}),
       +[](Made options, Count width, Count heads, double dropout, bool bias,
           std::optional<Count> keys, std::optional<Count> values, bool batch_first) {
         return Attention(width, heads, {dropout, bias, keys, values, batch_first}, options);
@@ -233,7 +233,7 @@ void bind_transformers(nb::module_& module) {
           ReleaseGil());
   constructed(
       without(module_class<nn::MoE, nn::Layer>(module, "MoE"),
-              {"num_experts", "scoring", "groups", "kept_groups", "normalize", "scale"})
+              {"scoring", "groups", "kept_groups", "normalize", "scale"})
           .def_prop_ro("top_k", &nn::MoE::top_k),
       +[](Made options, Count width, Count inner, Count experts, Count top_k,
           std::string_view scoring, int groups, int kept_groups, bool normalize, double scale) {

@@ -70,7 +70,10 @@ class Survey {
     for (const Column& column : columns) {
       if (is_numeric(column)) require_numbers(column, decimal);
     }
-    if (!layout_.doubt.empty() && std::ranges::none_of(columns, is_numeric))
+    const auto shows_header = [](const Column& column) {
+      return is_numeric(column) && classify(column.name, {}).form == Form::text;
+    };
+    if (!layout_.doubt.empty() && std::ranges::none_of(columns, shows_header))
       file_.refuse(layout_.first_line, "{}", layout_.doubt);
     return columns;
   }

@@ -28,17 +28,19 @@ std::string label_of(const Record& record) {
   return lowered(trimmed(text.substr(0, text.find_first_of(":(", 1))));
 }
 
-/// Whether the row is named as a total; fills one cell; or stands apart without a label.
-using Oddities = std::bitset<3>;
+/// Of these: the row has a certain word for a total; it fills one cell; it stands apart unlabelled.
+using Oddities = std::bitset<kWordsForTotals.size() + 2>;
 
 Oddities oddities_of(const TextFile& file, const Layout& layout, std::size_t row) {
   const Record record = record_at(file, layout, row);
   Oddities found;
   if (record.cells.size() == 1) return found;
-  found[0] = std::ranges::count(kWordsForTotals, label_of(record)) > 0;
-  found[1] = record.filled() == 1;
-  found[2] = row > 0 && record.cells[0].empty() &&
+  found[0] = record.filled() == 1;
+  found[1] = row > 0 && record.cells[0].empty() &&
              record_at(file, layout, row - 1).next_line < record.place.line;
+  const std::string label = label_of(record);
+  for (std::size_t i = 0; i < kWordsForTotals.size(); ++i)
+    found[2 + i] = label == kWordsForTotals[i];
   return found;
 }
 

@@ -44,6 +44,13 @@ struct Opening {
   std::size_t agreeing = 0;
 };
 
+/// Whether a cell is a number, a boolean or a word such as NA.
+bool has_values(const Record& record) {
+  return std::ranges::any_of(record.cells, [](const std::string& cell) {
+    return !trimmed(cell).empty() && classify(cell, {}).form != Form::text;
+  });
+}
+
 /// From Excel's first line "sep=;", which `start` then moves past.
 std::optional<char> declared_delimiter(const TextFile& file, Place& start) {
   Place next = start;
@@ -64,7 +71,8 @@ char find_delimiter(const TextFile& file, const CsvOptions& options, Place start
     Opening opening(file, {delimiter, options.quoted.value_or(true), /*trims=*/true}, start);
     if (opening.agreeing == 0) continue;
     const bool cuts_most = 2 * opening.agreeing > opening.records.size();
-    const bool may_be_decimal = delimiter == options.decimal;
+    const bool may_be_decimal = delimiter == options.decimal && opening.records.size() > 1 &&
+                                has_values(opening.records[1]);
     if (opening.records[0].cells.size() > 1 || (may_have_title && cuts_most && !may_be_decimal))
       openings.push_back(std::move(opening));
   }
@@ -79,23 +87,15 @@ char find_delimiter(const TextFile& file, const CsvOptions& options, Place start
   return openings[0].delimiter;
 }
 
-/// The first cell that is a number, a boolean or a word such as NA, as no name is; or null.
-const std::string* find_value(const Record& record, std::optional<char> thousands = {}) {
-  const auto found = std::ranges::find_if(record.cells, [&](const std::string& cell) {
-    return !trimmed(cell).empty() && classify(cell, thousands).form != Form::text;
-  });
-  return found == record.cells.end() ? nullptr : &*found;
-}
-
 /// How many of the first records are a title or comments.
 std::size_t count_title_records(const Opening& opening) {
   const auto is_title = [&](const Record& record) {
     const bool fits = record.cells.size() == opening.width;
     const bool heads_an_index = fits && opening.width == 2 && record.cells[0].empty();
     // A comment that fits is a header, as NumPy writes one, if values follow it.
-    const bool is_above_names = &record != &opening.records.back() && !find_value(*(&record + 1));
+    const bool is_above_names = &record != &opening.records.back() && !has_values(*(&record + 1));
     return (record.filled() <= 1 && !heads_an_index) ||
-           (fits ? record.cells[0].starts_with("# ") && is_above_names
+           (fits ? record.cells[0].starts_with("# ") && record.is_spaced && is_above_names
                  : record.cells[0].starts_with('#'));
   };
   const auto header = std::ranges::find_if_not(opening.records, is_title);
@@ -147,14 +147,18 @@ std::string doubt_header(const Opening& opening, std::size_t title) {
   return may_be_title(records) ? either_line(line, records[1].place.line) : "";
 }
 
-void require_names(const TextFile& file, const Record& header, const CsvOptions& options) {
-  const std::string* value = find_value(header, options.thousands);
-  if (value == nullptr) return;
-  const bool is_number = has_digits(classify(*value, options.thousands).form);
-  file.refuse(header.place.line,
-              "{} is a {}, so this does not look like a header; if there is none, give the "
-              "columns; if commas are decimal, decimal=','; and if it is one, skip_rows={}",
-              io::quote(*value), is_number ? "number" : "value", header.place.line - 1);
+/// A word such as NA may be a name, so it only raises a doubt.
+void check_names(const TextFile& file, const Record& header, const CsvOptions& options,
+                 std::string& doubt) {
+  for (const std::string& name : header.cells) {
+    const Form form = classify(name, options.thousands).form;
+    if (form == Form::text || trimmed(name).empty()) continue;
+    doubt = fmt::format(
+        "{} is a {}, so this does not look like a header; if there is none, give the columns; if "
+        "commas are decimal, decimal=','; and if it is one, skip_rows={}",
+        io::quote(name), has_digits(form) ? "number" : "value", header.place.line - 1);
+    if (has_digits(form)) file.refuse(header.place.line, "{}", doubt);
+  }
 }
 
 bool has_line_break(const std::string& cell) { return cell.find('\n') != std::string::npos; }
@@ -201,7 +205,7 @@ Layout find_layout(const TextFile& file, const CsvOptions& options) {
   Record record;
   if (options.columns.empty()) {
     HEDDLE_REQUIRE(reader.read(record), "{}: the file has no header and no rows", file.path());
-    if (seeks_header) require_names(file, record, options);
+    if (seeks_header) check_names(file, record, options, layout.doubt);
     for (const std::string& name : record.cells) layout.names.emplace_back(trimmed(name));
   }
   std::optional<Record> joined;

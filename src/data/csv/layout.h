@@ -17,7 +17,7 @@ struct Layout {
   std::vector<std::string> names;
   /// The header's line, or else the first row's.
   std::int64_t first_line = 1;
-  /// Why that may not be the header, and what to do. A column of numbers under it settles this.
+  /// Why that may not be the header, and what to do. A word above numbers settles this.
   std::string doubt = {};
   std::vector<Place> rows;
 };

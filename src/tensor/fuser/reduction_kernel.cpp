@@ -172,7 +172,7 @@ class ReductionTracer {
   /// Lanes `first` to `first + count` of a reduction's operands.
   Tally::Batch batch_of(int step, const Chunk& chunk, int first, int count) const {
     Tally::Batch batch{{}, {}, chunk.place.inside};
-    const std::vector<Expression::Use>& uses = steps_[step].operands;
+    const SmallVector<Expression::Use>& uses = steps_[step].operands;
     for (std::size_t i = 0; i < uses.size(); ++i) {
       const Lanes operand = chunk.values.operand(uses[i]);
       const DType dtype = i == 0 ? uses[i].computed : position_dtype(step);
