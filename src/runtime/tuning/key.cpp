@@ -69,7 +69,7 @@ std::vector<std::int64_t> signature_of(const Device& device, const Call& call) {
   constexpr std::int64_t kEnd = -1;
   std::vector<std::int64_t> words;
   words.reserve(2 + 12 * call.operands.size() + call.attributes.size());
-  const auto add_list = [&](const std::vector<std::int64_t>& list) {
+  const auto add_list = [&](const auto& list) {
     words.push_back(std::ssize(list));
     words.insert(words.end(), list.begin(), list.end());
   };
