@@ -8,6 +8,8 @@
 
 namespace heddle::train {
 
+using NamesByPart = std::map<std::string, std::vector<std::string>>;
+
 class CheckpointWriter {
  public:
   explicit CheckpointWriter(std::string folder) : folder_(std::move(folder)) {}
@@ -17,9 +19,8 @@ class CheckpointWriter {
 
  private:
   std::string folder_;
-  std::map<std::string, std::vector<std::string>> files_;
-  std::map<std::string, std::vector<std::string>>
-      orders_;  // Of the tensors, unless that is by name.
+  NamesByPart files_;
+  NamesByPart orders_;  // Of the tensors, unless that is by name.
 };
 
 class CheckpointReader {
@@ -32,9 +33,8 @@ class CheckpointReader {
 
  private:
   std::string folder_;
-  std::map<std::string, std::vector<std::string>> files_;
-  std::map<std::string, std::vector<std::string>>
-      orders_;  // Of the tensors, unless that is by name.
+  NamesByPart files_;
+  NamesByPart orders_;  // Of the tensors, unless that is by name.
 };
 
 }  // namespace heddle::train

@@ -85,7 +85,7 @@ std::array<Part, 2> parts_of(const std::string& name, const nn::Module& module) 
 }
 
 std::array<Part, 2> parts_of(const std::string& name, const Tensor& variable) {
-  holding(variable);
+  holding(variable);  // It refuses one that is no leaf now, and not at the first save.
   const Holder holder = [&variable] { return holding(variable); };
   return {weights_of(name, holder), gradients_of(name, holder)};
 }

@@ -461,8 +461,8 @@ def test_a_later_scheduler_starts_from_the_present_rate():
 
 
 @pytest.mark.parametrize("is_tied_late", [False, True])
-def test_parameters_on_the_same_elements_step_in_turn(is_tied_late):
-    a = nn.Parameter(heddle.zeros(4, device="check"))
+def test_parameters_on_the_same_elements_step_in_turn(device, is_tied_late):
+    a = nn.Parameter(heddle.zeros(4, device=device))
     b = nn.Parameter(a.clone().detach() if is_tied_late else a)
     optimizer = optim.SGD([a, b], 1)
     b.data = a.data

@@ -174,8 +174,7 @@ class Survey {
     const auto forbid = [&](Forms forms, std::string_view cause) {
       const std::optional<std::int64_t> row = tallies_[column.cell].first_row(forms);
       if (!row) return;
-      Record record;
-      Records(file_, layout_.dialect, layout_.rows[*row]).read(record);
+      const Record record = layout_.record_at(file_, *row);
       file_.refuse(record.place.line, "{} in the column {} {}, or list the column in text_columns",
                    io::quote(record.cells[column.cell]), io::quote(column.name), cause);
     };

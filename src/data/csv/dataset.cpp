@@ -37,9 +37,7 @@ class CsvSource : public Source {
   std::int64_t size() const override { return std::ssize(layout_.rows); }
 
   Sample read(std::int64_t index, std::uint64_t /*key*/) const override {
-    Record record;
-    record.cells.reserve(layout_.names.size());
-    Records(file_, layout_.dialect, layout_.rows[index]).read(record);
+    Record record = layout_.record_at(file_, index);
     Value::Fields fields;
     fields.reserve(columns_.size());
     for (const Column& column : columns_)

@@ -179,6 +179,13 @@ void require_no_stray_quote(const TextFile& file, const Layout& layout, const Re
 
 }  // namespace
 
+Record Layout::record_at(const TextFile& file, std::size_t row) const {
+  Record record;
+  record.cells.reserve(names.size());
+  Records(file, dialect, rows[row]).read(record);
+  return record;
+}
+
 Layout find_layout(const TextFile& file, const CsvOptions& options) {
   Place start;
   const std::optional<char> declared = declared_delimiter(file, start);

@@ -20,6 +20,8 @@ struct Layout {
   /// Why that may not be the header, and what to do. A word above numbers settles this.
   std::string doubt = {};
   std::vector<Place> rows;
+
+  Record record_at(const TextFile& file, std::size_t row) const;
 };
 
 /// Throws `ValueError` where the delimiter, the header or the last row is in doubt.
