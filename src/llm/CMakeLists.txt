@@ -8,6 +8,8 @@ heddle_layer(llm
     tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/byte_level.cpp tokenizer/normalizers.cpp
     tokenizer/regex.cpp tokenizer/split.cpp tokenizer/tokenizer.cpp tokenizer/tokenizer_file.cpp
     tokenizer/vocabulary.cpp
+
+    weights/model_files.cpp
   USES io nn
   PRIVATE nlohmann_json::nlohmann_json ${HEDDLE_PCRE2_LIBRARY} ${HEDDLE_UTF8PROC_LIBRARY})
 target_include_directories(heddle_llm SYSTEM PRIVATE

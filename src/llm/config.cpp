@@ -27,6 +27,16 @@ Config::Config(std::string path, Json object)
 
 Config Config::read(const std::string& path) { return {path, io::read_json_object(path)}; }
 
+Config Config::empty(const std::string& path) { return {path, Json::object()}; }
+
+std::vector<std::string> Config::keys() const {
+  std::vector<std::string> names;
+  for (const auto& item : object_->items()) {
+    if (!item.value().is_null()) names.push_back(item.key());
+  }
+  return names;
+}
+
 bool Config::has(const char* key) const { return io::find_member(*object_, key) != nullptr; }
 
 void Config::require(bool holds, const char* key, const std::string& expected) const {
@@ -48,6 +58,12 @@ std::int64_t Config::size(const char* key, std::optional<std::int64_t> fallback,
   require(is_whole(value, 1, static_cast<double>(limit)), key,
           fmt::format("a whole number from 1 to {}", limit));
   return value.get<std::int64_t>();
+}
+
+std::int64_t Config::count(const char* key, std::int64_t fallback) const {
+  if (!has(key)) return fallback;
+  require(is_whole(object_->at(key), 0, 1 << 30), key, "a whole number from 0 to 2^30");
+  return object_->at(key).get<std::int64_t>();
 }
 
 double Config::real(const char* key, std::optional<double> fallback) const {

@@ -14,16 +14,22 @@ namespace heddle::llm {
 /// key.
 class Config {
  public:
+  /// `path` names it in errors.
+  Config(std::string path, nlohmann::json object);
   static Config read(const std::string& path);
+  static Config empty(const std::string& path);
 
   const std::string& path() const { return path_; }
   bool has(const char* key) const;
+  std::vector<std::string> keys() const;
   /// An empty object where the key is absent.
   Config child(const char* key) const;
 
   /// A whole number from 1 to `limit`.
   std::int64_t size(const char* key, std::optional<std::int64_t> fallback = {},
                     std::int64_t limit = 1 << 24) const;
+  /// A whole number from 0 to 2^30.
+  std::int64_t count(const char* key, std::int64_t fallback) const;
   /// A number that is not negative and fits f32.
   double real(const char* key, std::optional<double> fallback = {}) const;
   bool flag(const char* key, bool fallback) const;
@@ -37,7 +43,6 @@ class Config {
                            const std::string& known) const;
 
  private:
-  Config(std::string path, nlohmann::json object);
   void require(bool holds, const char* key, const std::string& expected) const;
 
   std::string path_;
