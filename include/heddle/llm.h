@@ -3,4 +3,5 @@
 
 #include <heddle/llm/chat_template.h>
 #include <heddle/llm/model.h>
+#include <heddle/llm/reply.h>
 #include <heddle/llm/tokenizer.h>

@@ -5,9 +5,11 @@ import os
 from typing import Any
 
 from heddle import _core
+from heddle._chat import ChatTemplate, Reply, ReplyParser, ToolCall
 from heddle._core import Device, Generation, Model, Tokenizer
 
 __all__ = ["Generation", "Model", "Tokenizer", "load", "render_chat_template"]
+__all__ += ["ChatTemplate", "Reply", "ReplyParser", "ToolCall"]
 
 
 def load(

@@ -52,6 +52,7 @@ void bind_io(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_data(nb::module_& module);
 void bind_llm(nb::module_& module);
+void bind_chat(nb::module_& module);
 
 /// Nothing unless the object is a bool, an integer of 64 bits, or a real or complex number.
 std::optional<Scalar> to_scalar(nb::handle object) noexcept;

@@ -188,4 +188,5 @@ NB_MODULE(_core, module) {
   bind_nn(module);
   bind_data(module);
   bind_llm(module);
+  bind_chat(module);
 }

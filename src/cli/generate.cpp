@@ -30,7 +30,7 @@ void check_tuning_file(const Device& device) {
 
 Ids encode_prompt(const GenerateArguments& arguments, const std::string& folder,
                   const llm::Tokenizer& tokenizer) {
-  const auto chat = arguments.raw ? std::nullopt : llm::ChatTemplate::from_folder(folder);
+  const auto chat = arguments.raw ? std::nullopt : llm::ChatTemplate::from_model(folder);
   if (!chat) {
     HEDDLE_REQUIRE(!arguments.system,
                    "generate: --system needs a chat template, and this model has none");

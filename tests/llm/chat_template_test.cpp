@@ -96,19 +96,19 @@ TEST(Jinja, StopsAtItsLimits) {
 
 TEST(ChatTemplate, LoadsFromAModelFolder) {
   const test::TemporaryFolder folder;
-  EXPECT_FALSE(ChatTemplate::from_folder(folder.path()));
+  EXPECT_FALSE(ChatTemplate::from_model(folder.path()));
   folder.write("tokenizer_config.json", R"({"bos_token": "<s>", "eos_token": {"content": "</s>"},
     "chat_template": [{"name": "default", "template": "{{ bos_token ~ messages[0].content }}"}]})");
   const std::vector<Message> messages{{"user", "{{ 1 }}"}};
-  EXPECT_EQ(ChatTemplate::from_folder(folder.path())->render(messages), "<s>{{ 1 }}");
+  EXPECT_EQ(ChatTemplate::from_model(folder.path())->render(messages), "<s>{{ 1 }}");
 
   folder.write("chat_template.jinja", "{{ messages[0].role ~ eos_token ~ add_generation_prompt }}");
-  const ChatTemplate chat = *ChatTemplate::from_folder(folder.path());
+  const ChatTemplate chat = *ChatTemplate::from_model(folder.path());
   EXPECT_EQ(chat.render(messages, false), "user</s>False");
   EXPECT_THAT([&] { chat.render({{"user", "\xFF"}}); }, fails_with("not UTF-8"));
 
   folder.write("chat_template.jinja", "{% include 'x' %}");
-  EXPECT_THAT([&] { ChatTemplate::from_folder(folder.path()); },
+  EXPECT_THAT([&] { ChatTemplate::from_model(folder.path()); },
               fails_with("chat_template.jinja: line 1"));
 }
 
