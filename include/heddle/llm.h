@@ -2,6 +2,7 @@
 #pragma once
 
 #include <heddle/llm/chat_template.h>
+#include <heddle/llm/grammar.h>
 #include <heddle/llm/model.h>
 #include <heddle/llm/reply.h>
 #include <heddle/llm/tokenizer.h>

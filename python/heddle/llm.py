@@ -6,10 +6,11 @@ from typing import Any
 
 from heddle import _core
 from heddle._chat import ChatTemplate, Reply, ReplyParser, ToolCall
-from heddle._core import Device, Generation, Model, Tokenizer
+from heddle._core import Device, Generation, Grammar, Model, StreamDecoder, Tokenizer
 
 __all__ = ["Generation", "Model", "Tokenizer", "load", "render_chat_template"]
 __all__ += ["ChatTemplate", "Reply", "ReplyParser", "ToolCall"]
+__all__ += ["Grammar", "StreamDecoder"]
 
 
 def load(

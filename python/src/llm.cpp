@@ -57,24 +57,6 @@ void bind_model(nb::module_& module) {
 
 }  // namespace
 
-void bind_llm(nb::module_& module) {
-  bind_model(module);
-  using llm::Tokenizer;
-  nb::class_<Tokenizer>(module, "Tokenizer")
-      .def_static(
-          "from_file",
-          [](nb::handle path) {
-            const std::string file = to_path(path);
-            return without_gil([&] { return Tokenizer::from_file(file); });
-          },
-          "path"_a)
-      .def("encode", &Tokenizer::encode, "text"_a, "add_special_tokens"_a = true, ReleaseGil())
-      .def("decode", &Tokenizer::decode, "ids"_a, "skip_special_tokens"_a = true, ReleaseGil())
-      .def("token_to_id", &Tokenizer::token_to_id, "token"_a)
-      .def("id_to_token", &Tokenizer::id_to_token, "id"_a)
-      .def_prop_ro("vocabulary_size", &Tokenizer::vocabulary_size);
-  module.def("render_chat_template", llm::render_chat_template, "source"_a, "context_json"_a,
-             ReleaseGil());
-}
+void bind_llm(nb::module_& module) { bind_model(module); }
 
 }  // namespace heddle::python

@@ -187,6 +187,7 @@ NB_MODULE(_core, module) {
   bind_io(module);
   bind_nn(module);
   bind_data(module);
+  bind_text(module);
   bind_llm(module);
   bind_chat(module);
 }

@@ -2,6 +2,9 @@ heddle_layer(llm
   SOURCES
     chat_template.cpp config.cpp generator.cpp kv_cache.cpp load.cpp model.cpp rope.cpp unicode.cpp
     families/llama.cpp
+    grammar/automaton.cpp grammar/formats.cpp grammar/grammar.cpp grammar/graph.cpp
+    grammar/json_syntax.cpp grammar/matcher.cpp grammar/numbers.cpp grammar/pattern.cpp
+    grammar/schema.cpp grammar/schema_document.cpp grammar/token_table.cpp
     jinja/context.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/globals.cpp
     jinja/interpreter.cpp jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp
     jinja/predicates.cpp jinja/printing.cpp jinja/scoping.cpp jinja/strings.cpp jinja/value.cpp

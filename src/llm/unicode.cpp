@@ -33,15 +33,24 @@ Sequence measure(std::string_view bytes) {
   return {length, length == needed};
 }
 
-}  // namespace
-
-void require_utf8(std::string_view text, std::string_view operation) {
-  for (std::size_t position = 0; position < text.size();) {
-    const Sequence sequence = measure(text.substr(position));
-    HEDDLE_REQUIRE(sequence.is_whole, "{}: the text is not UTF-8 at byte {} (0x{:02X})", operation,
-                   position, static_cast<unsigned char>(text[position]));
+std::size_t valid_length(std::string_view bytes) {
+  std::size_t position = 0;
+  while (position < bytes.size()) {
+    const Sequence sequence = measure(bytes.substr(position));
+    if (!sequence.is_whole) break;
     position += sequence.length;
   }
+  return position;
+}
+
+}  // namespace
+
+bool is_utf8(std::string_view bytes) { return valid_length(bytes) == bytes.size(); }
+
+void require_utf8(std::string_view text, std::string_view operation) {
+  const std::size_t valid = valid_length(text);
+  HEDDLE_REQUIRE(valid == text.size(), "{}: the text is not UTF-8 at byte {} (0x{:02X})", operation,
+                 valid, static_cast<unsigned char>(text[valid]));
 }
 
 std::string take_characters(std::string& bytes, bool is_end) {
@@ -73,6 +82,14 @@ char32_t previous_character(std::string_view text, std::size_t& position) {
   } while (position > 0 && (text[position] & 0xC0) == 0x80);
   std::size_t start = position;
   return next_character(text, start);
+}
+
+std::u32string to_characters(std::string_view text) {
+  std::u32string characters;
+  for (std::size_t position = 0; position < text.size();) {
+    characters += next_character(text, position);
+  }
+  return characters;
 }
 
 void append_character(std::string& text, char32_t character) {

@@ -7,6 +7,8 @@
 
 namespace heddle::llm {
 
+/// Takes any bytes.
+bool is_utf8(std::string_view bytes);
 /// Throws `ValueError`, opening with `operation`, unless `text` is UTF-8.
 void require_utf8(std::string_view text, std::string_view operation);
 
@@ -19,6 +21,7 @@ char32_t next_character(std::string_view text, std::size_t& position);
 /// The character that ends at `position`, which moves to its start.
 char32_t previous_character(std::string_view text, std::size_t& position);
 
+std::u32string to_characters(std::string_view text);
 void append_character(std::string& text, char32_t character);
 
 /// Unicode's White_Space property.

@@ -1,5 +1,5 @@
 heddle_test(text
-  SOURCES chat_template_test.cpp conformance_test.cpp tokenizer_test.cpp
+  SOURCES chat_template_test.cpp conformance_test.cpp grammar_test.cpp tokenizer_test.cpp
   USES llm
   PRIVATE nlohmann_json::nlohmann_json)
 

@@ -15,6 +15,9 @@ class Tokenizer {
  public:
   /// Throws `IoError`, `ValueError`, or `UnsupportedError` naming a stage that Heddle lacks.
   static Tokenizer from_file(const std::string& path);
+  /// That of a hub name, a model's folder or a GGUF file. Throws as `from_file` does, and `IoError`
+  /// where the model has no tokenizer.
+  static Tokenizer from_model(const std::string& model);
 
   /// `add_special_tokens` adds what the file puts around a text, such as a BOS token; pass false
   /// for the output of a chat template. Throws `ValueError` unless `text` is UTF-8.
@@ -26,6 +29,11 @@ class Tokenizer {
 
   std::optional<std::int32_t> token_to_id(std::string_view token) const;
   std::optional<std::string> id_to_token(std::int32_t id) const;
+  /// What the token adds in the middle of a text, which need not be whole characters. Empty for an
+  /// id without a token.
+  std::string token_bytes(std::int32_t id) const;
+  /// Whether `skip_special_tokens` leaves it out.
+  bool is_special(std::int32_t id) const;
 
   /// One more than the largest id, added tokens included.
   std::int32_t vocabulary_size() const;
@@ -41,7 +49,10 @@ class Tokenizer {
 /// Decodes one token at a time. Each piece is UTF-8, and the pieces join to what `decode` gives.
 class StreamDecoder {
  public:
-  explicit StreamDecoder(Tokenizer tokenizer, bool skip_special_tokens = true);
+  /// The text goes on from `context`, such as a prompt, whose own text is not given. A decoder that
+  /// drops the space at the start of a text then keeps the one before an answer's first word.
+  explicit StreamDecoder(Tokenizer tokenizer, bool skip_special_tokens = true,
+                         const std::vector<std::int32_t>& context = {});
 
   /// The text that `id` completes. The start of an unfinished character is held back.
   std::string push(std::int32_t id);

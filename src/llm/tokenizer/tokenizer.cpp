@@ -1,7 +1,12 @@
 #include <heddle/llm/tokenizer.h>
 
 #include <algorithm>
+#include <filesystem>
 
+#include <heddle/io/hub.h>
+
+#include "base/fail.h"
+#include "io/quote.h"
 #include "llm/tokenizer/pipeline.h"
 #include "llm/unicode.h"
 
@@ -39,6 +44,20 @@ Tokenizer Tokenizer::from_file(const std::string& path) {
   return Tokenizer(std::move(pipeline));
 }
 
+Tokenizer Tokenizer::from_model(const std::string& model) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  if (fs::is_regular_file(model, ignored)) return from_file(model);
+  const fs::path folder = fs::is_directory(model, ignored) ? model : io::resolve_model(model);
+  if (!fs::exists(folder / "tokenizer.json", ignored)) {
+    fail<IoError>(
+        "tokenizer: the model {} has no tokenizer.json; transformers writes one with "
+        "AutoTokenizer.from_pretrained(model).save_pretrained(folder)",
+        io::quote(model));
+  }
+  return from_file((folder / "tokenizer.json").string());
+}
+
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
   require_utf8(text, "encode");
   std::vector<TokenId> ids;
@@ -71,12 +90,23 @@ std::optional<std::string> Tokenizer::id_to_token(TokenId id) const {
   return std::nullopt;
 }
 
+std::string Tokenizer::token_bytes(TokenId id) const {
+  std::string bytes;
+  if (const std::string* token = pipeline_->token_of(id)) pipeline_->decoder(*token, bytes);
+  return bytes;
+}
+
+bool Tokenizer::is_special(TokenId id) const { return pipeline_->special_ids.contains(id); }
+
 TokenId Tokenizer::vocabulary_size() const {
   return std::max(pipeline_->vocabulary->id_limit(), pipeline_->added_vocabulary.id_limit());
 }
 
-StreamDecoder::StreamDecoder(Tokenizer tokenizer, bool skip_special_tokens)
-    : tokenizer_(std::move(tokenizer)), skip_special_tokens_(skip_special_tokens) {}
+StreamDecoder::StreamDecoder(Tokenizer tokenizer, bool skip_special_tokens,
+                             const std::vector<TokenId>& context)
+    : tokenizer_(std::move(tokenizer)), skip_special_tokens_(skip_special_tokens) {
+  for (const TokenId id : context) push(id);
+}
 
 std::string StreamDecoder::push(TokenId id) {
   const auto& pipeline = *tokenizer_.pipeline_;
