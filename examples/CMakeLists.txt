@@ -49,6 +49,10 @@ foreach(name digits gpt)
   target_link_libraries(example_${name} PRIVATE heddle::data heddle::train)
 endforeach()
 
+# tests/python/test_engine.py runs this.
+add_executable(example_streaming streaming.cpp)
+target_link_libraries(example_streaming PRIVATE heddle::llm)
+
 # Here only to be linted: the install test builds and runs it as a user would.
 add_library(example_own_backend OBJECT own_backend/conformance.cpp own_backend/toy.cpp)
 target_link_libraries(example_own_backend PRIVATE heddle::runtime)

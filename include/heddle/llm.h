@@ -2,6 +2,8 @@
 #pragma once
 
 #include <heddle/llm/chat_template.h>
+#include <heddle/llm/engine.h>
+#include <heddle/llm/generation.h>
 #include <heddle/llm/grammar.h>
 #include <heddle/llm/model.h>
 #include <heddle/llm/reply.h>

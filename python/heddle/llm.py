@@ -6,9 +6,24 @@ from typing import Any
 
 from heddle import _core
 from heddle._chat import ChatTemplate, Reply, ReplyParser, ToolCall
-from heddle._core import Device, Generation, Grammar, Model, StreamDecoder, Tokenizer
+from heddle._core import (
+    Alternative,
+    Device,
+    Engine,
+    EngineStats,
+    Generation,
+    Grammar,
+    MemoryPlan,
+    Model,
+    Request,
+    StreamDecoder,
+    Token,
+    Tokenizer,
+    plan_memory,
+)
 
 __all__ = ["Generation", "Model", "Tokenizer", "load", "render_chat_template"]
+__all__ += ["Alternative", "Engine", "EngineStats", "MemoryPlan", "Request", "Token", "plan_memory"]
 __all__ += ["ChatTemplate", "Reply", "ReplyParser", "ToolCall"]
 __all__ += ["Grammar", "StreamDecoder"]
 

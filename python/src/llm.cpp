@@ -1,6 +1,9 @@
-// What `heddle.llm` takes from C++.
+// Language models and their engine.
 #include <heddle/llm.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/shared_ptr.h>
+
+#include <set>
 
 #include "bindings.h"
 
@@ -9,10 +12,46 @@ namespace {
 
 using llm::Generation;
 using llm::Model;
+using llm::Request;
+using TokenIds = std::vector<std::int32_t>;
 
-Generation generate(Model& model, const std::vector<std::int32_t>& prompt_ids,
-                    std::int64_t max_tokens, std::optional<float> temperature,
-                    std::optional<std::uint64_t> seed, bool ignore_eos,
+/// Defines `function(self, prompt_ids, options, last)`, with a keyword for each option.
+template <class Self, class Result, class Last, class Class, class Keyword>
+void def_generating(Class& type, const char* name,
+                    Result (*function)(Self&, const TokenIds&, const llm::GenerateOptions&, Last),
+                    const Keyword& last_keyword, const char* doc) {
+  using Number = std::optional<float>;
+  using Stops = std::variant<std::string, std::vector<std::string>>;
+  const auto call =
+      [function](Self& self, const TokenIds& prompt_ids, std::int64_t max_tokens,
+                 Number temperature, std::optional<std::int64_t> top_k, Number top_p, Number min_p,
+                 Number repetition_penalty, float presence_penalty, float frequency_penalty,
+                 const std::optional<std::map<std::int32_t, float>>& logit_bias,
+                 std::optional<std::uint64_t> seed, bool ignore_eos, std::optional<int> logprobs,
+                 const std::optional<Stops>& stop, const std::optional<llm::Grammar>& grammar,
+                 bool skip_special_tokens, Last last) {
+        llm::GenerateOptions options{
+            max_tokens,       temperature,      top_k, top_p, min_p, repetition_penalty,
+            presence_penalty, frequency_penalty};
+        if (logit_bias) options.logit_bias = *logit_bias;
+        options.seed = seed;
+        options.ignore_eos = ignore_eos;
+        options.logprobs = logprobs;
+        if (stop) options.stop = stop->index() == 0 ? std::vector{get<0>(*stop)} : get<1>(*stop);
+        options.grammar = grammar;
+        options.skip_special_tokens = skip_special_tokens;
+        return function(self, prompt_ids, options, last);
+      };
+  type.def(name, call, "prompt_ids"_a, nb::kw_only(),
+           "max_tokens"_a = llm::GenerateOptions().max_tokens, "temperature"_a = nb::none(),
+           "top_k"_a = nb::none(), "top_p"_a = nb::none(), "min_p"_a = nb::none(),
+           "repetition_penalty"_a = nb::none(), "presence_penalty"_a = 0.0F,
+           "frequency_penalty"_a = 0.0F, "logit_bias"_a = nb::none(), "seed"_a = nb::none(),
+           "ignore_eos"_a = false, "logprobs"_a = nb::none(), "stop"_a = nb::none(),
+           "grammar"_a = nb::none(), "skip_special_tokens"_a = true, last_keyword, doc);
+}
+
+Generation generate(Model& model, const TokenIds& prompt_ids, const llm::GenerateOptions& options,
                     const std::optional<nb::callable>& on_token) {
   const auto goes_on = [&](std::int32_t id) {
     return with_gil([&] {
@@ -22,41 +61,224 @@ Generation generate(Model& model, const std::vector<std::int32_t>& prompt_ids,
       return verdict.is_none() || static_cast<bool>(nb::bool_(verdict));
     });
   };
-  return without_gil([&] {
-    return model.generate(prompt_ids, {max_tokens, temperature, seed, ignore_eos, goes_on});
-  });
+  return without_gil([&] { return model.generate(prompt_ids, options, goes_on); });
 }
 
-void bind_model(nb::module_& module) {
+llm::LoadOptions placement(const std::optional<DeviceName>& device, std::optional<DType> dtype) {
+  return {.device = to_options(dtype, device).device, .dtype = dtype};
+}
+
+/// An engine that ends without the GIL, which its thread may need, and before the interpreter does.
+class OpenEngine {
+ public:
+  explicit OpenEngine(llm::Engine engine)
+      : engine_(std::make_shared<llm::Engine>(std::move(engine))) {
+    all().insert(this);
+  }
+  OpenEngine(const OpenEngine&) = delete;
+  OpenEngine& operator=(const OpenEngine&) = delete;
+  ~OpenEngine() { close(); }
+
+  void close() {
+    all().erase(this);
+    auto engine = std::move(engine_);
+    without_gil([&] { engine.reset(); });
+  }
+  static void close_all() {
+    while (!all().empty()) (*all().begin())->close();
+  }
+
+  /// Calls `work(engine)` without the GIL.
+  template <class Work>
+  auto use(const Work& work) const {
+    if (!engine_) throw ValueError("engine: it has been closed");
+    auto engine = engine_;
+    return without_gil([&] { return work(*std::exchange(engine, nullptr)); });
+  }
+
+ private:
+  static std::set<OpenEngine*>& all() {
+    static auto& engines = *new std::set<OpenEngine*>;
+    return engines;
+  }
+
+  std::shared_ptr<llm::Engine> engine_;
+};
+
+Request submit(OpenEngine& self, const TokenIds& prompt_ids, const llm::GenerateOptions& options,
+               const std::optional<std::vector<Tensor>>& images) {
+  const llm::Prompt prompt{prompt_ids, images.value_or(std::vector<Tensor>())};
+  return self.use([&](llm::Engine& engine) { return engine.submit(prompt, options); });
+}
+
+/// Ctrl-C ends the wait.
+std::optional<llm::Token> next_token(Request& request) {
+  const std::chrono::milliseconds interval(50);
+  if (!request.wait_for({})) {
+    while (!without_gil([&] { return request.wait_for(interval); })) throw_signal();
+  }
+  return request.next();
+}
+
+void bind_answers(nb::module_& module) {
   nb::class_<Generation>(module, "Generation")
       .def_ro("token_ids", &Generation::token_ids)
+      .def_ro("text", &Generation::text)
+      .def_ro("logprobs", &Generation::logprobs)
       .def_prop_ro("finish_reason",
                    [](const Generation& self) { return llm::to_string(self.finish_reason); })
+      .def_ro("prompt_tokens", &Generation::prompt_tokens)
+      .def_ro("cached_tokens", &Generation::cached_tokens)
       .def_ro("prefill_seconds", &Generation::prefill_seconds)
       .def_ro("decode_seconds", &Generation::decode_seconds);
-  nb::class_<Model, nn::Module>(module, "Model", nb::type_slots(module_slots()))
-      .def("forward", &Model::logits, "ids"_a, ReleaseGil())
-      .def("generate", generate, "prompt_ids"_a, nb::kw_only(),
-           "max_tokens"_a = llm::GenerateOptions().max_tokens, "temperature"_a = nb::none(),
-           "seed"_a = nb::none(), "ignore_eos"_a = false, "on_token"_a = nb::none(),
-           "Continues a prompt. on_token is given each id, and returns False to stop.")
-      .def_prop_ro("device", &Model::device)
-      .def_prop_ro("dtype", &Model::dtype)
-      .def_prop_ro("vocabulary_size", [](const Model& self) { return self.info().vocabulary_size; })
-      .def_prop_ro("context_length", [](const Model& self) { return self.info().context_length; });
-  module.def(
-      "load_model",
-      [](nb::handle model, const std::optional<DeviceName>& device, std::optional<DType> dtype) {
-        const std::string name = to_path(model);
-        return without_gil([&] {
-          return llm::load(name, {.device = to_options(dtype, device).device, .dtype = dtype});
-        });
-      },
-      "model"_a, "device"_a.none(), "dtype"_a.none());
+  nb::class_<llm::Alternative>(module, "Alternative")
+      .def_ro("id", &llm::Alternative::id)
+      .def_ro("logprob", &llm::Alternative::logprob);
+  nb::class_<llm::Token>(module, "Token")
+      .def_ro("id", &llm::Token::id)
+      .def_ro("text", &llm::Token::text)
+      .def_ro("logprob", &llm::Token::logprob)
+      .def_prop_ro("alternatives", [](const llm::Token& self) { return self.alternatives; });
+  nb::class_<Request>(module, "Request",
+                      "Iterates over an answer's tokens. Dropping it cancels it.")
+      .def(
+          "__iter__", [](Request& self) -> Request& { return self; }, nb::rv_policy::none)
+      .def("__next__",
+           [](Request& self) {
+             std::optional<llm::Token> token = next_token(self);
+             if (!token) throw nb::stop_iteration();
+             return std::move(*token);
+           })
+      .def(
+          "wait_for",
+          [](const Request& self, double seconds) {
+            return self.wait_for(std::chrono::duration<double>(seconds));
+          },
+          "seconds"_a, ReleaseGil(), "Whether the next token, or the end, comes in that time.")
+      .def(
+          "result",
+          [](const Request& self) {
+            const std::chrono::milliseconds interval(50);
+            while (!without_gil([&] { return self.ends_within(interval); })) throw_signal();
+            return self.result();
+          },
+          "Waits for the end, and gives the whole answer.")
+      .def("cancel", &Request::cancel);
+}
+
+void bind_engine(nb::module_& module) {
+  using llm::EngineStats;
+  using llm::MemoryPlan;
+  using Count = std::optional<std::int64_t>;
+  nb::class_<MemoryPlan>(module, "MemoryPlan")
+      .def_ro("weight_bytes", &MemoryPlan::weight_bytes)
+      .def_ro("cache_bytes", &MemoryPlan::cache_bytes)
+      .def_ro("working_bytes", &MemoryPlan::working_bytes)
+      .def_ro("free_bytes", &MemoryPlan::free_bytes)
+      .def_ro("cache_tokens", &MemoryPlan::cache_tokens)
+      .def_prop_ro("total_bytes", &MemoryPlan::total_bytes);
+  nb::class_<EngineStats>(module, "EngineStats")
+      .def_ro("waiting", &EngineStats::waiting)
+      .def_ro("running", &EngineStats::running)
+      .def_ro("total_pages", &EngineStats::total_pages)
+      .def_ro("free_pages", &EngineStats::free_pages)
+      .def_ro("steps", &EngineStats::steps)
+      .def_ro("prompt_tokens", &EngineStats::prompt_tokens)
+      .def_ro("cached_tokens", &EngineStats::cached_tokens)
+      .def_ro("generated_tokens", &EngineStats::generated_tokens)
+      .def_ro("preemptions", &EngineStats::preemptions);
+
+  // Calls `define` with the arguments, and then those of `EngineOptions`.
+  const auto with_options = [](const auto& define, const auto&... first) {
+    define(first..., nb::kw_only(), "max_sequences"_a = nb::none(),
+           "max_step_tokens"_a = nb::none(), "cache_tokens"_a = nb::none(),
+           "context_length"_a = nb::none(), "share_prefixes"_a = true);
+  };
+  const auto from_files = [&](const auto& define, const char* name, auto function) {
+    const auto call = [function](nb::handle model, const std::optional<DeviceName>& device,
+                                 std::optional<DType> dtype, Count sequences, Count step_tokens,
+                                 Count cache_tokens, Count context, bool shares) {
+      const std::string path = to_path(model);
+      return function(path, placement(device, dtype),
+                      {sequences, step_tokens, cache_tokens, context, shares});
+    };
+    with_options(define, name, call, "model"_a, "device"_a = nb::none(), "dtype"_a = nb::none());
+  };
+  using Load = const llm::LoadOptions&;
+  using Options = const llm::EngineOptions&;
+  from_files([&](auto... all) { module.def(all...); }, "plan_memory",
+             [](const std::string& path, Load load, Options options) {
+               return without_gil([&] { return llm::plan_memory(path, load, options); });
+             });
+
+  nb::class_<OpenEngine> engine(module, "Engine",
+                                "Answers many prompts at once, on its own thread.");
+  from_files(
+      [&](auto... all) { engine.def_static(all...); }, "load",
+      [](const std::string& path, Load load, Options options) {
+        return new OpenEngine(without_gil([&] { return llm::Engine::load(path, load, options); }));
+      });
+  with_options([&](auto... all) { engine.def(all...); }, "__init__",
+               [](OpenEngine* self, const std::shared_ptr<Model>& model,
+                  const std::optional<llm::Tokenizer>& tokenizer, Count sequences,
+                  Count step_tokens, Count cache_tokens, Count context, bool shares) {
+                 new (self) OpenEngine(without_gil([&] {
+                   return llm::Engine(model, tokenizer,
+                                      {sequences, step_tokens, cache_tokens, context, shares});
+                 }));
+               },
+               "model"_a, "tokenizer"_a = nb::none());
+  def_generating(engine, "submit", submit, "images"_a = nb::none(), "Queues a request.");
+  engine
+      .def("warm_up",
+           [](const OpenEngine& self) { self.use([](llm::Engine& own) { own.warm_up(); }); })
+      .def("stats",
+           [](const OpenEngine& self) {
+             return self.use([](llm::Engine& own) { return own.stats(); });
+           })
+      .def_prop_ro("tokenizer",
+                   [](const OpenEngine& self) {
+                     return self.use([](llm::Engine& own) { return own.tokenizer(); });
+                   })
+      .def_prop_ro("context_length",
+                   [](const OpenEngine& self) {
+                     return self.use([](llm::Engine& own) { return own.context_length(); });
+                   })
+      .def("close", &OpenEngine::close, "Cancels what is unfinished, and frees the cache.")
+      .def(
+          "__enter__", [](OpenEngine& self) -> OpenEngine& { return self; }, nb::rv_policy::none)
+      .def("__exit__", [](OpenEngine& self, const nb::args& /*error*/) { self.close(); });
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function(OpenEngine::close_all));
 }
 
 }  // namespace
 
-void bind_llm(nb::module_& module) { bind_model(module); }
+void bind_llm(nb::module_& module) {
+  bind_answers(module);
+  nb::class_<Model, nn::Module> model(module, "Model", nb::type_slots(module_slots()));
+  model.def("forward", &Model::logits, "ids"_a, ReleaseGil())
+      .def(
+          "prompt_logits",
+          [](const Model& self, const TokenIds& ids,
+             const std::optional<std::vector<Tensor>>& images) {
+            const llm::Prompt prompt{ids, images.value_or(std::vector<Tensor>())};
+            return without_gil([&] { return self.prompt_logits(prompt); });
+          },
+          "prompt_ids"_a, nb::kw_only(), "images"_a = nb::none())
+      .def_prop_ro("device", &Model::device)
+      .def_prop_ro("dtype", &Model::dtype)
+      .def_prop_ro("vocabulary_size", [](const Model& self) { return self.info().vocabulary_size; })
+      .def_prop_ro("context_length", [](const Model& self) { return self.info().context_length; });
+  def_generating(model, "generate", generate, "on_token"_a = nb::none(),
+                 "Continues a prompt. on_token is given each id, and returns False to cancel.");
+  module.def(
+      "load_model",
+      [](nb::handle name, const std::optional<DeviceName>& device, std::optional<DType> dtype) {
+        const std::string path = to_path(name);
+        return without_gil([&] { return llm::load(path, placement(device, dtype)); });
+      },
+      "model"_a, "device"_a.none(), "dtype"_a.none());
+  bind_engine(module);
+}
 
 }  // namespace heddle::python

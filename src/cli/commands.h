@@ -8,6 +8,22 @@
 
 namespace heddle::cli {
 
+/// What is left out is as the model's `generation_config.json` says.
+struct SamplingArguments {
+  std::optional<std::int64_t> max_tokens;
+  std::optional<float> temperature;
+  std::optional<std::int64_t> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+  std::optional<float> presence_penalty;
+  std::optional<float> frequency_penalty;
+  std::optional<std::uint64_t> seed;
+  std::vector<std::string> stop;
+  std::optional<std::string> schema_file;
+  bool ignore_eos = false;
+};
+
 struct GenerateArguments {
   std::string model;
   std::string prompt;
@@ -15,11 +31,9 @@ struct GenerateArguments {
   std::optional<std::string> device;
   std::optional<std::string> dtype;
   std::optional<std::string> profile;
-  std::optional<std::int64_t> max_tokens;
-  std::optional<float> temperature;
-  std::optional<std::uint64_t> seed;
+  std::vector<std::string> images;
+  SamplingArguments sampling;
   bool raw = false;
-  bool ignore_eos = false;
   bool json = false;
 };
 

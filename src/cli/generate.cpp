@@ -1,3 +1,4 @@
+#include <heddle/data/images.h>
 #include <heddle/llm.h>
 #include <heddle/runtime/autotune.h>
 
@@ -10,6 +11,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/model.h"
+#include "llm/unicode.h"
 
 namespace heddle::cli {
 namespace {
@@ -36,17 +38,21 @@ Ids encode_prompt(const GenerateArguments& arguments, const std::string& folder,
                    "generate: --system needs a chat template, and this model has none");
     return tokenizer.encode(arguments.prompt);
   }
-  std::vector<llm::Message> messages;
-  if (arguments.system) messages.push_back({"system", *arguments.system});
-  messages.push_back({"user", arguments.prompt});
+  llm::require_utf8(arguments.prompt + arguments.system.value_or(""), "generate");
+  using Json = nlohmann::ordered_json;
+  Json parts(arguments.images.size(), {{"type", "image"}});
+  parts.push_back({{"type", "text"}, {"text", arguments.prompt}});
+  Json messages = Json::array();
+  if (arguments.system) messages.push_back({{"role", "system"}, {"content", *arguments.system}});
+  messages.push_back(
+      {{"role", "user"}, {"content", arguments.images.empty() ? Json(arguments.prompt) : parts}});
   // The template writes the BOS token itself, if the model wants one.
-  return tokenizer.encode(chat->render(messages), false);
+  return tokenizer.encode(chat->render_json(Json{{"messages", messages}}.dump()), false);
 }
 
-std::string as_json(const std::string& text, const Ids& prompt, const llm::Generation& generation,
-                    const llm::Model& model) {
+std::string as_json(const Ids& prompt, const llm::Generation& generation, const llm::Model& model) {
   const KernelStats kernels = model.device().kernel_stats();
-  const nlohmann::ordered_json object{{"text", text},
+  const nlohmann::ordered_json object{{"text", generation.text},
                                       {"prompt_ids", prompt},
                                       {"token_ids", generation.token_ids},
                                       {"finish_reason", llm::to_string(generation.finish_reason)},
@@ -61,7 +67,7 @@ std::string as_json(const std::string& text, const Ids& prompt, const llm::Gener
   return object.dump();
 }
 
-std::string summary(const Ids& prompt, const llm::Generation& generation, const llm::Model& model) {
+std::string summary(const llm::Generation& generation, const llm::Model& model) {
   const std::size_t count = generation.token_ids.size();
   // The first token comes with the prompt.
   const std::string rate = count > 1
@@ -69,8 +75,8 @@ std::string summary(const Ids& prompt, const llm::Generation& generation, const 
                                                                         generation.decode_seconds)
                                : "";
   return fmt::format("[{}, {}] read {} tokens in {:.2f} s, wrote {}{} ({})", model.device().name(),
-                     model.dtype(), prompt.size(), generation.prefill_seconds, count, rate,
-                     llm::to_string(generation.finish_reason));
+                     model.dtype(), generation.prompt_tokens, generation.prefill_seconds, count,
+                     rate, llm::to_string(generation.finish_reason));
 }
 
 void report_profile(const Profile& profile, const std::string& path) {
@@ -82,30 +88,26 @@ void report_profile(const Profile& profile, const std::string& path) {
 }  // namespace
 
 void generate(const GenerateArguments& arguments) {
+  const llm::GenerateOptions options = generate_options(arguments.sampling);
+  llm::Prompt prompt;
+  for (const std::string& file : arguments.images) prompt.images.push_back(data::read_image(file));
   const auto [folder, placement] = find_model(arguments.model, arguments.device, arguments.dtype);
-  const auto model = llm::load(folder, placement);
-  check_tuning_file(model->device());
-  const auto tokenizer = llm::Tokenizer::from_file(folder + "/tokenizer.json");
-  const Ids prompt = encode_prompt(arguments, folder, tokenizer);
+  llm::Engine engine = llm::Engine::load(folder, placement, {.max_sequences = 1});
+  const llm::Model& model = engine.model();
+  check_tuning_file(model.device());
+  HEDDLE_REQUIRE(prompt.images.empty() || model.info().takes_images,
+                 "generate: this model takes no images");
+  prompt.ids = encode_prompt(arguments, folder, engine.tokenizer().value());
 
-  llm::GenerateOptions options{.temperature = arguments.temperature,
-                               .seed = arguments.seed,
-                               .ignore_eos = arguments.ignore_eos};
-  options.max_tokens = arguments.max_tokens.value_or(options.max_tokens);
-  llm::StreamDecoder decoder(tokenizer);
-  if (!arguments.json) {
-    options.on_token = [&](std::int32_t id) {
-      print(decoder.push(id));
-      return true;
-    };
-  }
   std::optional<Profiler> profiler;
-  if (arguments.profile) profiler.emplace(model->device());
-  const llm::Generation generation = model->generate(prompt, options);
-  print(arguments.json ? as_json(tokenizer.decode(generation.token_ids), prompt, generation, *model)
-                       : decoder.finish());
-  print("\n");
-  report(summary(prompt, generation, *model));
+  if (arguments.profile) profiler.emplace(model.device());
+  llm::Request request = engine.submit(prompt, options);
+  while (const std::optional<llm::Token> token = request.next()) {
+    if (!arguments.json) print(token->text);
+  }
+  const llm::Generation generation = request.result();
+  print((arguments.json ? as_json(prompt.ids, generation, model) : "") + "\n");
+  report(summary(generation, model));
   if (profiler) report_profile(profiler->stop(), *arguments.profile);
 }
 

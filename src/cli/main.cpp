@@ -25,9 +25,47 @@ CLI::Option* add_number(CLI::App& command, const std::string& name, std::optiona
   return command.add_option_function<std::string>(name, parse, help);
 }
 
+/// Left alone, CLI11 would take what follows for more values, and split "[a,b]" as a list.
+void add_repeated(CLI::App& command, const char* name, std::vector<std::string>& values,
+                  const char* type, const char* help) {
+  const auto add = [&values](const std::string& value) { values.push_back(value); };
+  command.add_option_function<std::string>(name, add, help)->trigger_on_parse()->type_name(type);
+}
+
+void add_sampling(CLI::App& command, SamplingArguments& arguments) {
+  add_number(command, "--max-tokens", arguments.max_tokens, "The longest answer (default: 512)")
+      ->type_name("N");
+  add_number(command, "--temperature", arguments.temperature,
+             "0 takes the likeliest token (default for this and the next four: the model's)")
+      ->type_name("T");
+  add_number(command, "--top-k", arguments.top_k,
+             "Keep that many of the likeliest tokens; 0 for all")
+      ->type_name("K");
+  add_number(command, "--top-p", arguments.top_p, "Keep the likeliest up to this probability")
+      ->type_name("P");
+  add_number(command, "--min-p", arguments.min_p,
+             "Keep those at least this share as likely as the best")
+      ->type_name("P");
+  add_number(command, "--repetition-penalty", arguments.repetition_penalty,
+             "Divides the logits of tokens that have come")
+      ->type_name("R");
+  add_number(command, "--presence-penalty", arguments.presence_penalty,
+             "Is taken from the logits of the answer's tokens")
+      ->type_name("R");
+  add_number(command, "--frequency-penalty", arguments.frequency_penalty,
+             "The same, for each time that they have come")
+      ->type_name("R");
+  add_number(command, "--seed", arguments.seed, "Makes sampling repeatable")->type_name("N");
+  add_repeated(command, "--stop", arguments.stop, "TEXT", "End the answer before this; may repeat");
+  command.add_option("--schema", arguments.schema_file, "Answer in JSON that fits this schema")
+      ->type_name("FILE");
+  command.add_flag("--ignore-eos", arguments.ignore_eos, "Go on past the model's stop tokens");
+}
+
 template <class Arguments>
 void add_model(CLI::App& command, Arguments& arguments) {
-  command.add_option("MODEL", arguments.model, "A hub name such as org/name, or a folder")
+  command
+      .add_option("MODEL", arguments.model, "A hub name such as org/name, a folder or a GGUF file")
       ->required();
   command.add_option("--dtype", arguments.dtype, "Default: the checkpoint's")
       ->check(CLI::IsMember({"f32", "f16", "bf16"}));
@@ -61,13 +99,9 @@ void add_generate(CLI::App& app, GenerateArguments& arguments) {
       command.add_option("--system", arguments.system, "A system message to put before it");
   command.add_flag("--raw", arguments.raw, "Continue the prompt, with no chat template")
       ->excludes(system);
-  add_number(command, "--max-tokens", arguments.max_tokens, "The longest answer (default: 512)")
-      ->type_name("N");
-  add_number(command, "--temperature", arguments.temperature,
-             "0 takes the likeliest token (default: the model's)")
-      ->type_name("T");
-  add_number(command, "--seed", arguments.seed, "Makes sampling repeatable")->type_name("N");
-  command.add_flag("--ignore-eos", arguments.ignore_eos, "Go on past the model's stop tokens");
+  add_repeated(command, "--image", arguments.images, "FILE",
+               "A JPEG or PNG file to put before the message; may repeat");
+  add_sampling(command, arguments.sampling);
   command.add_flag("--json", arguments.json, "Print one JSON object in place of the text");
   command
       .add_option("--profile", arguments.profile,
@@ -92,16 +126,11 @@ void add_convert(CLI::App& app, ConvertArguments& arguments) {
   command.add_option("OUT", arguments.output, "Ends in .safetensors, .npz or .npy")->required();
   command.add_option("--dtype", arguments.dtype, "For floating tensors (default: each one's own)")
       ->check(CLI::IsMember({"f64", "f32", "f16", "bf16"}));
-  // Left alone, CLI11 would take the files for more patterns, and split "[a,b]" as a list.
-  const auto add_repeated = [&](const char* name, std::vector<std::string>& values,
-                                const char* type, const char* help) {
-    const auto add = [&values](const std::string& value) { values.push_back(value); };
-    command.add_option_function<std::string>(name, add, help)->trigger_on_parse()->type_name(type);
-  };
-  add_repeated("--include", arguments.include, "PATTERN",
+  add_repeated(command, "--include", arguments.include, "PATTERN",
                "Keep only these names, with * for any text; may repeat");
-  add_repeated("--exclude", arguments.exclude, "PATTERN", "Leave these names out; may repeat");
-  add_repeated("--rename", arguments.rename, "OLD=NEW",
+  add_repeated(command, "--exclude", arguments.exclude, "PATTERN",
+               "Leave these names out; may repeat");
+  add_repeated(command, "--rename", arguments.rename, "OLD=NEW",
                "Such as 'module.*=*'; may repeat, and each sees the last one's result");
   command.add_flag("--drop-metadata", arguments.drop_metadata, "Do not copy the metadata");
   command.callback([&] { convert(arguments); });

@@ -1,7 +1,9 @@
-// From the flags that name a model to what `llm::load` takes.
+// From the flags of a language model to what `llm` takes.
 #pragma once
 
 #include <heddle/llm/model.h>
+
+#include "cli/commands.h"
 
 namespace heddle::cli {
 
@@ -13,5 +15,7 @@ struct FoundModel {
 /// Downloads what is missing, and shows that.
 FoundModel find_model(const std::string& name, const std::optional<std::string>& device,
                       const std::optional<std::string>& dtype);
+
+llm::GenerateOptions generate_options(const SamplingArguments& arguments);
 
 }  // namespace heddle::cli

@@ -8,7 +8,7 @@
 #include "cli/console.h"
 #include "cli/model.h"
 #include "libs/blas/tuning.h"
-#include "llm/generator.h"
+#include "llm/engine/limits.h"
 #include "runtime/tuning/calibrate.h"
 
 namespace heddle::cli {
@@ -34,7 +34,7 @@ std::vector<std::int32_t> answer_prompts(const FoundModel& found, std::int64_t l
                                          std::int64_t answer_tokens, bool shows_progress) {
   const auto model = llm::load(found.folder, found.placement);
   const llm::ModelInfo& info = model->info();
-  longest = std::min({longest, llm::kChunkTokens, info.context_length - 1});
+  longest = std::min({longest, llm::default_step_tokens(model->device()), info.context_length - 1});
   std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
   std::vector<std::int32_t> prompt;
   std::vector<std::int32_t> answers;
@@ -81,7 +81,7 @@ std::optional<std::string> find_problem(const autotune::Calibration& calibration
 }  // namespace
 
 void tune(const TuneArguments& arguments) {
-  const std::int64_t longest = arguments.prompt_tokens.value_or(llm::kChunkTokens);
+  const std::int64_t longest = arguments.prompt_tokens.value_or(INT64_MAX);
   const std::int64_t answer_tokens = arguments.max_tokens.value_or(kCheckedTokens);
   autotune::Policy policy{.budget_seconds = arguments.budget.value_or(kTuningBudgetSeconds)};
   policy.pairs = arguments.pairs.value_or(policy.pairs);

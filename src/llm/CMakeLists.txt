@@ -1,7 +1,12 @@
 heddle_layer(llm
   SOURCES
-    chat_template.cpp config.cpp generator.cpp kv_cache.cpp load.cpp model.cpp rope.cpp unicode.cpp
-    families/llama.cpp
+    batch.cpp chat_template.cpp config.cpp kv_cache.cpp load.cpp model.cpp packet.cpp rope.cpp
+    unicode.cpp
+    engine/answer.cpp engine/engine.cpp engine/limits.cpp engine/pages.cpp engine/runner.cpp
+    engine/sampler.cpp engine/scheduler.cpp engine/sequence.cpp engine/stop_strings.cpp
+    families/decoder.cpp families/gpt2.cpp families/llama.cpp families/mistral.cpp families/qwen.cpp
+    families/qwen3_moe.cpp
+
     grammar/automaton.cpp grammar/formats.cpp grammar/grammar.cpp grammar/graph.cpp
     grammar/json_syntax.cpp grammar/matcher.cpp grammar/numbers.cpp grammar/pattern.cpp
     grammar/schema.cpp grammar/schema_document.cpp grammar/token_table.cpp
@@ -14,7 +19,7 @@ heddle_layer(llm
     tokenizer/vocabulary.cpp
 
     weights/model_files.cpp
-  USES io nn
+  USES io nn data
   PRIVATE nlohmann_json::nlohmann_json ${HEDDLE_PCRE2_LIBRARY} ${HEDDLE_UTF8PROC_LIBRARY})
 target_include_directories(heddle_llm SYSTEM PRIVATE
   ${HEDDLE_PCRE2_INCLUDE} ${HEDDLE_UTF8PROC_INCLUDE})

@@ -29,6 +29,8 @@ Config Config::read(const std::string& path) { return {path, io::read_json_objec
 
 Config Config::empty(const std::string& path) { return {path, Json::object()}; }
 
+bool Config::is_null(const char* key) const { return object_->contains(key) && !has(key); }
+
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> names;
   for (const auto& item : object_->items()) {

@@ -21,6 +21,8 @@ class Config {
 
   const std::string& path() const { return path_; }
   bool has(const char* key) const;
+  /// Whether the key is there and holds null.
+  bool is_null(const char* key) const;
   std::vector<std::string> keys() const;
   /// An empty object where the key is absent.
   Config child(const char* key) const;

@@ -6,50 +6,49 @@
 
 namespace heddle::llm {
 
-/// The keys and values of some sequences: one [pages, 2 * KV, page size, D] tensor a layer. It
-/// starts with no pages.
-class KvCache {
- public:
-  static constexpr std::int64_t kPageSize = 32;
+/// Positions in a page of the cache.
+inline constexpr std::int64_t kPageSize = 32;
 
-  KvCache(std::int64_t layers, std::int64_t key_heads, std::int64_t head_size,
-          const TensorOptions& options);
+/// The sizes that decide a model's memory, which its settings alone give.
+struct Geometry {
+  std::int64_t vocabulary_size = 0;
+  std::int64_t context_length = 0;
+  std::int64_t width = 0;
+  /// The most columns that one token has in any product of a layer.
+  std::int64_t widest = 0;
+  /// Those that keep keys and values.
+  std::int64_t attention_layers = 0;
+  std::int64_t key_heads = 0;
+  std::int64_t head_size = 0;
+  /// One sequence's part of each of the recurrent layers' f32 states.
+  std::vector<Shape> states = {};
+  bool takes_images = false;
 
-  /// The positions that each sequence has room for.
-  std::int64_t capacity() const { return pages_a_sequence_ * kPageSize; }
-
-  /// Forgets the content, and makes room for that many sequences of that many positions.
-  void reset(std::int64_t sequences, std::int64_t positions);
-  /// Makes room for more positions than `capacity()`, and keeps the content.
-  void grow(std::int64_t positions);
-
-  const Tensor& layer(std::size_t index) const { return layers_.at(index); }
-  const Tensor& page_table() const { return page_table_; }
-
- private:
-  std::int64_t key_heads_;
-  std::int64_t head_size_;
-  TensorOptions options_;
-  std::int64_t sequences_ = 0;
-  std::int64_t pages_a_sequence_ = 0;
-  std::vector<Tensor> layers_;
-  Tensor page_table_;
+  Shape page_shape() const { return {2 * key_heads, kPageSize, head_size}; }
 };
 
-/// Tokens for one pass through a model. Each tensor is i32 [rows], on the model's device.
-struct Batch {
-  const KvCache& cache;
-  Tensor ids;
-  Tensor sequences;
-  Tensor positions;
+/// What a model remembers of its sequences: pages of keys and values, and a set of recurrent states
+/// for each sequence. Neither is ever cleared, so a sequence reads only what it has written.
+class KvCache {
+ public:
+  /// It starts with no pages.
+  KvCache(const Geometry& geometry, std::int64_t sequences, const TensorOptions& options);
 
-  /// Each of `sequences` rows of `ids`, starting at position `first`.
-  static Batch upload(const KvCache& cache, const std::vector<std::int32_t>& ids,
-                      std::int64_t sequences, std::int64_t first);
+  std::int64_t pages() const { return pages_; }
+  /// Keeps the content. Where memory runs out, `pages()` stays as it was.
+  void grow(std::int64_t pages);
 
-  PagedKeys keys(std::size_t layer) const {
-    return {cache.layer(layer), cache.page_table(), sequences, positions};
-  }
+  /// [pages or more, 2 * KV, page size, D].
+  const Tensor& layer(std::size_t index) const { return layers_.at(index); }
+  /// f32 [sequences, ...].
+  const Tensor& state(std::size_t index) const { return states_.at(index); }
+
+ private:
+  Shape page_shape_;
+  TensorOptions options_;
+  std::int64_t pages_ = 0;
+  std::vector<Tensor> layers_;
+  std::vector<Tensor> states_;
 };
 
 }  // namespace heddle::llm

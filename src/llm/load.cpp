@@ -1,26 +1,17 @@
-// From a model's folder to a model: its settings, its family and its weights.
-#include <heddle/io.h>
+// From a model's name to its family, its memory, its weights and its engine.
+#include <heddle/llm/engine.h>
 
 #include <algorithm>
 #include <array>
-#include <cstring>
-#include <filesystem>
 
 #include "base/fail.h"
-#include "io/quote.h"
+#include "llm/engine/limits.h"
 #include "llm/families/family.h"
-#include "llm/weights/model_files.h"
 
 namespace heddle::llm {
 namespace {
 
-struct Family {
-  std::string_view model_type;
-  std::string_view architecture;
-  std::shared_ptr<Model> (*make)(const Blueprint&);
-};
-
-constexpr std::array kFamilies{Family{"llama", "LlamaForCausalLM", make_llama}};
+constexpr std::array kFamilies{&kGpt2, &kLlama, &kMistral, &kQwen2, &kQwen3, &kQwen3Moe};
 
 const Family& find_family(const Config& config) {
   const std::vector<std::string> architectures = config.texts("architectures");
@@ -29,42 +20,106 @@ const Family& find_family(const Config& config) {
                  "{}: it has neither architectures nor model_type", config.path());
   std::vector<std::string_view> known;
   std::string unknown = architectures.empty() ? type : architectures[0];
-  for (const Family& family : kFamilies) {
-    known.push_back(family.architecture);
-    if (!architectures.empty() && architectures[0] != family.architecture) continue;
-    if (type.empty() || type == family.model_type) return family;
+  for (const Family* family : kFamilies) {
+    known.push_back(family->architecture);
+    if (!architectures.empty() && architectures[0] != family->architecture) continue;
+    if (type.empty() || type == family->model_type) return *family;
     unknown = type;
   }
   config.refuse("architecture", unknown, fmt::to_string(fmt::join(known, ", ")));
 }
 
-ModelInfo read_info(const Config& config, const Config& generation) {
-  ModelInfo info{.vocabulary_size = config.size("vocab_size"),
-                 .context_length = config.size("max_position_embeddings", 2048, 1 << 29),
-                 .stop_ids = config.ids("eos_token_id")};
-  for (const std::int32_t id : generation.ids("eos_token_id")) info.stop_ids.push_back(id);
-  if (generation.flag("do_sample", false))
-    info.temperature = static_cast<float>(generation.real("temperature", 1));
-  std::ranges::sort(info.stop_ids);
-  info.stop_ids.erase(std::ranges::unique(info.stop_ids).begin(), info.stop_ids.end());
-  return info;
+SamplingDefaults read_sampling(const Config& generation) {
+  const auto number = [&](const char* key, double fallback) {
+    return static_cast<float>(generation.real(key, fallback));
+  };
+  const SamplingDefaults sampling{
+      .temperature = generation.flag("do_sample", false) ? number("temperature", 1) : 0,
+      .top_k = generation.count("top_k", 0),
+      .top_p = number("top_p", 1),
+      .min_p = number("min_p", 0),
+      .repetition_penalty = number("repetition_penalty", 1)};
+  HEDDLE_REQUIRE(sampling.top_p <= 1 && sampling.min_p <= 1 && sampling.repetition_penalty > 0,
+                 "{}: top_p and min_p must be at most 1, and repetition_penalty above 0",
+                 generation.path());
+  return sampling;
 }
+
+std::vector<std::int32_t> read_stop_ids(const ModelFiles& files) {
+  std::vector<std::int32_t> ids;
+  for (const Config& file :
+       {files.config(), files.config().child("text_config"), files.generation()})
+    std::ranges::copy(file.ids("eos_token_id"), std::back_inserter(ids));
+  std::ranges::sort(ids);
+  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  return ids;
+}
+
+Device checked_device(const LoadOptions& options) {
+  HEDDLE_REQUIRE(is_model_dtype(options.dtype.value_or(DType::f32)),
+                 "load: a model's dtype is f32, f16 or bf16, not {}",
+                 options.dtype.value_or(DType::f32));
+  return options.device ? *options.device : Device::best();
+}
+
+/// A model that has been found and checked, of which no weight has been read.
+struct Found {
+  Found(const std::string& model, const LoadOptions& options)
+      : device(checked_device(options)),
+        files(model),
+        family(find_family(files.config())),
+        geometry(family.describe(files.config())),
+        dtype(options.dtype ? *options.dtype : files.stored_dtype()) {}
+
+  MemoryPlan plan(const EngineOptions& options) const {
+    return size_engine(geometry, device, dtype, files.weight_bytes(family.names, dtype), options)
+        .memory;
+  }
+
+  std::shared_ptr<Model> load() const {
+    const ModelInfo info{geometry.vocabulary_size, geometry.context_length, read_stop_ids(files),
+                         read_sampling(files.generation()), geometry.takes_images};
+    auto model = family.make(
+        {files.config(), files.path(), geometry, info, device, dtype, files.is_tied(family.names)});
+    files.load_into(*model, family.names);
+    return model;
+  }
+
+  Device device;
+  ModelFiles files;
+  const Family& family;
+  Geometry geometry;
+  DType dtype;
+};
 
 }  // namespace
 
-std::shared_ptr<Model> load(const std::string& name_or_folder, const LoadOptions& options) {
-  if (options.dtype) {
-    HEDDLE_REQUIRE(is_model_dtype(*options.dtype),
-                   "load: a model's dtype is f32, f16 or bf16, not {}", *options.dtype);
+std::shared_ptr<Model> load(const std::string& model, const LoadOptions& options) {
+  return Found(model, options).load();
+}
+
+MemoryPlan plan_memory(const std::string& model, const LoadOptions& load,
+                       const EngineOptions& options) {
+  return Found(model, load).plan(options);
+}
+
+Engine Engine::load(const std::string& model, const LoadOptions& load,
+                    const EngineOptions& options) {
+  const Found found(model, load);
+  const MemoryPlan plan = found.plan(options);
+  if (plan.total_bytes() > plan.free_bytes) {
+    const auto mib = [](std::int64_t bytes) { return (bytes + (1 << 20) - 1) >> 20; };
+    fail<OutOfMemoryError>(
+        "load: {} needs {} MiB ({} for weights, {} for a cache of {} tokens and {} to work in), "
+        "but "
+        "{} has {} MiB free; use a quantized model, or fewer sequences or tokens",
+        model, mib(plan.total_bytes()), mib(plan.weight_bytes), mib(plan.cache_bytes),
+        plan.cache_tokens, mib(plan.working_bytes), found.device.name(), plan.free_bytes >> 20);
   }
-  const Device device = options.device ? *options.device : Device::best();
-  const ModelFiles files(name_or_folder);
-  const Family& family = find_family(files.config());
-  const WeightNames names;
-  auto model = family.make({files.config(), read_info(files.config(), files.generation()), device,
-                            options.dtype.value_or(files.stored_dtype()), files.is_tied(names)});
-  files.load_into(*model, names);
-  return model;
+  Tokenizer tokenizer = Tokenizer::from_model(found.files.path());
+  EngineOptions planned = options;
+  planned.cache_tokens = plan.cache_tokens;
+  return Engine(found.load(), std::move(tokenizer), planned);
 }
 
 }  // namespace heddle::llm

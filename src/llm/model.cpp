@@ -1,10 +1,13 @@
 // What every family shares: the checks on a caller's tokens, and the two ways of running them.
 #include <heddle/llm/model.h>
 
-#include <cmath>
+#include <numeric>
 
 #include "base/fail.h"
-#include "llm/generator.h"
+#include "base/math.h"
+#include "llm/causal_model.h"
+#include "llm/engine/scheduler.h"
+#include "nn/ties.h"
 
 namespace heddle::llm {
 namespace {
@@ -17,6 +20,36 @@ void check_ids(std::string_view operation, const std::vector<Id>& ids, const Mod
                        info.vocabulary_size);
     }
   }
+}
+
+void check_length(std::int64_t length, const ModelInfo& info) {
+  HEDDLE_REQUIRE(length <= info.context_length,
+                 "logits: {} tokens are past the model's context length of {}", length,
+                 info.context_length);
+}
+
+/// [rows, vocabulary] for inputs of one length, in one pass with a cache of their own.
+Tensor all_logits(const CausalModel& model, const std::vector<Input>& inputs) {
+  const std::int64_t length = std::ssize(inputs[0].ids);
+  const std::int64_t each = ceil_div(length, kPageSize);
+  std::vector<std::int32_t> pages(inputs.size() * each);
+  std::iota(pages.begin(), pages.end(), 0);
+  KvCache cache(model.geometry(), std::ssize(inputs), {model.dtype(), model.device()});
+  cache.grow(std::ssize(pages));
+  BatchRows rows;
+  for (std::int32_t i = 0; i < std::ssize(inputs); ++i)
+    rows.add(inputs[i], 0, length, std::span(pages).subspan(i * each), i);
+  Packet packet;
+  rows.pack(packet, each);
+  Tensor place;
+  packet.send(place, model.device());
+  return model.head(model.hidden_states(rows.unpack(packet, cache)));
+}
+
+NamedTensors all_tensors(const Model& model) {
+  NamedTensors all = model.state_dict();
+  for (const auto& [name, buffer] : model.named_buffers()) all.emplace_back(name, buffer.detach());
+  return all;
 }
 
 class ScopedFlag {
@@ -32,8 +65,27 @@ class ScopedFlag {
 
 }  // namespace
 
+/// A scheduler for one sequence. It shares no prefix, as the weights may be written between calls.
+struct Model::Generator {
+  explicit Generator(const CausalModel& model)
+      : weights(all_tensors(model)),
+        limits(Limits::for_one_sequence(model.geometry(), model.device())),
+        scheduler(model, limits) {}
+
+  /// False once one of the model's tensors has been replaced, which a captured step would miss.
+  bool suits(const Model& model) const {
+    const auto elements = [](const auto& named) { return nn::elements_of(named.second); };
+    return std::ranges::equal(weights, all_tensors(model), {}, elements, elements);
+  }
+
+  NamedTensors weights;
+  Limits limits;
+  Scheduler scheduler;
+};
+
 std::string_view to_string(FinishReason reason) {
-  return reason == FinishReason::stop ? "stop" : "length";
+  constexpr std::array kNames{"stop", "length", "cancelled"};
+  return kNames.at(static_cast<int>(reason));
 }
 
 Model::Model(ModelInfo info, const Device& device, DType dtype)
@@ -48,46 +100,83 @@ void Model::check_conversion(const nn::Conversion& conversion) const {
   }
 }
 
+Input CausalModel::read(std::string_view operation, const Prompt& prompt) const {
+  HEDDLE_REQUIRE(!prompt.ids.empty(), "{}: the prompt has no tokens", operation);
+  check_ids(operation, prompt.ids, info());
+  return prompt.images.empty() ? Input{prompt.ids} : expand_images(operation, prompt);
+}
+
+Input CausalModel::expand_images(std::string_view operation, const Prompt& /*prompt*/) const {
+  fail("{}: this model takes no images", operation);
+}
+
+Tensor CausalModel::encode(const ImageInput& /*image*/) const {
+  fail<InternalError>("encode: this model takes no images");
+}
+
 Tensor Model::logits(const Tensor& ids) const {
   HEDDLE_REQUIRE(ids.dim() == 2 && (ids.dtype() == DType::i32 || ids.dtype() == DType::i64),
                  "logits: the ids must be i32 or i64 [batch, tokens], not {} {}", ids.dtype(),
                  heddle::to_string(ids.shape()));
-  const std::int64_t sequences = ids.size(0);
   const std::int64_t length = ids.size(1);
-  HEDDLE_REQUIRE(length <= info_.context_length,
-                 "logits: {} tokens are past the model's context length of {}", length,
-                 info_.context_length);
-  const Shape shape{sequences, length, info_.vocabulary_size};
+  check_length(length, info_);
+  const Shape shape{ids.size(0), length, info_.vocabulary_size};
   if (ids.numel() == 0) return empty(shape, {DType::f32, device_});
   const auto values = ids.to_vector<std::int64_t>();
   check_ids("logits", values, info_);
-  KvCache cache = make_cache();
-  cache.reset(sequences, length);
-  return head(hidden_states(Batch::upload(cache, {values.begin(), values.end()}, sequences, 0)))
-      .view(shape);
+  std::vector<Input> inputs;
+  for (auto first = values.begin(); first != values.end(); first += length)
+    inputs.push_back({{first, first + length}});
+  return all_logits(CausalModel::of(*this), inputs).view(shape);
+}
+
+Tensor Model::prompt_logits(const Prompt& prompt) const {
+  const CausalModel& model = CausalModel::of(*this);
+  Input input = model.read("logits", prompt);
+  check_length(std::ssize(input.ids), info_);
+  for (ImageInput& image : input.images) image.embeddings = model.encode(image);
+  return all_logits(model, {input});
 }
 
 Generation Model::generate(const std::vector<std::int32_t>& prompt_ids,
-                           const GenerateOptions& options) {
-  HEDDLE_REQUIRE(!prompt_ids.empty(), "generate: the prompt has no tokens");
-  HEDDLE_REQUIRE(std::ssize(prompt_ids) < info_.context_length,
-                 "generate: a prompt of {} tokens leaves no room in the model's context length of "
-                 "{}; shorten it",
-                 prompt_ids.size(), info_.context_length);
-  check_ids("generate", prompt_ids, info_);
-  HEDDLE_REQUIRE(options.max_tokens >= 0,
-                 "generate: the number of tokens must be 0 or more, not {}", options.max_tokens);
-  const float temperature = options.temperature.value_or(0);
-  HEDDLE_REQUIRE(std::isfinite(temperature) && temperature >= 0,
-                 "generate: the temperature must be finite and 0 or more, not {}", temperature);
-
+                           const GenerateOptions& options,
+                           const std::function<bool(std::int32_t)>& on_token) {
+  const CausalModel& model = CausalModel::of(*this);
   const std::scoped_lock lock(mutex_);
   HEDDLE_REQUIRE(!generating_, "generate: on_token cannot generate with the model that called it");
   const ScopedFlag busy(generating_);
-  const NoGrad untaped;
-  if (!generator_ || !generator_->has_current_weights())
-    generator_ = std::make_unique<Generator>(*this);
-  return generator_->run(prompt_ids, options);
+  if (!generator_ || !generator_->suits(*this)) {
+    generator_.reset();
+    generator_ = std::make_unique<Generator>(model);
+  }
+  Scheduler& scheduler = generator_->scheduler;
+  const auto answer = std::make_shared<Answer>();
+  scheduler.add(std::make_shared<Sequence>(model, generator_->limits.context_length, nullptr,
+                                           Prompt{prompt_ids}, options, answer));
+  // A step may bring two tokens, and the caller may want only the first.
+  std::optional<std::size_t> wanted;
+  try {
+    for (std::size_t given = 0; !scheduler.is_idle();) {
+      scheduler.step();
+      while (on_token && !wanted && answer->has_token()) {
+        ++given;
+        if (on_token(answer->next().value().id)) continue;
+        wanted = given;
+        answer->cancel();
+      }
+    }
+  } catch (...) {
+    answer->cancel();
+    while (!scheduler.is_idle()) scheduler.step();
+    throw;
+  }
+  Generation result = answer->result();
+  if (wanted) {
+    result.finish_reason = FinishReason::cancelled;
+    result.token_ids.resize(*wanted);
+    result.logprobs.resize(std::min(*wanted, result.logprobs.size()));
+  }
+  return result;
 }
 
 }  // namespace heddle::llm

@@ -6,7 +6,20 @@
 
 namespace heddle::llm {
 
-/// RoPE's `head_size / 2` frequencies, from a model's `config.json` in its old form or its new one.
-std::vector<float> rope_frequencies(const Config& config, std::int64_t head_size);
+/// RoPE as a model's `config.json` has it, in its old form or its new one.
+struct Rope {
+  /// `is_multimodal` admits Qwen3.5's further settings, among them turning only part of a head.
+  Rope(const Config& config, std::int64_t head_size, bool is_multimodal = false);
+
+  /// The object that has the settings.
+  static Config parameters(const Config& config);
+
+  /// One for each pair of elements that turns.
+  std::vector<float> frequencies;
+  /// Scales the cosines and the sines.
+  float gain = 1;
+  /// `max_position_embeddings`, or as far as YaRN reaches if that is more.
+  std::int64_t context_length;
+};
 
 }  // namespace heddle::llm

@@ -9,14 +9,14 @@
 namespace heddle::llm {
 namespace {
 
-struct Sequence {
+struct Utf8Run {
   /// The bytes that a character could start with; at least one.
   std::size_t length;
   bool is_whole;
 };
 
 // utf8proc says only that a sequence is broken. Replacement also needs to know where it broke.
-Sequence measure(std::string_view bytes) {
+Utf8Run measure(std::string_view bytes) {
   const auto lead = static_cast<unsigned char>(bytes[0]);
   if (lead < 0xC2 || lead > 0xF4) return {1, lead < 0x80};
   const std::size_t needed = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
@@ -36,7 +36,7 @@ Sequence measure(std::string_view bytes) {
 std::size_t valid_length(std::string_view bytes) {
   std::size_t position = 0;
   while (position < bytes.size()) {
-    const Sequence sequence = measure(bytes.substr(position));
+    const Utf8Run sequence = measure(bytes.substr(position));
     if (!sequence.is_whole) break;
     position += sequence.length;
   }

@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "io/quote.h"
+#include "nn/stored.h"
 #include "nn/ties.h"
 
 namespace heddle::nn {
@@ -86,6 +87,8 @@ Plan plan_load(const NamedTensors& own, const std::vector<Offer>& offers,
   return plan;
 }
 
+}  // namespace
+
 void copy_stored(const Tensor& tensor, const io::StoredTensor& stored) {
   if (stored.dtype == tensor.dtype()) {
     tensor.copy_from_host(stored.bytes.data());
@@ -106,8 +109,6 @@ void copy_stored(const Tensor& tensor, const io::StoredTensor& stored) {
     convert(flat.narrow(0, first, std::min(kPiece, flat.numel() - first)), first);
   }
 }
-
-}  // namespace
 
 LoadReport Module::load_state_dict(const NamedTensors& state, const LoadOptions& options) {
   std::map<std::string, Tensor> sources;

@@ -1,7 +1,9 @@
 #include <algorithm>
+#include <optional>
 
 #include "base/fail.h"
 #include "runtime/callbacks.h"
+#include "runtime/capture_aside.h"
 #include "runtime/stream_state.h"
 
 namespace heddle {
@@ -103,6 +105,13 @@ void require_replayable(const std::vector<GraphState*>& parts) {
 }
 
 }  // namespace
+
+Graph capture_aside(const Stream& stream, const std::function<std::vector<AnyBuffer>()>& work) {
+  std::optional<Graph> graph;
+  Access::state(stream).run_aside([&] { graph = Graph::capture(stream, work); });
+  return graph.value();
+}
+
 }  // namespace runtime
 
 Graph Graph::record(const Stream& stream, const std::function<std::vector<AnyBuffer>()>& work) {

@@ -125,23 +125,38 @@ bool captures_another_stream(const StreamState& stream) {
 }
 
 bool StreamState::captured_by_another_thread() const {
-  const std::thread::id id = capturer_;
+  const std::thread::id id = sole_user_;
   return id != std::thread::id() && id != std::this_thread::get_id();
 }
 
+void StreamState::run_aside(const std::function<void()>& capture) {
+  const std::lock_guard turn(aside_mutex_);
+  is_aside_ = true;
+  try {
+    capture();
+  } catch (...) {
+    is_aside_ = false;
+    throw;
+  }
+  is_aside_ = false;
+}
+
 void StreamState::begin_capture(Recording& recording) {
+  const std::lock_guard turn(aside_mutex_);
   const std::lock_guard lock(mutex_);
   HEDDLE_REQUIRE(recording_ == nullptr, "capture: the stream is being captured already");
   recording_ = &recording;
   ++captures_on_thread;
   capture_depth_ = callback_depth();
   capturer_ = std::this_thread::get_id();
-  chain_start_ = kNoChain;
+  if (!is_aside_) sole_user_ = std::this_thread::get_id();
+  recorded_chain_start_ = kNoChain;
 }
 
 void StreamState::end_capture() {
   const std::lock_guard lock(mutex_);
   capturer_ = std::thread::id();
+  sole_user_ = std::thread::id();
   recording_ = nullptr;
   --captures_on_thread;
   chain_start_ = kNoChain;
@@ -188,7 +203,7 @@ void StreamState::follow_replays(Allocation& allocation) {
 
 void StreamState::submit(const Command& command) {
   locked([&] {
-    chain_start_ = kNoChain;
+    own_chain() = kNoChain;
     dispatch(command);
   });
 }
@@ -200,7 +215,8 @@ bool StreamState::dispatch(const Command& command) {
       recording->kernels.insert(launch->label);
     return false;
   }
-  if (recording_ != nullptr) fail<StreamCaptured>("stream: another thread has begun to capture it");
+  if (captured_by_another_thread())
+    fail<StreamCaptured>("stream: another thread has begun to capture it");
   execute(command);
   return true;
 }
@@ -248,7 +264,7 @@ std::vector<int> StreamState::unfinished_kernels() {
 
 void StreamState::break_chain() {
   const std::lock_guard lock(mutex_);
-  chain_start_ = kNoChain;
+  own_chain() = kNoChain;
 }
 
 void StreamState::write(Range destination, const void* source) {

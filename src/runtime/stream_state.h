@@ -56,9 +56,12 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   }
   /// The same, but null in a memory hook or listener that has interrupted the capture.
   Recording* own_capture() const;
+  /// False for a `capture_aside`.
   bool captured_by_another_thread() const;
   void begin_capture(Recording& recording);
   void end_capture();
+  /// Calls `capture`, whose capture of this stream leaves it open to other threads.
+  void run_aside(const std::function<void()>& capture);
   void require_no_capture(const char* operation) const;
   /// `begin` for a copy to the host, which no capture on the device allows.
   void begin_read(const char* operation);
@@ -74,11 +77,12 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   void submit_launch(Command& command, MayOverlap may_overlap, Stamp stamp) {
     locked([&] {
       const std::int64_t serial = ++device.launch_serial;
-      const bool overlap = chain_start_ != kNoChain && may_overlap(chain_start_);
+      std::int64_t& start = own_chain();
+      const bool overlap = start != kNoChain && may_overlap(start);
       std::get<Launch>(command).overlap_previous = overlap;
       stamp(serial);
       if (dispatch(command)) ++device.launches;
-      if (!overlap) chain_start_ = serial;
+      if (!overlap) start = serial;
     });
   }
   /// Keeps the next launch from overlapping the one before.
@@ -143,6 +147,7 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
 
   // These need the lock.
 
+  std::int64_t& own_chain() { return capture() != nullptr ? recorded_chain_start_ : chain_start_; }
   /// Whether the command was queued, rather than recorded.
   bool dispatch(const Command& command);
   void execute(const Command& command);
@@ -171,7 +176,12 @@ struct StreamState : std::enable_shared_from_this<StreamState> {
   std::atomic<std::int64_t> followed_until_ = 0;  // By the device's own stream.
   // The serial of the latest launch without overlap, if only launches have come since.
   std::int64_t chain_start_ = kNoChain;
+  std::int64_t recorded_chain_start_ = kNoChain;
   std::atomic<std::thread::id> capturer_;
+  std::atomic<std::thread::id> sole_user_;  // The capturer, unless its capture is aside.
+  // Held while a capture begins, and throughout one that is aside.
+  std::recursive_mutex aside_mutex_;
+  bool is_aside_ = false;
   Recording* recording_ = nullptr;
   int capture_depth_ = 0;  // The capturing thread's `callback_depth`.
 

@@ -2,7 +2,7 @@
 #include <map>
 #include <set>
 
-#include "libs/dnn/advance.h"
+#include "libs/decoding/decoding.h"
 #include "libs/family.h"
 #include "libs/harness.h"
 #include "libs/map.h"
@@ -50,6 +50,15 @@ class ListedKernels : public LibraryTest {
   void attend(Schedule schedule, std::int64_t pages = 1) {
     dnn::paged_attention(stream(), poisoned(bf16, {2, 1, 64}), random(bf16, {2, 1, 64}).view,
                          keys(pages), {.schedule = schedule});
+  }
+  libs::Penalties penalties() {
+    const View two = random(f32, {2}).view;
+    return {counting(i32),
+            make(i32, {2, 3}, {0, 1, 2, 3, 4, 5}).view,
+            random(f32, {2, 3}).view,
+            two,
+            two,
+            two};
   }
   void take_norm() { blas::nrm2(stream(), poisoned(f32, {}), random(f32, {100'000}).view); }
   void compact() {
@@ -144,11 +153,28 @@ class ListedKernels : public LibraryTest {
       {"paged_merge", [&] { attend({}, 1024); }},
       {"paged_validate", [&] { attend(plain); }},
       {"cache_slots", [&] { dnn::cache_slots(stream(), poisoned(i32, {2}), keys()); }},
-      {"advance",
+      {"place_heads",
        [&] {
-         libs::advance(stream(), poisoned(i32, {1}), make(i32, {1}, {3}).view, counting(i32),
-                       make(i32, {1}, {7}).view);
+         libs::place_heads(stream(), poisoned(bf16, {2, 1, 64}), keys().cache,
+                           floats({2, 1, 64}, bf16), floats({2, 2, 64}, bf16), counting(i32),
+                           {floats({64}), floats({64}), 1, 1, floats({2, 16})});
        }},
+      {"resolve_tokens",
+       [&] {
+         libs::resolve_tokens(stream(), poisoned(i32, {2}), make(i32, {2}, {3, -2}).view,
+                              counting(i32));
+       }},
+      {"adjust_logits",
+       [&] {
+         libs::adjust_logits(stream(), floats({2, 3}), penalties(),
+                             {counting(i32), make(i32, {2, 1}, {5, 2}).view});
+       }},
+      {"truncate_logits",
+       [&] {
+         const View halves = make(f32, {2}, {0.5, 0.5}).view;
+         libs::truncate_logits(stream(), floats({2, 9}), {halves, counting(i32), halves, halves});
+       }},
+      {"count_tokens", [&] { libs::count_tokens(stream(), penalties(), counting(i32)); }},
       {"embedding",
        [&] {
          dnn::embedding(stream(), poisoned(f16, {2, 8}), random(f16, {3, 8}).view, counting(i32));

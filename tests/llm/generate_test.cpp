@@ -84,7 +84,7 @@ TEST_P(Generate, TenThousandStepsLeaveMemoryFlat) {
     allocations.insert(device().memory_stats().allocations);
     return true;
   };
-  model->generate(prompt_of(4), {.max_tokens = 2000, .ignore_eos = true, .on_token = note});
+  model->generate(prompt_of(4), {.max_tokens = 2000, .ignore_eos = true}, note);
   EXPECT_LE(allocations.size(), 3);
 }
 
@@ -126,14 +126,12 @@ TEST_P(Generate, ACallbackStopsOrThrowsAndTheModelGoesOn) {
     seen.push_back(id);
     return seen.size() < 3;
   };
-  const Generation stopped =
-      model->generate(prompt_of(5), {.ignore_eos = true, .on_token = take_three});
-  EXPECT_EQ(stopped.finish_reason, FinishReason::stop);
+  const Generation stopped = model->generate(prompt_of(5), {.ignore_eos = true}, take_three);
+  EXPECT_EQ(stopped.finish_reason, FinishReason::cancelled);
   EXPECT_EQ(stopped.token_ids, Ids(whole.begin(), whole.begin() + 3));
   EXPECT_EQ(seen, stopped.token_ids);
   const auto reenter = [&](std::int32_t) { return answer(1, 1).empty(); };
-  EXPECT_THAT([&] { model->generate({1}, {.on_token = reenter}); },
-              fails_with("on_token cannot generate"));
+  EXPECT_THAT([&] { model->generate({1}, {}, reenter); }, fails_with("on_token cannot generate"));
   EXPECT_EQ(answer(5, 10), whole);
 }
 

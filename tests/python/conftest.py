@@ -7,7 +7,15 @@ import pytest
 import heddle
 
 # These need PyTorch or a native stream on the device, or are too large to interpret.
-NOT_ON_CHECK = {"test_exchange", "test_llm", "test_memory", "test_runtime"}
+NOT_ON_CHECK = {
+    "test_engine",
+    "test_families",
+    "test_sampling",
+    "test_exchange",
+    "test_llm",
+    "test_memory",
+    "test_runtime",
+}
 # A GPU in software takes minutes over the rest, so those run on it only if HEDDLE_DEVICE names it.
 ON_SOFTWARE = {
     "test_exchange",

@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from llamas import PROMPTS, edit_json, greedy, save_llama, smollm2_folder
+from llamas import PROMPTS, edit_json, greedy, save_byte_tokenizer, save_llama, smollm2_folder
 from safetensors.torch import load_file, save_file
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from tokenizers import Tokenizer
 from transformers import AutoTokenizer, LlamaForCausalLM
 
 PROGRAM = Path(os.environ.get("HEDDLE_PROGRAM", "build/bin/heddle")).resolve()
-BOS = 256
 TEMPLATE = "{{ bos_token }}{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}>"
 
 
@@ -50,15 +49,7 @@ def original(tmp_path_factory: pytest.TempPathFactory) -> Path:
     """A small model with a token for each byte. Its tokenizer and its template both write BOS."""
     folder = tmp_path_factory.mktemp("model")
     save_llama(folder)
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({letter: i for i, letter in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(["<s>"])
-    tokenizer.post_processor = processors.TemplateProcessing(
-        "<s> $A", special_tokens=[("<s>", BOS)]
-    )
-    tokenizer.save(str(folder / "tokenizer.json"))
+    save_byte_tokenizer(folder)
     settings = {"bos_token": "<s>", "chat_template": TEMPLATE}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     return folder
@@ -149,6 +140,29 @@ def test_the_models_settings_choose_the_temperature(model: Path) -> None:
     assert tokens() == sampled
 
 
+def test_the_models_settings_choose_the_truncation_and_the_penalty(model: Path) -> None:
+    def tokens(*flags: Any) -> Any:
+        return generate(model, "--max-tokens", 30, "--seed", 7, *flags)["token_ids"]
+
+    settings = {"top_k": 9, "top_p": 0.8, "min_p": 0.2, "repetition_penalty": 1.5}
+    plain = tokens("--temperature", 2)
+    flags = [
+        part for name, value in settings.items() for part in ("--" + name.replace("_", "-"), value)
+    ]
+    by_flags = tokens("--temperature", 2, *flags)
+    edit_json(model / "generation_config.json", do_sample=True, temperature=2, **settings)
+    assert tokens() == by_flags != plain
+    assert tokens("--top-k", 0, "--top-p", 1, "--min-p", 0, "--repetition-penalty", 1) == plain
+
+
+def test_a_stop_string_and_a_schema(model: Path, tmp_path: Path) -> None:
+    schema = tmp_path / "schema.json"
+    schema.write_text(json.dumps({"enum": ["warp and weft"]}))
+    assert json.loads(generate(model, "--schema", schema)["text"]) == "warp and weft"
+    cut = generate(model, "--schema", schema, "--stop", "zz", "--stop", " and")
+    assert (cut["text"].strip(), cut["finish_reason"]) == ('"warp', "stop")
+
+
 def test_direct_ptx_generates_without_loading_nvrtc(model: Path) -> None:
     if "direct PTX" not in run("devices", HEDDLE_CUDA_COMPILER="ptx").stdout:
         pytest.skip("there is no CUDA GPU")
@@ -179,6 +193,7 @@ def test_later_runs_compile_nothing(model: Path, tmp_path: Path) -> None:
         ({"model_type": "mamba"}, "architecture 'mamba'"),
         ({"rope_parameters": {"rope_type": "spiral"}}, "RoPE type 'spiral'"),
         ({"rope_scaling": {"type": "dynamic", "factor": 2}}, "RoPE type 'dynamic'"),
+        ({"rope_parameters": {"rope_theta": 9.0, "twist": 2}}, "RoPE setting 'twist'"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"hidden_act": "gelu"}, "activation 'gelu'"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantization 'awq'"),

@@ -6,7 +6,17 @@ from typing import Any
 
 import pytest
 import torch
-from llamas import PROMPTS, edit_json, greedy, save_llama, smollm2_folder
+from llamas import (
+    PROMPTS,
+    assert_as_close_as_transformers,
+    edit_json,
+    greedy,
+    logits,
+    random_ids,
+    relative_error,
+    save_llama,
+    smollm2_folder,
+)
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
@@ -35,19 +45,6 @@ VARIANTS: dict[str, dict[str, Any]] = {
         "head_dim": 10,
     },
 }
-
-
-def random_ids(*shape: int, vocabulary: int = 259) -> torch.Tensor:
-    return torch.randint(vocabulary, shape, generator=torch.Generator().manual_seed(1))
-
-
-def logits(model: heddle.llm.Model, ids: torch.Tensor) -> torch.Tensor:
-    return torch.from_numpy(model(heddle.from_numpy(ids.numpy())).to("cpu").numpy())
-
-
-def relative_error(actual: torch.Tensor, expected: torch.Tensor) -> float:
-    assert actual.shape == expected.shape
-    return float((actual.float().cpu() - expected.cpu()).abs().max() / expected.abs().max())
 
 
 def assert_matches(folder: Path | str, oracle: Any, device: str) -> None:
@@ -92,25 +89,6 @@ def test_a_tied_model_with_a_stored_head(tmp_path: Path, device: str, stored: st
     assert_matches(tmp_path, oracle, device)
     names = dict(heddle.llm.load(tmp_path, device=device).named_parameters())
     assert ("lm_head.weight" in names) == (stored == "different")
-
-
-def assert_as_close_as_transformers(
-    model: heddle.llm.Model, oracle: Any, ids: torch.Tensor
-) -> None:
-    """`oracle` has the model's 16-bit dtype, and is left in f32."""
-    theirs = oracle(ids.to(oracle.device)).logits
-    exact = oracle.float()(ids.to(oracle.device)).logits
-    our_error = relative_error(logits(model, ids), exact)
-    their_error = relative_error(theirs, exact)
-    print(f"error against f32: heddle {our_error:.3g}, transformers {their_error:.3g}")
-    assert our_error <= 2 * their_error
-
-    # Decoding has kernels of its own: each token must be the likeliest, give or take that error.
-    prompt = ids[0].tolist()
-    answer = model.generate(prompt, max_tokens=16, ignore_eos=True).token_ids
-    rows = oracle(torch.tensor([prompt + answer[:-1]], device=oracle.device)).logits[0, -16:]
-    shortfall = rows.amax(-1) - rows[range(16), answer]
-    assert shortfall.max() <= 2 * their_error * exact.abs().max()
 
 
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
@@ -176,7 +154,7 @@ def test_a_callback_sees_stops_and_raises(tmp_path: Path, device: str) -> None:
     assert (result.token_ids, result.finish_reason) == (seen, "length")
     assert result.prefill_seconds > 0 and result.decode_seconds > 0
     result = model.generate([1], on_token=lambda _: False)
-    assert (result.token_ids, result.finish_reason) == (seen[:1], "stop")
+    assert (result.token_ids, result.finish_reason) == (seen[:1], "cancelled")
     with pytest.raises(ZeroDivisionError):
         model.generate([1], on_token=lambda token: token / 0 > 1)
     with pytest.raises(IndexError, match="259 is outside the vocabulary"):

@@ -1,26 +1,26 @@
-// What a model family is made from. Each has a function here and a row in load.cpp.
+// What `load` knows of a model family. Each is declared here and listed in load.cpp.
 #pragma once
 
-#include <heddle/llm/model.h>
-
-#include "llm/config.h"
+#include "llm/causal_model.h"
+#include "llm/weights/model_files.h"
 
 namespace heddle::llm {
 
-struct Blueprint {
-  const Config& config;
-  ModelInfo info;
-  Device device;
-  DType dtype;
-  /// Whether the output layer is the embedding table.
-  bool tied;
-
-  /// Parameters are only allocated, as the checkpoint fills them.
-  nn::ModuleOptions options() const {
-    return {.dtype = dtype, .device = device, .initialize = false, .requires_grad = false};
-  }
+struct Family {
+  /// As `config.json` spells them.
+  std::string_view model_type;
+  std::string_view architecture;
+  /// Checks the settings too, and allocates nothing.
+  Geometry (*describe)(const Config&);
+  std::shared_ptr<Model> (*make)(const Blueprint&);
+  WeightNames names = {};
 };
 
-std::shared_ptr<Model> make_llama(const Blueprint& blueprint);
+extern const Family kGpt2;
+extern const Family kLlama;
+extern const Family kMistral;
+extern const Family kQwen2;
+extern const Family kQwen3;
+extern const Family kQwen3Moe;
 
 }  // namespace heddle::llm

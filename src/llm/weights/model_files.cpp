@@ -2,12 +2,15 @@
 
 #include <heddle/io.h>
 
-#include <algorithm>
+#include <cstring>
 #include <filesystem>
 #include <map>
+#include <set>
 
 #include "base/fail.h"
 #include "io/quote.h"
+#include "nn/stored.h"
+#include "nn/ties.h"
 
 namespace heddle::llm {
 namespace {
@@ -35,30 +38,60 @@ std::map<std::string, std::string> stored_names(const io::Checkpoint& checkpoint
   return all;
 }
 
-void fill(nn::Module& model, const io::Checkpoint& checkpoint, const WeightNames& names) {
-  const auto stored_as = stored_names(checkpoint, names);
+/// The tensors to fill, under the checkpoint's names. `nn::MoE` holds a layer's experts in two
+/// tensors, where most checkpoints have three for each expert.
+NamedTensors targets_of(const nn::Module& model,
+                        const std::map<std::string, std::string>& stored_as) {
+  NamedTensors targets;
   for (const auto& [name, tensor] : model.state_dict()) {
-    if (!stored_as.contains(name)) continue;
-    const io::TensorInfo& stored = checkpoint.info(stored_as.at(name));
-    if (!is_model_dtype(stored.dtype) && stored.dtype != DType::f64) {
-      fail<UnsupportedError>("the weight {} is {}, and quantized weights are not supported",
-                             io::quote(name), stored.dtype);
+    const bool is_pair = name.ends_with(".experts.gate_up_proj");
+    if (stored_as.contains(name) || !(is_pair || name.ends_with(".experts.down_proj"))) {
+      targets.emplace_back(name, tensor);
+      continue;
     }
-    HEDDLE_REQUIRE(stored.shape == tensor.shape(),
-                   "the weight {} has the shape {}, but config.json implies {}", io::quote(name),
-                   heddle::to_string(stored.shape), heddle::to_string(tensor.shape()));
+    const std::string owner = name.substr(0, name.rfind('.'));
+    for (std::int64_t i = 0; i < tensor.size(0); ++i) {
+      const std::vector<Tensor> parts = tensor[i].chunk(is_pair ? 2 : 1);
+      targets.emplace_back(fmt::format("{}.{}.{}_proj.weight", owner, i, is_pair ? "gate" : "down"),
+                           parts[0]);
+      if (is_pair) targets.emplace_back(fmt::format("{}.{}.up_proj.weight", owner, i), parts[1]);
+    }
   }
-  const auto rename = [&](const std::string& stored) { return own_name(names, stored); };
-  const auto counts = [&](const std::string& stored) { return !rename(stored).empty(); };
-  const nn::LoadReport report =
-      model.load_state_dict(checkpoint, {.strict = false, .filter = counts, .rename = rename});
-  HEDDLE_REQUIRE(report.missing_keys.empty(), "the weight {} is missing",
-                 io::quote(report.missing_keys[0]));
-  for (const std::string& name : report.unexpected_keys) {
-    HEDDLE_REQUIRE(!name.starts_with(names.body),
-                   "the weight {} has no place in the model that config.json describes",
+  return targets;
+}
+
+void check_stored(const std::string& name, const io::TensorInfo& stored, const Tensor& tensor) {
+  if (!is_model_dtype(stored.dtype) && stored.dtype != DType::f64) {
+    fail<UnsupportedError>("the weight {} is {}, and quantized weights are not supported",
+                           io::quote(name), stored.dtype);
+  }
+  HEDDLE_REQUIRE(stored.shape == tensor.shape(),
+                 "the weight {} has the shape {}, but config.json implies {}", io::quote(name),
+                 heddle::to_string(stored.shape), heddle::to_string(tensor.shape()));
+}
+
+void fill(const nn::Module& model, const io::Checkpoint& checkpoint, const WeightNames& names) {
+  auto stored_as = stored_names(checkpoint, names);
+  const NamedTensors targets = targets_of(model, stored_as);
+  // One name is enough for a tied tensor.
+  std::set<nn::Elements> found;
+  NamedTensors copies;
+  for (const auto& [name, tensor] : targets) {
+    const auto stored = stored_as.extract(name);
+    if (!stored) continue;
+    check_stored(name, checkpoint.info(stored.mapped()), tensor);
+    if (found.insert(nn::elements_of(tensor)).second) copies.emplace_back(stored.mapped(), tensor);
+  }
+  for (const auto& [name, tensor] : targets) {
+    HEDDLE_REQUIRE(found.contains(nn::elements_of(tensor)), "the weight {} is missing",
                    io::quote(name));
   }
+  for (const auto& [name, stored] : stored_as) {
+    HEDDLE_REQUIRE(!name.starts_with(names.body),
+                   "the weight {} has no place in the model that config.json describes",
+                   io::quote(stored));
+  }
+  for (const auto& [stored, tensor] : copies) nn::copy_stored(tensor, checkpoint.at(stored));
 }
 
 }  // namespace
@@ -101,8 +134,10 @@ bool ModelFiles::is_tied(const WeightNames& names) const {
   const auto head = stored_as.find(kHeadName);
   const auto table = stored_as.find(std::string(names.embedding));
   if (head == stored_as.end() || table == stored_as.end()) return true;
-  return std::ranges::equal(checkpoint().at(head->second).bytes,
-                            checkpoint().at(table->second).bytes);
+  const io::StoredTensor a = checkpoint().at(head->second);
+  const io::StoredTensor b = checkpoint().at(table->second);
+  return a.bytes.size() == b.bytes.size() &&
+         std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0;
 }
 
 std::int64_t ModelFiles::weight_bytes(const WeightNames& names, DType dtype) const {

@@ -1,0 +1,103 @@
+// The tokens of one pass through a model, on the host and on the device.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "llm/kv_cache.h"
+#include "llm/packet.h"
+
+namespace heddle::llm {
+
+/// Where a token lies for multimodal RoPE: in time, height and width.
+using Place = std::array<std::int32_t, 3>;
+
+/// An image, and the tokens that stand for it.
+struct ImageInput {
+  std::int64_t first = 0;
+  std::int64_t tokens = 0;
+  /// On "cpu", and its size in patches, as the model's `encode` takes them.
+  Tensor patches;
+  std::array<std::int64_t, 2> grid = {};
+  /// [tokens, width], once it has been encoded.
+  Tensor embeddings = {};
+};
+
+/// A prompt as a model reads it.
+struct Input {
+  std::vector<std::int32_t> ids;
+  /// Those of the first tokens. Each later one lies `later_shift` past its position on every axis.
+  std::vector<Place> places = {};
+  std::int32_t later_shift = 0;
+  /// In order.
+  std::vector<ImageInput> images = {};
+};
+
+/// Embeddings that take the place of the tokens' own, from that row on.
+struct Splice {
+  std::int64_t row;
+  Tensor embeddings;
+};
+
+/// Each sequence's rows lie together and in order. A row that only pads has position -1. The
+/// tensors hold i32.
+struct Batch {
+  const KvCache& cache;
+  // [rows] each.
+  Tensor ids;
+  Tensor sequences;
+  Tensor positions;
+  /// As `cache_slots` gives them.
+  Tensor slots;
+  /// [rows, 3].
+  Tensor places;
+  /// [sequences, pages].
+  Tensor page_table;
+  /// [sequences + 1]: where each one's rows start, and the last one's end.
+  Tensor offsets;
+  /// [sequences]: each one's row of the recurrent states, or -1 for padding. A sequence whose first
+  /// row has position 0 starts from zeros, whatever is there.
+  Tensor states;
+  std::vector<Splice> splices;
+
+  PagedKeys keys(std::size_t layer) const {
+    return {cache.layer(layer), page_table, sequences, positions};
+  }
+};
+
+/// Gathers a `Batch` on the host.
+class BatchRows {
+ public:
+  /// Adds a sequence's positions from `first` to before `end`. The last may lie just past the
+  /// input's ids, and is then `next_id`. `pages` must last until `pack`.
+  void add(const Input& input, std::int64_t first, std::int64_t end,
+           std::span<const std::int32_t> pages, std::int32_t state, std::int32_t next_id = 0);
+  /// Adds a sequence of that many rows, which change nothing.
+  void pad(std::int64_t rows);
+
+  std::int64_t rows() const { return std::ssize(ids_); }
+  std::int64_t sequences() const { return std::ssize(states_); }
+  /// The most pages that a sequence has.
+  std::int64_t widest() const;
+  bool has_splices() const { return !splices_.empty(); }
+
+  /// With a page table of that width.
+  void pack(Packet& packet, std::int64_t pages) const;
+  /// Once the packet has been sent.
+  Batch unpack(const Packet& packet, const KvCache& cache) const;
+
+ private:
+  void add_row(std::int32_t id, std::int32_t position, std::int32_t slot, const Place& place);
+
+  std::vector<std::int32_t> ids_;
+  std::vector<std::int32_t> sequences_;
+  std::vector<std::int32_t> positions_;
+  std::vector<std::int32_t> slots_;
+  std::vector<std::int32_t> places_;
+  std::vector<std::int32_t> offsets_{0};
+  std::vector<std::int32_t> states_;
+  std::vector<std::span<const std::int32_t>> pages_;
+  std::vector<Splice> splices_;
+};
+
+}  // namespace heddle::llm

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <heddle/llm/model.h>
+
+#include "llm/batch.h"
+#include "llm/config.h"
+
+namespace heddle::llm {
+
+/// What a family's model is made from.
+struct Blueprint {
+  const Config& config;
+  /// Where further files, such as an image processor's settings, may be.
+  std::string path;
+  Geometry geometry;
+  ModelInfo info;
+  Device device;
+  DType dtype;
+  /// Whether the output layer is the embedding table.
+  bool tied;
+
+  /// Parameters are only allocated, as the checkpoint fills them.
+  nn::ModuleOptions options() const {
+    return {.dtype = dtype, .device = device, .initialize = false, .requires_grad = false};
+  }
+};
+
+/// What a family defines. Every `Model` is one of these.
+class CausalModel : public Model {
+ public:
+  static const CausalModel& of(const Model& model) {
+    return dynamic_cast<const CausalModel&>(model);
+  }
+
+  const Geometry& geometry() const { return geometry_; }
+
+  /// Checks a prompt, and gives each image its tokens. `operation` opens an error's message.
+  Input read(std::string_view operation, const Prompt& prompt) const;
+
+  /// The last layer's output [rows, width]. The batch joins its cache. A decoding step is captured,
+  /// so this may depend on the batch's shapes, and never waits for its values.
+  virtual Tensor hidden_states(const Batch& batch) const = 0;
+  /// f32 logits [rows, vocabulary].
+  virtual Tensor head(const Tensor& hidden) const = 0;
+  /// The embeddings of one of the images that `expand_images` gave.
+  virtual Tensor encode(const ImageInput& image) const;
+
+ protected:
+  explicit CausalModel(const Blueprint& blueprint)
+      : Model(blueprint.info, blueprint.device, blueprint.dtype), geometry_(blueprint.geometry) {}
+
+ private:
+  /// For a prompt with images. It runs on the caller's thread, and only on the host.
+  virtual Input expand_images(std::string_view operation, const Prompt& prompt) const;
+
+  Geometry geometry_;
+};
+
+}  // namespace heddle::llm

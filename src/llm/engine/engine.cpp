@@ -1,0 +1,150 @@
+// The scheduler's thread, and the handles that callers have to it.
+#include <heddle/llm/engine.h>
+
+#include <future>
+#include <thread>
+
+#include "base/fail.h"
+#include "llm/engine/scheduler.h"
+
+namespace heddle::llm {
+
+struct Request::State : Answer {};
+
+Request::Request(std::shared_ptr<State> state) : state_(std::move(state)) {}
+Request::Request(Request&&) noexcept = default;
+
+Request& Request::operator=(Request&& other) noexcept {
+  if (this != &other) cancel();
+  state_ = std::exchange(other.state_, nullptr);
+  return *this;
+}
+
+Request::~Request() { cancel(); }
+
+std::optional<Token> Request::next() { return state_->next(); }
+bool Request::wait_for(std::chrono::duration<double> time) const { return state_->wait_for(time); }
+bool Request::ends_within(std::chrono::duration<double> time) const {
+  return state_->ends_within(time);
+}
+Generation Request::result() const { return state_->result(); }
+
+void Request::cancel() const {
+  if (state_) state_->cancel();
+}
+
+class Engine::Worker {
+ public:
+  Worker(std::shared_ptr<const Model> given, std::optional<Tokenizer> text,
+         const EngineOptions& options)
+      : model(std::move(given)),
+        tokenizer(std::move(text)),
+        limits(
+            size_engine(causal().geometry(), model->device(), model->dtype(), 0, options).limits),
+        scheduler_(causal(), limits) {
+    if (tokenizer) lexicon_.emplace(*tokenizer);
+    stats_.total_pages = stats_.free_pages = limits.pages;
+    scheduler_.report_to([this](const EngineStats& stats) {
+      const std::scoped_lock lock(mutex_);
+      stats_ = stats;
+    });
+    thread_ = std::thread([this] { work(); });
+  }
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker() {
+    post([&] { is_closing_ = true; });
+    thread_.join();
+  }
+
+  void submit(const Prompt& prompt, const GenerateOptions& options,
+              std::shared_ptr<Answer> answer) {
+    auto sequence =
+        std::make_shared<Sequence>(causal(), limits.context_length, lexicon_ ? &*lexicon_ : nullptr,
+                                   prompt, options, std::move(answer));
+    post([&] { arrived_.push_back(std::move(sequence)); });
+  }
+
+  void warm_up() {
+    std::packaged_task<void()> job([this] { scheduler_.warm_up(); });
+    std::future<void> done = job.get_future();
+    post([&] { jobs_.push_back(std::move(job)); });
+    done.get();
+  }
+
+  EngineStats stats() const {
+    const std::scoped_lock lock(mutex_);
+    EngineStats stats = stats_;
+    stats.waiting += std::ssize(arrived_);
+    return stats;
+  }
+
+  const std::shared_ptr<const Model> model;
+  const std::optional<Tokenizer> tokenizer;
+  const Limits limits;
+
+ private:
+  const CausalModel& causal() const { return CausalModel::of(*model); }
+
+  void post(const std::function<void()>& change) {
+    {
+      const std::scoped_lock lock(mutex_);
+      change();
+    }
+    posted_.notify_one();
+  }
+
+  void work() {
+    while (true) {
+      std::unique_lock lock(mutex_);
+      posted_.wait(lock, [&] {
+        return is_closing_ || !arrived_.empty() || !jobs_.empty() || !scheduler_.is_idle();
+      });
+      stats_.waiting += std::ssize(arrived_);
+      auto arrived = std::exchange(arrived_, {});
+      auto jobs = std::exchange(jobs_, {});
+      const bool closes = is_closing_;
+      lock.unlock();
+
+      for (auto& sequence : arrived) scheduler_.add(std::move(sequence));
+      if (closes) return scheduler_.cancel_all();
+      for (auto& job : jobs) job();
+      scheduler_.step();
+    }
+  }
+
+  std::optional<Lexicon> lexicon_;
+  Scheduler scheduler_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable posted_;
+  std::vector<std::shared_ptr<Sequence>> arrived_;
+  std::vector<std::packaged_task<void()>> jobs_;
+  bool is_closing_ = false;
+  EngineStats stats_;
+  std::thread thread_;
+};
+
+Engine::Engine(std::shared_ptr<const Model> model, std::optional<Tokenizer> tokenizer,
+               const EngineOptions& options) {
+  HEDDLE_REQUIRE(model != nullptr, "engine: the model is null");
+  worker_ = std::make_unique<Worker>(std::move(model), std::move(tokenizer), options);
+}
+
+Engine::Engine(Engine&&) noexcept = default;
+Engine& Engine::operator=(Engine&&) noexcept = default;
+Engine::~Engine() = default;
+
+Request Engine::submit(const Prompt& prompt, const GenerateOptions& options) {
+  auto state = std::make_shared<Request::State>();
+  worker_->submit(prompt, options, state);
+  return Request(std::move(state));
+}
+
+void Engine::warm_up() { worker_->warm_up(); }
+const Model& Engine::model() const { return *worker_->model; }
+const std::optional<Tokenizer>& Engine::tokenizer() const { return worker_->tokenizer; }
+std::int64_t Engine::context_length() const { return worker_->limits.context_length; }
+EngineStats Engine::stats() const { return worker_->stats(); }
+
+}  // namespace heddle::llm

@@ -1,0 +1,94 @@
+#include "llm/engine/limits.h"
+
+#include <algorithm>
+
+#include "base/fail.h"
+#include "base/math.h"
+
+namespace heddle::llm {
+namespace {
+
+// Paged attention's limit.
+constexpr std::int64_t kMostCacheTokens = 1 << 30;
+// With less room than this an engine is of no use, so its plan does not fit.
+constexpr std::int64_t kFewestCacheTokens = 1024;
+
+bool is_cpu(const Device& device) { return device.target().has(Feature::serial_blocks); }
+
+std::int64_t checked(const char* name, std::optional<std::int64_t> given, std::int64_t fallback,
+                     std::int64_t low, std::int64_t high) {
+  HEDDLE_REQUIRE(!given || (*given >= low && *given <= high),
+                 "engine: {} must be from {} to {}, not {}", name, low, high, given.value_or(0));
+  return given.value_or(fallback);
+}
+
+std::int64_t free_bytes(const Device& device) {
+  const MemoryStats own = device.memory_stats();
+  return std::max<std::int64_t>(std::min(device.memory_info().free_bytes + own.cached_bytes,
+                                         own.budget_bytes - own.used_bytes),
+                                0);
+}
+
+std::int64_t working_bytes(const Geometry& geometry, DType dtype, const Limits& limits) {
+  // The widest product's sums and results, and a few copies of the residual stream.
+  const std::int64_t row = geometry.widest * (4 + size_of(dtype)) + 8 * geometry.width * 4;
+  // Logits and their logarithms, in the captured steps and in one that is not; and the penalties.
+  const std::int64_t logit_rows = 2 * (limits.captured_rows() + 2 * limits.sequences);
+  // Quantised weights are decoded for a long prompt, one matrix at a time.
+  const std::int64_t matrix = geometry.widest * geometry.width * size_of(dtype);
+  return (limits.step_tokens + limits.captured_rows()) * row +
+         logit_rows * geometry.vocabulary_size * 4 + matrix;
+}
+
+}  // namespace
+
+std::int64_t default_step_tokens(const Device& device) { return is_cpu(device) ? 512 : 2048; }
+
+Limits Limits::for_one_sequence(const Geometry& geometry, const Device& device) {
+  return {.step_tokens = default_step_tokens(device),
+          .pages = ceil_div(geometry.context_length, kPageSize),
+          .context_length = geometry.context_length};
+}
+
+Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
+                   std::int64_t weight_bytes, const EngineOptions& options) {
+  Limits limits;
+  const std::int64_t usual_sequences = std::clamp<std::int64_t>(
+      options.max_step_tokens.value_or(kMostCacheTokens), 1, is_cpu(device) ? 16 : 128);
+  limits.sequences = checked("max_sequences", options.max_sequences, usual_sequences, 1, 4096);
+  limits.step_tokens =
+      checked("max_step_tokens", options.max_step_tokens,
+              std::max(default_step_tokens(device), limits.sequences), limits.sequences, 1 << 17);
+  // A recurrent state cannot be taken up at the end of someone else's page.
+  limits.shares_prefixes = options.share_prefixes && geometry.states.empty();
+  const std::int64_t context = checked("context_length", options.context_length,
+                                       geometry.context_length, 2, geometry.context_length);
+
+  MemoryPlan memory{.weight_bytes = weight_bytes,
+                    .working_bytes = working_bytes(geometry, dtype, limits),
+                    .free_bytes = free_bytes(device)};
+  for (const Shape& state : geometry.states)
+    memory.cache_bytes += limits.sequences * element_count(state) * size_of(DType::f32);
+  const std::int64_t layer_page_bytes = element_count(geometry.page_shape()) * size_of(dtype);
+  const std::int64_t page_bytes = geometry.attention_layers * layer_page_bytes;
+  // The rest is for fragments, compiled code, and one layer's old pages while the cache grows.
+  std::int64_t room = memory.free_bytes / 10 * 9 - memory.total_bytes();
+  if (is_cpu(device)) room = std::min(room, device.memory_info().total_bytes / 4);
+  std::int64_t fitting = std::min(room / std::max<std::int64_t>(page_bytes, 1),
+                                  limits.sequences * ceil_div(context, kPageSize));
+  if (const std::int64_t largest = device.target().max_buffer_bytes; largest > 0)
+    fitting = std::min(fitting, largest / layer_page_bytes);
+  const std::int64_t fewest =
+      options.context_length ? context : std::min(context, kFewestCacheTokens);
+  const std::int64_t tokens = checked("cache_tokens", options.cache_tokens,
+                                      std::clamp(fitting * kPageSize, fewest, kMostCacheTokens),
+                                      options.context_length.value_or(2), kMostCacheTokens);
+
+  limits.pages = ceil_div(tokens, kPageSize);
+  memory.cache_tokens = limits.pages * kPageSize;
+  memory.cache_bytes += limits.pages * page_bytes;
+  limits.context_length = std::min(context, memory.cache_tokens);
+  return {limits, memory};
+}
+
+}  // namespace heddle::llm

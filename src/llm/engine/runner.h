@@ -1,0 +1,60 @@
+#pragma once
+
+#include <list>
+
+#include "llm/engine/limits.h"
+#include "llm/engine/sampler.h"
+
+namespace heddle::llm {
+
+/// One pass through the model.
+struct Step {
+  /// A row's id may be `-1 - draw`, for a token of the step before that the host has not read.
+  BatchRows rows;
+  Draws draws;
+};
+
+/// Queues steps on the device. All that varies comes in one packet, so a step in which every row
+/// decodes is the replay of a graph for its size.
+class Runner {
+ public:
+  Runner(const CausalModel& model, const Limits& limits);
+
+  Sampler& sampler() { return sampler_; }
+  void grow_cache(std::int64_t pages);
+
+  /// Gives the results of the draws, on their way to the host.
+  Readback launch(Step step);
+  /// Runs steps of many sizes that only pad.
+  void warm_up();
+
+ private:
+  struct GraphKey {
+    std::int64_t rows;
+    std::int64_t pages;
+    Draws::Needs needs;
+    friend bool operator==(const GraphKey&, const GraphKey&) = default;
+  };
+  struct Captured {
+    GraphKey key;
+    Tensor packet;
+    Graph graph;
+  };
+
+  /// The size of the graph that serves that many rows.
+  std::int64_t padded(std::int64_t rows) const;
+  std::vector<AnyBuffer> run(const Step& step, const Packet& packet) const;
+  std::vector<AnyBuffer> replay(Step& step);
+
+  const CausalModel& model_;
+  const Limits limits_;
+  const Stream stream_ = model_.device().stream();
+  /// A CPU pays for every row.
+  const bool pads_ = !model_.device().target().has(Feature::serial_blocks);
+  KvCache cache_;
+  Sampler sampler_;
+  /// The latest used comes first.
+  std::list<Captured> graphs_;
+};
+
+}  // namespace heddle::llm

@@ -1,0 +1,201 @@
+// In decoding, a layer is five launches, or six with norms on its heads.
+#include "llm/families/decoder.h"
+
+#include "base/fail.h"
+#include "libs/decoding/decoding.h"
+#include "tensor/call.h"
+#include "tensor/indexing/embedding.h"
+#include "tensor/operators/library.h"
+
+namespace heddle::llm {
+namespace {
+
+using std::make_shared;
+
+class DecoderAttention : public nn::Module {
+ public:
+  DecoderAttention(const DecoderSettings& s, std::int64_t layer, const nn::ModuleOptions& options)
+      : layer_(layer),
+        heads_(s.heads),
+        key_heads_(s.key_heads),
+        epsilon_(s.epsilon),
+        window_(s.windows.at(layer)),
+        qkv_(*this, s.width,
+             {{"q_proj", s.heads * s.head_size},
+              {"k_proj", s.key_heads * s.head_size},
+              {"v_proj", s.key_heads * s.head_size}},
+             s.qkv_bias, options),
+        output_(register_module(
+            "o_proj", nn::Linear(s.heads * s.head_size, s.width, s.output_bias, options))) {
+    if (!s.head_norms) return;
+    query_norm_ = register_module("q_norm", nn::RMSNorm(s.head_size, s.epsilon, options));
+    key_norm_ = register_module("k_norm", nn::RMSNorm(s.head_size, s.epsilon, options));
+  }
+
+  /// `x + attention(norm(x))`.
+  Tensor forward(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch,
+                 const Tensor& angles) const {
+    const PagedKeys keys = batch.keys(layer_);
+    const Tensor mixed = paged_attention(project(x, norm, angles, keys.cache, batch.slots), keys,
+                                         {.window = window_, .validate = false});
+    return output_->forward(mixed.flatten(1), {.residual = x});
+  }
+
+ private:
+  /// Gives the queries, and stores the keys and values.
+  Tensor project(const Tensor& x, const nn::RMSNorm& norm, const Tensor& angles,
+                 const Tensor& cache, const Tensor& slots) const {
+    if (!query_norm_) {
+      return qkv_.forward(x, norm.before({.heads = {angles, heads_ + key_heads_, cache, slots}}))
+          .view({x.size(0), heads_, -1});
+    }
+    const Tensor all = qkv_.forward(x, norm.before()).view({x.size(0), -1, cache.size(3)});
+    return place_heads(all.narrow(1, 0, heads_), all.narrow(1, heads_, 2 * key_heads_),
+                       {query_norm_->weight(), key_norm_->weight(), epsilon_}, angles, cache,
+                       slots);
+  }
+
+  std::int64_t layer_;
+  std::int64_t heads_;
+  std::int64_t key_heads_;
+  float epsilon_;
+  std::optional<std::int64_t> window_;
+  nn::PackedLinear qkv_;
+  std::shared_ptr<nn::Linear> output_;
+  std::shared_ptr<nn::RMSNorm> query_norm_;
+  std::shared_ptr<nn::RMSNorm> key_norm_;
+};
+
+std::shared_ptr<FeedForward> feed_forward_of(const DecoderSettings& s, std::int64_t layer,
+                                             const nn::ModuleOptions& options) {
+  auto own = s.make_feed_forward ? s.make_feed_forward(layer, options) : nullptr;
+  return own ? own : make_shared<SwigluMlp>(s.width, s.inner_width, s.mlp_bias, options);
+}
+
+class DecoderLayer : public nn::Module {
+ public:
+  DecoderLayer(const DecoderSettings& s, std::int64_t layer, const nn::ModuleOptions& options)
+      : attention_(register_module("self_attn", make_shared<DecoderAttention>(s, layer, options))),
+        mlp_(register_module("mlp", feed_forward_of(s, layer, options))),
+        attention_norm_(
+            register_module("input_layernorm", nn::RMSNorm(s.width, s.epsilon, options))),
+        mlp_norm_(register_module("post_attention_layernorm",
+                                  nn::RMSNorm(s.width, s.epsilon, options))) {}
+
+  Tensor forward(const Tensor& x, const Batch& batch, const Tensor& angles) const {
+    return mlp_->forward(attention_->forward(x, *attention_norm_, batch, angles), *mlp_norm_);
+  }
+
+ private:
+  std::shared_ptr<DecoderAttention> attention_;
+  std::shared_ptr<FeedForward> mlp_;
+  std::shared_ptr<nn::RMSNorm> attention_norm_;
+  std::shared_ptr<nn::RMSNorm> mlp_norm_;
+};
+
+class DecoderModel : public CausalModel {
+ public:
+  DecoderModel(const Blueprint& blueprint, const DecoderSettings& s)
+      : CausalModel(blueprint), rope_gain_(s.rope.gain) {
+    const nn::ModuleOptions options = blueprint.options();
+    const auto body = register_module("model", nn::Module());
+    embedding_ =
+        body->register_module("embed_tokens", nn::Embedding(s.vocabulary_size, s.width, options));
+    layers_ = body->register_module("layers", make_shared<nn::ModuleList<DecoderLayer>>());
+    for (std::int64_t i = 0; i < s.layers; ++i)
+      layers_->append(make_shared<DecoderLayer>(s, i, options));
+    norm_ = body->register_module("norm", nn::RMSNorm(s.width, s.epsilon, options));
+    rotary_ = body->register_module("rotary_emb", nn::Module());
+    rotary_->register_buffer("inv_freq", tensor(s.rope.frequencies, {.device = device()}), false);
+    head_ = register_module(
+        "lm_head", blueprint.tied ? nn::Linear(embedding_->weight())
+                                  : nn::Linear(s.width, s.vocabulary_size, false, options));
+  }
+
+  Tensor hidden_states(const Batch& batch) const override {
+    Tensor angles = rotary_angles(batch.positions, rotary_->get_tensor("inv_freq"));
+    if (rope_gain_ != 1) angles = angles * rope_gain_;
+    Tensor x = tensors::embed_tokens(batch.ids, embedding_->weight());
+    for (std::size_t i = 0; i < layers_->size(); ++i) x = (*layers_)[i]->forward(x, batch, angles);
+    return x;
+  }
+
+  Tensor head(const Tensor& hidden) const override {
+    return head_->forward(hidden, norm_->before({.dtype = DType::f32}));
+  }
+
+ private:
+  float rope_gain_;
+  std::shared_ptr<nn::Embedding> embedding_;
+  std::shared_ptr<nn::ModuleList<DecoderLayer>> layers_;
+  std::shared_ptr<nn::RMSNorm> norm_;
+  std::shared_ptr<nn::Module> rotary_;
+  std::shared_ptr<nn::Linear> head_;
+};
+
+}  // namespace
+
+SwigluMlp::SwigluMlp(std::int64_t width, std::int64_t inner_width, bool bias,
+                     const nn::ModuleOptions& options)
+    : gate_up_(*this, width, {{"gate_proj", inner_width}, {"up_proj", inner_width}}, bias, options),
+      down_(register_module("down_proj", nn::Linear(inner_width, width, bias, options))) {}
+
+Tensor SwigluMlp::forward(const Tensor& x, const nn::RMSNorm& norm) const {
+  return down_->forward(gate_up_.forward(x, norm.before({.swiglu = true})), {.residual = x});
+}
+
+DecoderSettings::DecoderSettings(const Config& config, std::optional<std::int64_t> usual_head_size,
+                                 bool is_multimodal)
+    : vocabulary_size(config.size("vocab_size")),
+      layers(config.size("num_hidden_layers", {}, 1024)),
+      width(config.size("hidden_size")),
+      inner_width(config.size("intermediate_size")),
+      heads(config.size("num_attention_heads", {}, 1024)),
+      key_heads(config.size("num_key_value_heads", heads)),
+      head_size(config.size("head_dim", usual_head_size.value_or(width / heads))),
+      epsilon(static_cast<float>(config.real("rms_norm_eps", 1e-6))),
+      rope(config, head_size, is_multimodal),
+      windows(layers) {
+  const std::string activation = config.text("hidden_act", "silu");
+  if (activation != "silu" && activation != "swish")
+    config.refuse("activation", activation, "silu");
+  HEDDLE_REQUIRE(heads % key_heads == 0, "{}: {} attention heads cannot share {} key heads evenly",
+                 config.path(), heads, key_heads);
+}
+
+Geometry DecoderSettings::geometry() const {
+  return {.vocabulary_size = vocabulary_size,
+          .context_length = rope.context_length,
+          .width = width,
+          .widest = std::max(
+              {2 * inner_width, (heads + 2 * key_heads) * head_size, feed_forward_columns}),
+          .attention_layers = layers,
+          .key_heads = key_heads,
+          .head_size = head_size};
+}
+
+std::optional<std::int64_t> sliding_window(const Config& config) {
+  if (config.is_null("sliding_window")) return std::nullopt;
+  return config.size("sliding_window", 4096, 1 << 30);
+}
+
+Tensor place_heads(const Tensor& queries, const Tensor& keys_values, const HeadNorms& norms,
+                   const Tensor& angles, const Tensor& cache, const Tensor& slots) {
+  if (tensors::would_record({queries, keys_values, norms.query, norms.key}))
+    fail<UnsupportedError>("place_heads: a write to a cache has no gradient; turn gradients off");
+  Tensor out = tensors::result_beside(queries, queries.dtype(), queries.shape());
+  tensors::run_library(
+      "place_heads", {out, cache}, {queries, keys_values, slots, norms.query, norms.key, angles},
+      [epsilon = norms.epsilon, offset = norms.offset](const Stream& stream, tensors::Views writes,
+                                                       tensors::Views reads) {
+        libs::place_heads(stream, writes[0], writes[1], reads[0], reads[1], reads[2],
+                          {reads[3], reads[4], epsilon, offset, reads[5]});
+      });
+  return out;
+}
+
+std::shared_ptr<Model> make_decoder(const Blueprint& blueprint, const DecoderSettings& settings) {
+  return make_shared<DecoderModel>(blueprint, settings);
+}
+
+}  // namespace heddle::llm

@@ -1,0 +1,84 @@
+// The stack that Llama and its kin share: RMS norms, RoPE, grouped-query attention and SwiGLU.
+#pragma once
+
+#include <heddle/nn.h>
+
+#include "llm/families/family.h"
+#include "llm/rope.h"
+
+namespace heddle::llm {
+
+/// The second half of a layer.
+class FeedForward : public nn::Module {
+ public:
+  /// `x + mlp(norm(x))`.
+  virtual Tensor forward(const Tensor& x, const nn::RMSNorm& norm) const = 0;
+};
+
+class SwigluMlp : public FeedForward {
+ public:
+  SwigluMlp(std::int64_t width, std::int64_t inner_width, bool bias,
+            const nn::ModuleOptions& options);
+  Tensor forward(const Tensor& x, const nn::RMSNorm& norm) const override;
+
+ private:
+  nn::PackedLinear gate_up_;
+  std::shared_ptr<nn::Linear> down_;
+};
+
+struct DecoderSettings {
+  /// Reads what these families spell alike. `head_size` is for a file without `head_dim`.
+  explicit DecoderSettings(const Config& config, std::optional<std::int64_t> usual_head_size = {},
+                           bool is_multimodal = false);
+
+  Geometry geometry() const;
+
+  std::int64_t vocabulary_size;
+  std::int64_t layers;
+  std::int64_t width;
+  std::int64_t inner_width;
+  std::int64_t heads;
+  std::int64_t key_heads;
+  std::int64_t head_size;
+  float epsilon;
+  Rope rope;
+
+  // A family sets the rest.
+
+  bool qkv_bias = false;
+  bool output_bias = false;
+  bool mlp_bias = false;
+  /// Whether each query and key has an RMS norm before RoPE.
+  bool head_norms = false;
+  /// For each layer: how many positions a query sees, if not all.
+  std::vector<std::optional<std::int64_t>> windows;
+  /// Gives a layer something else than a `SwigluMlp`, or null.
+  std::function<std::shared_ptr<FeedForward>(std::int64_t layer, const nn::ModuleOptions&)>
+      make_feed_forward;
+  /// The most columns that a token has in that.
+  std::int64_t feed_forward_columns = 0;
+};
+
+/// `sliding_window`, which is 4,096 where the file does not mention it.
+std::optional<std::int64_t> sliding_window(const Config& config);
+
+/// What `libs::place_heads` does, on tensors. It has no gradient.
+struct HeadNorms {
+  Tensor query;
+  Tensor key;
+  float epsilon;
+  float offset = 0;
+};
+Tensor place_heads(const Tensor& queries, const Tensor& keys_values, const HeadNorms& norms,
+                   const Tensor& angles, const Tensor& cache, const Tensor& slots);
+
+std::shared_ptr<Model> make_decoder(const Blueprint& blueprint, const DecoderSettings& settings);
+
+/// A family that differs from the others only in its settings.
+template <DecoderSettings (*read)(const Config&)>
+constexpr Family decoder_family(std::string_view model_type, std::string_view architecture) {
+  return {model_type, architecture, [](const Config& config) { return read(config).geometry(); },
+          [](const Blueprint& own) { return make_decoder(own, read(own.config)); }};
+}
+
+}  // namespace heddle::llm
