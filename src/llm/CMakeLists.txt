@@ -14,9 +14,11 @@ heddle_layer(llm
     jinja/interpreter.cpp jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp
     jinja/predicates.cpp jinja/printing.cpp jinja/scoping.cpp jinja/strings.cpp jinja/value.cpp
     reply/calls.cpp reply/format.cpp reply/parameters.cpp reply/parser.cpp
-    tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/byte_level.cpp tokenizer/normalizers.cpp
-    tokenizer/regex.cpp tokenizer/split.cpp tokenizer/tokenizer.cpp tokenizer/tokenizer_file.cpp
-    tokenizer/vocabulary.cpp
+    tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/byte_level.cpp tokenizer/decoders.cpp
+    tokenizer/gguf.cpp tokenizer/gguf_export.cpp tokenizer/json_file.cpp tokenizer/json_model.cpp
+    tokenizer/json_stages.cpp tokenizer/normalizers.cpp tokenizer/pipeline.cpp
+    tokenizer/precompiled.cpp tokenizer/regex.cpp tokenizer/split.cpp tokenizer/stream_decoder.cpp
+    tokenizer/tokenizer.cpp tokenizer/unigram.cpp tokenizer/vocabulary.cpp tokenizer/word_piece.cpp
 
     weights/model_files.cpp
   USES io nn data

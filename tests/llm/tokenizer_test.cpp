@@ -71,12 +71,12 @@ TEST(Tokenizer, StreamsWholeCharacters) {
 TEST(Tokenizer, RefusesByName) {
   EXPECT_THAT([] { tiny().encode("a\xC3"); }, fails_with<ValueError>("not UTF-8 at byte 1"));
   const std::pair<std::string, std::string> cases[] = {
-      {R"("normalizer": {"type": "Precompiled"})", "normalizer 'Precompiled'"},
-      {R"("pre_tokenizer": {"type": "Metaspace"})", "pre-tokenizer 'Metaspace'"},
+      {R"("normalizer": {"type": "Stemmer"})", "normalizer 'Stemmer'"},
+      {R"("pre_tokenizer": {"type": "UnicodeScripts"})", "pre-tokenizer 'UnicodeScripts'"},
       {R"("pre_tokenizer": {"type": "Split", "pattern": {"Regex": "[a&&b]"}})", "&&b"},
-      {R"("decoder": {"type": "WordPiece"})", "decoder 'WordPiece'"},
-      {R"("model": {"type": "Unigram"})", "model 'Unigram'"},
-      {R"("model": {"type": "BPE", "byte_fallback": true})", "'byte_fallback'"}};
+      {R"("decoder": {"type": "Morse"})", "decoder 'Morse'"},
+      {R"("model": {"type": "Bigram"})", "model 'Bigram'"},
+      {R"("model": {"type": "BPE", "vocab": {}, "dropout": 0.1})", "'dropout'"}};
   for (const auto& [members, message] : cases) {
     EXPECT_THAT([&] { tiny(members); }, fails_with<UnsupportedError>(message));
   }

@@ -9,11 +9,22 @@
 
 namespace heddle::llm {
 
+namespace detail {
+
+/// What one stage of decoding remembers between tokens.
+struct DecoderState {
+  std::string held;
+  std::size_t count = 0;
+};
+
+}  // namespace detail
+
 /// The pipeline that a Hugging Face `tokenizer.json` declares, without its padding and truncation.
 /// It is immutable: copies are cheap, and threads may share one.
 class Tokenizer {
  public:
-  /// Throws `IoError`, `ValueError`, or `UnsupportedError` naming a stage that Heddle lacks.
+  /// Reads a `tokenizer.json`, or the tokenizer in a GGUF file. Throws `IoError`, `ValueError`, or
+  /// `UnsupportedError` naming a stage that Heddle lacks.
   static Tokenizer from_file(const std::string& path);
   /// That of a hub name, a model's folder or a GGUF file. Throws as `from_file` does, and `IoError`
   /// where the model has no tokenizer.
@@ -54,15 +65,17 @@ class StreamDecoder {
   explicit StreamDecoder(Tokenizer tokenizer, bool skip_special_tokens = true,
                          const std::vector<std::int32_t>& context = {});
 
-  /// The text that `id` completes. The start of an unfinished character is held back.
+  /// The text that `id` completes. What a later token could change is held back, such as the start
+  /// of a character.
   std::string push(std::int32_t id);
-  /// Ends the text, giving U+FFFD for a character that was never finished.
+  /// Ends the text, and gives what was held back, with U+FFFD for a character that was never
+  /// finished.
   std::string finish();
 
  private:
   Tokenizer tokenizer_;
   bool skip_special_tokens_;
-  std::string pending_;
+  std::vector<detail::DecoderState> states_;
 };
 
 }  // namespace heddle::llm

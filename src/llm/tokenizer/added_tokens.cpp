@@ -23,37 +23,18 @@ bool touches_word(std::string_view text, std::size_t start, std::size_t end) {
 
 }  // namespace
 
-void AddedTokenMatcher::add(std::string_view content, const AddedToken& token) {
-  std::size_t node = 0;
-  for (const unsigned char byte : content) {
-    const auto [edge, is_new] = edges_.try_emplace(node * 256 + byte, nodes_.size());
-    if (is_new) nodes_.emplace_back();
-    node = edge->second;
-  }
-  nodes_[node] = token;
-}
-
-std::pair<const AddedToken*, std::size_t> AddedTokenMatcher::longest_prefix(
-    std::string_view text) const {
-  std::pair<const AddedToken*, std::size_t> longest{nullptr, 0};
-  std::size_t node = 0;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto edge = edges_.find(node * 256 + static_cast<unsigned char>(text[i]));
-    if (edge == edges_.end()) break;
-    node = edge->second;
-    if (const auto& token = nodes_[node]) longest = {&*token, i + 1};
-  }
-  return longest;
-}
-
 std::vector<AddedTokenMatcher::Piece> AddedTokenMatcher::split(std::string_view text) const {
   std::vector<Piece> pieces;
   std::size_t covered = 0;
   std::size_t spaces_end = 0;
   for (std::size_t end = 0; end < text.size();) {
     const std::size_t start = end;
-    const auto [token, length] = longest_prefix(text.substr(start));
-    end += token != nullptr ? length : 1;
+    const AddedToken* token = nullptr;
+    ++end;
+    tokens_.for_each_prefix(text.substr(start), [&](const AddedToken& found, std::size_t length) {
+      token = &found;
+      end = start + length;
+    });
     if (token == nullptr || (token->single_word && touches_word(text, start, end))) continue;
     std::string_view before = text.substr(covered, start > covered ? start - covered : 0);
     if (token->lstrip) before = strip_end(before, is_whitespace);

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <optional>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
+#include "llm/tokenizer/trie.h"
 #include "llm/tokenizer/vocabulary.h"
 
 namespace heddle::llm {
@@ -29,18 +29,13 @@ class AddedTokenMatcher {
     std::string_view text;
   };
 
-  void add(std::string_view content, const AddedToken& token);
+  void add(std::string_view content, const AddedToken& token) { tokens_.add(content, token); }
 
   /// The leftmost match wins, and of those the longest.
   std::vector<Piece> split(std::string_view text) const;
 
  private:
-  /// The longest token that `text` starts with and its length; else null and zero.
-  std::pair<const AddedToken*, std::size_t> longest_prefix(std::string_view text) const;
-
-  // A trie over bytes. An edge's key is its node times 256 plus its byte, and node 0 is the root.
-  std::unordered_map<std::size_t, std::size_t> edges_;
-  std::vector<std::optional<AddedToken>> nodes_{std::nullopt};
+  Trie<AddedToken> tokens_;
 };
 
 }  // namespace heddle::llm

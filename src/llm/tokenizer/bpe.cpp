@@ -12,9 +12,7 @@ constexpr TokenId kMergedAway = -1;
 
 class Bpe {
  public:
-  Bpe(std::shared_ptr<const Vocabulary> vocabulary,
-      const std::vector<std::pair<std::string_view, std::string_view>>& merges,
-      const BpeOptions& options)
+  Bpe(SharedVocabulary vocabulary, const std::vector<BpeMerge>& merges, const BpeOptions& options)
       : vocabulary_(std::move(vocabulary)), options_(options) {
     const auto id_of = [&](std::string_view token) {
       const auto id = vocabulary_->id_of(token);
@@ -24,10 +22,9 @@ class Bpe {
     };
     merges_.reserve(merges.size());
     std::string joined;
-    int rank = 0;
-    for (const auto& [left, right] : merges) {
-      joined.assign(left).append(right);
-      merges_[key(id_of(left), id_of(right))] = {rank++, id_of(joined)};
+    for (const auto& [left, right, rank] : merges) {
+      joined.assign(left).append(right.substr(std::min(options.prefix.size(), right.size())));
+      merges_[key(id_of(left), id_of(right))] = {rank, id_of(joined)};
     }
   }
 
@@ -36,7 +33,12 @@ class Bpe {
       ids.push_back(*id);
       return;
     }
-    std::vector<Symbol> symbols = characters_of(word);
+    const std::size_t first = ids.size();
+    append_characters(word, ids);
+    std::vector<Symbol> symbols(ids.size() - first);
+    for (std::ptrdiff_t i = 0; i < std::ssize(symbols); ++i)
+      symbols[i] = {ids[first + i], i - 1, i + 1};
+    ids.resize(first);
     merge_all(symbols);
     for (const Symbol& symbol : symbols) {
       if (symbol.id != kMergedAway) ids.push_back(symbol.id);
@@ -60,20 +62,29 @@ class Bpe {
     return static_cast<std::uint64_t>(left) << 32 | static_cast<std::uint32_t>(right);
   }
 
-  std::vector<Symbol> characters_of(std::string_view word) const {
-    std::vector<Symbol> symbols;
-    symbols.reserve(word.size());
-    bool after_unknown = false;
-    for (std::size_t end = 0; end < word.size();) {
-      const std::size_t start = end;
+  void append_characters(std::string_view word, std::vector<TokenId>& ids) const {
+    // As in the tokenizers library, an unknown token waits for the next character that is known.
+    bool owes_unknown = false;
+    const auto settle = [&] {
+      if (owes_unknown) ids.push_back(vocabulary_->unknown_id(options_.fallback.unknown));
+      owes_unknown = false;
+    };
+    std::string token;
+    for (std::size_t start = 0, end = 0; start < word.size(); start = end) {
       next_character(word, end);
-      auto id = vocabulary_->id_of(word.substr(start, end - start));
-      const bool fused = after_unknown && options_.fuse_unknown;
-      after_unknown = !id;
-      if (!id && !fused) id = options_.unknown;
-      if (id) symbols.push_back({*id, std::ssize(symbols) - 1, std::ssize(symbols) + 1});
+      token.clear();
+      if (start > 0) token += options_.prefix;
+      token += word.substr(start, end - start);
+      if (end == word.size()) token += options_.suffix;
+      if (const auto id = vocabulary_->id_of(token)) {
+        settle();
+        ids.push_back(*id);
+      } else if (!options_.fallback.bytes || !vocabulary_->append_byte_tokens(token, ids)) {
+        if (!options_.fuse_unknown) settle();
+        owes_unknown = options_.fallback.unknown.has_value();
+      }
     }
-    return symbols;
+    settle();
   }
 
   const Merge* merge_at(const std::vector<Symbol>& symbols, std::ptrdiff_t left) const {
@@ -107,15 +118,14 @@ class Bpe {
     }
   }
 
-  std::shared_ptr<const Vocabulary> vocabulary_;
+  SharedVocabulary vocabulary_;
   BpeOptions options_;
   std::unordered_map<std::uint64_t, Merge> merges_;
 };
 
 }  // namespace
 
-TokenModel bpe_model(std::shared_ptr<const Vocabulary> vocabulary,
-                     const std::vector<std::pair<std::string_view, std::string_view>>& merges,
+TokenModel bpe_model(SharedVocabulary vocabulary, const std::vector<BpeMerge>& merges,
                      const BpeOptions& options) {
   return Bpe(std::move(vocabulary), merges, options);
 }

@@ -1,13 +1,9 @@
 #include <array>
 
-#include "llm/tokenizer/stages.h"
-#include "llm/unicode.h"
+#include "llm/tokenizer/decoders.h"
 
 namespace heddle::llm {
 namespace {
-
-constexpr std::string_view kGpt2Pattern =
-    R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 /// Visible Latin-1 characters stand for themselves, and the other 68 bytes take U+0100 onwards.
 struct Alphabet {
@@ -28,43 +24,58 @@ struct Alphabet {
 
 constexpr Alphabet kAlphabet;
 
-std::string spell_bytes(std::string_view word) {
-  std::string spelled;
-  for (const unsigned char byte : word) append_character(spelled, kAlphabet.character_of[byte]);
-  return spelled;
+void spell_bytes(Passage& passage) {
+  Passage spelled;
+  for (std::size_t i = 0; i < passage.text.size(); ++i) {
+    append_character(spelled.text,
+                     kAlphabet.character_of[static_cast<unsigned char>(passage.text[i])]);
+    if (i < passage.lead) spelled.lead = spelled.text.size();
+  }
+  passage = std::move(spelled);
 }
 
+class ByteLevelDecoder : public Decoder {
+ public:
+  void push(std::string token, DecoderState& state, Tokens& out) const override {
+    state.held += bytes_of(std::move(token));
+    flush(false, state, out);
+  }
+
+  void flush(bool is_end, DecoderState& state, Tokens& out) const override {
+    out.push_back(take_characters(state.held, is_end));
+  }
+
+  std::string bytes_of(std::string token) const override {
+    std::string bytes;
+    for (std::size_t position = 0; position < token.size();) {
+      const char32_t character = next_character(token, position);
+      // Added tokens are plain text.
+      if (character >= kAlphabet.byte_of.size() || kAlphabet.byte_of[character] < 0) return token;
+      bytes += static_cast<char>(kAlphabet.byte_of[character]);
+    }
+    return bytes;
+  }
+};
+
 }  // namespace
+
+Normalizer byte_level_normalizer() { return spell_bytes; }
 
 PreTokenizer byte_level_pre_tokenizer(bool add_prefix_space, bool use_regex) {
   const PreTokenizer split =
       use_regex ? split_pre_tokenizer(kGpt2Pattern, SplitBehavior::isolated, false) : nullptr;
-  return [=](std::string_view text, std::vector<std::string>& words) {
-    std::string spaced = add_prefix_space && !text.starts_with(' ') ? " " : "";
-    spaced += text;
+  return [=](Passage passage, std::vector<Passage>& words) {
+    if (add_prefix_space && !passage.text.starts_with(' ')) passage.prepend(" ");
     const std::size_t first = words.size();
     if (split) {
-      split(spaced, words);
+      split(passage, words);
     } else {
-      words.push_back(std::move(spaced));
+      words.push_back(std::move(passage));
     }
-    for (std::size_t i = first; i < words.size(); ++i) words[i] = spell_bytes(words[i]);
+    for (std::size_t i = first; i < words.size(); ++i) spell_bytes(words[i]);
   };
 }
 
-Decoder byte_level_decoder() {
-  return [](std::string_view token, std::string& bytes) {
-    const std::size_t start = bytes.size();
-    for (std::size_t position = 0; position < token.size();) {
-      const char32_t character = next_character(token, position);
-      if (character >= kAlphabet.byte_of.size() || kAlphabet.byte_of[character] < 0) {
-        // Added tokens are plain text.
-        bytes.replace(start, bytes.npos, token);
-        return;
-      }
-      bytes += static_cast<char>(kAlphabet.byte_of[character]);
-    }
-  };
-}
+SharedDecoder byte_level_decoder() { return std::make_shared<ByteLevelDecoder>(); }
 
 }  // namespace heddle::llm

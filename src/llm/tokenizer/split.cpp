@@ -37,16 +37,33 @@ bool belong_together(const Segment& left, const Segment& right, SplitBehavior be
 }  // namespace
 
 PreTokenizer split_pre_tokenizer(std::string_view pattern, SplitBehavior behavior, bool invert) {
-  return [=, regex = Regex(pattern)](std::string_view text, std::vector<std::string>& words) {
-    const std::vector<Segment> segments = segments_of(text, regex, invert);
-    std::string word;
-    for (std::size_t i = 0; i < segments.size(); ++i) {
-      if (behavior != SplitBehavior::removed || !segments[i].is_match) word += segments[i].text;
-      const bool continues =
-          i + 1 < segments.size() && belong_together(segments[i], segments[i + 1], behavior);
-      if (continues || word.empty()) continue;
-      words.push_back(word);
-      word.clear();
+  return [=, regex = Regex(pattern)](const Passage& passage, std::vector<Passage>& words) {
+    const std::vector<Segment> segments = segments_of(passage.text, regex, invert);
+    for (std::size_t first = 0, last = 0; first < segments.size(); first = ++last) {
+      while (last + 1 < segments.size() &&
+             belong_together(segments[last], segments[last + 1], behavior)) {
+        ++last;
+      }
+      const std::string_view word(segments[first].text.begin(), segments[last].text.end());
+      const bool is_removed = behavior == SplitBehavior::removed && segments[first].is_match;
+      if (!word.empty() && !is_removed) words.push_back(passage.slice(word));
+    }
+  };
+}
+
+PreTokenizer metaspace_pre_tokenizer(const std::string& mark, PrependScheme scheme, bool split) {
+  const Normalizer spell_spaces = replace_normalizer(Regex(" "), mark);
+  const PreTokenizer at_marks =
+      split_pre_tokenizer(escape_regex(mark), SplitBehavior::merged_with_next, false);
+  return [=](Passage passage, std::vector<Passage>& words) {
+    spell_spaces(passage);
+    const bool needs_mark =
+        scheme == PrependScheme::always || (scheme == PrependScheme::first && passage.lead > 0);
+    if (needs_mark && !passage.text.starts_with(mark)) passage.prepend(mark);
+    if (split) {
+      at_marks(passage, words);
+    } else {
+      words.push_back(std::move(passage));
     }
   };
 }
