@@ -16,6 +16,7 @@ import gemm_kinds
 import gpu_decode
 import libraries
 import ptx
+import serve_http
 import sweep
 import training
 import webgpu
@@ -54,6 +55,7 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.sparse.spmm": partial(libraries.sparse_product, libraries.SPARSE_COLUMNS),
     "gpu.decode.1b": gpu_decode.decode_1b,
     "gpu.decode.8b": gpu_decode.decode_8b,
+    "gpu.serve.http": serve_http.http,
     "gpu.tensor.stream": tensor.stream,
     "gpu.tensor.fused": tensor.gpu_fused,
     "gpu.tensor.overhead": tensor.overhead,

@@ -70,6 +70,22 @@ if(NOT HEDDLE_UTF8PROC_INCLUDE OR NOT HEDDLE_UTF8PROC_LIBRARY)
   set(HEDDLE_UTF8PROC_LIBRARY utf8proc)
 endif()
 
+find_path(HEDDLE_HTTPLIB_INCLUDE httplib.h)
+find_library(HEDDLE_HTTPLIB_LIBRARY cpp-httplib)
+if(NOT HEDDLE_HTTPLIB_INCLUDE)
+  # SOURCE_SUBDIR names a folder without a CMakeLists.txt: only the header is wanted.
+  heddle_fetch(httplib yhirose/cpp-httplib v0.18.3 SOURCE_SUBDIR none)
+  set(HEDDLE_HTTPLIB_INCLUDE "${httplib_SOURCE_DIR}")
+  set(HEDDLE_HTTPLIB_LIBRARY "")
+elseif(HEDDLE_HTTPLIB_LIBRARY)
+  # Debian compiles it, and its classes change size with the flags that its .pc file lists.
+  find_package(PkgConfig REQUIRED)
+  pkg_check_modules(HEDDLE_HTTPLIB REQUIRED QUIET IMPORTED_TARGET cpp-httplib)
+  set(HEDDLE_HTTPLIB_LIBRARY PkgConfig::HEDDLE_HTTPLIB)
+else()
+  set(HEDDLE_HTTPLIB_LIBRARY "")
+endif()
+
 # Only its headers are needed here. scripts/install.sh puts them in the user's cache.
 if(HEDDLE_WITH_WEBGPU)
   find_path(HEDDLE_WGPU_INCLUDE wgpu.h PATH_SUFFIXES include
@@ -96,21 +112,5 @@ if(HEDDLE_BUILD_TESTS)
   if(NOT TARGET GTest::gmock)
     set(INSTALL_GTEST OFF)
     heddle_fetch(googletest google/googletest v1.15.2)
-  endif()
-
-  find_path(HEDDLE_HTTPLIB_INCLUDE httplib.h)
-  find_library(HEDDLE_HTTPLIB_LIBRARY cpp-httplib)
-  if(NOT HEDDLE_HTTPLIB_INCLUDE)
-    # SOURCE_SUBDIR names a folder without a CMakeLists.txt: only the header is wanted.
-    heddle_fetch(httplib yhirose/cpp-httplib v0.18.3 SOURCE_SUBDIR none)
-    set(HEDDLE_HTTPLIB_INCLUDE "${httplib_SOURCE_DIR}")
-    set(HEDDLE_HTTPLIB_LIBRARY "")
-  elseif(HEDDLE_HTTPLIB_LIBRARY)
-    # Debian compiles it, and its classes change size with the flags that its .pc file lists.
-    find_package(PkgConfig REQUIRED)
-    pkg_check_modules(HEDDLE_HTTPLIB REQUIRED QUIET IMPORTED_TARGET cpp-httplib)
-    set(HEDDLE_HTTPLIB_LIBRARY PkgConfig::HEDDLE_HTTPLIB)
-  else()
-    set(HEDDLE_HTTPLIB_LIBRARY "")
   endif()
 endif()

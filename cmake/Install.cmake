@@ -5,7 +5,7 @@ include(GNUInstallDirs)
 add_library(heddle INTERFACE)
 add_library(heddle::heddle ALIAS heddle)
 set(heddle_libraries ${heddle_layers})
-list(REMOVE_ITEM heddle_libraries cli)
+list(REMOVE_ITEM heddle_libraries server cli)  # Only the program has these.
 list(TRANSFORM heddle_libraries PREPEND heddle_)
 target_link_libraries(heddle INTERFACE ${heddle_libraries})
 

@@ -25,6 +25,7 @@ check_build() {
   has_program make || required+=(make)
   has_program cmake || required+=(cmake)
   has_program ninja || required+=(ninja-build)
+  has_program pkg-config || required+=(pkg-config)
   has_header curl/curl.h || required+=(libcurl4-openssl-dev)
   has_header openssl/evp.h || required+=(libssl-dev)
   has_header zip.h || required+=(libzip-dev)
@@ -39,13 +40,12 @@ check_build() {
   has_header xxhash.h || optional+=(libxxhash-dev)
   has_header pcre2.h || optional+=(libpcre2-dev)
   has_header utf8proc.h || optional+=(libutf8proc-dev)
+  has_header httplib.h || optional+=(libcpp-httplib-dev)
 }
 
 check_test() {
-  has_program pkg-config || required+=(pkg-config)
   has_program ccache || optional+=(ccache)
   has_header gmock/gmock.h || optional+=(libgmock-dev)
-  has_header httplib.h || optional+=(libcpp-httplib-dev)
 }
 
 check_lint() {

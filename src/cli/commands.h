@@ -39,6 +39,40 @@ struct GenerateArguments {
 
 void generate(const GenerateArguments& arguments);
 
+struct ChatArguments {
+  std::string model;
+  std::optional<std::string> system;
+  std::optional<std::string> device;
+  std::optional<std::string> dtype;
+  std::vector<std::string> images;
+  SamplingArguments sampling;
+};
+
+void chat(const ChatArguments& arguments);
+
+struct ServeArguments {
+  std::string model;
+  std::optional<std::string> device;
+  std::optional<std::string> dtype;
+  std::optional<std::string> name;
+  std::optional<std::string> host;
+  std::optional<int> port;
+  std::optional<std::string> api_key;
+  std::optional<std::int64_t> max_sequences;
+  std::optional<std::int64_t> max_step_tokens;
+  std::optional<std::int64_t> cache_tokens;
+  std::optional<std::int64_t> context_length;
+  std::optional<std::int64_t> max_queue;
+  std::optional<std::int64_t> max_body_bytes;
+  std::optional<std::int64_t> max_image_pixels;
+  std::optional<int> drain_seconds;
+  bool no_prefix_sharing = false;
+  bool no_warm_up = false;
+};
+
+/// Serves until SIGINT or SIGTERM, and then finishes the answers in hand.
+void serve(const ServeArguments& arguments);
+
 struct TuneArguments {
   std::string model;
   std::optional<std::string> out;

@@ -110,6 +110,47 @@ void add_generate(CLI::App& app, GenerateArguments& arguments) {
   command.callback([&] { generate(arguments); });
 }
 
+void add_chat(CLI::App& app, ChatArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("chat", "Talk with a language model");
+  add_model(command, arguments);
+  command.add_option("--system", arguments.system, "A system message to start with");
+  add_repeated(command, "--image", arguments.images, "FILE",
+               "A JPEG or PNG file to put before the first message; may repeat");
+  add_sampling(command, arguments.sampling);
+  command.get_option("--max-tokens")->description("The longest answer (default: any that fits)");
+  command.callback([&] { chat(arguments); });
+}
+
+void add_serve(CLI::App& app, ServeArguments& arguments) {
+  CLI::App& command = *app.add_subcommand("serve", "Serve a language model through OpenAI's API");
+  add_model(command, arguments);
+  const auto add_count = [&](const char* name, auto& number, const char* help) {
+    add_number(command, name, number, help)->type_name("N");
+  };
+  command.add_option("--name", arguments.name, "What requests call it (default: MODEL)");
+  command.add_option("--host", arguments.host, "Default: 127.0.0.1");
+  add_count("--port", arguments.port, "0 takes any that is free (default: 8000)");
+  // Bound to an optional, an empty key would count as none.
+  command.add_option_function<std::string>(
+      "--api-key", [&](const std::string& key) { arguments.api_key = key; },
+      "What clients must send (default: HEDDLE_API_KEY, which other users cannot see)");
+  add_count("--max-sequences", arguments.max_sequences, "The most answers that run together");
+  add_count("--max-step-tokens", arguments.max_step_tokens, "The most tokens in one step");
+  add_count("--cache-tokens", arguments.cache_tokens, "The cache's room, for all answers together");
+  add_count("--context-length", arguments.context_length, "The longest prompt with its answer");
+  command.add_flag("--no-prefix-sharing", arguments.no_prefix_sharing,
+                   "Never reuse the cache of another prompt");
+  add_count("--max-queue", arguments.max_queue,
+            "The most answers in hand, running or waiting (default: 1024)");
+  add_count("--max-body-bytes", arguments.max_body_bytes, "Of a request (default: 32 MiB)");
+  add_count("--max-image-pixels", arguments.max_image_pixels,
+            "Of a request's images together (default: 50 million)");
+  add_count("--drain-seconds", arguments.drain_seconds,
+            "How long answers may go on after SIGTERM or SIGINT (default: 30)");
+  command.add_flag("--no-warm-up", arguments.no_warm_up, "Listen before compiling the kernels");
+  command.callback([&] { serve(arguments); });
+}
+
 constexpr const char* kTensorFileHelp =
     "A safetensors, NumPy, GGUF or PyTorch file, a shard index, or a model folder";
 
@@ -198,6 +239,10 @@ int run(int argc, char** argv) {
   app.require_subcommand(0, 1);
   GenerateArguments arguments;
   add_generate(app, arguments);
+  ChatArguments chatting;
+  add_chat(app, chatting);
+  ServeArguments hosting;
+  add_serve(app, hosting);
   TuneArguments tuning;
   add_tune(app, tuning);
   InspectArguments inspecting;

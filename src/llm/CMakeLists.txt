@@ -13,7 +13,7 @@ heddle_layer(llm
     jinja/context.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/globals.cpp
     jinja/interpreter.cpp jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp
     jinja/predicates.cpp jinja/printing.cpp jinja/scoping.cpp jinja/strings.cpp jinja/value.cpp
-    reply/calls.cpp reply/format.cpp reply/parameters.cpp reply/parser.cpp
+    reply/calls.cpp reply/constraints.cpp reply/format.cpp reply/parameters.cpp reply/parser.cpp
     tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/byte_level.cpp tokenizer/decoders.cpp
     tokenizer/gguf.cpp tokenizer/gguf_export.cpp tokenizer/json_file.cpp tokenizer/json_model.cpp
     tokenizer/json_stages.cpp tokenizer/normalizers.cpp tokenizer/pipeline.cpp

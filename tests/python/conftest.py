@@ -30,6 +30,7 @@ ON_SOFTWARE = {
 def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption("--cases", type=int, help="for each row of the operator table; 1000 is all")
     parser.addoption("--programs", type=int, help="how many random programs run on each device")
+    parser.addoption("--load-seconds", type=float, default=3, help="of the server's load test")
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

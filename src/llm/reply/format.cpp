@@ -29,6 +29,15 @@ std::string_view Format::opener() const {
   return calls == CallFormat::llama ? kPythonTag : kCallOpen;
 }
 
+bool Format::has_special_markers(const Tokenizer& tokenizer, bool with_tools) const {
+  const auto is_special = [&](std::string_view marker) {
+    const std::optional<std::int32_t> id = tokenizer.token_to_id(marker);
+    return id && tokenizer.is_special(*id);
+  };
+  return (reasoning != Reasoning::none && is_special(kThinkClose)) ||
+         (with_tools && is_special(opener()));
+}
+
 std::string Format::call_id(std::uint64_t seed) const {
   constexpr std::string_view kLetters =
       "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";

@@ -6,6 +6,8 @@
 #include <string>
 #include <string_view>
 
+#include <heddle/llm/tokenizer.h>
+
 #include "io/ordered_json.h"
 
 namespace heddle::llm::reply {
@@ -50,6 +52,8 @@ struct Format {
   }
   /// The marker before a call.
   std::string_view opener() const;
+  /// Whether the parser needs the text of special tokens.
+  bool has_special_markers(const Tokenizer& tokenizer, bool with_tools) const;
   /// An id that the template accepts, which depends only on `seed`.
   std::string call_id(std::uint64_t seed) const;
 

@@ -6,6 +6,9 @@ namespace {
 using io::find_member;
 using io::OrderedJson;
 
+/// Each takes a search through the definitions. Past this many, any type is allowed.
+constexpr int kMaxReferences = 16;
+
 const OrderedJson* resolve(const OrderedJson& reference, const OrderedJson& root) {
   try {
     const auto& text = reference.get_ref<const std::string&>();
@@ -37,13 +40,17 @@ ParameterType::ParameterType(const OrderedJson& schema, const OrderedJson& root)
     values.reset();
   };
   std::set<const OrderedJson*> seen;
+  int references = 0;
   for (std::vector<const OrderedJson*> pending{&schema}; !pending.empty();) {
     const OrderedJson& part = *pending.back();
     pending.pop_back();
     if (!seen.insert(&part).second) continue;
+    for (const char* key : {"minLength", "maxLength", "pattern", "format"})
+      limits_strings |= part.contains(key);
     const OrderedJson* listed = find_member(part, "enum");
     const OrderedJson* type = find_member(part, "type");
     const OrderedJson* reference = find_member(part, "$ref");
+    if (reference != nullptr && ++references > kMaxReferences) reference = nullptr;
     if (part.contains("const")) {
       add_value(part.at("const"));
     } else if (listed != nullptr && listed->is_array()) {

@@ -19,6 +19,8 @@ struct ParameterType {
 
   /// The schema says nothing that is understood here.
   bool any = false;
+  /// It asks for a length, a pattern or a format.
+  bool limits_strings = false;
   /// As JSON Schema spells them, with "number" for integers too.
   std::set<std::string> names;
   /// The values, where it lists all that it allows.

@@ -1,0 +1,97 @@
+#include "server/answers.h"
+
+#include <algorithm>
+
+namespace heddle::server {
+namespace {
+
+/// The longest that a hang-up, or a token of another of the job's answers, goes unnoticed.
+constexpr std::chrono::milliseconds kPollTime{25};
+
+}  // namespace
+
+void Delta::append(Delta more) {
+  reply += more.reply;
+  std::ranges::move(more.tokens, std::back_inserter(tokens));
+  finish_reason = more.finish_reason;
+}
+
+Answers::Answers(const Job& job, llm::Engine& engine, Metrics& metrics, Clock::time_point start)
+    : job_(job), stop_ids_(engine.model().info().stop_ids), metrics_(metrics) {
+  answers_.reserve(job.answer_count());
+  llm::GenerateOptions options = job.options;
+  for (const llm::Prompt& prompt : job.prompts) {
+    for (std::size_t i = 0; i < job.answers_each; ++i) {
+      if (options.seed) options.seed = *job.options.seed + i;
+      answers_.push_back({engine.submit(prompt, options), job.parser, start});
+    }
+  }
+  unfinished_ = answers_.size();
+}
+
+Answers::~Answers() {
+  for (; unfinished_ > 0; --unfinished_) metrics_.count_answer(has_failed_ ? "error" : "cancelled");
+}
+
+std::vector<Delta> Answers::poll() {
+  // Answers that run together get their tokens in the same step, so it is enough to wait for one.
+  std::ranges::find(answers_, false, &Answer::is_done)->request.wait_for(kPollTime);
+  std::vector<Delta> deltas;
+  has_failed_ = true;
+  for (std::size_t i = 0; i < answers_.size(); ++i) {
+    Answer& answer = answers_[i];
+    Delta delta{i};
+    while (!answer.is_done && answer.request.wait_for(std::chrono::seconds(0))) {
+      std::optional<llm::Token> token = answer.request.next();
+      if (token) add_token(answer, std::move(*token), delta);
+      if (!token || (job_.single_call && answer.has_called)) end(answer, delta);
+    }
+    const llm::Reply& reply = delta.reply;
+    if (!reply.content.empty() || !reply.reasoning.empty() || !reply.tool_calls.empty() ||
+        !delta.tokens.empty() || !delta.finish_reason.empty())
+      deltas.push_back(std::move(delta));
+  }
+  has_failed_ = false;
+  return deltas;
+}
+
+void Answers::add_token(Answer& answer, llm::Token token, Delta& delta) {
+  const Clock::time_point now = Clock::now();
+  (answer.token_count++ == 0 ? metrics_.first_token : metrics_.between_tokens)
+      .observe(std::chrono::duration<double>(now - std::exchange(answer.last_time, now)).count());
+  if (answer.parser) {
+    delta.reply += answer.parser->push(token.text);
+    answer.has_called |= !delta.reply.tool_calls.empty();
+  } else {
+    delta.reply.content += token.text;
+  }
+  if (job_.options.logprobs &&
+      (job_.options.ignore_eos || std::ranges::find(stop_ids_, token.id) == stop_ids_.end()))
+    delta.tokens.push_back(std::move(token));
+}
+
+void Answers::end(Answer& answer, Delta& delta) {
+  const bool is_cut = job_.single_call && answer.has_called;
+  if (is_cut) {
+    answer.request.cancel();
+    delta.reply.tool_calls.resize(1);
+  } else if (answer.parser) {
+    delta.reply += answer.parser->finish();
+  }
+  const llm::Generation generation = answer.request.result();
+  if (!is_cut && generation.finish_reason == llm::FinishReason::length) {
+    delta.finish_reason = "length";
+  } else {
+    delta.finish_reason = answer.has_called ? "tool_calls" : "stop";
+  }
+  if (delta.index % job_.answers_each == 0) {
+    usage_.prompt_tokens += generation.prompt_tokens;
+    usage_.cached_tokens += generation.cached_tokens;
+  }
+  usage_.completion_tokens += answer.token_count;
+  answer.is_done = true;
+  --unfinished_;
+  metrics_.count_answer(delta.finish_reason);
+}
+
+}  // namespace heddle::server

@@ -1,0 +1,105 @@
+#include "server/job.h"
+
+#include <charconv>
+
+#include "io/quote.h"
+
+namespace heddle::server {
+namespace {
+
+constexpr std::int64_t kMaxAnswersEach = 128;
+constexpr std::size_t kMaxStops = 16;
+constexpr std::size_t kMaxBiases = 1024;
+
+std::vector<std::string> read_stops(Fields& request) {
+  const Json* given = request.find("stop");
+  if (given == nullptr) return {};
+  std::vector<std::string> stops;
+  for (const Json& stop : *given) {  // A lone string is a list of itself.
+    if (given->is_object() || given->size() > kMaxStops || !stop.is_string())
+      request.reject("stop", fmt::format("must be a string, or up to {} strings", kMaxStops));
+    if (stop != "") stops.push_back(stop.get<std::string>());
+  }
+  return stops;
+}
+
+std::map<std::int32_t, float> read_biases(Fields& request, std::int64_t vocabulary_size) {
+  std::optional<Fields> given = request.object("logit_bias");
+  if (!given) return {};
+  if (given->json().size() > kMaxBiases)
+    request.reject("logit_bias", fmt::format("has more than {} tokens", kMaxBiases));
+  std::map<std::int32_t, float> biases;
+  for (const auto& entry : given->json().get_ref<const Json::object_t&>()) {
+    const std::string& key = entry.first;
+    std::int32_t id = -1;
+    const char* end = key.data() + key.size();
+    if (std::from_chars(key.data(), end, id).ptr != end || id < 0 || id >= vocabulary_size)
+      request.reject("logit_bias", fmt::format("has {}, which is no token's id", io::quote(key)));
+    biases[id] = given->number(key.c_str(), -100, 100).value_or(0);
+  }
+  return biases;
+}
+
+llm::GenerateOptions read_sampling(Fields& request, std::int64_t vocabulary_size) {
+  llm::GenerateOptions options;
+  options.temperature = request.number("temperature", 0, 2);
+  options.top_k = request.integer("top_k", -1, INT32_MAX);
+  if (options.top_k == -1) options.top_k = 0;
+  options.top_p = request.number("top_p", 0, 1);
+  if (options.top_p == 0) {  // OpenAI takes this for the likeliest token alone.
+    options.top_p = 1;
+    options.top_k = 1;
+  }
+  options.min_p = request.number("min_p", 0, 1);
+  options.repetition_penalty = request.number("repetition_penalty", 0.01, 100);
+  options.presence_penalty = request.number("presence_penalty", -2, 2).value_or(0);
+  options.frequency_penalty = request.number("frequency_penalty", -2, 2).value_or(0);
+  options.logit_bias = read_biases(request, vocabulary_size);
+  if (const Json* seed = request.find("seed")) {
+    if (!seed->is_number_integer()) request.reject("seed", "must be a whole number of 64 bits");
+    options.seed = seed->get<std::uint64_t>();
+  }
+  options.ignore_eos = request.flag("ignore_eos").value_or(false);
+  options.stop = read_stops(request);
+  return options;
+}
+
+}  // namespace
+
+Job read_shared_fields(Fields& request, const Setup& setup) {
+  if (const std::string name = request.text("model").value_or(""); !name.empty())
+    require_model(name, setup);
+  Job job;
+  job.options = read_sampling(request, setup.engine.model().info().vocabulary_size);
+  job.answers_each =
+      request.integer("n", 1, std::min(kMaxAnswersEach, setup.options.max_queue)).value_or(1);
+  job.streams = request.flag("stream").value_or(false);
+  if (std::optional<Fields> options = request.object("stream_options")) {
+    job.streams_usage = options->flag("include_usage").value_or(false);
+    options->ignore({"include_obfuscation"});
+    options->finish();
+  }
+  request.ignore({"user", "metadata", "store", "service_tier", "safety_identifier", "prediction",
+                  "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"});
+  return job;
+}
+
+void require_model(std::string_view name, const Setup& setup) {
+  if (name == setup.options.name) return;
+  throw ApiError(404,
+                 fmt::format("there is no model {}; this server has {}", io::quote(name),
+                             io::quote(setup.options.name)),
+                 "model", "model_not_found");
+}
+
+void require_room(const llm::Prompt& prompt, const char* param, const Setup& setup) {
+  if (prompt.ids.empty()) throw ApiError(400, "the prompt has no tokens", param, "invalid_value");
+  if (std::ssize(prompt.ids) < setup.engine.context_length()) return;
+  throw ApiError(400,
+                 fmt::format("the prompt has {} tokens, and the maximum context length is {} "
+                             "tokens with the answer",
+                             prompt.ids.size(), setup.engine.context_length()),
+                 param, "context_length_exceeded");
+}
+
+}  // namespace heddle::server

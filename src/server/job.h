@@ -1,0 +1,52 @@
+// What a request asks of the engine. The readers throw `ApiError`.
+#pragma once
+
+#include <heddle/llm.h>
+
+#include "server/fields.h"
+#include "server/server.h"
+
+namespace heddle::server {
+
+struct Job {
+  std::size_t answer_count() const { return prompts.size() * answers_each; }
+
+  std::vector<llm::Prompt> prompts;
+  /// Answer `i` is to prompt `i / answers_each`.
+  std::size_t answers_each = 1;
+  llm::GenerateOptions options;
+  bool streams = false;
+  bool streams_usage = false;
+
+  /// For a conversation. Each answer gets a copy.
+  std::optional<llm::ReplyParser> parser;
+  /// An answer ends with its first tool call.
+  bool single_call = false;
+  /// For a completion that repeats its prompts: their texts.
+  std::vector<std::string> echoes;
+};
+
+/// What a request is read against.
+struct Setup {
+  const llm::Tokenizer& tokenizer() const { return *engine.tokenizer(); }
+
+  llm::Engine& engine;
+  std::optional<llm::ChatTemplate> chat;
+  ServerOptions options;
+};
+
+/// /v1/chat/completions
+Job read_chat_request(Fields request, const Setup& setup);
+/// /v1/completions
+Job read_completion_request(Fields request, const Setup& setup);
+
+/// The fields that both have, but for `max_tokens` and `logprobs`.
+Job read_shared_fields(Fields& request, const Setup& setup);
+
+void require_model(std::string_view name, const Setup& setup);
+/// Refuses a prompt that is empty or leaves no room for an answer. `param` is its field.
+void require_room(const llm::Prompt& prompt, const char* param, const Setup& setup);
+
+constexpr int kMaxAlternatives = 20;
+
+}  // namespace heddle::server

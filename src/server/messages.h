@@ -1,0 +1,25 @@
+// From OpenAI's messages to those that chat templates expect.
+#pragma once
+
+#include <heddle/tensor/tensor.h>
+
+#include "llm/reply/format.h"
+#include "server/fields.h"
+
+namespace heddle::server {
+
+struct Conversation {
+  Json messages = Json::array();
+  /// One for each {"type": "image"} in the messages.
+  std::vector<Tensor> images;
+};
+
+/// Reads the request's `messages`, whose images may have `max_pixels` together.
+Conversation read_conversation(Fields& request, const llm::reply::Format& format,
+                               std::int64_t max_pixels);
+
+/// For a template that knows nothing of tools: describes them in the system message, and writes the
+/// calls and their results as text, all in Hermes's format.
+Json spell_out_tools(Json messages, const Json& tools);
+
+}  // namespace heddle::server
