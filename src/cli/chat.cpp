@@ -122,6 +122,7 @@ std::optional<std::string> read_message(bool is_terminal) {
     if (is_terminal) std::cerr << (message ? ". " : "> ");
     std::string line;
     if (!std::getline(std::cin, line)) return message;
+    if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
     if (line.ends_with('\r')) line.pop_back();
     message = message.value_or("") + line;
     if (!line.ends_with('\\')) return message;
@@ -153,6 +154,7 @@ bool obey(Chat& chat, const std::string& message) {
 void chat(const ChatArguments& arguments) {
   if (arguments.system) llm::require_utf8(*arguments.system, "--system");
   std::vector<Tensor> images;
+  images.reserve(arguments.images.size());
   for (const std::string& file : arguments.images) images.push_back(data::read_image(file));
   const auto [path, placement] = find_model(arguments.model, arguments.device, arguments.dtype);
   std::optional<llm::ChatTemplate> format = llm::ChatTemplate::from_model(path);

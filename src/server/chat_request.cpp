@@ -151,8 +151,8 @@ Job read_chat_request(Fields request, const Setup& setup) {
   const std::string text =
       blaming("messages", [&] { return setup.chat->render_json(dump(variables)); });
   // The template writes the BOS token itself, if the model wants one.
-  job.prompts.push_back({setup.tokenizer().encode(text, false), std::move(conversation.images)});
-  require_room(job.prompts[0], "messages", setup);
+  job.prompts.push_back(
+      {encode_prompt(text, false, "messages", setup), std::move(conversation.images)});
 
   format = reply::Format::detect(source, text);
   job.parser = blaming("tools", [&] { return llm::ReplyParser(source, text, dump(use.tools)); });

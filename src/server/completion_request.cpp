@@ -6,7 +6,8 @@ namespace {
 constexpr std::int64_t kDefaultCompletionTokens = 16;  // As OpenAI's.
 
 llm::Prompt read_prompt(const Json& given, const Fields& request, const Setup& setup) {
-  if (given.is_string()) return {setup.tokenizer().encode(given.get_ref<const std::string&>())};
+  if (given.is_string())
+    return {encode_prompt(given.get_ref<const std::string&>(), true, "prompt", setup)};
   if (!given.is_array())
     request.reject("prompt", "must be a string, an array of token ids, or an array of those");
   const std::int64_t vocabulary_size = setup.engine.model().info().vocabulary_size;
@@ -18,6 +19,7 @@ llm::Prompt read_prompt(const Json& given, const Fields& request, const Setup& s
     }
     prompt.ids.push_back(id.get<std::int32_t>());
   }
+  require_room(prompt.ids, "prompt", setup);
   return prompt;
 }
 
@@ -44,7 +46,6 @@ Job read_completion_request(Fields request, const Setup& setup) {
   for (std::size_t i = 0; i < count; ++i) {
     const Json& one = is_list ? (*given)[i] : *given;
     const llm::Prompt& prompt = job.prompts.emplace_back(read_prompt(one, request, setup));
-    require_room(prompt, "prompt", setup);
     if (!echoes) continue;
     job.echoes.push_back(one.is_string() ? one.get<std::string>()
                                          : setup.tokenizer().decode(prompt.ids));

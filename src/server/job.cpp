@@ -9,7 +9,10 @@ namespace {
 
 constexpr std::int64_t kMaxAnswersEach = 128;
 constexpr std::size_t kMaxStops = 16;
+constexpr std::size_t kMaxStopBytes = 1024;
 constexpr std::size_t kMaxBiases = 1024;
+/// No real text has this many, so more than the context's worth is refused without being tokenized.
+constexpr std::int64_t kMaxBytesPerToken = 64;
 
 std::vector<std::string> read_stops(Fields& request) {
   const Json* given = request.find("stop");
@@ -18,7 +21,10 @@ std::vector<std::string> read_stops(Fields& request) {
   for (const Json& stop : *given) {  // A lone string is a list of itself.
     if (given->is_object() || given->size() > kMaxStops || !stop.is_string())
       request.reject("stop", fmt::format("must be a string, or up to {} strings", kMaxStops));
-    if (stop != "") stops.push_back(stop.get<std::string>());
+    const auto& text = stop.get_ref<const std::string&>();
+    if (text.size() > kMaxStopBytes)
+      request.reject("stop", fmt::format("has a string of more than {} bytes", kMaxStopBytes));
+    if (!text.empty()) stops.push_back(text);
   }
   return stops;
 }
@@ -64,6 +70,15 @@ llm::GenerateOptions read_sampling(Fields& request, std::int64_t vocabulary_size
   return options;
 }
 
+[[noreturn]] void refuse_prompt(std::size_t size, const char* unit, const char* param,
+                                const Setup& setup) {
+  throw ApiError(400,
+                 fmt::format("the prompt has {} {}, and the maximum context length is {} tokens "
+                             "with the answer",
+                             size, unit, setup.engine.context_length()),
+                 param, "context_length_exceeded");
+}
+
 }  // namespace
 
 Job read_shared_fields(Fields& request, const Setup& setup) {
@@ -92,14 +107,19 @@ void require_model(std::string_view name, const Setup& setup) {
                  "model", "model_not_found");
 }
 
-void require_room(const llm::Prompt& prompt, const char* param, const Setup& setup) {
-  if (prompt.ids.empty()) throw ApiError(400, "the prompt has no tokens", param, "invalid_value");
-  if (std::ssize(prompt.ids) < setup.engine.context_length()) return;
-  throw ApiError(400,
-                 fmt::format("the prompt has {} tokens, and the maximum context length is {} "
-                             "tokens with the answer",
-                             prompt.ids.size(), setup.engine.context_length()),
-                 param, "context_length_exceeded");
+void require_room(const std::vector<std::int32_t>& ids, const char* param, const Setup& setup) {
+  if (ids.empty()) throw ApiError(400, "the prompt has no tokens", param, "invalid_value");
+  if (std::ssize(ids) >= setup.engine.context_length())
+    refuse_prompt(ids.size(), "tokens", param, setup);
+}
+
+std::vector<std::int32_t> encode_prompt(std::string_view text, bool add_special_tokens,
+                                        const char* param, const Setup& setup) {
+  if (std::ssize(text) > kMaxBytesPerToken * setup.engine.context_length())
+    refuse_prompt(text.size(), "bytes", param, setup);
+  std::vector<std::int32_t> ids = setup.tokenizer().encode(text, add_special_tokens);
+  require_room(ids, param, setup);
+  return ids;
 }
 
 }  // namespace heddle::server

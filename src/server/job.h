@@ -45,7 +45,10 @@ Job read_shared_fields(Fields& request, const Setup& setup);
 
 void require_model(std::string_view name, const Setup& setup);
 /// Refuses a prompt that is empty or leaves no room for an answer. `param` is its field.
-void require_room(const llm::Prompt& prompt, const char* param, const Setup& setup);
+void require_room(const std::vector<std::int32_t>& ids, const char* param, const Setup& setup);
+/// Refuses as `require_room` does.
+std::vector<std::int32_t> encode_prompt(std::string_view text, bool add_special_tokens,
+                                        const char* param, const Setup& setup);
 
 constexpr int kMaxAlternatives = 20;
 

@@ -177,7 +177,7 @@ Json Wire::text_logprobs(const Delta& delta) {
 
 /// A token that is not whole characters is spelled as OpenAI does: "bytes:\xe2\x80".
 std::string Wire::token_text(std::int32_t id) const {
-  const std::string bytes = tokenizer_.token_bytes(id);
+  std::string bytes = tokenizer_.token_bytes(id);
   std::string rest = bytes;
   if (llm::take_characters(rest, true) == bytes) return bytes;
   std::string spelled = "bytes:";

@@ -41,7 +41,8 @@ def test_turns_are_transformers_and_reuse_the_cache(tmp_path: Path) -> None:
             messages.append({"role": "assistant", "content": answer})
             expected += answer + "\n"
             lengths.append(len(ids))
-    lines = "A first question, of some length\r\n\nTwo\\\nlines\n/clear\n//slash\n/exit\nUnread\n"
+    lines = "\ufeffA first question, of some length\r\n\nTwo\\\nlines\n"
+    lines += "/clear\n//slash\n/exit\nUnread\n"
     flags = ["--system", "Be brief.", "--max-tokens", 9, "--ignore-eos", "--temperature", 0]
     status, out, log = chat(tmp_path, lines, *flags)
     assert (status, out) == (0, expected)

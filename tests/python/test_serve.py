@@ -185,6 +185,8 @@ def test_an_answer_ends_with_the_context(served: Served) -> None:
     with pytest.raises(openai.BadRequestError, match="maximum context length is 512") as caught:
         served.complete("a" * 511, stream=True)
     assert caught.value.code == "context_length_exceeded"
+    with pytest.raises(openai.BadRequestError, match="has 1000000 bytes"):
+        served.complete("a" * 10**6)
 
 
 def message(**fields: Any) -> dict[str, Any]:
@@ -219,6 +221,7 @@ BAD_CHAT_FIELDS = [
     ("n", {"n": 129}),
     ("seed", {"seed": 2**64}),
     ("stop", {"stop": [1]}),
+    ("stop", {"stop": "a" * 1025}),
     ("stream", {"stream": "yes"}),
     ("logit_bias", {"logit_bias": {"320": 1}}),
     ("logit_bias.1", {"logit_bias": {"1": 101}}),

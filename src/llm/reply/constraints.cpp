@@ -30,6 +30,7 @@ class CallGrammar {
   /// One call or more, with their markers.
   Grammar calls(const Constraints& constraints) {
     std::vector<Grammar> choices;
+    choices.reserve(constraints.tools.size());
     for (const Callable& tool : constraints.tools)
       choices.push_back(io::reading(io::quote(tool.name), [&] { return call(tool); }));
     const Grammar one = Grammar::one_of(choices);
@@ -153,7 +154,7 @@ class CallGrammar {
 
 Grammar after_reasoning(Reasoning reasoning, const Grammar& answer) {
   if (reasoning == Reasoning::none) return answer;
-  const Grammar rest = Grammar::sequence({Grammar::until(kThinkClose), spelled("\n\n"), answer});
+  Grammar rest = Grammar::sequence({Grammar::until(kThinkClose), spelled("\n\n"), answer});
   if (reasoning == Reasoning::open) return rest;
   return Grammar::one_of({Grammar::sequence({spelled(kThinkOpen), rest}), answer});
 }
