@@ -7,14 +7,28 @@ import random
 import struct
 from typing import Any
 
-from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 from tokenizers import AddedToken as Added
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
 SCALE = int(os.environ.get("HEDDLE_FUZZ_SCALE", "1"))
 
 FRAGMENTS = [
     *"aabbcdeAB   \n\t.,'!-_|#▁12éßİΣ中文한ﬁ½①Ａ🧵\u0301\u0323\u00a0\u200b\u200d\u3000\x00\x07\ufffd",
-    *["  ", "\r\n", "ab", "abc", " the", "'s", "n't", "do not", "345", "<s>", "<m>", "[x]", "<unk>"],
+    *[
+        "  ",
+        "\r\n",
+        "ab",
+        "abc",
+        " the",
+        "'s",
+        "n't",
+        "do not",
+        "345",
+        "<s>",
+        "<m>",
+        "[x]",
+        "<unk>",
+    ],
 ]
 QWEN35 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|"

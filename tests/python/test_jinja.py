@@ -3,10 +3,15 @@
 import random
 from collections import Counter
 
+import pytest
+from jinja2 import TemplateAssertionError
 from pipelines import SCALE
 from transformers.utils.chat_template_utils import _compile_jinja_template
 
 from heddle.llm import render_chat_template
+
+# Python warns of some of the code that Jinja makes from them.
+pytestmark = pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 
 CONTEXT = {
     "messages": [
@@ -85,18 +90,21 @@ def damaged(source, rng):
 
 
 def compare(source):
+    """Heddle may refuse what Jinja renders, but never renders another text."""
+    expected = None
     try:
         expected = _compile_jinja_template(source).render(**CONTEXT)
+    except TemplateAssertionError:
+        # Jinja looks for an unknown filter in some code that never runs, and Heddle does not.
+        return "skipped"
     except Exception:  # Jinja lets Python's own errors through.
-        expected = None
+        pass
     try:
         text = render_chat_template(source, **CONTEXT)
-    except NotImplementedError:
-        return "refused"
-    except ValueError:
-        text = None
+    except (ValueError, NotImplementedError):
+        return "failed" if expected is None else "refused"
     assert text == expected, source
-    return "failed" if text is None else "rendered"
+    return "rendered"
 
 
 def test_random_templates_match():

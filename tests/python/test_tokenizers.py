@@ -49,7 +49,9 @@ def sentence_piece(style):
     """Llama 2's pipeline, or the later form of it that Mistral has."""
     trained = tokenizers.Tokenizer(models.BPE())
     trained.pre_tokenizer = pre_tokenizers.Metaspace()
-    trained.train_from_iterator(PROMPTS, trainers.BpeTrainer(limit_alphabet=40, show_progress=False))
+    trained.train_from_iterator(
+        PROMPTS, trainers.BpeTrainer(limit_alphabet=40, show_progress=False)
+    )
     model = json.loads(trained.to_str())["model"]
     tokens = ["<unk>", "<s>", "</s>", *BYTE_TOKENS, *model["vocab"]]
     vocabulary = {token: i for i, token in enumerate(tokens)}
@@ -117,7 +119,7 @@ def test_damaged_files_give_clean_errors(tmp_path):
                 tokenizer.decode(tokenizer.encode(random_text(rng) + "ﬁ e\u0301"))
                 outcomes.add("ran")
             except (ValueError, NotImplementedError) as error:
-                assert str(error).startswith((str(tmp_path), "encode: ")), seed
+                assert str(error).startswith((str(tmp_path), "encode: ", "tokenizer: ")), seed
                 outcomes.add("refused")
     assert outcomes == {"ran", "refused"}
 

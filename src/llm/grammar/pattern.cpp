@@ -136,6 +136,8 @@ class PatternParser {
 
   CharacterSet bracketed() {
     const bool is_negated = take("^");
+    // Other dialects read this bracket as a member, and not as the end.
+    if (rest().starts_with(']')) refuse(position_);
     CharacterSet set;
     while (!take("]")) {
       const std::size_t start = position_;

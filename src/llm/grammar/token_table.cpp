@@ -11,7 +11,7 @@ using grammar::Automaton;
 
 /// Past this much of the automaton's work, a mask leaves out the longer tokens that would need
 /// more. It keeps a pathological schema from stalling the other answers in its batch.
-constexpr std::int64_t kMaxWorkForMask = 500'000;
+constexpr std::int64_t kMaxWorkForMask = 100'000;
 
 constexpr std::uint16_t kNotPlain = UINT16_MAX;
 

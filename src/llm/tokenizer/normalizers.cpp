@@ -161,6 +161,7 @@ Normalizer replace_normalizer(Regex pattern, std::string content) {
       copy_to(match.begin() - text.begin());
       copied = match.end() - text.begin();
       replaced.text += content;
+      check_growth(text.size(), replaced.text.size());
       // A replacement stands where its match's last character did.
       if (passage.lead > 0 && copied <= passage.lead) replaced.lead = replaced.text.size();
     }

@@ -3,14 +3,6 @@
 namespace heddle::llm {
 namespace {
 
-/// A chain of stages that each double the text would otherwise take all memory.
-void check_growth(std::size_t before, std::size_t after) {
-  constexpr std::size_t kMaxGrowth = 64;
-  HEDDLE_REQUIRE(after <= kMaxGrowth * before + 4 * kMaxTokenBytes,
-                 "encode: the tokenizer's stages make the text more than {} times as long",
-                 kMaxGrowth);
-}
-
 /// Encodes normalized text that holds no added token.
 void encode_words(const TokenizerStages& stages, Passage passage, std::vector<TokenId>& ids) {
   const std::size_t size = passage.text.size();
@@ -40,6 +32,12 @@ void encode_around(const AddedTokenMatcher& tokens, const Passage& passage,
 }
 
 }  // namespace
+
+void check_growth(std::size_t before, std::size_t after) {
+  constexpr std::size_t kMaxGrowth = 64;
+  HEDDLE_REQUIRE(after <= kMaxGrowth * before + 4 * kMaxTokenBytes,
+                 "tokenizer: its stages make the text more than {} times as long", kMaxGrowth);
+}
 
 Passage TokenizerStages::normalize(Passage passage) const {
   const std::size_t size = passage.text.size();

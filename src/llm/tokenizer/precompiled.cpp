@@ -27,6 +27,16 @@ std::string from_base64(std::string_view text) {
   return bytes;
 }
 
+/// Of the grapheme cluster that starts at `end`.
+std::size_t cluster_end(std::string_view text, std::size_t end, utf8proc_int32_t& state) {
+  char32_t last = next_character(text, end);
+  for (std::size_t ahead = end; end < text.size(); end = ahead) {
+    const char32_t next = next_character(text, ahead);
+    if (utf8proc_grapheme_break_stateful(std::exchange(last, next), next, &state)) break;
+  }
+  return end;
+}
+
 /// The size of a double-array trie, the trie, and the texts that it leads to, each ended by a zero.
 class CharacterMap {
  public:
@@ -43,35 +53,33 @@ class CharacterMap {
   void operator()(Passage& passage) const {
     const std::string_view text = passage.text;
     Passage mapped;
+    const auto write = [&](std::size_t start, std::string_view part) {
+      mapped.text += part;
+      check_growth(text.size(), mapped.text.size());
+      // The library counts a character that follows dropped ones as the first.
+      if (passage.lead > 0 && (start < passage.lead || mapped.lead == 0)) {
+        mapped.lead = mapped.text.size();
+      }
+    };
     utf8proc_int32_t state = 0;
     for (std::size_t start = 0, end = 0; start < text.size(); start = end) {
-      char32_t last = next_character(text, end);
-      for (std::size_t ahead = end; end < text.size(); end = ahead) {
-        const char32_t next = next_character(text, ahead);
-        if (utf8proc_grapheme_break_stateful(std::exchange(last, next), next, &state)) break;
+      end = cluster_end(text, start, state);
+      // As the tokenizers library has it: a short cluster is replaced whole if any start of it is.
+      const std::string_view cluster = text.substr(start, end - start);
+      if (const auto whole = cluster.size() < 6 ? replacement(cluster) : std::nullopt) {
+        write(start, *whole);
+        continue;
       }
-      append_cluster(text.substr(start, end - start), mapped.text);
-      // The library counts a character that follows dropped ones as the first.
-      if (passage.lead > 0 && (start < passage.lead || mapped.lead == 0))
-        mapped.lead = mapped.text.size();
+      for (std::size_t next = start; start < end; start = next) {
+        next_character(text, next);
+        const std::string_view character = text.substr(start, next - start);
+        write(start, replacement(character).value_or(character));
+      }
     }
     passage = std::move(mapped);
   }
 
  private:
-  // As the tokenizers library has it: a short cluster is replaced whole if any start of it is.
-  void append_cluster(std::string_view cluster, std::string& out) const {
-    if (const auto whole = cluster.size() < 6 ? replacement(cluster) : std::nullopt) {
-      out += *whole;
-      return;
-    }
-    for (std::size_t start = 0, end = 0; start < cluster.size(); start = end) {
-      next_character(cluster, end);
-      const std::string_view character = cluster.substr(start, end - start);
-      out += replacement(character).value_or(character);
-    }
-  }
-
   std::uint32_t unit(std::size_t place) const { return place < units_.size() ? units_[place] : 0; }
   static std::uint32_t offset(std::uint32_t unit) { return unit >> 10 << ((unit & 0x200) >> 6); }
 
@@ -86,9 +94,7 @@ class CharacterMap {
       const std::size_t start = unit(place) & 0x7FFFFFFF;
       HEDDLE_REQUIRE(start < texts_.size() && (texts_[start] & 0xC0) != 0x80,
                      "encode: the tokenizer's precompiled_charsmap is damaged");
-      const std::string_view found = texts_.c_str() + start;
-      require_short(found, "a replacement in precompiled_charsmap");
-      return found;
+      return texts_.c_str() + start;
     }
     return std::nullopt;
   }

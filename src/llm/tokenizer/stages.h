@@ -44,6 +44,10 @@ struct Passage {
   }
 };
 
+/// Throws `ValueError` where a text has grown more than any real pipeline makes it, as a chain of
+/// stages that each double it would take all memory.
+void check_growth(std::size_t before, std::size_t after);
+
 using Normalizer = std::function<void(Passage& passage)>;
 
 /// Appends the words of a passage, none of them empty. No token crosses from one word to the next.
