@@ -17,6 +17,7 @@ import gpu_decode
 import libraries
 import ptx
 import serve_http
+import serve_engine
 import sweep
 import training
 import webgpu
@@ -56,6 +57,9 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.decode.1b": gpu_decode.decode_1b,
     "gpu.decode.8b": gpu_decode.decode_8b,
     "gpu.serve.http": serve_http.http,
+    "gpu.serve.batch": serve_engine.batch,
+    "gpu.serve.prefill": serve_engine.prefill,
+    "gpu.serve.start": serve_engine.start,
     "gpu.tensor.stream": tensor.stream,
     "gpu.tensor.fused": tensor.gpu_fused,
     "gpu.tensor.overhead": tensor.overhead,

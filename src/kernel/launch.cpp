@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
+#include <ranges>
 #include <thread>
 
 #include "base/fail.h"
 #include "ir/passes.h"
 #include "kernel/arguments.h"
+#include "kernel/rehearsal.h"
 #include "kernel/source.h"
 #include "runtime/program.h"
 
@@ -108,12 +110,13 @@ struct AnyKernel::State {
 
   /// Of the threads that want a new variant, one compiles it and the others wait. Where it fails,
   /// the next tries for itself.
+  template <class Classes>
   std::shared_ptr<const runtime::Program> program(const Device& device, const Block& block,
-                                                  std::span<const Argument> arguments) {
+                                                  const Classes& classes) {
     const auto find = [&] {
       return std::ranges::find_if(variants, [&](const Variant& variant) {
         return variant.device == device && variant.block == block &&
-               std::ranges::equal(variant.signature, arguments, {}, {}, &Argument::argument_class);
+               std::ranges::equal(variant.signature, classes);
       });
     };
     std::unique_lock lock(mutex);
@@ -123,9 +126,7 @@ struct AnyKernel::State {
                      "kernel {}: its own body launches it; launch it from outside", name);
       settled.wait(lock);
     }
-    std::vector<ArgumentClass> signature;
-    signature.reserve(arguments.size());
-    for (const Argument& argument : arguments) signature.push_back(argument.argument_class());
+    const std::vector<ArgumentClass> signature(classes.begin(), classes.end());
     variants.push_back({device, block, signature, nullptr, std::this_thread::get_id()});
     lock.unlock();
 
@@ -165,10 +166,16 @@ void AnyKernel::launch(const Stream& stream, const LaunchOptions& options,
                    state_->name, i, buffer.device().name(), device.name());
   }
   if (std::ranges::count(blocks, 0) > 0) return;
+  const auto classes = arguments | std::views::transform(&Argument::argument_class);
+  if (is_rehearsing(stream)) {
+    const std::vector<ArgumentClass> signature(classes.begin(), classes.end());
+    return put_off(state_.get(), signature,
+                   [=, state = state_] { state->program(device, block, signature); });
+  }
   std::vector<runtime::LaunchArgument> bound;
   bound.reserve(arguments.size());
   for (const Argument& argument : arguments) Binding::pass(argument, bound);
-  runtime::launch(stream, state_->program(device, block, arguments), blocks,
+  runtime::launch(stream, state_->program(device, block, classes), blocks,
                   options.shared_bytes.count, bound);
 }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <future>
 
 #include "base/fail.h"
 #include "llm/engine/limits.h"
@@ -116,10 +117,11 @@ Engine Engine::load(const std::string& model, const LoadOptions& load,
         model, mib(plan.total_bytes()), mib(plan.weight_bytes), mib(plan.cache_bytes),
         plan.cache_tokens, mib(plan.working_bytes), found.device.name(), plan.free_bytes >> 20);
   }
-  Tokenizer tokenizer = Tokenizer::from_model(found.files.path());
+  auto tokenizer = std::async(std::launch::async, Tokenizer::from_model, found.files.path());
+  const std::shared_ptr<Model> loaded = found.load();
   EngineOptions planned = options;
   planned.cache_tokens = plan.cache_tokens;
-  return Engine(found.load(), std::move(tokenizer), planned);
+  return Engine(loaded, tokenizer.get(), planned);
 }
 
 }  // namespace heddle::llm

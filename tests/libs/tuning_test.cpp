@@ -34,6 +34,32 @@ TEST_P(Tuned, EveryProductIsRight) {
   expect_all_have_run();
 }
 
+TEST_P(Tuned, EveryGatedProductIsRight) {
+  if (schedule() != "gemm_hopper") GTEST_SKIP() << "the others gate in a kernel apart";
+  // Whole pieces, and then rows of an odd length.
+  for (const auto& [m, half, dtype] : {std::tuple{140, 200, bf16}, {9, 45, bf16}, {9, 45, f32}}) {
+    const std::int64_t k = m > 9 ? 72 : 520;
+    const Array a = random(bf16, {m, k});
+    const Array b = random(bf16, {k, 2 * half}, transposed, 4 / std::sqrt(k));
+    const Array bias = random(bf16, {2 * half});
+    const std::vector<double> sums = product(a.values, b, m);
+    std::vector<double> expected;
+    for (int i = 0; i < m * half; ++i) {
+      const int left = i + i / half * half;
+      const double gate = sums[left] + bias.values[i % half];
+      const double up = sums[left + half] + bias.values[i % half + half];
+      expected.push_back(gate / (1 + std::exp(-gate)) * up);
+    }
+    with_each_candidate([&, rows = m, columns = half, type = dtype] {
+      const View out = poisoned(type, {rows, columns});
+      blas::gemm(stream(), out, a.view, b.view, {.bias = bias.view, .swiglu = true},
+                 {.schedule = Schedule::hopper, .splits = 1});
+      expect_close(out, expected);
+    });
+  }
+  expect_all_others_have_run();
+}
+
 TEST_P(Tuned, EveryQuantizedProductIsRight) {
   if (tensor_core_schedules().empty()) GTEST_SKIP() << "they run on the other products' kernels";
   for (const auto& [m, asked] :

@@ -72,13 +72,7 @@ bool run_matvec(const Stream& stream, Problem& problem, Schedule tiled) {
 
 void run_tiled(const TunedSchedule& schedule, const Stream& stream, Problem& problem) {
   normalise_apart(stream, problem);
-  if (!problem.paired()) return run_tuned(schedule, stream, problem);
-  const View sums = libs::scratch(stream, DType::f32, {1, problem.m(), problem.n()});
-  Problem bare = problem;
-  bare.out = sums.select(0, 0);
-  bare.fusion = {};
-  run_tuned(schedule, stream, bare);
-  run_epilogue(stream, problem, sums);
+  run_tuned(schedule, stream, problem);
 }
 
 void run_decoded(std::string_view operation, const Stream& stream, Problem& problem) {
@@ -100,18 +94,19 @@ int choose_parts(const Problem& problem, std::int64_t tiles, std::int64_t steps,
 }
 
 void run_in_parts(const Stream& stream, const Problem& problem, int parts,
-                  const std::function<void(const Problem&)>& launch) {
-  if (parts == 1) return launch(problem);
+                  const std::function<void(const Problem&)>& launch, bool takes_pairs) {
+  if (parts == 1 && (takes_pairs || !problem.paired())) return launch(problem);
   Shape shape = problem.out.shape();
   shape.back() = problem.n();
   shape.insert(shape.begin(), parts);
   Problem bare = problem;
-  bare.out = libs::scratch(stream, problem.sum_dtype(), shape);
+  const View sums = libs::scratch(stream, problem.sum_dtype(), shape);
+  bare.out = parts == 1 ? sums.select(0, 0) : sums;
   bare.fusion = {};
   bare.tail = nullptr;
   bare.parts = parts;
   launch(bare);
-  run_epilogue(stream, problem, bare.out);
+  run_epilogue(stream, problem, sums);
 }
 
 void run(std::string_view operation, const Stream& stream, Problem problem) {

@@ -72,7 +72,7 @@ void Epilogue::bind(libs::Arguments& arguments, const Problem& problem) {
 }
 
 void Epilogue::bind_fragments(libs::Arguments& arguments, const Problem& problem) {
-  bind(arguments.flag("odd_columns", problem.n() % 2 != 0), problem);
+  bind(arguments.flag("odd_columns", count_items(problem) % 2 != 0), problem);
 }
 
 DType Epilogue::dtype() const {
@@ -129,10 +129,7 @@ Epilogue::Compute Epilogue::prepare_result(const Value& row, const Value& item, 
   }
   return [=](const std::vector<Value>& sums) {
     Variable result = first(sums[0]);
-    if (second) {
-      result /= 1 + exp(-result);
-      result *= second(sums[1]);
-    }
+    if (second) result = times_sigmoid(result, result) * second(sums[1]);
     if (residual) result += *residual;
     return Value(result);
   };
@@ -189,17 +186,19 @@ Epilogue::Pair Epilogue::finish_pair(const Registers& sums, int index, const Val
   const Value own = column + Accumulator::column(0);
   const int offset = index / 4 * 8;
   const Value last = inputs_.has("odd_columns") ? iota(DType::i32, 2) + offset : Value(offset);
-  const Value inside = last < cast(inputs_.scalar("n"), DType::i32) - own;
+  const Value inside = last < cast(inputs_.scalar("items"), DType::i32) - own;
   const Access access{.when = inside & (i < row_end), .aligned = true};
   const Value j = cast(own, DType::i64) + offset;
   // A thread's two rows share what they load by column.
   const Compute compute = prepare_result(i, j, 2, access, {.when = inside, .aligned = true});
-  return {i, j, access, compute({libs::get_vector(sums, index, 2)})};
+  std::vector<Value> parts{libs::get_vector(sums, index, 2)};
+  if (inputs_.has("swiglu")) parts.push_back(libs::get_vector(sums, index + sums.size() / 2, 2));
+  return {i, j, access, compute(parts)};
 }
 
 void Epilogue::store_fragments(const Registers& sums, const Value& row, const Value& column,
                                const Value& row_end) const {
-  for (int index = 0; index < sums.size(); index += 2) {
+  for (int index = 0; index < sums.size() / columns_per_item(); index += 2) {
     const Pair pair = finish_pair(sums, index, row, column, row_end);
     inputs_.array("out").select(batch_).store({pair.row, pair.column}, pair.result, pair.access);
   }

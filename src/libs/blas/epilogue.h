@@ -37,7 +37,8 @@ class Epilogue {
   Finish prepare(const kernel::Value& row, const kernel::Value& item, int lanes,
                  const kernel::Access& access = {}) const;
 
-  /// Finishes a subgroup's 16 rows of sums, which start at that i32 row and column.
+  /// Finishes a subgroup's 16 rows of sums, which start at that i32 row and column. With `swiglu`,
+  /// the second half of the registers has the partners of the first.
   void store_fragments(const kernel::Registers& sums, const kernel::Value& row,
                        const kernel::Value& column, const kernel::Value& row_end) const;
 

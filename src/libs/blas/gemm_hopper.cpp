@@ -24,6 +24,9 @@ namespace {
 constexpr int kWarpgroupRows = 64;
 constexpr int kPieceBuffers = 2;
 constexpr int kMostHopperStages = 8;
+// What memory can give a block in the two microseconds or so of a norm. More was no quicker.
+constexpr int kPrefetchBytes = 64 << 10;
+constexpr int kPrefetchPiece = 512;
 // 128 * 40 + 256 * 232 registers are the 384 * 168 that a block of two consumers starts with.
 constexpr int kProducerRegisters = 40;
 constexpr int kConsumerRegisters = 232;
@@ -51,6 +54,7 @@ class HopperGemm {
       : config_(config), inputs_(inputs) {}
 
   void trace() {
+    if (inputs_.has("b_rows")) prefetch_b();
     release_next();
     await_previous();
     const bool rebudgets = tiling_.rows > kWarpgroupRows;
@@ -112,13 +116,48 @@ class HopperGemm {
                                   inputs_.corner(name, batch, place), full, shared ? 0b11 : 0);
   }
 
+  /// With SwiGLU a tile is half gates and half their partners, so each thread has both of a pair.
+  void fetch_gated(const Work& work, const Value& k, const MBarrier& full) const {
+    const bool shared = tiling_.pairs == Pairs::down;
+    const int half = tiling_.columns / 2;
+    for (int i = 0; i < (shared ? 1 : 2); ++i) {
+      const Value part = shared ? rank_ : Value(i);
+      const Value first = work.column / 2 + part * cast(inputs_.scalar("items"), DType::i32);
+      inputs_.tensor_map("b").load(b_.stage(pipeline_.stage()).part(part * half, half),
+                                   inputs_.corner("b", work.b, {first, k}), full,
+                                   shared ? 0b11 : 0);
+    }
+  }
+
+  /// With few rows the time is that of reading `b`, which can start while a small kernel before
+  /// this one runs.
+  void prefetch_b() const {
+    const Work work = Walk(inputs_, DType::i32).at(block_index());
+    const libs::Array b = inputs_.array("b_rows");
+    const int piece = kPrefetchPiece / size_of(b.dtype());
+    const Value end = min(work.k_end - (piece - 1), work.k_begin + inputs_.scalar("ahead"));
+    const int half = tiling_.columns / 2;
+    for (const Value i : range(thread_index(), tiling_.columns, block_size()).unroll(1)) {
+      const Value column = is_gated_
+                               ? work.column / 2 + i % half + i / half * inputs_.scalar("items")
+                               : work.column + i;
+      for (const Value k :
+           range(work.k_begin, select(column < inputs_.scalar("n"), end, 0), piece).unroll(1))
+        b.memory().prefetch(b.index({column, k}), kPrefetchPiece);
+    }
+  }
+
   void produce() {
     for_each_tile([&](const Work& work) {
       for (const Value k : steps(work)) {
         const MBarrier full =
             pipeline_.acquire(a_.tile.layout().bytes() + b_.tile.layout().bytes());
         fetch("a", a_, work.a, work.row, tiling_.pairs == Pairs::across, work, k, full);
-        fetch("b", b_, work.b, work.column, tiling_.pairs == Pairs::down, work, k, full);
+        if (is_gated_) {
+          fetch_gated(work, k, full);
+        } else {
+          fetch("b", b_, work.b, work.column, tiling_.pairs == Pairs::down, work, k, full);
+        }
         pipeline_.advance();
       }
     });
@@ -210,7 +249,7 @@ class HopperGemm {
       for (int first = 0; first < piece.layout().columns; first += libs::kWarp) {
         const Value j = lane_index() + first;
         out.store({row + i, column + j}, piece.memory()[piece.index(i, j)],
-                  {.when = column + j < inputs_.scalar("n")});
+                  {.when = column + j < inputs_.scalar("items")});
       }
     }
   }
@@ -218,12 +257,14 @@ class HopperGemm {
   void store(const Registers& sums, const Work& work) const {
     const Epilogue epilogue(inputs_, work.out);
     const Value row = work.row + subgroup_index() * kWarpRows;
-    if (!staging_) return epilogue.store_fragments(sums, row, work.column, work.row_end);
+    const Value first = is_gated_ ? work.column / 2 : work.column;
+    if (!staging_) return epilogue.store_fragments(sums, row, first, work.row_end);
     const auto result = [&](int index) {
-      return epilogue.finish_pair(sums, index, row, work.column, work.row_end).result;
+      return epilogue.finish_pair(sums, index, row, first, work.row_end).result;
     };
-    staging_->write(tiling_.columns, result, [&](const SharedTile& piece, int offset) {
-      const Value column = work.column + offset;
+    const int columns = tiling_.columns / epilogue.columns_per_item();
+    staging_->write(columns, result, [&](const SharedTile& piece, int offset) {
+      const Value column = first + offset;
       if (!inputs_.has("out_tiles")) return copy_piece(piece, work, row, column);
       std::vector<Value> corner = work.out;
       corner.push_back(row);
@@ -238,6 +279,7 @@ class HopperGemm {
   const HopperConfig& config_;
   const libs::Inputs& inputs_;
   const HopperTiling& tiling_ = config_.tiling;
+  const bool is_gated_ = inputs_.has("swiglu");
   const int consumers_ = tiling_.rows / kWarpRows;
   const FactorTile a_ = make_stages("a", tiling_.rows, config_.transposed.a);
   const FactorTile b_ = make_stages("b", tiling_.columns, config_.transposed.b);
@@ -273,7 +315,13 @@ void launch(const Stream& stream, const Problem& problem, const Factors& factors
     arguments.batch_map(name, {view, layout, view.dtype() == DType::f32});
   };
   bind_factor("a", factors.a, tiling.rows / (tiling.pairs == Pairs::across ? 2 : 1));
-  bind_factor("b", factors.b, tiling.columns / (tiling.pairs == Pairs::down ? 2 : 1));
+  const bool halves_b = tiling.pairs == Pairs::down || problem.fusion.swiglu;
+  bind_factor("b", factors.b, tiling.columns / (halves_b ? 2 : 1));
+  if (problem.m() <= tiling.rows && tiling.cluster() == 1 && !factors.b.transposed &&
+      problem.b.rank() == 2 && problem.grouping == Grouping::none) {
+    arguments.in("b_rows", factors.b.view)
+        .count("ahead", kPrefetchBytes / tiling.columns / size_of(factors.b.view.dtype()));
+  }
   const View& out = problem.out;
   const bool staged = is_staged(out.dtype());
   if (staged && libs::has_whole_vectors(out) && TiledView::accepts(out))
@@ -296,8 +344,9 @@ void launch(const Stream& stream, const Problem& problem, const Factors& factors
 void run_hopper(const Stream& stream, const Problem& problem, std::size_t candidate) {
   const auto [tiling, parts] = plan_hopper(stream.device().target(), problem, candidate);
   const Factors factors = Factors::prepare(stream, problem, Schedule::hopper);
-  run_in_parts(stream, problem, parts,
-               [&](const Problem& part) { launch(stream, part, factors, tiling); });
+  run_in_parts(
+      stream, problem, parts, [&](const Problem& part) { launch(stream, part, factors, tiling); },
+      tiling.takes_pairs(problem) && !factors.b.transposed);
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace heddle::blas {
 namespace {
 
-constexpr int kHopperRevision = 3;
+constexpr int kHopperRevision = 4;
 // Each block's share of a common factor is whole swizzled rows, whichever way that lies.
 constexpr auto kHopperTilings = std::to_array<HopperTiling>({{128, 256, Pairs::down},
                                                              {128, 256, Pairs::across},
@@ -63,7 +63,7 @@ Estimate estimate(const Target& target, const Problem& problem, const HopperTili
     const double products =
         rounds * (static_cast<double>(ceil_div(steps, parts)) * step + epilogue);
     const double summing =
-        parts == 1
+        parts == 1 && (!problem.paired() || tiling.takes_pairs(problem))
             ? 0
             : kLaunchCycles + per_byte * 8 * parts * static_cast<double>(problem.m() * problem.n());
     return {{tiling, parts},

@@ -14,6 +14,10 @@ struct HopperTiling {
   Pairs pairs = Pairs::none;
 
   int cluster() const { return pairs == Pairs::none ? 1 : 2; }
+  /// Whether the kernel can do the paired epilogue itself. Half of a tile must be whole pieces.
+  bool takes_pairs(const Problem& problem) const {
+    return problem.fusion.swiglu && columns % 128 == 0;
+  }
   /// What a cluster takes at once.
   TileShape shape(const Problem& problem) const;
 

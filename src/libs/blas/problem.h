@@ -62,9 +62,8 @@ void matvec_cpu(const Stream& stream, const Problem& problem);
 /// The same for contiguous rows of `b`, and without the norm.
 void matvec_across(const Stream& stream, const Problem& problem);
 
-/// A tiled schedule, with choices for the autotuner. It takes neither the norm nor a paired
-/// epilogue. Candidate 0 is its own heuristic. Raise a candidate's revision with any change to what
-/// it launches.
+/// A tiled schedule, with choices for the autotuner. It does not take the norm. Candidate 0 is its
+/// own heuristic. Raise a candidate's revision with any change to what it launches.
 struct TunedSchedule {
   const char* name;
   std::vector<autotune::Candidate> (*candidates)();
@@ -86,10 +85,10 @@ void run_tuned(const TunedSchedule& schedule, const Stream& stream, const Proble
 int choose_parts(const Problem& problem, std::int64_t tiles, std::int64_t steps, std::int64_t slots,
                  std::int64_t overhead);
 
-/// Calls `launch` with the problem; or past one part, with a problem that only stores the parts'
-/// sums, which it then adds up and finishes.
+/// Calls `launch` with the problem. Past one part, or for a paired epilogue unless `takes_pairs`,
+/// it gets a problem that only stores the parts' sums, and this then adds those up and finishes.
 void run_in_parts(const Stream& stream, const Problem& problem, int parts,
-                  const std::function<void(const Problem&)>& launch);
+                  const std::function<void(const Problem&)>& launch, bool takes_pairs = false);
 
 /// Applies the problem's epilogue to the total of `sums` [parts, ..., M, N].
 void run_epilogue(const Stream& stream, const Problem& problem, const View& sums);

@@ -3,11 +3,26 @@
 #include <algorithm>
 
 #include "base/math.h"
+#include "kernel/rehearsal.h"
 #include "libs/decoding/decoding.h"
 #include "runtime/capture_aside.h"
 #include "tensor/indexing/embedding.h"
 
 namespace heddle::llm {
+namespace {
+
+Step padding_step(std::int64_t decoding, std::int64_t prompt, const Draws::Needs& needs) {
+  Step step;
+  for (std::int64_t i = 0; i < decoding; ++i) {
+    step.draws.add(i, nullptr);
+    step.rows.pad(1);
+  }
+  if (prompt > 0) step.rows.pad(prompt);
+  step.draws.need(needs);
+  return step;
+}
+
+}  // namespace
 
 Runner::Runner(const CausalModel& model, const Limits& limits)
     : model_(model),
@@ -25,6 +40,13 @@ std::int64_t Runner::padded(std::int64_t rows) const {
   return std::min(round_up(rows, rows <= 64 ? 8 : 16), limits_.sequences);
 }
 
+std::int64_t Runner::graph_pages(const Step& step) const {
+  // Attention takes the table's width for the length of the context, and chooses a schedule by it.
+  std::int64_t pages = 1024 / kPageSize;
+  while (pages < step.rows.widest()) pages *= 4;
+  return std::min(pages, ceil_div(limits_.context_length, kPageSize));
+}
+
 std::vector<AnyBuffer> Runner::run(const Step& step, const Packet& packet) const {
   Batch batch = step.rows.unpack(packet, cache_);
   const Tensor given = std::exchange(batch.ids, empty_like(batch.ids));
@@ -38,10 +60,7 @@ std::vector<AnyBuffer> Runner::run(const Step& step, const Packet& packet) const
 }
 
 std::vector<AnyBuffer> Runner::replay(Step& step) {
-  GraphKey key{padded(step.rows.rows()), 1024 / kPageSize, step.draws.needs()};
-  // Attention takes the table's width for the length of the context, and chooses a schedule by it.
-  while (key.pages < step.rows.widest()) key.pages *= 4;
-  key.pages = std::min(key.pages, ceil_div(limits_.context_length, kPageSize));
+  const GraphKey key{padded(step.rows.rows()), graph_pages(step), step.draws.needs()};
   while (step.rows.rows() < key.rows) {
     step.draws.add(step.rows.rows(), nullptr);
     step.rows.pad(1);
@@ -65,40 +84,51 @@ std::vector<AnyBuffer> Runner::replay(Step& step) {
   return graphs_.front().graph.launch(stream_, GraphOutputs::fixed);
 }
 
-Readback Runner::launch(Step step) {
-  sampler_.prepare(step.draws);
-  if (step.draws.size() == step.rows.rows() && !step.rows.has_splices())
-    return stream_.read_async(replay(step));
+std::vector<AnyBuffer> Runner::run_once(const Step& step, std::int64_t pages) const {
   Packet packet;
-  step.rows.pack(packet, step.rows.widest());
+  step.rows.pack(packet, pages);
   step.draws.pack(packet);
   Tensor place;
   packet.send(place, model_.device());
-  return stream_.read_async(run(step, packet));
+  return run(step, packet);
+}
+
+void Runner::rehearse(const std::vector<Step>& steps) {
+  for (const Step& step : steps) sampler_.prepare(step.draws);
+  kernel::rehearse(stream_, [&] {
+    for (const Step& step : steps)
+      run_once(step, step.only_decodes() ? graph_pages(step) : step.rows.widest());
+  });
+  has_rehearsed_ = true;
+}
+
+Readback Runner::launch(Step step) {
+  if (!has_rehearsed_) rehearse({step, padding_step(1, 0, step.draws.needs())});
+  sampler_.prepare(step.draws);
+  return stream_.read_async(step.only_decodes() ? replay(step)
+                                                : run_once(step, step.rows.widest()));
 }
 
 void Runner::warm_up() {
-  const auto run_padding = [&](std::int64_t decoding, std::int64_t prompt,
-                               const Draws::Needs& needs) {
-    Step step;
-    for (std::int64_t i = 0; i < decoding; ++i) {
-      step.draws.add(i, nullptr);
-      step.rows.pad(1);
-    }
-    if (prompt > 0) step.rows.pad(prompt);
-    step.draws.need(needs);
-    launch(std::move(step)).wait();
-  };
-  run_padding(1, 0, {true, true, true, true});
   const Sampling usual{model_.info().sampling};
   const Draws::Needs needs{.penalties = usual.has_penalties(), .truncation = usual.truncates()};
+  std::vector<Step> steps;
   for (std::int64_t rows = limits_.sequences; rows > 0; --rows) {
-    if (pads_ ? padded(rows) == rows : rows <= 5) run_padding(rows, 0, needs);
+    if (pads_ ? padded(rows) == rows : rows <= 5) steps.push_back(padding_step(rows, 0, needs));
   }
+  const std::vector<Step> decoding = steps;
   // A GPU's tiles follow the number of rows, and a CPU's do not.
-  const std::int64_t most = std::min<std::int64_t>(limits_.step_tokens, pads_ ? 4096 : 32);
-  for (std::int64_t rows = 2; rows <= most; rows += std::clamp<std::int64_t>(rows / 2, 1, 64))
-    run_padding(1, rows - 1, needs);
+  const std::int64_t most =
+      pads_ ? limits_.step_tokens : std::min<std::int64_t>(limits_.step_tokens, 32);
+  for (std::int64_t rows = 2; rows <= most;
+       rows += std::clamp<std::int64_t>(rows / 2, 1, std::max<std::int64_t>(rows / 32, 64)))
+    steps.push_back(padding_step(1, rows - 1, needs));
+  for (const bool penalties : {false, true}) {
+    for (const bool masks : {false, true})
+      steps.push_back(padding_step(1, 0, {penalties, masks, true, true}));
+  }
+  rehearse(steps);
+  for (const Step& step : decoding) launch(step).wait();
 }
 
 }  // namespace heddle::llm

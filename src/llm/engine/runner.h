@@ -12,6 +12,8 @@ struct Step {
   /// A row's id may be `-1 - draw`, for a token of the step before that the host has not read.
   BatchRows rows;
   Draws draws;
+
+  bool only_decodes() const { return draws.size() == rows.rows() && !rows.has_splices(); }
 };
 
 /// Queues steps on the device. All that varies comes in one packet, so a step in which every row
@@ -25,7 +27,7 @@ class Runner {
 
   /// Gives the results of the draws, on their way to the host.
   Readback launch(Step step);
-  /// Runs steps of many sizes that only pad.
+  /// Compiles for steps of many sizes, and captures those that decode.
   void warm_up();
 
  private:
@@ -43,8 +45,13 @@ class Runner {
 
   /// The size of the graph that serves that many rows.
   std::int64_t padded(std::int64_t rows) const;
+  /// The width of its page table.
+  std::int64_t graph_pages(const Step& step) const;
   std::vector<AnyBuffer> run(const Step& step, const Packet& packet) const;
+  std::vector<AnyBuffer> run_once(const Step& step, std::int64_t pages) const;
   std::vector<AnyBuffer> replay(Step& step);
+  /// Compiles their kernels side by side.
+  void rehearse(const std::vector<Step>& steps);
 
   const CausalModel& model_;
   const Limits limits_;
@@ -55,6 +62,7 @@ class Runner {
   Sampler sampler_;
   /// The latest used comes first.
   std::list<Captured> graphs_;
+  bool has_rehearsed_ = false;
 };
 
 }  // namespace heddle::llm
