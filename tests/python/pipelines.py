@@ -13,22 +13,10 @@ from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_toke
 SCALE = int(os.environ.get("HEDDLE_FUZZ_SCALE", "1"))
 
 FRAGMENTS = [
-    *"aabbcdeAB   \n\t.,'!-_|#▁12éßİΣ中文한ﬁ½①Ａ🧵\u0301\u0323\u00a0\u200b\u200d\u3000\x00\x07\ufffd",
-    *[
-        "  ",
-        "\r\n",
-        "ab",
-        "abc",
-        " the",
-        "'s",
-        "n't",
-        "do not",
-        "345",
-        "<s>",
-        "<m>",
-        "[x]",
-        "<unk>",
-    ],
+    *"aabbcdeAB   \n\t.,'!-_|#▁12éßİΣ中文한ﬁ½①Ａ🧵",
+    *"\u0301\u0323\u00a0\u200b\u200d\u3000\x00\x07\ufffd",
+    *["  ", "\r\n", "ab", "abc", " the", "'s", "n't", "do not", "345"],
+    *["<s>", "<m>", "[x]", "<unk>"],
 ]
 QWEN35 = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}|"
