@@ -25,7 +25,7 @@ constexpr int kWarpgroupRows = 64;
 constexpr int kPieceBuffers = 2;
 constexpr int kMostHopperStages = 8;
 // What memory can give a block in the two microseconds or so of a norm. More was no quicker.
-constexpr int kPrefetchBytes = 64 << 10;
+constexpr int kHeadStartBytes = 64 << 10;
 constexpr int kPrefetchPiece = 512;
 // 128 * 40 + 256 * 232 registers are the 384 * 168 that a block of two consumers starts with.
 constexpr int kProducerRegisters = 40;
@@ -320,7 +320,7 @@ void launch(const Stream& stream, const Problem& problem, const Factors& factors
   if (problem.m() <= tiling.rows && tiling.cluster() == 1 && !factors.b.transposed &&
       problem.b.rank() == 2 && problem.grouping == Grouping::none) {
     arguments.in("b_rows", factors.b.view)
-        .count("ahead", kPrefetchBytes / tiling.columns / size_of(factors.b.view.dtype()));
+        .count("ahead", kHeadStartBytes / tiling.columns / size_of(factors.b.view.dtype()));
   }
   const View& out = problem.out;
   const bool staged = is_staged(out.dtype());
