@@ -16,8 +16,8 @@ import gemm_kinds
 import gpu_decode
 import libraries
 import ptx
-import serve_http
 import serve_engine
+import serve_http
 import sweep
 import training
 import webgpu

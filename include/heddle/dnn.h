@@ -4,6 +4,7 @@
 
 #include <heddle/dnn/attention.h>
 #include <heddle/dnn/convolution.h>
+#include <heddle/dnn/delta.h>
 #include <heddle/dnn/experts.h>
 #include <heddle/dnn/layers.h>
 #include <heddle/dnn/losses.h>

@@ -9,6 +9,7 @@
 #include <heddle/tensor/autograd.h>
 #include <heddle/tensor/complex.h>
 #include <heddle/tensor/convolution.h>
+#include <heddle/tensor/delta.h>
 #include <heddle/tensor/experts.h>
 #include <heddle/tensor/factories.h>
 #include <heddle/tensor/fft.h>

@@ -1,4 +1,4 @@
-// Attention, dense and paged.
+// Attention, dense, paged and linear.
 #include "operators.h"
 
 namespace heddle::python {
@@ -54,6 +54,19 @@ void bind_attention(Operators& bind) {
       },
       "queries"_a, "cache"_a, "page_table"_a, "sequences"_a, "positions"_a, "value_size"_a,
       nb::kw_only(), "scale"_a = none, "window"_a = none, "validate"_a = true,
+      "schedule"_a = "automatic");
+  bind.layer(
+      "gated_delta",
+      [](Self query, Self key, Self value, Self log_decay, Self rate, Optional initial_state,
+         Optional offsets, bool normalize, Scale scale, std::string_view schedule) {
+        const auto [output, final_state] =
+            gated_delta(query, key, value, log_decay, rate,
+                        {or_undefined(initial_state), or_undefined(offsets), normalize, scale,
+                         parse_schedule(schedule)});
+        return std::pair(output, final_state);
+      },
+      "query"_a, "key"_a, "value"_a, "log_decay"_a, "rate"_a, nb::kw_only(),
+      "initial_state"_a = none, "offsets"_a = none, "normalize"_a = false, "scale"_a = none,
       "schedule"_a = "automatic");
   bind.layer(
       "cache_slots",

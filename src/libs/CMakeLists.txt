@@ -7,11 +7,13 @@ heddle_layer(libs
     blas/gemm_quantized.cpp blas/grouped.cpp blas/hopper_tiling.cpp blas/matvec_across.cpp
     blas/matvec_cpu.cpp blas/matvec_gpu.cpp blas/quantized.cpp blas/triangular.cpp blas/tuning.cpp
     blas/vectors.cpp blas/walk.cpp
-    decoding/heads.cpp decoding/tokens.cpp decoding/truncate.cpp
+    decoding/heads.cpp decoding/history.cpp decoding/tokens.cpp decoding/truncate.cpp
     dnn/dropout.cpp dnn/element_loss.cpp dnn/embedding.cpp dnn/rotary.cpp dnn/softmax.cpp
     dnn/conv/box_gradient.cpp dnn/conv/boxes.cpp dnn/conv/convolution.cpp dnn/conv/cpu.cpp
     dnn/conv/direct.cpp dnn/conv/gather.cpp dnn/conv/plain.cpp dnn/conv/problem.cpp
     dnn/conv/tensor_cores.cpp
+    dnn/delta/chunk.cpp dnn/delta/chunk_gradients.cpp dnn/delta/chunk_sweep.cpp dnn/delta/delta.cpp
+    dnn/delta/steps.cpp
     dnn/moe/dispatch.cpp dnn/moe/experts.cpp dnn/moe/route.cpp
     dnn/norm/channels.cpp dnn/norm/class_loss.cpp dnn/norm/moments.cpp dnn/norm/normalize.cpp
     dnn/norm/row.cpp dnn/norm/summary.cpp

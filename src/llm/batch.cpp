@@ -33,14 +33,16 @@ void BatchRows::add(const Input& input, std::int64_t first, std::int64_t end,
         position < std::ssize(input.places) ? input.places[position] : Place{later, later, later});
   }
   offsets_.push_back(static_cast<std::int32_t>(rows()));
-  states_.push_back(state);
+  initial_rows_.push_back(first == 0 ? -1 : state);
+  final_rows_.push_back(state);
   pages_.push_back(pages.first(ceil_div(end, kPageSize)));
 }
 
 void BatchRows::pad(std::int64_t rows) {
   for (std::int64_t i = 0; i < rows; ++i) add_row(0, -1, -1, {});
   offsets_.push_back(static_cast<std::int32_t>(this->rows()));
-  states_.push_back(-1);
+  initial_rows_.push_back(-1);
+  final_rows_.push_back(-1);
   pages_.emplace_back();
 }
 
@@ -63,7 +65,8 @@ void BatchRows::pack(Packet& packet, std::int64_t pages) const {
   packet.add("places", places_);
   packet.add("page_table", table);
   packet.add("offsets", offsets_);
-  packet.add("states", states_);
+  packet.add("initial_rows", initial_rows_);
+  packet.add("final_rows", final_rows_);
 }
 
 Batch BatchRows::unpack(const Packet& packet, const KvCache& cache) const {
@@ -75,7 +78,8 @@ Batch BatchRows::unpack(const Packet& packet, const KvCache& cache) const {
           .places = packet["places"].view({rows(), 3}),
           .page_table = packet["page_table"].view({sequences(), -1}),
           .offsets = packet["offsets"],
-          .states = packet["states"],
+          .initial_rows = packet["initial_rows"],
+          .final_rows = packet["final_rows"],
           .splices = splices_};
 }
 

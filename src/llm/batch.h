@@ -4,6 +4,7 @@
 #include <array>
 #include <span>
 
+#include "data/images/resize.h"
 #include "llm/kv_cache.h"
 #include "llm/packet.h"
 
@@ -16,9 +17,8 @@ using Place = std::array<std::int32_t, 3>;
 struct ImageInput {
   std::int64_t first = 0;
   std::int64_t tokens = 0;
-  /// On "cpu", and its size in patches, as the model's `encode` takes them.
-  Tensor patches;
-  std::array<std::int64_t, 2> grid = {};
+  /// At the size that the model's `encode` takes. They are dropped once it has.
+  data::images::Planes pixels;
   /// [tokens, width], once it has been encoded.
   Tensor embeddings = {};
 };
@@ -55,9 +55,9 @@ struct Batch {
   Tensor page_table;
   /// [sequences + 1]: where each one's rows start, and the last one's end.
   Tensor offsets;
-  /// [sequences]: each one's row of the recurrent states, or -1 for padding. A sequence whose first
-  /// row has position 0 starts from zeros, whatever is there.
-  Tensor states;
+  /// [sequences] each: the rows of the recurrent states, as `dnn::DeltaOptions` takes them.
+  Tensor initial_rows;
+  Tensor final_rows;
   std::vector<Splice> splices;
 
   PagedKeys keys(std::size_t layer) const {
@@ -76,7 +76,7 @@ class BatchRows {
   void pad(std::int64_t rows);
 
   std::int64_t rows() const { return std::ssize(ids_); }
-  std::int64_t sequences() const { return std::ssize(states_); }
+  std::int64_t sequences() const { return std::ssize(final_rows_); }
   /// The most pages that a sequence has.
   std::int64_t widest() const;
   bool has_splices() const { return !splices_.empty(); }
@@ -95,7 +95,8 @@ class BatchRows {
   std::vector<std::int32_t> slots_;
   std::vector<std::int32_t> places_;
   std::vector<std::int32_t> offsets_{0};
-  std::vector<std::int32_t> states_;
+  std::vector<std::int32_t> initial_rows_;
+  std::vector<std::int32_t> final_rows_;
   std::vector<std::span<const std::int32_t>> pages_;
   std::vector<Splice> splices_;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <heddle/llm/model.h>
+#include <heddle/nn/layers.h>
 
 #include "llm/batch.h"
 #include "llm/config.h"
@@ -23,6 +24,10 @@ struct Blueprint {
   nn::ModuleOptions options() const {
     return {.dtype = dtype, .device = device, .initialize = false, .requires_grad = false};
   }
+  nn::Linear make_head(const nn::Embedding& table) const {
+    return tied ? nn::Linear(table.weight())
+                : nn::Linear(geometry.width, geometry.vocabulary_size, false, options());
+  }
 };
 
 /// What a family defines. Every `Model` is one of these.
@@ -35,7 +40,8 @@ class CausalModel : public Model {
   const Geometry& geometry() const { return geometry_; }
 
   /// Checks a prompt, and gives each image its tokens. `operation` opens an error's message.
-  Input read(std::string_view operation, const Prompt& prompt) const;
+  /// Images are refused before any work on them if they would pass the context length.
+  Input read(std::string_view operation, const Prompt& prompt, std::int64_t context_length) const;
 
   /// The last layer's output [rows, width]. The batch joins its cache. A decoding step is captured,
   /// so this may depend on the batch's shapes, and never waits for its values.
@@ -51,7 +57,8 @@ class CausalModel : public Model {
 
  private:
   /// For a prompt with images. It runs on the caller's thread, and only on the host.
-  virtual Input expand_images(std::string_view operation, const Prompt& prompt) const;
+  virtual Input expand_images(std::string_view operation, const Prompt& prompt,
+                              std::int64_t context_length) const;
 
   Geometry geometry_;
 };

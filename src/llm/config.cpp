@@ -108,6 +108,15 @@ std::vector<std::int32_t> Config::ids(const char* key) const {
   return values;
 }
 
+std::vector<double> Config::reals(const char* key) const {
+  std::vector<double> values;
+  for (const Json& item : as_list(io::find_member(*object_, key))) {
+    if (!item.is_number()) require(false, key, "a number or a list of them");
+    values.push_back(item.get<double>());
+  }
+  return values;
+}
+
 void Config::refuse(const std::string& what, const std::string& value,
                     const std::string& known) const {
   fail<UnsupportedError>("{}: the {} {} is not supported; Heddle has {}", path_, what,

@@ -39,6 +39,7 @@ class Config {
   /// One value or a list of them; none where the key is absent.
   std::vector<std::string> texts(const char* key) const;
   std::vector<std::int32_t> ids(const char* key) const;
+  std::vector<double> reals(const char* key) const;
 
   /// Throws `UnsupportedError`: Heddle lacks this `value` of `what`, and has `known`.
   [[noreturn]] void refuse(const std::string& what, const std::string& value,

@@ -22,7 +22,8 @@ struct Geometry {
   std::int64_t head_size = 0;
   /// One sequence's part of each of the recurrent layers' f32 states.
   std::vector<Shape> states = {};
-  bool takes_images = false;
+  /// What encoding the largest image takes; 0 for a model without images.
+  std::int64_t image_bytes = 0;
 
   Shape page_shape() const { return {2 * key_heads, kPageSize, head_size}; }
 };

@@ -12,7 +12,8 @@
 namespace heddle::llm {
 namespace {
 
-constexpr std::array kFamilies{&kGpt2, &kLlama, &kMistral, &kQwen2, &kQwen3, &kQwen3Moe};
+constexpr std::array kFamilies{&kGpt2,  &kLlama,    &kMistral, &kQwen2,
+                               &kQwen3, &kQwen3Moe, &kQwen35,  &kQwen35Text};
 
 const Family& find_family(const Config& config) {
   const std::vector<std::string> architectures = config.texts("architectures");
@@ -69,7 +70,7 @@ struct Found {
       : device(checked_device(options)),
         files(model),
         family(find_family(files.config())),
-        geometry(family.describe(files.config())),
+        geometry(family.describe(files)),
         dtype(options.dtype ? *options.dtype : files.stored_dtype()) {}
 
   MemoryPlan plan(const EngineOptions& options) const {
@@ -79,7 +80,7 @@ struct Found {
 
   std::shared_ptr<Model> load() const {
     const ModelInfo info{geometry.vocabulary_size, geometry.context_length, read_stop_ids(files),
-                         read_sampling(files.generation()), geometry.takes_images};
+                         read_sampling(files.generation()), geometry.image_bytes > 0};
     auto model = family.make(
         {files.config(), files.path(), geometry, info, device, dtype, files.is_tied(family.names)});
     files.load_into(*model, family.names);

@@ -100,13 +100,16 @@ void Model::check_conversion(const nn::Conversion& conversion) const {
   }
 }
 
-Input CausalModel::read(std::string_view operation, const Prompt& prompt) const {
+Input CausalModel::read(std::string_view operation, const Prompt& prompt,
+                        std::int64_t context_length) const {
   HEDDLE_REQUIRE(!prompt.ids.empty(), "{}: the prompt has no tokens", operation);
   check_ids(operation, prompt.ids, info());
-  return prompt.images.empty() ? Input{prompt.ids} : expand_images(operation, prompt);
+  return prompt.images.empty() ? Input{prompt.ids}
+                               : expand_images(operation, prompt, context_length);
 }
 
-Input CausalModel::expand_images(std::string_view operation, const Prompt& /*prompt*/) const {
+Input CausalModel::expand_images(std::string_view operation, const Prompt& /*prompt*/,
+                                 std::int64_t /*context_length*/) const {
   fail("{}: this model takes no images", operation);
 }
 
@@ -132,7 +135,7 @@ Tensor Model::logits(const Tensor& ids) const {
 
 Tensor Model::prompt_logits(const Prompt& prompt) const {
   const CausalModel& model = CausalModel::of(*this);
-  Input input = model.read("logits", prompt);
+  Input input = model.read("logits", prompt, info_.context_length);
   check_length(std::ssize(input.ids), info_);
   for (ImageInput& image : input.images) image.embeddings = model.encode(image);
   return all_logits(model, {input});

@@ -71,6 +71,18 @@ void scale_as_yarn(Rope& result, const Config& config, const Config& rope, doubl
   }
 }
 
+/// Time, height and width take the pairs in turn, until the last two have had their sections.
+std::vector<std::int32_t> interleaved_axes(const Config& rope, std::int64_t pairs) {
+  if (!rope.flag("mrope_interleaved", true)) rope.refuse("mrope_interleaved", "false", "only true");
+  const std::vector sections =
+      rope.has("mrope_section") ? rope.ids("mrope_section") : std::vector{11, 11, 10};
+  HEDDLE_REQUIRE(sections.size() == 3 && std::ranges::min(sections) >= 0,
+                 "{}: mrope_section must have three counts", rope.path());
+  std::vector<std::int32_t> axes(pairs);
+  for (std::int32_t i = 0; i < pairs; ++i) axes[i] = i / 3 < sections[i % 3] ? i % 3 : 0;
+  return axes;
+}
+
 void refuse_unknown_settings(const Config& rope, bool is_multimodal) {
   // "finetuned" is in the first YaRN checkpoints, and changes nothing.
   constexpr std::array kKnown{"attention_factor",
@@ -97,13 +109,9 @@ void refuse_unknown_settings(const Config& rope, bool is_multimodal) {
 
 }  // namespace
 
-Config Rope::parameters(const Config& config) {
-  return config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
-}
-
 Rope::Rope(const Config& config, std::int64_t head_size, bool is_multimodal)
     : context_length(config.size("max_position_embeddings", 2048, kLongestContext)) {
-  const Config rope = parameters(config);
+  const Config rope = config.child(config.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
   const double part = rope.real("partial_rotary_factor",
                                 config.real("partial_rotary_factor", is_multimodal ? 0.25 : 1));
   if (part > 1 || (part != 1 && !is_multimodal))
@@ -128,6 +136,7 @@ Rope::Rope(const Config& config, std::int64_t head_size, bool is_multimodal)
     config.refuse("RoPE type", type, "default, linear, llama3 and yarn");
   }
   refuse_unknown_settings(rope, is_multimodal);
+  if (is_multimodal) axes = interleaved_axes(rope, size / 2);
 }
 
 }  // namespace heddle::llm

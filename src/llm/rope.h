@@ -11,11 +11,10 @@ struct Rope {
   /// `is_multimodal` admits Qwen3.5's further settings, among them turning only part of a head.
   Rope(const Config& config, std::int64_t head_size, bool is_multimodal = false);
 
-  /// The object that has the settings.
-  static Config parameters(const Config& config);
-
   /// One for each pair of elements that turns.
   std::vector<float> frequencies;
+  /// For multimodal RoPE: which of a token's three places each of those pairs turns by.
+  std::vector<std::int32_t> axes;
   /// Scales the cosines and the sines.
   float gain = 1;
   /// `max_position_embeddings`, or as far as YaRN reaches if that is more.

@@ -38,7 +38,8 @@ heddle_layer(tensor
 
     operators/gemm_record.cpp operators/layers.cpp operators/library.cpp operators/matmul.cpp
 
-    libraries/convolution.cpp libraries/experts.cpp libraries/fft.cpp libraries/generator.cpp
+    libraries/convolution.cpp libraries/delta.cpp libraries/experts.cpp libraries/fft.cpp
+    libraries/generator.cpp
     libraries/histograms.cpp libraries/losses.cpp libraries/norms.cpp libraries/pooling.cpp
     libraries/random.cpp libraries/scans.cpp libraries/segments.cpp libraries/sorting.cpp
     libraries/sparse.cpp libraries/sparse_products.cpp

@@ -51,6 +51,18 @@ class ListedKernels : public LibraryTest {
     dnn::paged_attention(stream(), poisoned(bf16, {2, 1, 64}), random(bf16, {2, 1, 64}).view,
                          keys(pages), {.schedule = schedule});
   }
+  /// With Qwen3.5's heads on tensor cores, which shows any spill.
+  void run_delta(Schedule schedule) {
+    const Shape shape{2, 1, schedule == general ? 128 : 8};
+    const View x = random(bf16, shape).view;
+    const View gates = random(f32, {2, 1}).view;
+    const dnn::DeltaOptions options{.offsets = make(i32, {2}, {0, 2}).view, .schedule = schedule};
+    dnn::gated_delta(stream(), poisoned(bf16, shape), {}, {x, x, x, gates, gates}, options);
+    dnn::gated_delta_backward(stream(),
+                              {poisoned(bf16, shape), poisoned(bf16, shape), poisoned(bf16, shape),
+                               poisoned(f32, {2, 1}), poisoned(f32, {2, 1})},
+                              {}, x, {}, {x, x, x, gates, gates}, options);
+  }
   libs::Penalties penalties() {
     const View two = random(f32, {2}).view;
     return {counting(i32),
@@ -153,6 +165,18 @@ class ListedKernels : public LibraryTest {
       {"paged_merge", [&] { attend({}, 1024); }},
       {"paged_validate", [&] { attend(plain); }},
       {"cache_slots", [&] { dnn::cache_slots(stream(), poisoned(i32, {2}), keys()); }},
+      {"delta_steps", [&] { run_delta(plain); }},
+      {"delta_prepare", [&] { run_delta(general); }},
+      {"delta_sweep", [&] { run_delta(general); }},
+      {"delta_gradients", [&] { run_delta(general); }},
+      {"delta_validate", [&] { run_delta(plain); }},
+      {"convolve_history",
+       [&] {
+         const View first = make(i32, {1}, {0}).view;
+         libs::convolve_history(stream(), poisoned(f16, {2, 3}), floats({2, 3}), floats({3, 4}),
+                                {floats({1, 3, 3}), make(i32, {2}, {0, 0}).view,
+                                 make(i32, {2}, {0, 2}).view, first, first});
+       }},
       {"place_heads",
        [&] {
          libs::place_heads(stream(), poisoned(bf16, {2, 1, 64}), keys().cache,

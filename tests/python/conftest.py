@@ -10,6 +10,7 @@ import heddle
 NOT_ON_CHECK = {
     "test_engine",
     "test_families",
+    "test_vision",
     "test_sampling",
     "test_exchange",
     "test_llm",

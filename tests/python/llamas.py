@@ -33,14 +33,34 @@ SMALL = {
     "bos_token_id": None,
     "eos_token_id": None,
 }
+HYBRID = SMALL | {
+    "num_hidden_layers": 3,
+    "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+    "head_dim": 64,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 24,
+    "rope_parameters": {
+        "rope_type": "default",
+        "rope_theta": 100.0,
+        "partial_rotary_factor": 0.25,
+        "mrope_section": [4, 3, 1],
+        "mrope_interleaved": True,
+    },
+}
 
 
-def save_random(folder: Path, config: Any, shard_size: str = "1GB") -> Any:
+def save_random(
+    folder: Path, config: Any, shard_size: str = "1GB", kind: Any = AutoModelForCausalLM
+) -> Any:
     """Saves a model in which every weight, norm and bias affects the logits."""
     torch.manual_seed(0)
-    model = AutoModelForCausalLM.from_config(config).eval().requires_grad_(False)
+    model = kind.from_config(config).eval().requires_grad_(False)
     for name, parameter in model.named_parameters():
         parameter.normal_(1.0 if "norm" in name or "ln_" in name else 0.0, 0.2)
+        if "A_log" in name:  # Some heads must remember for hundreds of tokens.
+            parameter.copy_(torch.linspace(-6, 1, len(parameter)))
     model.save_pretrained(folder, max_shard_size=shard_size)
     return model
 

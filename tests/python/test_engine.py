@@ -10,8 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from llamas import edit_json, greedy, random_ids, save_byte_tokenizer, save_llama, smollm2_folder
-from transformers import LlamaForCausalLM
+from llamas import (
+    HYBRID,
+    edit_json,
+    greedy,
+    random_ids,
+    save_byte_tokenizer,
+    save_llama,
+    save_random,
+    smollm2_folder,
+)
+from transformers import LlamaForCausalLM, Qwen3_5TextConfig
 
 import heddle
 from heddle.llm import Engine, Grammar
@@ -77,6 +86,18 @@ def test_64_requests_give_the_tokens_that_each_gives_alone(model: heddle.llm.Mod
 def test_preemption_changes_no_token(model: heddle.llm.Model, shares: bool) -> None:
     jobs = [(prompt[:90], options | {"max_tokens": 200}) for prompt, options in mixed_jobs(12)]
     with Engine(model, cache_tokens=512, max_step_tokens=64, share_prefixes=shares) as engine:
+        assert_as_alone(engine, model, jobs)
+        assert engine.stats().preemptions > 0
+
+
+def test_recurrent_states_follow_their_sequences(tmp_path: Path, device: str) -> None:
+    save_random(tmp_path, Qwen3_5TextConfig(**HYBRID))
+    model = heddle.llm.load(tmp_path, device=device)
+    with Engine(model, max_sequences=64, max_step_tokens=256) as engine:
+        assert_as_alone(engine, model, mixed_jobs(64))
+        assert engine.stats().cached_tokens == 0
+    jobs = [(prompt[:90], options | {"max_tokens": 150}) for prompt, options in mixed_jobs(8)]
+    with Engine(model, max_sequences=5, cache_tokens=512, max_step_tokens=64) as engine:
         assert_as_alone(engine, model, jobs)
         assert engine.stats().preemptions > 0
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 import transformers
 from llamas import (
+    HYBRID,
     PROMPTS,
     SMALL,
     assert_as_close_as_transformers,
@@ -65,6 +66,19 @@ FAMILIES: dict[str, tuple[str, dict[str, Any]]] = {
     ),
     "qwen3_moe": ("qwen3_moe", SMALL | EXPERTS | {"norm_topk_prob": True}),
     "qwen3_moe_mixed": ("qwen3_moe", SMALL | EXPERTS | WINDOW | {"mlp_only_layers": [0]}),
+    "qwen3_5": ("qwen3_5_text", HYBRID),
+    "qwen3_5_odd": (
+        "qwen3_5_text",
+        HYBRID
+        | {
+            "linear_key_head_dim": 6,
+            "linear_value_head_dim": 10,
+            "linear_conv_kernel_dim": 2,
+            "attention_bias": True,
+            "tie_word_embeddings": True,
+            "rope_parameters": YARN | {"partial_rotary_factor": 0.5},
+        },
+    ),
     "gpt2": ("gpt2", GPT2),
     "gpt2_scaled": (
         "gpt2",
@@ -107,7 +121,7 @@ def test_prefill_and_cached_decoding_match(tmp_path: Path, device: str, name: st
     assert_decoding_matches(model, oracle, [random_ids(n, seed=n).tolist() for n in (25, 1, 131)])
 
 
-@pytest.mark.parametrize("name", ["mistral", "qwen2", "qwen3", "gpt2"])
+@pytest.mark.parametrize("name", ["mistral", "qwen2", "qwen3", "qwen3_5", "gpt2"])
 def test_sixteen_bits(tmp_path: Path, device: str, name: str) -> None:
     save_family(tmp_path, name).bfloat16().save_pretrained(tmp_path)
     oracle = transformers.AutoModelForCausalLM.from_pretrained(tmp_path).requires_grad_(False)
@@ -173,6 +187,8 @@ def test_yarn_lengthens_the_context(tmp_path: Path) -> None:
         ("qwen3", {"layer_types": ["full_attention", "chunked"]}, "layer type 'chunked'"),
         ("qwen3", {"dual_chunk_attention_config": {}}, "dual_chunk_attention_config"),
         ("qwen2", {"architectures": ["Qwen2ForTokenClassification"]}, "Qwen2ForTokenClass"),
+        ("qwen3_5", {"attn_output_gate": False}, "attn_output_gate"),
+        ("qwen3_5", {"model_type": "qwen3_5_moe_text"}, "qwen3_5_moe_text"),
         ("mistral", {"layer_types": ["full_attention"] * 2}, "layer_types"),
         ("gpt2", {"activation_function": "relu"}, "activation 'relu'"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),

@@ -66,4 +66,21 @@ struct HeadSteps {
 void place_heads(const Stream& stream, const View& out, const View& cache, const View& queries,
                  const View& keys_values, const View& slots, const HeadSteps& steps);
 
+/// The last inputs of each sequence. The indices are i32, and are not checked.
+struct History {
+  /// f32 [entries, taps - 1, C].
+  View inputs;
+  /// [M]: each row's sequence.
+  View sequences;
+  /// As in `dnn::DeltaOptions`.
+  View offsets;
+  View from_rows;
+  View to_rows;
+};
+
+/// `silu` of each channel's causal convolution, for `x` [M, C] and `weights` [C, taps]. It goes on
+/// from the history, and brings that up to date.
+void convolve_history(const Stream& stream, const View& out, const View& x, const View& weights,
+                      const History& history);
+
 }  // namespace heddle::libs

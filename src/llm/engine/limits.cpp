@@ -37,7 +37,7 @@ std::int64_t working_bytes(const Geometry& geometry, DType dtype, const Limits& 
   // Quantised weights are decoded for a long prompt, one matrix at a time.
   const std::int64_t matrix = geometry.widest * geometry.width * size_of(dtype);
   return (limits.step_tokens + limits.captured_rows()) * row +
-         logit_rows * geometry.vocabulary_size * 4 + matrix;
+         logit_rows * geometry.vocabulary_size * 4 + matrix + geometry.image_bytes;
 }
 
 }  // namespace

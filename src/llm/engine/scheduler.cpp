@@ -155,7 +155,7 @@ bool Scheduler::admit() {
     runner_.sampler().seat(sequence);
     for (ImageInput& image : sequence.input.images) {
       if (!image.embeddings.defined()) image.embeddings = model_.encode(image);
-      image.patches = {};
+      image.pixels = {};
     }
   } catch (const std::exception&) {
     end(sequence);

@@ -71,7 +71,7 @@ std::shared_ptr<const TokenTable> Lexicon::tokens() const {
 Sequence::Sequence(const CausalModel& model, std::int64_t context_length, const Lexicon* lexicon,
                    const Prompt& prompt, const GenerateOptions& options,
                    std::shared_ptr<Answer> answer)
-    : input(model.read("generate", prompt)),
+    : input(model.read("generate", prompt, context_length)),
       prompt_length_(std::ssize(input.ids)),
       end_(prompt_length_ + std::min(options.max_tokens, context_length - prompt_length_)),
       vocabulary_size_(model.info().vocabulary_size),

@@ -11,7 +11,7 @@ struct Family {
   std::string_view model_type;
   std::string_view architecture;
   /// Checks the settings too, and allocates nothing.
-  Geometry (*describe)(const Config&);
+  Geometry (*describe)(const ModelFiles&);
   std::shared_ptr<Model> (*make)(const Blueprint&);
   WeightNames names = {};
 };
@@ -22,5 +22,7 @@ extern const Family kMistral;
 extern const Family kQwen2;
 extern const Family kQwen3;
 extern const Family kQwen3Moe;
+extern const Family kQwen35;
+extern const Family kQwen35Text;
 
 }  // namespace heddle::llm

@@ -107,9 +107,7 @@ class Gpt2 : public CausalModel {
     for (std::int64_t i = 0; i < s.layers; ++i)
       blocks_->append(std::make_shared<Gpt2Block>(s, i, options));
     norm_ = body->register_module("ln_f", nn::LayerNorm({s.width}, s.norm, options));
-    head_ = register_module("lm_head", blueprint.tied
-                                           ? nn::Linear(tokens_->weight())
-                                           : nn::Linear(s.width, vocabulary, false, options));
+    head_ = register_module("lm_head", blueprint.make_head(*tokens_));
   }
 
   Tensor hidden_states(const Batch& batch) const override {
@@ -133,7 +131,8 @@ class Gpt2 : public CausalModel {
   std::shared_ptr<nn::Linear> head_;
 };
 
-Geometry describe_gpt2(const Config& config) {
+Geometry describe_gpt2(const ModelFiles& files) {
+  const Config& config = files.config();
   const Gpt2Settings s(config);
   return {.vocabulary_size = config.size("vocab_size", 50257),
           .context_length = config.size("n_positions", 1024),

@@ -1,5 +1,5 @@
 // Llama 2 and 3, and SmolLM2.
-#include "llm/families/decoder.h"
+#include "llm/parts/decoder.h"
 
 namespace heddle::llm {
 namespace {

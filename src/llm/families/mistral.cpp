@@ -1,7 +1,7 @@
 // Mistral: Llama with a sliding window.
 #include <algorithm>
 
-#include "llm/families/decoder.h"
+#include "llm/parts/decoder.h"
 
 namespace heddle::llm {
 namespace {

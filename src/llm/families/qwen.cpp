@@ -1,6 +1,5 @@
 // Qwen2 and 2.5 have biases on their queries, keys and values. Qwen3 has norms on the first two.
-#include "base/fail.h"
-#include "llm/families/decoder.h"
+#include "llm/parts/decoder.h"
 
 namespace heddle::llm {
 namespace {
@@ -10,17 +9,10 @@ void read_qwen_windows(DecoderSettings& settings, const Config& config) {
     config.refuse("setting", "dual_chunk_attention_config", "only plain and sliding attention");
   const auto window =
       config.flag("use_sliding_window", false) ? sliding_window(config) : std::nullopt;
-  const std::vector<std::string> types = config.texts("layer_types");
-  HEDDLE_REQUIRE(types.empty() || std::ssize(types) == settings.layers,
-                 "{}: layer_types has {} entries for {} layers", config.path(), types.size(),
-                 settings.layers);
+  const std::vector<bool> slides = layer_types(config, settings.layers, "sliding_attention");
   for (std::int64_t i = 0; i < settings.layers; ++i) {
-    if (types.empty() ? i >= config.count("max_window_layers", 28)
-                      : types[i] == "sliding_attention") {
+    if (slides.empty() ? i >= config.count("max_window_layers", 28) : slides[i])
       settings.windows[i] = window;
-    } else if (!types.empty() && types[i] != "full_attention") {
-      config.refuse("layer type", types[i], "full_attention and sliding_attention");
-    }
   }
 }
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
-#include "llm/families/decoder.h"
+#include "llm/parts/decoder.h"
 
 namespace heddle::llm {
 namespace {

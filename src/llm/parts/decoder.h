@@ -19,15 +19,29 @@ class SwigluMlp : public FeedForward {
  public:
   SwigluMlp(std::int64_t width, std::int64_t inner_width, bool bias,
             const nn::ModuleOptions& options);
-  Tensor forward(const Tensor& x, const nn::RMSNorm& norm) const override;
+  Tensor forward(const Tensor& x, const nn::RMSNorm& norm) const override {
+    return after(x, norm.before());
+  }
+  /// The same for a fusion that has only a norm.
+  Tensor after(const Tensor& x, LinearFusion norm) const;
 
  private:
   nn::PackedLinear gate_up_;
   std::shared_ptr<nn::Linear> down_;
 };
 
+class RotaryEmbedding : public nn::Module {
+ public:
+  RotaryEmbedding(const Rope& rope, const Device& device);
+  /// As `rotary_angles` gives them.
+  Tensor angles(const Batch& batch) const;
+
+ private:
+  float gain_;
+};
+
 struct DecoderSettings {
-  /// Reads what these families spell alike. `head_size` is for a file without `head_dim`.
+  /// Reads what these families spell alike. `usual_head_size` is for a file without `head_dim`.
   explicit DecoderSettings(const Config& config, std::optional<std::int64_t> usual_head_size = {},
                            bool is_multimodal = false);
 
@@ -62,6 +76,10 @@ struct DecoderSettings {
 /// `sliding_window`, which is 4,096 where the file does not mention it.
 std::optional<std::int64_t> sliding_window(const Config& config);
 
+/// For each layer, whether `layer_types` names that type in place of "full_attention". It is empty
+/// where the file has no such list.
+std::vector<bool> layer_types(const Config& config, std::int64_t layers, const std::string& other);
+
 /// What `libs::place_heads` does, on tensors. It has no gradient.
 struct HeadNorms {
   Tensor query;
@@ -77,7 +95,8 @@ std::shared_ptr<Model> make_decoder(const Blueprint& blueprint, const DecoderSet
 /// A family that differs from the others only in its settings.
 template <DecoderSettings (*read)(const Config&)>
 constexpr Family decoder_family(std::string_view model_type, std::string_view architecture) {
-  return {model_type, architecture, [](const Config& config) { return read(config).geometry(); },
+  return {model_type, architecture,
+          [](const ModelFiles& files) { return read(files.config()).geometry(); },
           [](const Blueprint& own) { return make_decoder(own, read(own.config)); }};
 }
 

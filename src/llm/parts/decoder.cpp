@@ -1,5 +1,5 @@
 // In decoding, a layer is five launches, or six with norms on its heads.
-#include "llm/families/decoder.h"
+#include "llm/parts/decoder.h"
 
 #include "base/fail.h"
 #include "libs/decoding/decoding.h"
@@ -95,8 +95,7 @@ class DecoderLayer : public nn::Module {
 
 class DecoderModel : public CausalModel {
  public:
-  DecoderModel(const Blueprint& blueprint, const DecoderSettings& s)
-      : CausalModel(blueprint), rope_gain_(s.rope.gain) {
+  DecoderModel(const Blueprint& blueprint, const DecoderSettings& s) : CausalModel(blueprint) {
     const nn::ModuleOptions options = blueprint.options();
     const auto body = register_module("model", nn::Module());
     embedding_ =
@@ -105,16 +104,12 @@ class DecoderModel : public CausalModel {
     for (std::int64_t i = 0; i < s.layers; ++i)
       layers_->append(make_shared<DecoderLayer>(s, i, options));
     norm_ = body->register_module("norm", nn::RMSNorm(s.width, s.epsilon, options));
-    rotary_ = body->register_module("rotary_emb", nn::Module());
-    rotary_->register_buffer("inv_freq", tensor(s.rope.frequencies, {.device = device()}), false);
-    head_ = register_module(
-        "lm_head", blueprint.tied ? nn::Linear(embedding_->weight())
-                                  : nn::Linear(s.width, s.vocabulary_size, false, options));
+    rotary_ = body->register_module("rotary_emb", RotaryEmbedding(s.rope, device()));
+    head_ = register_module("lm_head", blueprint.make_head(*embedding_));
   }
 
   Tensor hidden_states(const Batch& batch) const override {
-    Tensor angles = rotary_angles(batch.positions, rotary_->get_tensor("inv_freq"));
-    if (rope_gain_ != 1) angles = angles * rope_gain_;
+    const Tensor angles = rotary_->angles(batch);
     Tensor x = tensors::embed_tokens(batch.ids, embedding_->weight());
     for (std::size_t i = 0; i < layers_->size(); ++i) x = (*layers_)[i]->forward(x, batch, angles);
     return x;
@@ -125,11 +120,10 @@ class DecoderModel : public CausalModel {
   }
 
  private:
-  float rope_gain_;
   std::shared_ptr<nn::Embedding> embedding_;
   std::shared_ptr<nn::ModuleList<DecoderLayer>> layers_;
   std::shared_ptr<nn::RMSNorm> norm_;
-  std::shared_ptr<nn::Module> rotary_;
+  std::shared_ptr<RotaryEmbedding> rotary_;
   std::shared_ptr<nn::Linear> head_;
 };
 
@@ -140,8 +134,26 @@ SwigluMlp::SwigluMlp(std::int64_t width, std::int64_t inner_width, bool bias,
     : gate_up_(*this, width, {{"gate_proj", inner_width}, {"up_proj", inner_width}}, bias, options),
       down_(register_module("down_proj", nn::Linear(inner_width, width, bias, options))) {}
 
-Tensor SwigluMlp::forward(const Tensor& x, const nn::RMSNorm& norm) const {
-  return down_->forward(gate_up_.forward(x, norm.before({.swiglu = true})), {.residual = x});
+Tensor SwigluMlp::after(const Tensor& x, LinearFusion norm) const {
+  norm.swiglu = true;
+  return down_->forward(gate_up_.forward(x, norm), {.residual = x});
+}
+
+RotaryEmbedding::RotaryEmbedding(const Rope& rope, const Device& device) : gain_(rope.gain) {
+  register_buffer("inv_freq", tensor(rope.frequencies, {.device = device}), false);
+  register_buffer("axes", rope.axes.empty() ? Tensor() : tensor(rope.axes, {.device = device}),
+                  false);
+}
+
+Tensor RotaryEmbedding::angles(const Batch& batch) const {
+  const Tensor& axes = get_tensor("axes");
+  Tensor angles =
+      rotary_angles(axes.defined() ? batch.places : batch.positions, get_tensor("inv_freq"));
+  if (axes.defined()) {
+    const auto by_axis = angles.unflatten(2, {2, -1}).unbind(1);
+    angles = where(axes == 0, by_axis[0], where(axes == 1, by_axis[1], by_axis[2])).flatten(1);
+  }
+  return gain_ == 1 ? angles : angles * gain_;
 }
 
 DecoderSettings::DecoderSettings(const Config& config, std::optional<std::int64_t> usual_head_size,
@@ -177,6 +189,19 @@ Geometry DecoderSettings::geometry() const {
 std::optional<std::int64_t> sliding_window(const Config& config) {
   if (config.is_null("sliding_window")) return std::nullopt;
   return config.size("sliding_window", 4096, 1 << 30);
+}
+
+std::vector<bool> layer_types(const Config& config, std::int64_t layers, const std::string& other) {
+  std::vector<bool> is_other;
+  for (const std::string& type : config.texts("layer_types")) {
+    if (type != other && type != "full_attention")
+      config.refuse("layer type", type, "full_attention and " + other);
+    is_other.push_back(type == other);
+  }
+  HEDDLE_REQUIRE(is_other.empty() || std::ssize(is_other) == layers,
+                 "{}: layer_types has {} entries for {} layers", config.path(), is_other.size(),
+                 layers);
+  return is_other;
 }
 
 Tensor place_heads(const Tensor& queries, const Tensor& keys_values, const HeadNorms& norms,

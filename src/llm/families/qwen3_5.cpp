@@ -1,0 +1,225 @@
+// Qwen3.5: gated delta layers with gated full attention between them, with or without images.
+#include <algorithm>
+
+#include "base/fail.h"
+#include "llm/parts/decoder.h"
+#include "llm/parts/delta_net.h"
+#include "llm/parts/image_processor.h"
+#include "llm/parts/vision_tower.h"
+#include "nn/parameters.h"
+#include "tensor/indexing/embedding.h"
+
+namespace heddle::llm {
+namespace {
+
+Config text_part(const Config& config) {
+  return config.has("text_config") ? config.child("text_config") : config;
+}
+
+struct HybridSettings : DecoderSettings {
+  HybridSettings(const Config& whole, const std::string& folder, bool sees)
+      : DecoderSettings(text_part(whole), 256, /*is_multimodal=*/true), delta(text_part(whole)) {
+    const Config config = text_part(whole);
+    qkv_bias = config.flag("attention_bias", false);
+    if (!config.flag("attn_output_gate", true)) config.refuse("attn_output_gate", "false", "true");
+    const std::int64_t interval = config.size("full_attention_interval", 4);
+    const auto types = layer_types(config, layers, "linear_attention");
+    for (std::int64_t i = 0; i < layers; ++i)
+      is_linear.push_back(types.empty() ? (i + 1) % interval != 0 : types[i]);
+    if (!sees) return;
+    vision.emplace(whole.child("vision_config"), width);
+    images = ImageProcessor::read(folder, vision->token_side());
+    image_token = static_cast<std::int32_t>(whole.count("image_token_id", 248056));
+  }
+
+  Geometry geometry() const {
+    Geometry sizes = DecoderSettings::geometry();
+    sizes.widest =
+        std::max({sizes.widest, 2 * (heads + key_heads) * head_size, 3 * delta.channels()});
+    sizes.attention_layers = std::ranges::count(is_linear, false);
+    for (std::int64_t i = sizes.attention_layers; i < layers; ++i)
+      std::ranges::copy(delta.states(), std::back_inserter(sizes.states));
+    if (vision && images) sizes.image_bytes = vision->working_bytes(images->most_pixels());
+    return sizes;
+  }
+
+  DeltaSettings delta;
+  std::vector<bool> is_linear;
+  std::optional<VisionSettings> vision;
+  std::optional<ImageProcessor> images;
+  std::int32_t image_token = 0;
+};
+
+/// An RMS norm that scales by one plus its weight.
+class CentredNorm : public nn::Module {
+ public:
+  CentredNorm(std::int64_t size, float epsilon, const nn::ModuleOptions& options)
+      : epsilon_(epsilon) {
+    nn::add_parameter(*this, "weight", Shape{size}, options, {});
+  }
+  const Tensor& weight() const { return get_tensor("weight"); }
+  LinearFusion before() const {
+    return {.norm_weight = weight().to(DType::f32) + 1, .norm_epsilon = epsilon_};
+  }
+
+ private:
+  float epsilon_;
+};
+
+class GatedAttention : public nn::Module {
+ public:
+  GatedAttention(const HybridSettings& s, std::int64_t index, const nn::ModuleOptions& options)
+      : index_(index),
+        heads_(s.heads),
+        epsilon_(s.epsilon),
+        qkv_(*this, s.width,
+             {{"q_proj", 2 * s.heads * s.head_size},
+              {"k_proj", s.key_heads * s.head_size},
+              {"v_proj", s.key_heads * s.head_size}},
+             s.qkv_bias, options),
+        output_(register_module("o_proj",
+                                nn::Linear(s.heads * s.head_size, s.width, s.qkv_bias, options))),
+        query_norm_(register_module("q_norm", CentredNorm(s.head_size, s.epsilon, options))),
+        key_norm_(register_module("k_norm", CentredNorm(s.head_size, s.epsilon, options))) {}
+
+  Tensor forward(const Tensor& x, const LinearFusion& norm, const Batch& batch,
+                 const Tensor& angles) const {
+    const PagedKeys keys = batch.keys(index_);
+    const Tensor all = qkv_.forward(x, norm).view({x.size(0), -1, keys.cache.size(3)});
+    // Each head's query is followed by its gate.
+    const Tensor queries = place_heads(all.slice(1, 0, 2 * heads_, 2), all.slice(1, 2 * heads_),
+                                       {query_norm_->weight(), key_norm_->weight(), epsilon_, 1},
+                                       angles, keys.cache, batch.slots);
+    const Tensor mixed = paged_attention(queries, keys, {.validate = false});
+    const Tensor gated = mixed * sigmoid(all.slice(1, 1, 2 * heads_, 2));
+    return output_->forward(gated.flatten(1), {.residual = x});
+  }
+
+ private:
+  std::int64_t index_;
+  std::int64_t heads_;
+  float epsilon_;
+  nn::PackedLinear qkv_;
+  std::shared_ptr<nn::Linear> output_;
+  std::shared_ptr<CentredNorm> query_norm_;
+  std::shared_ptr<CentredNorm> key_norm_;
+};
+
+struct HybridLayer : nn::Module {
+  HybridLayer(const HybridSettings& s, std::int64_t layer, const nn::ModuleOptions& options) {
+    const auto alike =
+        std::count(s.is_linear.begin(), s.is_linear.begin() + layer, s.is_linear[layer]);
+    if (s.is_linear[layer]) {
+      delta =
+          register_module("linear_attn", DeltaNet(s.delta, s.width, s.epsilon, 2 * alike, options));
+    } else {
+      attention = register_module("self_attn", GatedAttention(s, alike, options));
+    }
+    mlp = register_module("mlp", SwigluMlp(s.width, s.inner_width, false, options));
+    mixer_norm = register_module("input_layernorm", CentredNorm(s.width, s.epsilon, options));
+    mlp_norm =
+        register_module("post_attention_layernorm", CentredNorm(s.width, s.epsilon, options));
+  }
+
+  std::shared_ptr<DeltaNet> delta;
+  std::shared_ptr<GatedAttention> attention;
+  std::shared_ptr<SwigluMlp> mlp;
+  std::shared_ptr<CentredNorm> mixer_norm;
+  std::shared_ptr<CentredNorm> mlp_norm;
+};
+
+class Qwen35 : public CausalModel {
+ public:
+  Qwen35(const Blueprint& blueprint, bool sees)
+      : CausalModel(blueprint), s_(blueprint.config, blueprint.path, sees) {
+    const nn::ModuleOptions options = blueprint.options();
+    auto body = register_module("model", nn::Module());
+    if (s_.vision) {
+      tower_ = body->register_module("visual", VisionTower(*s_.vision, options));
+      body = body->register_module("language_model", nn::Module());
+    }
+    embedding_ =
+        body->register_module("embed_tokens", nn::Embedding(s_.vocabulary_size, s_.width, options));
+    layers_ = body->register_module("layers", std::make_shared<nn::ModuleList<HybridLayer>>());
+    for (std::int64_t i = 0; i < s_.layers; ++i)
+      layers_->append(std::make_shared<HybridLayer>(s_, i, options));
+    norm_ = body->register_module("norm", CentredNorm(s_.width, s_.epsilon, options));
+    rotary_ = body->register_module("rotary_emb", RotaryEmbedding(s_.rope, device()));
+    head_ = register_module("lm_head", blueprint.make_head(*embedding_));
+  }
+
+  Tensor hidden_states(const Batch& batch) const override {
+    // Asked for together, the norms' gains share a few kernels.
+    std::vector<LinearFusion> norms;
+    for (std::size_t i = 0; i < layers_->size(); ++i)
+      norms.insert(norms.end(),
+                   {(*layers_)[i]->mixer_norm->before(), (*layers_)[i]->mlp_norm->before()});
+    const Tensor angles = rotary_->angles(batch);
+    Tensor x = tensors::embed_tokens(batch.ids, embedding_->weight());
+    for (const auto& [row, embeddings] : batch.splices)
+      x.narrow(0, row, embeddings.size(0)).copy_(embeddings);
+    for (std::size_t i = 0; i < layers_->size(); ++i) {
+      const HybridLayer& layer = *(*layers_)[i];
+      x = layer.delta ? layer.delta->forward(x, norms[2 * i], batch)
+                      : layer.attention->forward(x, norms[2 * i], batch, angles);
+      x = layer.mlp->after(x, norms[2 * i + 1]);
+    }
+    return x;
+  }
+
+  Tensor head(const Tensor& hidden) const override {
+    LinearFusion fusion = norm_->before();
+    fusion.dtype = DType::f32;
+    return head_->forward(hidden, fusion);
+  }
+
+  Tensor encode(const ImageInput& image) const override {
+    return (*tower_)(s_.images.value().normalize(image.pixels, device()));
+  }
+
+ private:
+  Input expand_images(std::string_view operation, const Prompt& prompt,
+                      std::int64_t context_length) const override {
+    HEDDLE_REQUIRE(s_.images, "{}: this model takes no images{}", operation,
+                   tower_ ? ", as its folder has no preprocessor_config.json" : "");
+    return s_.images->expand(operation, prompt, s_.image_token, context_length);
+  }
+
+  HybridSettings s_;
+  std::shared_ptr<VisionTower> tower_;
+  std::shared_ptr<nn::Embedding> embedding_;
+  std::shared_ptr<nn::ModuleList<HybridLayer>> layers_;
+  std::shared_ptr<CentredNorm> norm_;
+  std::shared_ptr<RotaryEmbedding> rotary_;
+  std::shared_ptr<nn::Linear> head_;
+};
+
+template <bool sees>
+constexpr Family hybrid_family(std::string_view type, std::string_view architecture,
+                               WeightNames names) {
+  return {type, architecture,
+          [](const ModelFiles& files) {
+            return HybridSettings(files.config(), files.path(), sees).geometry();
+          },
+          [](const Blueprint& own) -> std::shared_ptr<Model> {
+            return std::make_shared<Qwen35>(own, sees);
+          },
+          names};
+}
+
+/// A text model may have been cut from one with images.
+std::string rename_text_only(const std::string& stored) {
+  const std::string_view nested = "model.language_model.";
+  if (stored.starts_with("model.visual.")) return "";
+  return stored.starts_with(nested) ? "model." + stored.substr(nested.size()) : stored;
+}
+
+}  // namespace
+
+constexpr Family kQwen35 =
+    hybrid_family<true>("qwen3_5", "Qwen3_5ForConditionalGeneration",
+                        {.embedding = "model.language_model.embed_tokens.weight"});
+constexpr Family kQwen35Text =
+    hybrid_family<false>("qwen3_5_text", "Qwen3_5ForCausalLM", {.rename = rename_text_only});
+
+}  // namespace heddle::llm

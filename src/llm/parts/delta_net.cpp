@@ -1,0 +1,93 @@
+#include "llm/parts/delta_net.h"
+
+#include <heddle/dnn.h>
+
+#include "base/fail.h"
+#include "libs/decoding/decoding.h"
+#include "nn/parameters.h"
+#include "tensor/call.h"
+#include "tensor/libraries/delta.h"
+#include "tensor/operators/library.h"
+
+namespace heddle::llm {
+
+using tensors::Views;
+
+DeltaSettings::DeltaSettings(const Config& config)
+    : heads(config.size("linear_num_value_heads", 32, 1024)),
+      key_heads(config.size("linear_num_key_heads", 16)),
+      key_size(config.size("linear_key_head_dim", 128, 256)),
+      value_size(config.size("linear_value_head_dim", 128, 256)),
+      taps(config.size("linear_conv_kernel_dim", 4, 16)) {
+  HEDDLE_REQUIRE(heads % key_heads == 0, "{}: {} linear heads cannot share {} key heads evenly",
+                 config.path(), heads, key_heads);
+  if (taps == 1) config.refuse("linear_conv_kernel_dim", "1", "2 to 16");
+}
+
+DeltaNet::DeltaNet(const DeltaSettings& s, std::int64_t width, float epsilon,
+                   std::int64_t first_state, const nn::ModuleOptions& options)
+    : s_(s),
+      first_state_(first_state),
+      convolution_(register_module("conv1d", nn::Module())),
+      norm_(register_module("norm", nn::RMSNorm(s.value_size, epsilon, options))),
+      output_(
+          register_module("out_proj", nn::Linear(s.heads * s.value_size, width, false, options))),
+      input_(*this, width,
+             {{"in_proj_qkv", s.channels()},
+              {"in_proj_z", s.heads * s.value_size},
+              {"in_proj_b", s.heads},
+              {"in_proj_a", s.heads}},
+             false, options) {
+  nn::add_parameter(*convolution_, "weight", Shape{s.channels(), 1, s.taps}, options, {});
+  // A decay is an exponential of these, so they stay in f32.
+  for (const char* name : {"dt_bias", "A_log"})
+    register_parameter(name, empty({s.heads}, {DType::f32, options.device}), false);
+}
+
+Tensor DeltaNet::convolve(const Tensor& x, const Batch& batch) const {
+  Tensor out = tensors::result_beside(x, x.dtype(), x.shape());
+  tensors::run_library("convolve_history", {out, batch.cache.state(first_state_)},
+                       {x, convolution_->get_tensor("weight").flatten(1), batch.sequences,
+                        batch.offsets, batch.initial_rows, batch.final_rows},
+                       [](const Stream& stream, Views to, Views from) {
+                         libs::convolve_history(stream, to[0], from[0], from[1],
+                                                {to[1], from[2], from[3], from[4], from[5]});
+                       });
+  return out;
+}
+
+Tensor DeltaNet::recur(const Tensor& mixed, const Tensor& gates, const Batch& batch) const {
+  const std::int64_t keyed = 2 * s_.key_heads * s_.key_size;
+  const auto unit =
+      tensors::unit_length(mixed.narrow(1, 0, keyed).unflatten(1, {-1, s_.key_size})).chunk(2, 1);
+  const Tensor values = mixed.slice(1, keyed).unflatten(1, {s_.heads, -1});
+  const auto raw = gates.to(DType::f32).chunk(2, 1);
+  const Tensor rates = sigmoid(raw[0]);
+  const Tensor log_decays = -exp(get_tensor("A_log")) * softplus(raw[1] + get_tensor("dt_bias"));
+  Tensor out = tensors::result_beside(values, values.dtype(), values.shape());
+  tensors::run_library("gated_delta", {out, batch.cache.state(first_state_ + 1)},
+                       {unit[0], unit[1], values, log_decays, rates, batch.offsets,
+                        batch.initial_rows, batch.final_rows},
+                       [](const Stream& stream, Views to, Views from) {
+                         dnn::gated_delta(
+                             stream, to[0], to[1], {from[0], from[1], from[2], from[3], from[4]},
+                             {from[5], to[1], from[6], from[7], {}, /*validate=*/false});
+                       });
+  return out;
+}
+
+Tensor DeltaNet::forward(const Tensor& x, const LinearFusion& norm, const Batch& batch) const {
+  const auto parts = input_.forward(x, norm).split_with_sizes(
+      {s_.channels(), s_.heads * s_.value_size, 2 * s_.heads}, 1);
+  if (tensors::would_record({parts[0], convolution_->get_tensor("weight"), get_tensor("A_log"),
+                             get_tensor("dt_bias")}))
+    fail<UnsupportedError>("gated_delta: a write to a cache has no gradient; turn gradients off");
+  const Tensor y = recur(convolve(parts[0], batch), parts[2], batch).to(DType::f32);
+  const Tensor gate = silu(parts[1].unflatten(1, {s_.heads, -1}).to(DType::f32));
+  // Written out, the norm and the gate fuse into one kernel.
+  const Tensor scale = rsqrt(mean(y * y, {-1}, true) + norm_->epsilon().value_or(0));
+  return output_->forward((y * scale * norm_->weight() * gate).to(x.dtype()).flatten(1),
+                          {.residual = x});
+}
+
+}  // namespace heddle::llm
