@@ -133,37 +133,36 @@ TEST_P(Gemm, NormalizesAndGates) {
 
 TEST_P(Gemm, TurnsHeadsAndAppendsThemToACache) {
   // Three heads of queries, then one of keys and one of values.
-  constexpr std::int64_t kSize = 12;
-  constexpr std::int64_t kN = 5 * kSize;
-  for (const std::int64_t m : {1, 4, 7}) {
+  for (const auto& [m, size] : {std::pair<std::int64_t, std::int64_t>{1, 12}, {4, 12}, {7, 12}, {7, 16}}) {
+    const std::int64_t n = 5 * size;
     const Array a = random(f32, {m, 64});
-    const Array b = random(f32, {64, kN}, transposed);
-    const Array bias = random(f32, {kN});
-    const Array angles = random(f32, {m, kSize});
-    Array cache = random(f32, {3, 2, 4, kSize});
+    const Array b = random(f32, {64, n}, transposed);
+    const Array bias = random(f32, {n});
+    const Array angles = random(f32, {m, size});
+    Array cache = random(f32, {3, 2, 4, size});
     std::vector<double> places{9, -1, 0, 12, 3, 4, 11};
     places.resize(m);
-    const View out = poisoned(f32, {m, 3 * kSize});
+    const View out = poisoned(f32, {m, 3 * size});
     blas::gemm(
         stream(), out, a.view, b.view,
         {.bias = bias.view, .heads = {angles.view, 4, cache.view, make(i32, {m}, places).view}});
 
     std::vector<double> sums = product(a.values, b, m);
-    for (std::int64_t i = 0; i < m * kN; ++i) sums[i] += bias.values[i % kN];
+    for (std::int64_t i = 0; i < m * n; ++i) sums[i] += bias.values[i % n];
     std::vector<double> expected;
     for (std::int64_t row = 0; row < m; ++row) {
-      for (std::int64_t column = 0; column < kN; ++column) {
-        const std::int64_t head = column / kSize;
-        const std::int64_t d = column % kSize;
-        const double* own = &sums[row * kN + column];
-        const double partner = d < kSize / 2 ? -own[kSize / 2] : own[-kSize / 2];
-        const double turned = *own * angles.at({row, d % (kSize / 2)}) +
-                              partner * angles.at({row, d % (kSize / 2) + kSize / 2});
+      for (std::int64_t column = 0; column < n; ++column) {
+        const std::int64_t head = column / size;
+        const std::int64_t d = column % size;
+        const double* own = &sums[row * n + column];
+        const double partner = d < size / 2 ? -own[size / 2] : own[-size / 2];
+        const double turned = *own * angles.at({row, d % (size / 2)}) +
+                              partner * angles.at({row, d % (size / 2) + size / 2});
         const auto slot = static_cast<std::int64_t>(places[row]);
         if (head < 3) {
           expected.push_back(turned);
         } else if (slot >= 0 && slot < 12) {
-          cache.values[((slot / 4 * 2 + head - 3) * 4 + slot % 4) * kSize + d] =
+          cache.values[((slot / 4 * 2 + head - 3) * 4 + slot % 4) * size + d] =
               head == 3 ? turned : *own;
         }
       }

@@ -53,7 +53,8 @@ class ListedKernels : public LibraryTest {
   }
   /// With Qwen3.5's heads on tensor cores, which shows any spill.
   void run_delta(Schedule schedule) {
-    const Shape shape{2, 1, schedule == general ? 128 : 8};
+    const std::int64_t largest = device().target().shared_bytes > 160 << 10 ? 128 : 64;
+    const Shape shape{2, 1, schedule == general ? largest : 8};
     const View x = random(bf16, shape).view;
     const View gates = random(f32, {2, 1}).view;
     const dnn::DeltaOptions options{.offsets = make(i32, {2}, {0, 2}).view, .schedule = schedule};

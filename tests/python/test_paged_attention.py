@@ -67,14 +67,14 @@ BATCHES = {
 }
 
 
-@pytest.mark.parametrize("schedule", ["general", "plain"])
+@pytest.mark.parametrize("schedule", ["hopper", "general", "plain"])
 @pytest.mark.parametrize("name", BATCHES)
 def test_nan_in_unused_slots_has_no_effect(device, name, schedule):
     batch = Batch(*BATCHES[name])
     assert_matches(attend(F.paged_attention, *batch.on(device), schedule=schedule), batch.expected)
 
 
-@pytest.mark.parametrize("schedule", ["general", "plain"])
+@pytest.mark.parametrize("schedule", ["hopper", "general", "plain"])
 @pytest.mark.parametrize(("name", "window"), [("mixed", 21), ("long", 2100)])
 def test_a_window_reads_no_earlier_page(device, name, window, schedule):
     batch = Batch(*BATCHES[name])
@@ -113,7 +113,7 @@ def test_latents(device, schedule, lengths, new, heads, size, value_size):
     assert_matches(out, lambda t: batch.expected(t, value_size))
 
 
-@pytest.mark.parametrize("schedule", ["general", "plain"])
+@pytest.mark.parametrize("schedule", ["hopper", "general", "plain"])
 @pytest.mark.parametrize("name", ["mixed", "spare_pages"])
 def test_bad_tables_throw_or_give_nan(device, name, schedule):
     batch = Batch(*BATCHES[name])
@@ -145,4 +145,4 @@ def test_errors_name_their_cause(device):
     with pytest.raises(ValueError, match="the values no longer"):
         F.latent_attention(queries, cache[:, :1], table, sequences, positions, 130)
     with pytest.raises(NotImplementedError, match="the hopper schedule"):
-        F.paged_attention(queries, cache, table, sequences, positions, schedule="hopper")
+        F.latent_attention(queries, cache[:, :1], table, sequences, positions, 64, schedule="hopper")

@@ -135,7 +135,7 @@ Epilogue::Compute Epilogue::prepare_result(const Value& row, const Value& item, 
   };
 }
 
-Epilogue::Finish Epilogue::prepare_heads(const Value& row, const Value& items,
+Epilogue::Finish Epilogue::prepare_heads(const Value& row, const Value& items, int lanes,
                                          const Value& valid) const {
   const Array out = inputs_.array("out");
   const Array cache = inputs_.array("cache");
@@ -144,13 +144,14 @@ Epilogue::Finish Epilogue::prepare_heads(const Value& row, const Value& items,
   const Value head = cast(items, DType::i32) / half;
   const Value within = cast(items, DType::i32) - head * half;
   const Value rotated = head < inputs_.scalar("rotated_heads");
-  const Value cosine = angles.load({row, within}, 1, {.when = valid});
-  const Value sine = angles.load({row, within + half}, 1, {.when = valid});
+  const Access access{.when = valid, .aligned = lanes > 1};
+  const Value cosine = angles.load({row, within}, lanes, access);
+  const Value sine = angles.load({row, within + half}, lanes, access);
   const Value slot =
       inputs_.array("slots").load({row}, 1, {.when = reduce_lanes(valid, Combine::bit_or)});
   const std::array columns{column(items, 0), column(items, 1)};
-  const std::array scales{prepare_scale(row, columns[0], 1, {.when = valid}),
-                          prepare_scale(row, columns[1], 1, {.when = valid})};
+  const std::array scales{prepare_scale(row, columns[0], lanes, access),
+                          prepare_scale(row, columns[1], lanes, access)};
   const Value cached_head = head - inputs_.scalar("output_heads");
   const Value page_size = inputs_.scalar("page_size");
   const Value slot_count = inputs_.scalar("slot_count");
@@ -161,9 +162,9 @@ Epilogue::Finish Epilogue::prepare_heads(const Value& row, const Value& items,
     const Value to_cache = valid & (cached_head >= 0) & (slot >= 0) & (slot < slot_count);
     for (int part = 0; part < 2; ++part) {
       const Value result = select(rotated, turned.at(part), plain.at(part));
-      out.store({row, columns.at(part)}, result, {.when = to_output});
+      out.store({row, columns.at(part)}, result, {.when = to_output, .aligned = lanes > 1});
       cache.store({slot / page_size, cached_head, slot % page_size, within + half * part}, result,
-                  {.when = to_cache});
+                  {.when = to_cache, .aligned = lanes > 1});
     }
   };
 }
@@ -172,7 +173,8 @@ Epilogue::Finish Epilogue::prepare(const Value& row, const Value& item, int lane
                                    const Access& access) const {
   if (inputs_.has("angles")) {
     const bool masked = access.when.form != Operand<>::Form::absent;
-    return prepare_heads(row, item + iota(DType::i32, lanes),
+    if (inputs_.has("whole_quads")) return prepare_heads(row, item, lanes, true);
+    return prepare_heads(row, item + iota(DType::i32, lanes), 1,
                          constant({DType::boolean, lanes}, masked ? access.when : Operand<>(true)));
   }
   return [=, out = inputs_.array("out").select(batch_),
@@ -206,24 +208,27 @@ void Epilogue::store_fragments(const Registers& sums, const Value& row, const Va
 
 namespace {
 
+constexpr int kQuadLanes = 4;
+
 void trace_epilogue(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
   release_next();
   await_previous();
   return_if(global_index() >= inputs.scalar("cells"));
   std::vector<Value> batch = libs::coordinates_at(
       inputs.scalars("sizes"), cast(global_index(), inputs.scalar("cells").dtype()));
-  const Value item = batch.back();
+  const int lanes = inputs.has("whole_quads") ? kQuadLanes : 1;
+  const Value item = batch.back() * lanes;
   batch.pop_back();
   const Value row = batch.back();
   batch.pop_back();
   const Epilogue epilogue(inputs, batch);
   const Array sums = inputs.array("sums");
-  const Epilogue::Finish finish = epilogue.prepare(row, item, 1);
-  const Registers totals(sums.dtype(), epilogue.columns_per_item());
+  const Epilogue::Finish finish = epilogue.prepare(row, item, lanes, {.aligned = true});
+  const Registers totals({sums.dtype(), lanes}, epilogue.columns_per_item());
   for (const Value part : range(inputs.scalar("parts")).unroll(8)) {
     const Array matrix = sums.select(std::span(&part, 1)).select(batch);
     for (int i = 0; i < totals.size(); ++i)
-      totals.set(i, totals.get(i) + matrix.load({row, epilogue.column(item, i)}));
+      totals.set(i, totals.get(i) + matrix.load({row, epilogue.column(item, i)}, lanes, {.aligned = true}));
   }
   std::vector<Value> results;
   results.reserve(totals.size());
@@ -237,9 +242,14 @@ void run_epilogue(const Stream& stream, const Problem& problem, const View& sums
   static libs::Family<> family("gemm_epilogue", trace_epilogue);
   Shape sizes = problem.out.shape();
   sizes.back() = Epilogue::count_items(problem);
+  // A thread takes four items of one half of a head, and divides once for them.
+  const View& angles = problem.fusion.heads.angles;
+  const bool by_quads = angles.defined() && angles.size(1) % (2 * kQuadLanes) == 0;
+  if (by_quads) sizes.back() /= kQuadLanes;
   const std::int64_t cells = element_count(sizes);
   libs::Arguments arguments;
   Epilogue::bind(arguments.in("sums", sums).scalar("parts", DType::i32, sums.size(0)), problem);
+  arguments.flag("whole_quads", by_quads);
   for (const std::int64_t size : sizes) arguments.size("sizes", size);
   arguments.scalar("cells", libs::counter_for(cells), cells);
   family.launch(stream, {}, {.block = 256}, {.threads = cells}, arguments);

@@ -63,7 +63,8 @@ class Epilogue {
                       const kernel::Access& access) const;
   Compute prepare_result(const kernel::Value& row, const kernel::Value& item, int lanes,
                          const kernel::Access& access, const kernel::Access& along_row) const;
-  Finish prepare_heads(const kernel::Value& row, const kernel::Value& items,
+  /// For a vector of items, or for `lanes` of them from one on, which lie in one half of a head.
+  Finish prepare_heads(const kernel::Value& row, const kernel::Value& items, int lanes,
                        const kernel::Value& valid) const;
 
   const libs::Inputs& inputs_;

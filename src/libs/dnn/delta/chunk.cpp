@@ -93,7 +93,9 @@ ChunkConfig ChunkConfig::of(const Problem& problem) {
 }
 
 void bind_chunks(libs::Arguments& arguments, const Problem& problem) {
-  problem.bind(arguments);
+  const DeltaInputs& inputs = problem.inputs;
+  arguments.in("queries", by_head(inputs.queries)).in("keys", by_head(inputs.keys));
+  problem.bind(arguments.in("values", by_head(inputs.values)));
   arguments.count("key_size", problem.key_size()).count("value_size", problem.value_size());
 }
 
@@ -123,10 +125,7 @@ void with_own_chunk(const libs::Inputs& inputs, const ChunkBody& body) {
 
 void fetch_tokens(const SharedTile& tile, const libs::Array& array, const Value& head,
                   const libs::Corner& begin, const libs::Corner& end) {
-  libs::copy_tile(tile, array.memory(), [&](const Value& row, const Value& column) {
-    return libs::Piece{array.index({begin[0] + row, head, begin[1] + column}),
-                       (begin[0] + row < end[0]) & (begin[1] + column < end[1])};
-  });
+  libs::copy_matrix(tile, array.select({&head, 1}), begin, end);
 }
 
 void fetch_table(const InOut<Dynamic>& table, const Value& start, const libs::Inputs& inputs,

@@ -51,7 +51,9 @@ void finish_chunks(const Stream& stream, const Problem& problem, const Backward&
                    const Swept& swept);
 int finish_bytes(const ChunkConfig& config);
 
-/// Adds "key_size" and "value_size" too.
+/// [heads, T, size], as `fetch_tokens` takes it.
+inline View by_head(const View& tokens) { return tokens.transpose(0, 1); }
+/// Adds "queries", "keys" and "values" so, "key_size", "value_size", and what `Problem::bind` does.
 void bind_chunks(libs::Arguments& arguments, const Problem& problem);
 
 // The rest are for kernels.
@@ -61,7 +63,7 @@ using ChunkBody = std::function<void(const kernel::Value& slot, const kernel::Va
                                      const kernel::Value& end)>;
 void with_own_chunk(const libs::Inputs& inputs, const ChunkBody& body);
 
-/// Starts copying a chunk of one head of [T, heads, size] from that column, with zeros past the
+/// Starts copying a chunk of one head from that column, with zeros past the
 /// ends.
 void fetch_tokens(const kernel::SharedTile& tile, const libs::Array& array,
                   const kernel::Value& head, const libs::Corner& begin, const libs::Corner& end);

@@ -22,7 +22,6 @@ class ChunkGradients {
   void trace() const {
     fetch();
     copy_wait();
-    barrier();
     const Value scale = inputs_.scalar("scale");
     const auto asks = [&](const Value& /*later*/) { return scale; };
     const auto corrects = [&](const Value& later) { return -entry(Token::rate, later); };
@@ -34,15 +33,16 @@ class ChunkGradients {
 
     const Registers dk = through(du_, state_, Token::rise, corrects);
     add_within(dk, {du_, r_, keys_, true, false}, corrects);
+    give("dk", dk);
     const RowPair corrected = dots(dk, keys_);
+
     const Registers given = through(r_, gradient_, Token::fall,
                                     [&](const Value& token) { return entry(Token::rate, token); });
     const RowPair to_next = dots(given, keys_);
     add_within(given, {r_, dy_, queries_, false, true}, asks);
     add_within(given, {r_, du_, keys_, false, false}, corrects);
     const RowPair to_all = dots(given, keys_);
-    for (int i = 0; i < dk.size(); ++i) dk.set(i, dk.get(i) + given.get(i));
-    give("dk", dk);
+    give("dk", given, /*adds=*/true);
 
     for (int half = 0; half < 2; ++half) {
       const Value within =
@@ -88,9 +88,13 @@ class ChunkGradients {
     copy_commit();
   }
 
+  // The next three start with a barrier. Without it, a compiler keeps what an earlier one has loaded
+  // from the same tile, and runs out of registers.
+
   /// The terms that join this subgroup's tokens to a state.
   Registers through(const SharedTile& own, const SharedTile& state, Token decay,
                     const ByToken& factor) const {
+    barrier();
     Registers sums = products(config_.key_size, left_operands({own}, own_), {state, true});
     scale_rows(sums, {entry(decay, token(0)) * factor(token(0)),
                       entry(decay, token(2)) * factor(token(2))});
@@ -100,19 +104,26 @@ class ChunkGradients {
   /// A pair's weight is rounded alike from both of its sides, so the two cancel in a decay's
   /// gradient.
   void add_within(const Registers& sums, const Pairing& pairing, const ByToken& of_later) const {
-    const Registers weights = products(kChunk, left_operands({pairing.own}, own_), {pairing.other});
-    for (int i = 0; i < weights.size(); ++i) {
-      const Value later = pairing.is_later ? token(i) : Value(Accumulator::column(i));
-      const Value earlier = pairing.is_later ? Value(Accumulator::column(i)) : token(i);
-      const Value decay = exp(entry(Token::sum, later) - entry(Token::sum, earlier));
-      const Value weight = weights.get(i) * (decay * entry(Token::rate, earlier) * of_later(later));
-      weights.set(i, select(pairing.with_diagonal ? earlier <= later : earlier < later, weight, 0));
+    barrier();
+    constexpr int kPart = kChunk / 2;
+    for (const Value first : range(0, kChunk, kPart).unroll(1)) {
+      const Registers weights =
+          products(kPart, left_operands({pairing.own}, own_), {pairing.other.rows(first, kPart)});
+      for (int i = 0; i < weights.size(); ++i) {
+        const Value other = first + Accumulator::column(i);
+        const Value later = pairing.is_later ? token(i) : other;
+        const Value earlier = pairing.is_later ? other : token(i);
+        const Value decay = exp(entry(Token::sum, later) - entry(Token::sum, earlier));
+        const Value weight = weights.get(i) * (decay * entry(Token::rate, earlier) * of_later(later));
+        weights.set(i, select(pairing.with_diagonal ? earlier <= later : earlier < later, weight, 0));
+      }
+      add_products(sums, as_operands(weights, dtype_), {pairing.weighed.rows(first, kPart), true});
     }
-    add_products(sums, as_operands(weights, dtype_), {pairing.weighed, true});
   }
 
   /// Each of this thread's two rows of the sums, times that row of the tile.
   RowPair dots(const Registers& sums, const SharedTile& tile) const {
+    barrier();
     std::array<Variable, 2> totals{0.0F, 0.0F};
     const std::vector<Value> rows = left_operands({tile}, own_);
     for (int i = 0; i < sums.size(); ++i)
@@ -121,12 +132,15 @@ class ChunkGradients {
             libs::across_team(4, totals[1], Combine::add)};
   }
 
-  void give(std::string_view name, const Registers& sums) const {
+  void give(std::string_view name, const Registers& sums, bool adds = false) const {
+    const libs::Array array = inputs_.array(name);
     for (int i = 0; i < sums.size(); i += 2) {
       const Value column = Accumulator::column(i);
       const Value inside = (first_ + token(i) < end_) & (column < inputs_.scalar("key_size"));
-      inputs_.array(name).store({first_ + token(i), head_, column}, libs::get_vector(sums, i, 2),
-                                {.when = inside, .aligned = true});
+      const Access access{.when = inside, .aligned = true};
+      Variable pair = libs::get_vector(sums, i, 2);
+      if (adds) pair += array.load({first_ + token(i), head_, column}, 2, access);
+      array.store({first_ + token(i), head_, column}, pair, access);
     }
   }
 
@@ -194,7 +208,7 @@ void finish_chunks(const Stream& stream, const Problem& problem, const Backward&
   libs::Arguments arguments;
   arguments.out("dq", gradients.queries).out("dk", gradients.keys);
   arguments.out("d_decays", gradients.log_decays).out("d_rates", gradients.rates);
-  arguments.in("dy", backward.out_gradient).in("r", swept.r).in("du", swept.du);
+  arguments.in("dy", by_head(backward.out_gradient)).in("r", by_head(swept.r)).in("du", by_head(swept.du));
   arguments.in("states", swept.states).in("state_gradients", swept.state_gradients);
   bind_chunks(arguments.in("tables", swept.tables), problem);
   family.launch(stream, ChunkConfig::of(problem), {.block = kChunkThreads, .resident_blocks = 1},

@@ -14,10 +14,12 @@ using namespace kernel;
 
 namespace {
 
-constexpr int kSweepStages = 2;
+constexpr int kOtherBytes = 4096;
 
-int sweep_bytes(const ChunkConfig& config) {
-  return kSweepStages * kChunk * (2 * (2 * config.key_size + 3 * kChunk) + 4 * kTableRows);
+/// Two where they fit.
+int sweep_stages(const Target& target, const ChunkConfig& config) {
+  const int bytes = kChunk * (2 * (2 * config.key_size + 3 * kChunk) + 4 * kTableRows);
+  return std::min((target.shared_bytes - kOtherBytes) / bytes, 2);
 }
 
 class Sweep {
@@ -32,12 +34,16 @@ class Sweep {
                                                  {.when = in_state(i) & (row >= 0)}));
       }
     }
-    fetch(0);
+    if (stages_ > 1) fetch(0);
     for (const Value turn : range(stretch_.chunks()).unroll(1)) {
+      if (stages_ == 1) {
+        barrier();
+        fetch(turn);
+      }
       copy_wait();
       barrier();
-      fetch(turn + 1);
-      stage_ = turn & 1;
+      if (stages_ > 1) fetch(turn + 1);
+      stage_ = turn % stages_;
       first_ = stretch_.begin + chunk(turn) * kChunk;
       if (inputs_.has("kept")) keep(stretch_.slot(chunk(turn)));
       goes_back_ ? step_back() : step();
@@ -64,7 +70,7 @@ class Sweep {
 
   void fetch(const Value& turn) const {
     if_(turn < stretch_.chunks(), [&] {
-      const Value stage = turn & 1;
+      const Value stage = turn % stages_;
       const Value slot = stretch_.slot(chunk(turn));
       const Value first = stretch_.begin + chunk(turn) * kChunk;
       const Value key_head = head_ / inputs_.scalar("group");
@@ -105,12 +111,21 @@ class Sweep {
   std::vector<Value> operands(const Element& element) const {
     return as_operands(make(element), dtype_);
   }
+  /// Turns the sums back through the subgroup's own columns of `given_`, which it has read.
   void give(std::string_view name, const Element& element) const {
+    const SharedTile tile = given_.stage(stage_);
+    subgroup_barrier();
     for (int i = 0; i < kChunk / 2; ++i) {
-      const Value token = first_ + Accumulator::column(i);
-      inputs_.array(name).store(
-          {token, head_, column(i)}, element(i),
-          {.when = (token < stretch_.end) & (column(i) < inputs_.scalar("value_size"))});
+      tile.memory().store(tile.rows(i / 4 * 8, 8).index(Accumulator::column(i % 4), own_ + libs::fragment_row(i)),
+                          cast(element(i), dtype_));
+    }
+    subgroup_barrier();
+    const Value place = own_ + (lane_index() & 1) * 8;
+    for (const Value row : range(lane_index() >> 1, kChunk, libs::kWarp / 2).unroll(1)) {
+      const Value inside = (first_ + row < stretch_.end) & (first_column_ + place < inputs_.scalar("value_size"));
+      inputs_.array(name).store({first_ + row, head_, first_column_ + place},
+                                tile.memory().load(tile.index(row, place), 8, {.aligned = true}),
+                                {.when = inside, .aligned = true});
     }
   }
   void decay_state() const {
@@ -163,6 +178,7 @@ class Sweep {
 
   const ChunkConfig& config_;
   const libs::Inputs& inputs_;
+  const int stages_ = sweep_stages(target(), config_);
   const bool goes_back_ = inputs_.has("dy");
   const DType dtype_ = inputs_.array("keys").dtype();
   const std::vector<Value> place_ = libs::coordinates_at(inputs_.scalars("grid"), block_index());
@@ -170,12 +186,12 @@ class Sweep {
   const Value head_ = place_[1];
   const Value first_column_ = place_[2] * kChunk;
   const Value own_ = subgroup_index() * libs::kWarpRows;
-  const SharedTile keys_{{dtype_, kChunk, config_.key_size}, kSweepStages};
-  const SharedTile queries_{{dtype_, kChunk, config_.key_size}, kSweepStages};
+  const SharedTile keys_{{dtype_, kChunk, config_.key_size}, stages_};
+  const SharedTile queries_{{dtype_, kChunk, config_.key_size}, stages_};
   /// The values, or the output's gradient.
-  const SharedTile given_{{dtype_, kChunk, kChunk}, kSweepStages};
-  const SharedTile matrices_{{dtype_, kChunk, kChunk}, 2 * kSweepStages};
-  const Shared<Dynamic> tables_{DType::f32, std::int64_t{kSweepStages} * kTableRows* kChunk};
+  const SharedTile given_{{dtype_, kChunk, kChunk}, stages_};
+  const SharedTile matrices_{{dtype_, kChunk, kChunk}, 2 * stages_};
+  const Shared<Dynamic> tables_{DType::f32, std::int64_t{stages_} * kTableRows* kChunk};
   const Registers state_{DType::f32, config_.key_size / 2};
   Variable stage_ = 0;
   Variable first_ = 0;
@@ -211,15 +227,14 @@ Problem aligned(const Stream& stream, Problem problem) {
 
 }  // namespace
 
-std::string chunks_objection(const Target& target, const Problem& problem) {
+std::string chunks_objection(const Target& target, const Problem& problem, bool is_backward) {
   const ChunkConfig config = ChunkConfig::of(problem);
   if (size_of(problem.inputs.values.dtype()) != 2) return "takes values of f16 or bf16";
   if (problem.key_size() % 8 != 0 || problem.value_size() % 8 != 0 || config.key_size > 128 ||
       config.value_size > 128)
     return "takes heads of a multiple of 8, up to 128";
-  constexpr int kOtherBytes = 4096;
-  const bool fits =
-      std::max(sweep_bytes(config), finish_bytes(config)) + kOtherBytes <= target.shared_bytes;
+  const bool fits = sweep_stages(target, config) > 0 &&
+                    (!is_backward || finish_bytes(config) + kOtherBytes <= target.shared_bytes);
   return fits ? "" : "lacks the shared memory for heads of this size";
 }
 
@@ -245,7 +260,7 @@ void run_chunks_backward(const Stream& stream, const Problem& given, const Backw
         {problem.options.initial_states, {}}, forwards.out("r", swept.r).out("kept", swept.states));
   const Prepared prepared = prepare_chunks(stream, problem, true);
   libs::Arguments backwards;
-  backwards.in("dy", backward.out_gradient).out("du", swept.du).out("kept", swept.state_gradients);
+  backwards.in("dy", by_head(backward.out_gradient)).out("du", swept.du).out("kept", swept.state_gradients);
   sweep(stream, problem, prepared, backward.ends, backwards.out("dv", backward.gradients.values));
   swept.tables = prepared.tables;
   finish_chunks(stream, problem, backward, swept);

@@ -66,7 +66,7 @@ void check_states(const libs::Checks& check, const Problem& problem, std::string
 }
 
 /// Gives whether to go by chunks.
-bool check_problem(const char* name, const Stream& stream, const Problem& problem) {
+bool check_problem(const char* name, const Stream& stream, const Problem& problem, bool is_backward) {
   const auto& [queries, keys, values, log_decays, rates] = problem.inputs;
   const libs::Checks check(name, stream);
   check.floats("the queries", queries, {kAny, kAny, kAny});
@@ -95,7 +95,7 @@ bool check_problem(const char* name, const Stream& stream, const Problem& proble
                                                   [&](Schedule candidate) -> std::string {
                                                     if (candidate == Schedule::hopper)
                                                       return "has no such kernel";
-                                                    return chunks_objection(target, problem);
+                                                    return chunks_objection(target, problem, is_backward);
                                                   });
   // In decoding a chunk would hold one token.
   const bool is_long = problem.tokens() - problem.sequences() >= kChunk / 2;
@@ -106,7 +106,6 @@ bool check_problem(const char* name, const Stream& stream, const Problem& proble
 }  // namespace
 
 void Problem::bind(libs::Arguments& arguments) const {
-  arguments.in("queries", inputs.queries).in("keys", inputs.keys).in("values", inputs.values);
   arguments.in("log_decays", inputs.log_decays).in("rates", inputs.rates);
   arguments.in("offsets", options.offsets)
       .count("tokens", tokens())
@@ -164,9 +163,9 @@ void gated_delta(const Stream& stream, const View& out, const View& final_states
                  const DeltaInputs& inputs, const DeltaOptions& options) {
   const char* name = "gated_delta";
   const delta::Problem problem{inputs, options};
-  const bool by_chunks = delta::check_problem(name, stream, problem);
+  const bool by_chunks = delta::check_problem(name, stream, problem, false);
   const libs::Checks check(name, stream);
-  check.floats("the output", out, inputs.values.shape());
+  check.array("the output", out, inputs.values.shape(), {inputs.values.dtype()});
   delta::check_states(check, problem, "the final states", final_states, options.final_rows);
   const std::initializer_list<const View*> read{&inputs.queries, &inputs.keys,
                                                 &inputs.values,  &inputs.log_decays,
@@ -186,7 +185,7 @@ void gated_delta_backward(const Stream& stream, const DeltaInputs& gradients,
                           const DeltaOptions& options) {
   const char* name = "gated_delta_backward";
   const delta::Problem problem{inputs, options};
-  const bool by_chunks = delta::check_problem(name, stream, problem);
+  const bool by_chunks = delta::check_problem(name, stream, problem, true);
   const libs::Checks check(name, stream);
   HEDDLE_REQUIRE(!options.initial_rows.defined() && !options.final_rows.defined(),
                  "{}: the states must have a row for each sequence", name);

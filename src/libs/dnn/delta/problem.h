@@ -29,7 +29,7 @@ struct Problem {
   /// Enough places for every chunk of every sequence; see `Stretch::slot`.
   std::int64_t slots() const { return tokens() / kChunk + sequences(); }
 
-  /// Adds the inputs under their names, "offsets", the f32 "scale", and the i32 "tokens",
+  /// Adds "log_decays", "rates", "offsets", the f32 "scale", and the i32 "tokens",
   /// "sequences", "heads" and "group".
   void bind(libs::Arguments& arguments) const;
 };
@@ -78,7 +78,7 @@ void run_steps(const Stream& stream, const Problem& problem, const View& out, co
 void run_steps_backward(const Stream& stream, const Problem& problem, const Backward& backward);
 
 // Chunk by chunk, on tensor cores.
-std::string chunks_objection(const Target& target, const Problem& problem);
+std::string chunks_objection(const Target& target, const Problem& problem, bool is_backward);
 void run_chunks(const Stream& stream, const Problem& problem, const View& out, const Ends& ends);
 void run_chunks_backward(const Stream& stream, const Problem& problem, const Backward& backward);
 

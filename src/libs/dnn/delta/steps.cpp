@@ -238,6 +238,8 @@ void launch_steps(const Stream& stream, const Problem& problem, Pass pass, Ends 
   const Shape grid{problem.sequences(), problem.heads(),
                    ceil_div(config.lines, threads / config.team * config.width)};
   for (const std::int64_t size : grid) arguments.count("grid", size);
+  const DeltaInputs& inputs = problem.inputs;
+  arguments.in("queries", inputs.queries).in("keys", inputs.keys).in("values", inputs.values);
   problem.bind(arguments);
   ends.bind(arguments);
   family.launch(stream, config, {.block = threads, .resident_blocks = 1},

@@ -1,4 +1,4 @@
-// Paged attention on `mma`.
+// Paged attention on `mma`, or for long prompts on Hopper, on `wgmma`.
 //
 // The rows of a block are the heads that share their keys, for a run of neighbouring queries of one
 // sequence. So decoding reads each key once, and prefill once for a tile of queries. Pages come
@@ -33,6 +33,7 @@ struct GeneralConfig {
   int keys;         // In a stage.
   int stages;
   bool latent;
+  bool by_warpgroups = false;
 
   int rows() const { return row_warps * kWarpRows; }
   int threads() const { return row_warps * value_warps * kWarp; }
@@ -59,7 +60,7 @@ class PagedTile {
         chunk_(chunk) {}
 
   void trace() const {
-    const Registers sums(DType::f32, config_.value_size / config_.value_warps / 2);
+    const Accumulator sums(config_.value_size / config_.value_warps);
     RunningSoftmax softmax(exponent());
     const std::array rows{seen_by(0), seen_by(1)};
     const Span seen_by_all{across_subgroup(max(rows[0].begin, rows[1].begin), Combine::max),
@@ -78,18 +79,19 @@ class PagedTile {
     for (const Value key :
          range(first, select(keys_[0] < keys_[1], keys_[1], first), config_.keys).unroll(1)) {
       copy_wait(config_.stages - 2);
+      if (config_.by_warpgroups) fence_async();
       barrier();
       fetch(writing, key + ahead, pages);
       pages = look_up(key + ahead + config_.keys);
       // In a mixed batch, a query that decodes leaves most subgroups without rows.
-      if_(own_row_ < queries_ * config_.heads, [&] {
-        const Registers scores(DType::f32, config_.keys / 2);
-        multiply_rows({scores}, q_, own_row_, k_.stage(reading));
+      if_((config_.by_warpgroups ? own_row_ & -64 : own_row_) < queries_ * config_.heads, [&] {
+        const Accumulator scores(config_.keys);
+        score(scores, k_.stage(reading));
         for (int i = 0; i < scores.size() && inputs_.has("huge"); ++i)
           scores.set(i, scores.get(i) * inputs_.scalar("scale"));
         mask_unseen(scores, key, seen_by_all, [&](int half) { return seen_by(half); });
         scale_rows(sums, softmax.step(scores));
-        add_weighted({sums}, {scores}, v_.stage(reading), own_column_);
+        weigh(sums, scores, v_.stage(reading));
       });
       writing = reading;
       reading = select(reading == config_.stages - 1, 0, reading + 1);
@@ -104,6 +106,23 @@ class PagedTile {
     Value head;
     Value exists;
   };
+
+  void score(const Accumulator& scores, const SharedTile& keys) const {
+    if (!config_.by_warpgroups) return multiply_rows({scores}, q_, own_row_, keys);
+    scores.fence();
+    scores.wgmma(q_.rows(own_row_ & -64, 64), keys, false);
+    Accumulator::commit();
+    scores.wait(0);
+  }
+
+  void weigh(const Accumulator& sums, const Registers& weights, const SharedTile& values) const {
+    if (!config_.by_warpgroups) return add_weighted({sums}, {weights}, values, own_column_);
+    const std::vector<Value> operands = as_operands(weights, dtype_);
+    sums.fence();
+    sums.wgmma(operands, values, true, true);
+    Accumulator::commit();
+    sums.wait(0);
+  }
 
   Row row_at(const Value& row) const {
     const Value member = chunk_ * config_.heads + row % config_.heads;
@@ -294,6 +313,12 @@ std::optional<GeneralConfig> configure(const Target& target, const Problem& prob
   // With no more queries than sequences, each is taken to be decoding.
   const bool decodes = problem.queries.size(0) <= problem.keys.page_table.size(0);
   const std::int64_t rows = problem.group() * (decodes ? 1 : problem.queries.size(0));
+  if (problem.options.schedule == Schedule::hopper) {
+    const int hx = getenv("HX_PG") ? atoi(getenv("HX_PG")) : 812831;
+    const int warps = hx / 100000;
+    const int heads = std::min(problem.group(), warps * kWarpRows);
+    return GeneralConfig{head, value, problem.page_size(), warps, 1, heads, warps * kWarpRows / heads, hx / 100 % 1000, hx / 10 % 10, false, true};
+  }
   for (int warps = rows > 32 ? 4 : rows > 16 ? 2 : 1; warps >= 1; warps /= 2) {
     const int value_warps = value <= 256 ? 1 : warps == 1 ? 4 : 2;
     const int heads = std::min(problem.group(), warps * kWarpRows);
@@ -329,6 +354,17 @@ std::string general_objection(const Target& target, const Problem& problem) {
   return configure(target, problem) ? "" : "lacks the shared memory for heads of this size";
 }
 
+std::string hopper_objection(const Target& target, const Problem& problem) {
+  if (problem.latent || problem.head_size() > 128 || problem.page_size() < 4)
+    return "takes heads of up to 128, in pages of 4 or more, and no latents";
+  return general_objection(target, problem);
+}
+
+bool fills_warpgroups(const Problem& problem) {
+  const std::int64_t beyond_decoding = problem.queries.size(0) - problem.keys.page_table.size(0);
+  return beyond_decoding * problem.group() >= 512;
+}
+
 void run_general(const Stream& stream, const Problem& given, double parts_scale) {
   static libs::Family<GeneralConfig> family("paged_general", trace_general);
   const Target& target = stream.device().target();
@@ -355,7 +391,7 @@ void run_general(const Stream& stream, const Problem& given, double parts_scale)
       arguments.scalar("head_size", DType::i32, problem.head_size());
     arguments.scalar("value_size", DType::i32, problem.value_size());
     arguments.flag("huge", !(problem.options.scale.value_or(1) > 0));
-    family.launch(stream, config, {.block = config.threads(), .resident_blocks = 1},
+    family.launch(stream, config, {.block = config.threads(), .resident_blocks = config.by_warpgroups && getenv("HX_PG") ? atoi(getenv("HX_PG")) % 10 : 1},
                   {.blocks = {element_count(grid), parts}}, arguments);
   });
 }

@@ -97,14 +97,15 @@ void validate(const Stream& stream, const Problem& problem) {
 }
 
 /// The candidates cut long contexts into fewer or more parts.
-void run_tuned(const Stream& stream, const Problem& problem, Schedule schedule) {
+void run_tuned(const Stream& stream, const Problem& problem) {
+  const Schedule schedule = problem.options.schedule;
   constexpr int kRevision = 1;
   static constexpr std::array kPartsScales{1.0, 0.5, 2.0};
   static const autotune::Operation operation(
       "paged_attention",
       {{"default", kRevision}, {"fewer_parts", kRevision}, {"more_parts", kRevision}});
   const bool serial = stream.device().target().has(Feature::serial_blocks);
-  const auto run = schedule == Schedule::general ? paged::run_general
+  const auto run = schedule != Schedule::plain ? paged::run_general
                    : serial                      ? paged::run_cpu
                                                  : paged::run_plain;
   constexpr std::int64_t kShortestCut = 2048;
@@ -135,14 +136,18 @@ void attend(const char* name, const Stream& stream, const Problem& problem) {
   const bool is_empty = element_count(out.shape()) == 0;
   Schedule schedule =
       libs::choose_schedule(name, target, options.schedule, [&](Schedule candidate) -> std::string {
-        if (candidate == Schedule::hopper) return "does not read pages";
-        return is_empty ? "" : paged::general_objection(target, problem);
+        if (is_empty) return "";
+        return (candidate == Schedule::hopper ? paged::hopper_objection : paged::general_objection)(target, problem);
       });
   if (is_empty) return;
   if (options.schedule == Schedule::automatic && paged::is_bound_by_latency(target, problem))
     schedule = Schedule::plain;
+  if (options.schedule == Schedule::automatic && schedule == Schedule::hopper && !paged::fills_warpgroups(problem))
+    schedule = Schedule::general;
   if (options.validate) validate(stream, problem);
-  run_tuned(stream, problem, schedule);
+  Problem chosen = problem;
+  chosen.options.schedule = schedule;
+  run_tuned(stream, chosen);
 }
 
 }  // namespace

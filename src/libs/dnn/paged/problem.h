@@ -93,13 +93,17 @@ class Parts {
   const libs::Inputs& inputs_;
 };
 
-// `parts_scale` multiplies the number of parts that each would choose.
+// `parts_scale` multiplies the number of parts that each would choose. The first runs Hopper's
+// schedule too, where the options name that.
 void run_general(const Stream& stream, const Problem& problem, double parts_scale);
 void run_plain(const Stream& stream, const Problem& problem, double parts_scale);
 void run_cpu(const Stream& stream, const Problem& problem, double parts_scale);
 
 /// Why the general schedule cannot run the problem; empty if it can.
 std::string general_objection(const Target& target, const Problem& problem);
+std::string hopper_objection(const Target& target, const Problem& problem);
+/// Whether there are prompts long enough for Hopper's larger tiles.
+bool fills_warpgroups(const Problem& problem);
 /// Whether a call is so short that latency counts, which is least in the plain schedule's one
 /// kernel.
 bool is_bound_by_latency(const Target& target, const Problem& problem);
