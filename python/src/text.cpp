@@ -60,7 +60,10 @@ void bind_grammar(nb::module_& module) {
       .def_static("literal", Grammar::literal, "text"_a, "Exactly that text.")
       .def_static("until", Grammar::until, "marker"_a, "Any text, up to and with the first marker.")
       .def_static("sequence", Grammar::sequence, "parts"_a)
-      .def_static("one_of", Grammar::one_of, "choices"_a);
+      .def_static("one_of", Grammar::one_of, "choices"_a)
+      .def_static("without", Grammar::without, "marker"_a,
+                  "Any text that does not hold the marker.")
+      .def_static("repeated", Grammar::repeated, "item"_a, "separator"_a, "One item or more.");
 }
 
 }  // namespace

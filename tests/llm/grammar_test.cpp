@@ -187,7 +187,14 @@ TEST(Grammar, EndsAtTheFirstMarker) {
     std::string text;
     for (int i = 0; i < 10; ++i) text += "ab"[bits >> i & 1];
     ASSERT_EQ(fits(grammar, text), text.find("abaab") == 5) << text;
+    ASSERT_EQ(fits(Grammar::without("abaab"), text), text.find("abaab") == text.npos) << text;
   }
+}
+
+TEST(Grammar, RepeatsWithASeparator) {
+  const Grammar grammar = Grammar::repeated(Grammar::json_object(), "; ");
+  for (const char* text : {"{}", "{}; {}; {}"}) EXPECT_TRUE(fits(grammar, text)) << text;
+  for (const char* text : {"", "{}{}", "{}; "}) EXPECT_FALSE(fits(grammar, text)) << text;
 }
 
 TEST(Grammar, StaysSmallOnLongAndAmbiguousTexts) {

@@ -43,6 +43,8 @@ SCRIPTS = {
         *['me": "weather", "arguments": {"days"', ": 2}}\n</tool_", "call>\n<tool_call>"],
         '{"name": "now"}</tool_call>',
     ],
+    "<wrong>": ["Asking. ", "<tool_call>", '\n{"name": "weather", "arguments": {}}\n</tool_call>'],
+    "<prose>": ["No <tool", " is needed."],
     "<broken>": ['<tool_call>{"name": ', "now}</tool_call>"],
 }
 
@@ -130,10 +132,10 @@ def test_json_comes_after_the_reasoning(scripted: Served, tmp_path: Path) -> Non
 
 
 def test_parallel_calls_can_be_forced(scripted: Served) -> None:
-    fields = {"tools": TOOLS[1:], "tool_choice": "required", "max_tokens": 400}
+    fields = {"tools": TOOLS[1:], "tool_choice": "required", "max_tokens": 700}
     fields["logit_bias"] = {str(EOS): -100, **NO_THOUGHT}
     several = scripted.chat(**fields).choices[0].message.tool_calls
-    assert len({call.id for call in several}) == len(several) > 2
+    assert len({call.id for call in several}) == len(several) > 9
     choice = scripted.chat(**fields, parallel_tool_calls=False).choices[0]
     assert (calls_of(choice.message), choice.finish_reason) == ([("now", {})], "tool_calls")
 
@@ -146,6 +148,21 @@ def test_only_a_strict_tool_is_refused_for_its_schema(scripted: Served) -> None:
     assert calls_of(choice.message) == [("f", {})]
     with pytest.raises(openai.BadRequestError, match=r"'f.*'contains.*not supported"):
         scripted.chat(tools=[{"function": function | {"strict": True}}], **fields)
+
+
+def test_a_strict_tool_binds_the_calls_that_the_model_chooses(scripted: Served) -> None:
+    def ask(cue: str, strict: bool) -> Any:
+        tools = [{"function": TOOLS[0]["function"] | {"strict": strict}}]
+        fields = {"tools": tools, "parallel_tool_calls": False, "max_tokens": 400}
+        extra = {"chat_template_kwargs": {"cue": cue}, "logit_bias": {"9": -9, "32": -9}}
+        return scripted.chat(**fields, extra_body=extra).choices[0]
+
+    assert calls_of(ask("<wrong>", False).message) == [("weather", {})]
+    message = ask("<wrong>", True).message
+    assert message.content == "Asking."
+    jsonschema.validate(calls_of(message)[0][1], SCHEMA)
+    prose = ask("<prose>", True)
+    assert (prose.message.content, prose.finish_reason) == ("No <tool is needed.", "stop")
 
 
 def png_url(side: int) -> str:

@@ -20,6 +20,10 @@ class Grammar {
   static Grammar literal(std::string_view text);
   /// Any text, up to and with the first `marker`.
   static Grammar until(std::string_view marker);
+  /// Any text that does not hold `marker`.
+  static Grammar without(std::string_view marker);
+  /// One `item` or more, with `separator`, which may not be empty, between them.
+  static Grammar repeated(const Grammar& item, std::string_view separator);
   static Grammar sequence(const std::vector<Grammar>& parts);
   static Grammar one_of(const std::vector<Grammar>& choices);
 

@@ -10,11 +10,15 @@ namespace {
 constexpr std::size_t kMaxMarkerBytes = 256;
 
 /// A node for each start of the marker that the text may end in, as in Knuth, Morris and Pratt.
-grammar::NodeId text_until(grammar::Builder& builder, std::string_view marker) {
+/// The text ends with the first whole marker if it `is_wanted`, and else anywhere before that.
+grammar::NodeId text_until(grammar::Builder& builder, std::string_view marker, bool is_wanted) {
+  HEDDLE_REQUIRE(!marker.empty() && marker.size() <= kMaxMarkerBytes,
+                 "the marker has {} bytes, and must have 1 to {}", marker.size(), kMaxMarkerBytes);
+  require_utf8(marker, "the marker");
   const std::u32string characters = to_characters(marker);
   std::vector<grammar::NodeId> nodes(characters.size());
   for (grammar::NodeId& node : nodes) node = builder.reserve();
-  nodes.push_back(builder.empty());
+  nodes.push_back(is_wanted ? builder.empty() : builder.impossible());
   std::vector<std::map<char32_t, std::size_t>> steps(characters.size());
   std::size_t fallback = 0;
   for (std::size_t matched = 0; matched < characters.size(); ++matched) {
@@ -33,6 +37,7 @@ grammar::NodeId text_until(grammar::Builder& builder, std::string_view marker) {
     }
     const grammar::NodeId other = builder.character(grammar::complement(spelled));
     builder.extend(nodes[matched], builder.sequence({other, nodes[0]}));
+    if (!is_wanted) builder.extend(nodes[matched], builder.empty());
   }
   return nodes[0];
 }
@@ -68,12 +73,23 @@ Grammar Grammar::literal(std::string_view text) {
 }
 
 Grammar Grammar::until(std::string_view marker) {
-  HEDDLE_REQUIRE(!marker.empty() && marker.size() <= kMaxMarkerBytes,
-                 "until: the marker has {} bytes, and must have 1 to {}", marker.size(),
-                 kMaxMarkerBytes);
-  require_utf8(marker, "until");
   return Grammar(std::make_shared<Rules>(build_graph(
-      "until", [&](grammar::Builder& builder) { return text_until(builder, marker); })));
+      "until", [&](grammar::Builder& builder) { return text_until(builder, marker, true); })));
+}
+
+Grammar Grammar::without(std::string_view marker) {
+  return Grammar(std::make_shared<Rules>(build_graph(
+      "without", [&](grammar::Builder& builder) { return text_until(builder, marker, false); })));
+}
+
+Grammar Grammar::repeated(const Grammar& item, std::string_view separator) {
+  HEDDLE_REQUIRE(!separator.empty(), "repeated: the separator is empty");
+  require_utf8(separator, "repeated");
+  return Grammar(std::make_shared<Rules>(build_graph("repeated", [&](grammar::Builder& builder) {
+    const grammar::NodeId one = builder.include(*item.rules_);
+    const grammar::NodeId another = builder.sequence({builder.text(separator, true), one});
+    return builder.sequence({one, builder.repeat(another, 0, grammar::kUnbounded)});
+  })));
 }
 
 Grammar Grammar::sequence(const std::vector<Grammar>& parts) {

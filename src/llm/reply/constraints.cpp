@@ -1,5 +1,7 @@
 #include "llm/reply/constraints.h"
 
+#include <algorithm>
+
 #include "io/quote.h"
 #include "llm/reply/parameters.h"
 
@@ -8,8 +10,6 @@ namespace {
 
 using io::OrderedJson;
 
-/// A `Grammar` cannot repeat a part, so each further call is a copy.
-constexpr int kMaxForcedCalls = 8;
 /// Each XML parameter with a reference takes a copy of its tool's definitions.
 constexpr std::size_t kMaxSchemaBytes = 2 << 20;
 constexpr std::size_t kMaxXmlParameters = 256;
@@ -27,31 +27,27 @@ class CallGrammar {
  public:
   explicit CallGrammar(const Format& format) : format_(format) {}
 
-  /// One call or more, with their markers.
+  /// What follows the first opening marker.
   Grammar calls(const Constraints& constraints) {
     std::vector<Grammar> choices;
     choices.reserve(constraints.tools.size());
     for (const Callable& tool : constraints.tools)
       choices.push_back(io::reading(io::quote(tool.name), [&] { return call(tool); }));
-    const Grammar one = Grammar::one_of(choices);
-    const auto series = [&](const Grammar& open, std::string_view between, const Grammar& close) {
-      Grammar rest = close;
-      for (int i = 1; i < kMaxForcedCalls && !constraints.single_call; ++i)
-        rest = Grammar::one_of({close, Grammar::sequence({spelled(between), one, rest})});
-      return Grammar::sequence({open, one, rest});
+    Grammar one = Grammar::one_of(choices);
+    const auto series = [&](std::string_view between) {
+      return constraints.single_call ? one : Grammar::repeated(one, between);
     };
     switch (format_.calls) {
       case CallFormat::llama:  // Its templates take only one call.
-        return Grammar::sequence({maybe(spelled(kPythonTag)), one});
+        return one;
       case CallFormat::mistral_array:
-        return series(
-            Grammar::sequence({spelled(kMistralCalls), maybe(spelled(" ")), spelled("[")}), ", ",
-            spelled("]"));
+        return Grammar::sequence({maybe(spelled(" ")), spelled("["), series(", "), spelled("]")});
       case CallFormat::mistral_named:
-        return series(spelled(kMistralCalls), kMistralCalls, spelled(""));
+        return series(kMistralCalls);
       default:
-        return series(spelled(kCallOpen, "\n"), fmt::format("\n{}\n{}\n", kCallClose, kCallOpen),
-                      spelled("\n", kCallClose));
+        return Grammar::sequence({spelled("\n"),
+                                  series(fmt::format("\n{}\n{}\n", kCallClose, kCallOpen)),
+                                  spelled("\n", kCallClose)});
     }
   }
 
@@ -162,10 +158,20 @@ Grammar after_reasoning(Reasoning reasoning, const Grammar& answer) {
 }  // namespace
 
 std::optional<Grammar> answer_grammar(const Format& format, const Constraints& constraints) {
-  if (!constraints.must_call && !constraints.content) return std::nullopt;
+  // Free text costs a mask at each step, so only a strict tool is worth that.
+  const bool is_free = !constraints.must_call && !constraints.content;
+  if (is_free && std::ranges::none_of(constraints.tools, &Callable::is_strict)) return std::nullopt;
   std::vector<Grammar> choices;
-  if (!constraints.tools.empty()) choices.push_back(CallGrammar(format).calls(constraints));
-  if (!constraints.must_call) choices.push_back(*constraints.content);
+  if (!constraints.tools.empty()) {
+    Grammar opening = is_free ? Grammar::until(format.opener()) : spelled(format.opener());
+    if (format.calls == CallFormat::llama) opening = maybe(opening);
+    choices.push_back(Grammar::sequence({opening, CallGrammar(format).calls(constraints)}));
+  }
+  if (is_free) {
+    choices.push_back(Grammar::without(format.opener()));
+  } else if (!constraints.must_call) {
+    choices.push_back(*constraints.content);
+  }
   return after_reasoning(format.reasoning, Grammar::one_of(choices));
 }
 
