@@ -1,15 +1,19 @@
 """What the cases share: results, clocks and the check before timing."""
 
+import gc
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import torch
 
 import heddle
 
 COPY_BYTES = 2**30
+PROGRAM = os.environ.get("HEDDLE_PROGRAM", Path(__file__).parents[1] / "build/bin/heddle")
 
 Work = Callable[[], object]
 Sample = Callable[[], float]
@@ -39,6 +43,14 @@ def gpu() -> heddle.Device:
     if not torch.cuda.is_available():
         raise Unavailable("PyTorch finds no CUDA device")
     return heddle.Device("cuda:0")
+
+
+def give_back_memory() -> None:
+    """What one side keeps for reuse, the other and a child process cannot have."""
+    gc.collect()
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.empty_cache()
+        gpu().empty_cache()
 
 
 def require_close(ours: torch.Tensor, reference: torch.Tensor, limit: float) -> None:

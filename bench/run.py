@@ -21,7 +21,7 @@ import serve_http
 import sweep
 import training
 import webgpu
-from measure import Result, Unavailable
+from measure import Result, Unavailable, give_back_memory
 
 import tensor
 
@@ -121,6 +121,7 @@ def main() -> int:
                 continue
             try:
                 row = to_row(case, run(), options.commit)
+                give_back_memory()
             except Unavailable as reason:
                 print(f"{case}: not measured: {reason}", file=sys.stderr)
                 missed += 1

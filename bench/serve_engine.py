@@ -6,18 +6,16 @@ import subprocess
 import sys
 import tempfile
 import time
-from pathlib import Path
 from typing import Any
 
 import torch
 from gpu_decode import copy_rate
-from measure import Result, alternate, gpu, require_close
+from measure import PROGRAM, Result, alternate, gpu, require_close
 from random_llamas import llama3, make_oracle, saved, step_bytes
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 import heddle
 
-PROGRAM = os.environ.get("HEDDLE_PROGRAM", Path(__file__).parents[1] / "build/bin/heddle")
 FIRST_TOKEN_BY_TRANSFORMERS = """
 import sys, torch
 from transformers import AutoModelForCausalLM, AutoTokenizer

@@ -2,13 +2,11 @@
 
 import contextlib
 import json
-import os
 import random
 import statistics
 import string
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,17 +15,11 @@ from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
-import torch
-import transformers
-from gpu_decode import llama3
 from http_clients import run_client
-from measure import Result, alternate, gpu
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from measure import PROGRAM, Result, alternate, gpu
+from random_llamas import saved
 
 import heddle
-
-PROGRAM = os.environ.get("HEDDLE_PROGRAM", Path(__file__).parents[1] / "build/bin/heddle")
-TEMPLATE = "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
 
 Request = dict[str, Any]
 
@@ -58,23 +50,6 @@ class Load:
             }
 
         return [[one() for _ in range(self.requests_each)] for _ in range(self.clients)]
-
-
-def save_model(folder: Path, config: transformers.LlamaConfig, device: str) -> None:
-    """Random weights. A prompt has a token for each letter, and an answer's tokens are words."""
-    torch.manual_seed(0)
-    with torch.device(device):
-        model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    model.save_pretrained(folder)
-    del model
-    torch.cuda.empty_cache()
-    words = sorted(pre_tokenizers.ByteLevel.alphabet())
-    words += [f"Ġw{i}" for i in range(len(words), config.vocab_size)]
-    tokenizer = Tokenizer(models.BPE({word: i for i, word in enumerate(words)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
 
 
 @contextlib.contextmanager
@@ -130,13 +105,12 @@ def milliseconds(seconds: list[float]) -> dict[str, float]:
     return {"median": 1e3 * cuts[49], "p99": 1e3 * cuts[98]}
 
 
-def compare(config: transformers.LlamaConfig, device: heddle.Device, load: Load) -> Result:
+def compare(folder: Path, device: heddle.Device, load: Load) -> Result:
     # The two engines share the device, so neither may take most of it.
     cache_tokens = load.clients * (load.prompt_tokens[1] + load.answer_tokens[1] + 64)
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        save_model(folder, config, device.name.split(":")[0])
         engine = heddle.llm.Engine.load(folder, device=device, cache_tokens=cache_tokens)
+        stack.callback(engine.close)
         engine.warm_up()
         flags = ["--device", device.name, "--cache-tokens", cache_tokens, "--port", 0]
         _, output = stack.enter_context(started(PROGRAM, "serve", folder, *flags))
@@ -168,4 +142,5 @@ def compare(config: transformers.LlamaConfig, device: heddle.Device, load: Load)
 
 
 def http() -> Result:
-    return compare(llama3(layers=32, width=4096, mlp=14336, factor=8.0, tied=False), gpu(), Load())
+    device = gpu()
+    return compare(saved("8B"), device, Load())

@@ -133,7 +133,8 @@ TEST_P(Gemm, NormalizesAndGates) {
 
 TEST_P(Gemm, TurnsHeadsAndAppendsThemToACache) {
   // Three heads of queries, then one of keys and one of values.
-  for (const auto& [m, size] : {std::pair<std::int64_t, std::int64_t>{1, 12}, {4, 12}, {7, 12}, {7, 16}}) {
+  for (const auto& [m, size] :
+       {std::pair<std::int64_t, std::int64_t>{1, 12}, {4, 12}, {7, 12}, {7, 16}}) {
     const std::int64_t n = 5 * size;
     const Array a = random(f32, {m, 64});
     const Array b = random(f32, {64, n}, transposed);

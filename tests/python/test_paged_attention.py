@@ -145,4 +145,6 @@ def test_errors_name_their_cause(device):
     with pytest.raises(ValueError, match="the values no longer"):
         F.latent_attention(queries, cache[:, :1], table, sequences, positions, 130)
     with pytest.raises(NotImplementedError, match="the hopper schedule"):
-        F.latent_attention(queries, cache[:, :1], table, sequences, positions, 64, schedule="hopper")
+        F.latent_attention(
+            queries, cache[:, :1], table, sequences, positions, 64, schedule="hopper"
+        )

@@ -228,7 +228,8 @@ void trace_epilogue(const libs::NoConfig& /*config*/, const libs::Inputs& inputs
   for (const Value part : range(inputs.scalar("parts")).unroll(8)) {
     const Array matrix = sums.select(std::span(&part, 1)).select(batch);
     for (int i = 0; i < totals.size(); ++i)
-      totals.set(i, totals.get(i) + matrix.load({row, epilogue.column(item, i)}, lanes, {.aligned = true}));
+      totals.set(i, totals.get(i) +
+                        matrix.load({row, epilogue.column(item, i)}, lanes, {.aligned = true}));
   }
   std::vector<Value> results;
   results.reserve(totals.size());

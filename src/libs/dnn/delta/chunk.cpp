@@ -14,19 +14,28 @@ namespace {
 // Its exponential is 0 in any case, and differences of larger sums would lose their small terms.
 constexpr float kLeastLogDecay = -100;
 
-/// Column `j` of the inverse of `I + lower`, by substitution.
-std::vector<Value> inverse_column(const Shared<float>& lower, const Value& j) {
-  std::vector<Value> column;
-  for (int i = 0; i < kChunk; ++i) {
-    std::array<Variable, 2> sums{select(j == i, 1.0F, 0.0F), 0.0F};
-    for (int first = 0; first < i; first += 4) {
-      const Value four = lower.load(i * kChunk + first, 4, {.aligned = true});
-      for (int m = first; m < std::min(first + 4, i); ++m)
-        sums.at(m % 2) -= lane(four, m - first) * column[m];
+/// Column `j` of the inverse of `I + lower`, by substitution, eight rows at a time.
+void invert_column(const Shared<float>& lower, const Value& j,
+                   const std::function<void(const Value& row, const Value& element)>& give) {
+  constexpr int kRows = 8;
+  const Shared<float> inverse(std::int64_t{kChunk} * kChunk);
+  for (const Value first : range(0, kChunk, kRows).unroll(1)) {
+    const Registers sums(DType::f32, kRows);
+    for (int i = 0; i < kRows; ++i) sums.set(i, select(j == first + i, 1.0F, 0.0F));
+    for (const Value m : range(0, first, 4).unroll(2)) {
+      const Value known = inverse.load((m + iota(DType::i32, 4)) * kChunk + j, 4);
+      for (int i = 0; i < kRows; ++i) {
+        const Value row = lower.load((first + i) * kChunk + m, 4, {.aligned = true});
+        sums.set(i, sums.get(i) - reduce_lanes(row * known));
+      }
     }
-    column.push_back(sums[0] + sums[1]);
+    for (int i = 0; i < kRows; ++i) {
+      for (int m = 0; m < i; ++m)
+        sums.set(i, sums.get(i) - lower[(first + i) * kChunk + first + m] * sums.get(m));
+      inverse.store((first + i) * kChunk + j, sums.get(i));
+      give(first + i, sums.get(i));
+    }
   }
-  return column;
 }
 
 void prepare_chunk(const ChunkConfig& config, const libs::Inputs& inputs, const Value& slot,
@@ -74,8 +83,9 @@ void prepare_chunk(const ChunkConfig& config, const libs::Inputs& inputs, const 
   }
   barrier();
   if_(t < kChunk, [&] {
-    for (int i = 0; const Value& element : inverse_column(lower, t))
-      matrices.store({slot, head, 0, i++, t}, element);
+    invert_column(lower, t, [&](const Value& i, const Value& x) {
+      matrices.store({slot, head, 0, i, t}, x);
+    });
   });
 }
 
@@ -109,7 +119,7 @@ Prepared prepare_chunks(const Stream& stream, const Problem& problem, bool backw
   libs::Arguments arguments;
   arguments.out("matrices", prepared.matrices).out("tables", prepared.tables);
   bind_chunks(arguments.flag("backwards", backwards), problem);
-  family.launch(stream, ChunkConfig::of(problem), {.block = kChunkThreads, .resident_blocks = 2},
+  family.launch(stream, ChunkConfig::of(problem), {.block = kChunkThreads, .resident_blocks = 3},
                 {.blocks = slots * problem.heads()}, arguments);
   return prepared;
 }
@@ -125,7 +135,10 @@ void with_own_chunk(const libs::Inputs& inputs, const ChunkBody& body) {
 
 void fetch_tokens(const SharedTile& tile, const libs::Array& array, const Value& head,
                   const libs::Corner& begin, const libs::Corner& end) {
-  libs::copy_matrix(tile, array.select({&head, 1}), begin, end);
+  // Unrolled, its addresses would take registers for the whole of a sweep.
+  for (const Value row : range(0, kChunk, 16).unroll(1))
+    libs::copy_matrix(tile.rows(row, 16), array.select({&head, 1}), {begin[0] + row, begin[1]},
+                      end);
 }
 
 void fetch_table(const InOut<Dynamic>& table, const Value& start, const libs::Inputs& inputs,

@@ -88,8 +88,8 @@ class ChunkGradients {
     copy_commit();
   }
 
-  // The next three start with a barrier. Without it, a compiler keeps what an earlier one has loaded
-  // from the same tile, and runs out of registers.
+  // The next three start with a barrier. Without it, a compiler keeps what an earlier one has
+  // loaded from the same tile, and runs out of registers.
 
   /// The terms that join this subgroup's tokens to a state.
   Registers through(const SharedTile& own, const SharedTile& state, Token decay,
@@ -114,8 +114,10 @@ class ChunkGradients {
         const Value later = pairing.is_later ? token(i) : other;
         const Value earlier = pairing.is_later ? other : token(i);
         const Value decay = exp(entry(Token::sum, later) - entry(Token::sum, earlier));
-        const Value weight = weights.get(i) * (decay * entry(Token::rate, earlier) * of_later(later));
-        weights.set(i, select(pairing.with_diagonal ? earlier <= later : earlier < later, weight, 0));
+        const Value weight =
+            weights.get(i) * (decay * entry(Token::rate, earlier) * of_later(later));
+        weights.set(i,
+                    select(pairing.with_diagonal ? earlier <= later : earlier < later, weight, 0));
       }
       add_products(sums, as_operands(weights, dtype_), {pairing.weighed.rows(first, kPart), true});
     }
@@ -208,7 +210,9 @@ void finish_chunks(const Stream& stream, const Problem& problem, const Backward&
   libs::Arguments arguments;
   arguments.out("dq", gradients.queries).out("dk", gradients.keys);
   arguments.out("d_decays", gradients.log_decays).out("d_rates", gradients.rates);
-  arguments.in("dy", by_head(backward.out_gradient)).in("r", by_head(swept.r)).in("du", by_head(swept.du));
+  arguments.in("dy", by_head(backward.out_gradient))
+      .in("r", by_head(swept.r))
+      .in("du", by_head(swept.du));
   arguments.in("states", swept.states).in("state_gradients", swept.state_gradients);
   bind_chunks(arguments.in("tables", swept.tables), problem);
   family.launch(stream, ChunkConfig::of(problem), {.block = kChunkThreads, .resident_blocks = 1},

@@ -28,11 +28,9 @@ class Sweep {
 
   void trace() {
     if (inputs_.has("from")) {
-      const Value row = stretch_.row_of(true);
-      for (int i = 0; i < state_.size(); ++i) {
-        state_.set(i, inputs_.array("from").load({row, head_, Accumulator::column(i), column(i)}, 1,
-                                                 {.when = in_state(i) & (row >= 0)}));
-      }
+      for_each_of_state("from", [&](int i, const Value& index, const Access& access) {
+        state_.set(i, inputs_.array("from").memory().load(index, 1, access));
+      });
     }
     if (stages_ > 1) fetch(0);
     for (const Value turn : range(stretch_.chunks()).unroll(1)) {
@@ -50,11 +48,9 @@ class Sweep {
     }
     copy_wait();
     if (!inputs_.has("to")) return;
-    const Value row = stretch_.row_of(false);
-    for (int i = 0; i < state_.size(); ++i) {
-      inputs_.array("to").store({row, head_, Accumulator::column(i), column(i)}, state_.get(i),
-                                {.when = in_state(i) & (row >= 0)});
-    }
+    for_each_of_state("to", [&](int i, const Value& index, const Access& access) {
+      inputs_.array("to").memory().store(index, state_.get(i), access);
+    });
   }
 
  private:
@@ -63,9 +59,17 @@ class Sweep {
   Value chunk(const Value& turn) const { return goes_back_ ? stretch_.chunks() - 1 - turn : turn; }
   /// The column of V that a register belongs to.
   Value column(int index) const { return first_column_ + own_ + libs::fragment_row(index); }
-  Value in_state(int index) const {
-    return (column(index) < inputs_.scalar("value_size")) &
-           (Accumulator::column(index) < inputs_.scalar("key_size"));
+  /// The two ends share no arithmetic, which would hold registers through the whole sweep.
+  void for_each_of_state(std::string_view name,
+                         const std::function<void(int, const Value&, const Access&)>& visit) const {
+    const libs::Array array = inputs_.array(name);
+    const Value row = stretch_.row_of(name == "from");
+    for (int i = 0; i < state_.size(); ++i) {
+      const Value start = array.index({row, head_, Accumulator::column(i % 4), column(i)});
+      const Value inside = (row >= 0) & (column(i) < inputs_.scalar("value_size")) &
+                           (inputs_.scalar("key_size") > i / 4 * 8);
+      visit(i, start + array.stride(2) * (i / 4 * 8), {.when = inside});
+    }
   }
 
   void fetch(const Value& turn) const {
@@ -116,13 +120,15 @@ class Sweep {
     const SharedTile tile = given_.stage(stage_);
     subgroup_barrier();
     for (int i = 0; i < kChunk / 2; ++i) {
-      tile.memory().store(tile.rows(i / 4 * 8, 8).index(Accumulator::column(i % 4), own_ + libs::fragment_row(i)),
-                          cast(element(i), dtype_));
+      tile.memory().store(
+          tile.rows(i / 4 * 8, 8).index(Accumulator::column(i % 4), own_ + libs::fragment_row(i)),
+          cast(element(i), dtype_));
     }
     subgroup_barrier();
     const Value place = own_ + (lane_index() & 1) * 8;
     for (const Value row : range(lane_index() >> 1, kChunk, libs::kWarp / 2).unroll(1)) {
-      const Value inside = (first_ + row < stretch_.end) & (first_column_ + place < inputs_.scalar("value_size"));
+      const Value inside =
+          (first_ + row < stretch_.end) & (first_column_ + place < inputs_.scalar("value_size"));
       inputs_.array(name).store({first_ + row, head_, first_column_ + place},
                                 tile.memory().load(tile.index(row, place), 8, {.aligned = true}),
                                 {.when = inside, .aligned = true});
@@ -142,18 +148,17 @@ class Sweep {
     };
     const Registers r = products(kChunk, operands(missed), {matrices_.stage(2 * stage_)});
     const auto update = [&](int i) { return r.get(i) * of(Token::rate, i); };
-    if (inputs_.has("out")) {
-      const Registers asked = products(kChunk, state, {queries_.stage(stage_)});
-      const Registers out =
-          make([&](int i) { return asked.get(i) * of(Token::rise, i) * inputs_.scalar("scale"); });
-      add_products(out, operands(update), {matrices_.stage(2 * stage_ + 1)});
-      give("out", [&](int i) { return out.get(i); });
-    } else {
-      give("r", [&](int i) { return r.get(i); });
-    }
+    if (inputs_.has("r")) give("r", [&](int i) { return r.get(i); });
+    const std::vector updates = operands(update);
+    const std::vector decayed = operands([&](int i) { return update(i) * of(Token::fall, i); });
     decay_state();
-    add_products(state_, operands([&](int i) { return update(i) * of(Token::fall, i); }),
-                 {keys_.stage(stage_), true});
+    add_products(state_, decayed, {keys_.stage(stage_), true});
+    if (!inputs_.has("out")) return;
+    const Registers asked = products(kChunk, state, {queries_.stage(stage_)});
+    const Registers out =
+        make([&](int i) { return asked.get(i) * of(Token::rise, i) * inputs_.scalar("scale"); });
+    add_products(out, updates, {matrices_.stage(2 * stage_ + 1)});
+    give("out", [&](int i) { return out.get(i); });
   }
 
   void step_back() const {
@@ -260,7 +265,9 @@ void run_chunks_backward(const Stream& stream, const Problem& given, const Backw
         {problem.options.initial_states, {}}, forwards.out("r", swept.r).out("kept", swept.states));
   const Prepared prepared = prepare_chunks(stream, problem, true);
   libs::Arguments backwards;
-  backwards.in("dy", by_head(backward.out_gradient)).out("du", swept.du).out("kept", swept.state_gradients);
+  backwards.in("dy", by_head(backward.out_gradient))
+      .out("du", swept.du)
+      .out("kept", swept.state_gradients);
   sweep(stream, problem, prepared, backward.ends, backwards.out("dv", backward.gradients.values));
   swept.tables = prepared.tables;
   finish_chunks(stream, problem, backward, swept);

@@ -66,7 +66,8 @@ void check_states(const libs::Checks& check, const Problem& problem, std::string
 }
 
 /// Gives whether to go by chunks.
-bool check_problem(const char* name, const Stream& stream, const Problem& problem, bool is_backward) {
+bool check_problem(const char* name, const Stream& stream, const Problem& problem,
+                   bool is_backward) {
   const auto& [queries, keys, values, log_decays, rates] = problem.inputs;
   const libs::Checks check(name, stream);
   check.floats("the queries", queries, {kAny, kAny, kAny});
@@ -91,12 +92,11 @@ bool check_problem(const char* name, const Stream& stream, const Problem& proble
                problem.options.initial_rows);
 
   const Target& target = stream.device().target();
-  const Schedule schedule = libs::choose_schedule(name, target, problem.options.schedule,
-                                                  [&](Schedule candidate) -> std::string {
-                                                    if (candidate == Schedule::hopper)
-                                                      return "has no such kernel";
-                                                    return chunks_objection(target, problem, is_backward);
-                                                  });
+  const Schedule schedule = libs::choose_schedule(
+      name, target, problem.options.schedule, [&](Schedule candidate) -> std::string {
+        if (candidate == Schedule::hopper) return "has no such kernel";
+        return chunks_objection(target, problem, is_backward);
+      });
   // In decoding a chunk would hold one token.
   const bool is_long = problem.tokens() - problem.sequences() >= kChunk / 2;
   return schedule == Schedule::general && problem.tokens() > 0 &&

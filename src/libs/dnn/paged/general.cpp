@@ -317,7 +317,17 @@ std::optional<GeneralConfig> configure(const Target& target, const Problem& prob
     const int hx = getenv("HX_PG") ? atoi(getenv("HX_PG")) : 812831;
     const int warps = hx / 100000;
     const int heads = std::min(problem.group(), warps * kWarpRows);
-    return GeneralConfig{head, value, problem.page_size(), warps, 1, heads, warps * kWarpRows / heads, hx / 100 % 1000, hx / 10 % 10, false, true};
+    return GeneralConfig{head,
+                         value,
+                         problem.page_size(),
+                         warps,
+                         1,
+                         heads,
+                         warps * kWarpRows / heads,
+                         hx / 100 % 1000,
+                         hx / 10 % 10,
+                         false,
+                         true};
   }
   for (int warps = rows > 32 ? 4 : rows > 16 ? 2 : 1; warps >= 1; warps /= 2) {
     const int value_warps = value <= 256 ? 1 : warps == 1 ? 4 : 2;
@@ -391,7 +401,10 @@ void run_general(const Stream& stream, const Problem& given, double parts_scale)
       arguments.scalar("head_size", DType::i32, problem.head_size());
     arguments.scalar("value_size", DType::i32, problem.value_size());
     arguments.flag("huge", !(problem.options.scale.value_or(1) > 0));
-    family.launch(stream, config, {.block = config.threads(), .resident_blocks = config.by_warpgroups && getenv("HX_PG") ? atoi(getenv("HX_PG")) % 10 : 1},
+    family.launch(stream, config,
+                  {.block = config.threads(),
+                   .resident_blocks =
+                       config.by_warpgroups && getenv("HX_PG") ? atoi(getenv("HX_PG")) % 10 : 1},
                   {.blocks = {element_count(grid), parts}}, arguments);
   });
 }

@@ -106,8 +106,8 @@ void run_tuned(const Stream& stream, const Problem& problem) {
       {{"default", kRevision}, {"fewer_parts", kRevision}, {"more_parts", kRevision}});
   const bool serial = stream.device().target().has(Feature::serial_blocks);
   const auto run = schedule != Schedule::plain ? paged::run_general
-                   : serial                      ? paged::run_cpu
-                                                 : paged::run_plain;
+                   : serial                    ? paged::run_cpu
+                                               : paged::run_plain;
   constexpr std::int64_t kShortestCut = 2048;
   if (!operation.active() || problem.reach() < kShortestCut) return run(stream, problem, 1);
   const autotune::Call call{.operands = {{problem.out, autotune::Use::write},
@@ -137,12 +137,14 @@ void attend(const char* name, const Stream& stream, const Problem& problem) {
   Schedule schedule =
       libs::choose_schedule(name, target, options.schedule, [&](Schedule candidate) -> std::string {
         if (is_empty) return "";
-        return (candidate == Schedule::hopper ? paged::hopper_objection : paged::general_objection)(target, problem);
+        return (candidate == Schedule::hopper ? paged::hopper_objection : paged::general_objection)(
+            target, problem);
       });
   if (is_empty) return;
   if (options.schedule == Schedule::automatic && paged::is_bound_by_latency(target, problem))
     schedule = Schedule::plain;
-  if (options.schedule == Schedule::automatic && schedule == Schedule::hopper && !paged::fills_warpgroups(problem))
+  if (options.schedule == Schedule::automatic && schedule == Schedule::hopper &&
+      !paged::fills_warpgroups(problem))
     schedule = Schedule::general;
   if (options.validate) validate(stream, problem);
   Problem chosen = problem;
