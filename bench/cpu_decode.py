@@ -1,6 +1,7 @@
 """Decoding SmolLM2-135M on the CPU against llama.cpp, whose programs must be on PATH."""
 
 import json
+import os
 import shutil
 import subprocess
 import tempfile
@@ -14,6 +15,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS = 128
 CHECK_PROMPT = "One, two, three, four,"
 CHECK_TOKENS = 12
+PROGRAM = os.environ.get("HEDDLE_PROGRAM", Path(__file__).parents[1] / "build/bin/heddle")
 
 
 def output_of(*command: object) -> str:
@@ -23,32 +25,40 @@ def output_of(*command: object) -> str:
     ).stdout
 
 
-def peer_rate(file: Path, flash_attention: int, threads: int) -> float:
-    """llama-bench starts from an empty context, and leaves sampling out."""
-    options = ["-p", 0, "-n", NEW_TOKENS, "-r", 1, "-t", threads, "-fa", flash_attention]
+def peer_rate(
+    file: Path, flash_attention: int, threads: int, tokens: tuple[int, int] = (0, NEW_TOKENS)
+) -> float:
+    """For prompt tokens or new ones. llama-bench starts from an empty context, without sampling."""
+    options = ["-p", tokens[0], "-n", tokens[1], "-r", 1, "-t", threads, "-fa", flash_attention]
     return float(
         json.loads(output_of("llama-bench", "-m", file, *options, "-o", "json"))[0]["avg_ts"]
     )
 
 
-def decode() -> Result:
+def require_peer() -> None:
     if not (shutil.which("llama-bench") and shutil.which("llama-simple")):
         raise Unavailable("llama.cpp's llama-bench and llama-simple are not on PATH")
-    # A machine that runs only the GPU cases need not have these.
-    import gguf
-    import huggingface_hub
-    from gguf_export import export
 
+
+def converted(folder: Path, option: str, kind: str) -> Path:
+    output_of(PROGRAM, "convert", MODEL, folder / f"{kind}.gguf", option, kind)
+    return folder / f"{kind}.gguf"
+
+
+def require_same_text(model: heddle.llm.Model, file: Path) -> None:
+    tokenizer = heddle.llm.Tokenizer.from_model(str(file))
+    answer = model.generate(tokenizer.encode(CHECK_PROMPT), max_tokens=CHECK_TOKENS, temperature=0)
+    text = tokenizer.decode(answer.token_ids)
+    theirs = output_of("llama-simple", "-m", file, "-n", CHECK_TOKENS, CHECK_PROMPT)
+    if theirs.strip() != (CHECK_PROMPT + text).strip():
+        raise AssertionError(f"llama.cpp continues with {theirs!r}, and Heddle with {text!r}")
+
+
+def decode() -> Result:
+    require_peer()
     device = heddle.Device("cpu")
-    folder = Path(
-        huggingface_hub.snapshot_download(MODEL, allow_patterns=["*.json", "model.safetensors"])
-    )
-    model = heddle.llm.load(str(folder), device=device)
-    tokenizer = heddle.llm.Tokenizer.from_file(str(folder / "tokenizer.json"))
-    prompt = tokenizer.encode(CHECK_PROMPT)
-    text = tokenizer.decode(
-        model.generate(prompt, max_tokens=CHECK_TOKENS, temperature=0).token_ids
-    )
+    model = heddle.llm.load(MODEL, device=device)
+    prompt = heddle.llm.Tokenizer.from_model(MODEL).encode(CHECK_PROMPT)
 
     def ours() -> float:
         # The prefill gives the first token.
@@ -57,14 +67,9 @@ def decode() -> Result:
 
     with tempfile.TemporaryDirectory() as scratch:
         settings = []
-        for kind in (gguf.GGMLQuantizationType.F16, gguf.GGMLQuantizationType.BF16):
-            file = Path(scratch) / f"{kind.name}.gguf"
-            export(folder, file, kind)
-            theirs = output_of("llama-simple", "-m", file, "-n", CHECK_TOKENS, CHECK_PROMPT)
-            if theirs.strip() != (CHECK_PROMPT + text).strip():
-                raise AssertionError(
-                    f"llama.cpp continues with {theirs!r}, and Heddle with {text!r}"
-                )
+        for kind in ("f16", "bf16"):
+            file = converted(Path(scratch), "--dtype", kind)
+            require_same_text(model, file)
             settings += [(file, flash, device.processors) for flash in (0, 1)]
         best = max(settings, key=lambda setting: max(peer_rate(*setting) for _ in range(2)))
         figure = alternate(ours, lambda: peer_rate(*best), rounds=7)

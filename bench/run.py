@@ -18,6 +18,7 @@ import libraries
 import ptx
 import serve_engine
 import serve_http
+import serve_quantized
 import sweep
 import training
 import webgpu
@@ -56,6 +57,8 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.sparse.spmm": partial(libraries.sparse_product, libraries.SPARSE_COLUMNS),
     "gpu.decode.1b": gpu_decode.decode_1b,
     "gpu.decode.8b": gpu_decode.decode_8b,
+    "gpu.serve.int4": serve_quantized.int4,
+    "gpu.serve.gguf": serve_quantized.gguf,
     "gpu.serve.http": serve_http.http,
     "gpu.serve.batch": serve_engine.batch,
     "gpu.serve.prefill": serve_engine.prefill,
@@ -73,6 +76,7 @@ CASES: dict[str, Callable[[], Result]] = {
     "cpu.attention": attention.cpu,
     "cpu.conv": libraries.conv_cpu,
     "cpu.decode": cpu_decode.decode,
+    "cpu.serve.quantized": serve_quantized.cpu,
 }
 
 

@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
-# Usage: install.sh GROUP...   where a group is build, test, lint, python, webgpu or hip.
+# Usage: install.sh GROUP...   where a group is build, test, lint, python, webgpu, hip or llama.
 # Installs the Debian or Ubuntu packages that this machine lacks for those groups. In the user's
 # cache it puts wgpu-native for webgpu, and for hip the part of ROCm that the tests compile with.
+# For llama it puts llama.cpp there, which tests of GGUF files compare with and which takes 1 GB.
 set -euo pipefail
 
 scripts=$(dirname "$0")
@@ -95,6 +96,11 @@ check_hip() {
       tar --extract --strip-components=2 ./usr/include/hip/hiprtc.h
     rm libamdhip64-dev_*.deb
   )
+}
+
+check_llama() {
+  local prefix="${XDG_CACHE_HOME:-$HOME/.cache}/heddle-llama"
+  [[ -e $prefix/bin/llama-perplexity ]] || from_conda_forge "$prefix" 'llama.cpp=*=cpu*'
 }
 
 # venv.sh asks for this group only when it has found no Python that will do.

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <array>
+#include <string_view>
 
 #include <heddle/libs/schedule.h>
 #include <heddle/runtime.h>
@@ -88,7 +89,21 @@ enum class Format : std::uint8_t {
   int4,  ///< `(code - zero) * scale` for codes from 0 to 15, as in AWQ and GPTQ.
   int8,  ///< `code * scale` for codes from -128 to 127.
   nf4,   ///< `kNf4Values[code] * scale`, as in QLoRA.
+  // GGUF's types, whose scales lie in the rows of codes.
+  q4_0,
+  q4_1,
+  q5_0,
+  q5_1,
+  q8_0,
+  q4_k,
+  q5_k,
+  q6_k,
 };
+
+/// The enumerator's name.
+std::string_view to_string(Format format);
+/// The inverse of `to_string`. Throws `ValueError` for any other text.
+Format parse_format(std::string_view name);
 
 /// The quantiles of the normal distribution that bitsandbytes uses.
 inline constexpr std::array<float, 16> kNf4Values{-1.0F,
@@ -111,18 +126,27 @@ inline constexpr std::array<float, 16> kNf4Values{-1.0F,
 /// Weights [N, K]. Each row is cut into groups that share a scale: a multiple of 32 weights.
 struct QuantizedWeights {
   Format format = Format::int4;
-  /// u16 [N, K / 4], or [N, K / 2] for int8, from `pack_codes`. Its rows are contiguous and start
-  /// at multiples of 16 bytes.
+  /// u16 [N, `packed_row_size`], from `pack_codes` or `pack_blocks`. Its rows are contiguous and
+  /// start at multiples of 16 bytes.
   View codes;
-  /// f32, f16 or bf16 [N, groups].
+  /// f32, f16 or bf16 [N, groups]; undefined for GGUF's types.
   View scales;
   /// u8 [N, groups], for int4 alone. Their low four bits count.
   View zeros;
 };
 
+/// The u16 in a packed row of `k` weights: `k / 4` for int4 and NF4, `k / 2` for int8, and for
+/// GGUF's types a few percent more than in a file. Throws `ValueError` unless such a row is whole
+/// blocks.
+std::int64_t packed_row_size(Format format, std::int64_t k);
+
 /// Packs `codes` [N, K], which are i8 for int8 and else u8 whose low four bits count. K is a
 /// multiple of 32. Lane `i` of each 16 bytes holds codes `i`, `i + 8` and so on, the first lowest.
 void pack_codes(const Stream& stream, const View& packed, const View& codes, Format format);
+
+/// Packs u8 `blocks` [N, bytes], which are rows of one of GGUF's types as a file holds them. No
+/// weight changes.
+void pack_blocks(const Stream& stream, const View& packed, const View& blocks, Format format);
 
 /// Writes the weights to f32, f16 or bf16 `out` [N, K].
 void dequantize(const Stream& stream, const View& out, const QuantizedWeights& weights);

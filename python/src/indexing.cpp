@@ -53,7 +53,10 @@ void bind_indexing(Operators& bind) {
                 "alpha"_a = 1);
   with_in_place("index_copy", index_copy, index_copy_, dim, index, "source"_a);
   with_in_place("index_fill", index_fill, index_fill_, dim, index, "value"_a);
-  bind.layer("embedding", embedding, "input"_a, "weight"_a, "padding_idx"_a = nb::none());
+  bind.layer(
+      "embedding",
+      nb::overload_cast<const Tensor&, const Tensor&, std::optional<std::int64_t>>(embedding),
+      "input"_a, "weight"_a, "padding_idx"_a = nb::none());
   bind.both("masked_select", masked_select, "mask"_a);
   with_in_place("masked_scatter", masked_scatter, masked_scatter_, "mask"_a, "source"_a);
   bind_nonzero(bind);

@@ -2,14 +2,16 @@
 #include "operators.h"
 
 namespace heddle::python {
+namespace {
 
-void bind_layers(Operators& bind) {
+template <class Weight>
+void bind_fused_linear(Operators& bind) {
   const auto none = nb::none();
   bind.layer(
       "fused_linear",
-      [](Self x, Self weight, Optional norm_weight, float norm_eps, Optional bias, bool swiglu,
-         Optional angles, std::int64_t rotated, Optional cache, Optional slots, Optional residual,
-         std::optional<DType> dtype) {
+      [](Self x, const Weight& weight, Optional norm_weight, float norm_eps, Optional bias,
+         bool swiglu, Optional angles, std::int64_t rotated, Optional cache, Optional slots,
+         Optional residual, std::optional<DType> dtype) {
         const LinearHeads heads{or_undefined(angles), rotated, or_undefined(cache),
                                 or_undefined(slots)};
         return fused_linear(x, weight,
@@ -20,6 +22,13 @@ void bind_layers(Operators& bind) {
       "norm_eps"_a = LinearFusion().norm_epsilon, "bias"_a = none, "swiglu"_a = false,
       "angles"_a = none, "rotated"_a = 0, "cache"_a = none, "slots"_a = none, "residual"_a = none,
       "dtype"_a = none);
+}
+
+}  // namespace
+
+void bind_layers(Operators& bind) {
+  bind_fused_linear<Tensor>(bind);
+  bind_fused_linear<QuantizedWeight>(bind);
   bind.layer("rotary_angles", rotary_angles, "positions"_a, "frequencies"_a);
   bind.layer("rotate", rotate, "input"_a, "angles"_a);
   bind.layer("sample", sample, "logits"_a, "temperatures"_a, "seeds"_a, "draws"_a);

@@ -1,22 +1,11 @@
 // Quantised weights.
-#include <algorithm>
-#include <array>
-
 #include <nanobind/stl/pair.h>
 
 #include "operators.h"
 
 namespace heddle::python {
-namespace {
 
-using Format = QuantizedWeight::Format;
-constexpr std::array<std::string_view, 3> kFormatNames{"int4", "int8", "nf4"};
-
-Format parse_format(std::string_view name) {
-  return parse_choice<Format>("format", name, {kFormatNames[0], kFormatNames[1], kFormatNames[2]});
-}
-
-}  // namespace
+using blas::parse_format;
 
 void bind_quantized(Operators& bind, nb::module_& module) {
   using Weight = const QuantizedWeight&;
@@ -24,11 +13,18 @@ void bind_quantized(Operators& bind, nb::module_& module) {
   nb::class_<QuantizedWeight>(module, "QuantizedWeight")
       .def(
           "__init__",
-          [](QuantizedWeight* self, std::string_view format, Self codes, Self scales,
+          [](QuantizedWeight* self, std::string_view format, Self codes, Optional scales,
              Optional zeros) {
-            new (self) QuantizedWeight(parse_format(format), codes, scales, or_undefined(zeros));
+            new (self) QuantizedWeight(parse_format(format), codes, or_undefined(scales),
+                                       or_undefined(zeros));
           },
-          "format"_a, "codes"_a, "scales"_a, "zeros"_a = none, ReleaseGil())
+          "format"_a, "codes"_a, "scales"_a = none, "zeros"_a = none, ReleaseGil())
+      .def_static(
+          "from_blocks",
+          [](std::string_view format, Self blocks) {
+            return QuantizedWeight::from_blocks(parse_format(format), blocks);
+          },
+          "format"_a, "blocks"_a, ReleaseGil())
       .def_static(
           "from_codes",
           [](std::string_view format, Self codes, Self scales, Optional zeros) {
@@ -44,12 +40,11 @@ void bind_quantized(Operators& bind, nb::module_& module) {
             return QuantizedWeight::quantize(weight, parse_format(format), group_size);
           },
           "weight"_a, "format"_a, "group_size"_a, ReleaseGil())
-      .def_prop_ro("format",
-                   [](Weight self) { return kFormatNames.at(static_cast<int>(self.format())); })
+      .def_prop_ro("format", [](Weight self) { return blas::to_string(self.format()); })
       .def_prop_ro("shape", [](Weight self) { return std::pair(self.shape()[0], self.shape()[1]); })
       .def_prop_ro("group_size", &QuantizedWeight::group_size)
       .def_prop_ro("codes", [](Weight self) { return self.codes(); })
-      .def_prop_ro("scales", [](Weight self) { return self.scales(); })
+      .def_prop_ro("scales", [](Weight self) { return or_none(self.scales()); })
       .def_prop_ro("zeros", [](Weight self) { return or_none(self.zeros()); })
       .def(
           "to", [](Weight self, const DeviceName& device) { return self.to(device); }, "device"_a,

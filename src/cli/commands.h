@@ -97,6 +97,7 @@ struct ConvertArguments {
   std::string input;
   std::string output;
   std::optional<std::string> dtype;
+  std::optional<std::string> quantize;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   std::vector<std::string> rename;

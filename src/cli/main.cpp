@@ -164,7 +164,12 @@ void add_inspect(CLI::App& app, InspectArguments& arguments) {
 void add_convert(CLI::App& app, ConvertArguments& arguments) {
   CLI::App& command = *app.add_subcommand("convert", "Write a file's tensors to another");
   command.add_option("IN", arguments.input, kTensorFileHelp)->required();
-  command.add_option("OUT", arguments.output, "Ends in .safetensors, .npz or .npy")->required();
+  command
+      .add_option("OUT", arguments.output,
+                  "Ends in .safetensors, .npz or .npy; or in .gguf, for a whole model")
+      ->required();
+  command.add_option("--quantize", arguments.quantize, "The type of a GGUF file's matrices")
+      ->check(CLI::IsMember({"q8_0", "q4_0"}, CLI::ignore_case));
   command.add_option("--dtype", arguments.dtype, "For floating tensors (default: each one's own)")
       ->check(CLI::IsMember({"f64", "f32", "f16", "bf16"}));
   add_repeated(command, "--include", arguments.include, "PATTERN",

@@ -7,6 +7,8 @@
 #include "base/fail.h"
 #include "base/settings.h"
 #include "io/download.h"
+#include "io/formats/detect.h"
+#include "io/formats/gguf.h"
 #include "io/hub_cache.h"
 #include "io/quote.h"
 #include "io/shards.h"
@@ -175,9 +177,12 @@ std::string resolve_model(const std::string& name_or_folder, const HubOptions& o
     fail<IoError>("model: the folder {} has no {}", quote(name_or_folder), kConfigFile);
   }
   if (fs::exists(name_or_folder, ignored)) {
-    fail<IoError>("model: {} is a file; give the model's folder or its hub name",
+    if (map_file(name_or_folder).view.starts_with(kGgufSignature)) return name_or_folder;
+    fail<IoError>("model: {} is a file, and not GGUF; give the model's folder or its hub name",
                   quote(name_or_folder));
   }
+  if (name_or_folder.ends_with(".gguf"))
+    fail<IoError>("model: there is no file {}", quote(name_or_folder));
   if (!is_hub_name(name_or_folder)) {
     fail<IoError>("model: there is no folder {}, and it is not a hub name such as org/name",
                   quote(name_or_folder));

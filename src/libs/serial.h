@@ -13,6 +13,17 @@ inline kernel::Shared<kernel::Dynamic> lines_of(DType dtype, int count) {
 }
 inline kernel::Shared<kernel::Dynamic> floats(int count) { return lines_of(DType::f32, count); }
 
+/// `pick_lanes` for a result that may be far wider than `x`, which gcc would pass through memory.
+inline kernel::Value spread_lanes(const kernel::Value& x, const std::vector<int>& lanes) {
+  const int copies = static_cast<int>(lanes.size()) / x.lanes();
+  if (copies <= 1) return pick_lanes(x, lanes);
+  const int bytes = x.type().bytes();
+  if (bytes > 8) return pick_lanes(kernel::concatenate(std::vector(copies, x)), lanes);
+  const DType word = bytes == 8 ? DType::u64 : bytes == 4 ? DType::u32 : DType::u16;
+  const kernel::Value all = kernel::splat(kernel::bitcast(x, word), copies);
+  return pick_lanes(kernel::bitcast(all, {x.dtype(), copies * x.lanes()}), lanes);
+}
+
 /// Exchanges the rows and the lanes of a square of vectors.
 inline std::vector<kernel::Value> transpose(std::vector<kernel::Value> rows) {
   const int count = static_cast<int>(rows.size());

@@ -20,9 +20,13 @@ struct Blueprint {
   /// Whether the output layer is the embedding table.
   bool tied;
 
-  /// Parameters are only allocated, as the checkpoint fills them.
+  /// The checkpoint fills the parameters, or puts quantised weights in their place.
   nn::ModuleOptions options() const {
-    return {.dtype = dtype, .device = device, .initialize = false, .requires_grad = false};
+    return {.dtype = dtype,
+            .device = device,
+            .initialize = false,
+            .requires_grad = false,
+            .lazy = true};
   }
   nn::Linear make_head(const nn::Embedding& table) const {
     return tied ? nn::Linear(table.weight())

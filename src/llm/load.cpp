@@ -78,11 +78,16 @@ struct Found {
         .memory;
   }
 
-  std::shared_ptr<Model> load() const {
+  /// Its parameters have no memory yet.
+  std::shared_ptr<Model> make() const {
     const ModelInfo info{geometry.vocabulary_size, geometry.context_length, read_stop_ids(files),
                          read_sampling(files.generation()), geometry.image_bytes > 0};
-    auto model = family.make(
+    return family.make(
         {files.config(), files.path(), geometry, info, device, dtype, files.is_tied(family.names)});
+  }
+
+  std::shared_ptr<Model> load() const {
+    auto model = make();
     files.load_into(*model, family.names);
     return model;
   }
@@ -98,6 +103,11 @@ struct Found {
 
 std::shared_ptr<Model> load(const std::string& model, const LoadOptions& options) {
   return Found(model, options).load();
+}
+
+void check_model(const std::string& model) {
+  const Found found(model, {.device = Device("cpu")});
+  found.files.check(*found.make(), found.family.names);
 }
 
 MemoryPlan plan_memory(const std::string& model, const LoadOptions& load,

@@ -1,6 +1,8 @@
 #include <heddle/nn/experts.h>
 
 #include "nn/parameters.h"
+#include "nn/quantized.h"
+#include "tensor/operators/quantized.h"
 
 namespace heddle::nn {
 namespace {
@@ -29,6 +31,16 @@ MoE::MoE(std::int64_t width, std::int64_t expert_width, std::int64_t experts, st
                 uniform_for(expert_width));
 }
 
+void set_quantized_experts(Module& experts, const QuantizedWeight& gate_up,
+                           const QuantizedWeight& down) {
+  for (const auto& [name, weight] : {std::pair{"gate_up", gate_up}, {"down", down}}) {
+    const std::string dense = std::string(name) + "_proj";
+    experts.register_module(name, Linear(experts.get_tensor(dense).detach().flatten(0, 1)))
+        ->set_quantized_weight(weight);
+    experts.set_tensor(dense, {});
+  }
+}
+
 Tensor MoE::logits(const Tensor& x) const {
   const Autocast off(std::nullopt);
   const DType wide = x.dtype() == DType::f64 ? DType::f64 : DType::f32;
@@ -44,6 +56,14 @@ ExpertChoices MoE::route(const Tensor& logits) const {
 
 Tensor MoE::mix(const Tensor& x, const ExpertChoices& choices) const {
   const auto& all = child<Module>("experts");
+  if (!all.get_tensor("down_proj").defined()) {
+    const auto stack = [&](std::size_t index) {
+      return dynamic_cast<const Linear&>(*all.named_children().at(index).second)
+          .quantized_weight()
+          .value();
+    };
+    return tensors::swiglu_experts(x, choices, stack(0), stack(1));
+  }
   return swiglu_experts(x, choices, all.get_tensor("gate_up_proj"), all.get_tensor("down_proj"));
 }
 

@@ -1,41 +1,54 @@
 #include <heddle/nn/layers.h>
 
-#include <algorithm>
-
 #include "nn/parameters.h"
-#include "tensor/storage.h"
+#include "nn/quantized.h"
+#include "tensor/indexing/embedding.h"
+#include "tensor/operators/quantized.h"
+#include "tensor/queue.h"
 
 namespace heddle::nn {
-namespace {
 
-std::int64_t total_features(const std::vector<PackedLinear::Part>& parts) {
-  HEDDLE_REQUIRE(!parts.empty(), "PackedLinear: there are no parts");
-  std::int64_t total = 0;
-  for (const PackedLinear::Part& part : parts) {
-    HEDDLE_REQUIRE(
-        part.out_features >= 0 && !__builtin_add_overflow(total, part.out_features, &total),
-        "PackedLinear: a part cannot have {} features", part.out_features);
-  }
-  return total;
+Tensor new_parameter(const Shape& shape, const ModuleOptions& options) {
+  const TensorOptions place = placement(options);
+  if (!options.lazy) return empty(shape, place);
+  return tensors::make_result(tensors::queue_of(empty({0}, place)), place.dtype.value(), shape);
 }
 
-/// `cat` along the first axis, as a view where that is the same.
-Tensor join_rows(const std::vector<Tensor>& parts) {
-  tensors::Region whole = tensors::region_of(parts[0]);
-  whole.shape.at(0) = 0;
-  for (const Tensor& part : parts) {
-    const tensors::Region& region = tensors::region_of(part);
-    const bool follows = region.storage == whole.storage && region.dtype() == whole.dtype() &&
-                         region.strides == whole.strides &&
-                         (part.dim() == 1 || part.size(1) == whole.shape[1]) &&
-                         region.offset == whole.offset + whole.shape[0] * whole.strides[0];
-    if (!follows || (is_grad_enabled() && part.requires_grad())) return cat(parts);
-    whole.shape[0] += part.size(0);
-  }
-  return tensors::Access::tensor(std::move(whole));
+std::optional<QuantizedWeight> MatrixLayer::quantized_weight() const {
+  if (!format_ || weight().defined()) return std::nullopt;
+  const Tensor& scales = get_tensor("scales");
+  return QuantizedWeight(*format_, get_tensor("codes"),
+                         scales.defined() ? scales.view(scale_dtype_) : scales,
+                         get_tensor("zeros"));
 }
 
-}  // namespace
+void MatrixLayer::set_quantized_weight(const QuantizedWeight& weight) {
+  const std::optional<QuantizedWeight> before = quantized_weight();
+  const Shape shape = before ? before->shape() : this->weight().shape();
+  HEDDLE_REQUIRE(weight.shape() == shape,
+                 "set_quantized_weight: weights of {} cannot take the place of {}",
+                 to_string(weight.shape()), to_string(shape));
+  const Tensor like = empty({0}, {dtype(), weight.codes().device()});
+  if (!format_) {
+    for (const char* name : {"codes", "scales", "zeros"}) register_buffer(name, {});
+    register_buffer("like", {}, false);
+  }
+  format_ = weight.format();
+  Tensor scales = weight.scales();
+  if (scales.defined()) {
+    scale_dtype_ = scales.dtype();
+    scales = scales.view(scale_dtype_ == DType::f32 ? DType::i32 : DType::i16);
+  }
+  set_tensor("codes", weight.codes());
+  set_tensor("scales", scales);
+  set_tensor("zeros", weight.zeros());
+  set_tensor("like", like);
+  set_tensor("weight", {});
+}
+
+DType MatrixLayer::dtype() const {
+  return (weight().defined() ? weight() : get_tensor("like")).dtype();
+}
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, bool bias,
                const ModuleOptions& options) {
@@ -54,42 +67,15 @@ Linear::Linear(const Tensor& weight, const Tensor& bias) {
   register_parameter("bias", bias, bias.defined() && bias.requires_grad());
 }
 
-Tensor Linear::forward(const Tensor& x) const { return linear(x, weight(), bias()); }
+Tensor Linear::forward(const Tensor& x) const {
+  if (const auto quantized = quantized_weight()) return quantized_linear(x, *quantized, bias());
+  return linear(x, weight(), bias());
+}
 
 Tensor Linear::forward(const Tensor& x, LinearFusion fusion) const {
   fusion.bias = bias();
+  if (const auto quantized = quantized_weight()) return fused_linear(x, *quantized, fusion);
   return fused_linear(x, weight(), fusion);
-}
-
-PackedLinear::PackedLinear(Module& owner, std::int64_t in_features, const std::vector<Part>& parts,
-                           bool bias, const ModuleOptions& options) {
-  const Linear whole(in_features, total_features(parts), bias, options);
-  std::int64_t first = 0;
-  for (const Part& part : parts) {
-    const auto rows = [&](const Tensor& all) {
-      const Tensor own = all.detach().narrow(0, first, part.out_features).detach();
-      return own.requires_grad_(options.requires_grad);
-    };
-    parts_.push_back(owner.register_module(
-        part.name, Linear(rows(whole.weight()), bias ? rows(whole.bias()) : Tensor())));
-    first += part.out_features;
-  }
-}
-
-Tensor PackedLinear::forward(const Tensor& x, LinearFusion fusion) const {
-  const bool has_bias =
-      std::ranges::any_of(parts_, [](const auto& part) { return part->bias().defined(); });
-  std::vector<Tensor> weights;
-  std::vector<Tensor> biases;
-  for (const auto& part : parts_) {
-    const Tensor& weight = weights.emplace_back(part->weight());
-    if (!has_bias) continue;
-    biases.push_back(part->bias().defined()
-                         ? part->bias()
-                         : zeros({weight.size(0)}, {weight.dtype(), weight.device()}));
-  }
-  fusion.bias = has_bias ? join_rows(biases) : Tensor();
-  return fused_linear(x, join_rows(weights), fusion);
 }
 
 Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
@@ -109,6 +95,17 @@ Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
                   table.normal_();
                   if (padding_index_) table[*padding_index_].zero_();
                 });
+}
+
+Tensor Embedding::forward(const Tensor& ids) const {
+  if (const auto quantized = quantized_weight()) return embedding(ids, *quantized, dtype());
+  return embedding(ids, weight(), padding_index_);
+}
+
+Tensor embed_tokens(const Tensor& ids, const Embedding& table) {
+  if (const auto quantized = table.quantized_weight())
+    return tensors::embed_tokens(ids, *quantized, table.dtype());
+  return tensors::embed_tokens(ids, table.weight());
 }
 
 void Dropout::set_probability(double probability) {

@@ -16,13 +16,16 @@ inline TensorOptions placement(const ModuleOptions& options) {
   return {dtype, options.device};
 }
 
+/// Its values are undefined.
+Tensor new_parameter(const Shape& shape, const ModuleOptions& options);
+
 using Initializer = std::function<void(const Tensor&)>;
 
 /// Without a shape it registers only the name.
 inline void add_parameter(Module& module, const std::string& name,
                           const std::optional<Shape>& shape, const ModuleOptions& options,
                           const Initializer& initialize) {
-  const Tensor parameter = shape ? empty(*shape, placement(options)) : Tensor();
+  const Tensor parameter = shape ? new_parameter(*shape, options) : Tensor();
   if (shape && options.initialize) initialize(parameter);
   module.register_parameter(name, parameter, options.requires_grad);
 }

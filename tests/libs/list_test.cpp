@@ -30,6 +30,10 @@ class ListedKernels : public LibraryTest {
     blas::pack_codes(stream(), packed, random(i8, {8, 32}).view, blas::Format::int8);
     return {blas::Format::int8, packed, random(f16, {8, 1}).view};
   }
+  void multiply_quantized(std::int64_t rows) {
+    blas::gemm_quantized(stream(), poisoned(f16, {rows, 8}), random(f16, {rows, 32}).view,
+                         weights());
+  }
   void attend_densely(Schedule schedule, bool backward = false, const View& offsets = {}) {
     const View x = random(bf16, {1, 1, 8, 64}).view;
     const View out = poisoned(bf16, x.shape());
@@ -128,10 +132,12 @@ class ListedKernels : public LibraryTest {
   const std::map<std::string_view, std::function<void()>> examples{
       {"gemm_hopper", [&] { multiply(bf16, 70, hopper); }},
       {"gemm_general", [&] { multiply(bf16, 70, general); }},
-      {"gemm_quantized",
+      {"gemm_quantized", [&] { multiply_quantized(5); }},
+      {"matvec_quantized", [&] { multiply_quantized(1); }},
+      {"pack_blocks",
        [&] {
-         blas::gemm_quantized(stream(), poisoned(f16, {1, 8}), random(f16, {1, 32}).view,
-                              weights());
+         blas::pack_blocks(stream(), poisoned(u16, {2, 16}),
+                           make(u8, {2, 18}, std::vector<double>(36)).view, blas::Format::q4_0);
        }},
       {"gemm_plain", [&] { multiply(f32, 70); }},
       {"gemm_cpu", [&] { multiply(f32, 70); }},

@@ -40,6 +40,37 @@ TEST_P(Quantized, TakesTheFusionsOfDecoding) {
   expect_close(residual.view, expected);
 }
 
+// The values of the blocks are held against the gguf package's in the Python tests.
+TEST_P(Quantized, MultipliesGgufBlocksByEachSchedule) {
+  struct Blocks {
+    blas::Format format;
+    std::int64_t k, bytes, columns;
+  };
+  // The first has so many columns that a block of a few rows takes two strips.
+  for (const Blocks& c : {Blocks{q5_1, 96, 72, 64L * device().target().processors + 20},
+                          Blocks{q6_k, 768, 630, 24}, Blocks{q4_k, 5632, 3168, 24}}) {
+    // With each odd byte below 16, every f16 is small and finite.
+    std::vector<double> bytes = uniform(c.columns * c.bytes);
+    for (std::size_t i = 0; i < bytes.size(); ++i)
+      bytes[i] = std::floor((bytes[i] + 1) * (i % 2 == 0 ? 128 : 8));
+    const blas::QuantizedWeights weights{
+        c.format, poisoned(u16, {c.columns, blas::packed_row_size(c.format, c.k)})};
+    blas::pack_blocks(stream(), weights.codes, make(u8, {c.columns, c.bytes}, bytes).view,
+                      c.format);
+    const View decoded = poisoned(f32, {c.columns, c.k});
+    blas::dequantize(stream(), decoded, weights);
+    const Array exact{decoded.transpose(0, 1),
+                      runs() ? read(decoded.transpose(0, 1)) : std::vector<double>()};
+    for (const std::int64_t rows : {2, 20}) {
+      const Array x = random(bf16, {rows, c.k});
+      const View out = poisoned(bf16, {rows, c.columns});
+      blas::gemm_quantized(stream(), out, x.view, weights);
+      // Tiles round each weight.
+      if (runs()) expect_close(out, product(x.values, exact, rows), 3);
+    }
+  }
+}
+
 HEDDLE_LIBRARY_TESTS(Quantized);
 
 }  // namespace

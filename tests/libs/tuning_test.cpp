@@ -63,7 +63,7 @@ TEST_P(Tuned, EveryGatedProductIsRight) {
 TEST_P(Tuned, EveryQuantizedProductIsRight) {
   if (tensor_core_schedules().empty()) GTEST_SKIP() << "they run on the other products' kernels";
   for (const auto& [m, asked] :
-       {std::pair{3, Schedule::automatic}, {40, Schedule::automatic}, {20, Schedule::general}})
+       {std::pair{5, Schedule::automatic}, {40, Schedule::automatic}, {20, Schedule::general}})
     with_each_candidate([&] {
       check_quantized(blas::Format::int4, bf16, {m, 150, 640}, 128, {.schedule = asked});
     });

@@ -15,6 +15,7 @@ NOT_ON_CHECK = {
     "test_exchange",
     "test_llm",
     "test_memory",
+    "test_quantized_models",
     "test_runtime",
 }
 # A GPU in software takes minutes over the rest, so those run on it only if HEDDLE_DEVICE names it.

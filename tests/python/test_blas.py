@@ -309,7 +309,7 @@ def test_bad_quantized_weights(device):
         ("must hold i8", lambda: make("int8", codes, scales)),
         ("past 15", lambda: make("nf4", codes + 16, scales)),
         ("groups of a multiple of 32", lambda: make("nf4", codes, scales.repeat(1, 2))),
-        ("must be int4, int8 or nf4", lambda: make("fp4", codes, scales)),
+        ("is not one of int4, int8, nf4", lambda: make("fp4", codes, scales)),
         ("groups of 48", lambda: heddle.QuantizedWeight.quantize(codes.float(), "int8", 48)),
         ("does not fit weights", lambda: F.quantized_linear(scales, make("nf4", codes, scales))),
         ("take no gradient", lambda: make("nf4", codes, scales.clone().requires_grad_())),

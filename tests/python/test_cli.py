@@ -196,7 +196,7 @@ def test_later_runs_compile_nothing(model: Path, tmp_path: Path) -> None:
         ({"rope_parameters": {"rope_theta": 9.0, "twist": 2}}, "RoPE setting 'twist'"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"hidden_act": "gelu"}, "activation 'gelu'"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantization 'awq'"),
+        ({"quantization_config": {"quant_method": "gptq"}}, "quantization 'gptq'"),
         ({"hidden_size": "wide"}, "hidden_size must be a whole number"),
         ({"num_attention_heads": 0}, "num_attention_heads must be"),
         ({"num_key_value_heads": 3}, "cannot share 3 key heads"),

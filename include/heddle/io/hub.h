@@ -24,9 +24,9 @@ struct HubOptions {
 /// The local folder of a model: its `config.json`, its safetensors weights, and whichever
 /// tokenizer, chat template and generation settings it has.
 ///
-/// An existing folder is returned as it is. Anything else is a hub name such as "org/name", whose
-/// files are fetched from one commit into the Hugging Face cache. Where the hub cannot be reached,
-/// a cached copy serves. Throws `IoError` where the model is not to be had.
+/// An existing folder or GGUF file is returned as it is. Anything else is a hub name such as
+/// "org/name", whose files are fetched from one commit into the Hugging Face cache. Where the hub
+/// cannot be reached, a cached copy serves. Throws `IoError` where the model is not to be had.
 std::string resolve_model(const std::string& name_or_folder, const HubOptions& options = {});
 
 }  // namespace heddle::io

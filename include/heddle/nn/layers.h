@@ -9,7 +9,25 @@
 
 namespace heddle::nn {
 
-class Linear : public Layer {
+/// A layer whose "weight" is a matrix, or else is quantised.
+class MatrixLayer : public Layer {
+ public:
+  /// Undefined while the weights are quantised.
+  const Tensor& weight() const { return get_tensor("weight"); }
+  std::optional<QuantizedWeight> quantized_weight() const;
+  /// Shares those, which have the shape of the weights, in their place. They are the buffers
+  /// "codes", "scales" and "zeros", all of integers, so that `to` never rounds a scale.
+  void set_quantized_weight(const QuantizedWeight& weight);
+
+  /// That of the weights, or of what they were before they were quantised. `to` changes it.
+  DType dtype() const;
+
+ private:
+  std::optional<QuantizedWeight::Format> format_;
+  DType scale_dtype_ = DType::f32;
+};
+
+class Linear : public MatrixLayer {
  public:
   Linear(std::int64_t in_features, std::int64_t out_features, bool bias = true,
          const ModuleOptions& options = {});
@@ -21,7 +39,6 @@ class Linear : public Layer {
   /// `fused_linear`, with this module's bias in place of the fusion's.
   Tensor forward(const Tensor& x, LinearFusion fusion) const;
 
-  const Tensor& weight() const { return get_tensor("weight"); }
   /// Undefined where there is none.
   const Tensor& bias() const { return get_tensor("bias"); }
 };
@@ -39,13 +56,15 @@ class PackedLinear {
                bool bias = true, const ModuleOptions& options = {});
 
   /// The parts are copied together first if they need gradients, or lie side by side no longer.
+  /// Quantised parts are never copied: each run of them that lies side by side in one format is a
+  /// product of its own.
   Tensor forward(const Tensor& x, LinearFusion fusion = {}) const;
 
  private:
   std::vector<std::shared_ptr<Linear>> parts_;
 };
 
-class Embedding : public Layer {
+class Embedding : public MatrixLayer {
  public:
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
             const ModuleOptions& options = {});
@@ -53,10 +72,7 @@ class Embedding : public Layer {
   Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,
             std::optional<std::int64_t> padding_index, const ModuleOptions& options);
 
-  Tensor forward(const Tensor& ids) const override {
-    return embedding(ids, weight(), padding_index_);
-  }
-  const Tensor& weight() const { return get_tensor("weight"); }
+  Tensor forward(const Tensor& ids) const override;
   std::optional<std::int64_t> padding_index() const { return padding_index_; }
 
  private:

@@ -23,6 +23,8 @@ struct ModuleOptions {
   /// Pass false where the parameters are about to be loaded: they are then only allocated.
   bool initialize = true;
   bool requires_grad = true;
+  /// A parameter takes its memory at its first use, so one that is replaced before never has any.
+  bool lazy = false;
 };
 
 struct LoadOptions {

@@ -1,8 +1,8 @@
-// Weights that stay quantised in memory, and products with them. docs/blas.md has the formats.
+// Weights that stay quantised in memory, and products with them. docs/quantized.md has the formats.
 #pragma once
 
 #include <heddle/blas.h>
-#include <heddle/tensor/tensor.h>
+#include <heddle/tensor/layers.h>
 
 namespace heddle {
 
@@ -13,7 +13,7 @@ class QuantizedWeight {
   using Format = blas::Format;
 
   /// From the tensors that another has: see `blas::QuantizedWeights`.
-  QuantizedWeight(Format format, Tensor codes, Tensor scales, Tensor zeros = {});
+  QuantizedWeight(Format format, Tensor codes, Tensor scales = {}, Tensor zeros = {});
 
   /// From one code an element: `codes` [N, K] are i8 for int8, and else u8 from 0 to 15. `scales`
   /// are [N, groups], and so are the u8 `zeros` of int4.
@@ -23,21 +23,26 @@ class QuantizedWeight {
   /// `scales` [groups, N].
   static QuantizedWeight from_awq(const Tensor& qweight, const Tensor& qzeros,
                                   const Tensor& scales);
+  /// From u8 [N, bytes]: rows of one of GGUF's types, as `io::Checkpoint::blocks` gives them.
+  static QuantizedWeight from_blocks(Format format, const Tensor& blocks);
   /// Rounds each weight to the nearest code. A group's range, with 0, spans the codes of int4, and
   /// its largest size those of int8 and NF4. Scales have the weights' dtype, or f32 for NF4. A
-  /// group with a NaN or an infinity becomes NaN.
+  /// group with a NaN or an infinity becomes NaN. It does not make GGUF's types.
   static QuantizedWeight quantize(const Tensor& weight, Format format, std::int64_t group_size);
 
   Format format() const { return format_; }
   /// [N, K].
   Shape shape() const;
-  std::int64_t group_size() const { return shape()[1] / scales_.size(1); }
+  std::int64_t group_size() const;
   /// They are packed.
   const Tensor& codes() const { return codes_; }
+  /// Undefined for GGUF's types, whose scales lie with their codes.
   const Tensor& scales() const { return scales_; }
   /// Undefined but for int4.
   const Tensor& zeros() const { return zeros_; }
 
+  /// A view of `count` rows.
+  QuantizedWeight rows(std::int64_t first, std::int64_t count) const;
   QuantizedWeight to(const Device& device) const;
   /// As f32, f16 or bf16.
   Tensor dequantize(DType dtype = DType::f32) const;
@@ -52,5 +57,11 @@ class QuantizedWeight {
 /// `linear` for `x` [..., K] of f32, f16 or bf16, with an optional `bias` [N]. Those two have
 /// gradients. The tape keeps the codes, and never the decoded weights.
 Tensor quantized_linear(const Tensor& x, const QuantizedWeight& weight, const Tensor& bias = {});
+
+/// `fused_linear` with such weights. Its gradients too keep only the codes.
+Tensor fused_linear(const Tensor& x, const QuantizedWeight& weight, const LinearFusion& fusion);
+
+/// The rows of the table that `ids` name, decoded as f32, f16 or bf16.
+Tensor embedding(const Tensor& ids, const QuantizedWeight& table, DType dtype = DType::f32);
 
 }  // namespace heddle

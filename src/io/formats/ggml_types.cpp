@@ -1,5 +1,9 @@
 #include "io/formats/ggml_types.h"
 
+#include <algorithm>
+#include <array>
+#include <cmath>
+
 namespace heddle::io {
 namespace {
 
@@ -76,14 +80,45 @@ void dequantize_q6_k(Block block, float* out) {
   }
 }
 
+/// The first of the largest size, with its sign.
+float extreme_of(const float* values) {
+  return *std::max_element(values, values + 32,
+                           [](float a, float b) { return std::abs(a) < std::abs(b); });
+}
+
+/// Stores the scale, and gives what turns a value into steps of it.
+float store_scale(float scale, std::uint8_t* block) {
+  const Half half(scale);
+  HEDDLE_REQUIRE(std::isfinite(static_cast<float>(half)),
+                 "a value is too large for a scale of f16");
+  std::memcpy(block, &half.bits, sizeof half.bits);
+  return std::isnormal(scale) ? 1 / scale : 0;
+}
+
+void quantize_q8_0(const float* values, std::uint8_t* block) {
+  const float steps = store_scale(std::abs(extreme_of(values)) / 127, block);
+  for (int i = 0; i < 32; ++i)
+    block[2 + i] = static_cast<std::uint8_t>(std::lround(values[i] * steps));
+}
+
+void quantize_q4_0(const float* values, std::uint8_t* block) {
+  const float steps = store_scale(extreme_of(values) / -8, block);
+  const auto code = [&](int i) {
+    const float centred = values[i] * steps;
+    return std::min(static_cast<int>(centred + 8.5F), 15);
+  };
+  for (int i = 0; i < 16; ++i)
+    block[2 + i] = static_cast<std::uint8_t>(code(i) | code(16 + i) << 4);
+}
+
 constexpr GgmlType kGgmlTypes[] = {
     {0, "F32", 1, 4},
     {1, "F16", 1, 2},
-    {2, "Q4_0", 32, 18, dequantize_small_block<4, false>},
+    {2, "Q4_0", 32, 18, dequantize_small_block<4, false>, quantize_q4_0},
     {3, "Q4_1", 32, 20, dequantize_small_block<4, true>},
     {6, "Q5_0", 32, 22, dequantize_small_block<5, false>},
     {7, "Q5_1", 32, 24, dequantize_small_block<5, true>},
-    {8, "Q8_0", 32, 34, dequantize_q8_0},
+    {8, "Q8_0", 32, 34, dequantize_q8_0, quantize_q8_0},
     {10, "Q2_K", 256, 84},
     {11, "Q3_K", 256, 110},
     {12, "Q4_K", 256, 144, dequantize_super_block<4>},
@@ -119,6 +154,28 @@ const GgmlType& ggml_type(std::uint32_t number) {
     if (type.number == number) return type;
   }
   fail<UnsupportedError>("the type number {} is unknown", number);
+}
+
+const GgmlType& ggml_type(std::string_view name) {
+  const auto* found = std::ranges::find(kGgmlTypes, name, &GgmlType::name);
+  if (found == std::end(kGgmlTypes)) fail<UnsupportedError>("GGUF has no type {}", name);
+  return *found;
+}
+
+Bytes quantize_blocks(const GgmlType& type, std::string_view floats) {
+  std::array<float, 32> values{};
+  if (type.quantize_block == nullptr || type.block_elements != std::ssize(values))
+    fail<UnsupportedError>("Heddle cannot write the type {}", type.name);
+  const auto count = static_cast<std::int64_t>(floats.size() / sizeof values);
+  return Bytes::make(count * type.block_bytes, [&](char* out) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      std::memcpy(values.data(), floats.data() + i * sizeof values, sizeof values);
+      HEDDLE_REQUIRE(std::ranges::all_of(values, [](float x) { return std::isfinite(x); }),
+                     "a value is infinite or NaN");
+      type.quantize_block(values.data(),
+                          reinterpret_cast<std::uint8_t*>(out) + i * type.block_bytes);
+    }
+  });
 }
 
 Bytes dequantize_blocks(const GgmlType& type, std::string_view blocks) {

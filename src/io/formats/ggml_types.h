@@ -16,12 +16,17 @@ struct GgmlType {
   int block_bytes;
   /// Null where the type is not quantized, or not supported.
   void (*dequantize_block)(const std::uint8_t* block, float* out) = nullptr;
+  /// Null but for the types that Heddle writes.
+  void (*quantize_block)(const float* values, std::uint8_t* block) = nullptr;
 };
 
 /// Throws `UnsupportedError` for an unknown number.
 const GgmlType& ggml_type(std::uint32_t number);
+const GgmlType& ggml_type(std::string_view name);
 
 /// Whole blocks to f32.
 Bytes dequantize_blocks(const GgmlType& type, std::string_view blocks);
+/// The reverse, rounded as ggml does. Throws `ValueError` for a value that no block can hold.
+Bytes quantize_blocks(const GgmlType& type, std::string_view floats);
 
 }  // namespace heddle::io

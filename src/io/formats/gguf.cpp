@@ -12,21 +12,7 @@
 namespace heddle::io {
 namespace {
 
-enum class ValueType : std::uint32_t {
-  u8,
-  i8,
-  u16,
-  i16,
-  u32,
-  i32,
-  f32,
-  boolean,
-  string,
-  array,
-  u64,
-  i64,
-  f64
-};
+using ValueType = GgufValueType;
 
 struct GgufTensor {
   std::string name;
@@ -142,7 +128,7 @@ void check_gguf_version(std::uint32_t version) {
 
 std::int64_t data_alignment(const Metadata& metadata) {
   const auto found = metadata.find("general.alignment");
-  if (found == metadata.end()) return 32;
+  if (found == metadata.end()) return kGgufAlignment;
   for (std::int64_t alignment = 1; alignment <= UINT32_MAX; alignment *= 2) {
     if (found->second == std::to_string(alignment)) return alignment;
   }

@@ -16,6 +16,8 @@ namespace {
 constexpr int kMostBatchAxes = 3;
 // Past this, decoding the weights once into memory costs less than doing so for each tile of rows.
 constexpr std::int64_t kMostDecodingRows = 512;
+// Up to this many rows for each expert, few have enough to repay a tile.
+constexpr std::int64_t kMostRowsOfExpert = 2;
 
 void run_each(std::string_view operation, const Stream& stream, const Problem& problem) {
   for (std::int64_t i = 0; i < problem.out.size(0); ++i) {
@@ -75,6 +77,16 @@ void run_tiled(const TunedSchedule& schedule, const Stream& stream, Problem& pro
   run_tuned(schedule, stream, problem);
 }
 
+/// Decoding every expert into memory would cost far more than reading each once for a row.
+void run_experts(const Stream& stream, const Problem& problem, bool on_tensor_cores) {
+  const bool serial = stream.device().target().has(Feature::serial_blocks);
+  if (on_tensor_cores && problem.weights->format == Format::nf4)
+    return run_tuned(kQuantizedSchedule, stream, problem);
+  if (problem.m() > kMostRowsOfExpert * problem.offsets.size(0) && (on_tensor_cores || serial))
+    return run_tuned(serial ? kCpuSchedule : kQuantizedSchedule, stream, problem);
+  (on_tensor_cores ? matvec_quantized : serial ? matvec_cpu : matvec_gpu)(stream, problem);
+}
+
 void run_decoded(std::string_view operation, const Stream& stream, Problem& problem) {
   const View decoded = libs::scratch(stream, problem.a.dtype(), {problem.n(), problem.k()});
   dequantize(stream, decoded, *std::exchange(problem.weights, std::nullopt));
@@ -122,11 +134,16 @@ void run(std::string_view operation, const Stream& stream, Problem problem) {
     libs::merge_axes({&problem.out, &problem.a, &problem.b, &problem.fusion.residual}, 2, 0);
   if (problem.out.rank() > 2 + kMostBatchAxes) return run_each(operation, stream, problem);
 
+  if (problem.weights && problem.grouping != Grouping::none)
+    return run_experts(stream, problem, schedule != Schedule::plain);
   if (problem.weights && schedule != Schedule::plain) {
-    // The general schedule decodes in registers, and is the quickest from a single row on.
+    const bool general = libs::has_schedule(target, Schedule::general);
+    if (asked == Schedule::automatic && general && problem.m() <= kMatvecRows &&
+        problem.options.splits <= 1 && problem.weights->format != Format::nf4)
+      return matvec_quantized(stream, problem);
+    // The general schedule decodes in registers.
     if (asked == Schedule::general ||
-        (asked == Schedule::automatic && problem.m() <= kMostDecodingRows &&
-         libs::has_schedule(target, Schedule::general))) {
+        (asked == Schedule::automatic && problem.m() <= kMostDecodingRows && general)) {
       return run_tiled(kQuantizedSchedule, stream, problem);
     }
     return run_decoded(operation, stream, problem);

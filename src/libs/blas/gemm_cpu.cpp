@@ -10,6 +10,7 @@
 #include "base/math.h"
 #include "libs/blas/decoder.h"
 #include "libs/blas/epilogue.h"
+#include "libs/blas/expert_rows.h"
 #include "libs/blas/walk.h"
 #include "libs/serial.h"
 
@@ -19,7 +20,7 @@ namespace {
 using namespace kernel;
 
 // Slabs are whole units of quantised weights.
-constexpr int kSlabUnit = Decoder::kBlock;
+constexpr int kSlabUnit = kGroupWeights;
 // Six rows read little enough of `a` for each sum. Twelve, half as wide, ran an eighth slower.
 constexpr int kTileRows = 6;
 // The most bytes in a block's panels.
@@ -116,7 +117,8 @@ class PackedGemm {
     return strip_by_columns() ? k * strip_rows_ + row : row * padded_depth_ + k;
   }
 
-  Value decode(const Value& n, const Value& k) const {
+  Value decode(const Value& column, const Value& k) const {
+    const Value n = column + first_weight_;
     const Decoder decoder(inputs_);
     const Value within = k & (8 * decoder.planes() - 1);
     return decoder.decode(decoder.load_unit(n, k - within), within, width_,
@@ -238,6 +240,7 @@ class PackedGemm {
   const int padded_depth_ = config_.depth + libs::kCacheLine / size_of(dtype_);
   const int width_ = size_.width;
   const int strip_rows_ = static_cast<int>(round_up(kTileRows, width_));
+  const Value first_weight_ = ExpertRows::first_weight(inputs_, work_.b);
   const Value first_row_ = work_.row;
   const Value first_column_ = work_.column;
   const Value rows_ = min(work_.row_end - first_row_, inputs_.scalar("tile_height"));

@@ -11,6 +11,7 @@
 #include "base/math.h"
 #include "libs/blas/decoder.h"
 #include "libs/blas/epilogue.h"
+#include "libs/blas/expert_rows.h"
 #include "libs/blas/walk.h"
 #include "libs/fragments.h"
 #include "libs/pack.h"
@@ -49,6 +50,18 @@ struct QuantizedConfig {
   friend bool operator==(const QuantizedConfig&, const QuantizedConfig&) = default;
 };
 
+TileLayout top_layout(const Encoding& encoding, int columns, int depth) {
+  const int bytes = depth * encoding.top_bits / 8;
+  return {DType::u16, columns, bytes / 2, bytes < 32 ? 0 : bytes};
+}
+
+/// Of a group in the table.
+int group_bytes(const QuantizedWeights& weights) {
+  const Encoding& encoding = encoding_of(weights.format);
+  if (!encoding.is_gguf()) return size_of(weights.scales.dtype()) + 1;
+  return encoding.has_factors ? 8 : 4;
+}
+
 class QuantizedGemm {
  public:
   QuantizedGemm(const QuantizedConfig& config, const libs::Inputs& inputs)
@@ -62,8 +75,7 @@ class QuantizedGemm {
     for (int stage = 0; stage + 1 < stages; ++stage)
       fetch_codes(stage, work_.k_begin + stage * depth_);
     fill_table(work_.k_begin);
-    release_next();
-    await_previous();
+    ExpertRows::await_after_weights(inputs_);
     for (int stage = 0; stage + 1 < stages; ++stage) {
       fetch_rows(stage, work_.k_begin + stage * depth_);
       copy_commit();
@@ -96,8 +108,14 @@ class QuantizedGemm {
 
  private:
   void fetch_codes(const Value& stage, const Value& k) const {
-    libs::copy_matrix(codes_.stage(stage), inputs_.array("codes"), {work_.column, k / planes_},
-                      {n_, work_.k_end / planes_});
+    libs::copy_matrix(codes_.stage(stage), inputs_.array("codes"),
+                      {first_weight_ + work_.column, k / planes_},
+                      {first_weight_ + n_, work_.k_end / planes_});
+    if (!tops_) return;
+    const int weights = encoding_.units_per_top() * kGroupWeights;
+    libs::copy_matrix(tops_->stage(stage), inputs_.array("codes"),
+                      {first_weight_ + work_.column, decoder_.tops_place(k)},
+                      {first_weight_ + n_, decoder_.tops_place(work_.k_end + (weights - 1))});
   }
   void fetch_rows(const Value& stage, const Value& k) const {
     libs::copy_matrix(a_.stage(stage), inputs_.array("a"), {work_.row, k},
@@ -107,7 +125,7 @@ class QuantizedGemm {
   void fill_table(const Value& start) const {
     constexpr int kInFlight = 8;
     const int columns = tiling_.columns();
-    const Value column = min(work_.column + thread_index() % columns, n_ - 1);
+    const Value column = first_weight_ + min(work_.column + thread_index() % columns, n_ - 1);
     // Whole stages, with zeros past the end.
     const Value spans =
         min((work_.k_end - start + (depth_ - 1)) / depth_ * (depth_ / span_), kTableSpans);
@@ -119,10 +137,10 @@ class QuantizedGemm {
         const Value k = start + (first + i * at_once) * span_;
         groups.push_back(decoder_.load_group(column, k, k < work_.k_end));
       }
-      for (int i = 0; const auto& [scale, zero] : groups) {
+      for (int i = 0; const auto& [scale, second] : groups) {
         const Value index = (first + i++ * at_once) * columns + thread_index() % columns;
         scales_.store(index, scale);
-        if (inputs_.has("zeros")) zeros_.store(index, zero);
+        if (second) seconds_.store(index, *second);
       }
     }
   }
@@ -134,18 +152,40 @@ class QuantizedGemm {
       const Value index = span * tiling_.columns() + own_column_ + libs::fragment_row(0) + row;
       const Value scale = scales_[index];
       groups.push_back(
-          {scale, inputs_.has("zeros") ? Value(zeros_[index]) : constant(DType::u8, 0)});
+          {scale, blank_.second ? std::optional<Value>(seconds_[index]) : std::nullopt});
     }
     return groups;
   }
 
-  /// The left operand for 16 weights from plane `plane` of two units. `words` has the upper and the
-  /// lower rows of one unit, and then of the next.
-  Value decode(const Value& words, int plane, const Decoder::Group* groups) const {
+  /// The upper and the lower rows' words of one unit, and then of the next. `first` counts u16 from
+  /// the start of the team's part of the stage.
+  std::vector<Decoder::Unit> read_words(const Value& stage, int strip, int first) const {
+    const Value line = own_column_ + strip * kWarpRows;
+    const Value place = team_ * (config_.codes / tiling_.teams) + first;
+    const Value codes =
+        bitcast(libs::FactorTile{codes_.stage(stage)}.left(line, place), {DType::u32, 4});
+    std::optional<Value> tops;
+    if (tops_) {
+      const Value piece = place / (8 * encoding_.units_per_top()) * 8;
+      const Value index = tops_->stage(stage).index(line + (lane_index() & 15), piece);
+      tops.emplace(bitcast(load_matrices(tops_->memory(), index, 2), {DType::u32, 2}));
+    }
+    std::vector<Decoder::Unit> words;
+    for (int i = 0; i < 4; ++i) {
+      const std::optional<Value> top =
+          tops ? std::optional<Value>(lane(*tops, i % 2)) : std::nullopt;
+      words.push_back(decoder_.word(lane(codes, i), top, place / 8 + i / 2));
+    }
+    return words;
+  }
+
+  /// The left operand for 16 weights from plane `plane` of two units.
+  Value decode(const std::vector<Decoder::Unit>& words, int plane,
+               const Decoder::Group* groups) const {
     std::vector<Value> pairs;
     for (int j = 0; j < 4; ++j) {
       const int own = plane + j / 2;
-      const Value word = lane(words, own / planes_ * 2 + j % 2);
+      const Decoder::Unit& word = words[own / planes_ * 2 + j % 2];
       pairs.push_back(
           bitcast(decoder_.decode_pair(word, own % planes_, groups[j % 2], dtype_), DType::u32));
     }
@@ -178,17 +218,14 @@ class QuantizedGemm {
   void multiply(const Value& stage, const Value& first_span,
                 const std::function<void()>& fetch) const {
     if (!config_.by_warpgroups) fetch();
-    const libs::FactorTile codes{codes_.stage(stage)};
     const int own_codes = config_.codes / tiling_.teams;
     const Value own_depth = team_ * (own_codes * planes_);
     std::vector<Decoder::Group> groups;
     for (int first = 0; first < own_codes; first += 16) {
-      std::vector<Value> words;
+      std::vector<std::vector<Decoder::Unit>> words;
       words.reserve(tiling_.strips);
       for (int strip = 0; strip < tiling_.strips; ++strip)
-        words.push_back(
-            bitcast(codes.left(own_column_ + strip * kWarpRows, team_ * own_codes + first),
-                    {DType::u32, 4}));
+        words.push_back(read_words(stage, strip, first));
       for (int block = 0; block < 16 * planes_; block += 32) {
         const int k = first * planes_ + block;
         if (k % span_ == 0) groups = read_table(first_span + own_depth / span_ + k / span_);
@@ -243,23 +280,32 @@ class QuantizedGemm {
   const libs::Inputs& inputs_;
   const Tiling& tiling_ = config_.tiling;
   const Decoder decoder_{inputs_};
+  const Encoding& encoding_ = decoder_.encoding();
   const DType dtype_ = inputs_.array("a").dtype();
   const int planes_ = decoder_.planes();
   const int depth_ = config_.codes * planes_;
   const int span_ = std::min(decoder_.span(), depth_);
   const Work work_ = Walk(inputs_, DType::i32).at(block_index());
+  const Value first_weight_ = ExpertRows::first_weight(inputs_, work_.b);
   const Value n_ = cast(inputs_.scalar("n"), DType::i32);
   const Value team_ = tiling_.teams == 1 ? Value(0) : Value(subgroup_index() / tiling_.warps);
   const Value own_column_ = subgroup_index() % tiling_.warps * (tiling_.strips * kWarpRows);
   const SharedTile codes_{
       libs::FactorTile::layout(DType::u16, tiling_.columns(), config_.codes, false),
       config_.stages};
+  const std::optional<SharedTile> tops_ =
+      encoding_.top_bits == 0
+          ? std::nullopt
+          : std::optional(
+                SharedTile(top_layout(encoding_, tiling_.columns(), depth_), config_.stages));
   // A warpgroup's operand is whole panels, and it takes 32 weights at a time.
   const SharedTile a_{{dtype_, config_.rows, depth_, config_.by_warpgroups ? 64 : 128},
                       config_.stages};
-  const Shared<Dynamic> scales_{inputs_.array("scales").dtype(),
+  const Decoder::Group blank_ = decoder_.blank_group();
+  const Shared<Dynamic> scales_{blank_.scale.dtype(),
                                 std::int64_t{kTableSpans} * tiling_.columns()};
-  const Shared<Dynamic> zeros_{DType::u8, std::int64_t{kTableSpans} * tiling_.columns()};
+  const Shared<Dynamic> seconds_{blank_.second ? blank_.second->dtype() : DType::u8,
+                                 std::int64_t{kTableSpans} * tiling_.columns()};
   std::vector<Accumulator> sums_;
 };
 
@@ -278,24 +324,32 @@ struct Plan {
   int resident;
 };
 
+/// Of one product. Groups differ, so a tile has room for more than their mean.
+std::int64_t usual_rows(const Problem& problem) {
+  if (problem.grouping == Grouping::none) return problem.m();
+  return std::min(problem.m(), ceil_div(2 * problem.m(), problem.offsets.size(0)));
+}
+
 std::optional<Plan> configure(const Target& target, const Problem& problem, const Tiling& tiling) {
   const QuantizedWeights& weights = problem.weights.value();
-  const bool by_warpgroups = problem.m() > 16 && libs::has_schedule(target, Schedule::hopper) &&
+  const std::int64_t m = usual_rows(problem);
+  const bool by_warpgroups = m > 16 && libs::has_schedule(target, Schedule::hopper) &&
                              problem.options.schedule != Schedule::general;
   if (by_warpgroups && (tiling.teams > 1 || tiling.warps % 4 != 0)) return std::nullopt;
   const int most_rows = (by_warpgroups ? 256 : 64) / tiling.strips;
-  const std::int64_t even_rows = ceil_div(problem.m(), ceil_div(problem.m(), most_rows));
+  const std::int64_t even_rows = ceil_div(m, ceil_div(m, most_rows));
   const auto rows = static_cast<int>(
       even_rows > 64 ? round_up(even_rows, 64)
                      : std::bit_ceil<std::uint64_t>(std::max<std::int64_t>(even_rows, 8)));
   // A whole line of each row of codes, unless the rows of `a` that go with it take too much room.
-  const int planes = 16 / code_bits(weights.format);
+  const Encoding& encoding = encoding_of(weights.format);
+  const int planes = encoding.planes();
   const int codes = rows * planes > 128 ? 32 : 64;
   if (codes < 16 * tiling.teams) return std::nullopt;
-  const int stage_bytes = 2 * codes * (tiling.columns() + rows * planes);
-  const int other_bytes =
-      1024 + tiling.columns() * (kTableSpans * (size_of(weights.scales.dtype()) + 1) +
-                                 (tiling.teams - 1) * rows * 4);
+  const int stage_bytes = 2 * codes * (tiling.columns() + rows * planes) +
+                          top_layout(encoding, tiling.columns(), codes * planes).bytes();
+  const int other_bytes = 1024 + tiling.columns() * (kTableSpans * group_bytes(weights) +
+                                                     (tiling.teams - 1) * rows * 4);
   const auto stages_for = [&](int blocks) {
     return (target.shared_bytes / blocks - other_bytes) / stage_bytes;
   };
@@ -309,9 +363,9 @@ std::optional<Plan> configure(const Target& target, const Problem& problem, cons
 std::optional<Plan> plan(const Target& target, const Problem& problem, std::size_t candidate) {
   if (candidate > 0) return configure(target, problem, kQuantizedTilings.at(candidate - 1));
   return configure(target, problem,
-                   problem.m() <= 16   ? kFewRows
-                   : problem.m() <= 64 ? kSomeRows
-                                       : kManyRows);
+                   usual_rows(problem) <= 16   ? kFewRows
+                   : usual_rows(problem) <= 64 ? kSomeRows
+                                               : kManyRows);
 }
 
 std::vector<autotune::Candidate> list_tilings() {
@@ -328,6 +382,9 @@ bool offers_tiling(const Target& target, const Problem& problem, std::size_t can
 void run_quantized(const Stream& stream, const Problem& whole, std::size_t candidate) {
   static libs::Family<QuantizedConfig> family(
       "gemm_quantized", [](const QuantizedConfig& config, const libs::Inputs& inputs) {
+        ExpertRows::await_before_weights(inputs);
+        if (ExpertRows::is_bound(inputs))
+          return_if(block_index() >= Walk(inputs, DType::i32).count());
         QuantizedGemm(config, inputs).trace();
       });
   const Target& target = stream.device().target();
@@ -335,7 +392,7 @@ void run_quantized(const Stream& stream, const Problem& whole, std::size_t candi
   const Plan chosen = plan(target, whole, candidate).value();
   const QuantizedConfig& config = chosen.config;
   const TileShape shape{config.rows, config.tiling.columns(),
-                        config.codes * 16 / code_bits(weights.format)};
+                        config.codes * encoding_of(weights.format).planes()};
   constexpr int kShortestPart = 1024;
   const int parts =
       choose_parts(whole, shape.count(whole), ceil_div(whole.k(), shape.depth),

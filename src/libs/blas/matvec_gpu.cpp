@@ -8,6 +8,7 @@
 #include "base/math.h"
 #include "libs/blas/decoder.h"
 #include "libs/blas/epilogue.h"
+#include "libs/blas/expert_rows.h"
 
 namespace heddle::blas {
 
@@ -47,7 +48,7 @@ class Matvec {
       // Past the edge, reading the last item again is cheaper than a mask.
       const Value item = min(team_item + i, inputs.scalar("items") - 1);
       for (int part = 0; part < epilogue_.columns_per_item(); ++part)
-        columns_.push_back(epilogue_.column(item, part));
+        columns_.push_back(epilogue_.column(item, part) + ExpertRows::first_weight(inputs, row_));
     }
     // With a norm, the last sum is that of the squares.
     sums_.resize(columns_.size() + (inputs.has("norm_weight") ? 1 : 0),
@@ -56,8 +57,7 @@ class Matvec {
 
   void trace() {
     const std::vector<Weights> weights = load_weights(offset_);
-    release_next();
-    await_previous();
+    ExpertRows::await_after_weights(inputs_);
     const Value item = first_item_ + thread_index();
     const Value finishes =
         (thread_index() < config_.block_items()) & (item < inputs_.scalar("items"));
@@ -93,7 +93,7 @@ class Matvec {
       return [=, this](int /*first*/, int /*lanes*/) { return cast(stored, dtype_); };
     }
     const Decoder decoder(inputs_);
-    const Value unit = decoder.load_unit(column, k, once);
+    const Decoder::Unit unit = decoder.load_unit(column, k, once);
     const Decoder::Group group = decoder.load_group(column, k, once.when);
     return [=](int first, int lanes) { return decoder.decode(unit, first, lanes, group, true); };
   }
@@ -178,7 +178,7 @@ class Matvec {
 };
 
 MatvecConfig configure(const Target& target, const Problem& problem, const View& weights) {
-  const int width = problem.weights                    ? 128 / code_bits(problem.weights->format)
+  const int width = problem.weights ? encoding_of(problem.weights->format).unit_weights()
                     : libs::has_whole_vectors(weights) ? 16 / size_of(weights.dtype())
                                                        : 1;
   const std::int64_t loads = problem.k() / width;
@@ -186,7 +186,8 @@ MatvecConfig configure(const Target& target, const Problem& problem, const View&
   const int widest = std::min(kThreads, 32 * target.subgroup_size);
   const int team = static_cast<int>(
       std::clamp<std::uint64_t>(std::bit_ceil<std::uint64_t>(loads), target.subgroup_size, widest));
-  const int in_flight = width > 8 ? kLoadsInFlight / 2 : kLoadsInFlight;
+  const bool has_tops = problem.weights && encoding_of(problem.weights->format).top_bits > 0;
+  const int in_flight = kLoadsInFlight / (has_tops ? 4 : width > 8 ? 2 : 1);
   const int most_chunks = in_flight / (problem.paired() ? 2 : 1);
   const std::int64_t passes = ceil_div(loads, std::int64_t{team} * most_chunks);
   const int chunks = static_cast<int>(ceil_div(loads, team * passes));
@@ -199,9 +200,10 @@ MatvecConfig configure(const Target& target, const Problem& problem, const View&
 void matvec_gpu(const Stream& stream, const Problem& problem) {
   static libs::Family<MatvecConfig> family(
       "matvec", [](const MatvecConfig& config, const libs::Inputs& inputs) {
+        ExpertRows::await_before_weights(inputs);
         Matvec(config, inputs).trace();
       });
-  const View weights = problem.b.transpose(0, 1);
+  const View weights = problem.b.transpose(-2, -1);
   const MatvecConfig config = configure(stream.device().target(), problem, weights);
   libs::Arguments arguments;
   arguments.in("a", problem.a)
@@ -211,6 +213,7 @@ void matvec_gpu(const Stream& stream, const Problem& problem) {
   arguments.in("norm_weight", problem.fusion.norm_weight)
       .scalar("norm_epsilon", DType::f32, problem.fusion.norm_epsilon);
   if (problem.weights) Decoder::bind(arguments, *problem.weights);
+  ExpertRows::bind(stream, arguments, problem);
   Epilogue::bind(arguments, problem);
   // Neighbouring blocks take the rows of `a` for the same columns, and share them through the
   // cache.

@@ -56,9 +56,12 @@ void run(std::string_view operation, const Stream& stream, Problem problem);
 inline constexpr std::int64_t kMatvecRows = 4;
 
 // Matrix-vector schedules take one product of floats, and every fusion. M is at most `kMatvecRows`,
-// K is at least 1, and `b` is quantised or has contiguous columns.
+// K is at least 1, and `b` is quantised or has contiguous columns. They also take any M of
+// `ExpertRows`.
 void matvec_gpu(const Stream& stream, const Problem& problem);
 void matvec_cpu(const Stream& stream, const Problem& problem);
+/// The same on the tensor cores, for `a` of f16 or bf16 and weights that are not NF4.
+void matvec_quantized(const Stream& stream, const Problem& problem);
 /// The same for contiguous rows of `b`, and without the norm.
 void matvec_across(const Stream& stream, const Problem& problem);
 

@@ -1,4 +1,6 @@
 // Checks quantised weights, packs their codes and decodes them whole.
+#include <limits>
+
 #include "base/fail.h"
 #include "base/math.h"
 #include "libs/blas/decoder.h"
@@ -11,13 +13,6 @@ using namespace kernel;
 using libs::kAny;
 
 namespace {
-
-constexpr std::int64_t kLargestWeightSide = 1 << 30;
-
-void check_format(std::string_view name, Format format) {
-  HEDDLE_REQUIRE(format <= Format::nf4, "{}: there is no format number {}", name,
-                 static_cast<int>(format));
-}
 
 void trace_pack(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
   const libs::Array codes = inputs.array("codes");
@@ -49,14 +44,20 @@ void trace_dequantize(const libs::NoConfig& /*config*/, const libs::Inputs& inpu
   const auto inside = [&](int i) {
     return (first_row + i < inputs.scalar("n")) & (k < inputs.scalar("k"));
   };
-  std::vector<std::pair<Value, Decoder::Group>> loaded;
+  std::vector<std::tuple<Decoder::Unit, Decoder::Group, Value>> loaded;
   loaded.reserve(kDecodedRows);
   for (int i = 0; i < kDecodedRows; ++i) {
-    const Value unit = decoder.load_unit(first_row + i, k - within, {.when = inside(i)});
-    loaded.emplace_back(unit, decoder.load_group(first_row + i, k, inside(i)));
+    const bool picks = inputs.has("ids");
+    const Value row =
+        picks ? inputs.array("ids").load({first_row + i}, 1, {.when = inside(i)}) : first_row + i;
+    const Value known = picks ? (row >= 0) & (row < inputs.scalar("rows")) : Value(true);
+    const Decoder::Unit unit = decoder.load_unit(row, k - within, {.when = inside(i) & known});
+    loaded.emplace_back(unit, decoder.load_group(row, k, inside(i) & known), known);
   }
-  for (int i = 0; const auto& [unit, group] : loaded) {
-    inputs.array("out").store({first_row + i, k}, decoder.decode(unit, within, 8, group, true),
+  for (int i = 0; const auto& [unit, group, known] : loaded) {
+    const Value weights = decoder.decode(unit, within, 8, group, true);
+    inputs.array("out").store({first_row + i, k},
+                              select(known, weights, std::numeric_limits<float>::quiet_NaN()),
                               {.when = inside(i), .aligned = true});
     ++i;
   }
@@ -67,15 +68,22 @@ void trace_dequantize(const libs::NoConfig& /*config*/, const libs::Inputs& inpu
 std::int64_t check_weights(std::string_view name, const Stream& stream,
                            const QuantizedWeights& weights) {
   const libs::Checks check(name, stream);
-  check_format(name, weights.format);
+  const Encoding& encoding = encoding_of(weights.format);
   check.array("the codes", weights.codes, {kAny, kAny}, {DType::u16});
   const std::int64_t n = weights.codes.size(0);
-  const std::int64_t k = weights.codes.size(1) * 16 / code_bits(weights.format);
-  check.floats("the scales", weights.scales, {n, kAny});
-  const std::int64_t groups = weights.scales.size(1);
-  HEDDLE_REQUIRE(k > 0 && groups > 0 && k % (groups * Decoder::kBlock) == 0,
-                 "{}: {} scales do not cut a row of {} weights into groups of a multiple of {}",
-                 name, groups, k, Decoder::kBlock);
+  const std::int64_t k = row_weights(weights.format, weights.codes.size(1));
+  if (encoding.is_gguf()) {
+    HEDDLE_REQUIRE(k > 0, "{}: {} u16 are no packed row of {}; use pack_blocks", name,
+                   weights.codes.size(1), encoding.name);
+    HEDDLE_REQUIRE(!weights.scales.defined(), "{}: the scales of {} lie with its codes", name,
+                   encoding.name);
+  } else {
+    check.floats("the scales", weights.scales, {n, kAny});
+    const std::int64_t groups = weights.scales.size(1);
+    HEDDLE_REQUIRE(k > 0 && groups > 0 && k % (groups * kGroupWeights) == 0,
+                   "{}: {} scales do not cut a row of {} weights into groups of a multiple of {}",
+                   name, groups, k, kGroupWeights);
+  }
   HEDDLE_REQUIRE(std::max(n, k) <= kLargestWeightSide,
                  "{}: weights of {} by {} are past the limit of 2^30", name, n, k);
   HEDDLE_REQUIRE(n == 0 || libs::has_whole_vectors(weights.codes),
@@ -83,7 +91,7 @@ std::int64_t check_weights(std::string_view name, const Stream& stream,
                  "their strides are {}",
                  name, to_string(weights.codes.strides()));
   if (weights.format == Format::int4) {
-    check.array("the zeros", weights.zeros, {n, groups}, {DType::u8});
+    check.array("the zeros", weights.zeros, weights.scales.shape(), {DType::u8});
   } else {
     HEDDLE_REQUIRE(!weights.zeros.defined(), "{}: only int4 has zeros", name);
   }
@@ -93,12 +101,14 @@ std::int64_t check_weights(std::string_view name, const Stream& stream,
 void pack_codes(const Stream& stream, const View& packed, const View& codes, Format format) {
   static libs::Family<> family("pack_codes", trace_pack);
   const libs::Checks check("pack_codes", stream);
-  check_format("pack_codes", format);
+  const Encoding& encoding = encoding_of(format);
+  HEDDLE_REQUIRE(!encoding.is_gguf(), "pack_codes: {} comes in blocks; use pack_blocks",
+                 encoding.name);
   check.array("the codes", codes, {kAny, kAny}, {format == Format::int8 ? DType::i8 : DType::u8});
-  HEDDLE_REQUIRE(codes.size(1) % Decoder::kBlock == 0,
+  HEDDLE_REQUIRE(codes.size(1) % kGroupWeights == 0,
                  "pack_codes: a row of {} codes is not a multiple of {}", codes.size(1),
-                 Decoder::kBlock);
-  check.array("the output", packed, {codes.size(0), codes.size(1) * code_bits(format) / 16},
+                 kGroupWeights);
+  check.array("the output", packed, {codes.size(0), codes.size(1) / encoding.planes()},
               {DType::u16});
   check.writable("the output", packed, {&codes});
   libs::Arguments arguments;
@@ -108,15 +118,22 @@ void pack_codes(const Stream& stream, const View& packed, const View& codes, For
 }
 
 void dequantize(const Stream& stream, const View& out, const QuantizedWeights& weights) {
+  dequantize_rows(stream, out, weights, {});
+}
+
+void dequantize_rows(const Stream& stream, const View& out, const QuantizedWeights& weights,
+                     const View& ids) {
   static libs::Family<> family("dequantize", trace_dequantize);
   const std::int64_t k = check_weights("dequantize", stream, weights);
-  const std::int64_t n = weights.codes.size(0);
   const libs::Checks check("dequantize", stream);
+  if (ids.defined()) check.indices("the ids", ids, {kAny});
+  const std::int64_t n = (ids.defined() ? ids : weights.codes).size(0);
   check.floats("the output", out, {n, k});
-  check.writable("the output", out, {&weights.codes, &weights.scales, &weights.zeros});
+  check.writable("the output", out, {&weights.codes, &weights.scales, &weights.zeros, &ids});
   const std::int64_t across = ceil_div(k / 8, kDecodingThreads);
   libs::Arguments arguments;
   arguments.out("out", out).scalar("n", DType::i32, n).scalar("k", DType::i32, k);
+  arguments.in("ids", ids).size("rows", weights.codes.size(0));
   Decoder::bind(arguments.scalar("blocks_across", DType::i32, across), weights);
   family.launch(stream, {}, {.block = kDecodingThreads},
                 {.blocks = ceil_div(n, kDecodedRows) * across}, arguments);

@@ -16,6 +16,9 @@ struct Family {
   WeightNames names = {};
 };
 
+/// Throws what `load` would for its settings, or for the names and shapes of its weights.
+void check_model(const std::string& model);
+
 extern const Family kGpt2;
 extern const Family kLlama;
 extern const Family kMistral;

@@ -7,7 +7,7 @@
 #include "llm/parts/image_processor.h"
 #include "llm/parts/vision_tower.h"
 #include "nn/parameters.h"
-#include "tensor/indexing/embedding.h"
+#include "nn/quantized.h"
 
 namespace heddle::llm {
 namespace {
@@ -155,7 +155,7 @@ class Qwen35 : public CausalModel {
       norms.insert(norms.end(),
                    {(*layers_)[i]->mixer_norm->before(), (*layers_)[i]->mlp_norm->before()});
     const Tensor angles = rotary_->angles(batch);
-    Tensor x = tensors::embed_tokens(batch.ids, embedding_->weight());
+    Tensor x = nn::embed_tokens(batch.ids, *embedding_);
     for (const auto& [row, embeddings] : batch.splices)
       x.narrow(0, row, embeddings.size(0)).copy_(embeddings);
     for (std::size_t i = 0; i < layers_->size(); ++i) {

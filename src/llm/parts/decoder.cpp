@@ -3,8 +3,8 @@
 
 #include "base/fail.h"
 #include "libs/decoding/decoding.h"
+#include "nn/quantized.h"
 #include "tensor/call.h"
-#include "tensor/indexing/embedding.h"
 #include "tensor/operators/library.h"
 
 namespace heddle::llm {
@@ -110,7 +110,7 @@ class DecoderModel : public CausalModel {
 
   Tensor hidden_states(const Batch& batch) const override {
     const Tensor angles = rotary_->angles(batch);
-    Tensor x = tensors::embed_tokens(batch.ids, embedding_->weight());
+    Tensor x = nn::embed_tokens(batch.ids, *embedding_);
     for (std::size_t i = 0; i < layers_->size(); ++i) x = (*layers_)[i]->forward(x, batch, angles);
     return x;
   }

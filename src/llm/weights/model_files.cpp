@@ -2,15 +2,14 @@
 
 #include <heddle/io.h>
 
+#include <algorithm>
 #include <cstring>
 #include <filesystem>
-#include <map>
-#include <set>
 
 #include "base/fail.h"
-#include "io/quote.h"
+#include "io/json.h"
+#include "llm/weights/fill.h"
 #include "nn/stored.h"
-#include "nn/ties.h"
 
 namespace heddle::llm {
 namespace {
@@ -23,75 +22,22 @@ Config read_generation(const std::string& folder) {
   return std::filesystem::exists(path, ignored) ? Config::read(path) : Config::empty(path);
 }
 
-std::string own_name(const WeightNames& names, const std::string& stored) {
-  // Older checkpoints store RoPE's frequencies.
-  if (stored.ends_with(".inv_freq")) return "";
-  return names.rename != nullptr ? names.rename(stored) : stored;
+std::optional<GgufModel> open_if_gguf(const std::string& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored) ? std::nullopt
+                                                      : std::optional(GgufModel(path));
 }
 
-/// From the model's names to the checkpoint's.
-std::map<std::string, std::string> stored_names(const io::Checkpoint& checkpoint,
-                                                const WeightNames& names) {
-  std::map<std::string, std::string> all;
-  for (const std::string& stored : checkpoint.names()) all.emplace(own_name(names, stored), stored);
-  all.erase("");
-  return all;
-}
-
-/// The tensors to fill, under the checkpoint's names. `nn::MoE` holds a layer's experts in two
-/// tensors, where most checkpoints have three for each expert.
-NamedTensors targets_of(const nn::Module& model,
-                        const std::map<std::string, std::string>& stored_as) {
-  NamedTensors targets;
-  for (const auto& [name, tensor] : model.state_dict()) {
-    const bool is_pair = name.ends_with(".experts.gate_up_proj");
-    if (stored_as.contains(name) || !(is_pair || name.ends_with(".experts.down_proj"))) {
-      targets.emplace_back(name, tensor);
-      continue;
-    }
-    const std::string owner = name.substr(0, name.rfind('.'));
-    for (std::int64_t i = 0; i < tensor.size(0); ++i) {
-      const std::vector<Tensor> parts = tensor[i].chunk(is_pair ? 2 : 1);
-      targets.emplace_back(fmt::format("{}.{}.{}_proj.weight", owner, i, is_pair ? "gate" : "down"),
-                           parts[0]);
-      if (is_pair) targets.emplace_back(fmt::format("{}.{}.up_proj.weight", owner, i), parts[1]);
-    }
+void divide_frequencies(const nn::Module& model, const io::StoredTensor& stored) {
+  for (const auto& [name, frequencies] : model.named_buffers()) {
+    if (!name.ends_with(".inv_freq")) continue;
+    HEDDLE_REQUIRE(stored.shape == frequencies.shape(), "{} has the shape {}, and must have {}",
+                   kGgufRopeDivisors, to_string(stored.shape), to_string(frequencies.shape()));
+    const Tensor divisors = empty_like(frequencies);
+    nn::copy_stored(divisors, stored);
+    HEDDLE_REQUIRE(all(divisors > 0).item<bool>(), "{} must be above 0", kGgufRopeDivisors);
+    frequencies.div_(divisors);
   }
-  return targets;
-}
-
-void check_stored(const std::string& name, const io::TensorInfo& stored, const Tensor& tensor) {
-  if (!is_model_dtype(stored.dtype) && stored.dtype != DType::f64) {
-    fail<UnsupportedError>("the weight {} is {}, and quantized weights are not supported",
-                           io::quote(name), stored.dtype);
-  }
-  HEDDLE_REQUIRE(stored.shape == tensor.shape(),
-                 "the weight {} has the shape {}, but config.json implies {}", io::quote(name),
-                 heddle::to_string(stored.shape), heddle::to_string(tensor.shape()));
-}
-
-void fill(const nn::Module& model, const io::Checkpoint& checkpoint, const WeightNames& names) {
-  auto stored_as = stored_names(checkpoint, names);
-  const NamedTensors targets = targets_of(model, stored_as);
-  // One name is enough for a tied tensor.
-  std::set<nn::Elements> found;
-  NamedTensors copies;
-  for (const auto& [name, tensor] : targets) {
-    const auto stored = stored_as.extract(name);
-    if (!stored) continue;
-    check_stored(name, checkpoint.info(stored.mapped()), tensor);
-    if (found.insert(nn::elements_of(tensor)).second) copies.emplace_back(stored.mapped(), tensor);
-  }
-  for (const auto& [name, tensor] : targets) {
-    HEDDLE_REQUIRE(found.contains(nn::elements_of(tensor)), "the weight {} is missing",
-                   io::quote(name));
-  }
-  for (const auto& [name, stored] : stored_as) {
-    HEDDLE_REQUIRE(!name.starts_with(names.body),
-                   "the weight {} has no place in the model that config.json describes",
-                   io::quote(stored));
-  }
-  for (const auto& [stored, tensor] : copies) nn::copy_stored(tensor, checkpoint.at(stored));
 }
 
 }  // namespace
@@ -102,27 +48,37 @@ bool is_model_dtype(DType dtype) {
 
 ModelFiles::ModelFiles(const std::string& model)
     : path_(io::resolve_model(model)),
-      config_(Config::read(path_ + "/config.json")),
-      generation_(read_generation(path_)) {}
+      gguf_(open_if_gguf(path_)),
+      config_(gguf_ ? gguf_->config() : Config::read(path_ + "/config.json")),
+      generation_(gguf_ ? gguf_->generation() : read_generation(path_)) {}
 
-const io::Checkpoint& ModelFiles::checkpoint() const {
-  if (config_.has("quantization_config")) {
-    config_.refuse("quantization",
-                   config_.child("quantization_config").text("quant_method", "quantization_config"),
-                   "only f32, f16 and bf16 weights");
+const StoredWeights& ModelFiles::stored() const {
+  if (!stored_) stored_ = gguf_ ? gguf_->weights(config_) : folder_weights(path_, config_);
+  return *stored_;
+}
+
+StoredWeights ModelFiles::weights(const WeightNames& names) const {
+  StoredWeights all;
+  for (const auto& [name, weight] : stored()) {
+    // Older checkpoints store RoPE's frequencies.
+    if (!name.ends_with(".inv_freq"))
+      all.emplace(names.rename != nullptr ? names.rename(name) : name, weight);
   }
-  if (!checkpoint_) checkpoint_ = io::Checkpoint::open(path_);
-  return *checkpoint_;
+  all.erase("");
+  return all;
 }
 
 DType ModelFiles::stored_dtype() const {
   // That of the largest tensor, as norms are sometimes kept wider than the rest.
-  io::TensorInfo largest{.shape = {0}};
-  for (const std::string& name : checkpoint().names()) {
-    const io::TensorInfo& own = checkpoint().info(name);
-    if (element_count(own.shape) > element_count(largest.shape)) largest = own;
+  const StoredWeight* largest = nullptr;
+  for (const auto& [name, weight] : stored()) {
+    // A quantised file does not say what it was made from, and f16 may have too little range.
+    if (weight.quantized && gguf_) return DType::bf16;
+    if (!weight.quantized &&
+        (!largest || element_count(weight.shape) > element_count(largest->shape)))
+      largest = &weight;
   }
-  return is_model_dtype(largest.dtype) ? largest.dtype : DType::f32;
+  return largest != nullptr && is_model_dtype(largest->dtype) ? largest->dtype : DType::f32;
 }
 
 bool ModelFiles::is_tied(const WeightNames& names) const {
@@ -130,35 +86,41 @@ bool ModelFiles::is_tied(const WeightNames& names) const {
   if (!config_.flag(key, config_.child("text_config").flag(key, names.tied_by_default)))
     return false;
   // As in transformers, a stored output layer that differs from the embeddings undoes the tie.
-  const auto stored_as = stored_names(checkpoint(), names);
-  const auto head = stored_as.find(kHeadName);
-  const auto table = stored_as.find(std::string(names.embedding));
-  if (head == stored_as.end() || table == stored_as.end()) return true;
-  const io::StoredTensor a = checkpoint().at(head->second);
-  const io::StoredTensor b = checkpoint().at(table->second);
+  const StoredWeights all = weights(names);
+  const auto head = all.find(kHeadName);
+  const auto table = all.find(std::string(names.embedding));
+  if (head == all.end() || table == all.end()) return true;
+  if (head->second.quantized || table->second.quantized) return false;
+  const io::StoredTensor a = head->second.read();
+  const io::StoredTensor b = table->second.read();
   return a.bytes.size() == b.bytes.size() &&
          std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0;
 }
 
 std::int64_t ModelFiles::weight_bytes(const WeightNames& names, DType dtype) const {
-  auto stored_as = stored_names(checkpoint(), names);
-  if (stored_as.contains(std::string(names.embedding)) && is_tied(names))
-    stored_as.erase(kHeadName);
+  StoredWeights all = weights(names);
+  if (all.contains(std::string(names.embedding)) && is_tied(names)) all.erase(kHeadName);
   std::int64_t bytes = 0;
-  for (const auto& [name, stored] : stored_as) {
+  for (const auto& [name, weight] : all) {
     if (name.starts_with(names.body) || name == kHeadName)
-      bytes += element_count(checkpoint().info(stored).shape) * size_of(dtype);
+      bytes +=
+          weight.quantized ? weight.quantized->bytes : element_count(weight.shape) * size_of(dtype);
   }
   return bytes;
 }
 
+void ModelFiles::check(nn::Module& model, const WeightNames& names) const {
+  const StoredWeights all = weights(names);
+  io::reading(path_, [&] { check_weights_fit(model, all, names.body); });
+}
+
 void ModelFiles::load_into(nn::Module& model, const WeightNames& names) const {
-  const io::Checkpoint& stored = checkpoint();
-  try {
-    fill(model, stored, names);
-  } catch (const ValueError& error) {
-    fail("{}: {}", path_, error.what());
-  }
+  const StoredWeights all = weights(names);
+  io::reading(path_, [&] {
+    if (const auto divisors = gguf_ ? gguf_->rope_divisors() : std::nullopt)
+      divide_frequencies(model, *divisors);
+    fill_model(model, all, names.body);
+  });
 }
 
 }  // namespace heddle::llm

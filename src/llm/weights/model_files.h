@@ -3,10 +3,9 @@
 #include <optional>
 #include <string>
 
-#include <heddle/io/checkpoint.h>
 #include <heddle/nn/module.h>
 
-#include "llm/config.h"
+#include "llm/weights/gguf_model.h"
 
 namespace heddle::llm {
 
@@ -23,10 +22,10 @@ struct WeightNames {
 /// A model as it is stored: its settings and its weights.
 class ModelFiles {
  public:
-  /// Takes a hub name or a folder. The weights' files are opened when they are first needed.
+  /// Takes a hub name, a folder or a GGUF file. A folder's weights are opened when first needed.
   explicit ModelFiles(const std::string& model);
 
-  /// The local folder.
+  /// The local folder or file.
   const std::string& path() const { return path_; }
   const Config& config() const { return config_; }
   /// `generation_config.json`, or an empty object.
@@ -38,16 +37,21 @@ class ModelFiles {
   bool is_tied(const WeightNames& names) const;
   /// What the weights take on a device.
   std::int64_t weight_bytes(const WeightNames& names, DType dtype) const;
+  /// Under the model's names.
+  StoredWeights weights(const WeightNames& names) const;
+  /// Throws what `load_into` would for a name, a shape or a type, and reads no weight.
+  void check(nn::Module& model, const WeightNames& names) const;
   /// Fills every tensor of the model.
   void load_into(nn::Module& model, const WeightNames& names) const;
 
  private:
-  const io::Checkpoint& checkpoint() const;
+  const StoredWeights& stored() const;
 
   std::string path_;
+  std::optional<GgufModel> gguf_;
   Config config_;
   Config generation_;
-  mutable std::optional<io::Checkpoint> checkpoint_;
+  mutable std::optional<StoredWeights> stored_;
 };
 
 bool is_model_dtype(DType dtype);
