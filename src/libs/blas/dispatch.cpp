@@ -57,6 +57,13 @@ bool run_matvec(const Stream& stream, Problem& problem, Schedule tiled) {
       !is_floating(problem.a.dtype()) || problem.options.splits > 1)
     return false;
   prefer_few_rows(problem);
+  if (problem.options.schedule == Schedule::automatic &&
+      suits_matvec_batch(stream.device().target(), problem)) {
+    // A row times the norm's weight could leave the range of f16.
+    if (problem.a.dtype() == DType::f16) normalise_apart(stream, problem);
+    matvec_batch(stream, problem);
+    return true;
+  }
   if (problem.m() > kMatvecRows) return false;
   const bool serial = stream.device().target().has(Feature::serial_blocks);
   if (problem.weights || problem.b.stride(0) == 1) {

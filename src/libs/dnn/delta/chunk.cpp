@@ -119,7 +119,7 @@ Prepared prepare_chunks(const Stream& stream, const Problem& problem, bool backw
   libs::Arguments arguments;
   arguments.out("matrices", prepared.matrices).out("tables", prepared.tables);
   bind_chunks(arguments.flag("backwards", backwards), problem);
-  family.launch(stream, ChunkConfig::of(problem), {.block = kChunkThreads, .resident_blocks = 3},
+  family.launch(stream, ChunkConfig::of(problem), {.block = kChunkThreads, .resident_blocks = 2},
                 {.blocks = slots * problem.heads()}, arguments);
   return prepared;
 }

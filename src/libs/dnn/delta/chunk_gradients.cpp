@@ -29,32 +29,28 @@ class ChunkGradients {
     const Registers dq = through(dy_, state_, Token::rise, asks);
     add_within(dq, {dy_, r_, keys_, true, true}, asks);
     give("dq", dq);
-    const RowPair asked = dots(dq, queries_);
+    note(Term::asked, dq, queries_);
 
     const Registers dk = through(du_, state_, Token::rise, corrects);
     add_within(dk, {du_, r_, keys_, true, false}, corrects);
     give("dk", dk);
-    const RowPair corrected = dots(dk, keys_);
+    note(Term::corrected, dk, keys_);
 
     const Registers given = through(r_, gradient_, Token::fall,
                                     [&](const Value& token) { return entry(Token::rate, token); });
-    const RowPair to_next = dots(given, keys_);
+    note(Term::to_next, given, keys_);
     add_within(given, {r_, dy_, queries_, false, true}, asks);
     add_within(given, {r_, du_, keys_, false, false}, corrects);
-    const RowPair to_all = dots(given, keys_);
+    note(Term::to_all, given, keys_);
     give("dk", given, /*adds=*/true);
-
-    for (int half = 0; half < 2; ++half) {
-      const Value within =
-          asked.at(half) + corrected.at(half) - (to_all.at(half) - to_next.at(half));
-      terms_.store(token(2 * half), within, {.when = lane_index() % 4 == 0});
-      terms_.store(kChunk + token(2 * half), to_next.at(half), {.when = lane_index() % 4 == 0});
-    }
     barrier();
     finish_tokens();
   }
 
  private:
+  /// What a token gets from earlier ones for its output and for its update; and what it gives to the
+  /// next state, and to that and later tokens.
+  enum class Term : std::uint8_t { asked, corrected, to_next, to_all };
   using ByToken = std::function<Value(const Value& token)>;
   /// `(own * other^T * D) * weighed`, over the other tokens on one side of this subgroup's.
   struct Pairing {
@@ -123,15 +119,17 @@ class ChunkGradients {
     }
   }
 
-  /// Each of this thread's two rows of the sums, times that row of the tile.
-  RowPair dots(const Registers& sums, const SharedTile& tile) const {
+  /// Each row of the sums, times that row of the tile.
+  void note(Term term, const Registers& sums, const SharedTile& tile) const {
     barrier();
     std::array<Variable, 2> totals{0.0F, 0.0F};
     const std::vector<Value> rows = left_operands({tile}, own_);
     for (int i = 0; i < sums.size(); ++i)
       totals.at(i / 2 % 2) += sums.get(i) * cast(lane(rows[i / 8], i % 8), DType::f32);
-    return {libs::across_team(4, totals[0], Combine::add),
-            libs::across_team(4, totals[1], Combine::add)};
+    for (int half = 0; half < 2; ++half) {
+      terms_.store(static_cast<int>(term) * kChunk + token(2 * half),
+                   libs::across_team(4, totals.at(half), Combine::add), {.when = lane_index() % 4 == 0});
+    }
   }
 
   void give(std::string_view name, const Registers& sums, bool adds = false) const {
@@ -161,8 +159,12 @@ class ChunkGradients {
     const Value t = thread_index();
     const Value of_states = row_dot(state_, gradient_, min(t, config_.value_size - 1));
     const Value across = block_reduce(select(t < config_.value_size, of_states, 0));
-    const Scan<Dynamic> within = block_scan(terms_.load(t, 1, {.when = t < kChunk}));
-    const Scan<Dynamic> to_next = block_scan(terms_.load(kChunk + t, 1, {.when = t < kChunk}));
+    const auto own = [&](Term term) {
+      return terms_.load(static_cast<int>(term) * kChunk + t, 1, {.when = t < kChunk});
+    };
+    const Scan<Dynamic> within =
+        block_scan(own(Term::asked) + own(Term::corrected) - (own(Term::to_all) - own(Term::to_next)));
+    const Scan<Dynamic> to_next = block_scan(own(Term::to_next));
     if_((t < kChunk) & (first_ + t < end_), [&] {
       const Value sum = within.total - within.exclusive + to_next.exclusive +
                         across * entry(Token::rise, kChunk - 1);
@@ -187,7 +189,7 @@ class ChunkGradients {
   const SharedTile state_{{dtype_, config_.value_size, config_.key_size}};
   const SharedTile gradient_{{dtype_, config_.value_size, config_.key_size}};
   const Shared<Dynamic> table_{DType::f32, std::int64_t{kTableRows} * kChunk};
-  const Shared<Dynamic> terms_{DType::f32, std::int64_t{2} * kChunk};
+  const Shared<Dynamic> terms_{DType::f32, std::int64_t{4} * kChunk};
 };
 
 void trace_gradients(const ChunkConfig& config, const libs::Inputs& inputs) {

@@ -115,15 +115,23 @@ class Sweep {
   std::vector<Value> operands(const Element& element) const {
     return as_operands(make(element), dtype_);
   }
-  /// Turns the sums back through the subgroup's own columns of `given_`, which it has read.
-  void give(std::string_view name, const Element& element) const {
-    const SharedTile tile = given_.stage(stage_);
+  /// Sums are turned back through the subgroup's own columns of `given_`, which it has read. This
+  /// puts there those of `count` tokens from `first`.
+  void hold(const Operand<>& first, int count, const Element& element) const {
+    const SharedTile tile = given_.stage(stage_).rows(first, count);
     subgroup_barrier();
-    for (int i = 0; i < kChunk / 2; ++i) {
-      tile.memory().store(
-          tile.rows(i / 4 * 8, 8).index(Accumulator::column(i % 4), own_ + libs::fragment_row(i)),
-          cast(element(i), dtype_));
+    for (int i = 0; i < count / 2; ++i) {
+      const Value index =
+          tile.rows(i / 4 * 8, 8).index(Accumulator::column(i % 4), own_ + libs::fragment_row(i));
+      tile.memory().store(index, cast(element(i), dtype_));
     }
+  }
+  void give(std::string_view name, const Element& element) const {
+    hold(0, kChunk, element);
+    give_held(name);
+  }
+  void give_held(std::string_view name) const {
+    const SharedTile tile = given_.stage(stage_);
     subgroup_barrier();
     const Value place = own_ + (lane_index() & 1) * 8;
     for (const Value row : range(lane_index() >> 1, kChunk, libs::kWarp / 2).unroll(1)) {
@@ -154,11 +162,18 @@ class Sweep {
     decay_state();
     add_products(state_, decayed, {keys_.stage(stage_), true});
     if (!inputs_.has("out")) return;
-    const Registers asked = products(kChunk, state, {queries_.stage(stage_)});
-    const Registers out =
-        make([&](int i) { return asked.get(i) * of(Token::rise, i) * inputs_.scalar("scale"); });
-    add_products(out, updates, {matrices_.stage(2 * stage_ + 1)});
-    give("out", [&](int i) { return out.get(i); });
+    // By halves, for want of registers.
+    constexpr int kHalf = kChunk / 2;
+    for (const Value first : range(0, kChunk, kHalf).unroll(1)) {
+      const Registers out = products(kHalf, state, {queries_.stage(stage_).rows(first, kHalf)});
+      for (int i = 0; i < out.size(); ++i) {
+        const Value rise = entry(Token::rise, first + Accumulator::column(i));
+        out.set(i, out.get(i) * rise * inputs_.scalar("scale"));
+      }
+      add_products(out, updates, {matrices_.stage(2 * stage_ + 1).rows(first, kHalf)});
+      hold(first, kHalf, [&](int i) { return out.get(i); });
+    }
+    give_held("out");
   }
 
   void step_back() const {
