@@ -15,11 +15,12 @@ using llm::Model;
 using llm::Request;
 using TokenIds = std::vector<std::int32_t>;
 
-/// Defines `function(self, prompt_ids, options, last)`, with a keyword for each option.
-template <class Self, class Result, class Last, class Class, class Keyword>
+/// Defines `function(self, prompt_ids, options, last)`, with a keyword for each option. The first
+/// of `extra` names the last argument.
+template <class Self, class Result, class Last, class Class, class... Extra>
 void def_generating(Class& type, const char* name,
                     Result (*function)(Self&, const TokenIds&, const llm::GenerateOptions&, Last),
-                    const Keyword& last_keyword, const char* doc) {
+                    const Extra&... extra) {
   using Number = std::optional<float>;
   using Stops = std::variant<std::string, std::vector<std::string>>;
   const auto call =
@@ -27,7 +28,8 @@ void def_generating(Class& type, const char* name,
                  Number temperature, std::optional<std::int64_t> top_k, Number top_p, Number min_p,
                  Number repetition_penalty, float presence_penalty, float frequency_penalty,
                  const std::optional<std::map<std::int32_t, float>>& logit_bias,
-                 std::optional<std::uint64_t> seed, bool ignore_eos, std::optional<int> logprobs,
+                 std::optional<std::uint64_t> seed, bool ignore_eos,
+                 const std::optional<TokenIds>& stop_ids, std::optional<int> logprobs,
                  const std::optional<Stops>& stop, const std::optional<llm::Grammar>& grammar,
                  bool skip_special_tokens, Last last) {
         llm::GenerateOptions options{
@@ -36,19 +38,20 @@ void def_generating(Class& type, const char* name,
         if (logit_bias) options.logit_bias = *logit_bias;
         options.seed = seed;
         options.ignore_eos = ignore_eos;
+        options.stop_ids = stop_ids.value_or(TokenIds());
         options.logprobs = logprobs;
         if (stop) options.stop = stop->index() == 0 ? std::vector{get<0>(*stop)} : get<1>(*stop);
         options.grammar = grammar;
         options.skip_special_tokens = skip_special_tokens;
         return function(self, prompt_ids, options, last);
       };
-  type.def(name, call, "prompt_ids"_a, nb::kw_only(),
-           "max_tokens"_a = llm::GenerateOptions().max_tokens, "temperature"_a = nb::none(),
-           "top_k"_a = nb::none(), "top_p"_a = nb::none(), "min_p"_a = nb::none(),
-           "repetition_penalty"_a = nb::none(), "presence_penalty"_a = 0.0F,
-           "frequency_penalty"_a = 0.0F, "logit_bias"_a = nb::none(), "seed"_a = nb::none(),
-           "ignore_eos"_a = false, "logprobs"_a = nb::none(), "stop"_a = nb::none(),
-           "grammar"_a = nb::none(), "skip_special_tokens"_a = true, last_keyword, doc);
+  type.def(
+      name, call, "prompt_ids"_a, nb::kw_only(), "max_tokens"_a = llm::GenerateOptions().max_tokens,
+      "temperature"_a = nb::none(), "top_k"_a = nb::none(), "top_p"_a = nb::none(),
+      "min_p"_a = nb::none(), "repetition_penalty"_a = nb::none(), "presence_penalty"_a = 0.0F,
+      "frequency_penalty"_a = 0.0F, "logit_bias"_a = nb::none(), "seed"_a = nb::none(),
+      "ignore_eos"_a = false, "stop_ids"_a = nb::none(), "logprobs"_a = nb::none(),
+      "stop"_a = nb::none(), "grammar"_a = nb::none(), "skip_special_tokens"_a = true, extra...);
 }
 
 Generation generate(Model& model, const TokenIds& prompt_ids, const llm::GenerateOptions& options,
@@ -114,8 +117,8 @@ Request submit(OpenEngine& self, const TokenIds& prompt_ids, const llm::Generate
 /// Ctrl-C ends the wait.
 std::optional<llm::Token> next_token(Request& request) {
   const std::chrono::milliseconds interval(50);
-  if (!request.wait_for({})) {
-    while (!without_gil([&] { return request.wait_for(interval); })) throw_signal();
+  if (!request.wait_for_token({})) {
+    while (!without_gil([&] { return request.wait_for_token(interval); })) throw_signal();
   }
   return request.next();
 }
@@ -150,19 +153,25 @@ void bind_answers(nb::module_& module) {
              return std::move(*token);
            })
       .def(
-          "wait_for",
+          "wait_for_token",
           [](const Request& self, double seconds) {
-            return self.wait_for(std::chrono::duration<double>(seconds));
+            return self.wait_for_token(std::chrono::duration<double>(seconds));
           },
           "seconds"_a, ReleaseGil(), "Whether the next token, or the end, comes in that time.")
       .def(
           "result",
           [](const Request& self) {
             const std::chrono::milliseconds interval(50);
-            while (!without_gil([&] { return self.ends_within(interval); })) throw_signal();
+            while (!without_gil([&] { return self.wait_for_end(interval); })) throw_signal();
             return self.result();
           },
           "Waits for the end, and gives the whole answer.")
+      .def(
+          "wait_for_end",
+          [](const Request& self, double seconds) {
+            return self.wait_for_end(std::chrono::duration<double>(seconds));
+          },
+          "seconds"_a, ReleaseGil(), "Whether the answer ends in that time.")
       .def("cancel", &Request::cancel);
 }
 
@@ -176,10 +185,12 @@ void bind_engine(nb::module_& module) {
       .def_ro("working_bytes", &MemoryPlan::working_bytes)
       .def_ro("free_bytes", &MemoryPlan::free_bytes)
       .def_ro("cache_tokens", &MemoryPlan::cache_tokens)
+      .def_ro("max_sequences", &MemoryPlan::max_sequences)
       .def_prop_ro("total_bytes", &MemoryPlan::total_bytes);
   nb::class_<EngineStats>(module, "EngineStats")
       .def_ro("waiting", &EngineStats::waiting)
       .def_ro("running", &EngineStats::running)
+      .def_ro("page_tokens", &EngineStats::page_tokens)
       .def_ro("total_pages", &EngineStats::total_pages)
       .def_ro("free_pages", &EngineStats::free_pages)
       .def_ro("steps", &EngineStats::steps)
@@ -192,21 +203,22 @@ void bind_engine(nb::module_& module) {
   const auto with_options = [](const auto& define, const auto&... first) {
     define(first..., nb::kw_only(), "max_sequences"_a = nb::none(),
            "max_step_tokens"_a = nb::none(), "cache_tokens"_a = nb::none(),
-           "context_length"_a = nb::none(), "share_prefixes"_a = true);
+           "context_length"_a = nb::none(), "max_image_pixels"_a = nb::none(),
+           "share_prefixes"_a = true);
   };
   const auto from_files = [&](const auto& define, const char* name, auto function) {
     const auto call = [function](nb::handle model, const std::optional<DeviceName>& device,
                                  std::optional<DType> dtype, Count sequences, Count step_tokens,
-                                 Count cache_tokens, Count context, bool shares) {
+                                 Count cache_tokens, Count context, Count pixels, bool shares) {
       const std::string path = to_path(model);
       return function(path, placement(device, dtype),
-                      {sequences, step_tokens, cache_tokens, context, shares});
+                      {sequences, step_tokens, cache_tokens, context, pixels, shares});
     };
     with_options(define, name, call, "model"_a, "device"_a = nb::none(), "dtype"_a = nb::none());
   };
   using Load = const llm::LoadOptions&;
   using Options = const llm::EngineOptions&;
-  from_files([&](auto... all) { module.def(all...); }, "plan_memory",
+  from_files([&](const auto&... all) { module.def(all...); }, "plan_memory",
              [](const std::string& path, Load load, Options options) {
                return without_gil([&] { return llm::plan_memory(path, load, options); });
              });
@@ -214,21 +226,23 @@ void bind_engine(nb::module_& module) {
   nb::class_<OpenEngine> engine(module, "Engine",
                                 "Answers many prompts at once, on its own thread.");
   from_files(
-      [&](auto... all) { engine.def_static(all...); }, "load",
+      [&](const auto&... all) { engine.def_static(all...); }, "load",
       [](const std::string& path, Load load, Options options) {
         return new OpenEngine(without_gil([&] { return llm::Engine::load(path, load, options); }));
       });
-  with_options([&](auto... all) { engine.def(all...); }, "__init__",
+  with_options([&](const auto&... all) { engine.def(all...); }, "__init__",
                [](OpenEngine* self, const std::shared_ptr<Model>& model,
                   const std::optional<llm::Tokenizer>& tokenizer, Count sequences,
-                  Count step_tokens, Count cache_tokens, Count context, bool shares) {
+                  Count step_tokens, Count cache_tokens, Count context, Count pixels, bool shares) {
                  new (self) OpenEngine(without_gil([&] {
-                   return llm::Engine(model, tokenizer,
-                                      {sequences, step_tokens, cache_tokens, context, shares});
+                   return llm::Engine(
+                       model, tokenizer,
+                       {sequences, step_tokens, cache_tokens, context, pixels, shares});
                  }));
                },
                "model"_a, "tokenizer"_a = nb::none());
-  def_generating(engine, "submit", submit, "images"_a = nb::none(), "Queues a request.");
+  def_generating(engine, "submit", submit, "images"_a = nb::none(), nb::keep_alive<0, 1>(),
+                 "Queues a request.");
   engine
       .def("warm_up",
            [](const OpenEngine& self) { self.use([](llm::Engine& own) { own.warm_up(); }); })
@@ -236,6 +250,11 @@ void bind_engine(nb::module_& module) {
            [](const OpenEngine& self) {
              return self.use([](llm::Engine& own) { return own.stats(); });
            })
+      .def_prop_ro("model",
+                   [](const OpenEngine& self) {
+                     return std::const_pointer_cast<Model>(
+                         self.use([](llm::Engine& own) { return own.shared_model(); }));
+                   })
       .def_prop_ro("tokenizer",
                    [](const OpenEngine& self) {
                      return self.use([](llm::Engine& own) { return own.tokenizer(); });
@@ -267,6 +286,8 @@ void bind_llm(nb::module_& module) {
           "prompt_ids"_a, nb::kw_only(), "images"_a = nb::none())
       .def_prop_ro("device", &Model::device)
       .def_prop_ro("dtype", &Model::dtype)
+      .def_prop_ro("stop_ids", [](const Model& self) { return self.info().stop_ids; })
+      .def_prop_ro("takes_images", [](const Model& self) { return self.info().takes_images; })
       .def_prop_ro("vocabulary_size", [](const Model& self) { return self.info().vocabulary_size; })
       .def_prop_ro("context_length", [](const Model& self) { return self.info().context_length; });
   def_generating(model, "generate", generate, "on_token"_a = nb::none(),

@@ -90,7 +90,7 @@ class Chat {
     const StopSignals interrupt({SIGINT});
     llm::Request request = engine_.submit(prompt, options);
     while (!interrupt.caught()) {
-      if (!request.wait_for(std::chrono::milliseconds(50))) continue;
+      if (!request.wait_for_token(std::chrono::milliseconds(50))) continue;
       const std::optional<llm::Token> token = request.next();
       if (!token) break;
       show(parser.push(token->text), false);

@@ -1,7 +1,7 @@
 heddle_layer(llm
   SOURCES
     batch.cpp chat_template.cpp config.cpp kv_cache.cpp load.cpp model.cpp packet.cpp rope.cpp
-    unicode.cpp
+    generation_settings.cpp unicode.cpp
     engine/answer.cpp engine/engine.cpp engine/limits.cpp engine/pages.cpp engine/runner.cpp
     engine/sampler.cpp engine/scheduler.cpp engine/sequence.cpp engine/stop_strings.cpp
     families/gpt2.cpp families/llama.cpp families/mistral.cpp families/qwen.cpp

@@ -22,7 +22,7 @@ void BatchRows::add(const Input& input, std::int64_t first, std::int64_t end,
     const std::int64_t count = std::min(end, image.first + image.tokens) - from;
     if (count <= 0) continue;
     splices_.push_back(
-        {rows() + from - first, image.embeddings.narrow(0, from - image.first, count)});
+        {rows() + from - first, image.image->embeddings.narrow(0, from - image.first, count)});
   }
   for (auto position = static_cast<std::int32_t>(first); position < end; ++position) {
     const std::int32_t later = position + input.later_shift;

@@ -13,14 +13,36 @@ namespace heddle::llm {
 /// Where a token lies for multimodal RoPE: in time, height and width.
 using Place = std::array<std::int32_t, 3>;
 
-/// An image, and the tokens that stand for it.
+/// An image's way through an encoder, which can be left and taken up.
+class ImageEncoding {
+ public:
+  ImageEncoding() = default;
+  ImageEncoding(const ImageEncoding&) = delete;
+  ImageEncoding& operator=(const ImageEncoding&) = delete;
+  virtual ~ImageEncoding() = default;
+
+  /// Queues about `work` multiplications, and takes them from it. Gives the embeddings [tokens,
+  /// width] at the end, and before that an undefined tensor.
+  virtual Tensor advance(double& work) = 0;
+};
+
+/// It has the pixels, at the size that the model takes, until it has the embeddings.
+struct Image {
+  data::images::Planes pixels;
+  std::unique_ptr<ImageEncoding> encoding = {};
+  Tensor embeddings = {};
+};
+
+/// The tokens that stand for an image. The answers to one prompt share it.
 struct ImageInput {
   std::int64_t first = 0;
   std::int64_t tokens = 0;
-  /// At the size that the model's `encode` takes. They are dropped once it has.
-  data::images::Planes pixels;
-  /// [tokens, width], once it has been encoded.
-  Tensor embeddings = {};
+  std::shared_ptr<Image> image;
+};
+
+struct PromptLimits {
+  std::int64_t context_length = 1;
+  std::int64_t image_pixels = 0;
 };
 
 /// A prompt as a model reads it.

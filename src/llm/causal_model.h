@@ -45,15 +45,15 @@ class CausalModel : public Model {
 
   /// Checks a prompt, and gives each image its tokens. `operation` opens an error's message.
   /// Images are refused before any work on them if they would pass the context length.
-  Input read(std::string_view operation, const Prompt& prompt, std::int64_t context_length) const;
+  Input read(std::string_view operation, const Prompt& prompt, const PromptLimits& limits) const;
 
   /// The last layer's output [rows, width]. The batch joins its cache. A decoding step is captured,
   /// so this may depend on the batch's shapes, and never waits for its values.
   virtual Tensor hidden_states(const Batch& batch) const = 0;
   /// f32 logits [rows, vocabulary].
   virtual Tensor head(const Tensor& hidden) const = 0;
-  /// The embeddings of one of the images that `expand_images` gave.
-  virtual Tensor encode(const ImageInput& image) const;
+  /// Spends about `work` multiplications on the input's images. True once all have embeddings.
+  bool encode(const Input& input, double work) const;
 
  protected:
   explicit CausalModel(const Blueprint& blueprint)
@@ -62,7 +62,8 @@ class CausalModel : public Model {
  private:
   /// For a prompt with images. It runs on the caller's thread, and only on the host.
   virtual Input expand_images(std::string_view operation, const Prompt& prompt,
-                              std::int64_t context_length) const;
+                              const PromptLimits& limits) const;
+  virtual std::unique_ptr<ImageEncoding> start_encoding(const data::images::Planes& pixels) const;
 
   Geometry geometry_;
 };

@@ -31,6 +31,11 @@ Config Config::empty(const std::string& path) { return {path, Json::object()}; }
 
 bool Config::is_null(const char* key) const { return object_->contains(key) && !has(key); }
 
+bool Config::is_neutral(const char* key, double neutral) const {
+  const Json* value = io::find_member(*object_, key);
+  return value == nullptr || *value == neutral || *value == false || value->empty();
+}
+
 std::vector<std::string> Config::keys() const {
   std::vector<std::string> names;
   for (const auto& item : object_->items()) {
@@ -45,6 +50,10 @@ void Config::require(bool holds, const char* key, const std::string& expected) c
   HEDDLE_REQUIRE(has(key), "{}: {} is missing", path_, key);
   HEDDLE_REQUIRE(holds, "{}: {} must be {}, not {}", path_, key, expected,
                  io::quote(object_->at(key).dump()));
+}
+
+bool Config::holds_object(const char* key) const {
+  return has(key) && object_->at(key).is_object();
 }
 
 Config Config::child(const char* key) const {

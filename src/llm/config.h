@@ -23,7 +23,10 @@ class Config {
   bool has(const char* key) const;
   /// Whether the key is there and holds null.
   bool is_null(const char* key) const;
+  /// Whether the key is absent, or holds that number, false or an empty list or object.
+  bool is_neutral(const char* key, double neutral) const;
   std::vector<std::string> keys() const;
+  bool holds_object(const char* key) const;
   /// An empty object where the key is absent.
   Config child(const char* key) const;
 

@@ -22,8 +22,10 @@ struct Geometry {
   std::int64_t head_size = 0;
   /// One sequence's part of each of the recurrent layers' f32 states.
   std::vector<Shape> states = {};
-  /// What encoding the largest image takes; 0 for a model without images.
-  std::int64_t image_bytes = 0;
+  /// The largest image's area, which is 0 for a model without images; and what encoding takes for
+  /// each of its pixels.
+  std::int64_t image_pixels = 0;
+  std::int64_t pixel_bytes = 0;
 
   Shape page_shape() const { return {2 * key_heads, kPageSize, head_size}; }
 };

@@ -8,6 +8,7 @@
 #include "base/fail.h"
 #include "llm/engine/limits.h"
 #include "llm/families/family.h"
+#include "llm/generation_settings.h"
 
 namespace heddle::llm {
 namespace {
@@ -16,6 +17,9 @@ constexpr std::array kFamilies{&kGpt2,  &kLlama,    &kMistral, &kQwen2,
                                &kQwen3, &kQwen3Moe, &kQwen35,  &kQwen35Text};
 
 const Family& find_family(const Config& config) {
+  for (const Config& part : {config, config.child("text_config")}) {
+    if (!part.flag("is_causal", true)) config.refuse("is_causal", "false", "only causal models");
+  }
   const std::vector<std::string> architectures = config.texts("architectures");
   const std::string type = config.text("model_type", "");
   HEDDLE_REQUIRE(!architectures.empty() || !type.empty(),
@@ -29,32 +33,6 @@ const Family& find_family(const Config& config) {
     unknown = type;
   }
   config.refuse("architecture", unknown, fmt::to_string(fmt::join(known, ", ")));
-}
-
-SamplingDefaults read_sampling(const Config& generation) {
-  const auto number = [&](const char* key, double fallback) {
-    return static_cast<float>(generation.real(key, fallback));
-  };
-  const SamplingDefaults sampling{
-      .temperature = generation.flag("do_sample", false) ? number("temperature", 1) : 0,
-      .top_k = generation.count("top_k", 0),
-      .top_p = number("top_p", 1),
-      .min_p = number("min_p", 0),
-      .repetition_penalty = number("repetition_penalty", 1)};
-  HEDDLE_REQUIRE(sampling.top_p <= 1 && sampling.min_p <= 1 && sampling.repetition_penalty > 0,
-                 "{}: top_p and min_p must be at most 1, and repetition_penalty above 0",
-                 generation.path());
-  return sampling;
-}
-
-std::vector<std::int32_t> read_stop_ids(const ModelFiles& files) {
-  std::vector<std::int32_t> ids;
-  for (const Config& file :
-       {files.config(), files.config().child("text_config"), files.generation()})
-    std::ranges::copy(file.ids("eos_token_id"), std::back_inserter(ids));
-  std::ranges::sort(ids);
-  ids.erase(std::ranges::unique(ids).begin(), ids.end());
-  return ids;
 }
 
 Device checked_device(const LoadOptions& options) {
@@ -81,7 +59,7 @@ struct Found {
   /// Its parameters have no memory yet.
   std::shared_ptr<Model> make() const {
     const ModelInfo info{geometry.vocabulary_size, geometry.context_length, read_stop_ids(files),
-                         read_sampling(files.generation()), geometry.image_bytes > 0};
+                         read_sampling(files.generation()), geometry.image_pixels > 0};
     return family.make(
         {files.config(), files.path(), geometry, info, device, dtype, files.is_tied(family.names)});
   }
@@ -124,7 +102,7 @@ Engine Engine::load(const std::string& model, const LoadOptions& load,
     fail<OutOfMemoryError>(
         "load: {} needs {} MiB ({} for weights, {} for a cache of {} tokens and {} to work in), "
         "but "
-        "{} has {} MiB free; use a quantized model, or fewer sequences or tokens",
+        "{} has {} MiB free; use a quantized model, or fewer sequences, tokens or pixels",
         model, mib(plan.total_bytes()), mib(plan.weight_bytes), mib(plan.cache_bytes),
         plan.cache_tokens, mib(plan.working_bytes), found.device.name(), plan.free_bytes >> 20);
   }
@@ -132,6 +110,7 @@ Engine Engine::load(const std::string& model, const LoadOptions& load,
   const std::shared_ptr<Model> loaded = found.load();
   EngineOptions planned = options;
   planned.cache_tokens = plan.cache_tokens;
+  planned.max_sequences = plan.max_sequences;
   return Engine(loaded, tokenizer.get(), planned);
 }
 

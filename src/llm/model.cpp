@@ -1,6 +1,7 @@
 // What every family shares: the checks on a caller's tokens, and the two ways of running them.
 #include <heddle/llm/model.h>
 
+#include <limits>
 #include <numeric>
 
 #include "base/fail.h"
@@ -101,20 +102,37 @@ void Model::check_conversion(const nn::Conversion& conversion) const {
 }
 
 Input CausalModel::read(std::string_view operation, const Prompt& prompt,
-                        std::int64_t context_length) const {
+                        const PromptLimits& limits) const {
   HEDDLE_REQUIRE(!prompt.ids.empty(), "{}: the prompt has no tokens", operation);
   check_ids(operation, prompt.ids, info());
-  return prompt.images.empty() ? Input{prompt.ids}
-                               : expand_images(operation, prompt, context_length);
+  return prompt.images.empty() ? Input{prompt.ids} : expand_images(operation, prompt, limits);
 }
 
 Input CausalModel::expand_images(std::string_view operation, const Prompt& /*prompt*/,
-                                 std::int64_t /*context_length*/) const {
+                                 const PromptLimits& /*limits*/) const {
   fail("{}: this model takes no images", operation);
 }
 
-Tensor CausalModel::encode(const ImageInput& /*image*/) const {
+std::unique_ptr<ImageEncoding> CausalModel::start_encoding(
+    const data::images::Planes& /*pixels*/) const {
   fail<InternalError>("encode: this model takes no images");
+}
+
+bool CausalModel::encode(const Input& input, double work) const {
+  for (const ImageInput& each : input.images) {
+    Image& image = *each.image;
+    if (image.embeddings.defined()) continue;
+    if (work <= 0) return false;
+    // After a failure it starts afresh.
+    auto encoding = image.encoding ? std::move(image.encoding) : start_encoding(image.pixels);
+    image.embeddings = encoding->advance(work);
+    if (!image.embeddings.defined()) {
+      image.encoding = std::move(encoding);
+      return false;
+    }
+    image.pixels = {};
+  }
+  return true;
 }
 
 Tensor Model::logits(const Tensor& ids) const {
@@ -135,9 +153,10 @@ Tensor Model::logits(const Tensor& ids) const {
 
 Tensor Model::prompt_logits(const Prompt& prompt) const {
   const CausalModel& model = CausalModel::of(*this);
-  Input input = model.read("logits", prompt, info_.context_length);
+  const Input input =
+      model.read("logits", prompt, {info_.context_length, model.geometry().image_pixels});
   check_length(std::ssize(input.ids), info_);
-  for (ImageInput& image : input.images) image.embeddings = model.encode(image);
+  model.encode(input, std::numeric_limits<double>::infinity());
   return all_logits(model, {input});
 }
 
@@ -154,8 +173,10 @@ Generation Model::generate(const std::vector<std::int32_t>& prompt_ids,
   }
   Scheduler& scheduler = generator_->scheduler;
   const auto answer = std::make_shared<Answer>();
-  scheduler.add(std::make_shared<Sequence>(model, generator_->limits.context_length, nullptr,
-                                           Prompt{prompt_ids}, options, answer));
+  const PromptLimits& limits = generator_->limits;
+  scheduler.add(std::make_shared<Sequence>(model, limits.context_length, nullptr,
+                                           model.read("generate", {prompt_ids}, limits), options,
+                                           answer));
   // A step may bring two tokens, and the caller may want only the first.
   std::optional<std::size_t> wanted;
   try {

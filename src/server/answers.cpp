@@ -35,13 +35,13 @@ Answers::~Answers() {
 
 std::vector<Delta> Answers::poll() {
   // Answers that run together get their tokens in the same step, so it is enough to wait for one.
-  std::ranges::find(answers_, false, &Answer::is_done)->request.wait_for(kPollTime);
+  std::ranges::find(answers_, false, &Answer::is_done)->request.wait_for_token(kPollTime);
   std::vector<Delta> deltas;
   has_failed_ = true;
   for (std::size_t i = 0; i < answers_.size(); ++i) {
     Answer& answer = answers_[i];
     Delta delta{i};
-    while (!answer.is_done && answer.request.wait_for(std::chrono::seconds(0))) {
+    while (!answer.is_done && answer.request.wait_for_token(std::chrono::seconds(0))) {
       std::optional<llm::Token> token = answer.request.next();
       if (token) add_token(answer, std::move(*token), delta);
       if (!token || (job_.single_call && answer.has_called)) end(answer, delta);

@@ -1,5 +1,6 @@
 """Many requests at once. Each must get what it would get alone."""
 
+import gc
 import json
 import os
 import random
@@ -270,7 +271,6 @@ def test_the_plan_bounds_what_is_taken(folder: Path, device: str) -> None:
     assert plan.weight_bytes == sum(parameter.nbytes for parameter in oracle.parameters())
     assert plan.cache_bytes == 8192 * 2 * 2 * 2 * 16 * 4
     with Engine.load(folder, **options) as engine:
-        engine.warm_up()
         for request in [
             engine.submit(random_ids(4000, seed=i).tolist(), max_tokens=4, logprobs=1)
             for i in range(2)
@@ -278,6 +278,69 @@ def test_the_plan_bounds_what_is_taken(folder: Path, device: str) -> None:
             request.result()
         taken = heddle.Device(device).memory_stats().peak_allocated_bytes - before
     assert plan.weight_bytes + plan.cache_bytes < taken <= plan.total_bytes
+
+
+@pytest.fixture
+def budget(device: str) -> Any:
+    """Leaves the device that many more bytes."""
+    own = heddle.Device(device)
+
+    def leave(count: int) -> None:
+        gc.collect()
+        own.empty_cache()
+        own.memory_guard().set_budget(own.memory_stats().reserved_bytes + count)
+
+    yield leave
+    own.memory_guard().set_budget(None)
+
+
+def test_a_plan_that_fits_can_fill_its_cache(tmp_path: Path, device: str, budget: Any) -> None:
+    save_llama(tmp_path, max_position_embeddings=1 << 16, num_key_value_heads=4, head_dim=128)
+    save_byte_tokenizer(tmp_path)
+    budget(100 << 20)
+    with Engine.load(tmp_path, device=device, max_step_tokens=256) as engine:
+        tokens = engine.stats().total_pages * engine.stats().page_tokens
+        assert 4000 < tokens < 1 << 16
+        for seed in range(tokens // 250 + 9):  # The prefixes that are kept make the cache grow.
+            engine.submit(random_ids(250, seed=seed).tolist(), max_tokens=1).result()
+        assert len(engine.submit([1] * (tokens - 3), **ENDLESS).result().token_ids) == 3
+
+
+def test_a_cache_that_cannot_grow_preempts(tmp_path: Path, device: str, budget: Any) -> None:
+    save_llama(tmp_path, max_position_embeddings=1 << 16, num_key_value_heads=4, head_dim=256)
+    model = heddle.llm.load(tmp_path, device=device)
+    prompts = [random_ids(200, seed=i).tolist() for i in range(4)]
+    expected = [model.generate(prompt, max_tokens=150).token_ids for prompt in prompts]
+    with Engine(model, max_sequences=4, max_step_tokens=32) as engine:
+        engine.submit([1], max_tokens=1).result()
+        budget(12 << 20)
+        requests = [engine.submit(prompt, max_tokens=150) for prompt in prompts]
+        assert [request.result().token_ids for request in requests] == expected
+        assert engine.stats().preemptions > 0
+        with pytest.raises(heddle.OutOfMemoryError):
+            engine.submit([1] * 5000).result()
+        assert engine.submit(prompts[0], max_tokens=150).result().token_ids == expected[0]
+        assert_idle(engine)
+
+
+def test_short_memory_means_fewer_sequences(tmp_path: Path, device: str, budget: Any) -> None:
+    wide = {"linear_num_value_heads": 32, "linear_key_head_dim": 128, "linear_value_head_dim": 128}
+    save_random(tmp_path, Qwen3_5TextConfig(**(HYBRID | wide)))
+    budget(150 << 20)
+    plan = heddle.llm.plan_memory(tmp_path, device=device, max_step_tokens=128)
+    assert 1 < plan.max_sequences < 16 and plan.total_bytes < plan.free_bytes
+
+
+def test_a_request_keeps_its_engine(folder: Path) -> None:
+    assert len(list(Engine.load(folder).submit([1], max_tokens=20))) == 20
+
+
+def test_further_stop_tokens(folder: Path) -> None:
+    with Engine.load(folder) as engine:
+        tokens = engine.submit([1], max_tokens=9).result().token_ids
+        cut = engine.submit([1], stop_ids=[tokens[4]], ignore_eos=True).result()
+        assert (cut.token_ids, cut.finish_reason) == (tokens[: tokens.index(tokens[4]) + 1], "stop")
+        assert not engine.model.takes_images
 
 
 def test_a_model_that_cannot_fit_is_refused_before_it_is_read(tmp_path: Path, device: str) -> None:

@@ -1,5 +1,6 @@
 """Each family of text models, against transformers."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from llamas import (
     logits,
     random_ids,
     relative_error,
+    save_byte_tokenizer,
     save_random,
 )
 from safetensors.torch import load_file, save_file
@@ -189,6 +191,7 @@ def test_yarn_lengthens_the_context(tmp_path: Path) -> None:
         ("qwen2", {"architectures": ["Qwen2ForTokenClassification"]}, "Qwen2ForTokenClass"),
         ("qwen3_5", {"attn_output_gate": False}, "attn_output_gate"),
         ("qwen3_5", {"model_type": "qwen3_5_moe_text"}, "qwen3_5_moe_text"),
+        ("qwen3", {"is_causal": False}, "is_causal"),
         ("mistral", {"layer_types": ["full_attention"] * 2}, "layer_types"),
         ("gpt2", {"activation_function": "relu"}, "activation 'relu'"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),
@@ -203,3 +206,29 @@ def test_what_is_not_known_is_refused_by_name(
     edit_json(tmp_path / "config.json", **changes)
     with pytest.raises((ValueError, NotImplementedError), match=part):
         heddle.llm.load(tmp_path)
+
+
+@pytest.mark.parametrize("listed", [True, False])
+def test_the_tokenizers_end_of_turn_stops(tmp_path: Path, listed: bool) -> None:
+    """Qwen3.5 has no generation_config.json, and its config.json names another token."""
+    save_family(tmp_path, "qwen3_5")
+    save_byte_tokenizer(tmp_path)
+    (tmp_path / "generation_config.json").unlink()
+    edit_json(tmp_path / "config.json", eos_token_id=7)
+    added = {"added_tokens_decoder": {"256": {"content": "<s>"}}} if listed else {}
+    token = "<s>" if listed else {"content": "<s>"}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps({"eos_token": token} | added))
+    assert heddle.llm.load(tmp_path).stop_ids == [7, 256]
+
+
+def test_generation_settings_that_heddle_lacks_are_refused(tmp_path: Path) -> None:
+    oracle = save_family(tmp_path, "llama_yarn")
+    edit_json(tmp_path / "config.json", rope_scaling={})
+    neutral = {"top_k": -1, "num_beams": 1, "suppress_tokens": [], "typical_p": 1.0}
+    edit_json(tmp_path / "generation_config.json", **neutral)
+    ids = random_ids(1, 40)
+    assert relative_error(logits(heddle.llm.load(tmp_path), ids), oracle(ids).logits) < 1e-4
+    for name, value in {"num_beams": 4, "suppress_tokens": [3], "typical_p": 0.5}.items():
+        edit_json(tmp_path / "generation_config.json", **(neutral | {name: value}))
+        with pytest.raises(NotImplementedError, match=name):
+            heddle.llm.load(tmp_path)

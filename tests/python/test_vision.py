@@ -142,6 +142,35 @@ def test_any_size_is_resized_as_pillow_does(
     assert relative_error(ours, expected(saved[1], [IMAGE, 1], [file], do_resize=False)) < 1e-4
 
 
+def test_a_large_image_is_encoded_between_others_tokens(
+    saved: tuple[Path, Any], files: list[Path], tmp_path: Path
+) -> None:
+    folder = shutil.copytree(saved[0], tmp_path / "model")
+    edit_json(
+        folder / "preprocessor_config.json", size={"shortest_edge": 3000, "longest_edge": 1 << 20}
+    )
+    ids, images = [IMAGE, 1], read(files[:1])
+    with heddle.llm.Engine.load(folder, max_image_pixels=20000) as engine:
+        tokens = list(engine.submit(ids, images=images, max_tokens=1, logprobs=20))
+        assert_decodes_as(expected(saved[1], ids, files[:1])[-1:], tokens)
+
+    images = [images[0][:, :320, :400]]
+    with heddle.llm.Engine.load(folder, max_step_tokens=16) as engine:
+        large = engine.submit(ids, images=images, max_tokens=1, logprobs=20)
+        # The image takes sixteen turns, so a later request overtakes it.
+        assert (
+            engine.submit([1], max_tokens=1).result().prefill_seconds
+            < large.result().prefill_seconds
+        )
+        rows = logits_of(engine.model, ids, images)
+        assert_decodes_as(rows[-1:], list(large))
+        before = engine.stats().prompt_tokens
+        dropped = engine.submit(ids, images=images)
+        dropped.cancel()
+        assert dropped.result().finish_reason == "cancelled"
+        assert engine.stats().prompt_tokens == before
+
+
 def test_bad_images(saved: tuple[Path, Any], tmp_path: Path) -> None:
     def blank(*shape: int) -> heddle.Tensor:
         return heddle.zeros(*shape, dtype=heddle.uint8)

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <heddle/llm/model.h>
 #include <heddle/llm/tokenizer.h>
@@ -13,7 +14,8 @@
 namespace heddle::llm {
 
 struct EngineOptions {
-  /// The most sequences that run together; others wait. 128 on a GPU and 16 on a CPU.
+  /// The most sequences that run together; others wait. 128 on a GPU and 16 on a CPU, or fewer
+  /// where memory is short.
   std::optional<std::int64_t> max_sequences = {};
   /// The most tokens in one step, so a longer prompt is read in chunks. 2,048 on a GPU and 512 on
   /// a CPU, or `max_sequences` if that is more.
@@ -23,6 +25,8 @@ struct EngineOptions {
   std::optional<std::int64_t> cache_tokens = {};
   /// The longest prompt and answer together, if that is to be less than the model's or the cache's.
   std::optional<std::int64_t> context_length = {};
+  /// Shrinks images to at most this area, where the model would take larger ones.
+  std::optional<std::int64_t> max_image_pixels = {};
   /// Whether prompts that start alike share the pages of that start.
   bool share_prefixes = true;
 };
@@ -36,7 +40,9 @@ struct MemoryPlan {
   std::int64_t working_bytes = 0;
   /// What the device had free.
   std::int64_t free_bytes = 0;
+  /// The options that it would have.
   std::int64_t cache_tokens = 0;
+  std::int64_t max_sequences = 0;
 
   std::int64_t total_bytes() const { return weight_bytes + cache_bytes + working_bytes; }
 };
@@ -48,6 +54,8 @@ MemoryPlan plan_memory(const std::string& model, const LoadOptions& load = {},
 struct EngineStats {
   std::int64_t waiting = 0;
   std::int64_t running = 0;
+  /// The positions in a page of the cache.
+  std::int64_t page_tokens = 0;
   std::int64_t total_pages = 0;
   /// No sequence holds these, though some may keep a prefix until their room is wanted.
   std::int64_t free_pages = 0;
@@ -72,9 +80,9 @@ class Request {
   /// Waits for the next token, and gives nothing after the last. Throws what made the answer fail.
   std::optional<Token> next();
   /// Waits until `next` would not, and gives false if the time runs out first.
-  bool wait_for(std::chrono::duration<double> time) const;
+  bool wait_for_token(std::chrono::duration<double> time) const;
   /// The same until `result` would not.
-  bool ends_within(std::chrono::duration<double> time) const;
+  bool wait_for_end(std::chrono::duration<double> time) const;
   /// Waits for the end, and gives the whole answer, with the tokens that `next` has given.
   Generation result() const;
   /// Stops the work and frees its pages after the step in hand. It does not wait for that.
@@ -108,12 +116,16 @@ class Engine {
   /// Queues a request. Throws `ValueError` for a prompt or an option that is wrong, such as a
   /// prompt that leaves no room in `context_length()`.
   Request submit(const Prompt& prompt, const GenerateOptions& options = {});
+  /// Queues all or none of several answers to one prompt, whose images are encoded only once.
+  std::vector<Request> submit_several(const Prompt& prompt,
+                                      const std::vector<GenerateOptions>& options);
 
   /// Takes the whole cache, and compiles the kernels that most requests need, so that none waits
   /// for those.
   void warm_up();
 
   const Model& model() const;
+  std::shared_ptr<const Model> shared_model() const;
   const std::optional<Tokenizer>& tokenizer() const;
   std::int64_t context_length() const;
   EngineStats stats() const;

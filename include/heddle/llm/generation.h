@@ -45,6 +45,8 @@ struct GenerateOptions {
 
   /// Goes on past the model's stop tokens.
   bool ignore_eos = false;
+  /// Further stop tokens, which `ignore_eos` leaves in force.
+  std::vector<std::int32_t> stop_ids = {};
   /// Asks for each token's log-probability, and for that many of the likeliest tokens, up to 20.
   /// They are the model's own, before any of the above.
   std::optional<int> logprobs = {};

@@ -81,7 +81,9 @@ class BatchMatvec {
   }
 
   void accumulate(const Value& start, const std::vector<Value>& weights) const {
-    const auto word = [](const Value& run, int i) { return lane(bitcast(run, {DType::u32, 4}), i); };
+    const auto word = [](const Value& run, int i) {
+      return lane(bitcast(run, {DType::u32, 4}), i);
+    };
     for (int run = 0; run < config_.runs; ++run) {
       for (int tile = 0; tile < config_.tiles; ++tile) {
         const Value x = load_row(tile, start + run * kRunsDepth);
@@ -159,10 +161,10 @@ bool suits_matvec_batch(const Target& target, const Problem& problem) {
   constexpr std::int64_t kLargestSide = 1 << 30;
   const int least = getenv("HX_MIN") ? atoi(getenv("HX_MIN")) : 2;
   const DType dtype = problem.a.dtype();
-  return libs::has_schedule(target, Schedule::general) && !problem.weights && problem.m() >= least &&
-         problem.m() <= 2 * kMmaColumns && (dtype == DType::bf16 || dtype == DType::f16) &&
-         problem.b.dtype() == dtype && libs::has_whole_vectors(problem.a) &&
-         libs::has_whole_vectors(problem.b.transpose(0, 1)) &&
+  return libs::has_schedule(target, Schedule::general) && !problem.weights &&
+         problem.m() >= least && problem.m() <= 2 * kMmaColumns &&
+         (dtype == DType::bf16 || dtype == DType::f16) && problem.b.dtype() == dtype &&
+         libs::has_whole_vectors(problem.a) && libs::has_whole_vectors(problem.b.transpose(0, 1)) &&
          std::max(problem.n(), problem.k()) < kLargestSide;
 }
 
@@ -175,7 +177,8 @@ void matvec_batch(const Stream& stream, const Problem& problem) {
   const bool abound = strips > 4L * stream.device().target().processors;
   const char* knob = getenv(abound ? "HX_BIG" : "HX_SMALL");
   const int hx = knob ? atoi(knob) : abound ? 20822 : 10842;
-  BatchConfig config{static_cast<int>(ceil_div(problem.m(), kMmaColumns)), hx / 10000, hx / 100 % 100, hx / 10 % 10};
+  BatchConfig config{static_cast<int>(ceil_div(problem.m(), kMmaColumns)), hx / 10000,
+                     hx / 100 % 100, hx / 10 % 10};
   const int resident = hx % 10;
   while (config.warps > 1 && config.pass() >= 2 * problem.k()) config.warps /= 2;
   libs::Arguments arguments;

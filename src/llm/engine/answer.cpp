@@ -32,12 +32,12 @@ bool Answer::has_token() const {
   return !unread_.empty();
 }
 
-bool Answer::wait_for(std::chrono::duration<double> time) const {
+bool Answer::wait_for_token(std::chrono::duration<double> time) const {
   std::unique_lock lock(mutex_);
   return wait_a_while(changed_, lock, time, [&] { return is_ready(); });
 }
 
-bool Answer::ends_within(std::chrono::duration<double> time) const {
+bool Answer::wait_for_end(std::chrono::duration<double> time) const {
   std::unique_lock lock(mutex_);
   return wait_a_while(finished_, lock, time, [&] { return ended_; });
 }

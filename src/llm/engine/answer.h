@@ -19,8 +19,8 @@ class Answer {
 
   std::optional<Token> next();
   bool has_token() const;
-  bool wait_for(std::chrono::duration<double> time) const;
-  bool ends_within(std::chrono::duration<double> time) const;
+  bool wait_for_token(std::chrono::duration<double> time) const;
+  bool wait_for_end(std::chrono::duration<double> time) const;
   Generation result() const;
   void cancel() { cancelled_ = true; }
 

@@ -23,9 +23,11 @@ Request& Request::operator=(Request&& other) noexcept {
 Request::~Request() { cancel(); }
 
 std::optional<Token> Request::next() { return state_->next(); }
-bool Request::wait_for(std::chrono::duration<double> time) const { return state_->wait_for(time); }
-bool Request::ends_within(std::chrono::duration<double> time) const {
-  return state_->ends_within(time);
+bool Request::wait_for_token(std::chrono::duration<double> time) const {
+  return state_->wait_for_token(time);
+}
+bool Request::wait_for_end(std::chrono::duration<double> time) const {
+  return state_->wait_for_end(time);
 }
 Generation Request::result() const { return state_->result(); }
 
@@ -57,12 +59,18 @@ class Engine::Worker {
     thread_.join();
   }
 
-  void submit(const Prompt& prompt, const GenerateOptions& options,
-              std::shared_ptr<Answer> answer) {
-    auto sequence =
-        std::make_shared<Sequence>(causal(), limits.context_length, lexicon_ ? &*lexicon_ : nullptr,
-                                   prompt, options, std::move(answer));
-    post([&] { arrived_.push_back(std::move(sequence)); });
+  std::vector<Request> submit(const Prompt& prompt, std::span<const GenerateOptions> options) {
+    const Input input = causal().read("generate", prompt, limits);
+    std::vector<Request> requests;
+    std::vector<std::shared_ptr<Sequence>> sequences;
+    for (const GenerateOptions& own : options) {
+      const auto answer = std::make_shared<Request::State>();
+      requests.push_back(Request(answer));
+      sequences.push_back(std::make_shared<Sequence>(
+          causal(), limits.context_length, lexicon_ ? &*lexicon_ : nullptr, input, own, answer));
+    }
+    post([&] { arrived_.insert(arrived_.end(), sequences.begin(), sequences.end()); });
+    return requests;
   }
 
   void warm_up() {
@@ -75,6 +83,7 @@ class Engine::Worker {
   EngineStats stats() const {
     const std::scoped_lock lock(mutex_);
     EngineStats stats = stats_;
+    stats.page_tokens = kPageSize;
     stats.waiting += std::ssize(arrived_);
     return stats;
   }
@@ -136,13 +145,17 @@ Engine& Engine::operator=(Engine&&) noexcept = default;
 Engine::~Engine() = default;
 
 Request Engine::submit(const Prompt& prompt, const GenerateOptions& options) {
-  auto state = std::make_shared<Request::State>();
-  worker_->submit(prompt, options, state);
-  return Request(std::move(state));
+  return std::move(worker_->submit(prompt, {&options, 1}).front());
+}
+
+std::vector<Request> Engine::submit_several(const Prompt& prompt,
+                                            const std::vector<GenerateOptions>& options) {
+  return worker_->submit(prompt, options);
 }
 
 void Engine::warm_up() { worker_->warm_up(); }
 const Model& Engine::model() const { return *worker_->model; }
+std::shared_ptr<const Model> Engine::shared_model() const { return worker_->model; }
 const std::optional<Tokenizer>& Engine::tokenizer() const { return worker_->tokenizer; }
 std::int64_t Engine::context_length() const { return worker_->limits.context_length; }
 EngineStats Engine::stats() const { return worker_->stats(); }

@@ -37,21 +37,18 @@ std::int64_t working_bytes(const Geometry& geometry, DType dtype, const Limits& 
   // Quantised weights are decoded for a long prompt, one matrix at a time.
   const std::int64_t matrix = geometry.widest * geometry.width * size_of(dtype);
   return (limits.step_tokens + limits.captured_rows()) * row +
-         logit_rows * geometry.vocabulary_size * 4 + matrix + geometry.image_bytes;
+         logit_rows * geometry.vocabulary_size * 4 + matrix +
+         limits.image_pixels * geometry.pixel_bytes;
 }
 
-}  // namespace
-
-std::int64_t default_step_tokens(const Device& device) { return is_cpu(device) ? 512 : 2048; }
-
-Limits Limits::for_one_sequence(const Geometry& geometry, const Device& device) {
-  return {.step_tokens = default_step_tokens(device),
-          .pages = ceil_div(geometry.context_length, kPageSize),
-          .context_length = geometry.context_length};
+std::int64_t state_bytes(const Geometry& geometry, const Limits& limits) {
+  std::int64_t elements = 0;
+  for (const Shape& state : geometry.states) elements += element_count(state);
+  return limits.sequences * elements * size_of(DType::f32);
 }
 
-Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
-                   std::int64_t weight_bytes, const EngineOptions& options) {
+/// Before memory is considered, and without the pages.
+Limits given_limits(const Geometry& geometry, const Device& device, const EngineOptions& options) {
   Limits limits;
   const std::int64_t usual_sequences = std::clamp<std::int64_t>(
       options.max_step_tokens.value_or(kMostCacheTokens), 1, is_cpu(device) ? 16 : 128);
@@ -61,23 +58,51 @@ Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
               std::max(default_step_tokens(device), limits.sequences), limits.sequences, 1 << 17);
   // A recurrent state cannot be taken up at the end of someone else's page.
   limits.shares_prefixes = options.share_prefixes && geometry.states.empty();
-  const std::int64_t context = checked("context_length", options.context_length,
-                                       geometry.context_length, 2, geometry.context_length);
+  limits.context_length = checked("context_length", options.context_length, geometry.context_length,
+                                  2, geometry.context_length);
+  limits.image_pixels =
+      std::min(checked("max_image_pixels", options.max_image_pixels, INT64_MAX, 1, INT64_MAX),
+               geometry.image_pixels);
+  return limits;
+}
 
-  MemoryPlan memory{.weight_bytes = weight_bytes,
-                    .working_bytes = working_bytes(geometry, dtype, limits),
-                    .free_bytes = free_bytes(device)};
-  for (const Shape& state : geometry.states)
-    memory.cache_bytes += limits.sequences * element_count(state) * size_of(DType::f32);
-  const std::int64_t layer_page_bytes = element_count(geometry.page_shape()) * size_of(dtype);
-  const std::int64_t page_bytes = geometry.attention_layers * layer_page_bytes;
-  // The rest is for fragments, compiled code, and one layer's old pages while the cache grows.
-  std::int64_t room = memory.free_bytes / 10 * 9 - memory.total_bytes();
+}  // namespace
+
+std::int64_t default_step_tokens(const Device& device) { return is_cpu(device) ? 512 : 2048; }
+
+Limits Limits::for_one_sequence(const Geometry& geometry, const Device& device) {
+  return {{geometry.context_length, geometry.image_pixels},
+          1,
+          default_step_tokens(device),
+          ceil_div(geometry.context_length, kPageSize)};
+}
+
+Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
+                   std::int64_t weight_bytes, const EngineOptions& options) {
+  Limits limits = given_limits(geometry, device, options);
+  MemoryPlan memory{.weight_bytes = weight_bytes, .free_bytes = free_bytes(device)};
+  // The rest is for fragments and compiled code.
+  const std::int64_t usable = memory.free_bytes / 10 * 9 - weight_bytes;
+  const auto besides_pages = [&] {
+    return state_bytes(geometry, limits) + working_bytes(geometry, dtype, limits);
+  };
+  // Sequences are of no use without pages, which get at least half.
+  while (!options.max_sequences && limits.sequences > 1 && besides_pages() > usable / 2)
+    limits.sequences /= 2;
+
+  const std::int64_t layer_page = element_count(geometry.page_shape()) * size_of(dtype);
+  const std::int64_t page = geometry.attention_layers * layer_page;
+  // While the cache grows, one layer is there twice. Images' embeddings last as long as their
+  // pages.
+  const std::int64_t beside_page =
+      layer_page / 2 + (limits.image_pixels > 0 ? kPageSize * geometry.width * size_of(dtype) : 0);
+  std::int64_t room = usable - besides_pages();
   if (is_cpu(device)) room = std::min(room, device.memory_info().total_bytes / 4);
-  std::int64_t fitting = std::min(room / std::max<std::int64_t>(page_bytes, 1),
-                                  limits.sequences * ceil_div(context, kPageSize));
+  const std::int64_t context = limits.context_length;
+  std::int64_t fitting =
+      std::min(room / (page + beside_page), limits.sequences * ceil_div(context, kPageSize));
   if (const std::int64_t largest = device.target().max_buffer_bytes; largest > 0)
-    fitting = std::min(fitting, largest / layer_page_bytes);
+    fitting = std::min(fitting, largest / layer_page);
   const std::int64_t fewest =
       options.context_length ? context : std::min(context, kFewestCacheTokens);
   const std::int64_t tokens = checked("cache_tokens", options.cache_tokens,
@@ -86,7 +111,9 @@ Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
 
   limits.pages = ceil_div(tokens, kPageSize);
   memory.cache_tokens = limits.pages * kPageSize;
-  memory.cache_bytes += limits.pages * page_bytes;
+  memory.cache_bytes = state_bytes(geometry, limits) + limits.pages * page;
+  memory.working_bytes = working_bytes(geometry, dtype, limits) + limits.pages * beside_page;
+  memory.max_sequences = limits.sequences;
   limits.context_length = std::min(context, memory.cache_tokens);
   return {limits, memory};
 }

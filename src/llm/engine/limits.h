@@ -3,16 +3,15 @@
 
 #include <heddle/llm/engine.h>
 
-#include "llm/kv_cache.h"
+#include "llm/batch.h"
 
 namespace heddle::llm {
 
 /// `EngineOptions`, with nothing left out.
-struct Limits {
+struct Limits : PromptLimits {
   std::int64_t sequences = 1;
   std::int64_t step_tokens = 1;
   std::int64_t pages = 1;
-  std::int64_t context_length = 1;
   bool shares_prefixes = false;
 
   /// The rows of all the captured steps that are kept, each of which holds its logits.

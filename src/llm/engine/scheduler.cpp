@@ -24,17 +24,19 @@ std::span<const std::int32_t> shareable(const Input& input, std::int64_t count) 
 
 Scheduler::Scheduler(const CausalModel& model, const Limits& limits)
     : model_(model), limits_(limits), runner_(model, limits), free_seats_(limits.sequences) {
+  for (const Tensor& weight : model.parameters())
+    step_work_ += static_cast<double>(weight.numel() * limits.step_tokens);
   std::iota(free_seats_.rbegin(), free_seats_.rend(), 0);
 }
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
   if (!sequence->wants_more()) return sequence->answer().finish(FinishReason::length);
-  waiting_.push_back(std::move(sequence));
+  (sequence->input.images.empty() ? waiting_ : encoding_).push_back(std::move(sequence));
 }
 
 void Scheduler::report() {
   if (!listener_) return;
-  stats_.waiting = std::ssize(waiting_);
+  stats_.waiting = std::ssize(encoding_) + std::ssize(waiting_);
   stats_.running = std::ssize(running_);
   stats_.total_pages = limits_.pages;
   stats_.free_pages = limits_.pages - pool_.size() + pool_.available();
@@ -69,6 +71,7 @@ void Scheduler::drop_cancelled() {
     dropped.push_back(one);
     return true;
   };
+  std::erase_if(encoding_, drops);
   std::erase_if(waiting_, drops);
   std::erase_if(running_, drops);
   for (const Handle& sequence : dropped) unseat(*sequence);
@@ -77,6 +80,7 @@ void Scheduler::drop_cancelled() {
 }
 
 void Scheduler::cancel_all() {
+  for (const Handle& sequence : encoding_) sequence->answer().cancel();
   for (const Handle& sequence : waiting_) sequence->answer().cancel();
   for (const Handle& sequence : running_) sequence->answer().cancel();
   while (!is_idle()) step();
@@ -93,13 +97,36 @@ void Scheduler::fail_running(const std::exception_ptr& error) {
   for (const Handle& sequence : failed) sequence->answer().fail(error);
 }
 
+void Scheduler::encode_images() {
+  // Embeddings take memory, so no more are made while some wait for a seat.
+  const auto has_images = [](const Handle& one) { return !one->input.images.empty(); };
+  if (encoding_.empty() || std::ranges::any_of(waiting_, has_images)) return;
+  const Handle sequence = encoding_.front();
+  try {
+    if (encoded_) std::exchange(encoded_, std::nullopt)->wait();
+    const bool is_done = model_.encode(sequence->input, step_work_);
+    encoded_ = model_.device().stream().record();
+    if (!is_done) return;
+    // The other answers to its prompt go with it.
+    const auto& images = sequence->input.images;
+    while (!encoding_.empty() && encoding_.front()->input.images[0].image == images[0].image) {
+      waiting_.push_back(encoding_.front());
+      encoding_.pop_front();
+    }
+  } catch (const std::exception&) {
+    encoding_.pop_front();
+    report();
+    sequence->answer().fail(std::current_exception());
+  }
+}
+
 bool Scheduler::has_room(std::int64_t pages) {
   // The cache grows before it forgets a prefix.
   if (pool_.blank() < pages && pool_.size() < limits_.pages && !shortage_) {
-    const std::int64_t size =
-        std::min(std::max({kFirstPages, 2 * pool_.size(),
-                           pool_.size() - pool_.blank() + pages + kFirstPages}),
-                 limits_.pages);
+    const std::int64_t wanted =
+        std::max(2 * pool_.size(), pool_.size() - pool_.blank() + pages + kFirstPages);
+    // A layer's old pages last until its new ones are filled. The plan has room for half of them.
+    const std::int64_t size = 2 * wanted > limits_.pages ? limits_.pages : wanted;
     try {
       runner_.grow_cache(size);
       pool_.grow(size);
@@ -153,10 +180,6 @@ bool Scheduler::admit() {
     if (!fits) std::rethrow_exception(shortage_);
     pool_.extend(sequence.held, pages_for(sequence));
     runner_.sampler().seat(sequence);
-    for (ImageInput& image : sequence.input.images) {
-      if (!image.embeddings.defined()) image.embeddings = model_.encode(image);
-      image.pixels = {};
-    }
   } catch (const std::exception&) {
     end(sequence);
     report();
@@ -265,6 +288,7 @@ void Scheduler::advance() {
   if (in_flight_ &&
       (in_flight_->results.done() || std::ranges::any_of(in_flight_->draws, is_constrained)))
     retire();
+  encode_images();
   std::optional<InFlight> next = launch();
   retire();
   in_flight_ = std::move(next);

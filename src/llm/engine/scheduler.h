@@ -15,7 +15,9 @@ class Scheduler {
   Scheduler(const CausalModel& model, const Limits& limits);
 
   void add(std::shared_ptr<Sequence> sequence);
-  bool is_idle() const { return waiting_.empty() && running_.empty() && !in_flight_; }
+  bool is_idle() const {
+    return encoding_.empty() && waiting_.empty() && running_.empty() && !in_flight_;
+  }
   /// Queues a step, and hands out the tokens of the last. A failure goes to the answers that it
   /// hit.
   void step();
@@ -42,6 +44,8 @@ class Scheduler {
   void end(Sequence& sequence);
   void fail_running(const std::exception_ptr& error);
 
+  /// Goes on with the first of those images for about as long as a full step takes.
+  void encode_images();
   /// Whether that many pages can be taken, once the cache has grown if it may.
   bool has_room(std::int64_t pages);
   /// Gives each running sequence the pages for its next position. False if some had to leave.
@@ -61,9 +65,14 @@ class Scheduler {
   /// Why the cache could not grow, which is not tried again until nothing runs.
   std::exception_ptr shortage_;
   std::vector<std::int32_t> free_seats_;
+  /// Those whose images have yet to be encoded, and the end of the latest piece of that work.
+  std::deque<Handle> encoding_;
+  std::optional<Event> encoded_;
   std::deque<Handle> waiting_;
   std::vector<Handle> running_;
   std::optional<InFlight> in_flight_;
+  /// About the multiplications of a full step.
+  double step_work_ = 0;
   EngineStats stats_;
   std::function<void(const EngineStats&)> listener_;
 };

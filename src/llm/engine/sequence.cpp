@@ -69,9 +69,8 @@ std::shared_ptr<const TokenTable> Lexicon::tokens() const {
 }
 
 Sequence::Sequence(const CausalModel& model, std::int64_t context_length, const Lexicon* lexicon,
-                   const Prompt& prompt, const GenerateOptions& options,
-                   std::shared_ptr<Answer> answer)
-    : input(model.read("generate", prompt, context_length)),
+                   Input prompt, const GenerateOptions& options, std::shared_ptr<Answer> answer)
+    : input(std::move(prompt)),
       prompt_length_(std::ssize(input.ids)),
       end_(prompt_length_ + std::min(options.max_tokens, context_length - prompt_length_)),
       vocabulary_size_(model.info().vocabulary_size),
@@ -84,7 +83,15 @@ Sequence::Sequence(const CausalModel& model, std::int64_t context_length, const 
                  prompt_length_, context_length);
   HEDDLE_REQUIRE(options.max_tokens >= 0,
                  "generate: the number of tokens must be 0 or more, not {}", options.max_tokens);
-  if (!options.ignore_eos) stop_ids_ = model.info().stop_ids;
+  for (const std::int32_t id : options.stop_ids) {
+    if (id < 0 || id >= vocabulary_size_)
+      fail<IndexError>("generate: the stop token {} is outside the vocabulary of {}", id,
+                       vocabulary_size_);
+  }
+  stop_ids_ = options.stop_ids;
+  if (!options.ignore_eos) std::ranges::copy(model.info().stop_ids, std::back_inserter(stop_ids_));
+  std::ranges::sort(stop_ids_);
+  stop_ids_.erase(std::ranges::unique(stop_ids_).begin(), stop_ids_.end());
   answer_->set_prompt(prompt_length_, 0);
   if (lexicon == nullptr) {
     HEDDLE_REQUIRE(options.stop.empty() && !options.grammar,
@@ -119,7 +126,7 @@ bool Sequence::update_mask() {
 
 std::optional<FinishReason> Sequence::take(Token& token) {
   input.ids.push_back(token.id);
-  const bool is_stop_token = std::ranges::count(stop_ids_, token.id) > 0;
+  const bool is_stop_token = std::ranges::binary_search(stop_ids_, token.id);
   bool stops = is_stop_token;
   if (matcher_ && !stops) {
     matcher_->accept(token.id);

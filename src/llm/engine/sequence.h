@@ -49,7 +49,7 @@ class Sequence {
  public:
   /// Checks the request, on the caller's thread. `lexicon` may be null.
   Sequence(const CausalModel& model, std::int64_t context_length, const Lexicon* lexicon,
-           const Prompt& prompt, const GenerateOptions& options, std::shared_ptr<Answer> answer);
+           Input prompt, const GenerateOptions& options, std::shared_ptr<Answer> answer);
 
   std::int64_t prompt_length() const { return prompt_length_; }
   /// With the tokens that have been drawn and not yet read.

@@ -39,7 +39,9 @@ struct HybridSettings : DecoderSettings {
     sizes.attention_layers = std::ranges::count(is_linear, false);
     for (std::int64_t i = sizes.attention_layers; i < layers; ++i)
       std::ranges::copy(delta.states(), std::back_inserter(sizes.states));
-    if (vision && images) sizes.image_bytes = vision->working_bytes(images->most_pixels());
+    if (!vision || !images) return sizes;
+    sizes.image_pixels = images->most_pixels();
+    sizes.pixel_bytes = vision->pixel_bytes();
     return sizes;
   }
 
@@ -173,16 +175,16 @@ class Qwen35 : public CausalModel {
     return head_->forward(hidden, fusion);
   }
 
-  Tensor encode(const ImageInput& image) const override {
-    return (*tower_)(s_.images.value().normalize(image.pixels, device()));
+ private:
+  std::unique_ptr<ImageEncoding> start_encoding(const data::images::Planes& pixels) const override {
+    return tower_->start(s_.images.value().normalize(pixels, device()));
   }
 
- private:
   Input expand_images(std::string_view operation, const Prompt& prompt,
-                      std::int64_t context_length) const override {
+                      const PromptLimits& limits) const override {
     HEDDLE_REQUIRE(s_.images, "{}: this model takes no images{}", operation,
                    tower_ ? ", as its folder has no preprocessor_config.json" : "");
-    return s_.images->expand(operation, prompt, s_.image_token, context_length);
+    return s_.images->expand(operation, prompt, s_.image_token, limits);
   }
 
   HybridSettings s_;

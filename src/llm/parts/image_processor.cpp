@@ -71,8 +71,8 @@ ImageProcessor::ImageProcessor(const Config& settings, std::int64_t token_side)
   }
 }
 
-std::array<std::int64_t, 2> ImageProcessor::fit(std::string_view operation,
-                                                const Tensor& image) const {
+std::array<std::int64_t, 2> ImageProcessor::fit(std::string_view operation, const Tensor& image,
+                                                std::int64_t most) const {
   HEDDLE_REQUIRE(image.defined() && image.dtype() == DType::u8 && image.dim() == 3 &&
                      image.size(0) == 3 && image.numel() > 0,
                  "{}: an image must be u8 [3, height, width], with at least one pixel", operation);
@@ -89,30 +89,31 @@ std::array<std::int64_t, 2> ImageProcessor::fit(std::string_view operation,
   };
   const auto area = static_cast<double>(sides[0] * sides[1]);
   const std::array nearest = with([&](double side) { return std::nearbyint(side / square); });
-  if (nearest[0] * nearest[1] > most_pixels_) {
-    const double excess = std::sqrt(area / static_cast<double>(most_pixels_));
+  if (nearest[0] * nearest[1] > most) {
+    const double excess = std::sqrt(area / static_cast<double>(most));
     return with([&](double side) { return std::max(std::floor(side / excess / square), 1.0); });
   }
-  if (nearest[0] * nearest[1] >= fewest_pixels_) return nearest;
-  const double lack = std::sqrt(static_cast<double>(fewest_pixels_) / area);
+  const std::int64_t fewest = std::min(fewest_pixels_, most);
+  if (nearest[0] * nearest[1] >= fewest) return nearest;
+  const double lack = std::sqrt(static_cast<double>(fewest) / area);
   return with([&](double side) { return std::ceil(side * lack / square); });
 }
 
 Input ImageProcessor::expand(std::string_view operation, const Prompt& prompt,
-                             std::int32_t image_token, std::int64_t context_length) const {
+                             std::int32_t image_token, const PromptLimits& limits) const {
   const auto marks = std::ranges::count(prompt.ids, image_token);
   HEDDLE_REQUIRE(marks == std::ssize(prompt.images),
                  "{}: the prompt has {} image tokens for {} images", operation, marks,
                  prompt.images.size());
   std::int64_t length = std::ssize(prompt.ids) - marks;
   for (const Tensor& image : prompt.images) {
-    const auto [height, width] = fit(operation, image);
+    const auto [height, width] = fit(operation, image, limits.image_pixels);
     length += height * width / (token_side_ * token_side_);
   }
-  HEDDLE_REQUIRE(length <= context_length,
+  HEDDLE_REQUIRE(length <= limits.context_length,
                  "{}: with its images, a prompt of {} tokens leaves no room in the context length "
                  "of {}; use fewer or smaller ones",
-                 operation, length, context_length);
+                 operation, length, limits.context_length);
 
   Input input;
   std::int32_t next = 0;
@@ -124,12 +125,13 @@ Input ImageProcessor::expand(std::string_view operation, const Prompt& prompt,
       continue;
     }
     const Tensor& image = prompt.images[input.images.size()];
-    const auto [height, width] = fit(operation, image);
+    const auto [height, width] = fit(operation, image, limits.image_pixels);
     const auto rows = static_cast<std::int32_t>(height / token_side_);
     const auto columns = static_cast<std::int32_t>(width / token_side_);
     const data::images::Planes given{image.size(1), image.size(2), image.to_vector<std::uint8_t>()};
-    input.images.push_back({std::ssize(input.ids), std::int64_t{rows} * columns,
-                            data::images::resize(given, height, width)});
+    input.images.push_back(
+        {std::ssize(input.ids), std::int64_t{rows} * columns,
+         std::make_shared<Image>(Image{data::images::resize(given, height, width)})});
     for (std::int32_t i = 0; i < rows * columns; ++i) {
       input.ids.push_back(id);
       input.places.push_back({next, next + i / columns, next + i % columns});

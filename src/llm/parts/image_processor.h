@@ -19,7 +19,7 @@ class ImageProcessor {
 
   /// Resizes each image, and repeats its `image_token` for each of its squares.
   Input expand(std::string_view operation, const Prompt& prompt, std::int32_t image_token,
-               std::int64_t context_length) const;
+               const PromptLimits& limits) const;
   /// f32 [3, height, width], scaled and centred.
   Tensor normalize(const data::images::Planes& pixels, const Device& device) const;
 
@@ -27,7 +27,8 @@ class ImageProcessor {
   ImageProcessor(const Config& settings, std::int64_t token_side);
 
   /// The nearest height and width in whole squares that keep the area within its bounds.
-  std::array<std::int64_t, 2> fit(std::string_view operation, const Tensor& image) const;
+  std::array<std::int64_t, 2> fit(std::string_view operation, const Tensor& image,
+                                  std::int64_t most) const;
 
   std::int64_t token_side_;
   std::int64_t fewest_pixels_;

@@ -27,11 +27,19 @@ class VisionBlock : public nn::Module {
     down_ = mlp->register_module("linear_fc2", nn::Linear(s.inner_width, s.width, true, options));
   }
 
-  Tensor forward(const Tensor& x, const Tensor& angles) const {
+  /// The queries, the keys and the values, each [heads, patches, head size].
+  std::vector<Tensor> project(const Tensor& x, const Tensor& angles) const {
     const Tensor all = (*qkv_)((*attention_norm_)(x)).view({x.size(0), 3 * heads_, -1});
-    const auto turned = rotate(all.narrow(1, 0, 2 * heads_), angles).transpose(0, 1).chunk(2);
-    const Tensor values = all.narrow(1, 2 * heads_, heads_).transpose(0, 1);
-    const Tensor mixed = scaled_dot_product_attention(turned[0], turned[1], values);
+    std::vector<Tensor> heads =
+        rotate(all.narrow(1, 0, 2 * heads_), angles).transpose(0, 1).chunk(2);
+    heads.push_back(all.narrow(1, 2 * heads_, heads_).transpose(0, 1));
+    return heads;
+  }
+
+  /// The block's result for the patches `x`, which start at `first`.
+  Tensor finish(const Tensor& x, std::int64_t first, const std::vector<Tensor>& heads) const {
+    const Tensor mixed =
+        scaled_dot_product_attention(heads[0].narrow(1, first, x.size(0)), heads[1], heads[2]);
     const Tensor y = output_->forward(mixed.transpose(0, 1).flatten(1), {.residual = x});
     return down_->forward(gelu((*up_)((*mlp_norm_)(y)), gelu_), {.residual = y});
   }
@@ -71,8 +79,9 @@ VisionSettings::VisionSettings(const Config& config, std::int64_t output_width)
                  config.path());
 }
 
-std::int64_t VisionSettings::working_bytes(std::int64_t pixels) const {
-  return 4 * (pixels * 3 * (frames + 1) + pixels / (patch * patch) * (inner_width + 6 * width));
+std::int64_t VisionSettings::pixel_bytes() const {
+  // The pixels as they come and as patches, and a block's input, projections and turned heads.
+  return 3 * (1 + 4 * (1 + frames)) + 4 * 6 * width / (patch * patch) + 1;
 }
 
 VisionTower::VisionTower(const VisionSettings& s, const nn::ModuleOptions& options) : s_(s) {
@@ -128,11 +137,51 @@ Tensor VisionTower::angles(std::int64_t rows, std::int64_t columns, const Device
   return by_axis.unflatten(2, {2, -1}).transpose(1, 2).flatten(1);
 }
 
-Tensor VisionTower::forward(const Tensor& x) const {
-  const Tensor turns = angles(x.size(1) / s_.patch, x.size(2) / s_.patch, x.device());
-  Tensor y = embed(x);
-  for (const auto& block : blocks_) y = block->forward(y, turns);
-  return (*down_)(gelu((*up_)((*norm_)(y).view({-1, s_.width * s_.merge * s_.merge}))));
+/// Attention grows with the square of the patches, so even one block goes a few of them at a time.
+class VisionTower::Encoding : public ImageEncoding {
+ public:
+  Encoding(const VisionTower& tower, const Tensor& pixels)
+      : tower_(tower),
+        angles_(tower.angles(pixels.size(1) / tower.s_.patch, pixels.size(2) / tower.s_.patch,
+                             pixels.device())),
+        x_(tower.embed(pixels)) {}
+
+  Tensor advance(double& work) override {
+    constexpr double kFewest = 256;
+    constexpr double kMost = 8192;
+    const VisionSettings& s = tower_.s_;
+    const std::int64_t patches = x_.size(0);
+    const auto each =
+        static_cast<double>(s.width * (4 * s.width + 2 * s.inner_width + 2 * patches));
+    while (block_ < tower_.blocks_.size()) {
+      if (work <= 0) return {};
+      const VisionBlock& block = *tower_.blocks_[block_];
+      if (done_ == 0) heads_ = block.project(x_, angles_);
+      const double affordable = std::min(std::ceil(work / each / kFewest) * kFewest, kMost);
+      const Tensor part =
+          x_.narrow(0, done_, std::min(static_cast<std::int64_t>(affordable), patches - done_));
+      part.copy_(block.finish(part, done_, heads_));
+      work -= each * static_cast<double>(part.size(0));
+      done_ = (done_ + part.size(0)) % patches;
+      if (done_ > 0) continue;
+      heads_.clear();
+      ++block_;
+    }
+    const Tensor merged = (*tower_.norm_)(x_).view({-1, s.width * s.merge * s.merge});
+    return (*tower_.down_)(gelu((*tower_.up_)(merged)));
+  }
+
+ private:
+  const VisionTower& tower_;
+  Tensor angles_;
+  Tensor x_;
+  std::vector<Tensor> heads_;
+  std::size_t block_ = 0;
+  std::int64_t done_ = 0;
+};
+
+std::unique_ptr<ImageEncoding> VisionTower::start(const Tensor& pixels) const {
+  return std::make_unique<Encoding>(*this, pixels);
 }
 
 }  // namespace heddle::llm

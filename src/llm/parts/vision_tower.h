@@ -3,6 +3,7 @@
 
 #include <heddle/nn.h>
 
+#include "llm/batch.h"
 #include "llm/config.h"
 
 namespace heddle::llm {
@@ -12,8 +13,8 @@ struct VisionSettings {
 
   /// The side, in pixels, of the square that becomes one token.
   std::int64_t token_side() const { return patch * merge; }
-  /// An upper estimate of what encoding an image of that area takes.
-  std::int64_t working_bytes(std::int64_t pixels) const;
+  /// An upper estimate of what encoding takes for each pixel.
+  std::int64_t pixel_bytes() const;
 
   std::int64_t layers;
   std::int64_t width;
@@ -32,14 +33,16 @@ struct VisionSettings {
 
 class VisionBlock;
 
-class VisionTower : public nn::Layer {
+class VisionTower : public nn::Module {
  public:
   VisionTower(const VisionSettings& settings, const nn::ModuleOptions& options);
 
-  /// From `x` [3, height, width] to [tokens, output width], row by row.
-  Tensor forward(const Tensor& x) const override;
+  /// From `pixels` [3, height, width] to [tokens, output width], row by row.
+  std::unique_ptr<ImageEncoding> start(const Tensor& pixels) const;
 
  private:
+  class Encoding;
+
   /// From [rows, columns, ...] of patches to one axis, with each token's patches together.
   Tensor in_token_order(const Tensor& grid) const;
   Tensor embed(const Tensor& pixels) const;

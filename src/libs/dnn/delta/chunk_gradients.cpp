@@ -48,8 +48,8 @@ class ChunkGradients {
   }
 
  private:
-  /// What a token gets from earlier ones for its output and for its update; and what it gives to the
-  /// next state, and to that and later tokens.
+  /// What a token gets from earlier ones for its output and for its update; and what it gives to
+  /// the next state, and to that and later tokens.
   enum class Term : std::uint8_t { asked, corrected, to_next, to_all };
   using ByToken = std::function<Value(const Value& token)>;
   /// `(own * other^T * D) * weighed`, over the other tokens on one side of this subgroup's.
@@ -128,7 +128,8 @@ class ChunkGradients {
       totals.at(i / 2 % 2) += sums.get(i) * cast(lane(rows[i / 8], i % 8), DType::f32);
     for (int half = 0; half < 2; ++half) {
       terms_.store(static_cast<int>(term) * kChunk + token(2 * half),
-                   libs::across_team(4, totals.at(half), Combine::add), {.when = lane_index() % 4 == 0});
+                   libs::across_team(4, totals.at(half), Combine::add),
+                   {.when = lane_index() % 4 == 0});
     }
   }
 
@@ -162,8 +163,8 @@ class ChunkGradients {
     const auto own = [&](Term term) {
       return terms_.load(static_cast<int>(term) * kChunk + t, 1, {.when = t < kChunk});
     };
-    const Scan<Dynamic> within =
-        block_scan(own(Term::asked) + own(Term::corrected) - (own(Term::to_all) - own(Term::to_next)));
+    const Scan<Dynamic> within = block_scan(own(Term::asked) + own(Term::corrected) -
+                                            (own(Term::to_all) - own(Term::to_next)));
     const Scan<Dynamic> to_next = block_scan(own(Term::to_next));
     if_((t < kChunk) & (first_ + t < end_), [&] {
       const Value sum = within.total - within.exclusive + to_next.exclusive +
