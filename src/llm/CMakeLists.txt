@@ -21,8 +21,8 @@ heddle_layer(llm
     tokenizer/precompiled.cpp tokenizer/regex.cpp tokenizer/split.cpp tokenizer/stream_decoder.cpp
     tokenizer/tokenizer.cpp tokenizer/unigram.cpp tokenizer/vocabulary.cpp tokenizer/word_piece.cpp
 
-    weights/fill.cpp weights/gguf_model.cpp weights/gguf_names.cpp weights/gguf_saving.cpp
-    weights/model_files.cpp weights/stored_weight.cpp
+    weights/fill.cpp weights/gguf_model.cpp weights/gguf_names.cpp weights/gguf_pieces.cpp
+    weights/gguf_saving.cpp weights/gguf_settings.cpp weights/model_files.cpp weights/stored_weight.cpp
   USES io nn data
   PRIVATE nlohmann_json::nlohmann_json ${HEDDLE_PCRE2_LIBRARY} ${HEDDLE_UTF8PROC_LIBRARY})
 target_include_directories(heddle_llm SYSTEM PRIVATE

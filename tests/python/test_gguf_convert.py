@@ -17,7 +17,7 @@ import torch
 from llamas import edit_json, logits, random_ids, relative_error, smollm2_folder
 from safetensors.torch import load_file, save_file
 from test_cli import TEMPLATE, assert_one_line, generate, run
-from test_quantized_models import FILES, random_oracle
+from test_quantized_models import FILES, random_oracle, write_hybrid_gguf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer
 
@@ -89,6 +89,18 @@ def test_each_family_comes_back_and_runs_in_llama_cpp(tmp_path: Path, name: str)
     assert relative_error(logits(heddle.llm.load(path, "cpu"), ids), oracle(ids).logits) < 1e-4
     # It ignores Mistral's window, which is 40.
     ours, theirs = perplexities(path, topics["with"], 32 if name == "mistral" else 128, 2)
+    assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_llama_cpp_reads_a_hybrid_file_alike(tmp_path: Path) -> None:
+    def add_tokenizer(writer: gguf.GGUFWriter) -> None:
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre("qwen2")
+        writer.add_token_list([*sorted(pre_tokenizers.ByteLevel.alphabet()), "th", "he", "in"])
+        writer.add_token_merges(["t h", "h e", "i n"])
+
+    path, _ = write_hybrid_gguf(tmp_path, add_tokenizer)
+    ours, theirs = perplexities(path, topics["with"], 128, 4)
     assert ours == pytest.approx(theirs, rel=0.01)
 
 

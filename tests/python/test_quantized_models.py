@@ -31,6 +31,14 @@ EXPERTS = {
     "moe_intermediate_size": 32,
     "norm_topk_prob": True,
 }
+HYBRID = {
+    "head_dim": 32,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 8,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 32,
+}
 LLAMA3 = {
     "rope_type": "llama3",
     "rope_theta": 500.0,
@@ -119,13 +127,17 @@ def write_gguf(folder: Path, name: str, change: Any = None, **options: Any) -> t
     if oracle.config.rope_parameters["rope_type"] == "llama3":
         plain = LLAMA3["rope_theta"] ** -(torch.arange(8) / 8)
         writer.add_tensor("rope_freqs.weight", (plain / oracle.model.rotary_emb.inv_freq).numpy())
+    return finish(writer, folder, change), oracle
+
+
+def finish(writer: gguf.GGUFWriter, folder: Path, change: Any) -> Path:
     if change:
         change(writer)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return min(folder.glob("*.gguf")), oracle
+    return min(folder.glob("*.gguf"))
 
 
 def write_awq(folder: Path, model_type: str, settings: dict[str, Any], dense: list[str]) -> Any:
@@ -182,6 +194,59 @@ def test_quantized_experts_by_the_schedules_of_a_gpu(
     allowed = max(2 * relative_error(oracle.to(getattr(torch, dtype))(ids).logits, exact), 1e-4)
     model = heddle.llm.load(tmp_path, "check", getattr(heddle, dtype))
     assert relative_error(logits(model, ids), exact) < allowed
+
+
+def write_hybrid_gguf(folder: Path, change: Any = None) -> tuple[Path, Any]:
+    """Qwen3.5, whose files have each key head's first value head, then each one's second."""
+    oracle = random_oracle(folder, "qwen3_5_text", HYBRID)
+    writer = gguf.GGUFWriter(folder / "model.gguf", "qwen35")
+    add_settings(writer, oracle.config)
+    writer.add_rope_dimension_count(8)
+    writer.add_rope_dimension_sections([2, 1, 1, 0])
+    writer.add_ssm_conv_kernel(4)
+    writer.add_ssm_state_size(32)
+    writer.add_ssm_group_count(2)
+    writer.add_ssm_time_step_rank(8)
+    writer.add_ssm_inner_size(256)
+    writer.add_full_attention_interval(2)
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN35, 2)
+    for own, weight in oracle.named_parameters():
+        stored = str(names.get_name(own.replace("dt_bias", "dt_proj.bias"), (".weight", ".bias")))
+        kind = "f32" if weight.dim() != 2 else "q4_k" if weight.size(1) == 256 else "q8_0"
+        if kind == "f32":
+            values = data = weight.squeeze().clone()
+            if "A_log" in own:
+                data = -values.exp()
+            elif own.endswith("norm.weight") and "linear_attn" not in own:
+                data = values + 1
+            data = data.numpy()
+        else:
+            data, values = random_blocks(kind, weight.shape, zlib.crc32(own.encode()), 0.1)
+        if "linear_attn" in own and "norm" not in own:
+            axis, keyed = int("out_proj" in own), 128 * ("qkv" in own or "conv1d" in own)
+            kept, heads = values.movedim(axis, 0).tensor_split([keyed])
+            heads = heads.unflatten(0, (4, 2, -1)).transpose(0, 1).flatten(0, 2)
+            values = torch.cat([kept, heads]).movedim(0, axis)
+        weight.copy_(values.view_as(weight))
+        writer.add_tensor(stored.replace("ffn_norm", "post_attention_norm"), data, raw_dtype=kind_of(kind))
+    return finish(writer, folder, change), oracle
+
+
+def merge_inputs_and_add_a_guessing_layer(writer: gguf.GGUFWriter) -> None:
+    for parts, merged, kind in [
+        (["attn_qkv", "attn_gate"], "attn_qkv_gate", "q4_k"),
+        (["ssm_beta", "ssm_alpha"], "ssm_beta_alpha", "q4_k"),
+    ]:
+        blocks = [writer.tensors[0].pop(f"blk.0.{part}.weight").tensor for part in parts]
+        writer.add_tensor(f"blk.0.{merged}.weight", np.concatenate(blocks), raw_dtype=kind_of(kind))
+    replace_key("qwen35.block_count", 3)(writer)
+    writer.add_nextn_predict_layers(1)
+    replace_tensor("blk.2.nextn.enorm.weight", (256,))(writer)
+
+
+@pytest.mark.parametrize("change", [None, merge_inputs_and_add_a_guessing_layer])
+def test_hybrid_gguf_logits_match_the_twin(tmp_path: Path, device: str, change: Any) -> None:
+    assert_matches_twin(*write_hybrid_gguf(tmp_path, change), device)
 
 
 def test_gguf_in_sixteen_bits(tmp_path: Path, device: str) -> None:

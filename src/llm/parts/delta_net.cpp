@@ -18,7 +18,8 @@ DeltaSettings::DeltaSettings(const Config& config)
       key_heads(config.size("linear_num_key_heads", 16)),
       key_size(config.size("linear_key_head_dim", 128, 256)),
       value_size(config.size("linear_value_head_dim", 128, 256)),
-      taps(config.size("linear_conv_kernel_dim", 4, 16)) {
+      taps(config.size("linear_conv_kernel_dim", 4, 16)),
+      deals_output(config.flag(kDealtOutputKey, false)) {
   HEDDLE_REQUIRE(heads % key_heads == 0, "{}: {} linear heads cannot share {} key heads evenly",
                  config.path(), heads, key_heads);
   if (taps == 1) config.refuse("linear_conv_kernel_dim", "1", "2 to 16");
@@ -86,8 +87,9 @@ Tensor DeltaNet::forward(const Tensor& x, const LinearFusion& norm, const Batch&
   const Tensor gate = silu(parts[1].unflatten(1, {s_.heads, -1}).to(DType::f32));
   // Written out, the norm and the gate fuse into one kernel.
   const Tensor scale = rsqrt(mean(y * y, {-1}, true) + norm_->epsilon().value_or(0));
-  return output_->forward((y * scale * norm_->weight() * gate).to(x.dtype()).flatten(1),
-                          {.residual = x});
+  Tensor gated = (y * scale * norm_->weight() * gate).to(x.dtype());
+  if (s_.deals_output) gated = gated.unflatten(1, {s_.key_heads, -1}).transpose(1, 2);
+  return output_->forward(gated.flatten(1), {.residual = x});
 }
 
 }  // namespace heddle::llm

@@ -23,6 +23,10 @@ struct DeltaSettings {
   std::int64_t key_size;
   std::int64_t value_size;
   std::int64_t taps;
+  /// Whether the output layer takes each key head's first value head, then each one's second and so
+  /// on. A GGUF file has its columns so, in blocks that cannot be reordered.
+  bool deals_output;
+  static constexpr const char* kDealtOutputKey = "heddle_dealt_value_heads";
 };
 
 class DeltaNet : public nn::Module {

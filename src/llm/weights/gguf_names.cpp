@@ -1,5 +1,7 @@
 #include "llm/weights/gguf_names.h"
 
+#include <span>
+
 namespace heddle::llm {
 namespace {
 
@@ -27,23 +29,38 @@ constexpr auto kLayerModules = std::to_array<Spellings>({
     {"ffn_gate_exps", "mlp.experts.gate"},
     {"ffn_up_exps", "mlp.experts.up"},
     {"ffn_down_exps", "mlp.experts.down"},
+    {"post_attention_norm", "post_attention_layernorm"},
+    {"attn_qkv", "linear_attn.in_proj_qkv"},
+    {"attn_gate", "linear_attn.in_proj_z"},
+    {"attn_qkv_gate", "linear_attn.in_proj_qkvz"},
+    {"ssm_beta", "linear_attn.in_proj_b"},
+    {"ssm_alpha", "linear_attn.in_proj_a"},
+    {"ssm_beta_alpha", "linear_attn.in_proj_ba"},
+    {"ssm_conv1d", "linear_attn.conv1d"},
+    {"ssm_norm", "linear_attn.norm"},
+    {"ssm_out", "linear_attn.out_proj"},
+    // These are whole tensors' names.
+    {"ssm_a", "linear_attn.A_log"},
+    {"ssm_dt.bias", "linear_attn.dt_bias"},
 });
 
 using Side = const char* Spellings::*;
 
 std::optional<std::string> respell(std::string_view name, Side from, Side to) {
-  if (!name.ends_with(".weight") && !name.ends_with(".bias")) return std::nullopt;
-  const std::string ending(name.substr(name.rfind('.')));
-  name.remove_suffix(ending.size());
-  for (const Spellings& module : kOuterModules) {
-    if (name == module.*from) return module.*to + ending;
+  const bool is_in_layer = name.starts_with(kLayerStart.*from);
+  std::string start;
+  if (is_in_layer) {
+    name.remove_prefix(std::string_view(kLayerStart.*from).size());
+    const std::string_view number = name.substr(0, name.find('.') + 1);
+    start = std::string(kLayerStart.*to).append(number);
+    name.remove_prefix(number.size());
   }
-  if (!name.starts_with(kLayerStart.*from)) return std::nullopt;
-  name.remove_prefix(std::string_view(kLayerStart.*from).size());
-  const std::string number(name.substr(0, name.find('.') + 1));
-  for (const Spellings& module : kLayerModules) {
-    if (name.substr(number.size()) == module.*from)
-      return std::string(kLayerStart.*to).append(number).append(module.*to).append(ending);
+  using Modules = std::span<const Spellings>;
+  for (const Spellings& module : is_in_layer ? Modules(kLayerModules) : Modules(kOuterModules)) {
+    if (!name.starts_with(module.*from)) continue;
+    const std::string_view ending = name.substr(std::string_view(module.*from).size());
+    if (ending.empty() || ending == ".weight" || ending == ".bias")
+      return start.append(module.*to).append(ending);
   }
   return std::nullopt;
 }

@@ -16,6 +16,8 @@ struct GgufArchitecture {
   /// Whether RoPE turns neighbours, where transformers turns the halves of a head.
   bool turns_neighbours = false;
   bool has_experts = false;
+  /// Whether it has gated delta layers.
+  bool is_hybrid = false;
 };
 
 inline constexpr auto kGgufArchitectures = std::to_array<GgufArchitecture>({
@@ -24,6 +26,7 @@ inline constexpr auto kGgufArchitectures = std::to_array<GgufArchitecture>({
     {"qwen2", "qwen2", "Qwen2ForCausalLM"},
     {"qwen3", "qwen3", "Qwen3ForCausalLM"},
     {"qwen3moe", "qwen3_moe", "Qwen3MoeForCausalLM", false, true},
+    {"qwen35", "qwen3_5_text", "Qwen3_5ForCausalLM", false, false, true},
 });
 
 /// One thing's two names.

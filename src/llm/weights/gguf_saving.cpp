@@ -29,6 +29,7 @@ const GgufArchitecture& architecture_for(const Config& config) {
   const std::string type = config.text("model_type", stated.empty() ? "" : stated[0]);
   std::vector<std::string_view> known;
   for (const GgufArchitecture& each : kGgufArchitectures) {
+    if (each.is_hybrid) continue;
     if (type == each.model_type || type == each.architecture) return each;
     known.push_back(each.model_type);
   }
