@@ -1,5 +1,6 @@
 """GGUF files and AWQ checkpoints, against transformers on the values that they stand for."""
 
+import os
 import zlib
 from pathlib import Path
 from typing import Any
@@ -361,3 +362,20 @@ def test_other_quantizations_are_refused_by_name(tmp_path: Path) -> None:
     edit_json(tmp_path / "config.json", quantization_config={"quant_method": "awq"})
     with pytest.raises(ValueError, match="do not have the group_size"):
         heddle.llm.load(tmp_path, device="cpu")
+
+
+def test_a_damaged_header_loads_or_is_refused(tmp_path: Path) -> None:
+    path, _ = write_hybrid_gguf(tmp_path)
+    whole = path.read_bytes()
+    end = gguf.GGUFReader(path).data_offset
+    generator = np.random.default_rng(0)
+    refused = 0
+    with path.open("r+b", buffering=0) as file:
+        for place in generator.integers(4, end, 400).tolist():
+            os.pwrite(file.fileno(), bytes([generator.choice([0, 1, 3, 64, 255])]), place)
+            try:
+                heddle.llm.load(path, "cpu")
+            except (ValueError, NotImplementedError):
+                refused += 1
+            os.pwrite(file.fileno(), whole[place : place + 1], place)
+    assert 200 < refused < 400

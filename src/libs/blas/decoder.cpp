@@ -56,13 +56,13 @@ Decoder::Group read_header(const Value& header, const Value& first, int count,
   shifts.reserve(places.size());
   for (const int place : places) shifts.emplace_back(8 * place);
   const Value shift = concatenate(shifts) + (first & (4 - count)) * 8;
-  const Value units = as_f32(bitcast(lane(header, 0), {DType::f16, 2}));
+  const Value units = bitcast(lane(header, 0), {DType::f16, 2});
   const auto part = [&](int kind) {
     const Value early = lane(header, 1 + kind);
     const Value late = (lane(header, 3) >> (4 * kind) & 0x0f0f0f0f) | (early >> 2 & 0xf0f0f0f0U);
     const Value bytes = select(first < 4, early, late);
     const Value all = shift.lanes() == 1 ? bytes : splat(bytes, shift.lanes());
-    return as_f32(all >> shift & 63) * lane(units, kind);
+    return as_f32(all >> shift & 63) * as_f32(libs::spread_lanes(units, std::vector(places.size(), kind)));
   };
   const Value scale = part(0);
   return {scale, -part(1)};
