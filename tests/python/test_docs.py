@@ -9,6 +9,7 @@ import heddle
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = "tensors autograd blas attention dnn prim fft rng sparse modules data training".split()
+PAGES += ["quantized"]
 
 
 @pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES])

@@ -229,7 +229,9 @@ def write_hybrid_gguf(folder: Path, change: Any = None) -> tuple[Path, Any]:
             heads = heads.unflatten(0, (4, 2, -1)).transpose(0, 1).flatten(0, 2)
             values = torch.cat([kept, heads]).movedim(0, axis)
         weight.copy_(values.view_as(weight))
-        writer.add_tensor(stored.replace("ffn_norm", "post_attention_norm"), data, raw_dtype=kind_of(kind))
+        writer.add_tensor(
+            stored.replace("ffn_norm", "post_attention_norm"), data, raw_dtype=kind_of(kind)
+        )
     return finish(writer, folder, change), oracle
 
 

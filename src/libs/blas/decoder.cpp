@@ -62,7 +62,8 @@ Decoder::Group read_header(const Value& header, const Value& first, int count,
     const Value late = (lane(header, 3) >> (4 * kind) & 0x0f0f0f0f) | (early >> 2 & 0xf0f0f0f0U);
     const Value bytes = select(first < 4, early, late);
     const Value all = shift.lanes() == 1 ? bytes : splat(bytes, shift.lanes());
-    return as_f32(all >> shift & 63) * as_f32(libs::spread_lanes(units, std::vector(places.size(), kind)));
+    return as_f32(all >> shift & 63) *
+           as_f32(libs::spread_lanes(units, std::vector(places.size(), kind)));
   };
   const Value scale = part(0);
   return {scale, -part(1)};

@@ -11,7 +11,8 @@
 namespace heddle::llm {
 namespace {
 
-StoredWeight gguf_weight(const io::Checkpoint& file, const std::string& name, const GgufPiece& piece) {
+StoredWeight gguf_weight(const io::Checkpoint& file, const std::string& name,
+                         const GgufPiece& piece) {
   const Shape& shape = piece.shape;
   const io::TensorInfo& info = file.info(name);
   StoredWeight weight{name, info.dtype, shape, [=] { return piece.make(file.at(name)); }};
@@ -66,10 +67,12 @@ StoredWeights GgufModel::weights(const Config& config) const {
   StoredWeights weights;
   const GgufArchitecture& architecture = gguf_architecture(keys_);
   std::vector<std::string> unused;
-  for (std::int64_t i = config.size("num_hidden_layers"); architecture.is_hybrid && i < keys_.size("qwen35.block_count"); ++i)
+  for (std::int64_t i = config.size("num_hidden_layers");
+       architecture.is_hybrid && i < keys_.size("qwen35.block_count"); ++i)
     unused.push_back(fmt::format("blk.{}.", i));
   for (const auto& [stored, file] : file_of_) {
-    if (std::ranges::any_of(unused, [&, &own = stored](const auto& start) { return own.starts_with(start); }))
+    if (std::ranges::any_of(
+            unused, [&, &own = stored](const auto& start) { return own.starts_with(start); }))
       continue;
     const io::TensorInfo& info = file.info(stored);
     const Shape& shape = info.shape;
@@ -85,8 +88,9 @@ StoredWeights GgufModel::weights(const Config& config) const {
       fail<UnsupportedError>("{}: the tensor {} is not supported", path_, io::quote(stored));
     HEDDLE_REQUIRE(!shape.empty() && element_count(shape) > 0, "{}: the tensor {} has the shape {}",
                    path_, io::quote(stored), to_string(shape));
-    const auto pieces = io::reading(fmt::format("{}: tensor {}", path_, io::quote(stored)),
-                                    [&] { return gguf_pieces(*name, shape, architecture, config); });
+    const auto pieces = io::reading(fmt::format("{}: tensor {}", path_, io::quote(stored)), [&] {
+      return gguf_pieces(*name, shape, architecture, config);
+    });
     for (const GgufPiece& piece : pieces) {
       HEDDLE_REQUIRE(weights.emplace(piece.name, gguf_weight(file, stored, piece)).second,
                      "{}: another tensor has the weights of {} too", path_, io::quote(stored));

@@ -55,7 +55,8 @@ class DeltaPieces {
   std::vector<GgufPiece> cut(const std::vector<Rows>& parts) const {
     std::int64_t total = 0;
     for (const Rows& rows : parts) total += rows.kept + s_.heads * rows.each;
-    HEDDLE_REQUIRE(shape_[0] == total, "it has {} rows, but the settings imply {}", shape_[0], total);
+    HEDDLE_REQUIRE(shape_[0] == total, "it has {} rows, but the settings imply {}", shape_[0],
+                   total);
     const std::int64_t shared = s_.heads / s_.key_heads;
     std::vector<GgufPiece> pieces;
     for (std::int64_t first = 0; const Rows& rows : parts) {
@@ -68,7 +69,8 @@ class DeltaPieces {
       }
       Shape shape = shape_;
       first += shape[0] = std::ssize(order);
-      pieces.push_back({layer_ + rows.name, shape, [order](const auto& all) { return pick_rows(all, order); }});
+      pieces.push_back(
+          {layer_ + rows.name, shape, [order](const auto& all) { return pick_rows(all, order); }});
     }
     return pieces;
   }
@@ -86,7 +88,8 @@ std::vector<GgufPiece> gguf_pieces(const std::string& name, const Shape& shape,
   std::vector<GgufPiece> pieces;
   const std::string_view delta = ".linear_attn.";
   if (const auto stack = split_expert_stack(name)) {
-    for (std::int64_t i = 0; shape.size() == 3 && shape[0] == config.count("num_experts", 0) && i < shape[0]; ++i) {
+    for (std::int64_t i = 0;
+         shape.size() == 3 && shape[0] == config.count("num_experts", 0) && i < shape[0]; ++i) {
       pieces.push_back({expert_weight_name(stack->first, i, stack->second),
                         {shape[1], shape[2]},
                         [i](const auto& all) { return select_first(all, i); }});
@@ -95,7 +98,8 @@ std::vector<GgufPiece> gguf_pieces(const std::string& name, const Shape& shape,
     pieces.push_back({name, shape, [size = config.size("head_dim")](const io::StoredTensor& all) {
                         return pick_rows(all, turned_rows(all.shape[0], size, true));
                       }});
-  } else if (const std::size_t place = name.find(delta); architecture.is_hybrid && place != name.npos) {
+  } else if (const std::size_t place = name.find(delta);
+             architecture.is_hybrid && place != name.npos) {
     const std::size_t end = place + delta.size();
     pieces = DeltaPieces(name.substr(0, end), shape, config).of(name.substr(end));
   } else if (architecture.is_hybrid && name.ends_with("norm.weight") && shape.size() == 1) {

@@ -99,7 +99,8 @@ std::vector<std::int32_t> read_gguf_stops(const Config& keys, const io::Checkpoi
 Json read_gguf_hybrid(const Config& keys, ArchitectureKeys& key,
                       const std::map<std::string, io::Checkpoint>& file_of) {
   // The last layers may be for guessing further tokens.
-  const std::int64_t layers = keys.size(key("block_count"), {}, 1024) - keys.count(key("nextn_predict_layers"), 0);
+  const std::int64_t layers =
+      keys.size(key("block_count"), {}, 1024) - keys.count(key("nextn_predict_layers"), 0);
   const std::int64_t heads = keys.size(key("ssm.time_step_rank"));
   Json config{{"num_hidden_layers", layers},
               {"linear_conv_kernel_dim", keys.size(key("ssm.conv_kernel"))},
@@ -147,14 +148,13 @@ Config gguf_config(const Config& keys, const std::map<std::string, io::Checkpoin
   const std::string table = "token_embd.weight";
   HEDDLE_REQUIRE(file_of.contains(table) && file_of.at(table).info(table).shape.size() == 2,
                  "{}: it has no matrix {}", keys.path(), table);
-  Json config{
-      {"model_type", architecture.model_type},
-      {"vocab_size", keys.size(key("vocab_size"), file_of.at(table).info(table).shape[0])},
-      {"rms_norm_eps", keys.real(key("attention.layer_norm_rms_epsilon"))},
-      {"rope_parameters", read_gguf_rope(keys, key)},
-      {"tie_word_embeddings", !file_of.contains("output.weight")},
-      {"attention_bias", file_of.contains("blk.0.attn_output.bias")},
-      {"mlp_bias", file_of.contains("blk.0.ffn_down.bias")}};
+  Json config{{"model_type", architecture.model_type},
+              {"vocab_size", keys.size(key("vocab_size"), file_of.at(table).info(table).shape[0])},
+              {"rms_norm_eps", keys.real(key("attention.layer_norm_rms_epsilon"))},
+              {"rope_parameters", read_gguf_rope(keys, key)},
+              {"tie_word_embeddings", !file_of.contains("output.weight")},
+              {"attention_bias", file_of.contains("blk.0.attn_output.bias")},
+              {"mlp_bias", file_of.contains("blk.0.ffn_down.bias")}};
   for (const auto& [gguf, own] : kGgufSizes) config[own] = keys.size(key(gguf), {}, 1 << 29);
   const std::int64_t heads = config["num_attention_heads"];
   const std::int64_t head_size =
@@ -166,7 +166,8 @@ Config gguf_config(const Config& keys, const std::map<std::string, io::Checkpoin
     config.update(read_gguf_hybrid(keys, key, file_of));
     // Text has one place on every axis, so their sections make no difference.
     key("rope.dimension_sections");
-    config["partial_rotary_factor"] = keys.real(key("rope.dimension_count")) / static_cast<double>(head_size);
+    config["partial_rotary_factor"] =
+        keys.real(key("rope.dimension_count")) / static_cast<double>(head_size);
   } else {
     key.require("rope.dimension_count", static_cast<double>(head_size));
   }
@@ -192,7 +193,8 @@ Config gguf_config(const Config& keys, const std::map<std::string, io::Checkpoin
 }
 
 Config gguf_generation(const Config& keys, const io::Checkpoint& file) {
-  Json generation{{"do_sample", keys.has(kGgufSampling[0].gguf)}, {"eos_token_id", read_gguf_stops(keys, file)}};
+  Json generation{{"do_sample", keys.has(kGgufSampling[0].gguf)},
+                  {"eos_token_id", read_gguf_stops(keys, file)}};
   for (const auto& [gguf, own] : kGgufSampling) {
     if (!keys.has(gguf)) continue;
     // A top-k of -1 is none.
