@@ -159,7 +159,8 @@ void chat(const ChatArguments& arguments) {
   const auto [path, placement] = find_model(arguments.model, arguments.device, arguments.dtype);
   std::optional<llm::ChatTemplate> format = llm::ChatTemplate::from_model(path);
   HEDDLE_REQUIRE(format, "chat: this model has no chat template; try `heddle generate`");
-  llm::Engine engine = llm::Engine::load(path, placement, {.max_sequences = 1});
+  llm::Engine engine = llm::Engine::load(
+      path, placement, {.max_sequences = 1, .max_image_pixels = arguments.shrink_images_to});
   HEDDLE_REQUIRE(engine.tokenizer(), "chat: this model has no tokenizer");
   Chat conversation(std::move(engine), std::move(*format), arguments);
   for (const Tensor& image : images) conversation.attach(image);

@@ -45,6 +45,7 @@ struct ChatArguments {
   std::optional<std::string> device;
   std::optional<std::string> dtype;
   std::vector<std::string> images;
+  std::optional<std::int64_t> shrink_images_to;
   SamplingArguments sampling;
 };
 
@@ -62,9 +63,10 @@ struct ServeArguments {
   std::optional<std::int64_t> max_step_tokens;
   std::optional<std::int64_t> cache_tokens;
   std::optional<std::int64_t> context_length;
+  std::optional<std::int64_t> shrink_images_to;
   std::optional<std::int64_t> max_queue;
   std::optional<std::int64_t> max_body_bytes;
-  std::optional<std::int64_t> max_image_pixels;
+  std::optional<std::int64_t> max_decoded_pixels;
   std::optional<int> drain_seconds;
   bool no_prefix_sharing = false;
   bool no_warm_up = false;

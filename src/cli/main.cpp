@@ -110,12 +110,19 @@ void add_generate(CLI::App& app, GenerateArguments& arguments) {
   command.callback([&] { generate(arguments); });
 }
 
+void add_shrinking(CLI::App& command, std::optional<std::int64_t>& pixels) {
+  add_number(command, "--shrink-images-to", pixels,
+             "Shrink each larger image to this area (default: the model's)")
+      ->type_name("PIXELS");
+}
+
 void add_chat(CLI::App& app, ChatArguments& arguments) {
   CLI::App& command = *app.add_subcommand("chat", "Talk with a language model");
   add_model(command, arguments);
   command.add_option("--system", arguments.system, "A system message to start with");
   add_repeated(command, "--image", arguments.images, "FILE",
                "A JPEG or PNG file to put before the first message; may repeat");
+  add_shrinking(command, arguments.shrink_images_to);
   add_sampling(command, arguments.sampling);
   command.get_option("--max-tokens")->description("The longest answer (default: any that fits)");
   command.callback([&] { chat(arguments); });
@@ -138,13 +145,14 @@ void add_serve(CLI::App& app, ServeArguments& arguments) {
   add_count("--max-step-tokens", arguments.max_step_tokens, "The most tokens in one step");
   add_count("--cache-tokens", arguments.cache_tokens, "The cache's room, for all answers together");
   add_count("--context-length", arguments.context_length, "The longest prompt with its answer");
+  add_shrinking(command, arguments.shrink_images_to);
   command.add_flag("--no-prefix-sharing", arguments.no_prefix_sharing,
                    "Never reuse the cache of another prompt");
   add_count("--max-queue", arguments.max_queue,
             "The most answers in hand, running or waiting (default: 1024)");
   add_count("--max-body-bytes", arguments.max_body_bytes, "Of a request (default: 32 MiB)");
-  add_count("--max-image-pixels", arguments.max_image_pixels,
-            "Of a request's images together (default: 50 million)");
+  add_count("--max-decoded-pixels", arguments.max_decoded_pixels,
+            "Refuse a request whose images have more together (default: 50 million)");
   add_count("--drain-seconds", arguments.drain_seconds,
             "How long answers may go on after SIGTERM or SIGINT (default: 30)");
   command.add_flag("--no-warm-up", arguments.no_warm_up, "Listen before compiling the kernels");

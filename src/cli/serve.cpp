@@ -24,7 +24,7 @@ server::ServerOptions server_options(const ServeArguments& arguments) {
   options.port = arguments.port.value_or(options.port);
   options.max_queue = arguments.max_queue.value_or(options.max_queue);
   options.max_body_bytes = arguments.max_body_bytes.value_or(options.max_body_bytes);
-  options.max_image_pixels = arguments.max_image_pixels.value_or(options.max_image_pixels);
+  options.max_decoded_pixels = arguments.max_decoded_pixels.value_or(options.max_decoded_pixels);
   server::check(options);
   return options;
 }
@@ -59,6 +59,7 @@ void serve(const ServeArguments& arguments) {
                                   .max_step_tokens = arguments.max_step_tokens,
                                   .cache_tokens = arguments.cache_tokens,
                                   .context_length = arguments.context_length,
+                                  .max_image_pixels = arguments.shrink_images_to,
                                   .share_prefixes = !arguments.no_prefix_sharing};
   report("heddle serve: " +
          describe_plan(llm::plan_memory(path, placement, limits), *placement.device));

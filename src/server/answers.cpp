@@ -16,15 +16,19 @@ void Delta::append(Delta more) {
   finish_reason = more.finish_reason;
 }
 
-Answers::Answers(const Job& job, llm::Engine& engine, Metrics& metrics, Clock::time_point start)
-    : job_(job), stop_ids_(engine.model().info().stop_ids), metrics_(metrics) {
+Answers::Answers(const Job& job, llm::Engine& engine, Metrics& metrics, Clock::time_point start,
+                 const RequireWanted& require_wanted)
+    : job_(job), stop_ids_(job.options.stop_ids), metrics_(metrics) {
+  if (!job.options.ignore_eos)
+    std::ranges::copy(engine.model().info().stop_ids, std::back_inserter(stop_ids_));
   answers_.reserve(job.answer_count());
-  llm::GenerateOptions options = job.options;
+  std::vector<llm::GenerateOptions> options(job.answers_each, job.options);
+  for (std::size_t i = 0; job.options.seed && i < options.size(); ++i)
+    options[i].seed = *job.options.seed + i;
   for (const llm::Prompt& prompt : job.prompts) {
-    for (std::size_t i = 0; i < job.answers_each; ++i) {
-      if (options.seed) options.seed = *job.options.seed + i;
-      answers_.push_back({engine.submit(prompt, options), job.parser, start});
-    }
+    require_wanted();
+    for (llm::Request& request : engine.submit_several(prompt, options))
+      answers_.push_back({std::move(request), job.parser, start});
   }
   unfinished_ = answers_.size();
 }
@@ -55,18 +59,24 @@ std::vector<Delta> Answers::poll() {
   return deltas;
 }
 
+void Answers::add_reply(Answer& answer, llm::Reply reply, Delta& delta) const {
+  std::erase_if(reply.tool_calls, [&](const llm::ToolCall& call) {
+    return job_.listed_tools && !job_.listed_tools->contains(call.name);
+  });
+  answer.has_called |= !reply.tool_calls.empty();
+  delta.reply += reply;
+}
+
 void Answers::add_token(Answer& answer, llm::Token token, Delta& delta) {
   const Clock::time_point now = Clock::now();
   (answer.token_count++ == 0 ? metrics_.first_token : metrics_.between_tokens)
       .observe(std::chrono::duration<double>(now - std::exchange(answer.last_time, now)).count());
   if (answer.parser) {
-    delta.reply += answer.parser->push(token.text);
-    answer.has_called |= !delta.reply.tool_calls.empty();
+    add_reply(answer, answer.parser->push(token.text), delta);
   } else {
     delta.reply.content += token.text;
   }
-  if (job_.options.logprobs &&
-      (job_.options.ignore_eos || std::ranges::find(stop_ids_, token.id) == stop_ids_.end()))
+  if (job_.options.logprobs && std::ranges::find(stop_ids_, token.id) == stop_ids_.end())
     delta.tokens.push_back(std::move(token));
 }
 
@@ -76,7 +86,7 @@ void Answers::end(Answer& answer, Delta& delta) {
     answer.request.cancel();
     delta.reply.tool_calls.resize(1);
   } else if (answer.parser) {
-    delta.reply += answer.parser->finish();
+    add_reply(answer, answer.parser->finish(), delta);
   }
   const llm::Generation generation = answer.request.result();
   if (!is_cut && generation.finish_reason == llm::FinishReason::length) {

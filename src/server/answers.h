@@ -33,7 +33,8 @@ class Answers {
   using Clock = std::chrono::steady_clock;
 
   /// Submits the job, which arrived at `start`. It and the rest must outlive this.
-  Answers(const Job& job, llm::Engine& engine, Metrics& metrics, Clock::time_point start);
+  Answers(const Job& job, llm::Engine& engine, Metrics& metrics, Clock::time_point start,
+          const RequireWanted& require_wanted);
   Answers(const Answers&) = delete;
   Answers& operator=(const Answers&) = delete;
   ~Answers();
@@ -55,11 +56,12 @@ class Answers {
     bool is_done = false;
   };
 
+  void add_reply(Answer& answer, llm::Reply reply, Delta& delta) const;
   void add_token(Answer& answer, llm::Token token, Delta& delta);
   void end(Answer& answer, Delta& delta);
 
   const Job& job_;
-  const std::vector<std::int32_t>& stop_ids_;
+  std::vector<std::int32_t> stop_ids_;
   Metrics& metrics_;
   std::vector<Answer> answers_;
   std::size_t unfinished_ = 0;

@@ -19,8 +19,10 @@ struct ToolUse {
   /// Those that the answer may call.
   std::vector<reply::Callable> allowed;
   bool is_required = false;
-  /// Some of the tools are not allowed.
-  bool is_narrowed = false;
+  /// The request names the one function to call.
+  bool is_named = false;
+  /// The request lists those that are allowed.
+  std::optional<std::set<std::string>> listed;
 };
 
 reply::Callable read_tool(Fields& tool) {
@@ -36,6 +38,30 @@ reply::Callable read_tool(Fields& tool) {
   return {name, schema ? &schema->json() : nullptr, function.flag("strict").value_or(false)};
 }
 
+const std::string& read_tool_name(Fields& reference, const Fields& request, const ToolUse& use) {
+  reference.allow_only("type", {"function"});
+  const std::string& name = reference.required_object("function").required_text("name");
+  if (std::ranges::find(use.allowed, name, &reply::Callable::name) == use.allowed.end())
+    request.reject("tool_choice",
+                   fmt::format("names {}, which is not in 'tools'", io::quote(name)));
+  return name;
+}
+
+void read_allowed_tools(Fields list, const Fields& request, ToolUse& use) {
+  list.allow_only("mode", {"auto", "required"});
+  use.is_required = list.required_text("mode") == "required";
+  std::set<std::string>& names = use.listed.emplace();
+  for (Fields& tool : list.objects("tools", kMaxTools))
+    names.insert(read_tool_name(tool, request, use));
+  if (use.is_required && names.empty()) list.reject("tools", "must name a tool to require");
+  list.finish();
+  std::erase_if(use.allowed,
+                [&](const reply::Callable& tool) { return !names.contains(tool.name); });
+  std::erase_if(use.tools.get_ref<Json::array_t&>(), [&](const Json& tool) {
+    return !names.contains(tool["function"]["name"].get<std::string>());
+  });
+}
+
 void read_tool_choice(Fields& request, ToolUse& use) {
   const Json* given = request.find("tool_choice");
   if (given == nullptr || *given == "auto") return;
@@ -49,13 +75,12 @@ void read_tool_choice(Fields& request, ToolUse& use) {
   if (!given->is_object())
     request.reject("tool_choice", "must be none, auto, required, or an object");
   Fields choice = request.required_object("tool_choice");
-  choice.allow_only("type", {"function"});
-  const std::string& name = choice.required_object("function").required_text("name");
+  choice.allow_only("type", {"function", "allowed_tools"});
+  if (choice.text("type") == "allowed_tools")
+    return read_allowed_tools(choice.required_object("allowed_tools"), request, use);
+  const std::string& name = read_tool_name(choice, request, use);
   std::erase_if(use.allowed, [&](const reply::Callable& tool) { return tool.name != name; });
-  if (use.allowed.empty())
-    request.reject("tool_choice",
-                   fmt::format("names {}, which is not in 'tools'", io::quote(name)));
-  use.is_narrowed = true;
+  use.is_named = true;
 }
 
 ToolUse read_tool_use(Fields& request) {
@@ -112,23 +137,27 @@ Json read_variables(Fields& request, std::string_view source) {
     variables = given->json();
   }
   if (source.find("reasoning_effort") == source.npos) {
-    request.allow_only("reasoning_effort", {"none"});
+    const bool has_switch = source.find("enable_thinking") != source.npos;
+    if (!has_switch) request.allow_only("reasoning_effort", {"none"});
+    request.allow_only("reasoning_effort",
+                       {"none", "minimal", "low", "medium", "high", "xhigh", "max"});
   }
   if (const auto effort = request.text("reasoning_effort")) {
     variables["reasoning_effort"] = *effort;
-    if (effort == "none") variables["enable_thinking"] = false;
+    variables.emplace("enable_thinking", effort != "none");
   }
   return variables;
 }
 
 }  // namespace
 
-Job read_chat_request(Fields request, const Setup& setup) {
+Job read_chat_request(Fields request, const Setup& setup, const RequireWanted& require_wanted) {
   Job job = read_shared_fields(request, setup);
   if (!setup.chat) throw ApiError(400, "this model has no chat template; use /v1/completions");
   read_lengths_and_logprobs(request, setup, job.options);
   const ToolUse use = read_tool_use(request);
-  job.single_call = !request.flag("parallel_tool_calls").value_or(true) || use.is_narrowed;
+  job.single_call = !request.flag("parallel_tool_calls").value_or(true) || use.is_named;
+  job.listed_tools = use.listed;
   const bool with_tools = !use.tools.empty();
   const std::string& source = setup.chat->source(with_tools);
   Json variables = read_variables(request, source);
@@ -138,7 +167,8 @@ Job read_chat_request(Fields request, const Setup& setup) {
   request.finish();
 
   reply::Format format = reply::Format::detect(source);
-  Conversation conversation = read_conversation(request, format, setup.options.max_image_pixels);
+  Conversation conversation =
+      read_conversation(request, format, setup.options.max_decoded_pixels, require_wanted);
   if (!conversation.images.empty() && !setup.engine.model().info().takes_images)
     request.reject("messages", "has an image, and this model takes no images", "unsupported_value");
   if (format.knows_tools) {

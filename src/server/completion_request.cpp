@@ -11,24 +11,18 @@ llm::Prompt read_prompt(const Json& given, const Fields& request, const Setup& s
   if (!given.is_array())
     request.reject("prompt", "must be a string, an array of token ids, or an array of those");
   const std::int64_t vocabulary_size = setup.engine.model().info().vocabulary_size;
-  llm::Prompt prompt;
-  for (const Json& id : given) {
-    if (!id.is_number_unsigned() || id.get<double>() >= static_cast<double>(vocabulary_size)) {
-      request.reject("prompt", fmt::format("has an item that is no token id from 0 to {}",
-                                           vocabulary_size - 1));
-    }
-    prompt.ids.push_back(id.get<std::int32_t>());
-  }
+  llm::Prompt prompt{read_token_ids(given, request, "prompt", vocabulary_size)};
   require_room(prompt.ids, "prompt", setup);
   return prompt;
 }
 
 }  // namespace
 
-Job read_completion_request(Fields request, const Setup& setup) {
+Job read_completion_request(Fields request, const Setup& setup,
+                            const RequireWanted& require_wanted) {
   Job job = read_shared_fields(request, setup);
   job.options.max_tokens =
-      request.integer("max_tokens", 1, INT32_MAX).value_or(kDefaultCompletionTokens);
+      request.integer("max_tokens", 0, INT32_MAX).value_or(kDefaultCompletionTokens);
   job.options.logprobs = request.integer("logprobs", 0, kMaxAlternatives);
   const bool echoes = request.flag("echo").value_or(false);
   if (echoes && job.options.logprobs)
@@ -44,6 +38,7 @@ Job read_completion_request(Fields request, const Setup& setup) {
   if (static_cast<std::int64_t>(count * job.answers_each) > setup.options.max_queue)
     request.reject("prompt", fmt::format("asks for more than {} answers", setup.options.max_queue));
   for (std::size_t i = 0; i < count; ++i) {
+    require_wanted();
     const Json& one = is_list ? (*given)[i] : *given;
     const llm::Prompt& prompt = job.prompts.emplace_back(read_prompt(one, request, setup));
     if (!echoes) continue;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <exception>
+#include <functional>
 #include <string>
 
 #include <heddle/base/error.h>
@@ -38,5 +39,9 @@ auto blaming(const std::string& param, const Work& work) {
     throw ApiError(400, param + ": " + error.what(), param, "unsupported_value");
   }
 }
+
+/// Throws `ApiError` once a request's client has left or the server is ending. Slow work calls it
+/// between its parts.
+using RequireWanted = std::function<void()>;
 
 }  // namespace heddle::server

@@ -8,8 +8,9 @@ namespace heddle::server {
 namespace {
 
 constexpr std::int64_t kMaxAnswersEach = 128;
-constexpr std::size_t kMaxStops = 16;
-constexpr std::size_t kMaxStopBytes = 1024;
+/// The engine's limits, checked here so that the error names the field.
+constexpr std::size_t kMaxStops = 64;
+constexpr std::size_t kMaxStopBytes = 256;
 constexpr std::size_t kMaxBiases = 1024;
 /// No real text has this many, so more than the context's worth is refused without being tokenized.
 constexpr std::int64_t kMaxBytesPerToken = 64;
@@ -27,6 +28,14 @@ std::vector<std::string> read_stops(Fields& request) {
     if (!text.empty()) stops.push_back(text);
   }
   return stops;
+}
+
+std::vector<std::int32_t> read_stop_ids(Fields& request, std::int64_t vocabulary_size) {
+  const Json* given = request.find("stop_token_ids");
+  if (given == nullptr) return {};
+  if (!given->is_array() || given->size() > kMaxStops)
+    request.reject("stop_token_ids", fmt::format("must be an array of up to {} ids", kMaxStops));
+  return read_token_ids(*given, request, "stop_token_ids", vocabulary_size);
 }
 
 std::map<std::int32_t, float> read_biases(Fields& request, std::int64_t vocabulary_size) {
@@ -67,6 +76,7 @@ llm::GenerateOptions read_sampling(Fields& request, std::int64_t vocabulary_size
   }
   options.ignore_eos = request.flag("ignore_eos").value_or(false);
   options.stop = read_stops(request);
+  options.stop_ids = read_stop_ids(request, vocabulary_size);
   return options;
 }
 
@@ -97,6 +107,19 @@ Job read_shared_fields(Fields& request, const Setup& setup) {
   request.ignore({"user", "metadata", "store", "service_tier", "safety_identifier", "prediction",
                   "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"});
   return job;
+}
+
+std::vector<std::int32_t> read_token_ids(const Json& array, const Fields& request, const char* key,
+                                         std::int64_t vocabulary_size) {
+  std::vector<std::int32_t> ids;
+  for (const Json& id : array) {
+    if (!id.is_number_unsigned() || id.get<double>() >= static_cast<double>(vocabulary_size)) {
+      request.reject(
+          key, fmt::format("has an item that is no token id from 0 to {}", vocabulary_size - 1));
+    }
+    ids.push_back(id.get<std::int32_t>());
+  }
+  return ids;
 }
 
 void require_model(std::string_view name, const Setup& setup) {

@@ -1,6 +1,8 @@
 // What a request asks of the engine. The readers throw `ApiError`.
 #pragma once
 
+#include <set>
+
 #include <heddle/llm.h>
 
 #include "server/fields.h"
@@ -22,6 +24,8 @@ struct Job {
   std::optional<llm::ReplyParser> parser;
   /// An answer ends with its first tool call.
   bool single_call = false;
+  /// Where the request lists the tools that it allows, calls of others are dropped.
+  std::optional<std::set<std::string>> listed_tools;
   /// For a completion that repeats its prompts: their texts.
   std::vector<std::string> echoes;
 };
@@ -36,12 +40,17 @@ struct Setup {
 };
 
 /// /v1/chat/completions
-Job read_chat_request(Fields request, const Setup& setup);
+Job read_chat_request(Fields request, const Setup& setup, const RequireWanted& require_wanted);
 /// /v1/completions
-Job read_completion_request(Fields request, const Setup& setup);
+Job read_completion_request(Fields request, const Setup& setup,
+                            const RequireWanted& require_wanted);
 
 /// The fields that both have, but for `max_tokens` and `logprobs`.
 Job read_shared_fields(Fields& request, const Setup& setup);
+
+/// `array` is in the request's member `key`.
+std::vector<std::int32_t> read_token_ids(const Json& array, const Fields& request, const char* key,
+                                         std::int64_t vocabulary_size);
 
 void require_model(std::string_view name, const Setup& setup);
 /// Refuses a prompt that is empty or leaves no room for an answer. `param` is its field.

@@ -40,10 +40,23 @@ std::string read_data_url(std::string_view url) {
   return decode_base64(url.substr(head.size() + 1));
 }
 
+/// Goes on with a message's content, where either may be a string or parts.
+void append_content(Json& content, const Json& more) {
+  if (content.is_string() && more.is_string()) {
+    content.get_ref<std::string&>() += more.get_ref<const std::string&>();
+    return;
+  }
+  const auto text_part = [](const Json& text) { return Json{{"type", "text"}, {"text", text}}; };
+  if (content.is_string()) content = Json::array({text_part(content)});
+  if (more.is_string()) return content.push_back(text_part(more));
+  content.insert(content.end(), more.begin(), more.end());
+}
+
 class ConversationReader {
  public:
-  ConversationReader(const llm::reply::Format& format, std::int64_t max_pixels)
-      : format_(format), pixels_left_(max_pixels) {}
+  ConversationReader(const llm::reply::Format& format, std::int64_t max_pixels,
+                     const RequireWanted& require_wanted)
+      : format_(format), pixels_left_(max_pixels), require_wanted_(require_wanted) {}
 
   void add(Fields& message) {
     std::string role = message.required_text("role");
@@ -62,7 +75,13 @@ class ConversationReader {
     for (const char* key : {"audio", "function_call"}) {
       if (message.find(key)) message.reject(key, "is not supported", "unsupported_parameter");
     }
-    conversation.messages.push_back(std::move(entry));
+    Json& messages = conversation.messages;
+    if (role == "system" && messages.size() == 1 && messages[0]["role"] == role) {
+      append_content(messages[0]["content"], "\n\n");
+      append_content(messages[0]["content"], entry["content"]);
+    } else {
+      messages.push_back(std::move(entry));
+    }
   }
 
   Conversation conversation;
@@ -94,7 +113,8 @@ class ConversationReader {
   }
 
   void add_image(Fields source) {
-    source.allow_only("detail", {"auto", "high", "original"});
+    require_wanted_();
+    source.allow_only("detail", {"auto", "low", "high", "original"});
     const std::string& url = source.required_text("url");
     const Tensor image = blaming(source.path_of("url"), [&] {
       HEDDLE_REQUIRE(conversation.images.size() < kMaxImages && pixels_left_ > 0,
@@ -128,20 +148,20 @@ class ConversationReader {
 
   const llm::reply::Format& format_;
   std::int64_t pixels_left_;
+  const RequireWanted& require_wanted_;
 };
 
 void append_text(Json& message, const std::string& text) {
   Json& content = message["content"];
-  if (content.is_array()) return content.push_back({{"type", "text"}, {"text", text}});
-  auto& own = content.get_ref<std::string&>();
-  own += (own.empty() ? "" : "\n") + text;
+  const bool follows_text = content.is_string() && !content.get_ref<const std::string&>().empty();
+  append_content(content, (follows_text ? "\n" : "") + text);
 }
 
 }  // namespace
 
 Conversation read_conversation(Fields& request, const llm::reply::Format& format,
-                               std::int64_t max_pixels) {
-  ConversationReader reader(format, max_pixels);
+                               std::int64_t max_pixels, const RequireWanted& require_wanted) {
+  ConversationReader reader(format, max_pixels, require_wanted);
   for (Fields& message : request.objects("messages")) reader.add(message);
   if (reader.conversation.messages.empty())
     request.reject("messages", "must hold a message", "missing_required_parameter");

@@ -14,9 +14,10 @@ struct Conversation {
   std::vector<Tensor> images;
 };
 
-/// Reads the request's `messages`, whose images may have `max_pixels` together.
+/// Reads the request's `messages`, whose images may have `max_pixels` together. The system messages
+/// at the start become one, as many templates take no more.
 Conversation read_conversation(Fields& request, const llm::reply::Format& format,
-                               std::int64_t max_pixels);
+                               std::int64_t max_pixels, const RequireWanted& require_wanted);
 
 /// For a template that knows nothing of tools: describes them in the system message, and writes the
 /// calls and their results as text, all in Hermes's format.

@@ -76,7 +76,7 @@ class Server::Routes {
     Admission::Ticket ticket;
     Job job;
     std::optional<Answers> answers;
-    std::function<bool()> client_left;
+    RequireWanted require_wanted;
   };
 
   HttpResponse respond(const HttpRequest& request) {
@@ -145,19 +145,21 @@ class Server::Routes {
     // A full queue refuses the request before it costs any parsing or tokenizing.
     work->ticket.resize(1);
     const auto read = request.path == kChatRoute ? read_chat_request : read_completion_request;
-    work->job = read(Fields(parse_body(body), ""), setup_);
+    work->require_wanted = [this, client_left = request.client_left] {
+      if (is_stopping_) throw Admission::stopping();
+      if (client_left()) throw ApiError(kClientLeft, "the client has closed the connection");
+    };
+    work->job = read(Fields(parse_body(body), ""), setup_, work->require_wanted);
     work->ticket.resize(static_cast<std::int64_t>(work->job.answer_count()));
-    work->answers.emplace(work->job, setup_.engine, metrics_, start);
-    work->client_left = request.client_left;
+    work->answers.emplace(work->job, setup_.engine, metrics_, start, work->require_wanted);
     if (!work->job.streams) return {.body = gather(*work)};
     return {.content_type = "text/event-stream",
             .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}},
             .stream = [this, work](const HttpResponse::Send& send) { stream(*work, send); }};
   }
 
-  std::vector<Delta> poll(Work& work) const {
-    if (is_stopping_) throw Admission::stopping();
-    if (work.client_left()) throw ApiError(kClientLeft, "the client has closed the connection");
+  static std::vector<Delta> poll(Work& work) {
+    work.require_wanted();
     return work.answers->poll();
   }
 
@@ -215,7 +217,7 @@ void check(const ServerOptions& options) {
   require_within("the port", options.port, 0, 65535);
   require_within("the queue's limit", options.max_queue, 1, 1 << 16);
   require_within("the limit on a body's bytes", options.max_body_bytes, 1, 1 << 30);
-  require_within("the limit on pixels", options.max_image_pixels, 0, INT32_MAX);
+  require_within("the limit on pixels", options.max_decoded_pixels, 0, INT32_MAX);
 }
 
 Server::Server(llm::Engine& engine, std::optional<llm::ChatTemplate> chat, ServerOptions options) {

@@ -25,7 +25,7 @@ struct ServerOptions {
   std::int64_t max_queue = 1024;
   std::int64_t max_body_bytes = 32 << 20;
   /// Of all the images of a request.
-  std::int64_t max_image_pixels = 50'000'000;
+  std::int64_t max_decoded_pixels = 50'000'000;
   /// Is told of the server's own failures, from any thread.
   std::function<void(const std::string&)> log = {};
 };

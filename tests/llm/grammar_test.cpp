@@ -99,6 +99,9 @@ const SchemaCase kSchemaCases[] = {
     {R"({"type": "string", "pattern": "^(a|\")+[^b-y]{2}\\.$|z"})",
      {R"("a\"é\n.")", R"("xzx")"},
      {R"("abb.")", R"("aaa")"}},
+    {R"({"type": "string", "pattern": "a{2,3}b{1,2}c{2,3}|^x{1,2}y{1,2}$"})",
+     {R"("aaaabbcccc")", R"("aabcc")", R"("xxyy")"},
+     {R"("abcc")", R"("aabc")", R"("aabbbcc")", R"("xxxy")", R"("xyyy")"}},
     {R"({"type": "string", "format": "date"})",
      {R"("2024-02-29")", R"("2000-02-29")", R"("1999-12-31")"},
      {R"("2023-02-29")", R"("1900-02-29")", R"("2023-04-31")"}},
@@ -204,7 +207,16 @@ TEST(Grammar, StaysSmallOnLongAndAmbiguousTexts) {
   // Each bracket doubles the readings.
   const Grammar doubling = Grammar::json_schema(R"({"type": "array", "anyOf": [
     {"items": {"$ref": "#"}, "maxItems": 2}, {"items": {"$ref": "#"}, "maxItems": 3}]})");
-  EXPECT_TRUE(fits(doubling, std::string(16, '[') + std::string(16, ']')));
+  EXPECT_TRUE(fits(doubling, std::string(13, '[') + std::string(13, ']')));
+  EXPECT_THAT([&] { fits(doubling, std::string(100, '[')); },
+              test::fails_with<ValueError>("too ambiguous"));
+}
+
+TEST(Grammar, OrdinarySchemasOutlastTheBudget) {
+  const std::string letters = '"' + std::string(20'000, 'a') + '"';
+  EXPECT_TRUE(fits(Grammar::json_schema(R"({"pattern": "^.{9,20000}$"})"), letters));
+  EXPECT_TRUE(fits(Grammar::json_schema(R"({"pattern": ".{8,2000}"})"), letters));
+  EXPECT_TRUE(fits(Grammar::json_schema("{}"), std::string(2000, '[') + std::string(2000, ']')));
 }
 
 }  // namespace

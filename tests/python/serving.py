@@ -72,6 +72,12 @@ def follow(model: LlamaForCausalLM, steps: dict[int, int]) -> None:
         model.lm_head.weight[following, axis] = 10
 
 
+def allowed_tools(mode: str, *names: str) -> dict[str, Any]:
+    """A `tool_choice`."""
+    tools = [{"type": "function", "function": {"name": name}} for name in names]
+    return {"type": "allowed_tools", "allowed_tools": {"mode": mode, "tools": tools}}
+
+
 def wait_until(condition: Callable[[], object]) -> None:
     deadline = time.monotonic() + 120
     while not condition():

@@ -2,19 +2,23 @@
 
 import json
 import math
+import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import gguf
 import openai
 import pytest
 import torch
 from llamas import greedy, smollm2_folder
 from openai.types import Completion
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
-from serving import BOS, EOS, HELLO, Served, events, post, save_chat_model, serve
+from serving import BOS, EOS, HELLO, Served, allowed_tools, events, post, save_chat_model, serve
 from templates import SMALL
+from test_chat_cli import chat as run_chat
+from test_gguf_convert import convert, save_model
 from transformers import AutoTokenizer, LlamaForCausalLM, PreTrainedTokenizerFast
 
 # That is all that the client says of /v1/completions.
@@ -52,10 +56,16 @@ def chat_ids(tokenizer: Any, messages: Any) -> list[int]:
 
 def test_a_conversation_is_transformers(served: Served, oracle: Any, tokenizer: Any) -> None:
     parts = [{"type": "text", "text": "Say {{ 1 }}"}, {"type": "text", "text": "é"}]
-    sent = [{"role": "developer", "content": "Be brief."}, {"role": "user", "content": parts}]
+    sent = [
+        {"role": "system", "content": "Be kind."},
+        {"role": "developer", "content": "Be brief."},
+        {"role": "user", "content": parts},
+        {"role": "system", "content": "Now."},
+    ]
     meant = [
-        {"role": "system", "content": "Be brief."},
+        {"role": "system", "content": "Be kind.\n\nBe brief."},
         {"role": "user", "content": "Say {{ 1 }}\né"},
+        {"role": "system", "content": "Now."},
     ]
     ids = chat_ids(tokenizer, meant)
     assert ids.count(BOS) == 1
@@ -166,6 +176,53 @@ def test_characters_and_stop_strings_split_across_tokens(served: Served) -> None
         assert (choice.message.content, choice.finish_reason) == (text.split(stop)[0], "stop")
 
 
+def test_stops_at_their_limits_and_stop_tokens(served: Served) -> None:
+    fields = {"logit_bias": {"97": 100}, "max_tokens": 300, "logprobs": 0}
+    choice = served.complete(stop=[*["b" * 256] * 63, "a" * 256], **fields).choices[0]
+    assert (choice.text, choice.finish_reason) == ("", "stop")
+    for extra in ({"stop_token_ids": [5, 97]}, {"stop_token_ids": [97], "ignore_eos": True}):
+        choice = served.complete(extra_body=extra, **fields).choices[0]
+        assert (choice.text, choice.finish_reason, choice.logprobs.tokens) == ("", "stop", [])
+
+
+def test_a_completion_of_no_tokens(served: Served) -> None:
+    completion = served.complete("four", max_tokens=0, echo=True)
+    assert (completion.choices[0].text, completion.choices[0].finish_reason) == ("four", "length")
+    assert (completion.usage.prompt_tokens, completion.usage.completion_tokens) == (5, 0)
+    (chunk,) = served.complete(max_tokens=0, stream=True)
+    assert (chunk.choices[0].text, chunk.choices[0].finish_reason) == ("", "length")
+
+
+def test_an_ambiguous_schema_fails_only_its_own_request(served: Served) -> None:
+    branches = [{"type": "array", "minItems": k, "items": {"$ref": "#"}} for k in (1, 2)]
+    ambiguous = schema_format({"anyOf": [*branches, {"type": "null"}]})
+    fields = {"max_tokens": 400, "temperature": 0, **NO_EOS}
+    beside = served.complete(stream=True, **fields)
+    with pytest.raises(openai.BadRequestError, match="too ambiguous"):
+        served.chat(logit_bias={str(ord("[")): 50}, **ambiguous)
+    assert "".join(c.choices[0].text for c in beside) == served.complete(**fields).choices[0].text
+
+
+def test_a_quantised_gguf_file_is_served_and_chats(tmp_path: Path) -> None:
+    (source := tmp_path / "source").mkdir()
+    oracle = save_model(source, "qwen2")
+    path = convert(source, tmp_path / "model.gguf", "--quantize", "q8_0")
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(source)
+    shutil.rmtree(source)
+    for weight in (p.detach() for p in oracle.parameters() if p.dim() == 2):
+        kind = gguf.GGMLQuantizationType.Q8_0
+        weight[:] = torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind))
+    ids = chat_ids(tokenizer, [{"role": "user", "content": "Is this the way?"}])
+    expected = tokenizer.decode(greedy(oracle, ids, 12), skip_special_tokens=True)
+    assert len(set(expected)) > 2
+    with serve(path, "--dtype", "f32") as server:
+        fields = {"max_tokens": 12, "temperature": 0, "extra_body": {"ignore_eos": True}}
+        answer = server.chat([{"role": "user", "content": "Is this the way?"}], **fields)
+    assert (answer.choices[0].message.content, answer.usage.prompt_tokens) == (expected, len(ids))
+    flags = ["--dtype", "f32", "--max-tokens", 12, "--temperature", 0, "--ignore-eos"]
+    assert run_chat(path, "Is this the way?", *flags)[:2] == (0, expected + "\n")
+
+
 def test_64_clients_get_what_each_gets_alone(served: Served) -> None:
     def ask(i: int) -> str:
         fields = {"max_tokens": 8 + i % 13, "temperature": i % 2, "seed": i, "stream": True}
@@ -202,6 +259,10 @@ def schema_format(schema: Any) -> dict[str, Any]:
     return {"response_format": {"type": "json_schema", "json_schema": {"schema": schema}}}
 
 
+def allowing(mode: str, *names: str) -> dict[str, Any]:
+    return {"tools": [TOOL], "tool_choice": allowed_tools(mode, *names)}
+
+
 TOOL = {"type": "function", "function": {"name": "f"}}
 BAD_CHAT_FIELDS = [
     ("messages", {"messages": []}),
@@ -221,7 +282,9 @@ BAD_CHAT_FIELDS = [
     ("n", {"n": 129}),
     ("seed", {"seed": 2**64}),
     ("stop", {"stop": [1]}),
-    ("stop", {"stop": "a" * 1025}),
+    ("stop", {"stop": "a" * 257}),
+    ("stop", {"stop": ["a"] * 65}),
+    *[("stop_token_ids", {"stop_token_ids": bad}) for bad in (1, [320], ["a"], [1] * 65)],
     ("stream", {"stream": "yes"}),
     ("logit_bias", {"logit_bias": {"320": 1}}),
     ("logit_bias.1", {"logit_bias": {"1": 101}}),
@@ -233,6 +296,9 @@ BAD_CHAT_FIELDS = [
     ("tools[0].function.name", {"tools": [{"function": {"name": "a b"}}]}),
     ("tool_choice", {"tool_choice": "required"}),
     ("tool_choice", {"tools": [TOOL], "tool_choice": {"function": {"name": "g"}}}),
+    ("tool_choice", allowing("auto", "g")),
+    ("tool_choice.allowed_tools.mode", allowing("any", "f")),
+    ("tool_choice.allowed_tools.tools", allowing("required")),
     ("response_format.type", {"response_format": {"type": "yaml"}}),
     ("response_format", schema_format({"type": "array", "contains": {}})),
     ("chat_template_kwargs.messages", {"chat_template_kwargs": {"messages": []}}),

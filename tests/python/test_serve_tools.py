@@ -12,7 +12,7 @@ import jsonschema
 import openai
 import pytest
 from PIL import Image
-from serving import END_THINK, EOS, HELLO, THINK, Served, save_chat_model, serve
+from serving import END_THINK, EOS, HELLO, THINK, Served, allowed_tools, save_chat_model, serve
 from templates import FAMILIES, SMALL, template
 from transformers import PreTrainedTokenizerFast
 
@@ -57,7 +57,7 @@ def calls_of(message: Any) -> list[tuple[str, Any]]:
 def scripted(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Served]:
     folder = tmp_path_factory.mktemp("model")
     save_chat_model(folder, SMALL["thinking"] + "{{ cue }}", SCRIPTS)
-    with serve(folder, "--max-image-pixels", 1000) as server:
+    with serve(folder, "--max-decoded-pixels", 1000) as server:
         yield server
 
 
@@ -72,6 +72,9 @@ def test_what_the_model_chooses_to_write(scripted: Served, streams: bool) -> Non
     calls = [("weather", {"days": 2}), ("now", {})]
     assert ask() == ("Which city?", "I'll ask.", calls, "tool_calls")
     assert ask(parallel_tool_calls=False) == ("Which city?", "I'll ask.", calls[:1], "tool_calls")
+    assert ask(tool_choice=allowed_tools("auto", "now", "weather")) == ask()
+    assert ask(tool_choice=allowed_tools("auto", "now"))[2:] == (calls[1:], "tool_calls")
+    assert ask(tool_choice=allowed_tools("auto")) == ask(tool_choice="none")
     assert ask(max_tokens=2) == ("Which", "", [], "length")
     assert ask(max_tokens=6) == ("Which city?", "I'll ask.\n<tool_call>\n{\"na", [], "length")
     assert ask(tool_choice="none")[1:] == ("".join(SCRIPTS["<calls>"][4:]).lstrip(), [], "stop")
@@ -129,6 +132,23 @@ def test_json_comes_after_the_reasoning(scripted: Served, tmp_path: Path) -> Non
         off = {"chat_template_kwargs": {"enable_thinking": False}}
         for switch in (off, {"reasoning_effort": "none"}):
             assert server.chat(**fields, extra_body=switch).choices[0].message.content[0] == "{"
+        assert server.chat(**fields, reasoning_effort="low").choices[0].message.content == ""
+        with pytest.raises(openai.BadRequestError, match="reasoning_effort"):
+            server.chat(**fields, reasoning_effort="hihg")
+
+
+def test_an_effort_turns_thinking_on(tmp_path: Path) -> None:
+    save_chat_model(tmp_path, PLAIN + "{% if enable_thinking %}Think.{% endif %}")
+    with serve(tmp_path) as server:
+        plain, high, overruled = (
+            server.chat(max_tokens=1, extra_body=extra).usage.prompt_tokens
+            for extra in (
+                {},
+                {"reasoning_effort": "high"},
+                {"reasoning_effort": "high", "chat_template_kwargs": {"enable_thinking": False}},
+            )
+        )
+    assert (high, overruled) == (plain + len("Think."), plain)
 
 
 def test_parallel_calls_can_be_forced(scripted: Served) -> None:
@@ -138,6 +158,8 @@ def test_parallel_calls_can_be_forced(scripted: Served) -> None:
     assert len({call.id for call in several}) == len(several) > 9
     choice = scripted.chat(**fields, parallel_tool_calls=False).choices[0]
     assert (calls_of(choice.message), choice.finish_reason) == ([("now", {})], "tool_calls")
+    fields |= {"tools": TOOLS, "tool_choice": allowed_tools("required", "now")}
+    assert calls_of(scripted.chat(**fields).choices[0].message) == [("now", {})] * len(several)
 
 
 def test_only_a_strict_tool_is_refused_for_its_schema(scripted: Served) -> None:

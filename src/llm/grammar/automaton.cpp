@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/fail.h"
+
 namespace heddle::llm::grammar {
 namespace {
 
@@ -13,6 +15,13 @@ constexpr std::size_t kMaxReadings = 8 * kMaxStacks;
 
 /// A state's table of steps, in the units of `work`.
 constexpr std::int64_t kStateWork = 64;
+/// Looking at a reading takes far less time than finding a frame, which is one unit.
+constexpr std::int64_t kReadingsPerWork = 16;
+
+/// The answers of a batch wait for each other's masks, so one answer may take this much work at
+/// once, and this much a token in the long run.
+constexpr std::int64_t kFullBudget = 2'000'000;
+constexpr std::int64_t kBudgetPerToken = 40'000;
 
 }  // namespace
 
@@ -21,7 +30,7 @@ std::size_t Automaton::FrameHash::operator()(const Frame& frame) const {
   return (frame.node * kOdd + frame.position) * kOdd + frame.below;
 }
 
-Automaton::Automaton(const Graph* graph) : graph_(graph) {
+Automaton::Automaton(const Graph* graph) : graph_(graph), budget_(kFullBudget) {
   frame_id({-1, 0, kEnd});
   state_id({});
 }
@@ -45,11 +54,19 @@ Automaton Automaton::restarted_at(StateId state) const {
   }
   for (FrameId& id : start.readings) id = renumbered[id];
   fresh.state_id(std::move(start));
+  fresh.budget_ = budget_;
   return fresh;
 }
 
+void Automaton::refill_budget() { budget_ = std::min(budget_ + kBudgetPerToken, kFullBudget); }
+
+void Automaton::spend(std::int64_t work) {
+  work_ += work;
+  budget_ -= work;
+}
+
 Automaton::FrameId Automaton::frame_id(const Frame& frame) {
-  ++work_;
+  spend(1);
   const auto [place, is_new] = frame_ids_.try_emplace(frame, static_cast<FrameId>(frames_.size()));
   if (is_new) {
     frames_.push_back(frame);
@@ -62,7 +79,7 @@ StateId Automaton::state_id(State state) {
   const auto [place, is_new] =
       state_ids_.try_emplace(std::move(state), static_cast<StateId>(states_.size()));
   if (is_new) {
-    work_ += kStateWork;
+    spend(kStateWork);
     states_.push_back(&place->first);
     steps_.emplace_back().fill(kUnknown);
   }
@@ -73,6 +90,10 @@ Automaton::State Automaton::expand(std::vector<FrameId> stacks) {
   ++expansions_;
   State state;
   while (!stacks.empty() && state.readings.size() < kMaxReadings) {
+    HEDDLE_REQUIRE(
+        budget_ > 0,
+        "grammar: it is too ambiguous to follow, as the answer so far can be read in too "
+        "many ways; make the branches of each 'anyOf' or pattern start differently");
     const FrameId id = stacks.back();
     stacks.pop_back();
     if (std::exchange(visits_[id], expansions_) == expansions_) continue;
@@ -139,7 +160,6 @@ StateId Automaton::step(StateId state, Symbol symbol) {
   int last = 255;
   std::vector<FrameId> stacks;
   for (const FrameId id : states_[state]->readings) {
-    ++work_;
     const Node& node = graph_->nodes[frames_[id].node];
     if (special != 0 && !node.spelled) continue;
     if (node.high < byte) {
@@ -152,6 +172,7 @@ StateId Automaton::step(StateId state, Symbol symbol) {
       stacks.push_back(frames_[id].below);
     }
   }
+  spend(1 + std::ssize(states_[state]->readings) / kReadingsPerWork);
   drop_excess(stacks);
   const StateId next = stacks.empty() ? kDead : state_id(expand(std::move(stacks)));
   std::fill_n(&steps_[state][special + first], last - first + 1, next);

@@ -39,6 +39,9 @@ class Automaton {
 
   /// Grows in proportion to the time spent, and bounds the memory held at some 64 bytes a unit.
   std::int64_t work() const { return work_; }
+  /// Work draws on a budget, and `step` throws `ValueError` once that is spent. This gives back one
+  /// token's share.
+  void refill_budget();
 
  private:
   using FrameId = std::int32_t;
@@ -67,6 +70,7 @@ class Automaton {
 
   explicit Automaton(const Graph* graph);
 
+  void spend(std::int64_t work);
   FrameId frame_id(const Frame& frame);
   StateId state_id(State state);
   State expand(std::vector<FrameId> stacks);
@@ -82,6 +86,7 @@ class Automaton {
   std::vector<const State*> states_;
   std::vector<std::array<StateId, 2 * kSpecial>> steps_;
   std::int64_t work_ = 0;
+  std::int64_t budget_;
 };
 
 }  // namespace heddle::llm::grammar

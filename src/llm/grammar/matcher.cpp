@@ -31,6 +31,7 @@ class GrammarMatcher::State {
     for (const grammar::Symbol symbol : symbols) next = automaton_.step(next, symbol);
     HEDDLE_REQUIRE(next != grammar::Automaton::kDead, "grammar: the token {} cannot come next", id);
     place_ = next;
+    automaton_.refill_budget();
     if (automaton_.work() < work_limit_) return;
     automaton_ = automaton_.restarted_at(place_);
     place_ = grammar::Automaton::kStart;

@@ -13,7 +13,8 @@ namespace heddle::llm {
 class TokenTable;
 std::shared_ptr<const TokenTable> make_token_table(const Tokenizer& tokenizer);
 
-/// One answer's place in a grammar. Stop tokens are the caller's to add and to remove.
+/// One answer's place in a grammar. Stop tokens are the caller's to add and to remove. Where the
+/// grammar is so ambiguous that the answer has spent its budget of work, calls throw `ValueError`.
 class GrammarMatcher {
  public:
   GrammarMatcher(Grammar grammar, std::shared_ptr<const TokenTable> tokens);

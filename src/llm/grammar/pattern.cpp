@@ -47,8 +47,9 @@ class PatternParser {
     const Pattern anything = repeated(character(complement({})), {0, kUnbounded});
     std::vector<Pattern> choices;
     do {
-      const Pattern before = take("^") ? nothing : anything;
-      const Pattern match = terms(0);
+      const bool is_anchored = take("^");
+      const Pattern before = is_anchored ? nothing : anything;
+      const Pattern match = terms(0, !is_anchored);
       choices.push_back(in_order({before, match, take("$") ? nothing : anything}));
     } while (take("|"));
     if (!rest().empty()) refuse(position_);
@@ -184,7 +185,7 @@ class PatternParser {
     return CountRange{least, most};
   }
 
-  Pattern terms(int depth) {
+  Pattern terms(int depth, bool follows_anything = false) {
     std::vector<Pattern> parts;
     while (!rest().empty() && rest().find_first_of("|)$") != 0) {
       Pattern& part = parts.emplace_back(atom(depth));
@@ -197,6 +198,10 @@ class PatternParser {
         if (count->most > 1 && count->most != kUnbounded) refuse(start);
         count->least = 0;
       }
+      // Beside any text, further repeats add no match, and only more ways to read one.
+      const bool precedes_anything = depth == 0 && (rest().empty() || rest().starts_with('|'));
+      if (precedes_anything || (follows_anything && parts.size() == 1))
+        count->most = std::min(count->most, count->least);
       part = repeated(part, *count);
     }
     return in_order(parts);

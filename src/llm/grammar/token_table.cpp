@@ -10,7 +10,7 @@ namespace {
 using grammar::Automaton;
 
 /// Past this much of the automaton's work, a mask leaves out the longer tokens that would need
-/// more. It keeps a pathological schema from stalling the other answers in its batch.
+/// more. So no one mask spends the answer's whole budget.
 constexpr std::int64_t kMaxWorkForMask = 100'000;
 
 constexpr std::uint16_t kNotPlain = UINT16_MAX;
