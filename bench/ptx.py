@@ -28,7 +28,7 @@ def open_gpu(compiler: str) -> str:
 @functools.lru_cache(maxsize=1)
 def prepare(shape: Shape) -> Sample:
     if shape is None:
-        return gpu_decode.decode_sample(gpu(), gpu_decode.config_1b())[0]
+        return gpu_decode.decode_sample(gpu(), "1B")[0]
     return gemm.gpu_samples(gpu(), *shape)[0]
 
 

@@ -28,7 +28,7 @@ Request = dict[str, Any]
 class Load:
     clients: int = 64
     processes: int = 8
-    requests_each: int = 3
+    requests_each: int = 2
     prompt_tokens: tuple[int, int] = (64, 768)
     answer_tokens: tuple[int, int] = (64, 384)
     rounds: int = 3

@@ -9,13 +9,14 @@ from pathlib import Path
 
 import cpu_decode
 import torch
-from gpu_decode import NEW_TOKENS, PROMPT_TOKENS, ROUNDS, llama3
+from gpu_decode import NEW_TOKENS, PROMPT_TOKENS, ROUNDS
 from measure import Figure, Result, Sample, alternate, gpu, require_close
+from random_llamas import llama3
 from safetensors.torch import save_file
 
 import heddle
 
-CONFIG = llama3(layers=32, width=4096, mlp=14336, factor=8.0, tied=False)
+CONFIG = llama3("8B")
 # Each matrix of a layer, with GGUF's name for it and its shape.
 MATRICES = {
     "self_attn.q_proj": ("attn_q", (4096, 4096)),

@@ -42,7 +42,6 @@ inline constexpr auto kKernels = std::to_array<ListedKernel>({
     {"matvec", For::gpu},
     {"matvec_quantized", For::general},
     {"matvec_cpu", For::cpu},
-    {"matvec_batch", For::general},
     {"matvec_across", For::any},
     {"vector_sums", For::any},
     {"vector_total", For::any},

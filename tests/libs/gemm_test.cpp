@@ -61,14 +61,6 @@ TEST_P(Gemm, MultipliesABatchInOneLaunch) {
   EXPECT_EQ(device().kernel_stats().launches, before + 2);
 }
 
-TEST_P(Gemm, TakesUpToSixteenRowsOfWeightsInOneLaunch) {
-  if (tensor_core_schedules().empty()) GTEST_SKIP() << "it has no tensor cores";
-  const std::int64_t before = device().kernel_stats().launches;
-  check({bf16, 5, 37, 2312, dense, transposed});
-  check({f16, 16, large(9001, 1001), 8, dense, transposed});
-  EXPECT_EQ(device().kernel_stats().launches, before + 2);
-}
-
 TEST_P(Gemm, SplitsK) {
   // The last of seven parts is empty.
   for (const int splits : {2, 7}) add_in_place(40, 88, 328, {.splits = splits});
@@ -123,9 +115,7 @@ TEST_P(Gemm, NormalizesAndGates) {
   for (const auto& [dtype, m, k] : {std::tuple{f32, 1, 96},
                                     {bf16, 2, 4096},
                                     {f16, 1, 9000},
-                                    {f32, 21, 96},
-                                    {bf16, 13, 1096},
-                                    {f16, 7, 40}}) {
+                                    {f32, 21, 96}}) {
     constexpr std::int64_t kHalf = 45;
     const Array a = random(dtype, {m, k});
     const Array b = random(dtype, {k, 2 * kHalf}, transposed, 4 / std::sqrt(k));

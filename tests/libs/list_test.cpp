@@ -152,7 +152,6 @@ class ListedKernels : public LibraryTest {
       {"dequantize", [&] { blas::dequantize(stream(), poisoned(f16, {8, 32}), weights()); }},
       {"matvec", [&] { multiply(bf16, 1); }},
       {"matvec_cpu", [&] { multiply(bf16, 1); }},
-      {"matvec_batch", [&] { multiply(bf16, 9, {}, true); }},
       {"matvec_across", [&] { multiply(f32, 1, {}, false, Layout::dense); }},
       {"vector_sums", [&] { take_norm(); }},
       {"vector_total", [&] { take_norm(); }},

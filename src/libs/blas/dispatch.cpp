@@ -51,20 +51,23 @@ void normalise_apart(const Stream& stream, Problem& problem) {
   fusion.norm_weight = {};
 }
 
+/// A matrix-vector kernel fetches the weights from the L2 cache again for each row. With large ones
+/// that costs more than the further kernels that tiles need.
+bool repays_tiles(const Problem& problem) {
+  constexpr double kEvenBytes = 128 << 20;
+  const auto further = static_cast<double>(problem.m() - 1);
+  const double bytes = 2 * static_cast<double>(problem.n()) * static_cast<double>(problem.k());
+  return size_of(problem.b.dtype()) == 2 && libs::has_whole_vectors(problem.b.transpose(0, 1)) &&
+         further * further * bytes > kEvenBytes;
+}
+
 /// False, with nothing queued, unless a matrix-vector schedule suits the problem.
 bool run_matvec(const Stream& stream, Problem& problem, Schedule tiled) {
   if (problem.out.rank() > 2 || problem.grouping != Grouping::none || problem.k() == 0 ||
       !is_floating(problem.a.dtype()) || problem.options.splits > 1)
     return false;
   prefer_few_rows(problem);
-  if (problem.options.schedule == Schedule::automatic &&
-      suits_matvec_batch(stream.device().target(), problem)) {
-    // A row times the norm's weight could leave the range of f16.
-    if (problem.a.dtype() == DType::f16) normalise_apart(stream, problem);
-    matvec_batch(stream, problem);
-    return true;
-  }
-  if (problem.m() > kMatvecRows) return false;
+  if (problem.m() > kMatvecRows || (tiled != Schedule::plain && repays_tiles(problem))) return false;
   const bool serial = stream.device().target().has(Feature::serial_blocks);
   if (problem.weights || problem.b.stride(0) == 1) {
     (serial ? matvec_cpu : matvec_gpu)(stream, problem);

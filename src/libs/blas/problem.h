@@ -62,9 +62,6 @@ void matvec_gpu(const Stream& stream, const Problem& problem);
 void matvec_cpu(const Stream& stream, const Problem& problem);
 /// The same on the tensor cores, for `a` of f16 or bf16 and weights that are not NF4.
 void matvec_quantized(const Stream& stream, const Problem& problem);
-/// For a few more rows of 16 bits, on tensor cores. In f16 it does not take the norm.
-bool suits_matvec_batch(const Target& target, const Problem& problem);
-void matvec_batch(const Stream& stream, const Problem& problem);
 /// Like the first two, for contiguous rows of `b`, and without the norm.
 void matvec_across(const Stream& stream, const Problem& problem);
 

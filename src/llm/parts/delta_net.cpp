@@ -62,9 +62,9 @@ Tensor DeltaNet::recur(const Tensor& mixed, const Tensor& gates, const Batch& ba
   const auto unit =
       tensors::unit_length(mixed.narrow(1, 0, keyed).unflatten(1, {-1, s_.key_size})).chunk(2, 1);
   const Tensor values = mixed.slice(1, keyed).unflatten(1, {s_.heads, -1});
-  const auto raw = gates.to(DType::f32).chunk(2, 1);
-  const Tensor rates = sigmoid(raw[0]);
-  const Tensor log_decays = -exp(get_tensor("A_log")) * softplus(raw[1] + get_tensor("dt_bias"));
+  const Tensor rates = sigmoid(gates.narrow(1, 0, s_.heads).to(DType::f32));
+  const Tensor log_decays =
+      -exp(get_tensor("A_log")) * softplus(gates.slice(1, s_.heads) + get_tensor("dt_bias"));
   Tensor out = tensors::result_beside(values, values.dtype(), values.shape());
   tensors::run_library("gated_delta", {out, batch.cache.state(first_state_ + 1)},
                        {unit[0], unit[1], values, log_decays, rates, batch.offsets,
@@ -77,17 +77,21 @@ Tensor DeltaNet::recur(const Tensor& mixed, const Tensor& gates, const Batch& ba
   return out;
 }
 
+/// Written out, the two fuse into one kernel.
+Tensor DeltaNet::normalize_and_gate(const Tensor& y, const Tensor& gate) const {
+  const Tensor wide = y.to(DType::f32);
+  const Tensor scale = rsqrt(mean(wide * wide, {-1}, true) + norm_->epsilon().value_or(0));
+  return (wide * scale * norm_->weight() * silu(gate.to(DType::f32))).to(y.dtype());
+}
+
 Tensor DeltaNet::forward(const Tensor& x, const LinearFusion& norm, const Batch& batch) const {
   const auto parts = input_.forward(x, norm).split_with_sizes(
       {s_.channels(), s_.heads * s_.value_size, 2 * s_.heads}, 1);
   if (tensors::would_record({parts[0], convolution_->get_tensor("weight"), get_tensor("A_log"),
                              get_tensor("dt_bias")}))
     fail<UnsupportedError>("gated_delta: a write to a cache has no gradient; turn gradients off");
-  const Tensor y = recur(convolve(parts[0], batch), parts[2], batch).to(DType::f32);
-  const Tensor gate = silu(parts[1].unflatten(1, {s_.heads, -1}).to(DType::f32));
-  // Written out, the norm and the gate fuse into one kernel.
-  const Tensor scale = rsqrt(mean(y * y, {-1}, true) + norm_->epsilon().value_or(0));
-  Tensor gated = (y * scale * norm_->weight() * gate).to(x.dtype());
+  Tensor gated = normalize_and_gate(recur(convolve(parts[0], batch), parts[2], batch),
+                                          parts[1].unflatten(1, {s_.heads, -1}));
   if (s_.deals_output) gated = gated.unflatten(1, {s_.key_heads, -1}).transpose(1, 2);
   return output_->forward(gated.flatten(1), {.residual = x});
 }

@@ -41,6 +41,7 @@ class DeltaNet : public nn::Module {
  private:
   Tensor convolve(const Tensor& x, const Batch& batch) const;
   Tensor recur(const Tensor& mixed, const Tensor& gates, const Batch& batch) const;
+  Tensor normalize_and_gate(const Tensor& y, const Tensor& gate) const;
 
   DeltaSettings s_;
   std::int64_t first_state_;

@@ -314,20 +314,20 @@ std::optional<GeneralConfig> configure(const Target& target, const Problem& prob
   const bool decodes = problem.queries.size(0) <= problem.keys.page_table.size(0);
   const std::int64_t rows = problem.group() * (decodes ? 1 : problem.queries.size(0));
   if (problem.options.schedule == Schedule::hopper) {
-    const int hx = getenv("HX_PG") ? atoi(getenv("HX_PG")) : 812831;
-    const int warps = hx / 100000;
-    const int heads = std::min(problem.group(), warps * kWarpRows);
-    return GeneralConfig{head,
-                         value,
-                         problem.page_size(),
-                         warps,
-                         1,
-                         heads,
-                         warps * kWarpRows / heads,
-                         hx / 100 % 1000,
-                         hx / 10 % 10,
-                         false,
-                         true};
+    // Two warpgroups halve the keys' traffic from the L2 cache, which bounds the smaller tile.
+    constexpr int kWarps = 8;
+    const int heads = std::min(problem.group(), kWarps * kWarpRows);
+    return GeneralConfig{.head_size = head,
+                         .value_size = value,
+                         .page_size = problem.page_size(),
+                         .row_warps = kWarps,
+                         .value_warps = 1,
+                         .heads = heads,
+                         .queries = kWarps * kWarpRows / heads,
+                         .keys = 64,
+                         .stages = 4,
+                         .latent = false,
+                         .by_warpgroups = true};
   }
   for (int warps = rows > 32 ? 4 : rows > 16 ? 2 : 1; warps >= 1; warps /= 2) {
     const int value_warps = value <= 256 ? 1 : warps == 1 ? 4 : 2;
@@ -403,8 +403,7 @@ void run_general(const Stream& stream, const Problem& given, double parts_scale)
     arguments.flag("huge", !(problem.options.scale.value_or(1) > 0));
     family.launch(stream, config,
                   {.block = config.threads(),
-                   .resident_blocks =
-                       config.by_warpgroups && getenv("HX_PG") ? atoi(getenv("HX_PG")) % 10 : 1},
+                   .resident_blocks = 1},
                   {.blocks = {element_count(grid), parts}}, arguments);
   });
 }
