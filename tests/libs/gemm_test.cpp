@@ -112,10 +112,8 @@ TEST_P(Gemm, Activates) {
 }
 
 TEST_P(Gemm, NormalizesAndGates) {
-  for (const auto& [dtype, m, k] : {std::tuple{f32, 1, 96},
-                                    {bf16, 2, 4096},
-                                    {f16, 1, 9000},
-                                    {f32, 21, 96}}) {
+  for (const auto& [dtype, m, k] :
+       {std::tuple{f32, 1, 96}, {bf16, 2, 4096}, {f16, 1, 9000}, {f32, 21, 96}}) {
     constexpr std::int64_t kHalf = 45;
     const Array a = random(dtype, {m, k});
     const Array b = random(dtype, {k, 2 * kHalf}, transposed, 4 / std::sqrt(k));

@@ -4,12 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
+from llamas import smollm2_folder
 
 import heddle
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = "tensors autograd blas attention dnn prim fft rng sparse modules data training".split()
-PAGES += ["quantized"]
+PAGES += ["quantized", "inference"]
 
 
 @pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES])
@@ -17,6 +18,8 @@ def test_recipes(page: str) -> None:
     text = (DOCS / page).read_text(encoding="utf-8")
     recipes = list(re.finditer(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL))
     assert recipes
+    if page == "inference.md":
+        smollm2_folder()  # skips where it cannot be had
     heddle.manual_seed(0)
     names: dict[str, object] = {}
     try:

@@ -67,7 +67,8 @@ bool run_matvec(const Stream& stream, Problem& problem, Schedule tiled) {
       !is_floating(problem.a.dtype()) || problem.options.splits > 1)
     return false;
   prefer_few_rows(problem);
-  if (problem.m() > kMatvecRows || (tiled != Schedule::plain && repays_tiles(problem))) return false;
+  if (problem.m() > kMatvecRows || (tiled != Schedule::plain && repays_tiles(problem)))
+    return false;
   const bool serial = stream.device().target().has(Feature::serial_blocks);
   if (problem.weights || problem.b.stride(0) == 1) {
     (serial ? matvec_cpu : matvec_gpu)(stream, problem);

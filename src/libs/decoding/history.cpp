@@ -26,7 +26,8 @@ void trace_history(const HistoryConfig& config, const Inputs& inputs) {
     const Value begin = inputs.array("offsets").load({sequence});
     const Value end = inputs.array("offsets").load({sequence + 1});
     const auto x = [&](const Value& at) {
-      return inputs.array("x").load_f32({at, channel}, config.lanes, {(at >= begin) & (at < end), true});
+      return inputs.array("x").load_f32({at, channel}, config.lanes,
+                                        {(at >= begin) & (at < end), true});
     };
     const auto give = [&](const Value& at, const std::function<Value(int tap)>& input) {
       Variable sum = constant({DType::f32, config.lanes}, 0);
@@ -39,7 +40,8 @@ void trace_history(const HistoryConfig& config, const Inputs& inputs) {
       const Value from = inputs.array("from_rows").load({sequence});
       const Value to = inputs.array("to_rows").load({sequence});
       const auto before = [&](const Value& at) {
-        const Value old = history.load({from, at - begin + kept, channel}, config.lanes, {(from >= 0) & (at < begin), true});
+        const Value old = history.load({from, at - begin + kept, channel}, config.lanes,
+                                       {(from >= 0) & (at < begin), true});
         return select(at < begin, old, x(at));
       };
       std::vector<Value> last;
@@ -71,7 +73,10 @@ void convolve_history(const Stream& stream, const View& out, const View& x, cons
   for (const View* rows : {&history.from_rows, &history.to_rows})
     check.array("the rows", *rows, {history.offsets.size(0) - 1}, {DType::i32});
   Arguments arguments;
-  arguments.out("out", out).out("history", history.inputs).in("x", x).in("weights", weights.transpose(0, 1));
+  arguments.out("out", out)
+      .out("history", history.inputs)
+      .in("x", x)
+      .in("weights", weights.transpose(0, 1));
   arguments.in("sequences", history.sequences).in("offsets", history.offsets);
   arguments.in("from_rows", history.from_rows).in("to_rows", history.to_rows);
   const int lanes = x.size(1) % 4 == 0 ? 4 : 1;

@@ -91,7 +91,7 @@ Tensor DeltaNet::forward(const Tensor& x, const LinearFusion& norm, const Batch&
                              get_tensor("dt_bias")}))
     fail<UnsupportedError>("gated_delta: a write to a cache has no gradient; turn gradients off");
   Tensor gated = normalize_and_gate(recur(convolve(parts[0], batch), parts[2], batch),
-                                          parts[1].unflatten(1, {s_.heads, -1}));
+                                    parts[1].unflatten(1, {s_.heads, -1}));
   if (s_.deals_output) gated = gated.unflatten(1, {s_.key_heads, -1}).transpose(1, 2);
   return output_->forward(gated.flatten(1), {.residual = x});
 }

@@ -401,9 +401,7 @@ void run_general(const Stream& stream, const Problem& given, double parts_scale)
       arguments.scalar("head_size", DType::i32, problem.head_size());
     arguments.scalar("value_size", DType::i32, problem.value_size());
     arguments.flag("huge", !(problem.options.scale.value_or(1) > 0));
-    family.launch(stream, config,
-                  {.block = config.threads(),
-                   .resident_blocks = 1},
+    family.launch(stream, config, {.block = config.threads(), .resident_blocks = 1},
                   {.blocks = {element_count(grid), parts}}, arguments);
   });
 }
