@@ -69,6 +69,7 @@ def batch() -> Result:
             for request in others:
                 request.cancel()
             others[-1].result()
+            device.stream().synchronize()  # A last step would slow the copy.
             return 1e-9 * moved * steps / last.decode_seconds
 
         figure = alternate(ours, copy_rate, rounds=5)

@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
 import measure
 import networks
+import random_llamas
 import run
 import serve_http
 import training
@@ -68,11 +69,12 @@ def test_small_networks_take_pytorchs_steps_under_autocast(name: str) -> None:
     assert ours().item() == pytest.approx(theirs().item(), rel=0.01)
 
 
-def test_the_http_case_checks_its_answer_and_gives_latencies() -> None:
+def test_the_http_case_checks_its_answer_and_gives_latencies(tmp_path: Path) -> None:
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4}
     config = transformers.LlamaConfig(vocab_size=2000, num_hidden_layers=1, **sizes)
     load = serve_http.Load(4, 2, 1, prompt_tokens=(4, 40), answer_tokens=(100, 200), rounds=1)
-    result = serve_http.compare(config, heddle.Device("cpu"), load)
+    random_llamas.save_model(tmp_path, config, "cpu")
+    result = serve_http.compare(tmp_path, heddle.Device("cpu"), load)
     assert result.shapes.keys() == {"4 clients"}
     for name in ("first_token_ms", "between_tokens_ms"):
         assert 0 < result.notes[name]["median"] <= result.notes[name]["p99"]
