@@ -48,7 +48,7 @@ def gpu() -> heddle.Device:
 def give_back_memory() -> None:
     """What one side keeps for reuse, the other and a child process cannot have."""
     gc.collect()
-    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+    if torch.cuda.is_initialized():
         torch.cuda.empty_cache()
         gpu().empty_cache()
 

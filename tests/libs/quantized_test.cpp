@@ -57,16 +57,21 @@ TEST_P(Quantized, MultipliesGgufBlocksByEachSchedule) {
         c.format, poisoned(u16, {c.columns, blas::packed_row_size(c.format, c.k)})};
     blas::pack_blocks(stream(), weights.codes, make(u8, {c.columns, c.bytes}, bytes).view,
                       c.format);
-    const View decoded = poisoned(f32, {c.columns, c.k});
-    blas::dequantize(stream(), decoded, weights);
-    const Array exact{decoded.transpose(0, 1),
-                      runs() ? read(decoded.transpose(0, 1)) : std::vector<double>()};
+    const auto decoded = [&](DType dtype) {
+      const View view = poisoned(dtype, {c.columns, c.k});
+      blas::dequantize(stream(), view, weights);
+      return Array{view.transpose(0, 1),
+                   runs() ? read(view.transpose(0, 1)) : std::vector<double>()};
+    };
+    const Array exact = decoded(f32);
+    const Array rounded = decoded(bf16);
     for (const std::int64_t rows : {2, 20}) {
       const Array x = random(bf16, {rows, c.k});
       const View out = poisoned(bf16, {rows, c.columns});
       blas::gemm_quantized(stream(), out, x.view, weights);
-      // Tiles round each weight.
-      if (runs()) expect_close(out, product(x.values, exact, rows), 3);
+      // A GPU's tiles round each weight.
+      const bool rounds = rows > 4 && !device().target().has(Feature::serial_blocks);
+      if (runs()) expect_close(out, product(x.values, rounds ? rounded : exact, rows));
     }
   }
 }
