@@ -61,5 +61,5 @@ venv:
 	@scripts/venv.sh
 
 configure-all: venv
-	@scripts/install.sh build test lint webgpu hip
+	@scripts/install.sh build test lint webgpu hip llama
 	$(CONFIGURE) $(WITH_PYTHON) $(WITH_TESTS)

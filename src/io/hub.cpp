@@ -174,7 +174,8 @@ std::string resolve_model(const std::string& name_or_folder, const HubOptions& o
   std::error_code ignored;
   if (fs::is_directory(name_or_folder, ignored)) {
     if (fs::exists(fs::path(name_or_folder) / kConfigFile, ignored)) return name_or_folder;
-    fail<IoError>("model: the folder {} has no {}", quote(name_or_folder), kConfigFile);
+    fail<IoError>("model: the folder {} has no {}; for a GGUF model, give the file itself",
+                  quote(name_or_folder), kConfigFile);
   }
   if (fs::exists(name_or_folder, ignored)) {
     if (map_file(name_or_folder).view.starts_with(kGgufSignature)) return name_or_folder;

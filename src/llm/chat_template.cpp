@@ -7,6 +7,7 @@
 #include "io/json.h"
 #include "llm/jinja/context.h"
 #include "llm/jinja/interpreter.h"
+#include "llm/tokenizer/gguf.h"
 #include "llm/unicode.h"
 
 namespace heddle::llm {
@@ -39,12 +40,17 @@ struct ModelTemplates {
     context.set("documents", Value());
     context.set("add_generation_prompt", Value(true));
     for (const auto& [name, value] : variables.entries()) context.set(name, value);
-    return jinja::render(choose(!context.find("tools")->is(jinja::Type::none)).root, context);
+    std::string text =
+        jinja::render(choose(!context.find("tools")->is(jinja::Type::none)).root, context);
+    if (!text.starts_with(opening)) text.insert(0, opening);
+    return text;
   }
 
   std::optional<ParsedTemplate> ordinary;
   std::optional<ParsedTemplate> tool_use;
   Dict special_tokens;
+  /// A GGUF file's template may leave its BOS token to the tokenizer.
+  std::string opening;
 };
 
 namespace {
@@ -132,8 +138,9 @@ void read_gguf_templates(const std::string& path, ModelTemplates& templates) {
       if (id.is_null() || id == -1 || id == UINT32_MAX) continue;
       HEDDLE_REQUIRE(id.is_number_unsigned() && tokens.is_array() && id < tokens.size(),
                      "{} is not the id of a token", key);
-      templates.special_tokens.set(variable,
-                                   Value(tokens[id.get<std::size_t>()].get<std::string>()));
+      const auto token = tokens[id.get<std::size_t>()].get<std::string>();
+      templates.special_tokens.set(variable, Value(token));
+      if (role == std::string_view("bos") && gguf_adds_bos(metadata)) templates.opening = token;
     }
   });
 }

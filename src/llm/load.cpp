@@ -16,10 +16,41 @@ namespace {
 constexpr std::array kFamilies{&kGpt2,  &kLlama,    &kMistral, &kQwen2,
                                &kQwen3, &kQwen3Moe, &kQwen35,  &kQwen35Text};
 
-const Family& find_family(const Config& config) {
-  for (const Config& part : {config, config.child("text_config")}) {
-    if (!part.flag("is_causal", true)) config.refuse("is_causal", "false", "only causal models");
+/// Other architectures' options, each with the value that does nothing. Files carry many keys that
+/// no model reads, so it would not do to refuse every key that a family leaves unread.
+constexpr auto kForeignOptions =
+    std::to_array<std::pair<const char*, double>>({{"alibi", 0},
+                                                   {"attention_chunk_size", 0},
+                                                   {"attention_multiplier", 0},
+                                                   {"attn_logit_softcapping", 0},
+                                                   {"clip_qkv", 0},
+                                                   {"embedding_multiplier", 1},
+                                                   {"final_logit_softcapping", 0},
+                                                   {"kv_lora_rank", 0},
+                                                   {"logit_scale", 1},
+                                                   {"logits_scaling", 1},
+                                                   {"no_rope_layers", 0},
+                                                   {"parallel_attn", 0},
+                                                   {"qk_layernorm", 0},
+                                                   {"query_pre_attn_scalar", 0},
+                                                   {"residual_multiplier", 1},
+                                                   {"scale_depth", 0},
+                                                   {"scale_emb", 1},
+                                                   {"use_parallel_residual", 0},
+                                                   {"use_qk_norm", 0}});
+
+void refuse_foreign_options(const Config& config) {
+  if (!config.flag("is_causal", true)) config.refuse("is_causal", "false", "only causal models");
+  for (const std::string& key : config.child("auto_map").keys()) {
+    if (key.starts_with("AutoModel"))
+      config.refuse("setting", "auto_map", "no way to run a model's own Python code");
   }
+  for (const auto& [key, neutral] : kForeignOptions) {
+    if (!config.is_neutral(key, neutral)) config.refuse("setting", key, "no family that reads it");
+  }
+}
+
+const Family& find_family(const Config& config) {
   const std::vector<std::string> architectures = config.texts("architectures");
   const std::string type = config.text("model_type", "");
   HEDDLE_REQUIRE(!architectures.empty() || !type.empty(),
@@ -29,8 +60,11 @@ const Family& find_family(const Config& config) {
   for (const Family* family : kFamilies) {
     known.push_back(family->architecture);
     if (!architectures.empty() && architectures[0] != family->architecture) continue;
-    if (type.empty() || type == family->model_type) return *family;
     unknown = type;
+    if (!type.empty() && type != family->model_type) continue;
+    refuse_foreign_options(config);
+    refuse_foreign_options(config.child("text_config"));
+    return *family;
   }
   config.refuse("architecture", unknown, fmt::to_string(fmt::join(known, ", ")));
 }
@@ -100,9 +134,9 @@ Engine Engine::load(const std::string& model, const LoadOptions& load,
   if (plan.total_bytes() > plan.free_bytes) {
     const auto mib = [](std::int64_t bytes) { return (bytes + (1 << 20) - 1) >> 20; };
     fail<OutOfMemoryError>(
-        "load: {} needs {} MiB ({} for weights, {} for a cache of {} tokens and {} to work in), "
-        "but "
-        "{} has {} MiB free; use a quantized model, or fewer sequences, tokens or pixels",
+        "load: {} needs {} MiB of memory ({} for weights, {} for a cache of {} tokens and {} to "
+        "work in), but {} has {} MiB free; use a quantized model, or fewer sequences, tokens or "
+        "pixels",
         model, mib(plan.total_bytes()), mib(plan.weight_bytes), mib(plan.cache_bytes),
         plan.cache_tokens, mib(plan.working_bytes), found.device.name(), plan.free_bytes >> 20);
   }

@@ -109,10 +109,14 @@ void refuse_unknown_settings(const Config& rope, bool is_multimodal) {
 
 }  // namespace
 
+Config Rope::settings(const Config& config) {
+  const Config older = config.child("rope_scaling");
+  return older.keys().empty() ? config.child("rope_parameters") : older;
+}
+
 Rope::Rope(const Config& config, std::int64_t head_size, bool is_multimodal)
     : context_length(config.size("max_position_embeddings", 2048, kLongestContext)) {
-  const Config rope = config.child(config.child("rope_scaling").keys().empty() ? "rope_parameters"
-                                                                               : "rope_scaling");
+  const Config rope = settings(config);
   const double part = rope.real("partial_rotary_factor",
                                 config.real("partial_rotary_factor", is_multimodal ? 0.25 : 1));
   if (part > 1 || (part != 1 && !is_multimodal))

@@ -11,6 +11,9 @@ struct Rope {
   /// `is_multimodal` admits Qwen3.5's further settings, among them turning only part of a head.
   Rope(const Config& config, std::int64_t head_size, bool is_multimodal = false);
 
+  /// The object that holds its settings.
+  static Config settings(const Config& config);
+
   /// One for each pair of elements that turns.
   std::vector<float> frequencies;
   /// For multimodal RoPE: which of a token's three places each of those pairs turns by.

@@ -1,5 +1,6 @@
 """Many requests at once. Each must get what it would get alone."""
 
+import contextlib
 import gc
 import json
 import os
@@ -284,11 +285,18 @@ def test_the_plan_bounds_what_is_taken(folder: Path, device: str) -> None:
 def budget(device: str) -> Any:
     """Leaves the device that many more bytes."""
     own = heddle.Device(device)
+    ballast = []
 
     def leave(count: int) -> None:
         gc.collect()
         own.empty_cache()
-        own.memory_guard().set_budget(own.memory_stats().reserved_bytes + count)
+        reserved = own.memory_stats().reserved_bytes
+        # Earlier tests leave gaps between live buffers, which would add to the room.
+        own.memory_guard().set_budget(reserved)
+        with contextlib.suppress(heddle.OutOfMemoryError):
+            for _ in range(own.memory_stats().cached_bytes // (2 << 20)):
+                ballast.append(heddle.empty(2 << 20, dtype=heddle.uint8, device=own))
+        own.memory_guard().set_budget(reserved + count)
 
     yield leave
     own.memory_guard().set_budget(None)

@@ -192,6 +192,8 @@ def test_yarn_lengthens_the_context(tmp_path: Path) -> None:
         ("qwen3_5", {"attn_output_gate": False}, "attn_output_gate"),
         ("qwen3_5", {"model_type": "qwen3_5_moe_text"}, "qwen3_5_moe_text"),
         ("qwen3", {"is_causal": False}, "is_causal"),
+        ("qwen3", {"attn_logit_softcapping": 50.0}, "attn_logit_softcapping"),
+        ("qwen2", {"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "auto_map"),
         ("mistral", {"layer_types": ["full_attention"] * 2}, "layer_types"),
         ("gpt2", {"activation_function": "relu"}, "activation 'relu'"),
         ("gpt2", {"add_cross_attention": True}, "add_cross_attention"),

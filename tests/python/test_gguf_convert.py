@@ -128,6 +128,26 @@ def test_blocks_are_those_of_the_gguf_package(tmp_path: Path, kind: str) -> None
         np.testing.assert_array_equal(tensor.data.view(np.uint8), blocks.view(np.uint8))
 
 
+def test_settings_come_back(tmp_path: Path) -> None:
+    save_model(tmp_path, "qwen2")
+    edit_json(tmp_path / "config.json", rope_scaling={}, eos_token_id=10)
+    settings = tmp_path / "generation_config.json"
+    settings.write_text(json.dumps({"eos_token_id": [11, 257], "top_k": 20}))
+    out = convert(tmp_path, tmp_path / "out.gguf")
+    folder, file = (heddle.llm.load(path, "cpu") for path in (tmp_path, out))
+    ids = random_ids(1, 70)
+    assert relative_error(logits(file, ids), logits(folder, ids)) < 1e-4
+    assert file.stop_ids == folder.stop_ids == [10, 11, 257]
+    greedy = folder.generate([1], max_tokens=8, temperature=0).token_ids
+    assert file.generate([1], max_tokens=8).token_ids == greedy
+
+    edit_json(settings, eos_token_id=[11, 12])
+    assert_one_line(run("convert", tmp_path, tmp_path / "no.gguf"), "more than three stop tokens")
+    (tmp_path / "alone").mkdir()
+    out.rename(tmp_path / "alone/out.gguf")
+    assert_one_line(run("generate", tmp_path / "alone", "--prompt", "a"), "give the file itself")
+
+
 def test_a_failure_names_its_cause_and_leaves_no_file(tmp_path: Path) -> None:
     save_model(tmp_path, "qwen3_moe")
     out = tmp_path / "out.gguf"

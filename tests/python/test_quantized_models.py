@@ -22,6 +22,7 @@ from llamas import (
 from quantized import kind_of, random_awq, random_blocks
 from safetensors.torch import load_file, save_file
 from test_families import YARN, assert_decoding_matches
+from tokenizers.pre_tokenizers import ByteLevel
 
 import heddle
 
@@ -174,8 +175,12 @@ def test_gguf_logits_match_the_twin(tmp_path: Path, device: str, name: str) -> N
 
 @pytest.mark.parametrize(
     ("model_type", "settings", "dense"),
-    [("llama", {}, ["0.self_attn.k_proj"]), ("qwen3_moe", EXPERTS, ["mlp.gate."])],
-    ids=["llama", "qwen3_moe"],
+    [
+        ("llama", {}, ["0.self_attn.k_proj"]),
+        ("qwen2", {}, []),
+        ("qwen3_moe", EXPERTS, ["mlp.gate."]),
+    ],
+    ids=["llama", "qwen2", "qwen3_moe"],
 )
 def test_awq_logits_match_the_twin(
     tmp_path: Path, device: str, model_type: str, settings: Any, dense: list[str]
@@ -305,6 +310,35 @@ def test_stop_tokens_and_sampling_come_from_the_file(tmp_path: Path) -> None:
     assert answers[0].token_ids == answers[1].token_ids != answers[2].token_ids
 
 
+def test_top_k_alone_turns_sampling_on(tmp_path: Path) -> None:
+    path, _ = write_gguf(tmp_path, "qwen2", lambda writer: writer.add_sampling_top_k(20))
+    model = heddle.llm.load(path, device="cpu")
+    answers = [model.generate([1], max_tokens=8, seed=1, temperature=t) for t in (None, 1, 0)]
+    assert answers[0].token_ids == answers[1].token_ids != answers[2].token_ids
+
+
+@pytest.mark.parametrize(
+    ("start", "adds_bos"), [("", True), ("{{ bos_token }}", True), ("", False)]
+)
+def test_a_chat_has_its_bos_and_an_unmarked_end(tmp_path: Path, start: str, adds_bos: bool) -> None:
+    def add(writer: gguf.GGUFWriter) -> None:
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre("llama-bpe")
+        writer.add_token_list([*sorted(ByteLevel.alphabet()), "th", "<s>", "<|im_end|>"])
+        writer.add_token_types([1] * 257 + [3, 1])
+        writer.add_token_merges(["t h"])
+        writer.add_bos_token_id(257)
+        writer.add_add_bos_token(adds_bos)
+        writer.add_chat_template(start + "{{ messages[0].content }}<|im_end|>")
+
+    path, _ = write_gguf(tmp_path, "qwen2", add)
+    text = heddle.llm.ChatTemplate.from_model(path).render([{"role": "user", "content": "th"}])
+    with heddle.llm.Engine.load(path, device="cpu") as engine:
+        ids = engine.tokenizer.encode(text, add_special_tokens=False)
+        assert ids == [257] * adds_bos + [256, 258]
+        assert engine.submit(ids, logit_bias={258: 100}).result().token_ids == [258]
+
+
 def replace_key(key: str, value: Any) -> Any:
     def change(writer: gguf.GGUFWriter) -> None:
         writer.kv_data[0].pop(key, None)
@@ -328,6 +362,7 @@ def replace_tensor(name: str, shape: tuple[int, ...] | None, kind: str = "f32") 
     [
         (replace_key("general.architecture", "gemma3"), NotImplementedError, "'gemma3'"),
         (replace_key("general.type", "adapter"), NotImplementedError, "'adapter'"),
+        (replace_key("general.sampling.mirostat", 2), NotImplementedError, "sampling.mirostat"),
         (replace_key("llama.logit_scale", 2.0), NotImplementedError, "'llama.logit_scale'"),
         (replace_key("llama.expert_count", 8), NotImplementedError, "llama.expert_count '8'"),
         (replace_key("llama.rope.dimension_count", 8), NotImplementedError, "dimension_count '8'"),

@@ -5,6 +5,13 @@
 namespace heddle::llm {
 namespace {
 
+const GgufPipeline* find_pipeline(std::string_view name) {
+  for (const GgufPipeline& known : gguf_pipelines()) {
+    if (std::ranges::count(known.names, name) > 0) return &known;
+  }
+  return nullptr;
+}
+
 class GgufTokenizerReader {
  public:
   GgufTokenizerReader(const std::map<std::string, std::string>& metadata, TokenizerStages& stages)
@@ -18,11 +25,14 @@ class GgufTokenizerReader {
     if (*model != "gpt2" && *model != "llama")
       tokenizer_json::refuse("tokenizer.ggml.model", *model);
     read_tokens();
-    const bool adds_bos = *model == "gpt2" ? read_byte_level() : read_sentence_piece();
+    if (*model == "gpt2") {
+      read_byte_level();
+    } else {
+      read_sentence_piece();
+    }
     // SentencePiece's own ids are the defaults.
     const bool has_defaults = *model == "llama";
-    if (flag("add_bos_token", adds_bos))
-      stages_.prefix = {id("bos_token_id", has_defaults ? 1 : -1)};
+    if (gguf_adds_bos(metadata_)) stages_.prefix = {id("bos_token_id", has_defaults ? 1 : -1)};
     if (flag("add_eos_token", false)) stages_.suffix = {id("eos_token_id", has_defaults ? 2 : -1)};
   }
 
@@ -75,20 +85,18 @@ class GgufTokenizerReader {
       if (type == GgufTokenType::unused) continue;
       stages_.vocabulary->add(tokens[id], id);
       if (type == GgufTokenType::unknown && !unknown_) unknown_ = tokens[id];
-      const bool is_special = type == GgufTokenType::unknown || type == GgufTokenType::control;
+      const bool is_special = type == GgufTokenType::unknown || type == GgufTokenType::control ||
+                              is_gguf_stop_text(tokens[id], false);
       if (is_special) stages_.special_ids.insert(id);
       if (is_special || type == GgufTokenType::user_defined)
         stages_.raw_tokens.add(tokens[id], {id});
     }
   }
 
-  /// These two return whether a BOS token is usual.
-  bool read_byte_level() {
+  void read_byte_level() {
     const std::string& name = text("pre");
-    const auto pipeline = std::ranges::find_if(gguf_pipelines(), [&](const GgufPipeline& known) {
-      return std::ranges::find(known.names, name) != known.names.end();
-    });
-    if (pipeline == gguf_pipelines().end()) tokenizer_json::refuse("tokenizer.ggml.pre", name);
+    const GgufPipeline* pipeline = find_pipeline(name);
+    if (pipeline == nullptr) tokenizer_json::refuse("tokenizer.ggml.pre", name);
     if (pipeline->uses_nfc) stages_.normalizers.push_back(unicode_normalizer(NormalForm::nfc));
     for (const std::string& pattern : pipeline->patterns) {
       stages_.pre_tokenizers.push_back(
@@ -101,10 +109,9 @@ class GgufTokenizerReader {
     stages_.model = bpe_model(stages_.vocabulary, tokenizer_json::read_merges(merges),
                               {.ignore_merges = pipeline->ignore_merges});
     stages_.decoders = {byte_level_decoder()};
-    return pipeline->adds_bos;
   }
 
-  bool read_sentence_piece() {
+  void read_sentence_piece() {
     const std::string mark(kSpaceMark);
     stages_.normalizers = {replace_normalizer(Regex(" "), mark)};
     stages_.decoders = {replace_decoder(Regex(mark), " "), byte_fallback_decoder()};
@@ -113,7 +120,6 @@ class GgufTokenizerReader {
       stages_.decoders.push_back(strip_text_decoder(" ", 1, 0));
     }
     stages_.model = scored_bpe_model(stages_.vocabulary, for_each_token<float>("scores"), unknown_);
-    return true;
   }
 
   const std::map<std::string, std::string>& metadata_;
@@ -153,6 +159,25 @@ const std::vector<GgufPipeline>& gguf_pipelines() {
        .ignore_merges = true,
        .adds_bos = true}};
   return kPipelines;
+}
+
+bool is_gguf_stop_text(std::string_view token, bool is_control) {
+  constexpr std::array kTexts{"<|im_end|>", "<|eot_id|>", "<|eom_id|>", "<|endoftext|>",
+                              "<|end_of_text|>"};
+  // In Qwen's vocabulary this one is plain text.
+  if (token == "</s>") return is_control;
+  return std::ranges::count(kTexts, token) > 0;
+}
+
+bool gguf_adds_bos(const std::map<std::string, std::string>& metadata) {
+  const auto text = [&](std::string_view name) {
+    const auto found = metadata.find(fmt::format("{}{}", kGgufTokenizerPrefix, name));
+    return found == metadata.end() ? std::string() : found->second;
+  };
+  if (const std::string given = text("add_bos_token"); !given.empty())
+    return io::parse_json(given, "tokenizer.ggml.add_bos_token").get<bool>();
+  const GgufPipeline* pipeline = find_pipeline(text("pre"));
+  return text("model") == "llama" || (pipeline != nullptr && pipeline->adds_bos);
 }
 
 TokenModel scored_bpe_model(const SharedVocabulary& vocabulary, const std::vector<float>& scores,

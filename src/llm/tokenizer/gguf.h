@@ -2,6 +2,8 @@
 // describe it.
 #pragma once
 
+#include <map>
+
 #include "llm/tokenizer/stages.h"
 
 namespace heddle::llm {
@@ -25,6 +27,13 @@ struct GgufPipeline {
 };
 
 const std::vector<GgufPipeline>& gguf_pipelines();
+
+/// A file names one stop token of each kind, and leaves the others to be known by their text. They
+/// are control tokens, even where a converter has not marked them so.
+bool is_gguf_stop_text(std::string_view token, bool is_control);
+
+/// Whether each prompt starts with the BOS token.
+bool gguf_adds_bos(const std::map<std::string, std::string>& metadata);
 
 /// SentencePiece's BPE, which joins the neighbours that make the token with the highest score.
 TokenModel scored_bpe_model(const SharedVocabulary& vocabulary, const std::vector<float>& scores,

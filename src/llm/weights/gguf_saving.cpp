@@ -10,7 +10,9 @@
 #include "io/quote.h"
 #include "io/save.h"
 #include "llm/families/family.h"
+#include "llm/generation_settings.h"
 #include "llm/rope.h"
+#include "llm/tokenizer/gguf.h"
 #include "llm/tokenizer/gguf_export.h"
 #include "llm/weights/model_files.h"
 
@@ -118,8 +120,7 @@ class GgufSaver {
   }
 
   void add_rope() {
-    const Config parameters =
-        config_.child(config_.has("rope_scaling") ? "rope_scaling" : "rope_parameters");
+    const Config parameters = Rope::settings(config_);
     const double theta = parameters.real("rope_theta", config_.real("rope_theta", 10000));
     const std::string type = parameters.text("rope_type", parameters.text("type", "default"));
     const Rope rope(config_, head_size_);
@@ -154,25 +155,36 @@ class GgufSaver {
       if (chat->source(true) != chat->source())
         metadata_["tokenizer.chat_template.tool_use"] = chat->source(true);
     }
+    add_stop_ids();
     const Config& generation = files_.generation();
-    add_stop_ids(generation.has("eos_token_id") ? generation : config_);
     const bool samples = generation.flag("do_sample", false);
-    if (samples) metadata_[kGgufSampling[0].gguf] = generation.real("temperature", 1);
+    const auto& temperature = kGgufSampling[0];
+    if (samples) metadata_[temperature.gguf] = generation.real(temperature.transformers, 1);
     for (const auto& [gguf, own] : std::span(kGgufSampling).subspan(1)) {
       if (!generation.has(own)) continue;
       metadata_[gguf] = own == std::string_view("top_k") ? Json(generation.count(own, 0))
                                                          : Json(generation.real(own));
+      // Alone, such a key would turn sampling on.
+      if (!samples) metadata_[temperature.gguf] = 0.0;
     }
   }
 
-  /// A file has three keys for them.
-  void add_stop_ids(const Config& settings) {
-    for (const std::int32_t id : settings.ids("eos_token_id")) {
-      for (const char* kind : {"eos", "eot", "eom"}) {
+  /// A file has three keys for them, which go first to those that are not known by their text.
+  void add_stop_ids() {
+    const Json& tokens = metadata_.at("tokenizer.ggml.tokens");
+    const auto needs_key = [&](std::int32_t id) {
+      return id >= 0 && id < std::ssize(tokens) &&
+             !is_gguf_stop_text(tokens[id].get_ref<const std::string&>(), false);
+    };
+    std::vector<std::int32_t> ids = read_stop_ids(files_);
+    const auto needy = std::ranges::stable_partition(ids, needs_key).begin() - ids.begin();
+    for (std::int64_t i = 0; i < std::ssize(ids); ++i) {
+      const bool is_placed = std::ranges::any_of(std::array{"eos", "eot", "eom"}, [&](auto kind) {
         Json& entry = metadata_[fmt::format("tokenizer.ggml.{}_token_id", kind)];
-        if (entry.is_null()) entry = static_cast<std::uint32_t>(id);
-        if (entry == id) break;
-      }
+        if (entry.is_null()) entry = static_cast<std::uint32_t>(ids[i]);
+        return entry == ids[i];
+      });
+      refuse_unless(is_placed || i >= needy, "eos_token_id, with more than three stop tokens");
     }
   }
 

@@ -6,17 +6,13 @@
 #include "base/fail.h"
 #include "io/json.h"
 #include "llm/parts/delta_net.h"
+#include "llm/tokenizer/gguf.h"
 
 namespace heddle::llm {
 
 using io::Json;
 
 namespace {
-
-// A file names one stop token of each kind, and leaves the others to be known by their text.
-constexpr std::array kStopTexts{"</s>",       "<|im_end|>",    "<|eot_id|>",
-                                "<|eom_id|>", "<|endoftext|>", "<|end_of_text|>"};
-constexpr int kControlToken = 3;
 
 Json parse_leniently(const std::string& text) {
   try {
@@ -87,13 +83,26 @@ std::vector<std::int32_t> read_gguf_stops(const Config& keys, const io::Checkpoi
   };
   const Json tokens = list("tokenizer.ggml.tokens");
   const Json types = list("tokenizer.ggml.token_type");
-  if (!tokens.is_array() || !types.is_array()) return ids;
-  for (std::size_t id = 0; id < std::min(tokens.size(), types.size()); ++id) {
-    const auto is_it = [&](const char* text) { return tokens[id] == text; };
-    if (types[id] == kControlToken && std::ranges::any_of(kStopTexts, is_it))
+  for (std::size_t id = 0; tokens.is_array() && id < tokens.size(); ++id) {
+    const bool is_control = types.is_array() && id < types.size() &&
+                            types[id] == static_cast<int>(GgufTokenType::control);
+    if (tokens[id].is_string() &&
+        is_gguf_stop_text(tokens[id].get_ref<const std::string&>(), is_control))
       ids.push_back(static_cast<std::int32_t>(id));
   }
   return ids;
+}
+
+void refuse_other_sampling(const Config& keys) {
+  const auto require = [&](const char* key, double neutral) {
+    if (!keys.is_neutral(key, neutral))
+      keys.refuse("GGUF key", key, "temp, top_k, top_p, min_p and penalty_repeat");
+  };
+  require("general.sampling.mirostat", 0);
+  require("general.sampling.xtc_probability", 0);
+  require("general.sampling.sequence", 0);
+  if (keys.real("general.sampling.penalty_repeat", 1) != 1)
+    require("general.sampling.penalty_last_n", -1);
 }
 
 Json read_gguf_hybrid(const Config& keys, ArchitectureKeys& key,
@@ -193,10 +202,11 @@ Config gguf_config(const Config& keys, const std::map<std::string, io::Checkpoin
 }
 
 Config gguf_generation(const Config& keys, const io::Checkpoint& file) {
-  Json generation{{"do_sample", keys.has(kGgufSampling[0].gguf)},
-                  {"eos_token_id", read_gguf_stops(keys, file)}};
+  refuse_other_sampling(keys);
+  Json generation{{"eos_token_id", read_gguf_stops(keys, file)}};
   for (const auto& [gguf, own] : kGgufSampling) {
     if (!keys.has(gguf)) continue;
+    if (own != std::string_view("repetition_penalty")) generation["do_sample"] = true;
     // A top-k of -1 is none.
     const bool is_count = own == std::string_view("top_k");
     if (is_count && keys.ids(gguf) == std::vector{-1}) continue;
