@@ -33,11 +33,10 @@ Tokenizer Tokenizer::from_model(const std::string& model) {
   if (fs::is_regular_file(model, ignored)) return from_file(model);
   const fs::path folder = fs::is_directory(model, ignored) ? model : io::resolve_model(model);
   if (!fs::exists(folder / "tokenizer.json", ignored)) {
-    // It may be no model at all.
-    io::resolve_model(folder);
     fail<IoError>(
         "tokenizer: the model {} has no tokenizer.json; transformers writes one with "
-        "AutoTokenizer.from_pretrained(model).save_pretrained(folder)",
+        "AutoTokenizer.from_pretrained(model).save_pretrained(folder); for a GGUF model, give the "
+        "file itself",
         io::quote(model));
   }
   return from_file((folder / "tokenizer.json").string());
