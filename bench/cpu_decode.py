@@ -1,13 +1,12 @@
 """Decoding SmolLM2-135M on the CPU against llama.cpp, whose programs must be on PATH."""
 
 import json
-import os
 import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
-from measure import Result, Unavailable, alternate
+from measure import PROGRAM, Result, Unavailable, alternate, decoding_rate
 
 import heddle
 
@@ -15,7 +14,6 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS = 128
 CHECK_PROMPT = "One, two, three, four,"
 CHECK_TOKENS = 12
-PROGRAM = os.environ.get("HEDDLE_PROGRAM", Path(__file__).parents[1] / "build/bin/heddle")
 
 
 def output_of(*command: object) -> str:
@@ -59,12 +57,7 @@ def decode() -> Result:
     device = heddle.Device("cpu")
     model = heddle.llm.load(MODEL, device=device)
     prompt = heddle.llm.Tokenizer.from_model(MODEL).encode(CHECK_PROMPT)
-
-    def ours() -> float:
-        # The prefill gives the first token.
-        result = model.generate(prompt, max_tokens=NEW_TOKENS + 1, temperature=0, ignore_eos=True)
-        return NEW_TOKENS / result.decode_seconds
-
+    ours = decoding_rate(model, prompt, NEW_TOKENS, 0)
     with tempfile.TemporaryDirectory() as scratch:
         settings = []
         for kind in ("f16", "bf16"):

@@ -1,7 +1,7 @@
 """Decoding one sequence, as the rate at which it reads weights against that of a plain copy."""
 
 import torch
-from measure import Result, Sample, alternate, gpu, require_close, torch_gpu_seconds
+from measure import Result, Sample, alternate, decoding_rate, gpu, require_close, torch_gpu_seconds
 from random_llamas import llama3, make_oracle, saved, step_bytes
 
 import heddle
@@ -34,14 +34,9 @@ def decode_sample(device: heddle.Device, size: str) -> tuple[Sample, int]:
     del oracle
     torch.cuda.empty_cache()
 
-    def ours() -> float:
-        result = model.generate(
-            prompt[0].tolist(), max_tokens=NEW_TOKENS, temperature=0.8, ignore_eos=True
-        )
-        # The prefill gives the first token.
-        return 1e-9 * weight_bytes * (len(result.token_ids) - 1) / result.decode_seconds
-
-    return ours, weight_bytes
+    # With the prefill's token, the answer has NEW_TOKENS.
+    rate = decoding_rate(model, prompt[0].tolist(), NEW_TOKENS - 1, 0.8)
+    return lambda: 1e-9 * weight_bytes * rate(), weight_bytes
 
 
 def decode(size: str) -> Result:

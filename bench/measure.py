@@ -157,3 +157,18 @@ def against_copy(device: heddle.Device, work: Work, moved_bytes: int) -> Figure:
         lambda: 2e-9 * COPY_BYTES / torch_gpu_seconds(lambda: destination.copy_(source), 10),
         rounds=15,
     )
+
+
+def decoding_rate(
+    model: heddle.llm.Model, prompt: list[int], count: int, temperature: float
+) -> Sample:
+    """New tokens a second."""
+
+    def sample() -> float:
+        # The prefill gives the first token.
+        result = model.generate(
+            prompt, max_tokens=count + 1, temperature=temperature, ignore_eos=True
+        )
+        return count / result.decode_seconds
+
+    return sample

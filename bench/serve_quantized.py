@@ -10,7 +10,7 @@ from pathlib import Path
 import cpu_decode
 import torch
 from gpu_decode import NEW_TOKENS, PROMPT_TOKENS, ROUNDS
-from measure import Figure, Result, Sample, alternate, gpu, require_close
+from measure import Figure, Result, alternate, decoding_rate, gpu, require_close
 from random_llamas import llama3
 from safetensors.torch import save_file
 
@@ -167,19 +167,6 @@ def write_q4_k_m(scratch: Path) -> Path:
     }
     save_folder(scratch / "twin", outer, layer)
     return scratch / "model.gguf"
-
-
-def decoding_rate(
-    model: heddle.llm.Model, prompt: list[int], count: int, temperature: float
-) -> Sample:
-    def sample() -> float:
-        # The prefill gives the first token.
-        result = model.generate(
-            prompt, max_tokens=count + 1, temperature=temperature, ignore_eos=True
-        )
-        return count / result.decode_seconds
-
-    return sample
 
 
 def against_bf16(write: Callable[[Path], Path]) -> Result:
