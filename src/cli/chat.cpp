@@ -2,14 +2,15 @@
 #include <heddle/llm.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <iostream>
 #include <utility>
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/messages.h"
 #include "cli/model.h"
 #include "cli/stop_signals.h"
-#include "io/ordered_json.h"
 #include "llm/reply/constraints.h"
 #include "llm/unicode.h"
 
@@ -33,8 +34,7 @@ class Chat {
   }
 
   void clear() {
-    messages_ = io::OrderedJson::array();
-    if (system_) messages_.push_back({{"role", "system"}, {"content", *system_}});
+    messages_ = new_conversation(system_);
     images_.clear();
     attached_.clear();
   }
@@ -46,23 +46,14 @@ class Chat {
 
   /// A turn that fails leaves the conversation as it was before.
   void answer(const std::string& text) {
-    llm::require_utf8(text, "the message");
-    llm::Prompt prompt{.images = images_};
-    io::OrderedJson parts;
-    for (const Tensor& image : std::exchange(attached_, {})) {
-      prompt.images.push_back(image);
-      parts.push_back({{"type", "image"}});
-    }
-    if (!parts.empty()) parts.push_back({{"type", "text"}, {"text", text}});
     io::OrderedJson messages = messages_;
-    messages.push_back(
-        {{"role", "user"}, {"content", parts.empty() ? io::OrderedJson(text) : parts}});
-    const std::string rendered =
-        template_.render_json(io::OrderedJson{{"messages", messages}}.dump());
-    // The template writes the BOS token itself, if the model wants one.
-    prompt.ids = engine_.tokenizer()->encode(rendered, false);
+    messages.push_back(user_message(text, attached_.size()));
+    llm::Prompt prompt{.images = images_};
+    std::ranges::move(std::exchange(attached_, {}), std::back_inserter(prompt.images));
+    ChatPrompt rendered = chat_prompt(messages, template_, engine_.tokenizer().value());
+    prompt.ids = std::move(rendered.ids);
 
-    const std::string content = stream(prompt, rendered);
+    const std::string content = stream(prompt, rendered.text);
     messages.push_back({{"role", "assistant"}, {"content", content}});
     messages_ = std::move(messages);
     images_ = std::move(prompt.images);

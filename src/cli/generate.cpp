@@ -10,8 +10,8 @@
 #include "base/settings.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/messages.h"
 #include "cli/model.h"
-#include "llm/unicode.h"
 
 namespace heddle::cli {
 namespace {
@@ -38,16 +38,9 @@ Ids encode_prompt(const GenerateArguments& arguments, const std::string& folder,
                    "generate: --system needs a chat template, and this model has none");
     return tokenizer.encode(arguments.prompt);
   }
-  llm::require_utf8(arguments.prompt + arguments.system.value_or(""), "generate");
-  using Json = nlohmann::ordered_json;
-  Json parts(arguments.images.size(), {{"type", "image"}});
-  parts.push_back({{"type", "text"}, {"text", arguments.prompt}});
-  Json messages = Json::array();
-  if (arguments.system) messages.push_back({{"role", "system"}, {"content", *arguments.system}});
-  messages.push_back(
-      {{"role", "user"}, {"content", arguments.images.empty() ? Json(arguments.prompt) : parts}});
-  // The template writes the BOS token itself, if the model wants one.
-  return tokenizer.encode(chat->render_json(Json{{"messages", messages}}.dump()), false);
+  io::OrderedJson messages = new_conversation(arguments.system);
+  messages.push_back(user_message(arguments.prompt, arguments.images.size()));
+  return chat_prompt(messages, *chat, tokenizer).ids;
 }
 
 std::string as_json(const Ids& prompt, const llm::Generation& generation, const llm::Model& model) {

@@ -1,5 +1,7 @@
 #include <heddle/nn/experts.h>
 
+#include <algorithm>
+
 #include "nn/parameters.h"
 #include "nn/quantized.h"
 #include "tensor/operators/quantized.h"
@@ -57,12 +59,14 @@ ExpertChoices MoE::route(const Tensor& logits) const {
 Tensor MoE::mix(const Tensor& x, const ExpertChoices& choices) const {
   const auto& all = child<Module>("experts");
   if (!all.get_tensor("down_proj").defined()) {
-    const auto stack = [&](std::size_t index) {
-      return dynamic_cast<const Linear&>(*all.named_children().at(index).second)
-          .quantized_weight()
-          .value();
+    const auto stack = [&](std::string_view name) {
+      const auto is_named = [&](const auto& child) { return child.first == name; };
+      const auto found = std::ranges::find_if(all.named_children(), is_named);
+      HEDDLE_REQUIRE(found != all.named_children().end(), "MoE: the experts have no {} weight",
+                     name);
+      return dynamic_cast<const Linear&>(*found->second).quantized_weight().value();
     };
-    return tensors::swiglu_experts(x, choices, stack(0), stack(1));
+    return tensors::swiglu_experts(x, choices, stack("gate_up"), stack("down"));
   }
   return swiglu_experts(x, choices, all.get_tensor("gate_up_proj"), all.get_tensor("down_proj"));
 }

@@ -168,7 +168,7 @@ def events(body: bytes) -> list[Any]:
 @contextlib.contextmanager
 def serve(folder: Any, *flags: Any, warm_up: bool = False, **environment: str) -> Iterator[Served]:
     """Serves the model as "m" on a free port of loopback. It must end cleanly on SIGTERM."""
-    command = [PROGRAM, "serve", folder, "--name", "m", "--port", 0, "--device", "cpu", *flags]
+    command = [PROGRAM, "serve", folder, "--name", "m", "--port", 0, *flags]
     with subprocess.Popen(
         [*map(str, command), *([] if warm_up else ["--no-warm-up"])],
         env=os.environ | {"HF_HUB_OFFLINE": "1", "HEDDLE_API_KEY": ""} | environment,

@@ -19,7 +19,7 @@ PIPES: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
 def command(folder: Path, *flags: Any) -> list[str]:
-    return [str(word) for word in (PROGRAM, "chat", folder, "--device", "cpu", *flags)]
+    return [str(word) for word in (PROGRAM, "chat", folder, *flags)]
 
 
 def chat(folder: Path, lines: str, *flags: Any) -> tuple[int, str, str]:

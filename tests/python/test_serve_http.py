@@ -203,7 +203,7 @@ def test_starting(folder: Path, served: Served) -> None:
     assert served.url.startswith("http://127.0.0.1:")
     assert re.search(r"needs \d+ MiB of .* weights .* cache", served.process.stderr.readline())
     for flags, problem in [
-        (["--port", served.port, "--no-warm-up", "--device", "cpu"], "already in use"),
+        (["--port", served.port, "--no-warm-up"], "already in use"),
         (["--port", 65536], "the port must be"),
         (["--port", 0, "--api-key", ""], "key is empty"),
         (["--port", 0, "--max-queue", 0], "queue's limit must be"),
