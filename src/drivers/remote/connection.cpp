@@ -35,13 +35,13 @@ std::shared_ptr<Channel> Connection::channel() {
 
 void Connection::throw_loss() const { fail<DeviceError>("{}: {}", name_, *loss_); }
 
-void Connection::send(std::string_view request, std::optional<Awaited> awaited) {
+void Connection::send(std::string_view request, const std::function<void()>& await_answer) {
   require_own_process();
   const std::lock_guard order(order_mutex_);
-  if (awaited) {
+  if (await_answer) {
     const std::lock_guard lock(mutex_);
     if (loss_) throw_loss();
-    awaited_.push_back(*awaited);
+    await_answer();
   }
   if (const auto open = channel(); open && open->send(request)) return;
   std::unique_lock lock(mutex_);
@@ -51,7 +51,7 @@ void Connection::send(std::string_view request, std::optional<Awaited> awaited) 
 
 std::string Connection::call(std::string_view request) {
   Outcome outcome;
-  send(request, Awaited{&outcome});
+  send(request, [&] { awaited_.push_back(&outcome); });
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return outcome.arrived || loss_; });
   if (!outcome.arrived) throw_loss();
@@ -59,10 +59,10 @@ std::string Connection::call(std::string_view request) {
   return std::move(outcome.fields);
 }
 
-void Connection::post(std::string_view request) { send(request, std::nullopt); }
+void Connection::post(std::string_view request) { send(request); }
 
-void Connection::fetch(std::string_view request, std::span<std::byte> destination) {
-  send(request, Awaited{nullptr, destination});
+void Connection::fetch(std::string_view request, Handle stream, std::span<std::byte> destination) {
+  send(request, [&] { reads_[stream].push_back(destination); });
 }
 
 void Connection::release(Handle handle) noexcept {
@@ -124,6 +124,7 @@ void Connection::receive_all(std::shared_ptr<Channel> channel) {
   channel_.reset();
   loss_ = std::move(loss);
   awaited_.clear();
+  reads_.clear();
   changed_.notify_all();
 }
 
@@ -141,18 +142,10 @@ void Connection::receive(std::string_view frame) {
     const auto stream = reader.number<Handle>();
     return note_failure(stream, Problem::read(reader));
   }
-  HEDDLE_REQUIRE(!awaited_.empty() && (answer == Answer::data) == !awaited_.front().outcome,
-                 "the worker's answer: nothing asked for it");
-  const auto [outcome, destination] = awaited_.front();
+  if (answer == Answer::data) return receive_data(reader);
+  HEDDLE_REQUIRE(!awaited_.empty(), "the worker's answer: nothing asked for it");
+  Outcome* outcome = awaited_.front();
   awaited_.pop_front();
-  if (answer == Answer::data) {
-    const std::string_view bytes = reader.text();
-    HEDDLE_REQUIRE(bytes.size() == destination.size() || (bytes.empty() && fault_),
-                   "the worker's answer: it has {} bytes for a read of {}", bytes.size(),
-                   destination.size());
-    std::memcpy(destination.data(), bytes.data(), bytes.size());
-    return;
-  }
   if (answer == Answer::error) {
     outcome->problem = Problem::read(reader);
   } else {
@@ -160,6 +153,21 @@ void Connection::receive(std::string_view frame) {
   }
   outcome->arrived = true;
   changed_.notify_all();
+}
+
+void Connection::receive_data(Reader& reader) {
+  const auto found = reads_.find(reader.number<Handle>());
+  HEDDLE_REQUIRE(found != reads_.end(), "the worker's answer: nothing asked for it");
+  const std::span<std::byte> destination = found->second.front();
+  found->second.pop_front();
+  if (found->second.empty()) reads_.erase(found);
+  const std::string_view bytes = reader.text();
+  // The wait for it may have thrown, and its memory be gone.
+  if (fault_) return;
+  HEDDLE_REQUIRE(bytes.size() == destination.size(),
+                 "the worker's answer: it has {} bytes for a read of {}", bytes.size(),
+                 destination.size());
+  std::memcpy(destination.data(), bytes.data(), bytes.size());
 }
 
 void Connection::note_failure(Handle stream, Problem problem) {

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -31,8 +32,9 @@ class Connection {
   std::string call(std::string_view request);
   /// Sends a request that has no answer.
   void post(std::string_view request);
-  /// Sends a `read`. `destination` is filled before any later call returns or throws.
-  void fetch(std::string_view request, std::span<std::byte> destination);
+  /// Sends a `read`. `destination` is filled before a later event of the stream is reached, and is
+  /// left alone once the device is broken or lost.
+  void fetch(std::string_view request, Handle stream, std::span<std::byte> destination);
 
   Handle new_handle() { return ++last_handle_; }
   void release(Handle handle) noexcept;
@@ -55,29 +57,28 @@ class Connection {
     std::string fields;
     std::optional<Problem> problem;
   };
-  struct Awaited {
-    Outcome* outcome;  ///< Null for a `read`.
-    std::span<std::byte> destination;
-  };
 
-  void send(std::string_view request, std::optional<Awaited> awaited);
+  /// `await_answer` notes what is to come, under the lock.
+  void send(std::string_view request, const std::function<void()>& await_answer = {});
   void require_own_process() const;
   /// Null once it is lost.
   std::shared_ptr<Channel> channel();
   void receive_all(std::shared_ptr<Channel> channel);
   void receive(std::string_view frame);
+  void receive_data(Reader& reader);
   void note_failure(Handle stream, Problem problem);
   [[noreturn]] void throw_loss() const;
 
   const std::string name_;
   const pid_t process_;
   std::atomic<Handle> last_handle_ = 0;
-  std::mutex order_mutex_;  // Keeps `awaited_` in the order that requests are sent.
+  std::mutex order_mutex_;  // Keeps `awaited_` and `reads_` in the order that requests are sent.
 
   std::mutex mutex_;
   std::condition_variable changed_;
   std::shared_ptr<Channel> channel_;  // Dropped when it is lost, as a device is never destroyed.
-  std::deque<Awaited> awaited_;
+  std::deque<Outcome*> awaited_;
+  std::unordered_map<Handle, std::deque<std::span<std::byte>>> reads_;  // By stream.
   std::unordered_set<Handle> unreached_;
   std::unordered_map<Handle, std::shared_ptr<runtime::StreamErrors>> streams_;
   std::optional<Problem> fault_;  // It has broken the device for good.

@@ -151,8 +151,9 @@ class RemoteDriver : public runtime::Driver {
     for_each_piece(source, [&](std::int64_t offset, const Range& piece) {
       Writer out;
       write_range(out(Request::read, handle_of(stream)), piece);
-      connection_.fetch(out.bytes(), {static_cast<std::byte*>(destination) + offset,
-                                      static_cast<std::size_t>(piece.bytes)});
+      connection_.fetch(
+          out.bytes(), handle_of(stream),
+          {static_cast<std::byte*>(destination) + offset, static_cast<std::size_t>(piece.bytes)});
     });
   }
 

@@ -73,6 +73,14 @@ struct HeldEvent {
   std::unique_ptr<runtime::DriverEvent> native;  ///< Null where the device is broken.
 };
 
+/// A read that the device has been given.
+struct HeldRead {
+  std::optional<Charge> charge;
+  std::int64_t bytes = 0;
+  std::shared_ptr<runtime::Lease> memory;
+  HeldEvent arrived;
+};
+
 struct HeldStream {
   static constexpr const char* kKind = "stream";
   HeldStream(Handle handle, runtime::Driver& driver, runtime::PinnedMemory& pinned, int priority)
@@ -85,6 +93,7 @@ struct HeldStream {
   /// Its events that the client has not been told are done, the earliest first.
   std::deque<std::pair<Handle, std::shared_ptr<HeldEvent>>> unreached;
   std::size_t done_events = 0;  ///< How many of those are known to be.
+  std::deque<HeldRead> reads;   ///< Those whose data has not been sent, the earliest first.
 };
 
 /// Each function that reads throws `ValueError` for a handle that is not what it should be.

@@ -14,7 +14,7 @@ using ir::Writer;
 
 /// Raise it with any change to a message. A greeting's first two fields and a refusal never change,
 /// so that any two versions can tell that they differ.
-inline constexpr int kProtocolVersion = 1;
+inline constexpr int kProtocolVersion = 2;
 inline constexpr std::string_view kProtocolName = "heddle-remote";
 
 /// Reads and writes go in pieces of at most this.
@@ -36,7 +36,7 @@ enum class Request : std::uint8_t {
   synchronize,
   await_event,
   seconds_between,
-  // This gets `data`, in order.
+  // This gets `data` once the stream comes to it, so later requests may be answered first.
   read,
   // These get nothing. One that fails ends the connection, as later work would use its results.
   submit,

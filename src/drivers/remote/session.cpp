@@ -26,6 +26,9 @@ constexpr std::int64_t kMostKernels = 12'000;
 constexpr std::int64_t kLargestAllocation = std::int64_t{1} << 60;
 constexpr std::int64_t kAllocationUnit = 256;
 constexpr std::size_t kMostUnreachedEvents = 1 << 16;
+// Of a client's reads that are under way.
+constexpr std::int64_t kMostReadBytes = 8 << 20;
+constexpr std::int64_t kReadUnit = 4 << 10;
 constexpr int kEventPollMicroseconds = 200;
 
 std::atomic<std::int64_t> kernels_in_process = 0;
@@ -161,18 +164,33 @@ class Session {
     if (event.native) await(event.stream, [&] { driver_.synchronize(*event.native); });
   }
 
-  /// Sends the errors before the stream's events that are newly done, as the client will not ask.
+  /// If it is, this sends the errors before it, as the client will not ask.
+  bool is_done(const HeldEvent& event) {
+    bool done = true;
+    if (event.native) await(event.stream, [&] { done = driver_.done(*event.native); });
+    if (done) await(event);
+    return done;
+  }
+
   void find_done_events(HeldStream& stream) {
-    for (; stream.done_events < stream.unreached.size(); ++stream.done_events) {
-      const HeldEvent& event = *stream.unreached[stream.done_events].second;
-      bool done = true;
-      if (event.native) await(event.stream, [&] { done = driver_.done(*event.native); });
-      if (!done) return;
-      await(event);
+    while (stream.done_events < stream.unreached.size() &&
+           is_done(*stream.unreached[stream.done_events].second))
+      ++stream.done_events;
+  }
+
+  void send_done_reads(HeldStream& stream) {
+    for (; !stream.reads.empty() && is_done(stream.reads.front().arrived);
+         stream.reads.pop_front()) {
+      const HeldRead& read = stream.reads.front();
+      const auto* bytes =
+          read.arrived.native ? reinterpret_cast<const char*>(host_address(*read.memory)) : "";
+      const std::string_view data(bytes, read.arrived.native ? read.bytes : 0);
+      send(Writer()(Answer::data, stream.handle, data));
     }
   }
 
-  /// Tells the client of the events that are done, so that it never asks. True while others remain.
+  /// Tells the client of the events and the reads that are done, so that it never asks. True while
+  /// others remain.
   bool report_events() {
     std::vector<Handle> handles;
     for (HeldStream* stream : streams_) {
@@ -187,9 +205,11 @@ class Session {
     if (!handles.empty()) {
       for (HeldStream* stream : streams_) find_done_events(*stream);
     }
+    for (HeldStream* stream : streams_) send_done_reads(*stream);
     for (const Handle handle : handles) send(Writer()(Answer::reached, handle));
-    return std::ranges::any_of(streams_,
-                               [](const HeldStream* stream) { return !stream->unreached.empty(); });
+    return std::ranges::any_of(streams_, [](const HeldStream* stream) {
+      return !stream->unreached.empty() || !stream->reads.empty();
+    });
   }
 
   /// The stream that the request queues work on.
@@ -222,7 +242,8 @@ class Session {
     reply([&](Writer& answer) {
       const MemoryInfo info = driver_.memory_info();
       const std::int64_t total = std::min(info.total_bytes, most_memory_bytes_);
-      answer(total, std::max<std::int64_t>(std::min(info.free_bytes, total - memory_bytes_), 0));
+      const std::int64_t left = total == MemoryInfo::kUnknown ? total : total - memory_bytes_;
+      answer(total, std::max<std::int64_t>(std::min(info.free_bytes, left), 0));
     });
   }
 
@@ -337,15 +358,26 @@ class Session {
     post([&] { stream.staging.write(*stream.native, range, bytes.data()); });
   }
 
+  /// It does not wait, or the device would idle until the work after it had been queued.
   void read(Reader& request) {
-    HeldStream& stream = read_busy_stream(request);
+    HeldStream& stream = holdings_.read<HeldStream>(request);
     const runtime::Range range = read_range(request, holdings_, kLargestTransfer);
     request.end();
-    std::string bytes(range.bytes, '\0');
-    const auto copy = [&] { stream.staging.read(*stream.native, bytes.data(), range); };
-    // It waits, so its first error may be that of earlier work.
-    if (!await(stream.handle, copy) && !post(copy)) bytes.clear();
-    send(Writer()(Answer::data, bytes));
+    if (read_bytes_ >= kMostReadBytes) {
+      finish_all();
+      report_events();
+    }
+    const std::int64_t cost = round_up(std::max<std::int64_t>(range.bytes, 1), kReadUnit);
+    HeldRead& read = stream.reads.emplace_back();
+    read.charge.emplace(read_bytes_, cost);
+    read.bytes = range.bytes;
+    read.arrived.stream = stream.handle;
+    stream.busy = true;
+    post([&] {
+      read.memory = device_.pinned.take(cost);
+      driver_.read(*stream.native, host_address(*read.memory), range);
+      read.arrived.native = driver_.record(*stream.native);
+    });
   }
 
   void synchronize(Reader& request) {
@@ -417,6 +449,7 @@ class Session {
   const std::int64_t most_memory_bytes_;
   std::atomic<std::int64_t>& memory_bytes_;
   std::atomic<std::int64_t> code_bytes_ = 0;
+  std::atomic<std::int64_t> read_bytes_ = 0;
   Holdings holdings_;
   std::vector<HeldStream*> streams_;
 };

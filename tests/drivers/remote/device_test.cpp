@@ -2,6 +2,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <numeric>
+
 #include "drivers/remote/served.h"
 
 namespace heddle {
@@ -168,6 +170,52 @@ TEST_F(LateDevices, GetWritesFromPinnedMemoryThatStaysBounded) {
   for (std::int32_t i = 0; i < x.size(); ++i) streams.emplace_back(device).write(x.slice(i, 1), &i);
   EXPECT_THAT(x.download(), ElementsAre(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11));
   EXPECT_LE(worker->devices()[0].memory_stats().pinned_bytes, 64 * kMiB);
+}
+
+TEST_F(LateDevices, AreGivenTheNextStepWhileAReadIsUnderWay) {
+  const Stream stream = open().stream();
+  const auto x = open().upload(Ints{0});
+  const auto step = [&](std::int32_t value) {
+    stream.write(x, &value);
+    return stream.read_async(x);
+  };
+  const Readback first = step(1);
+  const Readback second = step(2);
+  open().memory_info();  // The worker has queued both.
+  EXPECT_FALSE(first.done());
+  EXPECT_THAT(first.get<std::int32_t>(), ElementsAre(1));
+  EXPECT_FALSE(second.done());
+  EXPECT_THAT(second.get<std::int32_t>(), ElementsAre(2));
+}
+
+TEST_F(LateDevices, AnswerEachStreamsReadsApart) {
+  const Device device = open();
+  const auto x = device.upload(Ints{1, 2});
+  device.synchronize();
+  const Stream one(device);
+  const Stream other(device);
+  const Readback first = one.read_async(x.slice(0, 1));
+  const Readback second = other.read_async(x);
+  EXPECT_THAT(second.get<std::int32_t>(), ElementsAre(1, 2));
+  EXPECT_FALSE(first.done());
+  EXPECT_THAT(first.get<std::int32_t>(), ElementsAre(1));
+}
+
+TEST_F(LateDevices, GiveLongReadsThroughPinnedMemoryThatStaysBounded) {
+  Ints values(24 * kMiB);
+  std::iota(values.begin(), values.end(), 0);
+  EXPECT_TRUE(open().upload(values).download() == values);
+  EXPECT_LE(worker->devices()[0].memory_stats().pinned_bytes, 48 * kMiB);
+}
+
+TEST_F(LateDevices, FailAReadThatFollowsAFault) {
+  const Stream stream = open().stream();
+  const auto x = open().upload(Ints{1});
+  launch(stream, "wild");
+  const Readback first = stream.read_async(x);
+  const Readback second = stream.read_async(x);
+  EXPECT_THAT([&] { first.wait(); }, fails_with<DeviceError>("an illegal access"));
+  EXPECT_THAT([&] { second.wait(); }, fails_with<DeviceError>("an illegal access"));
 }
 
 TEST_F(LateDevices, GetTheirOwnGraphsOverlapsAndTimes) {

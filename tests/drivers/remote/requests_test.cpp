@@ -156,7 +156,8 @@ class Requests : public Served {
 
 TEST_F(Requests, OfEveryKindAreServed) {
   EXPECT_THAT(answers_to(whole_session()),
-              testing::AllOf(testing::HasSubstr(frame_of(Answer::data, "abcd")), ran_to_the_end()));
+              testing::AllOf(testing::HasSubstr(frame_of(Answer::data, kStream, "abcd")),
+                             ran_to_the_end()));
   EXPECT_EQ(driver->replays, 2);
 }
 
@@ -291,7 +292,7 @@ TEST_F(Answers, ThatAreDamagedAreErrorsOfTheDevice) {
                      frame_of(Answer::reply, kMiB, kMiB),
                      frame_of(Answer::reply),
                      frame_of(Answer::reply, true, 256),
-                     frame_of(Answer::data, "abcd"),
+                     frame_of(Answer::data, 1, "abcd"),  // The stream has the first handle.
                      frame_of(Answer::reply)};
   int refused = 0;
   for (int seed = 0; seed < test::fuzz_cases(60); ++seed) {

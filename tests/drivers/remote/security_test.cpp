@@ -184,7 +184,8 @@ TEST_F(Strangers, OfAnotherVersionAreToldSo) {
     return answer;
   };
   EXPECT_THAT(answer_to(ir::Writer()(remote::kProtocolName, 999, "fields to come")),
-              HasSubstr("the client speaks version 999 of the protocol and the worker 1"));
+              HasSubstr("the client speaks version 999 of the protocol and the worker " +
+                        std::to_string(remote::kProtocolVersion)));
   EXPECT_THAT(answer_to(ir::Writer()(remote::kProtocolName, remote::kProtocolVersion, "0.old")),
               HasSubstr("version \"0.old\" of the IR and the worker \"" + ir::encoding_version()));
 }
