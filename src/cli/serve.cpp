@@ -35,10 +35,11 @@ std::string describe_plan(const llm::MemoryPlan& plan, const Device& device) {
     return mebibytes < 1024 ? fmt::format("{:.0f} MiB", mebibytes)
                             : fmt::format("{:.1f} GiB", mebibytes / 1024);
   };
-  return fmt::format("needs {} of the {} free on {}: weights {}, cache {} ({} tokens), work {}",
-                     size(plan.total_bytes()), size(plan.free_bytes), device.name(),
-                     size(plan.weight_bytes), size(plan.cache_bytes), plan.cache_tokens,
-                     size(plan.working_bytes));
+  const std::string free =
+      plan.free_bytes == MemoryInfo::kUnknown ? "" : " of the " + size(plan.free_bytes) + " free";
+  return fmt::format("needs {}{} on {}: weights {}, cache {} ({} tokens), work {}",
+                     size(plan.total_bytes()), free, device.name(), size(plan.weight_bytes),
+                     size(plan.cache_bytes), plan.cache_tokens, size(plan.working_bytes));
 }
 
 /// The usual soft limit of 1,024 files is fewer than the connections that the server takes.

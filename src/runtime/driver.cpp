@@ -1,17 +1,13 @@
 #include "runtime/driver.h"
 
 #include <cstdlib>
-#include <limits>
 
 #include "base/fail.h"
 #include "base/math.h"
 
 namespace heddle::runtime {
 
-MemoryInfo Driver::memory_info() const {
-  constexpr std::int64_t kUnlimited = std::numeric_limits<std::int64_t>::max();
-  return {kUnlimited, kUnlimited};
-}
+MemoryInfo Driver::memory_info() const { return {MemoryInfo::kUnknown, MemoryInfo::kUnknown}; }
 
 std::unique_ptr<DriverMemory> Driver::allocate_pinned(std::int64_t bytes) {
   constexpr std::int64_t kAlignment = 256;

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "llama_folder.h"
+#include "runtime/scripted_driver.h"
 #include "support/devices.h"
 #include "support/errors.h"
 
@@ -43,6 +44,28 @@ class Generate : public test::OnEachDevice {
 
   std::shared_ptr<Model> model = make();
 };
+
+TEST(Plans, AreCautiousWhereTheMemoryIsUnknown) {
+  struct Untold : test::ScriptedDriver {
+    MemoryInfo memory_info() const override { return {MemoryInfo::kUnknown, MemoryInfo::kUnknown}; }
+  };
+  const Device device = runtime::open_device("untold", std::make_unique<Untold>());
+  const test::LlamaFolder folder({.context = 1 << 20, .random = false});
+  device.allocate<char>(1 << 20);
+  ASSERT_GT(device.memory_stats().cached_bytes, 0);
+
+  const MemoryPlan plan = plan_memory(folder.path(), {.device = device});
+  EXPECT_EQ(plan.free_bytes, MemoryInfo::kUnknown);
+  EXPECT_EQ(plan.max_sequences, 128);
+  EXPECT_GT(plan.cache_bytes, 1 << 29);
+  EXPECT_LE(plan.cache_bytes, 1 << 30);
+
+  device.memory_guard().set_budget(std::int64_t{8} << 30);
+  const MemoryPlan budgeted = plan_memory(folder.path(), {.device = device});
+  EXPECT_EQ(budgeted.free_bytes, std::int64_t{8} << 30);
+  EXPECT_GT(budgeted.cache_bytes, std::int64_t{4} << 30);
+  EXPECT_LE(budgeted.total_bytes(), budgeted.free_bytes);
+}
 
 TEST_P(Generate, CachedStepsAgreeWithOnePassAcrossChunksAndGrowth) {
   // The first prompt has two chunks. The second answer outgrows the cache that the first left.

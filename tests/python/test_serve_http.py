@@ -201,7 +201,7 @@ def test_answers_that_outlast_the_drain_end_in_an_error(folder: Path) -> None:
 
 def test_starting(folder: Path, served: Served) -> None:
     assert served.url.startswith("http://127.0.0.1:")
-    assert re.search(r"needs \d+ MiB of .* weights .* cache", served.process.stderr.readline())
+    assert re.search(r"needs \d+ MiB .* weights .* cache", served.process.stderr.readline())
     for flags, problem in [
         (["--port", served.port, "--no-warm-up"], "already in use"),
         (["--port", 65536], "the port must be"),

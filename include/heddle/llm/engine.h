@@ -21,7 +21,7 @@ struct EngineOptions {
   /// a CPU, or `max_sequences` if that is more.
   std::optional<std::int64_t> max_step_tokens = {};
   /// The positions that the cache may grow to, for all sequences together. Where it is left out,
-  /// that is most of a GPU's free memory, or up to a quarter of the host's.
+  /// that is most of a GPU's free memory, up to a quarter of the host's, or 1 GiB if it is unknown.
   std::optional<std::int64_t> cache_tokens = {};
   /// The longest prompt and answer together, if that is to be less than the model's or the cache's.
   std::optional<std::int64_t> context_length = {};
@@ -38,7 +38,7 @@ struct MemoryPlan {
   std::int64_t cache_bytes = 0;
   /// An upper estimate of the largest step's activations and logits.
   std::int64_t working_bytes = 0;
-  /// What the device had free.
+  /// What the device had free, or `MemoryInfo::kUnknown` if it does not tell and has no budget.
   std::int64_t free_bytes = 0;
   /// The options that it would have.
   std::int64_t cache_tokens = 0;

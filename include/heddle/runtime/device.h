@@ -51,6 +51,9 @@ struct MemoryStats {
 
 /// A device's memory as its system sees it, other processes' use included.
 struct MemoryInfo {
+  /// Both sizes are this where the device does not tell them.
+  static constexpr std::int64_t kUnknown = INT64_MAX;
+
   std::int64_t total_bytes = 0;
   std::int64_t free_bytes = 0;
 };

@@ -12,6 +12,8 @@ namespace {
 constexpr std::int64_t kMostCacheTokens = 1 << 30;
 // With less room than this an engine is of no use, so its plan does not fit.
 constexpr std::int64_t kFewestCacheTokens = 1024;
+// Where a device does not tell its memory, it may be a small one.
+constexpr std::int64_t kCautiousCacheBytes = std::int64_t{1} << 30;
 
 bool is_cpu(const Device& device) { return device.target().has(Feature::serial_blocks); }
 
@@ -24,9 +26,11 @@ std::int64_t checked(const char* name, std::optional<std::int64_t> given, std::i
 
 std::int64_t free_bytes(const Device& device) {
   const MemoryStats own = device.memory_stats();
-  return std::max<std::int64_t>(std::min(device.memory_info().free_bytes + own.cached_bytes,
-                                         own.budget_bytes - own.used_bytes),
-                                0);
+  const std::int64_t free = device.memory_info().free_bytes;
+  if (free == MemoryInfo::kUnknown && own.budget_bytes == MemoryInfo::kUnknown) return free;
+  const std::int64_t allowed = own.budget_bytes - own.used_bytes;
+  // Either may be near the largest number, so nothing is added to them.
+  return std::max<std::int64_t>(std::min(free, allowed - own.cached_bytes) + own.cached_bytes, 0);
 }
 
 std::int64_t working_bytes(const Geometry& geometry, DType dtype, const Limits& limits) {
@@ -98,6 +102,7 @@ Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
       layer_page / 2 + (limits.image_pixels > 0 ? kPageSize * geometry.width * size_of(dtype) : 0);
   std::int64_t room = usable - besides_pages();
   if (is_cpu(device)) room = std::min(room, device.memory_info().total_bytes / 4);
+  if (memory.free_bytes == MemoryInfo::kUnknown) room = kCautiousCacheBytes;
   const std::int64_t context = limits.context_length;
   std::int64_t fitting =
       std::min(room / (page + beside_page), limits.sequences * ceil_div(context, kPageSize));

@@ -82,7 +82,7 @@ struct MemoryWatchdog::State {
 MemoryWatchdog::MemoryWatchdog(const Device& device, const WatchdogOptions& options) {
   const std::int64_t resume = options.resume_bytes.value_or(options.low_bytes);
   const std::int64_t total = device.memory_info().total_bytes;
-  if (total == std::numeric_limits<std::int64_t>::max()) {
+  if (total == MemoryInfo::kUnknown) {
     fail<UnsupportedError>("watchdog: {} does not tell its free memory; set a budget instead",
                            device.name());
   }
