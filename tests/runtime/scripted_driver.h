@@ -198,4 +198,10 @@ class ScriptedDriver : public runtime::Driver {
   bool broken_ = false;
 };
 
+/// It does not tell its memory, as a GPU through WebGPU does not.
+struct UntoldDriver : ScriptedDriver {
+  // NOLINTNEXTLINE(bugprone-parent-virtual-call): the default is what is tested.
+  MemoryInfo memory_info() const override { return Driver::memory_info(); }
+};
+
 }  // namespace heddle::test

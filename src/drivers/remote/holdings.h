@@ -76,9 +76,9 @@ struct HeldEvent {
 /// A read that the device has been given.
 struct HeldRead {
   std::optional<Charge> charge;
-  std::int64_t bytes = 0;
+  std::size_t bytes = 0;
   std::shared_ptr<runtime::Lease> memory;
-  HeldEvent arrived;
+  std::unique_ptr<runtime::DriverEvent> arrived;  ///< Null where the device is broken.
 };
 
 struct HeldStream {

@@ -164,29 +164,35 @@ class Session {
     if (event.native) await(event.stream, [&] { driver_.synchronize(*event.native); });
   }
 
-  /// If it is, this sends the errors before it, as the client will not ask.
-  bool is_done(const HeldEvent& event) {
-    bool done = true;
-    if (event.native) await(event.stream, [&] { done = driver_.done(*event.native); });
-    if (done) await(event);
-    return done;
-  }
-
+  /// Sends the errors before the stream's events that are newly done, as the client will not ask.
   void find_done_events(HeldStream& stream) {
-    while (stream.done_events < stream.unreached.size() &&
-           is_done(*stream.unreached[stream.done_events].second))
-      ++stream.done_events;
+    for (; stream.done_events < stream.unreached.size(); ++stream.done_events) {
+      const HeldEvent& event = *stream.unreached[stream.done_events].second;
+      bool done = true;
+      if (event.native) await(event.stream, [&] { done = driver_.done(*event.native); });
+      if (!done) return;
+      await(event);
+    }
   }
 
-  void send_done_reads(HeldStream& stream) {
-    for (; !stream.reads.empty() && is_done(stream.reads.front().arrived);
-         stream.reads.pop_front()) {
-      const HeldRead& read = stream.reads.front();
-      const auto* bytes =
-          read.arrived.native ? reinterpret_cast<const char*>(host_address(*read.memory)) : "";
-      const std::string_view data(bytes, read.arrived.native ? read.bytes : 0);
-      send(Writer()(Answer::data, stream.handle, data));
-    }
+  /// Sends the data of the stream's earliest read. False if that has not come and `waits` is not
+  /// set.
+  bool answer_read(HeldStream& stream, bool waits) {
+    const HeldRead& read = stream.reads.front();
+    bool is_late = false;
+    std::string_view data;  // It stays empty on a broken device.
+    const auto look = [&] {
+      is_late = !waits && !driver_.done(*read.arrived);
+      if (is_late) return;
+      driver_.synchronize(*read.arrived);
+      data = {reinterpret_cast<const char*>(host_address(*read.memory)), read.bytes};
+    };
+    // Its first error may be that of earlier work. After a second there is no data to give.
+    if (read.arrived && !await(stream.handle, look)) post(look);
+    if (is_late) return false;
+    send(Writer()(Answer::data, stream.handle, data));
+    stream.reads.pop_front();
+    return true;
   }
 
   /// Tells the client of the events and the reads that are done, so that it never asks. True while
@@ -205,7 +211,9 @@ class Session {
     if (!handles.empty()) {
       for (HeldStream* stream : streams_) find_done_events(*stream);
     }
-    for (HeldStream* stream : streams_) send_done_reads(*stream);
+    for (HeldStream* stream : streams_) {
+      while (!stream->reads.empty() && answer_read(*stream, /*waits=*/false)) continue;
+    }
     for (const Handle handle : handles) send(Writer()(Answer::reached, handle));
     return std::ranges::any_of(streams_, [](const HeldStream* stream) {
       return !stream->unreached.empty() || !stream->reads.empty();
@@ -363,20 +371,20 @@ class Session {
     HeldStream& stream = holdings_.read<HeldStream>(request);
     const runtime::Range range = read_range(request, holdings_, kLargestTransfer);
     request.end();
-    if (read_bytes_ >= kMostReadBytes) {
-      finish_all();
-      report_events();
+    const auto is_reading = [](const HeldStream* one) { return !one->reads.empty(); };
+    while (read_bytes_ >= kMostReadBytes) {
+      answer_read(is_reading(&stream) ? stream : **std::ranges::find_if(streams_, is_reading),
+                  /*waits=*/true);
     }
     const std::int64_t cost = round_up(std::max<std::int64_t>(range.bytes, 1), kReadUnit);
     HeldRead& read = stream.reads.emplace_back();
     read.charge.emplace(read_bytes_, cost);
-    read.bytes = range.bytes;
-    read.arrived.stream = stream.handle;
+    read.bytes = static_cast<std::size_t>(range.bytes);
     stream.busy = true;
     post([&] {
       read.memory = device_.pinned.take(cost);
       driver_.read(*stream.native, host_address(*read.memory), range);
-      read.arrived.native = driver_.record(*stream.native);
+      read.arrived = driver_.record(*stream.native);
     });
   }
 

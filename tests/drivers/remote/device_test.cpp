@@ -144,6 +144,31 @@ TEST_F(RemoteDevices, ServeOnlyTheProcessThatOpenedThem) {
   EXPECT_THAT(x.download(), ElementsAre(5));
 }
 
+TEST_F(RemoteDevices, GiveNoDataThatAFailedDeviceNeverRead) {
+  struct Failing : test::ScriptedDriver {
+    bool done(runtime::DriverEvent& event) override {
+      if (has_failed) throw DeviceError("it is gone");
+      return ScriptedDriver::done(event);
+    }
+    std::atomic<bool> has_failed = false;
+  };
+  auto* driver = new Failing;
+  serve({.devices = {runtime::open_device("failing", std::unique_ptr<runtime::Driver>(driver))}});
+  const Stream stream = open().stream();
+  const auto x = open().upload(Ints{1});
+  const Readback first = stream.read_async(x);
+  const Readback second = stream.read_async(x);
+  driver->has_failed = true;
+  EXPECT_THAT([&] { first.wait(); }, fails_with<DeviceError>("it is gone"));
+  EXPECT_THAT([&] { second.wait(); }, fails_with<DeviceError>("it is gone"));
+}
+
+TEST_F(RemoteDevices, KeepAnUnknownMemoryUnknown) {
+  serve({.devices = {runtime::open_device("untold", std::make_unique<test::UntoldDriver>())}});
+  const auto x = open().upload(Ints{1});
+  EXPECT_EQ(open().memory_info().free_bytes, MemoryInfo::kUnknown);
+}
+
 /// The far device works as a GPU does: late, from pinned memory, with graphs and overlap.
 class LateDevices : public Served {
  protected:
@@ -202,10 +227,10 @@ TEST_F(LateDevices, AnswerEachStreamsReadsApart) {
 }
 
 TEST_F(LateDevices, GiveLongReadsThroughPinnedMemoryThatStaysBounded) {
-  Ints values(24 * kMiB);
+  Ints values(10 * kMiB);
   std::iota(values.begin(), values.end(), 0);
   EXPECT_TRUE(open().upload(values).download() == values);
-  EXPECT_LE(worker->devices()[0].memory_stats().pinned_bytes, 48 * kMiB);
+  EXPECT_LE(worker->devices()[0].memory_stats().pinned_bytes, 36 * kMiB);
 }
 
 TEST_F(LateDevices, FailAReadThatFollowsAFault) {
