@@ -30,5 +30,8 @@ export GTEST_FILTER=-DivisionPass.IsExactForEveryDivisorOfSixteenBits
 
 status=0
 sanitize asan base ir runtime cache tuning cpu remote tensor cache_tensor || status=1
+# These are slow for their size, and start no threads of their own.
+GTEST_FILTER+=':*TooLargeTo*:*ALargeTextFile*:*PastTwoToTheThirtyFirst*'
+GTEST_FILTER+=':RandomFusion.FusedEqualsUnfused/check*'
 sanitize tsan runtime cache tuning remote tensor cache_tensor data || status=1
 exit "$status"

@@ -26,5 +26,7 @@ if [[ $(uname -m) == x86_64 ]] && ! grep -q ': hip$' <(ctest --test-dir build --
   status=1
 fi
 ctest --test-dir build --output-on-failure --no-tests=error --parallel "$(nproc)" || status=1
-.venv/bin/python -m pytest --numprocesses "$(nproc)" --maxprocesses 4 --dist loadfile || status=1
+# The processes fill the cores, so PyTorch's own threads would only spin against each other.
+OMP_NUM_THREADS=1 .venv/bin/python -m pytest --numprocesses "$(nproc)" --maxprocesses 4 \
+  --dist loadfile || status=1
 exit "$status"

@@ -7,7 +7,7 @@ import socket
 import subprocess
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -105,18 +105,17 @@ class Relay:
             self.forward(worker, client, True)
 
     def forward(self, source: socket.socket, sink: socket.socket, counts: bool) -> None:
-        try:
+        with suppress(OSError), source.makefile("rb") as frames:
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            with source.makefile("rb") as frames:
-                while header := frames.read(4):
-                    frame = frames.read(int.from_bytes(header, "little"))
-                    self.replies += counts and frame.startswith(self.REPLY)
-                    if self.replies == self.kill_at:
-                        self.worker.process.kill()
-                    sink.sendall(header + frame)
+            while header := frames.read(4):
+                frame = frames.read(int.from_bytes(header, "little"))
+                self.replies += counts and frame.startswith(self.REPLY)
+                if self.replies == self.kill_at:
+                    self.worker.process.kill()
+                sink.sendall(header + frame)
+        # Closing would not tell the other side while a thread still reads from it.
+        with suppress(OSError):
             sink.shutdown(socket.SHUT_RDWR)
-        except OSError:
-            return  # One side has gone, which the other learns when the sockets close.
 
 
 def test_smollm2_gives_the_cpus_tokens_in_at_most_one_round_trip_each(tmp_path: Path) -> None:
