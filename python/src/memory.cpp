@@ -86,6 +86,7 @@ void bind_stats(nb::module_& module) {
   });
 
   nb::class_<MemoryInfo>(module, "MemoryInfo")
+      .def_ro_static("UNKNOWN", &MemoryInfo::kUnknown)
       .def_ro("total_bytes", &MemoryInfo::total_bytes)
       .def_ro("free_bytes", &MemoryInfo::free_bytes)
       .def("__repr__", [](const MemoryInfo& self) {

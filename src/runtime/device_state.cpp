@@ -100,8 +100,7 @@ OutOfMemoryError DeviceState::with_sizes(const OutOfMemoryError& error) {
   const MemoryStats stats = memory.stats();
   const std::int64_t free = memory_info().free_bytes;
   return OutOfMemoryError(
-      fmt::format("{}; {} bytes of a budget of {} are used, and {} has {} free; free some buffers",
-                  error.what(), stats.used_bytes, stats.budget_bytes, name, free),
+      fmt::format("{}; {}; free some buffers on {}", error.what(), describe_use(stats, free), name),
       {error.requested_bytes(), stats.used_bytes, stats.budget_bytes, free});
 }
 

@@ -46,10 +46,7 @@ class Generate : public test::OnEachDevice {
 };
 
 TEST(Plans, AreCautiousWhereTheMemoryIsUnknown) {
-  struct Untold : test::ScriptedDriver {
-    MemoryInfo memory_info() const override { return {MemoryInfo::kUnknown, MemoryInfo::kUnknown}; }
-  };
-  const Device device = runtime::open_device("untold", std::make_unique<Untold>());
+  const Device device = runtime::open_device("untold", std::make_unique<test::UntoldDriver>());
   const test::LlamaFolder folder({.context = 1 << 20, .random = false});
   device.allocate<char>(1 << 20);
   ASSERT_GT(device.memory_stats().cached_bytes, 0);
@@ -65,6 +62,20 @@ TEST(Plans, AreCautiousWhereTheMemoryIsUnknown) {
   EXPECT_EQ(budgeted.free_bytes, std::int64_t{8} << 30);
   EXPECT_GT(budgeted.cache_bytes, std::int64_t{4} << 30);
   EXPECT_LE(budgeted.total_bytes(), budgeted.free_bytes);
+}
+
+TEST(Plans, CountRecurrentStatesInACautiousCache) {
+  const Device device = runtime::open_device("untold", std::make_unique<test::UntoldDriver>());
+  const test::LlamaFolder folder({.random = false});
+  folder.write("config.json", R"({"model_type": "qwen3_5_text", "num_hidden_layers": 32,
+      "hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4,
+      "num_key_value_heads": 4, "head_dim": 256, "vocab_size": 100,
+      "max_position_embeddings": 262144})");
+  const MemoryPlan plan = plan_memory(folder.path(), {.device = device});
+  EXPECT_GT(plan.max_sequences, 1);
+  EXPECT_LT(plan.max_sequences, 16);
+  EXPECT_GT(plan.cache_bytes, 1 << 29);
+  EXPECT_LE(plan.cache_bytes, 1 << 30);
 }
 
 TEST_P(Generate, CachedStepsAgreeWithOnePassAcrossChunksAndGrowth) {

@@ -354,7 +354,7 @@ def test_further_stop_tokens(folder: Path) -> None:
 def test_a_model_that_cannot_fit_is_refused_before_it_is_read(
     tmp_path: Path, device: str, budget: Any
 ) -> None:
-    if heddle.Device(device).memory_info().total_bytes == 2**63 - 1:  # It does not tell.
+    if heddle.Device(device).memory_info().total_bytes == heddle.MemoryInfo.UNKNOWN:
         budget(1 << 30)
     save_llama(tmp_path)
     edit_json(tmp_path / "config.json", num_hidden_layers=1000)

@@ -128,7 +128,7 @@ def test_a_listener_runs_while_an_exception_is_raised(
 @pytest.fixture
 def watchable(device: str) -> None:
     """Skips the test on a device that does not tell its free memory."""
-    if heddle.Device(device).memory_info().total_bytes == 2**63 - 1:
+    if heddle.Device(device).memory_info().total_bytes == heddle.MemoryInfo.UNKNOWN:
         pytest.skip(f"{device} does not tell its free memory")
 
 

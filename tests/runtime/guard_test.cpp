@@ -476,12 +476,14 @@ TEST_F(Watchdog, NeverWaitsForTheDevicesOwnCache) {
   EXPECT_TRUE(watchdog.pause_while_low(0));
 }
 
+TEST(UnknownMemory, IsNotGivenAsANumberInAnError) {
+  const Device untold = runtime::open_device("untold", std::make_unique<test::UntoldDriver>());
+  EXPECT_THAT([&] { untold.allocate<char>(std::int64_t{1} << 40); },
+              fails_with<OutOfMemoryError>("more bytes: 0 bytes are used; free some buffers"));
+}
+
 TEST_F(Watchdog, IsRefusedWhereItCouldNeverFire) {
-  struct Untold : test::ScriptedDriver {
-    // NOLINTNEXTLINE(bugprone-parent-virtual-call): the default is what is tested.
-    MemoryInfo memory_info() const override { return Driver::memory_info(); }
-  };
-  const Device untold = runtime::open_device("untold", std::make_unique<Untold>());
+  const Device untold = runtime::open_device("untold", std::make_unique<test::UntoldDriver>());
   EXPECT_THAT([&] { MemoryWatchdog(untold, {.low_bytes = 1}); },
               fails_with<UnsupportedError>("does not tell its free memory"));
 }

@@ -85,10 +85,12 @@ Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
                    std::int64_t weight_bytes, const EngineOptions& options) {
   Limits limits = given_limits(geometry, device, options);
   MemoryPlan memory{.weight_bytes = weight_bytes, .free_bytes = free_bytes(device)};
+  const bool is_known = memory.free_bytes != MemoryInfo::kUnknown;
   // The rest is for fragments and compiled code.
-  const std::int64_t usable = memory.free_bytes / 10 * 9 - weight_bytes;
+  const std::int64_t usable =
+      is_known ? memory.free_bytes / 10 * 9 - weight_bytes : kCautiousCacheBytes;
   const auto besides_pages = [&] {
-    return state_bytes(geometry, limits) + working_bytes(geometry, dtype, limits);
+    return state_bytes(geometry, limits) + (is_known ? working_bytes(geometry, dtype, limits) : 0);
   };
   // Sequences are of no use without pages, which get at least half.
   while (!options.max_sequences && limits.sequences > 1 && besides_pages() > usable / 2)
@@ -102,7 +104,6 @@ Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
       layer_page / 2 + (limits.image_pixels > 0 ? kPageSize * geometry.width * size_of(dtype) : 0);
   std::int64_t room = usable - besides_pages();
   if (is_cpu(device)) room = std::min(room, device.memory_info().total_bytes / 4);
-  if (memory.free_bytes == MemoryInfo::kUnknown) room = kCautiousCacheBytes;
   const std::int64_t context = limits.context_length;
   std::int64_t fitting =
       std::min(room / (page + beside_page), limits.sequences * ceil_div(context, kPageSize));

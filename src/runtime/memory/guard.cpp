@@ -78,14 +78,9 @@ OutOfMemoryError Guard::error(const char* operation, std::int64_t bytes) const {
   const MemoryInfo info = device_.memory_info();
   const std::int64_t budget = stats.budget_bytes;
   const bool budget_binds = budget < info.total_bytes && bytes > budget - stats.reserved_bytes;
-  const std::string pieces =
-      stats.cached_bytes == 0
-          ? ""
-          : fmt::format(", and {} more are free only between live buffers", stats.cached_bytes);
   return OutOfMemoryError(
-      fmt::format("{}: {} is out of memory for {} more bytes: {} of a budget of {} are used{}; the "
-                  "device has {} free; free some buffers, or {}",
-                  operation, device_.name, bytes, stats.used_bytes, budget, pieces, info.free_bytes,
+      fmt::format("{}: {} is out of memory for {} more bytes: {}; free some buffers, or {}",
+                  operation, device_.name, bytes, describe_use(stats, info.free_bytes),
                   budget_binds ? "raise the budget" : "use smaller sizes or a narrower dtype"),
       {bytes, stats.used_bytes, budget, info.free_bytes});
 }

@@ -1,5 +1,7 @@
 #include "runtime/memory/ledger.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 
 namespace heddle::runtime {
@@ -162,6 +164,18 @@ void Ledger::note_release() {
   update_pressure();
   ++releases_;
   released_.notify_all();
+}
+
+std::string describe_use(const MemoryStats& stats, std::int64_t free_bytes) {
+  std::string text = fmt::format("{} bytes", stats.used_bytes);
+  if (stats.budget_bytes != MemoryInfo::kUnknown)
+    text += fmt::format(" of a budget of {}", stats.budget_bytes);
+  text += " are used";
+  if (stats.cached_bytes > 0)
+    text += fmt::format(", and {} more are free only between live buffers", stats.cached_bytes);
+  if (free_bytes != MemoryInfo::kUnknown)
+    text += fmt::format("; the device has {} free", free_bytes);
+  return text;
 }
 
 }  // namespace heddle::runtime

@@ -6,6 +6,7 @@
 #include <deque>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <thread>
 
 #include <heddle/runtime/memory_guard.h>
@@ -77,5 +78,8 @@ class Ledger {
   std::deque<Change> changes_;
   std::atomic<bool> has_changes_ = false;
 };
+
+/// For a message about a shortage. It leaves out the sizes that are unknown.
+std::string describe_use(const MemoryStats& stats, std::int64_t free_bytes);
 
 }  // namespace heddle::runtime
