@@ -25,6 +25,12 @@ struct Heads {
   View slots;
 };
 
+/// A second product of the first's shape, such as LoRA's. Both hold f32, f16 or bf16.
+struct LowRank {
+  View a;  ///< [M, R].
+  View b;  ///< [R, N].
+};
+
 enum class Activation : std::uint8_t { none, relu, gelu, gelu_tanh, silu };
 
 /// What `gemm` does besides multiplying, in this order. All of it is optional. It is done in f32,
@@ -34,6 +40,8 @@ struct Fusion {
   /// [K]: RMS-normalises each row of `a`, and scales it by this.
   View norm_weight;
   float norm_epsilon = 1e-6F;
+  /// Joins the product's sums.
+  LowRank low_rank;
   /// Scales the product.
   double alpha = 1;
   /// f32 [M] and [N]: the scales of fp8 or i8 factors. A stride of 0 gives a whole matrix one.
@@ -63,7 +71,7 @@ struct Options {
 
 /// `out = a * b` for each matrix of `a` [..., M, K] and `b` [..., K, N]. The leading sizes are the
 /// same, and a stride of 0 shares one matrix among products. Weights [N, K] are passed as
-/// `weights.transpose(0, 1)`. A batch takes no norm, `swiglu` or `heads`.
+/// `weights.transpose(0, 1)`. A batch takes no norm, `low_rank`, `swiglu` or `heads`.
 ///
 ///     a and b                      summed in           out
 ///     any of fp8, f16, bf16, f32   f32                 f16, bf16 or f32

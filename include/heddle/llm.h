@@ -5,6 +5,7 @@
 #include <heddle/llm/engine.h>
 #include <heddle/llm/generation.h>
 #include <heddle/llm/grammar.h>
+#include <heddle/llm/lora.h>
 #include <heddle/llm/model.h>
 #include <heddle/llm/reply.h>
 #include <heddle/llm/tokenizer.h>

@@ -1,5 +1,6 @@
 #include <heddle/nn/layers.h>
 
+#include "nn/lora.h"
 #include "nn/parameters.h"
 #include "nn/quantized.h"
 #include "tensor/indexing/embedding.h"
@@ -23,11 +24,9 @@ std::optional<QuantizedWeight> MatrixLayer::quantized_weight() const {
 }
 
 void MatrixLayer::set_quantized_weight(const QuantizedWeight& weight) {
-  const std::optional<QuantizedWeight> before = quantized_weight();
-  const Shape shape = before ? before->shape() : this->weight().shape();
-  HEDDLE_REQUIRE(weight.shape() == shape,
+  HEDDLE_REQUIRE(weight.shape() == shape(),
                  "set_quantized_weight: weights of {} cannot take the place of {}",
-                 to_string(weight.shape()), to_string(shape));
+                 to_string(weight.shape()), to_string(shape()));
   const Tensor like = empty({0}, {dtype(), weight.codes().device()});
   if (!format_) {
     for (const char* name : {"codes", "scales", "zeros"}) register_buffer(name, {});
@@ -50,6 +49,11 @@ DType MatrixLayer::dtype() const {
   return (weight().defined() ? weight() : get_tensor("like")).dtype();
 }
 
+Shape MatrixLayer::shape() const {
+  if (!weight().defined()) return quantized_weight().value().shape();
+  return is_transposed_ ? Shape{weight().size(1), weight().size(0)} : weight().shape();
+}
+
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, bool bias,
                const ModuleOptions& options) {
   const Initializer uniform = uniform_for(in_features);
@@ -57,10 +61,11 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, bool bias,
   add_parameter(*this, "bias", shape_if(bias, {out_features}), options, uniform);
 }
 
-Linear::Linear(const Tensor& weight, const Tensor& bias) {
+Linear::Linear(const Tensor& weight, const Tensor& bias, bool is_transposed)
+    : MatrixLayer(is_transposed) {
   HEDDLE_REQUIRE(weight.dim() == 2, "Linear: the weight must be a matrix, not {}",
                  to_string(weight.shape()));
-  HEDDLE_REQUIRE(!bias.defined() || bias.shape() == Shape{weight.size(0)},
+  HEDDLE_REQUIRE(!bias.defined() || bias.shape() == Shape{weight.size(is_transposed ? 1 : 0)},
                  "Linear: a bias of {} does not suit a weight of {}", to_string(bias.shape()),
                  to_string(weight.shape()));
   register_parameter("weight", weight, weight.requires_grad());
@@ -68,14 +73,16 @@ Linear::Linear(const Tensor& weight, const Tensor& bias) {
 }
 
 Tensor Linear::forward(const Tensor& x) const {
+  if (lora_) return forward(x, {});
   if (const auto quantized = quantized_weight()) return quantized_linear(x, *quantized, bias());
-  return linear(x, weight(), bias());
+  return linear(x, dense_matrix(*this), bias());
 }
 
 Tensor Linear::forward(const Tensor& x, LinearFusion fusion) const {
   fusion.bias = bias();
-  if (const auto quantized = quantized_weight()) return fused_linear(x, *quantized, fusion);
-  return fused_linear(x, weight(), fusion);
+  const Tensor input = apply_lora(std::array{this}, x, fusion);
+  if (const auto quantized = quantized_weight()) return fused_linear(input, *quantized, fusion);
+  return fused_linear(input, dense_matrix(*this), fusion);
 }
 
 Embedding::Embedding(std::int64_t num_embeddings, std::int64_t embedding_dim,

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "nn/lora.h"
 #include "tensor/storage.h"
 
 namespace heddle::nn {
@@ -110,6 +111,7 @@ Tensor forward_apart(const std::vector<PartRun>& runs, const Tensor& x,
   for (const PartRun& run : runs) {
     LinearFusion own = fusion;
     if (own.bias.defined()) own.bias = own.bias.narrow(0, run.first, run.columns);
+    if (Tensor& up = own.low_rank.up; up.defined()) up = up.narrow(0, run.first, run.columns);
     if (has_heads) own.heads = heads_of_run(own.heads, run, total);
     if (finishes_apart) {
       own.swiglu = false;
@@ -158,8 +160,12 @@ Tensor PackedLinear::forward(const Tensor& x, LinearFusion fusion) const {
     }
     fusion.bias = join_rows(biases);
   }
+  std::vector<const Linear*> layers;
+  layers.reserve(parts_.size());
+  for (const auto& part : parts_) layers.push_back(part.get());
+  const Tensor input = apply_lora(layers, x, fusion);
   const std::vector<PartRun> runs = find_runs(parts_);
-  return runs.size() == 1 ? runs[0].forward(x, fusion) : forward_apart(runs, x, fusion);
+  return runs.size() == 1 ? runs[0].forward(input, fusion) : forward_apart(runs, input, fusion);
 }
 
 }  // namespace heddle::nn

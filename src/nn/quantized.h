@@ -5,6 +5,11 @@
 
 namespace heddle::nn {
 
+/// [out, in], or undefined for quantised weights.
+inline Tensor dense_matrix(const MatrixLayer& layer) {
+  return layer.is_transposed() && layer.weight().defined() ? layer.weight().t() : layer.weight();
+}
+
 /// `tensors::embed_tokens`, for a table that may be quantised.
 Tensor embed_tokens(const Tensor& ids, const Embedding& table);
 

@@ -32,6 +32,26 @@ struct ModelInfo {
   bool takes_images = false;
 };
 
+/// The label of a token that is read and not learned.
+inline constexpr std::int32_t kUnsupervised = -100;
+
+/// A sequence to learn from.
+struct Example {
+  std::vector<std::int32_t> ids;
+  /// One for each id: the token to predict there from those before, or `kUnsupervised`. The first
+  /// has none before it, and never counts. Where it is empty, it is `ids`.
+  std::vector<std::int32_t> labels = {};
+
+  std::int64_t supervised_tokens() const;
+};
+
+struct LossOptions {
+  /// The mean over the supervised tokens, which is 0 where there is none; or the sum.
+  LossReduction reduction = LossReduction::mean;
+  /// Keeps only each layer's input, and runs the layer again in the backward pass.
+  bool checkpoint_activations = false;
+};
+
 /// A causal language model, whose tensors have the names of its checkpoint. A token id outside the
 /// vocabulary throws `IndexError`, and a sequence past the context length `ValueError`. Its
 /// parameters start frozen, and it stays on its device and in its dtype.
@@ -43,10 +63,14 @@ class Model : public nn::Module {
   Device device() const { return device_; }
   DType dtype() const { return dtype_; }
 
-  /// f32 [batch, tokens, vocabulary] for i32 or i64 `ids` [batch, tokens] on any device.
+  /// f32 [batch, tokens, vocabulary] for i32 or i64 `ids` [batch, tokens] on any device. It has
+  /// gradients for the parameters that require them.
   Tensor logits(const Tensor& ids) const;
   /// f32 [tokens, vocabulary], in which each image counts as the tokens that it becomes.
   Tensor prompt_logits(const Prompt& prompt) const;
+  /// The f32 cross-entropy of the examples' supervised tokens. They are packed into one pass, in
+  /// which none attends to another, and their logits never all exist.
+  Tensor loss(const std::vector<Example>& examples, const LossOptions& options = {}) const;
 
   /// Continues a prompt of one token or more, on this thread. For text, images or many prompts at
   /// once, use an `Engine`. Calls from several threads take turns. The model keeps its cache and

@@ -21,10 +21,33 @@ class MatrixLayer : public Layer {
 
   /// That of the weights, or of what they were before they were quantised. `to` changes it.
   DType dtype() const;
+  /// [out, in], whether the weights are quantised or transposed.
+  Shape shape() const;
+  /// Whether "weight" is [in, out], as in GPT-2. Quantised weights never are.
+  bool is_transposed() const { return is_transposed_; }
+
+ protected:
+  explicit MatrixLayer(bool is_transposed = false) : is_transposed_(is_transposed) {}
 
  private:
+  bool is_transposed_;
   std::optional<QuantizedWeight::Format> format_;
   DType scale_dtype_ = DType::f32;
+};
+
+/// LoRA: a layer's weights [out, in] count as `weights + scale() * up * down`.
+struct Lora {
+  /// [rank, in], which PEFT calls A.
+  Tensor down;
+  /// [out, rank], which it calls B.
+  Tensor up;
+  double alpha = 1;
+  bool rslora = false;
+  /// Drops inputs of `down`, while the layer is training and gradients are on.
+  double dropout = 0;
+
+  /// `alpha / rank`, or with `rslora`, `alpha / sqrt(rank)`.
+  double scale() const;
 };
 
 class Linear : public MatrixLayer {
@@ -33,14 +56,30 @@ class Linear : public MatrixLayer {
          const ModuleOptions& options = {});
   /// Shares `weight` [out, in] and an optional `bias` [out], which ties them to their other users.
   /// They keep their `requires_grad`.
-  explicit Linear(const Tensor& weight, const Tensor& bias = {});
+  explicit Linear(const Tensor& weight, const Tensor& bias = {}) : Linear(weight, bias, false) {}
+  /// The same for a `weight` [in, out].
+  static Linear transposed(const Tensor& weight, const Tensor& bias = {}) {
+    return {weight, bias, true};
+  }
 
   Tensor forward(const Tensor& x) const override;
-  /// `fused_linear`, with this module's bias in place of the fusion's.
+  /// `fused_linear`, with this module's bias and LoRA in place of the fusion's.
   Tensor forward(const Tensor& x, LinearFusion fusion) const;
 
   /// Undefined where there is none.
   const Tensor& bias() const { return get_tensor("bias"); }
+
+  std::optional<Lora> lora() const;
+  /// Shares the two matrices as the parameters "lora_A.weight" and "lora_B.weight", in the place of
+  /// any before. They keep their `requires_grad`.
+  void set_lora(const Lora& lora);
+  void remove_lora();
+
+ private:
+  Linear(const Tensor& weight, const Tensor& bias, bool is_transposed);
+
+  /// Without its tensors, which are found by name.
+  std::optional<Lora> lora_;
 };
 
 /// Linear layers that take one input and share one storage, so that they run as one product whose

@@ -23,11 +23,23 @@ struct LinearHeads {
   Tensor slots = {};
 };
 
+/// Makes weights [N, K] count as `weights + up * down`, without forming that. Both are rounded to
+/// the dtype of the input, and their gradients are not.
+struct LowRank {
+  /// [N, R].
+  Tensor up = {};
+  /// [R, K].
+  Tensor down = {};
+  /// [..., R]: in place of `down`, what it makes of the input, as after a dropout.
+  Tensor reduced = {};
+};
+
 /// What `fused_linear` does besides multiplying, in this order. All of it is optional.
 struct LinearFusion {
   /// [K]: RMS-normalises each row of `x`, and scales it by this.
   Tensor norm_weight = {};
   float norm_epsilon = 1e-6F;
+  LowRank low_rank = {};
   /// [N].
   Tensor bias = {};
   /// Gives `silu(left half) * right half`, so the result has N / 2 columns.

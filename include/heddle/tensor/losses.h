@@ -2,7 +2,7 @@
 // there, or a probability that is not from 0 to 1, makes the next wait throw `KernelError`.
 #pragma once
 
-#include <heddle/tensor/tensor.h>
+#include <heddle/tensor/quantized.h>
 
 namespace heddle {
 
@@ -23,6 +23,25 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& target, const ClassLoss
 /// The same for logarithms of probabilities, and integer classes.
 Tensor nll_loss(const Tensor& log_probabilities, const Tensor& target,
                 const ClassLoss& options = {});
+
+struct LinearLoss {
+  /// [C].
+  Tensor bias = {};
+  LowRank low_rank = {};
+  std::int64_t ignore_index = -100;
+  /// The mean or the sum.
+  LossReduction reduction = LossReduction::mean;
+  /// How many rows of logits exist at once. Where it is left out, as many as fit in 256 MiB.
+  std::optional<std::int64_t> chunk_rows = {};
+};
+
+/// The f32 `cross_entropy` of `linear(x, weight)`, for `x` [..., K] of f32, f16 or bf16, `weight`
+/// [C, K] and integer classes [...]. The logits are made a chunk at a time, in the dtype of `x`,
+/// and each gives its share of the gradients at once. So there is no second derivative.
+Tensor linear_cross_entropy(const Tensor& x, const Tensor& weight, const Tensor& target,
+                            const LinearLoss& options = {});
+Tensor linear_cross_entropy(const Tensor& x, const QuantizedWeight& weight, const Tensor& target,
+                            const LinearLoss& options = {});
 
 // In these three, `x` and the target broadcast.
 

@@ -31,6 +31,8 @@ struct Problem {
   std::optional<QuantizedWeights> weights;
   /// Past 1, `out` has a further first axis, for the sums over each part of K.
   int parts = 1;
+  /// f32 [M, N]: the fusion's low-rank product, for a schedule that does not multiply that itself.
+  View addend;
 
   std::int64_t m() const { return a.size(-2); }
   std::int64_t n() const { return b.size(-1); }

@@ -40,19 +40,10 @@ struct Gpt2Settings {
 };
 
 /// A linear layer whose weight the checkpoint has as [in, out]. In memory it is [out, in].
-class TransposedLinear : public nn::Module {
- public:
-  TransposedLinear(std::int64_t in, std::int64_t out, const nn::ModuleOptions& options) {
-    const nn::Linear plain(in, out, true, options);
-    register_parameter("weight", plain.weight().t().detach(), false);
-    register_parameter("bias", plain.bias(), false);
-  }
-
-  Tensor operator()(const Tensor& x, LinearFusion fusion = {}) const {
-    fusion.bias = get_tensor("bias");
-    return fused_linear(x, get_tensor("weight").t(), fusion);
-  }
-};
+nn::Linear transposed_linear(std::int64_t in, std::int64_t out, const nn::ModuleOptions& options) {
+  const nn::Linear plain(in, out, true, options);
+  return nn::Linear::transposed(plain.weight().t().detach(), plain.bias());
+}
 
 class Gpt2Block : public nn::Module {
  public:
@@ -63,22 +54,22 @@ class Gpt2Block : public nn::Module {
              static_cast<double>(s.scales_by_layer ? layer + 1 : 1);
     attention_norm_ = register_module("ln_1", nn::LayerNorm({s.width}, s.norm, options));
     const auto attention = register_module("attn", nn::Module());
-    qkv_ = attention->register_module("c_attn", TransposedLinear(s.width, 3 * s.width, options));
-    output_ = attention->register_module("c_proj", TransposedLinear(s.width, s.width, options));
+    qkv_ = attention->register_module("c_attn", transposed_linear(s.width, 3 * s.width, options));
+    output_ = attention->register_module("c_proj", transposed_linear(s.width, s.width, options));
     mlp_norm_ = register_module("ln_2", nn::LayerNorm({s.width}, s.norm, options));
     const auto mlp = register_module("mlp", nn::Module());
-    up_ = mlp->register_module("c_fc", TransposedLinear(s.width, s.inner_width, options));
-    down_ = mlp->register_module("c_proj", TransposedLinear(s.inner_width, s.width, options));
+    up_ = mlp->register_module("c_fc", transposed_linear(s.width, s.inner_width, options));
+    down_ = mlp->register_module("c_proj", transposed_linear(s.inner_width, s.width, options));
   }
 
   Tensor forward(const Tensor& x, const Batch& batch, const Tensor& angles) const {
     const PagedKeys keys = batch.keys(layer_);
     const Tensor queries =
-        (*qkv_)((*attention_norm_)(x), {.heads = {angles, 0, keys.cache, batch.slots}});
+        qkv_->forward((*attention_norm_)(x), {.heads = {angles, 0, keys.cache, batch.slots}});
     const Tensor mixed = paged_attention(queries.view({x.size(0), heads_, -1}), keys,
                                          {.scale = scale_, .validate = false});
-    const Tensor y = (*output_)(mixed.flatten(1), {.residual = x});
-    return (*down_)(gelu((*up_)((*mlp_norm_)(y)), gelu_), {.residual = y});
+    const Tensor y = output_->forward(mixed.flatten(1), {.residual = x});
+    return down_->forward(gelu(up_->forward((*mlp_norm_)(y), {}), gelu_), {.residual = y});
   }
 
  private:
@@ -87,11 +78,11 @@ class Gpt2Block : public nn::Module {
   Gelu gelu_;
   double scale_;
   std::shared_ptr<nn::LayerNorm> attention_norm_;
-  std::shared_ptr<TransposedLinear> qkv_;
-  std::shared_ptr<TransposedLinear> output_;
+  std::shared_ptr<nn::Linear> qkv_;
+  std::shared_ptr<nn::Linear> output_;
   std::shared_ptr<nn::LayerNorm> mlp_norm_;
-  std::shared_ptr<TransposedLinear> up_;
-  std::shared_ptr<TransposedLinear> down_;
+  std::shared_ptr<nn::Linear> up_;
+  std::shared_ptr<nn::Linear> down_;
 };
 
 class Gpt2 : public CausalModel {
