@@ -11,6 +11,7 @@ from heddle._core import (
     Device,
     Engine,
     EngineStats,
+    Example,
     Generation,
     Grammar,
     MemoryPlan,
@@ -19,6 +20,7 @@ from heddle._core import (
     StreamDecoder,
     Token,
     Tokenizer,
+    add_lora,
     plan_memory,
 )
 
@@ -26,6 +28,7 @@ __all__ = ["Generation", "Model", "Tokenizer", "load", "render_chat_template"]
 __all__ += ["Alternative", "Engine", "EngineStats", "MemoryPlan", "Request", "Token", "plan_memory"]
 __all__ += ["ChatTemplate", "Reply", "ReplyParser", "ToolCall"]
 __all__ += ["Grammar", "StreamDecoder"]
+__all__ += ["Example", "add_lora"]
 
 
 def load(

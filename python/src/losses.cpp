@@ -4,13 +4,33 @@
 namespace heddle::python {
 namespace {
 
-LossReduction parse_reduction(std::string_view name) {
-  return parse_choice<LossReduction>("reduction", name, {"none", "mean", "sum"});
+template <class Weight>
+void bind_linear_loss(Operators& bind) {
+  const auto none = nb::none();
+  bind.layer(
+      "linear_cross_entropy",
+      [](Self x, const Weight& weight, Self target, Optional bias, Optional up, Optional down,
+         Optional reduced, std::int64_t ignore, std::string_view how,
+         std::optional<std::int64_t> chunk_rows) {
+        const LowRank low_rank{or_undefined(up), or_undefined(down), or_undefined(reduced)};
+        return linear_cross_entropy(
+            x, weight, target,
+            {or_undefined(bias), low_rank, ignore, parse_reduction(how), chunk_rows});
+      },
+      "input"_a, "linear_weight"_a, "target"_a, nb::kw_only(), "bias"_a = none, "up"_a = none,
+      "down"_a = none, "reduced"_a = none, "ignore_index"_a = LinearLoss().ignore_index,
+      "reduction"_a = "mean", "chunk_rows"_a = none);
 }
 
 }  // namespace
 
+LossReduction parse_reduction(std::string_view name) {
+  return parse_choice<LossReduction>("reduction", name, {"none", "mean", "sum"});
+}
+
 void bind_losses(Operators& bind) {
+  bind_linear_loss<Tensor>(bind);
+  bind_linear_loss<QuantizedWeight>(bind);
   using Name = std::string_view;
   const auto input = "input"_a;
   const auto target = "target"_a;

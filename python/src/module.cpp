@@ -189,5 +189,6 @@ NB_MODULE(_core, module) {
   bind_data(module);
   bind_text(module);
   bind_llm(module);
+  bind_lora(module);
   bind_chat(module);
 }

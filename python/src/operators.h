@@ -90,4 +90,6 @@ void bind_sparse(Operators& bind, nb::module_& module);
 void bind_subscripts(Operators& bind);
 void bind_views(Operators& bind);
 
+LossReduction parse_reduction(std::string_view name);
+
 }  // namespace heddle::python

@@ -1,12 +1,13 @@
 heddle_layer(llm
   SOURCES
     batch.cpp chat_template.cpp config.cpp kv_cache.cpp load.cpp model.cpp packet.cpp rope.cpp
-    generation_settings.cpp unicode.cpp
+    generation_settings.cpp lora.cpp unicode.cpp
     engine/answer.cpp engine/engine.cpp engine/limits.cpp engine/pages.cpp engine/runner.cpp
     engine/sampler.cpp engine/scheduler.cpp engine/sequence.cpp engine/stop_strings.cpp
     families/gpt2.cpp families/llama.cpp families/mistral.cpp families/qwen.cpp
     families/qwen3_5.cpp families/qwen3_moe.cpp
-    parts/decoder.cpp parts/delta_net.cpp parts/image_processor.cpp parts/vision_tower.cpp
+    parts/attention.cpp parts/decoder.cpp parts/delta_net.cpp parts/image_processor.cpp
+    parts/vision_tower.cpp
 
     grammar/automaton.cpp grammar/formats.cpp grammar/grammar.cpp grammar/graph.cpp
     grammar/json_syntax.cpp grammar/matcher.cpp grammar/numbers.cpp grammar/pattern.cpp

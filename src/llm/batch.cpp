@@ -6,6 +6,29 @@
 
 namespace heddle::llm {
 
+Batch Batch::without_cache(const std::vector<std::span<const std::int32_t>>& sequences,
+                           const Device& device) {
+  std::vector<std::int32_t> ids;
+  std::vector<std::int32_t> positions;
+  std::vector<std::int32_t> offsets{0};
+  for (const auto& sequence : sequences) {
+    ids.insert(ids.end(), sequence.begin(), sequence.end());
+    for (std::int32_t i = 0; i < std::ssize(sequence); ++i) positions.push_back(i);
+    offsets.push_back(static_cast<std::int32_t>(ids.size()));
+  }
+  Packet packet;
+  packet.add("ids", ids);
+  packet.add("positions", positions);
+  packet.add("offsets", offsets);
+  Tensor place;
+  packet.send(place, device);
+  return {.cache = nullptr,
+          .ids = packet["ids"],
+          .positions = packet["positions"],
+          .places = packet["positions"].unsqueeze(1).expand({-1, 3}),
+          .offsets = packet["offsets"]};
+}
+
 void BatchRows::add_row(std::int32_t id, std::int32_t position, std::int32_t slot,
                         const Place& place) {
   ids_.push_back(id);
@@ -70,7 +93,7 @@ void BatchRows::pack(Packet& packet, std::int64_t pages) const {
 }
 
 Batch BatchRows::unpack(const Packet& packet, const KvCache& cache) const {
-  return {.cache = cache,
+  return {.cache = &cache,
           .ids = packet["ids"],
           .sequences = packet["sequences"],
           .positions = packet["positions"],

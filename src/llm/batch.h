@@ -64,7 +64,9 @@ struct Splice {
 /// Each sequence's rows lie together and in order. A row that only pads has position -1. The
 /// tensors hold i32.
 struct Batch {
-  const KvCache& cache;
+  /// Null where every sequence is whole and nothing is kept, which is how gradients are had. Then
+  /// only the ids, the positions, the places and the offsets are defined.
+  const KvCache* cache;
   // [rows] each.
   Tensor ids;
   Tensor sequences;
@@ -81,9 +83,25 @@ struct Batch {
   Tensor initial_rows;
   Tensor final_rows;
   std::vector<Splice> splices;
+  /// Whether the backward pass runs each layer again.
+  bool recomputes = false;
+
+  /// For whole sequences of text, none of them empty.
+  static Batch without_cache(const std::vector<std::span<const std::int32_t>>& sequences,
+                             const Device& device);
 
   PagedKeys keys(std::size_t layer) const {
-    return {cache.layer(layer), page_table, sequences, positions};
+    return {cache->layer(layer), page_table, sequences, positions};
+  }
+
+  /// `layer(x, batch)`. It may be called again later, so it captures by value.
+  template <class Layer>
+  Tensor run_layer(const Tensor& x, const Layer& layer) const {
+    if (!recomputes) return layer(x, *this);
+    const auto again = [layer, batch = *this](const autograd::Tensors& inputs) {
+      return autograd::Tensors{layer(inputs[0], batch)};
+    };
+    return autograd::checkpoint(again, {x})[0];
   }
 };
 

@@ -51,7 +51,9 @@ class CausalModel : public Model {
   /// so this may depend on the batch's shapes, and never waits for its values.
   virtual Tensor hidden_states(const Batch& batch) const = 0;
   /// f32 logits [rows, vocabulary].
-  virtual Tensor head(const Tensor& hidden) const = 0;
+  Tensor head(const Tensor& hidden) const;
+  /// The sum of the cross-entropy of those logits, for i32 `targets` [rows].
+  Tensor head_loss(const Tensor& hidden, const Tensor& targets) const;
   /// Spends about `work` multiplications on the input's images. True once all have embeddings.
   bool encode(const Input& input, double work) const;
 
@@ -59,7 +61,15 @@ class CausalModel : public Model {
   explicit CausalModel(const Blueprint& blueprint)
       : Model(blueprint.info, blueprint.device, blueprint.dtype), geometry_(blueprint.geometry) {}
 
+  /// The output layer with its input, and with a norm of that if one is still to come.
+  struct Head {
+    const nn::Linear& layer;
+    Tensor input;
+    LinearFusion norm = {};
+  };
+
  private:
+  virtual Head prepare_head(const Tensor& hidden) const = 0;
   /// For a prompt with images. It runs on the caller's thread, and only on the host.
   virtual Input expand_images(std::string_view operation, const Prompt& prompt,
                               const PromptLimits& limits) const;

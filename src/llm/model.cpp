@@ -8,7 +8,9 @@
 #include "base/math.h"
 #include "llm/causal_model.h"
 #include "llm/engine/scheduler.h"
+#include "nn/lora.h"
 #include "nn/ties.h"
+#include "tensor/indexing/embedding.h"
 
 namespace heddle::llm {
 namespace {
@@ -23,14 +25,25 @@ void check_ids(std::string_view operation, const std::vector<Id>& ids, const Mod
   }
 }
 
-void check_length(std::int64_t length, const ModelInfo& info) {
+void check_length(std::string_view operation, std::int64_t length, const ModelInfo& info) {
   HEDDLE_REQUIRE(length <= info.context_length,
-                 "logits: {} tokens are past the model's context length of {}", length,
+                 "{}: {} tokens are past the model's context length of {}", operation, length,
                  info.context_length);
 }
 
-/// [rows, vocabulary] for inputs of one length, in one pass with a cache of their own.
+bool wants_gradients(const Model& model) {
+  return is_grad_enabled() && std::ranges::any_of(model.parameters(), &Tensor::requires_grad);
+}
+
+/// [rows, vocabulary] for inputs of one length, in one pass. Text that needs gradients has no
+/// cache, and the rest has one of its own.
 Tensor all_logits(const CausalModel& model, const std::vector<Input>& inputs) {
+  if (inputs[0].images.empty() && wants_gradients(model)) {
+    std::vector<std::span<const std::int32_t>> sequences;
+    sequences.reserve(inputs.size());
+    for (const Input& input : inputs) sequences.emplace_back(input.ids);
+    return model.head(model.hidden_states(Batch::without_cache(sequences, model.device())));
+  }
   const std::int64_t length = std::ssize(inputs[0].ids);
   const std::int64_t each = ceil_div(length, kPageSize);
   std::vector<std::int32_t> pages(inputs.size() * each);
@@ -101,6 +114,24 @@ void Model::check_conversion(const nn::Conversion& conversion) const {
   }
 }
 
+Tensor CausalModel::head(const Tensor& hidden) const {
+  Head parts = prepare_head(hidden);
+  parts.norm.dtype = DType::f32;
+  return parts.layer.forward(parts.input, parts.norm);
+}
+
+Tensor CausalModel::head_loss(const Tensor& hidden, const Tensor& targets) const {
+  auto [layer, x, fusion] = prepare_head(hidden);
+  if (fusion.norm_weight.defined())
+    x = rms_norm(x, std::exchange(fusion.norm_weight, {}), fusion.norm_epsilon);
+  x = nn::apply_lora(std::array{&layer}, x, fusion);
+  const LinearLoss loss{
+      .bias = layer.bias(), .low_rank = fusion.low_rank, .reduction = LossReduction::sum};
+  const std::optional<QuantizedWeight> quantized = layer.quantized_weight();
+  return quantized ? linear_cross_entropy(x, *quantized, targets, loss)
+                   : linear_cross_entropy(x, layer.weight(), targets, loss);
+}
+
 Input CausalModel::read(std::string_view operation, const Prompt& prompt,
                         const PromptLimits& limits) const {
   HEDDLE_REQUIRE(!prompt.ids.empty(), "{}: the prompt has no tokens", operation);
@@ -140,7 +171,7 @@ Tensor Model::logits(const Tensor& ids) const {
                  "logits: the ids must be i32 or i64 [batch, tokens], not {} {}", ids.dtype(),
                  heddle::to_string(ids.shape()));
   const std::int64_t length = ids.size(1);
-  check_length(length, info_);
+  check_length("logits", length, info_);
   const Shape shape{ids.size(0), length, info_.vocabulary_size};
   if (ids.numel() == 0) return empty(shape, {DType::f32, device_});
   const auto values = ids.to_vector<std::int64_t>();
@@ -155,9 +186,52 @@ Tensor Model::prompt_logits(const Prompt& prompt) const {
   const CausalModel& model = CausalModel::of(*this);
   const Input input =
       model.read("logits", prompt, {info_.context_length, model.geometry().image_pixels});
-  check_length(std::ssize(input.ids), info_);
+  check_length("logits", std::ssize(input.ids), info_);
   model.encode(input, std::numeric_limits<double>::infinity());
   return all_logits(model, {input});
+}
+
+std::int64_t Example::supervised_tokens() const {
+  const std::vector<std::int32_t>& targets = labels.empty() ? ids : labels;
+  const auto counts = [](std::int32_t label) { return label != kUnsupervised; };
+  return targets.empty() ? 0 : std::count_if(targets.begin() + 1, targets.end(), counts);
+}
+
+Tensor Model::loss(const std::vector<Example>& examples, const LossOptions& options) const {
+  HEDDLE_REQUIRE(
+      options.reduction == LossReduction::mean || options.reduction == LossReduction::sum,
+      "loss: the reduction must be the mean or the sum");
+  std::vector<std::span<const std::int32_t>> sequences;
+  // Only the rows before a supervised token go through the output layer.
+  std::vector<std::int32_t> rows;
+  std::vector<std::int32_t> targets;
+  std::int64_t first = 0;
+  for (const Example& example : examples) {
+    const std::vector<std::int32_t>& labels = example.labels.empty() ? example.ids : example.labels;
+    const std::int64_t length = std::ssize(example.ids);
+    HEDDLE_REQUIRE(std::ssize(labels) == length, "loss: an example has {} labels for {} ids",
+                   labels.size(), length);
+    HEDDLE_REQUIRE(first + length <= std::numeric_limits<std::int32_t>::max(),
+                   "loss: the examples have more than 2^31 tokens together");
+    check_length("loss", length, info_);
+    check_ids("loss", example.ids, info_);
+    for (std::int64_t i = 1; i < length; ++i) {
+      if (labels[i] == kUnsupervised) continue;
+      rows.push_back(static_cast<std::int32_t>(first + i - 1));
+      targets.push_back(labels[i]);
+    }
+    if (length > 0) sequences.emplace_back(example.ids);
+    first += length;
+  }
+  HEDDLE_REQUIRE(!sequences.empty(), "loss: the examples have no tokens");
+  check_ids("loss", targets, info_);
+  const CausalModel& model = CausalModel::of(*this);
+  Batch batch = Batch::without_cache(sequences, device_);
+  batch.recomputes = options.checkpoint_activations && wants_gradients(*this);
+  const Tensor hidden =
+      tensors::embed_tokens(tensor(rows, {.device = device_}), model.hidden_states(batch));
+  const Tensor total = model.head_loss(hidden, tensor(targets, {.device = device_}));
+  return options.reduction == LossReduction::sum || rows.empty() ? total : total / std::ssize(rows);
 }
 
 Generation Model::generate(const std::vector<std::int32_t>& prompt_ids,

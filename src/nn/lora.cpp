@@ -84,9 +84,9 @@ Tensor apply_lora(std::span<const Linear* const> parts, const Tensor& x, LinearF
       continue;
     }
     // Each part has a dropout of its own.
-    downs.push_back(
-        drops ? fused_linear(dropout(input, lora->dropout, part->is_training()), lora->down, {})
-              : lora->down);
+    downs.push_back(drops ? fused_linear(dropout(input, lora->dropout, part->is_training()),
+                                         lora->down.to(x.dtype()), {})
+                          : lora->down);
     const std::int64_t end = first + lora->down.size(0);
     const Tensor scaled = lora->up * lora->scale();
     ups.push_back(end - first == rank ? scaled : pad(scaled, {first, rank - end}));

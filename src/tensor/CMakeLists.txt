@@ -31,7 +31,8 @@ heddle_layer(tensor
 
     operators/joining.cpp operators/padding.cpp operators/rearrange.cpp
 
-    operators/contraction.cpp operators/einsum.cpp operators/fused_linear.cpp operators/products.cpp
+    operators/contraction.cpp operators/einsum.cpp operators/fused_linear.cpp
+    operators/linear_gradients.cpp operators/products.cpp
     operators/grouped.cpp operators/quantized.cpp operators/scaled.cpp operators/solve.cpp
 
     operators/attention.cpp operators/attention_composed.cpp operators/paged_attention.cpp
@@ -39,7 +40,7 @@ heddle_layer(tensor
     operators/gemm_record.cpp operators/layers.cpp operators/library.cpp operators/matmul.cpp
 
     libraries/convolution.cpp libraries/delta.cpp libraries/experts.cpp libraries/fft.cpp
-    libraries/generator.cpp
+    libraries/generator.cpp libraries/linear_loss.cpp
     libraries/histograms.cpp libraries/losses.cpp libraries/norms.cpp libraries/pooling.cpp
     libraries/random.cpp libraries/scans.cpp libraries/segments.cpp libraries/sorting.cpp
     libraries/sparse.cpp libraries/sparse_products.cpp

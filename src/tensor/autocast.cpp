@@ -33,6 +33,7 @@ constexpr auto kAutocastRules = std::to_array<AutocastRule>({
     {"addmm", lower, lower},
     {"linear", lower, lower},
     {"fused_linear", lower, lower},
+    {"linear_cross_entropy", lower, lower},
     {"grouped_mm", lower, lower},
     {"quantized_linear", lower, lower},
     {"scaled_dot_product_attention", lower, lower},

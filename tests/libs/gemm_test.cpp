@@ -131,6 +131,39 @@ TEST_P(Gemm, NormalizesAndGates) {
   }
 }
 
+TEST_P(Gemm, AddsALowRankProduct) {
+  const auto run = [&](const Case& c, std::int64_t rank, Layout thin, bool swiglu, int splits = 0) {
+    SCOPED_TRACE(to_string(Shape{c.m, c.n, c.k, rank, splits}));
+    const Array a = random(c.dtype, {c.m, c.k}, c.a);
+    const Array b = random(c.dtype, {c.k, c.n}, c.b, 0.25);
+    const Array left = random(c.dtype, {c.m, rank}, c.a);
+    const Array right = random(c.dtype, {rank, c.n}, thin);
+    const std::int64_t columns = c.n / (swiglu ? 2 : 1);
+    const View out = poisoned(c.dtype, {c.m, columns});
+    blas::gemm(stream(), out, a.view, b.view,
+               {.low_rank = {left.view, right.view}, .alpha = 0.5, .swiglu = swiglu},
+               {.splits = splits});
+    if (!runs()) return;
+    const std::vector<double> first = product(a.values, b, c.m);
+    const std::vector<double> second = product(left.values, right, c.m);
+    const auto sum = [&](std::int64_t i) { return (first[i] + second[i]) / 2; };
+    std::vector<double> expected;
+    for (std::int64_t i = 0; i < c.m * columns; ++i) {
+      const std::int64_t own = i / columns * c.n + i % columns;
+      expected.push_back(swiglu ? sum(own) / (1 + std::exp(-sum(own))) * sum(own + columns)
+                                : sum(own));
+    }
+    expect_close(out, expected);
+  };
+  // As in LoRA's forward and backward passes, with ranks of under one stage and over one.
+  run({bf16, 300, large(4096, 264), 72}, 16, transposed, false);
+  run({bf16, 130, 136, 200, dense, dense}, 72, dense, false);
+  run({f16, 70, 256, 64}, 5, dense, true);
+  run({bf16, 40, 88, 328}, 8, transposed, false, 7);
+  run({bf16, 2, 90, 64}, 8, transposed, true);
+  run({f32, 9, 3, 40}, 3, transposed, false);
+}
+
 TEST_P(Gemm, TurnsHeadsAndAppendsThemToACache) {
   // Three heads of queries, then one of keys and one of values.
   for (const auto& [m, size] :
@@ -192,6 +225,8 @@ TEST_P(Gemm, NamesWhatIsWrong) {
   fails(out, random(i32, {4, 4}).view, {}, "hold f32, i32 and f32");
   fails(out, random(f32, {1, 4, 4}).view, {}, "are not [..., M, K] and [..., K, N]");
   fails(out, a, {.swiglu = true}, "the output has shape [4, 4], and must have [4, 2]");
+  fails(out, a, {.low_rank = {a, random(f32, {3, 4}).view}}, "the low-rank b has shape [3, 4]");
+  fails(out, a, {.low_rank = {out, a}}, "the output overlaps an input");
   fails(a, out, {}, "the output overlaps an input");
   const Device other(stream().device().name() == "cpu" ? "check" : "cpu");
   fails(out, View(other.allocate<float>(16), {4, 4}), {},

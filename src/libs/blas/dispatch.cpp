@@ -33,7 +33,8 @@ void run_each(std::string_view operation, const Stream& stream, const Problem& p
 void prefer_few_rows(Problem& problem) {
   Fusion& fusion = problem.fusion;
   if (problem.n() > kMatvecRows || problem.m() <= kMatvecRows || problem.tail != nullptr ||
-      problem.weights || problem.paired() || fusion.norm_weight.defined() || fusion.bias.defined())
+      problem.weights || problem.paired() || fusion.low_rank.a.defined() ||
+      fusion.norm_weight.defined() || fusion.bias.defined())
     return;
   std::swap(problem.a, problem.b);
   std::swap(fusion.row_scales, fusion.column_scales);
@@ -49,6 +50,13 @@ void normalise_apart(const Stream& stream, Problem& problem) {
   dnn::rms_norm(stream, normalised, problem.a, fusion.norm_weight, fusion.norm_epsilon);
   problem.a = normalised;
   fusion.norm_weight = {};
+}
+
+void multiply_low_rank_apart(const Stream& stream, Problem& problem) {
+  const LowRank thin = std::exchange(problem.fusion.low_rank, {});
+  if (!thin.a.defined()) return;
+  problem.addend = libs::scratch(stream, DType::f32, {problem.m(), problem.n()});
+  run("gemm", stream, {problem.addend, thin.a, thin.b, {}, {.tf32 = problem.options.tf32}});
 }
 
 /// A matrix-vector kernel fetches the weights from the L2 cache again for each row. With large ones
@@ -85,6 +93,8 @@ bool run_matvec(const Stream& stream, Problem& problem, Schedule tiled) {
 
 void run_tiled(const TunedSchedule& schedule, const Stream& stream, Problem& problem) {
   normalise_apart(stream, problem);
+  if (&schedule != &kHopperSchedule || !continues_depth(problem))
+    multiply_low_rank_apart(stream, problem);
   run_tuned(schedule, stream, problem);
 }
 
@@ -126,6 +136,7 @@ void run_in_parts(const Stream& stream, const Problem& problem, int parts,
   const View sums = libs::scratch(stream, problem.sum_dtype(), shape);
   bare.out = parts == 1 ? sums.select(0, 0) : sums;
   bare.fusion = {};
+  bare.addend = {};
   bare.tail = nullptr;
   bare.parts = parts;
   launch(bare);
@@ -145,6 +156,7 @@ void run(std::string_view operation, const Stream& stream, Problem problem) {
     libs::merge_axes({&problem.out, &problem.a, &problem.b, &problem.fusion.residual}, 2, 0);
   if (problem.out.rank() > 2 + kMostBatchAxes) return run_each(operation, stream, problem);
 
+  if (problem.m() <= kMatvecRows) multiply_low_rank_apart(stream, problem);
   if (problem.weights && problem.grouping != Grouping::none)
     return run_experts(stream, problem, schedule != Schedule::plain);
   if (problem.weights && schedule != Schedule::plain) {

@@ -43,6 +43,7 @@ void Epilogue::bind(libs::Arguments& arguments, const Problem& problem) {
       .size("m", problem.m())
       .size("n", problem.n())
       .size("items", count_items(problem));
+  arguments.in("addend", problem.addend);
   arguments.in("bias", fusion.bias).in("residual", fusion.residual).flag("swiglu", fusion.swiglu);
   for (const auto& [name, scales] :
        {std::pair{"row_scales", fusion.row_scales}, {"column_scales", fusion.column_scales}}) {
@@ -96,15 +97,19 @@ Epilogue::Scale Epilogue::prepare_scale(const Value& row, const Value& column, i
   if (inputs_.has("alpha")) factors.push_back(inputs_.scalar("alpha"));
   for (const Array& scale : inputs_.arrays("whole_scale"))
     factors.push_back(cast(scale.load({}), dtype()));
-  if (inputs_.has("row_scales")) {
-    const Value last = inputs_.scalar("m") - 1;
-    factors.push_back(cast(inputs_.array("row_scales").load({min(row, last)}), dtype()));
-  }
+  // The access may guard only the column.
+  const auto safe_row = [&] { return min(row, inputs_.scalar("m") - 1); };
+  if (inputs_.has("row_scales"))
+    factors.push_back(cast(inputs_.array("row_scales").load({safe_row()}), dtype()));
+  std::optional<Value> addend;
+  if (inputs_.has("addend"))
+    addend.emplace(inputs_.array("addend").load({safe_row(), column}, lanes, access));
   if (inputs_.has("column_scales")) factors.push_back(load("column_scales"));
   const std::optional<Value> bias =
       inputs_.has("bias") ? std::optional(load("bias")) : std::nullopt;
   return [=, &inputs = inputs_, dtype = dtype()](const Value& sums) {
     Variable result = cast(sums, dtype);
+    if (addend) result += *addend;
     for (const Value& factor : factors) result *= factor;
     if (bias) result += *bias;
     return activate(inputs, result);

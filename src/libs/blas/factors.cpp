@@ -24,6 +24,13 @@ bool can_read(const View& view, Schedule schedule) {
                                       : libs::has_whole_vectors(view);
 }
 
+/// `factor` is [..., side, K].
+Factor laid_out(const Stream& stream, const View& factor, bool transposed, Schedule schedule) {
+  const View stored = transposed ? factor.transpose(-2, -1) : factor;
+  if (can_read(stored, schedule)) return {stored, transposed};
+  return {libs::pack(stream, stored, multiplied_dtype(factor.dtype(), schedule)), transposed};
+}
+
 /// `factor` is [..., side, K]. A group starts anywhere, so the axis that it cuts cannot be the
 /// last.
 Factor prepare_one(const Stream& stream, const View& factor, std::int64_t other_side,
@@ -37,8 +44,7 @@ Factor prepare_one(const Stream& stream, const View& factor, std::int64_t other_
                                                      !can_read(factor.transpose(-2, -1), schedule));
   const bool transposed =
       cut == Grouping::none ? by_columns && can_transpose(dtype) && !turns : cut == Grouping::depth;
-  const View stored = transposed ? factor.transpose(-2, -1) : factor;
-  return {can_read(stored, schedule) ? stored : libs::pack(stream, stored, dtype), transposed};
+  return laid_out(stream, factor, transposed, schedule);
 }
 
 }  // namespace
@@ -84,6 +90,20 @@ Factors Factors::prepare(const Stream& stream, const Problem& problem, Schedule 
   return {prepare_one(stream, problem.a, problem.n(), schedule, cut),
           prepare_one(stream, problem.b.transpose(-2, -1), problem.m(), schedule,
                       cut == Grouping::depth ? cut : Grouping::none)};
+}
+
+Factors Factors::low_rank(const Stream& stream, const Problem& problem, Schedule schedule) const {
+  const LowRank& thin = problem.fusion.low_rank;
+  if (!thin.a.defined()) return {};
+  return {laid_out(stream, thin.a, a.transposed, schedule),
+          laid_out(stream, thin.b.transpose(0, 1), b.transposed, schedule)};
+}
+
+bool continues_depth(const Problem& problem) {
+  const LowRank& thin = problem.fusion.low_rank;
+  const DType dtype = problem.a.dtype();
+  return thin.a.defined() && thin.a.dtype() == dtype && thin.b.dtype() == dtype &&
+         thin.a.size(1) > 0 && thin.a.size(1) <= kLargestSide - problem.k();
 }
 
 }  // namespace heddle::blas

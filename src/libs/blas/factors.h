@@ -28,7 +28,12 @@ struct Factors {
   /// The problem's own views where the schedule can read them, and else copies. Unaligned matrices
   /// are copied once and read many times, which costs far less than unaligned loads would.
   static Factors prepare(const Stream& stream, const Problem& problem, Schedule schedule);
+  /// Those of the problem's low-rank product, each lying as its counterpart here does.
+  Factors low_rank(const Stream& stream, const Problem& problem, Schedule schedule) const;
 };
+
+/// Whether the problem has a low-rank product that tensor cores can take as further steps along K.
+bool continues_depth(const Problem& problem);
 
 /// The dtype in which the schedule multiplies a factor. `mma` lacks fp8 before sm_89, and f16 holds
 /// every value of it.

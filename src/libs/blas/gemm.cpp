@@ -43,6 +43,12 @@ void check_addend(const libs::Checks& check, std::string_view name, const View& 
   check.floats(name, addend, shape);
 }
 
+void check_low_rank(const libs::Checks& check, const Problem& problem) {
+  const LowRank& thin = problem.fusion.low_rank;
+  check.floats("the low-rank a", thin.a, {problem.m(), kAny});
+  check.floats("the low-rank b", thin.b, {thin.a.size(1), problem.n()});
+}
+
 bool is_whole(double number) { return std::abs(number) < 0x1p31 && number == std::floor(number); }
 
 }  // namespace
@@ -82,12 +88,15 @@ void check_fusion(std::string_view name, const Stream& stream, const Problem& pr
   Shape shape = problem.a.shape();
   shape.back() = (problem.n() - check_heads(name, check, problem)) / (fusion.swiglu ? 2 : 1);
   check.array("the output", out, shape, {out.dtype()});
-  if (fusion.norm_weight.defined() || problem.paired()) {
-    HEDDLE_REQUIRE(out.rank() == 2, "{}: a batch takes no norm, swiglu or heads", name);
+  const bool has_low_rank = fusion.low_rank.a.defined() || fusion.low_rank.b.defined();
+  if (fusion.norm_weight.defined() || has_low_rank || problem.paired()) {
+    HEDDLE_REQUIRE(out.rank() == 2, "{}: a batch takes no norm, low-rank product, swiglu or heads",
+                   name);
     check.floats("a", problem.a, {kAny, kAny});
   }
   if (fusion.norm_weight.defined())
     check.floats("the norm's weight", fusion.norm_weight, {problem.k()});
+  if (has_low_rank) check_low_rank(check, problem);
   if (fusion.row_scales.defined())
     check.array("the row scales", fusion.row_scales, {problem.m()}, {DType::f32});
   if (fusion.column_scales.defined())
@@ -104,10 +113,11 @@ void check_fusion(std::string_view name, const Stream& stream, const Problem& pr
 
   const Heads& heads = fusion.heads;
   const QuantizedWeights weights = problem.weights.value_or(QuantizedWeights());
-  const auto reads = {&problem.a,      &problem.b,         &weights.codes,
-                      &weights.scales, &weights.zeros,     &fusion.norm_weight,
-                      &fusion.bias,    &fusion.row_scales, &fusion.column_scales,
-                      &heads.angles,   &heads.slots};
+  const auto reads = {&problem.a,        &problem.b,         &weights.codes,
+                      &weights.scales,   &weights.zeros,     &fusion.norm_weight,
+                      &fusion.bias,      &fusion.row_scales, &fusion.column_scales,
+                      &heads.angles,     &heads.slots,       &fusion.low_rank.a,
+                      &fusion.low_rank.b};
   check.writable("the output", out, reads, fusion.residual);
   check.writable("the cache", heads.cache, reads);
   check.writable("the cache", heads.cache, {&out});

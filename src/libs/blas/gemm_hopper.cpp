@@ -2,10 +2,12 @@
 //
 // Blocks stay resident and walk the output's tiles. In each, one thread feeds a ring of stages by
 // tensor copies while one or two warpgroups multiply 64 rows each. The two blocks of a cluster take
-// neighbouring tiles, and each fetches half of their common factor for both.
+// neighbouring tiles, and each fetches half of their common factor for both. A low-rank product is
+// further stages after the last of K, so it costs no pass over the output.
 #include <algorithm>
 #include <array>
 
+#include "base/math.h"
 #include "libs/blas/epilogue.h"
 #include "libs/blas/factors.h"
 #include "libs/blas/hopper_tiling.h"
@@ -90,8 +92,18 @@ class HopperGemm {
   }
 
   /// An empty stretch takes one step too, whose copies lie outside the factors and so are zeros.
+  static Value end_of_steps(const Work& work) { return max(work.k_end, work.k_begin + 1); }
+
+  /// A multiple of a stage's depth. Of the parts of K, the first takes the low-rank product.
+  Value low_rank_depth(const Work& work) const {
+    return select(work.k_begin == 0, inputs_.scalar("rank"), 0);
+  }
+
+  /// One for each stage that a tile's consumers take.
   auto steps(const Work& work) const {
-    return range(work.k_begin, max(work.k_end, work.k_begin + 1), depth_).unroll(1);
+    const Value end = end_of_steps(work);
+    return range(work.k_begin, inputs_.has("rank") ? end + low_rank_depth(work) : end, depth_)
+        .unroll(1);
   }
 
   /// See `as_windows`. A full stage is one whole window. A group's last depths are the start or the
@@ -117,15 +129,16 @@ class HopperGemm {
   }
 
   /// With SwiGLU a tile is half gates and half their partners, so each thread has both of a pair.
-  void fetch_gated(const Work& work, const Value& k, const MBarrier& full) const {
+  void fetch_gated(std::string_view name, const Work& work, const Value& k,
+                   const MBarrier& full) const {
     const bool shared = tiling_.pairs == Pairs::down;
     const int half = tiling_.columns / 2;
     for (int i = 0; i < (shared ? 1 : 2); ++i) {
       const Value part = shared ? rank_ : Value(i);
       const Value first = work.column / 2 + part * cast(inputs_.scalar("items"), DType::i32);
-      inputs_.tensor_map("b").load(b_.stage(pipeline_.stage()).part(part * half, half),
-                                   inputs_.corner("b", work.b, {first, k}), full,
-                                   shared ? 0b11 : 0);
+      inputs_.tensor_map(name).load(b_.stage(pipeline_.stage()).part(part * half, half),
+                                    inputs_.corner(name, work.b, {first, k}), full,
+                                    shared ? 0b11 : 0);
     }
   }
 
@@ -147,19 +160,25 @@ class HopperGemm {
     }
   }
 
+  /// Fills a stage for each step, from the two tensor maps.
+  void feed(std::string_view a, std::string_view b, const Work& work, const Value& begin,
+            const Value& end) {
+    for (const Value k : range(begin, end, depth_).unroll(1)) {
+      const MBarrier full = pipeline_.acquire(a_.tile.layout().bytes() + b_.tile.layout().bytes());
+      fetch(a, a_, work.a, work.row, tiling_.pairs == Pairs::across, work, k, full);
+      if (is_gated_) {
+        fetch_gated(b, work, k, full);
+      } else {
+        fetch(b, b_, work.b, work.column, tiling_.pairs == Pairs::down, work, k, full);
+      }
+      pipeline_.advance();
+    }
+  }
+
   void produce() {
     for_each_tile([&](const Work& work) {
-      for (const Value k : steps(work)) {
-        const MBarrier full =
-            pipeline_.acquire(a_.tile.layout().bytes() + b_.tile.layout().bytes());
-        fetch("a", a_, work.a, work.row, tiling_.pairs == Pairs::across, work, k, full);
-        if (is_gated_) {
-          fetch_gated(work, k, full);
-        } else {
-          fetch("b", b_, work.b, work.column, tiling_.pairs == Pairs::down, work, k, full);
-        }
-        pipeline_.advance();
-      }
+      feed("a", "b", work, work.k_begin, end_of_steps(work));
+      if (inputs_.has("rank")) feed("thin_a", "thin_b", work, 0, low_rank_depth(work));
     });
     pipeline_.drain();
   }
@@ -302,7 +321,7 @@ View as_windows(const View& matrix) {
 }
 
 void launch(const Stream& stream, const Problem& problem, const Factors& factors,
-            const HopperTiling& tiling) {
+            const Factors& thin, const HopperTiling& tiling) {
   static libs::Family<HopperConfig> family(
       "gemm_hopper", [](const HopperConfig& config, const libs::Inputs& inputs) {
         HopperGemm(config, inputs).trace();
@@ -314,9 +333,17 @@ void launch(const Stream& stream, const Problem& problem, const Factors& factors
     const TileLayout layout = factor_layout(view.dtype(), side, factor.transposed);
     arguments.batch_map(name, {view, layout, view.dtype() == DType::f32});
   };
-  bind_factor("a", factors.a, tiling.rows / (tiling.pairs == Pairs::across ? 2 : 1));
-  const bool halves_b = tiling.pairs == Pairs::down || problem.fusion.swiglu;
-  bind_factor("b", factors.b, tiling.columns / (halves_b ? 2 : 1));
+  const int a_side = tiling.rows / (tiling.pairs == Pairs::across ? 2 : 1);
+  const int b_side =
+      tiling.columns / (tiling.pairs == Pairs::down || problem.fusion.swiglu ? 2 : 1);
+  bind_factor("a", factors.a, a_side);
+  bind_factor("b", factors.b, b_side);
+  if (const View& view = thin.a.view; view.defined()) {
+    bind_factor("thin_a", thin.a, a_side);
+    bind_factor("thin_b", thin.b, b_side);
+    arguments.count("rank",
+                    round_up(view.size(thin.a.transposed ? 0 : 1), stage_depth(view.dtype())));
+  }
   if (problem.m() <= tiling.rows && tiling.cluster() == 1 && !factors.b.transposed &&
       problem.b.rank() == 2 && problem.grouping == Grouping::none) {
     arguments.in("b_rows", factors.b.view)
@@ -344,8 +371,10 @@ void launch(const Stream& stream, const Problem& problem, const Factors& factors
 void run_hopper(const Stream& stream, const Problem& problem, std::size_t candidate) {
   const auto [tiling, parts] = plan_hopper(stream.device().target(), problem, candidate);
   const Factors factors = Factors::prepare(stream, problem, Schedule::hopper);
+  const Factors thin = factors.low_rank(stream, problem, Schedule::hopper);
   run_in_parts(
-      stream, problem, parts, [&](const Problem& part) { launch(stream, part, factors, tiling); },
+      stream, problem, parts,
+      [&](const Problem& part) { launch(stream, part, factors, thin, tiling); },
       tiling.takes_pairs(problem) && !factors.b.transposed);
 }
 

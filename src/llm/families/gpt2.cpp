@@ -5,6 +5,7 @@
 
 #include "base/fail.h"
 #include "llm/families/family.h"
+#include "llm/parts/attention.h"
 #include "tensor/indexing/embedding.h"
 
 namespace heddle::llm {
@@ -48,10 +49,9 @@ nn::Linear transposed_linear(std::int64_t in, std::int64_t out, const nn::Module
 class Gpt2Block : public nn::Module {
  public:
   Gpt2Block(const Gpt2Settings& s, std::int64_t layer, const nn::ModuleOptions& options)
-      : layer_(layer), heads_(s.heads), gelu_(s.gelu) {
-    const std::int64_t head_size = s.width / s.heads;
-    scale_ = (s.scales_by_size ? 1 / std::sqrt(static_cast<double>(head_size)) : 1) /
-             static_cast<double>(s.scales_by_layer ? layer + 1 : 1);
+      : attend_{layer, s.heads, s.heads, s.width / s.heads}, gelu_(s.gelu) {
+    attend_.scale = (s.scales_by_size ? 1 / std::sqrt(static_cast<double>(attend_.head_size)) : 1) /
+                    static_cast<double>(s.scales_by_layer ? layer + 1 : 1);
     attention_norm_ = register_module("ln_1", nn::LayerNorm({s.width}, s.norm, options));
     const auto attention = register_module("attn", nn::Module());
     qkv_ = attention->register_module("c_attn", transposed_linear(s.width, 3 * s.width, options));
@@ -63,20 +63,17 @@ class Gpt2Block : public nn::Module {
   }
 
   Tensor forward(const Tensor& x, const Batch& batch, const Tensor& angles) const {
-    const PagedKeys keys = batch.keys(layer_);
-    const Tensor queries =
-        qkv_->forward((*attention_norm_)(x), {.heads = {angles, 0, keys.cache, batch.slots}});
-    const Tensor mixed = paged_attention(queries.view({x.size(0), heads_, -1}), keys,
-                                         {.scale = scale_, .validate = false});
+    const auto project = [&](const LinearHeads& heads) {
+      return qkv_->forward((*attention_norm_)(x), {.heads = heads});
+    };
+    const Tensor mixed = attend_.after(project, batch, angles, /*turns=*/false);
     const Tensor y = output_->forward(mixed.flatten(1), {.residual = x});
     return down_->forward(gelu(up_->forward((*mlp_norm_)(y), {}), gelu_), {.residual = y});
   }
 
  private:
-  std::int64_t layer_;
-  std::int64_t heads_;
+  SelfAttention attend_;
   Gelu gelu_;
-  double scale_;
   std::shared_ptr<nn::LayerNorm> attention_norm_;
   std::shared_ptr<nn::Linear> qkv_;
   std::shared_ptr<nn::Linear> output_;
@@ -106,13 +103,15 @@ class Gpt2 : public CausalModel {
     const Tensor angles = zeros({batch.ids.size(0), geometry().head_size}, {.device = device()});
     Tensor x = tensors::embed_tokens(batch.ids, tokens_->weight()) +
                tensors::embed_tokens(maximum(batch.positions, 0), places_->weight());
-    for (std::size_t i = 0; i < blocks_->size(); ++i) x = (*blocks_)[i]->forward(x, batch, angles);
+    for (std::size_t i = 0; i < blocks_->size(); ++i) {
+      x = batch.run_layer(x, [block = (*blocks_)[i], angles](const Tensor& y, const Batch& own) {
+        return block->forward(y, own, angles);
+      });
+    }
     return x;
   }
 
-  Tensor head(const Tensor& hidden) const override {
-    return head_->forward((*norm_)(hidden), {.dtype = DType::f32});
-  }
+  Head prepare_head(const Tensor& hidden) const override { return {*head_, (*norm_)(hidden)}; }
 
  private:
   std::shared_ptr<nn::Embedding> tokens_;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/fail.h"
+#include "llm/parts/attention.h"
 #include "llm/parts/decoder.h"
 #include "llm/parts/delta_net.h"
 #include "llm/parts/image_processor.h"
@@ -71,8 +72,7 @@ class CentredNorm : public nn::Module {
 class GatedAttention : public nn::Module {
  public:
   GatedAttention(const HybridSettings& s, std::int64_t index, const nn::ModuleOptions& options)
-      : index_(index),
-        heads_(s.heads),
+      : attend_{index, s.heads, s.key_heads, s.head_size},
         epsilon_(s.epsilon),
         qkv_(*this, s.width,
              {{"q_proj", 2 * s.heads * s.head_size},
@@ -86,20 +86,18 @@ class GatedAttention : public nn::Module {
 
   Tensor forward(const Tensor& x, const LinearFusion& norm, const Batch& batch,
                  const Tensor& angles) const {
-    const PagedKeys keys = batch.keys(index_);
-    const Tensor all = qkv_.forward(x, norm).view({x.size(0), -1, keys.cache.size(3)});
+    const auto parts = qkv_.forward(x, norm)
+                           .unflatten(1, {-1, attend_.head_size})
+                           .split_with_sizes({2 * attend_.heads, 2 * attend_.key_heads}, 1);
     // Each head's query is followed by its gate.
-    const Tensor queries = place_heads(all.slice(1, 0, 2 * heads_, 2), all.slice(1, 2 * heads_),
-                                       {query_norm_->weight(), key_norm_->weight(), epsilon_, 1},
-                                       angles, keys.cache, batch.slots);
-    const Tensor mixed = paged_attention(queries, keys, {.validate = false});
-    const Tensor gated = mixed * sigmoid(all.slice(1, 1, 2 * heads_, 2));
+    const auto pair = parts[0].unflatten(1, {-1, 2}).unbind(2);
+    const HeadNorms norms{query_norm_->weight(), key_norm_->weight(), epsilon_, 1};
+    const Tensor gated = attend_(batch, pair[0], parts[1], angles, norms) * sigmoid(pair[1]);
     return output_->forward(gated.flatten(1), {.residual = x});
   }
 
  private:
-  std::int64_t index_;
-  std::int64_t heads_;
+  SelfAttention attend_;
   float epsilon_;
   nn::PackedLinear qkv_;
   std::shared_ptr<nn::Linear> output_;
@@ -161,18 +159,19 @@ class Qwen35 : public CausalModel {
     for (const auto& [row, embeddings] : batch.splices)
       x.narrow(0, row, embeddings.size(0)).copy_(embeddings);
     for (std::size_t i = 0; i < layers_->size(); ++i) {
-      const HybridLayer& layer = *(*layers_)[i];
-      x = layer.delta ? layer.delta->forward(x, norms[2 * i], batch)
-                      : layer.attention->forward(x, norms[2 * i], batch, angles);
-      x = layer.mlp->after(x, norms[2 * i + 1]);
+      x = batch.run_layer(x, [layer = (*layers_)[i], first = norms[2 * i],
+                              second = norms[2 * i + 1],
+                              angles](const Tensor& y, const Batch& own) {
+        return layer->mlp->after(layer->delta ? layer->delta->forward(y, first, own)
+                                              : layer->attention->forward(y, first, own, angles),
+                                 second);
+      });
     }
     return x;
   }
 
-  Tensor head(const Tensor& hidden) const override {
-    LinearFusion fusion = norm_->before();
-    fusion.dtype = DType::f32;
-    return head_->forward(hidden, fusion);
+  Head prepare_head(const Tensor& hidden) const override {
+    return {*head_, hidden, norm_->before()};
   }
 
  private:

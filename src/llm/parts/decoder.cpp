@@ -2,10 +2,8 @@
 #include "llm/parts/decoder.h"
 
 #include "base/fail.h"
-#include "libs/decoding/decoding.h"
+#include "llm/parts/attention.h"
 #include "nn/quantized.h"
-#include "tensor/call.h"
-#include "tensor/operators/library.h"
 
 namespace heddle::llm {
 namespace {
@@ -15,11 +13,8 @@ using std::make_shared;
 class DecoderAttention : public nn::Module {
  public:
   DecoderAttention(const DecoderSettings& s, std::int64_t layer, const nn::ModuleOptions& options)
-      : layer_(layer),
-        heads_(s.heads),
-        key_heads_(s.key_heads),
+      : attend_{layer, s.heads, s.key_heads, s.head_size, s.windows.at(layer)},
         epsilon_(s.epsilon),
-        window_(s.windows.at(layer)),
         qkv_(*this, s.width,
              {{"q_proj", s.heads * s.head_size},
               {"k_proj", s.key_heads * s.head_size},
@@ -35,31 +30,25 @@ class DecoderAttention : public nn::Module {
   /// `x + attention(norm(x))`.
   Tensor forward(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch,
                  const Tensor& angles) const {
-    const PagedKeys keys = batch.keys(layer_);
-    const Tensor mixed = paged_attention(project(x, norm, angles, keys.cache, batch.slots), keys,
-                                         {.window = window_, .validate = false});
-    return output_->forward(mixed.flatten(1), {.residual = x});
+    return output_->forward(mix(x, norm, batch, angles).flatten(1), {.residual = x});
   }
 
  private:
-  /// Gives the queries, and stores the keys and values.
-  Tensor project(const Tensor& x, const nn::RMSNorm& norm, const Tensor& angles,
-                 const Tensor& cache, const Tensor& slots) const {
-    if (!query_norm_) {
-      return qkv_.forward(x, norm.before({.heads = {angles, heads_ + key_heads_, cache, slots}}))
-          .view({x.size(0), heads_, -1});
-    }
-    const Tensor all = qkv_.forward(x, norm.before()).view({x.size(0), -1, cache.size(3)});
-    return place_heads(all.narrow(1, 0, heads_), all.narrow(1, heads_, 2 * key_heads_),
-                       {query_norm_->weight(), key_norm_->weight(), epsilon_}, angles, cache,
-                       slots);
+  Tensor mix(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch,
+             const Tensor& angles) const {
+    const auto project = [&](const LinearHeads& heads) {
+      return qkv_.forward(x, norm.before({.heads = heads}));
+    };
+    if (!query_norm_) return attend_.after(project, batch, angles);
+    const auto parts = project({})
+                           .unflatten(1, {-1, attend_.head_size})
+                           .split_with_sizes({attend_.heads, 2 * attend_.key_heads}, 1);
+    return attend_(batch, parts[0], parts[1], angles,
+                   {query_norm_->weight(), key_norm_->weight(), epsilon_});
   }
 
-  std::int64_t layer_;
-  std::int64_t heads_;
-  std::int64_t key_heads_;
+  SelfAttention attend_;
   float epsilon_;
-  std::optional<std::int64_t> window_;
   nn::PackedLinear qkv_;
   std::shared_ptr<nn::Linear> output_;
   std::shared_ptr<nn::RMSNorm> query_norm_;
@@ -111,12 +100,16 @@ class DecoderModel : public CausalModel {
   Tensor hidden_states(const Batch& batch) const override {
     const Tensor angles = rotary_->angles(batch);
     Tensor x = nn::embed_tokens(batch.ids, *embedding_);
-    for (std::size_t i = 0; i < layers_->size(); ++i) x = (*layers_)[i]->forward(x, batch, angles);
+    for (std::size_t i = 0; i < layers_->size(); ++i) {
+      x = batch.run_layer(x, [layer = (*layers_)[i], angles](const Tensor& y, const Batch& own) {
+        return layer->forward(y, own, angles);
+      });
+    }
     return x;
   }
 
-  Tensor head(const Tensor& hidden) const override {
-    return head_->forward(hidden, norm_->before({.dtype = DType::f32}));
+  Head prepare_head(const Tensor& hidden) const override {
+    return {*head_, hidden, norm_->before()};
   }
 
  private:
@@ -202,21 +195,6 @@ std::vector<bool> layer_types(const Config& config, std::int64_t layers, const s
                  "{}: layer_types has {} entries for {} layers", config.path(), is_other.size(),
                  layers);
   return is_other;
-}
-
-Tensor place_heads(const Tensor& queries, const Tensor& keys_values, const HeadNorms& norms,
-                   const Tensor& angles, const Tensor& cache, const Tensor& slots) {
-  if (tensors::would_record({queries, keys_values, norms.query, norms.key}))
-    fail<UnsupportedError>("place_heads: a write to a cache has no gradient; turn gradients off");
-  Tensor out = tensors::result_beside(queries, queries.dtype(), queries.shape());
-  tensors::run_library(
-      "place_heads", {out, cache}, {queries, keys_values, slots, norms.query, norms.key, angles},
-      [epsilon = norms.epsilon, offset = norms.offset](const Stream& stream, tensors::Views writes,
-                                                       tensors::Views reads) {
-        libs::place_heads(stream, writes[0], writes[1], reads[0], reads[1], reads[2],
-                          {reads[3], reads[4], epsilon, offset, reads[5]});
-      });
-  return out;
 }
 
 std::shared_ptr<Model> make_decoder(const Blueprint& blueprint, const DecoderSettings& settings) {

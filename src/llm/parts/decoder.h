@@ -80,16 +80,6 @@ std::optional<std::int64_t> sliding_window(const Config& config);
 /// where the file has no such list.
 std::vector<bool> layer_types(const Config& config, std::int64_t layers, const std::string& other);
 
-/// What `libs::place_heads` does, on tensors. It has no gradient.
-struct HeadNorms {
-  Tensor query;
-  Tensor key;
-  float epsilon;
-  float offset = 0;
-};
-Tensor place_heads(const Tensor& queries, const Tensor& keys_values, const HeadNorms& norms,
-                   const Tensor& angles, const Tensor& cache, const Tensor& slots);
-
 std::shared_ptr<Model> make_decoder(const Blueprint& blueprint, const DecoderSettings& settings);
 
 /// A family that differs from the others only in its settings.

@@ -13,6 +13,23 @@ namespace heddle::llm {
 
 using tensors::Views;
 
+namespace {
+
+/// `libs::convolve_history` for whole sequences, as operators that have gradients.
+Tensor convolve_within(const Tensor& x, const Tensor& weight, const Tensor& positions) {
+  const std::vector<Tensor> taps = weight.to(DType::f32).unbind(1);
+  const std::int64_t last = std::ssize(taps) - 1;
+  const Tensor padded = pad(x, {0, 0, last, 0});
+  Tensor total = x * taps.back();
+  for (std::int64_t back = 1; back <= last; ++back) {
+    const Tensor earlier = padded.narrow(0, last - back, x.size(0));
+    total = total + where(positions.unsqueeze(1) >= back, earlier * taps[last - back], 0);
+  }
+  return silu(total).to(x.dtype());
+}
+
+}  // namespace
+
 DeltaSettings::DeltaSettings(const Config& config)
     : heads(config.size("linear_num_value_heads", 32, 1024)),
       key_heads(config.size("linear_num_key_heads", 16)),
@@ -46,27 +63,34 @@ DeltaNet::DeltaNet(const DeltaSettings& s, std::int64_t width, float epsilon,
 }
 
 Tensor DeltaNet::convolve(const Tensor& x, const Batch& batch) const {
+  const Tensor weight = convolution_->get_tensor("weight").flatten(1);
+  if (batch.cache == nullptr) return convolve_within(x, weight, batch.positions);
   Tensor out = tensors::result_beside(x, x.dtype(), x.shape());
-  tensors::run_library("convolve_history", {out, batch.cache.state(first_state_)},
-                       {x, convolution_->get_tensor("weight").flatten(1), batch.sequences,
-                        batch.offsets, batch.initial_rows, batch.final_rows},
-                       [](const Stream& stream, Views to, Views from) {
-                         libs::convolve_history(stream, to[0], from[0], from[1],
-                                                {to[1], from[2], from[3], from[4], from[5]});
-                       });
+  tensors::run_library(
+      "convolve_history", {out, batch.cache->state(first_state_)},
+      {x, weight, batch.sequences, batch.offsets, batch.initial_rows, batch.final_rows},
+      [](const Stream& stream, Views to, Views from) {
+        libs::convolve_history(stream, to[0], from[0], from[1],
+                               {to[1], from[2], from[3], from[4], from[5]});
+      });
   return out;
 }
 
 Tensor DeltaNet::recur(const Tensor& mixed, const Tensor& gates, const Batch& batch) const {
   const std::int64_t keyed = 2 * s_.key_heads * s_.key_size;
-  const auto unit =
-      tensors::unit_length(mixed.narrow(1, 0, keyed).unflatten(1, {-1, s_.key_size})).chunk(2, 1);
-  const Tensor values = mixed.slice(1, keyed).unflatten(1, {s_.heads, -1});
+  const auto channels = mixed.split_with_sizes({keyed, s_.heads * s_.value_size}, 1);
+  const auto unit = tensors::unit_length(channels[0].unflatten(1, {-1, s_.key_size})).chunk(2, 1);
+  const Tensor values = channels[1].unflatten(1, {s_.heads, -1});
   const Tensor rates = sigmoid(gates.narrow(1, 0, s_.heads).to(DType::f32));
   const Tensor log_decays =
       -exp(get_tensor("A_log")) * softplus(gates.slice(1, s_.heads) + get_tensor("dt_bias"));
+  if (batch.cache == nullptr) {
+    return gated_delta(unit[0].unsqueeze(0), unit[1].unsqueeze(0), values.unsqueeze(0),
+                       log_decays.unsqueeze(0), rates.unsqueeze(0), {.offsets = batch.offsets})
+        .output.squeeze(0);
+  }
   Tensor out = tensors::result_beside(values, values.dtype(), values.shape());
-  tensors::run_library("gated_delta", {out, batch.cache.state(first_state_ + 1)},
+  tensors::run_library("gated_delta", {out, batch.cache->state(first_state_ + 1)},
                        {unit[0], unit[1], values, log_decays, rates, batch.offsets,
                         batch.initial_rows, batch.final_rows},
                        [](const Stream& stream, Views to, Views from) {
@@ -87,8 +111,8 @@ Tensor DeltaNet::normalize_and_gate(const Tensor& y, const Tensor& gate) const {
 Tensor DeltaNet::forward(const Tensor& x, const LinearFusion& norm, const Batch& batch) const {
   const auto parts = input_.forward(x, norm).split_with_sizes(
       {s_.channels(), s_.heads * s_.value_size, 2 * s_.heads}, 1);
-  if (tensors::would_record({parts[0], convolution_->get_tensor("weight"), get_tensor("A_log"),
-                             get_tensor("dt_bias")}))
+  if (batch.cache != nullptr && tensors::would_record({parts[0], convolution_->get_tensor("weight"),
+                                                       get_tensor("A_log"), get_tensor("dt_bias")}))
     fail<UnsupportedError>("gated_delta: a write to a cache has no gradient; turn gradients off");
   Tensor gated = normalize_and_gate(recur(convolve(parts[0], batch), parts[2], batch),
                                     parts[1].unflatten(1, {s_.heads, -1}));

@@ -50,7 +50,10 @@ void Recomputed::drop_unneeded() {
 /// Looks among the queued records for a recipe that takes no more memory than its result would.
 class Memo::Search {
  public:
-  Search(std::span<const Record> records, std::int64_t count) : records_(records), count_(count) {}
+  Search(std::span<const Record> records, std::int64_t count, Keeping how)
+      : records_(records),
+        count_(count),
+        most_held_(count / 2 + (how == Keeping::recomputed_to_free ? 0 : count)) {}
 
   std::shared_ptr<Memo> recipe_for(const std::shared_ptr<Storage>& storage, int depth = 0) {
     const auto writes_it = [&](const Record& record) { return writes_to(record, *storage); };
@@ -86,12 +89,13 @@ class Memo::Search {
     const bool is_small = storage->count <= count_ / 2;
     if (!storage->has_memory() && !is_small) return recipe_for(storage, depth + 1);
     newly_held_ += storage->count;
-    if (newly_held_ > count_ + count_ / 2) return nullptr;
+    if (newly_held_ > most_held_) return nullptr;
     return seen_.emplace_back(attach(storage, nullptr));
   }
 
   const std::span<const Record> records_;
   const std::int64_t count_;
+  const std::int64_t most_held_;
   std::int64_t newly_held_ = 0;
   std::vector<std::shared_ptr<Memo>> seen_;
 };
@@ -121,13 +125,14 @@ std::shared_ptr<const Memo::Recipe> Memo::hold() {
 std::shared_ptr<Memo> Memo::of(const std::shared_ptr<Storage>& storage, Keeping how) {
   std::shared_ptr<Memo> memo;
   std::vector<std::shared_ptr<Memo>> seen;
-  if (how == Keeping::recomputed_if_cheap && !storage->has_memory()) {
+  if (how != Keeping::stored && !storage->has_memory()) {
     storage->queue.inspect([&](std::span<const Record> records) {
       const std::scoped_lock lock(memo_mutex());
       memo = storage->memo.lock();
       if (memo) return;
-      Search search(records, storage->count);
+      Search search(records, storage->count, how);
       memo = search.recipe_for(storage);
+      if (memo) memo->outlives_memory_ = how == Keeping::recomputed_to_free;
       seen = search.take_seen();
     });
     if (memo) return memo;
@@ -146,7 +151,7 @@ void Memo::note_stored(Storage& storage) {
   std::shared_ptr<const Recipe> dropped;
   const std::scoped_lock lock(memo_mutex());
   memo = storage.memo.lock();
-  if (memo) dropped = memo->hold();
+  if (memo && !memo->outlives_memory_) dropped = memo->hold();
 }
 
 void Memo::before_write(const std::shared_ptr<Storage>& storage) {

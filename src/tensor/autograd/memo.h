@@ -14,6 +14,8 @@ enum class Keeping : std::uint8_t {
   stored,
   /// A value that is computed again may differ in its last bit, as other operators fuse with it.
   recomputed_if_cheap,
+  /// The same even if it gets memory meanwhile, where what it comes from is on the tape already.
+  recomputed_to_free,
 };
 
 /// What one backward pass has computed again lately, so that neighbouring nodes share it.
@@ -35,7 +37,8 @@ class Memo : public std::enable_shared_from_this<Memo> {
   static std::shared_ptr<Memo> of(const std::shared_ptr<Storage>& storage, Keeping how);
   /// Call it before the storage may change. Recipes that start from it get a copy.
   static void before_write(const std::shared_ptr<Storage>& storage);
-  /// Storage that gets memory after all needs no recipe, nor what that keeps alive.
+  /// Storage that gets memory after all needs no recipe, nor what that keeps alive, unless it was
+  /// kept as `recomputed_to_free`.
   static void note_stored(Storage& storage);
 
   /// A tensor on storage that has those values.
@@ -66,6 +69,7 @@ class Memo : public std::enable_shared_from_this<Memo> {
   Tensor held_;
   std::shared_ptr<const Recipe> recipe_;
   bool starts_recipe_ = false;
+  bool outlives_memory_ = false;
 };
 
 }  // namespace heddle::tensors

@@ -1,4 +1,6 @@
-// All of `blas::Fusion` as one operator, and the same steps as ordinary ones for the tape.
+// All of `blas::Fusion` as one operator.
+#include "tensor/operators/fused_linear.h"
+
 #include <heddle/blas.h>
 #include <heddle/tensor.h>
 
@@ -26,68 +28,65 @@ std::int64_t cached_columns(const Tensor& cache, std::int64_t columns) {
   return cache.size(1) * cache.size(3);
 }
 
-/// The weights are `dense` or `quantized`.
-struct LinearWeight {
-  Tensor dense;
-  const QuantizedWeight* quantized = nullptr;
-
-  std::int64_t columns() const { return (quantized ? quantized->codes() : dense).size(0); }
-};
-
-Tensor compose_linear(const Tensor& x, const LinearWeight& weight, const LinearFusion& fusion) {
-  const char* name = "fused_linear";
-  const LinearHeads& heads = fusion.heads;
-  if (heads.angles.defined() || heads.cache.defined() || heads.slots.defined()) {
-    fail<UnsupportedError>(
-        "fused_linear: a write to a cache has no gradient; turn gradients off, or use linear and "
-        "rotate");
-  }
-  const std::int64_t columns = weight.columns();
-  HEDDLE_REQUIRE(!fusion.swiglu || columns % 2 == 0, "fused_linear: swiglu cannot halve {} columns",
-                 columns);
-  HEDDLE_REQUIRE(!fusion.bias.defined() || fusion.bias.shape() == Shape{columns},
-                 "fused_linear: the bias has the shape {}, and must have [{}]",
-                 to_string(fusion.bias.shape()), columns);
-  const Composition call(name, {x, weight.dense, fusion.norm_weight, fusion.bias, fusion.residual});
-  const DType result = fusion.dtype.value_or(x.dtype());
-  const DType stored = weight.quantized ? x.dtype() : weight.dense.dtype();
-  for (const DType dtype : {x.dtype(), stored, result}) require_library_dtype(name, dtype);
-  const DType factors = x.dtype() == result && stored == result ? result : DType::f32;
-  Tensor y = x.to(factors);
-  if (fusion.norm_weight.defined()) y = rms_norm(y, fusion.norm_weight, fusion.norm_epsilon);
-  y = weight.quantized ? quantized_linear(y, *weight.quantized)
-                       : multiply(name, y, weight.dense.to(factors).t());
-  y = y.to(DType::f32);
-  if (fusion.bias.defined()) y = y + fusion.bias;
-  if (fusion.swiglu)
-    y = silu(y.narrow(-1, 0, columns / 2)) * y.narrow(-1, columns / 2, columns / 2);
-  if (fusion.residual.defined()) y = y + fusion.residual;
-  return call.result(y.to(result));
+/// The factors [..., R] and [R, N] of the low-rank product, in the input's dtype.
+std::array<Tensor, 2> low_rank_factors(const Tensor& x, const LinearFusion& fusion) {
+  const LowRank& thin = fusion.low_rank;
+  if (!thin.up.defined()) return {};
+  const Tensor up = thin.up.to(x.dtype()).t();
+  if (thin.reduced.defined()) return {thin.reduced.to(x.dtype()), up};
+  return {run_linear(x, {thin.down.to(x.dtype())}, {fusion.norm_weight, fusion.norm_epsilon}), up};
 }
 
-/// `shape` is that of the product.
-Tensor run_linear(const Tensor& x, const LinearWeight& weight, Shape shape,
-                  const LinearFusion& fusion) {
+}  // namespace
+
+Shape LinearWeight::product_shape(const char* name, const Tensor& x, const LowRank& thin) const {
+  Shape shape = quantized ? linear_shape(name, x, *quantized) : linear_shape(name, x, dense);
+  const int seconds = (thin.down.defined() ? 1 : 0) + (thin.reduced.defined() ? 1 : 0);
+  HEDDLE_REQUIRE(seconds == (thin.up.defined() ? 1 : 0),
+                 "{}: a low-rank product is `up` with either `down` or `reduced`", name);
+  if (seconds == 0) return shape;
+  HEDDLE_REQUIRE(thin.up.dim() == 2 && thin.up.size(0) == columns(),
+                 "{}: `up` has the shape {}, and must have [{}, any]", name,
+                 to_string(thin.up.shape()), columns());
+  const Tensor& second = thin.down.defined() ? thin.down : thin.reduced;
+  const Shape expected = thin.down.defined()
+                             ? Shape{thin.up.size(1), x.size(-1)}
+                             : joined(leading_shape(name, "the input", x, 1), {thin.up.size(1)});
+  HEDDLE_REQUIRE(second.shape() == expected, "{}: `{}` has the shape {}, and must have {}", name,
+                 thin.down.defined() ? "down" : "reduced", to_string(second.shape()),
+                 to_string(expected));
+  for (const Tensor& factor : {thin.up, second}) require_library_dtype(name, factor.dtype());
+  return shape;
+}
+
+Tensor tensors::run_linear(const Tensor& x, const LinearWeight& weight,
+                           const LinearFusion& fusion) {
   const char* name = "fused_linear";
+  const LowRank& thin = fusion.low_rank;
+  Shape shape = weight.product_shape(name, x, thin);
   const LinearHeads& heads = fusion.heads;
   shape.back() =
       (shape.back() - cached_columns(heads.cache, shape.back())) / (fusion.swiglu ? 2 : 1);
   HEDDLE_REQUIRE(!fusion.residual.defined() || fusion.residual.shape() == shape,
                  "fused_linear: the residual has the shape {}, and must have {}",
                  to_string(fusion.residual.shape()), to_string(shape));
-  if (would_record({x, weight.dense, fusion.norm_weight, fusion.bias, fusion.residual, heads.angles,
-                    heads.cache}))
-    return compose_linear(x, weight, fusion);
-  Primitive call(name, {x, weight.dense, fusion.norm_weight, fusion.bias, fusion.residual});
+  const std::array<TensorOrScalar, 8> inputs{x,           weight.dense,    fusion.norm_weight,
+                                             fusion.bias, fusion.residual, thin.up,
+                                             thin.down,   thin.reduced};
+  if (would_record(inputs) || would_record({heads.angles, heads.cache}))
+    return record_linear(x, weight, fusion);
+  Primitive call(name, inputs);
+  const auto [reduced, up] = low_rank_factors(x, fusion);
   if (heads.cache.defined()) call.will_write(heads.cache);
   Tensor out = make_result(queue_of(x), fusion.dtype.value_or(x.dtype()), shape);
-  const QuantizedWeight* quantized = weight.quantized;
+  const std::optional<QuantizedWeight>& quantized = weight.quantized;
   const auto format = quantized ? std::optional(quantized->format()) : std::nullopt;
   const auto launch = [format, epsilon = fusion.norm_epsilon, swiglu = fusion.swiglu,
                        rotated = heads.rotated, options = product_options()](
                           const Stream& stream, Views writes, Views reads) {
     const blas::Fusion fused{.norm_weight = reads[2],
                              .norm_epsilon = epsilon,
+                             .low_rank = {reads[9], reads[10]},
                              .bias = reads[3],
                              .swiglu = swiglu,
                              .heads = {reads[4], rotated, writes[1], reads[5]},
@@ -102,26 +101,19 @@ Tensor run_linear(const Tensor& x, const LinearWeight& weight, Shape shape,
        fusion.norm_weight, fusion.bias, as_rows(name, "the angles", heads.angles, 1),
        as_rows(name, "the slots", heads.slots, 0),
        as_rows(name, "the residual", fusion.residual, 1),
-       quantized ? quantized->scales() : Tensor(), quantized ? quantized->zeros() : Tensor()},
+       quantized ? quantized->scales() : Tensor(), quantized ? quantized->zeros() : Tensor(),
+       as_rows(name, "the reduced input", reduced, 1), up},
       launch);
   if (heads.cache.defined()) ++region_of(heads.cache).storage->version;
   return call.result(out);
 }
 
-}  // namespace
-
-Tensor fused_linear(const Tensor& input, const Tensor& given_weight, const LinearFusion& fusion) {
-  const char* name = "fused_linear";
-  const Tensor x = autocast(name, input);
-  const Tensor weight = autocast(name, given_weight);
-  return run_linear(x, {weight}, linear_shape(name, x, weight), fusion);
+Tensor fused_linear(const Tensor& x, const Tensor& weight, const LinearFusion& fusion) {
+  return run_linear(autocast("fused_linear", x), {autocast("fused_linear", weight)}, fusion);
 }
 
-Tensor fused_linear(const Tensor& input, const QuantizedWeight& weight,
-                    const LinearFusion& fusion) {
-  const char* name = "fused_linear";
-  const Tensor x = autocast(name, input);
-  return run_linear(x, {.quantized = &weight}, linear_shape(name, x, weight), fusion);
+Tensor fused_linear(const Tensor& x, const QuantizedWeight& weight, const LinearFusion& fusion) {
+  return run_linear(autocast("fused_linear", x), {.quantized = weight}, fusion);
 }
 
 }  // namespace heddle

@@ -30,7 +30,9 @@ Tensor composed_rotate(const Tensor& x, const Tensor& angles) {
       "rotate: an input of shape {} needs an even last size and angles of shape {}, not {}",
       to_string(x.shape()), to_string(expected), to_string(angles.shape()));
   const Composition call("rotate", {x, angles});
-  const std::vector<Tensor> half = x.to(accumulator_for(x.dtype())).chunk(2, -1);
+  // Widening after the cut keeps the backward pass from storing wide gradients.
+  std::vector<Tensor> half = x.chunk(2, -1);
+  for (Tensor& each : half) each = each.to(accumulator_for(x.dtype()));
   const std::vector<Tensor> turn = angles.unsqueeze(-2).chunk(2, -1);
   const Tensor first = half[0] * turn[0] - half[1] * turn[1];
   const Tensor second = half[1] * turn[0] + half[0] * turn[1];
