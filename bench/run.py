@@ -11,6 +11,7 @@ from pathlib import Path
 
 import attention
 import cpu_decode
+import finetune
 import gemm
 import gemm_kinds
 import gpu_decode
@@ -68,6 +69,10 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.tensor.overhead": tensor.overhead,
     "gpu.train.gpt": training.gpt,
     "gpu.train.resnet": training.resnet,
+    "gpu.finetune.1b": partial(finetune.against_peft, "1B"),
+    "gpu.finetune.memory": finetune.memory,
+    "gpu.finetune.8b": partial(finetune.against_peft, "8B"),
+    "gpu.finetune.nf4": finetune.nf4,
     "gpu.ptx": ptx.against_nvrtc,
     "gpu.webgpu.stream": webgpu.stream,
     "gpu.webgpu.gemm": webgpu.gemm,

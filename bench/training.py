@@ -24,6 +24,13 @@ def stepper(library: Any, kind: str, model: Any, optimizer: Any, batch: Sequence
     return step
 
 
+def require_same_losses(ours: Any, peer: Any, steps: int = CHECKED_STEPS) -> None:
+    for number in range(steps):
+        mine, other = ours().item(), peer().item()
+        if not abs(mine - other) <= 0.01 * abs(other):
+            raise AssertionError(f"the loss of step {number} is {mine}, and the peer's is {other}")
+
+
 def twin_steps(
     device: heddle.Device,
     network: Callable[[Any], Any],
@@ -41,10 +48,7 @@ def twin_steps(
         stepper(heddle, device.type, ours, optimizer(heddle, ours.parameters()), copies),
         stepper(torch, device.type, prepare(theirs), optimizer(torch, theirs.parameters()), batch),
     )
-    for number in range(CHECKED_STEPS):
-        mine, other = (step().item() for step in steps)
-        if not abs(mine - other) <= 0.01 * abs(other):
-            raise AssertionError(f"the loss of step {number} is {mine}, and PyTorch's is {other}")
+    require_same_losses(*steps)
     return steps
 
 

@@ -1,5 +1,5 @@
-// Every kernel of a generation compiles for an H100 and for AMD's GPUs without a spill, at real
-// models' widths.
+// Every kernel of a generation, and of a step of LoRA, compiles for an H100 and for AMD's GPUs
+// without a spill, at real models' widths.
 #include <heddle/llm.h>
 
 #include "llama_folder.h"
@@ -45,6 +45,28 @@ TEST_P(CompileGeneration, Llama8B) {
       {DType::bf16, DType::f16});
 }
 
+using CompileFinetuning = testing::TestWithParam<std::string>;
+
+TEST_P(CompileFinetuning, Llama1B) {
+  const auto device = test::compile_only_device(GetParam());
+  if (!device) GTEST_SKIP() << "the compiler is absent";
+  const test::LlamaFolder folder({.layers = 2,
+                                  .width = 2048,
+                                  .inner_width = 8192,
+                                  .heads = 32,
+                                  .key_heads = 8,
+                                  .vocabulary = 128256,
+                                  .dtype = DType::bf16,
+                                  .random = false});
+  const auto model = load(folder.path(), {.device = device});
+  add_lora(*model);
+  model->loss(std::vector(4, Example{std::vector<std::int32_t>(2048)})).backward();
+  device->synchronize();
+  for (const Tensor& parameter : model->parameters())
+    EXPECT_EQ(parameter.grad().defined(), parameter.requires_grad());
+}
+
+HEDDLE_WITH_EACH_CUDA_COMPILER(CompileFinetuning);
 HEDDLE_WITH_EACH_CUDA_COMPILER(CompileGeneration);
 HEDDLE_FOR_EACH_AMD_GPU(CompileGeneration);
 

@@ -14,6 +14,7 @@ NOT_ON_CHECK = {
     "test_sampling",
     "test_exchange",
     "test_llm",
+    "test_lora",
     "test_memory",
     "test_quantized_models",
     "test_runtime",

@@ -13,6 +13,7 @@ import heddle
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
+import finetune
 import measure
 import networks
 import random_llamas
@@ -69,11 +70,21 @@ def test_small_networks_take_pytorchs_steps_under_autocast(name: str) -> None:
     assert ours().item() == pytest.approx(theirs().item(), rel=0.01)
 
 
-def test_the_http_case_checks_its_answer_and_gives_latencies(tmp_path: Path) -> None:
+def save_small(folder: Path) -> None:
     sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4}
     config = transformers.LlamaConfig(vocab_size=2000, num_hidden_layers=1, **sizes)
+    random_llamas.save_model(folder, config, "cpu")
+
+
+def test_a_small_adapter_takes_the_steps_of_peft(tmp_path: Path) -> None:
+    save_small(tmp_path)
+    ours, theirs = finetune.twins(tmp_path, heddle.Device("cpu"), torch.randint(2000, (2, 24)))
+    assert ours.step().item() == pytest.approx(theirs.step().item(), rel=0.01)
+
+
+def test_the_http_case_checks_its_answer_and_gives_latencies(tmp_path: Path) -> None:
+    save_small(tmp_path)
     load = serve_http.Load(4, 2, 1, prompt_tokens=(4, 40), answer_tokens=(100, 200), rounds=1)
-    random_llamas.save_model(tmp_path, config, "cpu")
     result = serve_http.compare(tmp_path, heddle.Device("cpu"), load)
     assert result.shapes.keys() == {"4 clients"}
     for name in ("first_token_ms", "between_tokens_ms"):

@@ -20,7 +20,8 @@ ELSEWHERE = """
     exclusive_scan route_experts swiglu_experts sparse_mask
     to_sparse to_sparse_bsr to_sparse_coo to_sparse_csc to_sparse_csr to_sparse_ell
     cache_slots fused_linear gated_delta paged_attention rotary_angles rotate sample
-    grouped_mm latent_attention quantized_linear scaled_dot_product_attention scaled_mm
+    grouped_mm latent_attention linear_cross_entropy quantized_linear
+    scaled_dot_product_attention scaled_mm
     from_dlpack load save numpy data_ptr cpu cuda item tolist promote_types result_type
     backward data grad grad_fn is_leaf register_hook requires_grad retain_grad
     device dim dtype element_size is_complex is_contiguous is_floating_point mT ndim numel shape
