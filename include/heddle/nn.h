@@ -4,6 +4,7 @@
 #include <heddle/nn/containers.h>
 #include <heddle/nn/convolution.h>
 #include <heddle/nn/experts.h>
+#include <heddle/nn/fake_quantize.h>
 #include <heddle/nn/init.h>
 #include <heddle/nn/layers.h>
 #include <heddle/nn/module.h>

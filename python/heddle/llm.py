@@ -24,7 +24,7 @@ from heddle._core import (
     plan_memory,
 )
 
-__all__ = ["Generation", "Model", "Tokenizer", "load", "render_chat_template"]
+__all__ = ["Generation", "Model", "Tokenizer", "load", "render_chat_template", "save"]
 __all__ += ["Alternative", "Engine", "EngineStats", "MemoryPlan", "Request", "Token", "plan_memory"]
 __all__ += ["ChatTemplate", "Reply", "ReplyParser", "ToolCall"]
 __all__ += ["Grammar", "StreamDecoder"]
@@ -35,12 +35,28 @@ def load(
     model: str | os.PathLike[str],
     device: Device | str | None = None,
     dtype: _core.dtype | None = None,
+    quantize: str | None = None,
 ) -> Model:
     """Loads a folder or a hub name, as a module that maps ids [batch, tokens] to f32 logits.
 
-    The defaults are the best device present and the checkpoint's dtype.
+    The defaults are the best device present and the checkpoint's dtype. With `quantize="nf4"`, the
+    linear layers are rounded to four bits as they are read.
     """
-    return _core.load_model(model, device, dtype)
+    return _core.load_model(model, device, dtype, quantize)
+
+
+def save(
+    model: Model,
+    folder: str | os.PathLike[str],
+    *,
+    dtype: _core.dtype | None = None,
+    shard_bytes: int = 5_000_000_000,
+) -> None:
+    """Writes a folder that `load` and transformers read, with the tokenizer and chat template.
+
+    Quantised weights are decoded, and adapters merged. Other files in the folder are left alone.
+    """
+    _core.save_model(model, folder, dtype, shard_bytes)
 
 
 def render_chat_template(source: str, /, **context: Any) -> str:

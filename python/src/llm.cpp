@@ -67,8 +67,11 @@ Generation generate(Model& model, const TokenIds& prompt_ids, const llm::Generat
   return without_gil([&] { return model.generate(prompt_ids, options, goes_on); });
 }
 
-llm::LoadOptions placement(const std::optional<DeviceName>& device, std::optional<DType> dtype) {
-  return {.device = to_options(dtype, device).device, .dtype = dtype};
+llm::LoadOptions placement(const std::optional<DeviceName>& device, std::optional<DType> dtype,
+                           const std::optional<std::string>& quantize) {
+  llm::LoadOptions options{.device = to_options(dtype, device).device, .dtype = dtype};
+  if (quantize) options.quantize = blas::parse_format(*quantize);
+  return options;
 }
 
 /// An engine that ends without the GIL, which its thread may need, and before the interpreter does.
@@ -208,13 +211,16 @@ void bind_engine(nb::module_& module) {
   };
   const auto from_files = [&](const auto& define, const char* name, auto function) {
     const auto call = [function](nb::handle model, const std::optional<DeviceName>& device,
-                                 std::optional<DType> dtype, Count sequences, Count step_tokens,
-                                 Count cache_tokens, Count context, Count pixels, bool shares) {
+                                 std::optional<DType> dtype,
+                                 const std::optional<std::string>& quantize, Count sequences,
+                                 Count step_tokens, Count cache_tokens, Count context, Count pixels,
+                                 bool shares) {
       const std::string path = to_path(model);
-      return function(path, placement(device, dtype),
+      return function(path, placement(device, dtype, quantize),
                       {sequences, step_tokens, cache_tokens, context, pixels, shares});
     };
-    with_options(define, name, call, "model"_a, "device"_a = nb::none(), "dtype"_a = nb::none());
+    with_options(define, name, call, "model"_a, "device"_a = nb::none(), "dtype"_a = nb::none(),
+                 "quantize"_a = nb::none());
   };
   using Load = const llm::LoadOptions&;
   using Options = const llm::EngineOptions&;
@@ -286,6 +292,7 @@ void bind_llm(nb::module_& module) {
           "prompt_ids"_a, nb::kw_only(), "images"_a = nb::none())
       .def_prop_ro("device", &Model::device)
       .def_prop_ro("dtype", &Model::dtype)
+      .def_prop_ro("name", [](const Model& self) { return self.info().name; })
       .def_prop_ro("stop_ids", [](const Model& self) { return self.info().stop_ids; })
       .def_prop_ro("takes_images", [](const Model& self) { return self.info().takes_images; })
       .def_prop_ro("vocabulary_size", [](const Model& self) { return self.info().vocabulary_size; })
@@ -294,11 +301,20 @@ void bind_llm(nb::module_& module) {
                  "Continues a prompt. on_token is given each id, and returns False to cancel.");
   module.def(
       "load_model",
-      [](nb::handle name, const std::optional<DeviceName>& device, std::optional<DType> dtype) {
+      [](nb::handle name, const std::optional<DeviceName>& device, std::optional<DType> dtype,
+         const std::optional<std::string>& quantize) {
         const std::string path = to_path(name);
-        return without_gil([&] { return llm::load(path, placement(device, dtype)); });
+        return without_gil([&] { return llm::load(path, placement(device, dtype, quantize)); });
       },
-      "model"_a, "device"_a.none(), "dtype"_a.none());
+      "model"_a, "device"_a.none(), "dtype"_a.none(), "quantize"_a.none());
+  module.def(
+      "save_model",
+      [](const Model& saved, nb::handle folder, std::optional<DType> dtype,
+         std::int64_t shard_bytes) {
+        const std::string path = to_path(folder);
+        without_gil([&] { llm::save(saved, path, {dtype, shard_bytes}); });
+      },
+      "model"_a, "folder"_a, "dtype"_a.none(), "shard_bytes"_a);
   bind_engine(module);
 }
 

@@ -34,6 +34,9 @@ void bind_quantized(Operators& bind, nb::module_& module) {
           "format"_a, "codes"_a, "scales"_a, "zeros"_a = none, ReleaseGil())
       .def_static("from_awq", QuantizedWeight::from_awq, "qweight"_a, "qzeros"_a, "scales"_a,
                   ReleaseGil())
+      .def_static("from_bitsandbytes", QuantizedWeight::from_bitsandbytes, "packed"_a, "absmax"_a,
+                  "shape"_a, "block_size"_a = 64, ReleaseGil())
+      .def("to_bitsandbytes", &QuantizedWeight::to_bitsandbytes, "block_size"_a = 64, ReleaseGil())
       .def_static(
           "quantize",
           [](Self weight, std::string_view format, std::int64_t group_size) {
@@ -56,6 +59,8 @@ void bind_quantized(Operators& bind, nb::module_& module) {
         return quantized_linear(x, weight, or_undefined(bias));
       },
       "input"_a, "weight"_a, "bias"_a = none);
+  bind.layer("fake_quantize", fake_quantize, "input"_a, "scale"_a, "bits"_a, nb::kw_only(),
+             "signed"_a = true, "gradient_factor"_a = 1.0);
 }
 
 }  // namespace heddle::python

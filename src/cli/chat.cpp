@@ -147,7 +147,8 @@ void chat(const ChatArguments& arguments) {
   std::vector<Tensor> images;
   images.reserve(arguments.images.size());
   for (const std::string& file : arguments.images) images.push_back(data::read_image(file));
-  const auto [path, placement] = find_model(arguments.model, arguments.device, arguments.dtype);
+  const auto [path, placement] =
+      find_model(arguments.model, arguments.device, arguments.dtype, arguments.quantize);
   std::optional<llm::ChatTemplate> format = llm::ChatTemplate::from_model(path);
   HEDDLE_REQUIRE(format, "chat: this model has no chat template; try `heddle generate`");
   llm::Engine engine = llm::Engine::load(

@@ -30,6 +30,7 @@ struct GenerateArguments {
   std::optional<std::string> system;
   std::optional<std::string> device;
   std::optional<std::string> dtype;
+  std::optional<std::string> quantize;
   std::optional<std::string> profile;
   std::vector<std::string> images;
   SamplingArguments sampling;
@@ -44,6 +45,7 @@ struct ChatArguments {
   std::optional<std::string> system;
   std::optional<std::string> device;
   std::optional<std::string> dtype;
+  std::optional<std::string> quantize;
   std::vector<std::string> images;
   std::optional<std::int64_t> shrink_images_to;
   SamplingArguments sampling;
@@ -55,6 +57,7 @@ struct ServeArguments {
   std::string model;
   std::optional<std::string> device;
   std::optional<std::string> dtype;
+  std::optional<std::string> quantize;
   std::optional<std::string> name;
   std::optional<std::string> host;
   std::optional<int> port;

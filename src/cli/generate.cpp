@@ -84,7 +84,8 @@ void generate(const GenerateArguments& arguments) {
   const llm::GenerateOptions options = generate_options(arguments.sampling);
   llm::Prompt prompt;
   for (const std::string& file : arguments.images) prompt.images.push_back(data::read_image(file));
-  const auto [folder, placement] = find_model(arguments.model, arguments.device, arguments.dtype);
+  const auto [folder, placement] =
+      find_model(arguments.model, arguments.device, arguments.dtype, arguments.quantize);
   llm::Engine engine = llm::Engine::load(folder, placement, {.max_sequences = 1});
   const llm::Model& model = engine.model();
   check_tuning_file(model.device());

@@ -71,6 +71,10 @@ void add_model(CLI::App& command, Arguments& arguments) {
       ->check(CLI::IsMember({"f32", "f16", "bf16"}));
   command.add_option("--device", arguments.device,
                      "Such as cpu or cuda:0 (default: the best present)");
+  if constexpr (requires { arguments.quantize; }) {
+    command.add_option("--quantize", arguments.quantize, "Round the linear layers to four bits")
+        ->check(CLI::IsMember({"nf4"}));
+  }
 }
 
 void add_tune(CLI::App& app, TuneArguments& arguments) {

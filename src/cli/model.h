@@ -14,7 +14,8 @@ struct FoundModel {
 
 /// Downloads what is missing, and shows that.
 FoundModel find_model(const std::string& name, const std::optional<std::string>& device,
-                      const std::optional<std::string>& dtype);
+                      const std::optional<std::string>& dtype,
+                      const std::optional<std::string>& quantize = {});
 
 llm::GenerateOptions generate_options(const SamplingArguments& arguments);
 

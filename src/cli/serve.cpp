@@ -54,7 +54,8 @@ void allow_all_files() {
 
 void serve(const ServeArguments& arguments) {
   const server::ServerOptions options = server_options(arguments);
-  const auto [path, placement] = find_model(arguments.model, arguments.device, arguments.dtype);
+  const auto [path, placement] =
+      find_model(arguments.model, arguments.device, arguments.dtype, arguments.quantize);
   std::optional<llm::ChatTemplate> chat = llm::ChatTemplate::from_model(path);
   const llm::EngineOptions limits{.max_sequences = arguments.max_sequences,
                                   .max_step_tokens = arguments.max_step_tokens,

@@ -24,6 +24,8 @@ heddle_layer(llm
 
     weights/fill.cpp weights/gguf_model.cpp weights/gguf_names.cpp weights/gguf_pieces.cpp
     weights/gguf_saving.cpp weights/gguf_settings.cpp weights/model_files.cpp weights/stored_weight.cpp
+    weights/bitsandbytes.cpp weights/folder_saving.cpp weights/merged.cpp weights/quantizing.cpp
+    weights/staging.cpp
   USES io nn data
   PRIVATE nlohmann_json::nlohmann_json ${HEDDLE_PCRE2_LIBRARY} ${HEDDLE_UTF8PROC_LIBRARY})
 target_include_directories(heddle_llm SYSTEM PRIVATE

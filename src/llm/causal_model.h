@@ -8,6 +8,14 @@
 
 namespace heddle::llm {
 
+/// What a model remembers of its files, so that it can be saved.
+struct Origin {
+  /// The folder or the GGUF file, as an absolute path.
+  std::string path;
+  /// The text of `config.json`, which a GGUF file lacks.
+  std::optional<std::string> settings;
+};
+
 /// What a family's model is made from.
 struct Blueprint {
   const Config& config;
@@ -19,6 +27,7 @@ struct Blueprint {
   DType dtype;
   /// Whether the output layer is the embedding table.
   bool tied;
+  Origin origin = {};
 
   /// The checkpoint fills the parameters, or puts quantised weights in their place.
   nn::ModuleOptions options() const {
@@ -42,6 +51,7 @@ class CausalModel : public Model {
   }
 
   const Geometry& geometry() const { return geometry_; }
+  const Origin& origin() const { return origin_; }
 
   /// Checks a prompt, and gives each image its tokens. `operation` opens an error's message.
   /// Images are refused before any work on them if they would pass the context length.
@@ -59,7 +69,9 @@ class CausalModel : public Model {
 
  protected:
   explicit CausalModel(const Blueprint& blueprint)
-      : Model(blueprint.info, blueprint.device, blueprint.dtype), geometry_(blueprint.geometry) {}
+      : Model(blueprint.info, blueprint.device, blueprint.dtype),
+        geometry_(blueprint.geometry),
+        origin_(blueprint.origin) {}
 
   /// The output layer with its input, and with a norm of that if one is still to come.
   struct Head {
@@ -76,6 +88,7 @@ class CausalModel : public Model {
   virtual std::unique_ptr<ImageEncoding> start_encoding(const data::images::Planes& pixels) const;
 
   Geometry geometry_;
+  Origin origin_;
 };
 
 }  // namespace heddle::llm

@@ -3,12 +3,15 @@
 
 #include <algorithm>
 #include <array>
+#include <filesystem>
 #include <future>
 
 #include "base/fail.h"
+#include "base/files.h"
 #include "llm/engine/limits.h"
 #include "llm/families/family.h"
 #include "llm/generation_settings.h"
+#include "llm/weights/quantizing.h"
 
 namespace heddle::llm {
 namespace {
@@ -73,42 +76,59 @@ Device checked_device(const LoadOptions& options) {
   HEDDLE_REQUIRE(is_model_dtype(options.dtype.value_or(DType::f32)),
                  "load: a model's dtype is f32, f16 or bf16, not {}",
                  options.dtype.value_or(DType::f32));
+  if (options.quantize && options.quantize != blas::Format::nf4) {
+    fail<UnsupportedError>("load: it can quantize to nf4, and not to {}",
+                           blas::to_string(*options.quantize));
+  }
   return options.device ? *options.device : Device::best();
 }
 
 /// A model that has been found and checked, of which no weight has been read.
 struct Found {
   Found(const std::string& model, const LoadOptions& options)
-      : device(checked_device(options)),
+      : name(model),
+        device(checked_device(options)),
         files(model),
         family(find_family(files.config())),
         geometry(family.describe(files)),
-        dtype(options.dtype ? *options.dtype : files.stored_dtype()) {}
+        dtype(options.dtype ? *options.dtype : files.stored_dtype()),
+        quantizes(options.quantize.has_value()) {}
 
   MemoryPlan plan(const EngineOptions& options) const {
-    return size_engine(geometry, device, dtype, files.weight_bytes(family.names, dtype), options)
+    const StoredWeights all = quantizes ? weights(*make()) : files.weights(family.names);
+    return size_engine(geometry, device, dtype, files.weight_bytes(all, family.names, dtype),
+                       options)
         .memory;
   }
 
   /// Its parameters have no memory yet.
   std::shared_ptr<Model> make() const {
-    const ModelInfo info{geometry.vocabulary_size, geometry.context_length, read_stop_ids(files),
-                         read_sampling(files.generation()), geometry.image_pixels > 0};
-    return family.make(
-        {files.config(), files.path(), geometry, info, device, dtype, files.is_tied(family.names)});
+    const ModelInfo info{geometry.vocabulary_size,  geometry.context_length,
+                         read_stop_ids(files),      read_sampling(files.generation()),
+                         geometry.image_pixels > 0, name};
+    Origin origin{std::filesystem::absolute(files.path())};
+    if (!files.is_gguf()) origin.settings = read_file(files.config().path());
+    return family.make({files.config(), files.path(), geometry, info, device, dtype,
+                        files.is_tied(family.names), origin});
+  }
+
+  StoredWeights weights(const Model& model) const {
+    return quantizes ? weights_in_nf4(files, family.names, model) : files.weights(family.names);
   }
 
   std::shared_ptr<Model> load() const {
     auto model = make();
-    files.load_into(*model, family.names);
+    files.load_into(*model, weights(*model), family.names);
     return model;
   }
 
+  std::string name;
   Device device;
   ModelFiles files;
   const Family& family;
   Geometry geometry;
   DType dtype;
+  bool quantizes;
 };
 
 }  // namespace

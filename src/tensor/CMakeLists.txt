@@ -35,6 +35,8 @@ heddle_layer(tensor
     operators/linear_gradients.cpp operators/products.cpp
     operators/grouped.cpp operators/quantized.cpp operators/scaled.cpp operators/solve.cpp
 
+    operators/fake_quantize.cpp operators/nf4.cpp
+
     operators/attention.cpp operators/attention_composed.cpp operators/paged_attention.cpp
 
     operators/gemm_record.cpp operators/layers.cpp operators/library.cpp operators/matmul.cpp

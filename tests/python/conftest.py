@@ -12,10 +12,12 @@ NOT_ON_CHECK = {
     "test_families",
     "test_vision",
     "test_sampling",
+    "test_saving",
     "test_exchange",
     "test_llm",
     "test_lora",
     "test_memory",
+    "test_nf4",
     "test_quantized_models",
     "test_runtime",
 }

@@ -19,7 +19,7 @@ ELSEWHERE = """
     manual_seed exponential multinomial dropout initial_seed get_rng_state set_rng_state
     exclusive_scan route_experts swiglu_experts sparse_mask
     to_sparse to_sparse_bsr to_sparse_coo to_sparse_csc to_sparse_csr to_sparse_ell
-    cache_slots fused_linear gated_delta paged_attention rotary_angles rotate sample
+    cache_slots fake_quantize fused_linear gated_delta paged_attention rotary_angles rotate sample
     grouped_mm latent_attention linear_cross_entropy quantized_linear
     scaled_dot_product_attention scaled_mm
     from_dlpack load save numpy data_ptr cpu cuda item tolist promote_types result_type

@@ -30,6 +30,8 @@ struct ModelInfo {
   std::vector<std::int32_t> stop_ids;
   SamplingDefaults sampling = {};
   bool takes_images = false;
+  /// The hub name or the path that `load` was given.
+  std::string name = {};
 };
 
 /// The label of a token that is read and not learned.
@@ -103,11 +105,31 @@ struct LoadOptions {
   std::optional<Device> device = {};
   /// f32, f16 or bf16; the checkpoint's where it is left out.
   std::optional<DType> dtype = {};
+  /// NF4 alone, as bitsandbytes makes it. Every linear layer and expert but the output layer is
+  /// rounded as it is read, unless its inputs are no multiple of 32. A checkpoint that is stored in
+  /// NF4 loads as it is, and one in another quantised format is refused.
+  std::optional<QuantizedWeight::Format> quantize = {};
 };
 
 /// Loads a hub name, a folder or a GGUF file (see `io::resolve_model`). It needs no tokenizer.
 /// Throws `UnsupportedError` naming an architecture or a setting that Heddle lacks, and `IoError`
 /// or `ValueError` naming a file or a weight that is absent or wrong.
 std::shared_ptr<Model> load(const std::string& model, const LoadOptions& options = {});
+
+struct SaveOptions {
+  /// f32, f16 or bf16; the model's where it is left out.
+  std::optional<DType> dtype = {};
+  /// The most bytes of weights in a file, unless one tensor has more.
+  std::int64_t shard_bytes = 5'000'000'000;
+};
+
+/// Writes a folder that `load` and transformers read, with the tokenizer, chat template and other
+/// settings of the model's own folder, which may be the same one. Quantised weights are decoded and
+/// adapters merged, in f32, a tensor at a time. The model stays as it is.
+///
+/// It replaces a model that the folder holds only once the new one is on the disk, and leaves other
+/// files alone. Throws `UnsupportedError` for a model from a GGUF file, `ValueError` for a folder
+/// that holds an adapter or a weight too large for the dtype, and `IoError`.
+void save(const Model& model, const std::string& folder, const SaveOptions& options = {});
 
 }  // namespace heddle::llm

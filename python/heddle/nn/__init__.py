@@ -2,6 +2,7 @@
 
 from heddle._core import Dropout as Dropout
 from heddle._core import Embedding as Embedding
+from heddle._core import FakeQuantize as FakeQuantize
 from heddle._core import GroupNorm as GroupNorm
 from heddle._core import LayerNorm as LayerNorm
 from heddle._core import Linear as Linear

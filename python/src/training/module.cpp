@@ -281,6 +281,7 @@ NamedTensors from_state_dict(nb::handle state) {
 void bind_nn(nb::module_& module) {
   bind_module(module);
   bind_nn_layers(module);
+  bind_fake_quantize(module);
   bind_init(module);
   bind_optim(module);
   bind_train(module);

@@ -13,15 +13,6 @@
 namespace heddle::llm {
 namespace {
 
-using Modules = std::map<std::string, nn::Module*>;
-
-/// Each under what its tensors' names start with.
-void list_modules(nn::Module& module, const std::string& prefix, Modules& all) {
-  all.emplace(prefix, &module);
-  for (const auto& [name, child] : module.named_children())
-    list_modules(*child, prefix + name + ".", all);
-}
-
 /// Weights in one format, one after another in one storage.
 QuantizedWeight load_together(const std::vector<const StoredWeight*>& parts, const Device& device) {
   if (parts.size() == 1) return parts[0]->quantized.value().load(device);
@@ -35,7 +26,8 @@ QuantizedWeight load_together(const std::vector<const StoredWeight*>& parts, con
     for (std::size_t i = 0; i < all.size() && tensors.at(i).defined(); ++i) {
       const Tensor& tensor = tensors.at(i);
       if (first == 0) all.at(i) = empty({rows, tensor.size(1)}, {tensor.dtype(), device});
-      HEDDLE_REQUIRE(tensor.dtype() == all.at(i).dtype(), "the scales of {} and {} differ in dtype",
+      HEDDLE_REQUIRE(tensor.dtype() == all.at(i).dtype() && tensor.size(1) == all.at(i).size(1),
+                     "the scales of {} and {} differ in dtype or in their groups",
                      io::quote(parts[0]->name), io::quote(part->name));
       all.at(i).narrow(0, first, part->shape[0]).copy_(tensor);
     }
@@ -57,6 +49,10 @@ struct Destination {
   std::optional<StoredWeight> weight;
 
   bool stays_quantized() const { return !layers.empty() && weight.value().quantized; }
+  /// The tensor, or its transpose where the weight is stored so.
+  Tensor facing(const Tensor& own, const StoredWeight& stored) const {
+    return stored.is_out_by_in && !layers.empty() && layers[0]->is_transposed() ? own.t() : own;
+  }
 };
 
 /// `nn::MoE` holds a layer's experts in two tensors, where most checkpoints have three for each.
@@ -69,12 +65,12 @@ struct Experts {
 class Filling {
  public:
   Filling(nn::Module& model, StoredWeights weights) : weights_(std::move(weights)) {
-    Modules modules;
-    list_modules(model, "", modules);
+    Modules modules = modules_below(model);
+    modules.emplace("", &model);
     std::map<nn::Elements, std::size_t> known;
     for (const auto& [name, tensor] : model.state_dict()) {
       const std::string prefix = name.substr(0, name.rfind('.') + 1);
-      if (prefix.ends_with(".experts.") && !weights_.contains(prefix + "down_proj")) {
+      if (holds_experts(prefix) && !weights_.contains(prefix + "down_proj")) {
         add_experts(*modules.at(prefix), name, tensor);
         continue;
       }
@@ -121,15 +117,16 @@ class Filling {
     auto found = weights_.extract(name);
     if (!found) return;
     const StoredWeight& weight = found.mapped();
-    if (!is_model_dtype(weight.dtype) && weight.dtype != DType::f64) {
+    if (!is_weight_dtype(weight.dtype)) {
       fail<UnsupportedError>(
-          "the weight {} is {}; quantized weights must be AWQ's or in a GGUF file",
+          "the weight {} is {}; quantized weights must be AWQ's, bitsandbytes' NF4 or in a GGUF "
+          "file",
           io::quote(weight.name), weight.dtype);
     }
-    HEDDLE_REQUIRE(weight.shape == place.tensor.shape(),
-                   "the weight {} has the shape {}, but the settings imply {}",
-                   io::quote(weight.name), heddle::to_string(weight.shape),
-                   heddle::to_string(place.tensor.shape()));
+    const Shape implied = place.facing(place.tensor, weight).shape();
+    HEDDLE_REQUIRE(
+        weight.shape == implied, "the weight {} has the shape {}, but the settings imply {}",
+        io::quote(weight.name), heddle::to_string(weight.shape), heddle::to_string(implied));
     if (!place.weight) place.weight = std::move(found.mapped());
   }
 
@@ -171,7 +168,7 @@ class Filling {
         const bool moves = is_replaced && !first.layers.empty();
         const Tensor own =
             moves ? empty(first.tensor.shape(), {first.tensor.dtype(), device}) : first.tensor;
-        nn::copy_stored(own, first.weight.value().read());
+        nn::copy_stored(first.facing(own, first.weight.value()), first.weight.value().read());
         for (nn::MatrixLayer* layer : first.layers) layer->set_tensor("weight", own);
         ++next;
         continue;
@@ -213,6 +210,15 @@ class Filling {
 };
 
 }  // namespace
+
+Modules modules_below(const nn::Module& module, const std::string& prefix) {
+  Modules all;
+  for (const auto& [name, child] : module.named_children()) {
+    all.emplace(prefix + name + ".", child.get());
+    all.merge(modules_below(*child, prefix + name + "."));
+  }
+  return all;
+}
 
 void check_weights_fit(nn::Module& model, StoredWeights weights, std::string_view body) {
   Filling(model, std::move(weights)).check(body);

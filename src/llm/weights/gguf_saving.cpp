@@ -40,8 +40,7 @@ const GgufArchitecture& architecture_for(const Config& config) {
 
 io::Bytes encode_for_gguf(const io::StoredTensor& stored, const io::GgmlType& type) {
   const DType dtype = io::dtype_stored_as(type.name).value_or(DType::f32);
-  io::Bytes bytes{{reinterpret_cast<const char*>(stored.bytes.data()), stored.bytes.size()},
-                  stored.owner};
+  io::Bytes bytes = bytes_in(stored);
   if (stored.dtype != dtype) {
     // With one axis, all tensors of a dtype share a few kernels.
     const Tensor given =
@@ -62,7 +61,7 @@ class GgufSaver {
         architecture_(architecture_for(config_)),
         type_(io::ggml_type(type ? *type : io::stored_name(files_.stored_dtype()))) {}
 
-  std::int64_t save(const std::string& path) {
+  std::int64_t save(const std::string& path, const std::function<StoredWeights()>& replace) {
     HEDDLE_REQUIRE(std::filesystem::is_directory(files_.path()),
                    "convert: {} is a GGUF file already; give the model's folder or its hub name",
                    files_.path());
@@ -70,7 +69,8 @@ class GgufSaver {
     add_sizes();
     add_rope();
     add_text_settings();
-    add_weights();
+    const StoredWeights weights = replace ? replace() : files_.weights({});
+    add_weights(weights, replace ? !weights.contains(kHeadName) : files_.is_tied({}));
     io::save_gguf(path, metadata_, tensors_);
     return std::ssize(tensors_);
   }
@@ -209,9 +209,7 @@ class GgufSaver {
     return is_output && type_.name == "Q4_0" ? io::ggml_type("Q8_0") : type_;
   }
 
-  void add_weights() {
-    const bool is_tied = files_.is_tied({});
-    StoredWeights weights = files_.weights({});
+  void add_weights(StoredWeights weights, bool is_tied) {
     if (is_tied && weights.contains("lm_head.weight")) {
       auto head = weights.extract("lm_head.weight");
       weights.try_emplace("model.embed_tokens.weight", head.mapped());
@@ -265,8 +263,9 @@ class GgufSaver {
 }  // namespace
 
 std::int64_t save_as_gguf(const std::string& model, const std::string& path,
-                          const std::optional<std::string>& type) {
-  return GgufSaver(model, type).save(path);
+                          const std::optional<std::string>& type,
+                          const std::function<StoredWeights()>& replace) {
+  return GgufSaver(model, type).save(path, replace);
 }
 
 }  // namespace heddle::llm

@@ -14,8 +14,6 @@
 namespace heddle::llm {
 namespace {
 
-constexpr const char* kHeadName = "lm_head.weight";
-
 Config read_generation(const std::string& folder) {
   const std::string path = folder + "/generation_config.json";
   std::error_code ignored;
@@ -74,7 +72,7 @@ DType ModelFiles::stored_dtype() const {
   for (const auto& [name, weight] : stored()) {
     // A quantised file does not say what it was made from, and f16 may have too little range.
     if (weight.quantized && gguf_) return DType::bf16;
-    if (!weight.quantized &&
+    if (!weight.quantized && !weight.is_out_by_in &&
         (!largest || element_count(weight.shape) > element_count(largest->shape)))
       largest = &weight;
   }
@@ -97,8 +95,8 @@ bool ModelFiles::is_tied(const WeightNames& names) const {
          std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0;
 }
 
-std::int64_t ModelFiles::weight_bytes(const WeightNames& names, DType dtype) const {
-  StoredWeights all = weights(names);
+std::int64_t ModelFiles::weight_bytes(StoredWeights all, const WeightNames& names,
+                                      DType dtype) const {
   if (all.contains(std::string(names.embedding)) && is_tied(names)) all.erase(kHeadName);
   std::int64_t bytes = 0;
   for (const auto& [name, weight] : all) {
@@ -114,8 +112,8 @@ void ModelFiles::check(nn::Module& model, const WeightNames& names) const {
   io::reading(path_, [&] { check_weights_fit(model, all, names.body); });
 }
 
-void ModelFiles::load_into(nn::Module& model, const WeightNames& names) const {
-  const StoredWeights all = weights(names);
+void ModelFiles::load_into(nn::Module& model, const StoredWeights& all,
+                           const WeightNames& names) const {
   io::reading(path_, [&] {
     if (const auto divisors = gguf_ ? gguf_->rope_divisors() : std::nullopt)
       divide_frequencies(model, *divisors);

@@ -9,6 +9,8 @@
 
 namespace heddle::llm {
 
+constexpr const char* kHeadName = "lm_head.weight";
+
 /// How a family's checkpoints name their tensors.
 struct WeightNames {
   std::string_view embedding = "model.embed_tokens.weight";
@@ -27,6 +29,7 @@ class ModelFiles {
 
   /// The local folder or file.
   const std::string& path() const { return path_; }
+  bool is_gguf() const { return gguf_.has_value(); }
   const Config& config() const { return config_; }
   /// `generation_config.json`, or an empty object.
   const Config& generation() const { return generation_; }
@@ -35,14 +38,14 @@ class ModelFiles {
   DType stored_dtype() const;
   /// Whether the output layer is the embedding table.
   bool is_tied(const WeightNames& names) const;
-  /// What the weights take on a device.
-  std::int64_t weight_bytes(const WeightNames& names, DType dtype) const;
   /// Under the model's names.
   StoredWeights weights(const WeightNames& names) const;
+  /// What those take on a device, as they are or once they are quantised.
+  std::int64_t weight_bytes(StoredWeights all, const WeightNames& names, DType dtype) const;
   /// Throws what `load_into` would for a name, a shape or a type, and reads no weight.
   void check(nn::Module& model, const WeightNames& names) const;
   /// Fills every tensor of the model.
-  void load_into(nn::Module& model, const WeightNames& names) const;
+  void load_into(nn::Module& model, const StoredWeights& all, const WeightNames& names) const;
 
  private:
   const StoredWeights& stored() const;
@@ -55,5 +58,6 @@ class ModelFiles {
 };
 
 bool is_model_dtype(DType dtype);
+inline bool is_weight_dtype(DType dtype) { return is_model_dtype(dtype) || dtype == DType::f64; }
 
 }  // namespace heddle::llm

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "io/quote.h"
 #include "io/save.h"
+#include "llm/weights/bitsandbytes.h"
 
 namespace heddle::llm {
 namespace {
@@ -18,7 +19,7 @@ std::int64_t check_awq(const Config& settings) {
     return text;
   };
   if (const std::string method = word("quant_method", "quantization_config"); method != "awq")
-    settings.refuse("quantization", method, "AWQ, and GGUF files");
+    settings.refuse("quantization", method, "AWQ, bitsandbytes' NF4, and GGUF files");
   for (const char* key : {"version", "format", "checkpoint_format"}) {
     if (word(key, "gemm") != "gemm") settings.refuse("AWQ version", word(key, ""), "gemm");
   }
@@ -60,15 +61,13 @@ StoredWeight awq_weight(const io::Checkpoint& checkpoint, const std::string& lay
           StoredWeight::Quantized{blas::Format::int4, bytes, load}};
 }
 
-io::StoredTensor with_bytes(DType dtype, const Shape& shape, const io::Bytes& bytes) {
-  return {dtype, shape, std::as_bytes(std::span(bytes.view)), bytes.owner};
-}
-
 }  // namespace
 
 StoredWeights folder_weights(const std::string& folder, const Config& config) {
-  const bool is_awq = config.has("quantization_config");
-  const std::int64_t group = is_awq ? check_awq(config.child("quantization_config")) : 0;
+  const Config settings = config.child("quantization_config");
+  const bool is_nf4 = is_bitsandbytes_nf4(settings);
+  const bool is_awq = config.has("quantization_config") && !is_nf4;
+  const std::int64_t group = is_awq ? check_awq(settings) : 0;
   const auto checkpoint = io::Checkpoint::open(folder);
   StoredWeights weights;
   for (const std::string& name : checkpoint.names()) {
@@ -84,7 +83,16 @@ StoredWeights folder_weights(const std::string& folder, const Config& config) {
                                          [checkpoint, name] { return checkpoint.at(name); }});
     }
   }
+  if (is_nf4) gather_bitsandbytes(checkpoint, weights);
   return weights;
+}
+
+io::StoredTensor with_bytes(DType dtype, const Shape& shape, const io::Bytes& bytes) {
+  return {dtype, shape, std::as_bytes(std::span(bytes.view)), bytes.owner};
+}
+
+io::Bytes bytes_in(const io::StoredTensor& tensor) {
+  return {{reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size()}, tensor.owner};
 }
 
 io::StoredTensor stored_copy(const Tensor& tensor) {

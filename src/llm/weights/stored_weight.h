@@ -9,9 +9,13 @@
 #include <heddle/io/checkpoint.h>
 #include <heddle/tensor/quantized.h>
 
+#include "io/formats/bytes.h"
 #include "llm/config.h"
 
 namespace heddle::llm {
+
+/// How many weights of a large tensor are converted at a time.
+constexpr std::int64_t kPieceWeights = 1 << 22;
 
 struct StoredWeight {
   /// The file's own, for errors.
@@ -29,14 +33,19 @@ struct StoredWeight {
     std::function<QuantizedWeight(const Device&)> load;
   };
   std::optional<Quantized> quantized;
+  /// Whether it is [out, in] even for a layer that is transposed.
+  bool is_out_by_in = false;
 };
 
 /// Under the names that transformers' checkpoints have.
 using StoredWeights = std::map<std::string, StoredWeight>;
 
-/// Those of a model's folder. Throws `UnsupportedError` for any `quantization_config` but AWQ's.
+/// Those of a model's folder. Throws `UnsupportedError` for any `quantization_config` but AWQ's and
+/// that of bitsandbytes' NF4.
 StoredWeights folder_weights(const std::string& folder, const Config& config);
 
+io::StoredTensor with_bytes(DType dtype, const Shape& shape, const io::Bytes& bytes);
+io::Bytes bytes_in(const io::StoredTensor& tensor);
 /// Keeps the host's copy of the elements alive.
 io::StoredTensor stored_copy(const Tensor& tensor);
 

@@ -52,13 +52,6 @@ Tensor in_steps(const Tensor& x, const Tensor& scale) {
   return nan_to_num(x / scale.to(DType::f32), 0, 0, 0);
 }
 
-Tensor nearest_nf4(const Tensor& x) {
-  Tensor code = zeros_like(x, {DType::u8});
-  for (std::size_t i = 1; i < blas::kNf4Values.size(); ++i)
-    code = code + (x > (blas::kNf4Values.at(i - 1) + blas::kNf4Values.at(i)) / 2);
-  return code;
-}
-
 /// `grouped_mm` by each expert's rows of the weights, transposed.
 Tensor expert_product(const Tensor& rows, const QuantizedWeight& weight, const Tensor& offsets) {
   const char* name = "swiglu_experts";
@@ -165,6 +158,7 @@ QuantizedWeight QuantizedWeight::quantize(const Tensor& weight, Format format,
         "quantize: it makes int4, int8 and nf4, not {}; `heddle convert` writes GGUF's types",
         blas::to_string(format));
   }
+  if (format == Format::nf4) return quantize_nf4(weight, group_size);
   HEDDLE_REQUIRE(
       weight.dim() == 2 && group_size > 0 && group_size % blas::kGroupWeights == 0 &&
           weight.size(1) > 0 && weight.size(1) % group_size == 0,
@@ -172,8 +166,6 @@ QuantizedWeight QuantizedWeight::quantize(const Tensor& weight, Format format,
       to_string(weight.shape()), group_size, blas::kGroupWeights);
   const Tensor x =
       weight.detach().to(DType::f32).unflatten(1, {weight.size(1) / group_size, group_size});
-  // This turns an infinity into NaN.
-  const auto finite = [](const Tensor& size) { return size + size * 0; };
   const auto made = [&](const Tensor& codes, const Tensor& scales, const Tensor& zeros = {}) {
     return from_codes(format, codes.flatten(1), transposed_in_memory(scales.squeeze(2)),
                       zeros.defined() ? transposed_in_memory(zeros.squeeze(2)) : zeros);
@@ -181,14 +173,12 @@ QuantizedWeight QuantizedWeight::quantize(const Tensor& weight, Format format,
   if (format == Format::int4) {
     const Tensor low = clamp_max(amin(x, {2}, true), 0);
     const Tensor high = clamp_min(amax(x, {2}, true), 0);
-    const Tensor scale = rounded_up(finite(high / 15 - low / 15), weight.dtype());
+    const Tensor scale = rounded_up(finite_or_nan(high / 15 - low / 15), weight.dtype());
     const Tensor zero = clamp(round(in_steps(-low, scale)), 0, 15);
     return made(clamp(round(in_steps(x, scale)) + zero, 0, 15).to(DType::u8), scale,
                 zero.to(DType::u8));
   }
-  const Tensor largest = finite(amax(abs(x), {2}, true));
-  if (format == Format::nf4) return made(nearest_nf4(in_steps(x, largest)), largest);
-  const Tensor scale = rounded_up(largest / 127, weight.dtype());
+  const Tensor scale = rounded_up(finite_or_nan(amax(abs(x), {2}, true)) / 127, weight.dtype());
   return made(clamp(round(in_steps(x, scale)), -127, 127).to(DType::i8), scale);
 }
 
