@@ -1,6 +1,7 @@
 // Language models and their text.
 #pragma once
 
+#include <heddle/llm/adapter.h>
 #include <heddle/llm/chat_template.h>
 #include <heddle/llm/engine.h>
 #include <heddle/llm/generation.h>

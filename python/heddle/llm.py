@@ -21,12 +21,16 @@ from heddle._core import (
     Token,
     Tokenizer,
     add_lora,
+    load_adapter,
     plan_memory,
+    remove_adapter,
+    save_adapter,
 )
 
 __all__ = ["Generation", "Model", "Tokenizer", "load", "render_chat_template", "save"]
 __all__ += ["Alternative", "Engine", "EngineStats", "MemoryPlan", "Request", "Token", "plan_memory"]
 __all__ += ["ChatTemplate", "Reply", "ReplyParser", "ToolCall"]
+__all__ += ["load_adapter", "remove_adapter", "save_adapter"]
 __all__ += ["Grammar", "StreamDecoder"]
 __all__ += ["Example", "add_lora"]
 

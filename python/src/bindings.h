@@ -54,6 +54,7 @@ void bind_data(nb::module_& module);
 void bind_text(nb::module_& module);
 void bind_llm(nb::module_& module);
 void bind_lora(nb::module_& module);
+void bind_adapters(nb::module_& module);
 void bind_chat(nb::module_& module);
 
 /// Nothing unless the object is a bool, an integer of 64 bits, or a real or complex number.

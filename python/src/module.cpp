@@ -191,4 +191,5 @@ NB_MODULE(_core, module) {
   bind_llm(module);
   bind_lora(module);
   bind_chat(module);
+  bind_adapters(module);
 }

@@ -8,6 +8,8 @@ import heddle
 
 # These need PyTorch or a native stream on the device, or are too large to interpret.
 NOT_ON_CHECK = {
+    "test_adapters",
+    "test_adapters_engine",
     "test_engine",
     "test_families",
     "test_vision",

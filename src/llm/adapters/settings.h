@@ -1,0 +1,52 @@
+// What an `adapter_config.json` says.
+#pragma once
+
+#include <optional>
+
+#include <heddle/nn/layers.h>
+
+#include "llm/adapters/pattern.h"
+#include "llm/config.h"
+
+namespace heddle::llm {
+
+/// Layers' names are spelled as in the adapter's tensors.
+class AdapterSettings {
+ public:
+  /// Throws `UnsupportedError` naming an option that Heddle lacks or does not know.
+  explicit AdapterSettings(const std::string& path);
+
+  bool targets(std::string_view layer) const;
+  /// Whether all that `targets` holds for have matrices, and not only those of some blocks.
+  bool adapts_all_targets() const { return adapts_all_targets_; }
+  std::int64_t rank(std::string_view layer) const;
+  /// Without its matrices.
+  nn::Lora lora(std::string_view layer) const;
+
+ private:
+  /// A pattern, or the ends of names.
+  struct Choice {
+    static Choice read(const Config& config, const char* key, bool is_pattern);
+    bool has(std::string_view layer) const;
+
+    std::optional<LayerPattern> pattern;
+    std::vector<std::string> ends;
+  };
+  /// The first exception that matches counts.
+  struct ByLayer {
+    double of(std::string_view layer) const;
+
+    double usual = 0;
+    std::vector<std::pair<LayerPattern, double>> exceptions;
+  };
+
+  Choice targeted_;
+  Choice excluded_;
+  bool adapts_all_targets_ = true;
+  ByLayer ranks_;
+  ByLayer alphas_;
+  bool rslora_ = false;
+  double dropout_ = 0;
+};
+
+}  // namespace heddle::llm
