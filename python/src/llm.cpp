@@ -31,7 +31,7 @@ void def_generating(Class& type, const char* name,
                  std::optional<std::uint64_t> seed, bool ignore_eos,
                  const std::optional<TokenIds>& stop_ids, std::optional<int> logprobs,
                  const std::optional<Stops>& stop, const std::optional<llm::Grammar>& grammar,
-                 bool skip_special_tokens, Last last) {
+                 bool skip_special_tokens, const std::optional<std::string>& adapter, Last last) {
         llm::GenerateOptions options{
             max_tokens,       temperature,      top_k, top_p, min_p, repetition_penalty,
             presence_penalty, frequency_penalty};
@@ -43,15 +43,17 @@ void def_generating(Class& type, const char* name,
         if (stop) options.stop = stop->index() == 0 ? std::vector{get<0>(*stop)} : get<1>(*stop);
         options.grammar = grammar;
         options.skip_special_tokens = skip_special_tokens;
+        options.adapter = adapter;
         return function(self, prompt_ids, options, last);
       };
-  type.def(
-      name, call, "prompt_ids"_a, nb::kw_only(), "max_tokens"_a = llm::GenerateOptions().max_tokens,
-      "temperature"_a = nb::none(), "top_k"_a = nb::none(), "top_p"_a = nb::none(),
-      "min_p"_a = nb::none(), "repetition_penalty"_a = nb::none(), "presence_penalty"_a = 0.0F,
-      "frequency_penalty"_a = 0.0F, "logit_bias"_a = nb::none(), "seed"_a = nb::none(),
-      "ignore_eos"_a = false, "stop_ids"_a = nb::none(), "logprobs"_a = nb::none(),
-      "stop"_a = nb::none(), "grammar"_a = nb::none(), "skip_special_tokens"_a = true, extra...);
+  type.def(name, call, "prompt_ids"_a, nb::kw_only(),
+           "max_tokens"_a = llm::GenerateOptions().max_tokens, "temperature"_a = nb::none(),
+           "top_k"_a = nb::none(), "top_p"_a = nb::none(), "min_p"_a = nb::none(),
+           "repetition_penalty"_a = nb::none(), "presence_penalty"_a = 0.0F,
+           "frequency_penalty"_a = 0.0F, "logit_bias"_a = nb::none(), "seed"_a = nb::none(),
+           "ignore_eos"_a = false, "stop_ids"_a = nb::none(), "logprobs"_a = nb::none(),
+           "stop"_a = nb::none(), "grammar"_a = nb::none(), "skip_special_tokens"_a = true,
+           "adapter"_a = nb::none(), extra...);
 }
 
 Generation generate(Model& model, const TokenIds& prompt_ids, const llm::GenerateOptions& options,
@@ -72,6 +74,15 @@ llm::LoadOptions placement(const std::optional<DeviceName>& device, std::optiona
   llm::LoadOptions options{.device = to_options(dtype, device).device, .dtype = dtype};
   if (quantize) options.quantize = blas::parse_format(*quantize);
   return options;
+}
+
+using Folders = std::optional<std::map<std::string, nb::object>>;
+
+std::map<std::string, std::string> to_paths(const Folders& folders) {
+  std::map<std::string, std::string> paths;
+  if (!folders) return paths;
+  for (const auto& [name, folder] : *folders) paths[name] = to_path(folder);
+  return paths;
 }
 
 /// An engine that ends without the GIL, which its thread may need, and before the interpreter does.
@@ -207,17 +218,18 @@ void bind_engine(nb::module_& module) {
     define(first..., nb::kw_only(), "max_sequences"_a = nb::none(),
            "max_step_tokens"_a = nb::none(), "cache_tokens"_a = nb::none(),
            "context_length"_a = nb::none(), "max_image_pixels"_a = nb::none(),
-           "share_prefixes"_a = true);
+           "share_prefixes"_a = true, "adapters"_a = nb::none());
   };
   const auto from_files = [&](const auto& define, const char* name, auto function) {
     const auto call = [function](nb::handle model, const std::optional<DeviceName>& device,
                                  std::optional<DType> dtype,
                                  const std::optional<std::string>& quantize, Count sequences,
                                  Count step_tokens, Count cache_tokens, Count context, Count pixels,
-                                 bool shares) {
+                                 bool shares, const Folders& adapters) {
       const std::string path = to_path(model);
-      return function(path, placement(device, dtype, quantize),
-                      {sequences, step_tokens, cache_tokens, context, pixels, shares});
+      return function(
+          path, placement(device, dtype, quantize),
+          {sequences, step_tokens, cache_tokens, context, pixels, shares, to_paths(adapters)});
     };
     with_options(define, name, call, "model"_a, "device"_a = nb::none(), "dtype"_a = nb::none(),
                  "quantize"_a = nb::none());
@@ -236,17 +248,16 @@ void bind_engine(nb::module_& module) {
       [](const std::string& path, Load load, Options options) {
         return new OpenEngine(without_gil([&] { return llm::Engine::load(path, load, options); }));
       });
-  with_options([&](const auto&... all) { engine.def(all...); }, "__init__",
-               [](OpenEngine* self, const std::shared_ptr<Model>& model,
-                  const std::optional<llm::Tokenizer>& tokenizer, Count sequences,
-                  Count step_tokens, Count cache_tokens, Count context, Count pixels, bool shares) {
-                 new (self) OpenEngine(without_gil([&] {
-                   return llm::Engine(
-                       model, tokenizer,
-                       {sequences, step_tokens, cache_tokens, context, pixels, shares});
-                 }));
-               },
-               "model"_a, "tokenizer"_a = nb::none());
+  with_options(
+      [&](const auto&... all) { engine.def(all...); }, "__init__",
+      [](OpenEngine* self, const std::shared_ptr<Model>& model,
+         const std::optional<llm::Tokenizer>& tokenizer, Count sequences, Count step_tokens,
+         Count cache_tokens, Count context, Count pixels, bool shares, const Folders& adapters) {
+        const llm::EngineOptions options{sequences, step_tokens, cache_tokens,      context,
+                                         pixels,    shares,      to_paths(adapters)};
+        new (self) OpenEngine(without_gil([&] { return llm::Engine(model, tokenizer, options); }));
+      },
+      "model"_a, "tokenizer"_a = nb::none());
   def_generating(engine, "submit", submit, "images"_a = nb::none(), nb::keep_alive<0, 1>(),
                  "Queues a request.");
   engine
@@ -268,6 +279,10 @@ void bind_engine(nb::module_& module) {
       .def_prop_ro("context_length",
                    [](const OpenEngine& self) {
                      return self.use([](llm::Engine& own) { return own.context_length(); });
+                   })
+      .def_prop_ro("adapters",
+                   [](const OpenEngine& self) {
+                     return self.use([](llm::Engine& own) { return own.adapters(); });
                    })
       .def("close", &OpenEngine::close, "Cancels what is unfinished, and frees the cache.")
       .def(

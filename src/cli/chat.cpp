@@ -30,6 +30,7 @@ class Chat {
         options_(generate_options(arguments.sampling)),
         system_(arguments.system) {
     if (!arguments.sampling.max_tokens) options_.max_tokens = engine_.context_length();
+    if (arguments.adapter) options_.adapter = engine_.adapters().at(0);
     clear();
   }
 
@@ -151,8 +152,9 @@ void chat(const ChatArguments& arguments) {
       find_model(arguments.model, arguments.device, arguments.dtype, arguments.quantize);
   std::optional<llm::ChatTemplate> format = llm::ChatTemplate::from_model(path);
   HEDDLE_REQUIRE(format, "chat: this model has no chat template; try `heddle generate`");
-  llm::Engine engine = llm::Engine::load(
-      path, placement, {.max_sequences = 1, .max_image_pixels = arguments.shrink_images_to});
+  llm::EngineOptions settings{.max_sequences = 1, .max_image_pixels = arguments.shrink_images_to};
+  if (arguments.adapter) settings.adapters["only"] = *arguments.adapter;
+  llm::Engine engine = llm::Engine::load(path, placement, settings);
   HEDDLE_REQUIRE(engine.tokenizer(), "chat: this model has no tokenizer");
   Chat conversation(std::move(engine), std::move(*format), arguments);
   for (const Tensor& image : images) conversation.attach(image);

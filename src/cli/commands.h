@@ -31,6 +31,7 @@ struct GenerateArguments {
   std::optional<std::string> device;
   std::optional<std::string> dtype;
   std::optional<std::string> quantize;
+  std::optional<std::string> adapter;
   std::optional<std::string> profile;
   std::vector<std::string> images;
   SamplingArguments sampling;
@@ -46,6 +47,7 @@ struct ChatArguments {
   std::optional<std::string> device;
   std::optional<std::string> dtype;
   std::optional<std::string> quantize;
+  std::optional<std::string> adapter;
   std::vector<std::string> images;
   std::optional<std::int64_t> shrink_images_to;
   SamplingArguments sampling;
@@ -59,6 +61,8 @@ struct ServeArguments {
   std::optional<std::string> dtype;
   std::optional<std::string> quantize;
   std::optional<std::string> name;
+  /// Each is NAME=DIR.
+  std::vector<std::string> adapters;
   std::optional<std::string> host;
   std::optional<int> port;
   std::optional<std::string> api_key;

@@ -81,12 +81,14 @@ void report_profile(const Profile& profile, const std::string& path) {
 }  // namespace
 
 void generate(const GenerateArguments& arguments) {
-  const llm::GenerateOptions options = generate_options(arguments.sampling);
+  llm::GenerateOptions options = generate_options(arguments.sampling);
+  llm::EngineOptions settings{.max_sequences = 1};
+  if (arguments.adapter) settings.adapters[options.adapter.emplace("only")] = *arguments.adapter;
   llm::Prompt prompt;
   for (const std::string& file : arguments.images) prompt.images.push_back(data::read_image(file));
   const auto [folder, placement] =
       find_model(arguments.model, arguments.device, arguments.dtype, arguments.quantize);
-  llm::Engine engine = llm::Engine::load(folder, placement, {.max_sequences = 1});
+  llm::Engine engine = llm::Engine::load(folder, placement, settings);
   const llm::Model& model = engine.model();
   check_tuning_file(model.device());
   HEDDLE_REQUIRE(prompt.images.empty() || model.info().takes_images,

@@ -95,9 +95,17 @@ void add_tune(CLI::App& app, TuneArguments& arguments) {
   command.callback([&] { tune(arguments); });
 }
 
+/// Bound to an optional, an empty folder would count as none.
+void add_adapter(CLI::App& command, std::optional<std::string>& adapter) {
+  const auto set = [&adapter](const std::string& folder) { adapter = folder; };
+  command.add_option_function<std::string>("--adapter", set, "A LoRA adapter in PEFT's format")
+      ->type_name("DIR");
+}
+
 void add_generate(CLI::App& app, GenerateArguments& arguments) {
   CLI::App& command = *app.add_subcommand("generate", "Answer a prompt with a language model");
   add_model(command, arguments);
+  add_adapter(command, arguments.adapter);
   command.add_option("--prompt", arguments.prompt, "The user's message")->required();
   CLI::Option* system =
       command.add_option("--system", arguments.system, "A system message to put before it");
@@ -123,6 +131,7 @@ void add_shrinking(CLI::App& command, std::optional<std::int64_t>& pixels) {
 void add_chat(CLI::App& app, ChatArguments& arguments) {
   CLI::App& command = *app.add_subcommand("chat", "Talk with a language model");
   add_model(command, arguments);
+  add_adapter(command, arguments.adapter);
   command.add_option("--system", arguments.system, "A system message to start with");
   add_repeated(command, "--image", arguments.images, "FILE",
                "A JPEG or PNG file to put before the first message; may repeat");
@@ -139,6 +148,8 @@ void add_serve(CLI::App& app, ServeArguments& arguments) {
     add_number(command, name, number, help)->type_name("N");
   };
   command.add_option("--name", arguments.name, "What requests call it (default: MODEL)");
+  add_repeated(command, "--adapter", arguments.adapters, "NAME=DIR",
+               "A LoRA adapter, for requests whose model is NAME; may repeat");
   command.add_option("--host", arguments.host, "Default: 127.0.0.1");
   add_count("--port", arguments.port, "0 takes any that is free (default: 8000)");
   // Bound to an optional, an empty key would count as none.

@@ -8,6 +8,8 @@
 #include "cli/console.h"
 #include "cli/model.h"
 #include "cli/stop_signals.h"
+#include "io/quote.h"
+#include "llm/unicode.h"
 #include "server/server.h"
 
 namespace heddle::cli {
@@ -27,6 +29,24 @@ server::ServerOptions server_options(const ServeArguments& arguments) {
   options.max_decoded_pixels = arguments.max_decoded_pixels.value_or(options.max_decoded_pixels);
   server::check(options);
   return options;
+}
+
+/// Each adapter's folder, by its name.
+std::map<std::string, std::string> read_adapters(const ServeArguments& arguments,
+                                                 const std::string& model_name) {
+  std::map<std::string, std::string> adapters;
+  for (const std::string& given : arguments.adapters) {
+    const std::size_t sign = given.find('=');
+    HEDDLE_REQUIRE(sign != given.npos && sign > 0 && sign + 1 < given.size(),
+                   "serve: --adapter takes NAME=DIR, not {}", io::quote(given));
+    const std::string name = given.substr(0, sign);
+    llm::require_utf8(name, "--adapter");
+    HEDDLE_REQUIRE(name != model_name, "serve: {} names both the model and an adapter",
+                   io::quote(name));
+    HEDDLE_REQUIRE(adapters.emplace(name, given.substr(sign + 1)).second,
+                   "serve: two adapters are named {}", io::quote(name));
+  }
+  return adapters;
 }
 
 std::string describe_plan(const llm::MemoryPlan& plan, const Device& device) {
@@ -54,6 +74,7 @@ void allow_all_files() {
 
 void serve(const ServeArguments& arguments) {
   const server::ServerOptions options = server_options(arguments);
+  const auto adapters = read_adapters(arguments, options.name);
   const auto [path, placement] =
       find_model(arguments.model, arguments.device, arguments.dtype, arguments.quantize);
   std::optional<llm::ChatTemplate> chat = llm::ChatTemplate::from_model(path);
@@ -62,7 +83,8 @@ void serve(const ServeArguments& arguments) {
                                   .cache_tokens = arguments.cache_tokens,
                                   .context_length = arguments.context_length,
                                   .max_image_pixels = arguments.shrink_images_to,
-                                  .share_prefixes = !arguments.no_prefix_sharing};
+                                  .share_prefixes = !arguments.no_prefix_sharing,
+                                  .adapters = adapters};
   report("heddle serve: " +
          describe_plan(llm::plan_memory(path, placement, limits), *placement.device));
   llm::Engine engine = llm::Engine::load(path, placement, limits);

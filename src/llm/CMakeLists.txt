@@ -9,8 +9,8 @@ heddle_layer(llm
     parts/attention.cpp parts/decoder.cpp parts/delta_net.cpp parts/image_processor.cpp
     parts/vision_tower.cpp
 
-    adapters/load.cpp adapters/pattern.cpp adapters/places.cpp adapters/save.cpp
-    adapters/settings.cpp adapters/stored.cpp
+    adapters/bank.cpp adapters/load.cpp adapters/pattern.cpp adapters/places.cpp
+    adapters/save.cpp adapters/settings.cpp adapters/stored.cpp
 
     grammar/automaton.cpp grammar/formats.cpp grammar/grammar.cpp grammar/graph.cpp
     grammar/json_syntax.cpp grammar/matcher.cpp grammar/numbers.cpp grammar/pattern.cpp

@@ -12,8 +12,8 @@ namespace {
 
 constexpr const char* kDownName = "lora_A";
 constexpr const char* kUpName = "lora_B";
-// Tensor cores read rows of whole 16-byte vectors without a copy.
-constexpr std::int64_t kRankUnit = 8;
+
+thread_local const LoraScope::Source* current_source = nullptr;
 
 }  // namespace
 
@@ -58,8 +58,20 @@ void Linear::remove_lora() {
   for (const char* name : {kDownName, kUpName}) Registry::remove(*this, name);
 }
 
+LoraScope::LoraScope(Source source) : source_(std::move(source)), outer_(current_source) {
+  if (source_) current_source = &source_;
+}
+
+LoraScope::~LoraScope() { current_source = outer_; }
+
+const LoraScope::Source* LoraScope::current() { return current_source; }
+
 Tensor apply_lora(std::span<const Linear* const> parts, const Tensor& x, LinearFusion& fusion) {
   fusion.low_rank = {};
+  if (current_source != nullptr) {
+    fusion.low_rank = (*current_source)(parts, x, fusion);
+    return x;
+  }
   std::int64_t total = 0;
   bool drops = false;
   for (const Linear* part : parts) {

@@ -1,5 +1,6 @@
 #include "server/job.h"
 
+#include <algorithm>
 #include <charconv>
 
 #include "io/quote.h"
@@ -92,10 +93,11 @@ llm::GenerateOptions read_sampling(Fields& request, std::int64_t vocabulary_size
 }  // namespace
 
 Job read_shared_fields(Fields& request, const Setup& setup) {
-  if (const std::string name = request.text("model").value_or(""); !name.empty())
-    require_model(name, setup);
+  const std::string name = request.text("model").value_or("");
+  const std::optional<std::string> adapter = name.empty() ? std::nullopt : find_model(name, setup);
   Job job;
   job.options = read_sampling(request, setup.engine.model().info().vocabulary_size);
+  job.options.adapter = adapter;
   job.answers_each =
       request.integer("n", 1, std::min(kMaxAnswersEach, setup.options.max_queue)).value_or(1);
   job.streams = request.flag("stream").value_or(false);
@@ -122,11 +124,20 @@ std::vector<std::int32_t> read_token_ids(const Json& array, const Fields& reques
   return ids;
 }
 
-void require_model(std::string_view name, const Setup& setup) {
-  if (name == setup.options.name) return;
+std::vector<std::string> Setup::model_names() const {
+  std::vector<std::string> names = engine.adapters();
+  names.insert(names.begin(), options.name);
+  return names;
+}
+
+std::optional<std::string> find_model(std::string_view name, const Setup& setup) {
+  if (name == setup.options.name) return std::nullopt;
+  if (std::ranges::count(setup.engine.adapters(), name) > 0) return std::string(name);
+  std::vector<std::string> known = setup.model_names();
+  for (std::string& one : known) one = io::quote(one);
   throw ApiError(404,
                  fmt::format("there is no model {}; this server has {}", io::quote(name),
-                             io::quote(setup.options.name)),
+                             fmt::join(known, ", ")),
                  "model", "model_not_found");
 }
 

@@ -34,6 +34,9 @@ struct Job {
 struct Setup {
   const llm::Tokenizer& tokenizer() const { return *engine.tokenizer(); }
 
+  /// The model's name, and then its adapters'.
+  std::vector<std::string> model_names() const;
+
   llm::Engine& engine;
   std::optional<llm::ChatTemplate> chat;
   ServerOptions options;
@@ -52,7 +55,8 @@ Job read_shared_fields(Fields& request, const Setup& setup);
 std::vector<std::int32_t> read_token_ids(const Json& array, const Fields& request, const char* key,
                                          std::int64_t vocabulary_size);
 
-void require_model(std::string_view name, const Setup& setup);
+/// The adapter that a request's `model` names, or none for the model itself.
+std::optional<std::string> find_model(std::string_view name, const Setup& setup);
 /// Refuses a prompt that is empty or leaves no room for an answer. `param` is its field.
 void require_room(const std::vector<std::int32_t>& ids, const char* param, const Setup& setup);
 /// Refuses as `require_room` does.

@@ -127,15 +127,23 @@ class Server::Routes {
                                       setup_.options.max_queue),
               .content_type = "text/plain; version=0.0.4; charset=utf-8"};
     }
-    const Json model{{"id", setup_.options.name},
-                     {"object", "model"},
-                     {"created", created_},
-                     {"owned_by", "heddle"},
-                     {"max_model_len", setup_.engine.context_length()}};
-    if (route != kModelRoute)
-      return {.body = dump({{"object", "list"}, {"data", Json::array({model})}})};
-    require_model(path.substr(kModelRoute.size()), setup_);
-    return {.body = dump(model)};
+    if (route == kModelRoute) {
+      const auto adapter = find_model(path.substr(kModelRoute.size()), setup_);
+      return {.body = dump(describe_model(adapter.value_or(setup_.options.name)))};
+    }
+    Json models = Json::array();
+    for (const std::string& name : setup_.model_names()) models.push_back(describe_model(name));
+    return {.body = dump({{"object", "list"}, {"data", models}})};
+  }
+
+  Json describe_model(const std::string& name) const {
+    Json model{{"id", name},
+               {"object", "model"},
+               {"created", created_},
+               {"owned_by", "heddle"},
+               {"max_model_len", setup_.engine.context_length()}};
+    if (name != setup_.options.name) model["parent"] = setup_.options.name;
+    return model;
   }
 
   HttpResponse generate(const HttpRequest& request) {

@@ -14,7 +14,7 @@
 namespace heddle::server {
 
 struct ServerOptions {
-  /// What requests call the model.
+  /// What requests call the model. They call the engine's adapters by their own names.
   std::string name;
   std::string host = "127.0.0.1";
   /// 0 takes any that is free.

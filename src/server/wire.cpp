@@ -69,7 +69,7 @@ Wire::Wire(const Job& job, const Setup& setup)
   head_ = fmt::format(R"({{"id":"{}cmpl-{}","object":"{}","created":{},"model":{},"choices":)",
                       job.parser ? "chat" : "", random_name(),
                       job.parser ? chat_object : "text_completion", std::time(nullptr),
-                      dump(setup.options.name));
+                      dump(job.options.adapter.value_or(setup.options.name)));
 }
 
 std::string Wire::whole(std::vector<Delta> answers, const Usage& usage) {

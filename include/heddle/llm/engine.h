@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,10 +30,14 @@ struct EngineOptions {
   std::optional<std::int64_t> max_image_pixels = {};
   /// Whether prompts that start alike share the pages of that start.
   bool share_prefixes = true;
+  /// Adapters as `load_adapter` takes them, by the names that requests choose them by. The model
+  /// stays as it is, and must have no LoRA of its own.
+  std::map<std::string, std::string> adapters = {};
 };
 
 /// The most that an engine takes of its device, in bytes.
 struct MemoryPlan {
+  /// With an upper estimate for any adapters.
   std::int64_t weight_bytes = 0;
   /// The pages of keys and values, and any recurrent states.
   std::int64_t cache_bytes = 0;
@@ -105,7 +110,8 @@ class Engine {
   static Engine load(const std::string& model, const LoadOptions& load = {},
                      const EngineOptions& options = {});
 
-  /// Without a tokenizer, answers have ids and no text.
+  /// Without a tokenizer, answers have ids and no text. Throws for an adapter as `load_adapter`
+  /// does.
   explicit Engine(std::shared_ptr<const Model> model, std::optional<Tokenizer> tokenizer = {},
                   const EngineOptions& options = {});
   Engine(Engine&&) noexcept;
@@ -128,6 +134,8 @@ class Engine {
   std::shared_ptr<const Model> shared_model() const;
   const std::optional<Tokenizer>& tokenizer() const;
   std::int64_t context_length() const;
+  /// The names of `EngineOptions::adapters`, in order.
+  const std::vector<std::string>& adapters() const;
   EngineStats stats() const;
 
  private:

@@ -59,6 +59,9 @@ struct GenerateOptions {
   std::optional<Grammar> grammar = {};
   /// Leaves special tokens out of the text. A stop token never has text.
   bool skip_special_tokens = true;
+
+  /// The name of one of `EngineOptions::adapters`, to answer with that.
+  std::optional<std::string> adapter = {};
 };
 
 struct Alternative {

@@ -22,6 +22,7 @@ inline constexpr std::string_view kPlainBody = "model.";
 struct NamedModule {
   /// Null unless an adapter can go there.
   nn::Linear* linear() const;
+  bool encodes_images() const { return name.starts_with("model.visual."); }
   /// A `down` matrix with its columns in this layer's order, from transformers' order; and back.
   Tensor from_stored(const Tensor& down) const;
   Tensor to_stored(const Tensor& down) const;

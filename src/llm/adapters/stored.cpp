@@ -147,7 +147,7 @@ std::vector<StoredAdapter::Placed> StoredAdapter::spell_modules(const Model& mod
     std::string name = module.name;
     if (name.starts_with(kNestedBody)) {
       if (is_plain) name.replace(0, kNestedBody.size(), kPlainBody);
-    } else if (nests && name.starts_with(kPlainBody) && !name.starts_with("model.visual.")) {
+    } else if (nests && name.starts_with(kPlainBody) && !module.encodes_images()) {
       name.replace(0, kPlainBody.size(), kNestedBody);
     }
     modules.push_back({module, name});
@@ -183,7 +183,7 @@ std::vector<StoredAdapter::Placed> StoredAdapter::place(const Model& model) cons
       const std::string& name = one.stored_name;
       if (layers_.contains(name)) {
         placed.push_back(one);
-      } else if (one.place.linear() != nullptr && !name.starts_with("model.visual.")) {
+      } else if (one.place.linear() != nullptr && !one.place.encodes_images()) {
         HEDDLE_REQUIRE(!settings_.adapts_all_targets() || !settings_.targets(name),
                        "it has no matrices for {}, which is among its targets; {}", io::quote(name),
                        kAdvice);

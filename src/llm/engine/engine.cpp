@@ -2,6 +2,7 @@
 #include <heddle/llm/engine.h>
 
 #include <future>
+#include <ranges>
 #include <thread>
 
 #include "base/fail.h"
@@ -43,6 +44,7 @@ class Engine::Worker {
         tokenizer(std::move(text)),
         limits(
             size_engine(causal().geometry(), model->device(), model->dtype(), 0, options).limits),
+        adapters(names_of(options.adapters)),
         scheduler_(causal(), limits) {
     if (tokenizer) lexicon_.emplace(*tokenizer);
     stats_.total_pages = stats_.free_pages = limits.pages;
@@ -66,8 +68,9 @@ class Engine::Worker {
     for (const GenerateOptions& own : options) {
       const auto answer = std::make_shared<Request::State>();
       requests.push_back(Request(answer));
-      sequences.push_back(std::make_shared<Sequence>(
-          causal(), limits.context_length, lexicon_ ? &*lexicon_ : nullptr, input, own, answer));
+      sequences.push_back(std::make_shared<Sequence>(causal(), limits.context_length,
+                                                     lexicon_ ? &*lexicon_ : nullptr, input, own,
+                                                     answer, adapters));
     }
     post([&] { arrived_.insert(arrived_.end(), sequences.begin(), sequences.end()); });
     return requests;
@@ -91,9 +94,15 @@ class Engine::Worker {
   const std::shared_ptr<const Model> model;
   const std::optional<Tokenizer> tokenizer;
   const Limits limits;
+  const std::vector<std::string> adapters;
 
  private:
   const CausalModel& causal() const { return CausalModel::of(*model); }
+
+  static std::vector<std::string> names_of(const std::map<std::string, std::string>& named) {
+    const auto names = std::views::keys(named);
+    return {names.begin(), names.end()};
+  }
 
   void post(const std::function<void()>& change) {
     {
@@ -158,6 +167,7 @@ const Model& Engine::model() const { return *worker_->model; }
 std::shared_ptr<const Model> Engine::shared_model() const { return worker_->model; }
 const std::optional<Tokenizer>& Engine::tokenizer() const { return worker_->tokenizer; }
 std::int64_t Engine::context_length() const { return worker_->limits.context_length; }
+const std::vector<std::string>& Engine::adapters() const { return worker_->adapters; }
 EngineStats Engine::stats() const { return worker_->stats(); }
 
 }  // namespace heddle::llm

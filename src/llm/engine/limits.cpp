@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "base/math.h"
+#include "llm/adapters/bank.h"
 
 namespace heddle::llm {
 namespace {
@@ -67,6 +68,8 @@ Limits given_limits(const Geometry& geometry, const Device& device, const Engine
   limits.image_pixels =
       std::min(checked("max_image_pixels", options.max_image_pixels, INT64_MAX, 1, INT64_MAX),
                geometry.image_pixels);
+  HEDDLE_REQUIRE(!options.adapters.contains(""), "engine: an adapter's name is empty");
+  limits.adapters = options.adapters;
   return limits;
 }
 
@@ -75,15 +78,18 @@ Limits given_limits(const Geometry& geometry, const Device& device, const Engine
 std::int64_t default_step_tokens(const Device& device) { return is_cpu(device) ? 512 : 2048; }
 
 Limits Limits::for_one_sequence(const Geometry& geometry, const Device& device) {
-  return {{geometry.context_length, geometry.image_pixels},
-          1,
-          default_step_tokens(device),
-          ceil_div(geometry.context_length, kPageSize)};
+  Limits limits{{geometry.context_length, geometry.image_pixels},
+                1,
+                default_step_tokens(device),
+                ceil_div(geometry.context_length, kPageSize)};
+  limits.weights_change = true;
+  return limits;
 }
 
 Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
                    std::int64_t weight_bytes, const EngineOptions& options) {
   Limits limits = given_limits(geometry, device, options);
+  weight_bytes += AdapterBank::most_elements(options.adapters, geometry) * size_of(dtype);
   MemoryPlan memory{.weight_bytes = weight_bytes, .free_bytes = free_bytes(device)};
   const bool is_known = memory.free_bytes != MemoryInfo::kUnknown;
   // The rest is for fragments and compiled code.

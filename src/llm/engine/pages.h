@@ -17,6 +17,7 @@ struct HeldPages {
   std::vector<std::int32_t> pages;
   /// How many of the first have been offered for sharing, and which prefix those spell.
   std::int64_t published = 0;
+  /// Sequences share pages only if this starts the same for both: at 0, or below.
   std::int64_t prefix = 0;
 };
 
@@ -30,7 +31,7 @@ class PagePool {
   std::int64_t blank() const { return std::ssize(blank_); }
   void grow(std::int64_t size);
 
-  /// Gives `held`, which is empty, the pages of the longest known prefix of `ids`.
+  /// Gives `held`, which has no pages, the pages of the longest known prefix of `ids`.
   void share(HeldPages& held, std::span<const std::int32_t> ids);
   /// Adds pages until it has `count`. Enough are available.
   void extend(HeldPages& held, std::int64_t count);

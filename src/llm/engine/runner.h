@@ -2,6 +2,7 @@
 
 #include <list>
 
+#include "llm/adapters/bank.h"
 #include "llm/engine/limits.h"
 #include "llm/engine/sampler.h"
 
@@ -12,7 +13,14 @@ struct Step {
   /// A row's id may be `-1 - draw`, for a token of the step before that the host has not read.
   BatchRows rows;
   Draws draws;
+  /// As `Sequence::adapter`, for each row and each draw that does not pad.
+  std::vector<std::int32_t> row_adapters;
+  std::vector<std::int32_t> draw_adapters;
+  /// The runner sets this.
+  AdapterUse use = AdapterUse::none;
 
+  /// With a page table of that width.
+  Packet pack(std::int64_t pages) const;
   bool only_decodes() const { return draws.size() == rows.rows() && !rows.has_splices(); }
 };
 
@@ -24,6 +32,8 @@ class Runner {
 
   Sampler& sampler() { return sampler_; }
   void grow_cache(std::int64_t pages);
+  /// Follows writes to the model's own LoRA, and changes of its scale.
+  void reread_lora() { bank_.reread(); }
 
   /// Gives the results of the draws, on their way to the host.
   Readback launch(Step step);
@@ -35,6 +45,7 @@ class Runner {
     std::int64_t rows;
     std::int64_t pages;
     Draws::Needs needs;
+    AdapterUse use;
     friend bool operator==(const GraphKey&, const GraphKey&) = default;
   };
   struct Captured {
@@ -43,12 +54,14 @@ class Runner {
     Graph graph;
   };
 
+  /// Shows the bank a pass through the model, and has it fill its matrices.
+  void fill_bank();
   /// The size of the graph that serves that many rows.
   std::int64_t padded(std::int64_t rows) const;
   /// The width of its page table.
   std::int64_t graph_pages(const Step& step) const;
-  std::vector<AnyBuffer> run(const Step& step, const Packet& packet) const;
-  std::vector<AnyBuffer> run_once(const Step& step, std::int64_t pages) const;
+  std::vector<AnyBuffer> run(const Step& step, const Packet& packet);
+  std::vector<AnyBuffer> run_once(const Step& step, std::int64_t pages);
   std::vector<AnyBuffer> replay(Step& step);
   /// Compiles their kernels side by side.
   void rehearse(const std::vector<Step>& steps);
@@ -60,6 +73,7 @@ class Runner {
   const bool pads_ = !model_.device().target().has(Feature::serial_blocks);
   KvCache cache_;
   Sampler sampler_;
+  AdapterBank bank_;
   /// The latest used comes first.
   std::list<Captured> graphs_;
   bool has_rehearsed_ = false;

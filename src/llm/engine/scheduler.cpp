@@ -31,6 +31,7 @@ Scheduler::Scheduler(const CausalModel& model, const Limits& limits)
 
 void Scheduler::add(std::shared_ptr<Sequence> sequence) {
   if (!sequence->wants_more()) return sequence->answer().finish(FinishReason::length);
+  if (limits_.weights_change && is_idle()) runner_.reread_lora();
   (sequence->input.images.empty() ? waiting_ : encoding_).push_back(std::move(sequence));
 }
 
@@ -161,6 +162,8 @@ bool Scheduler::admit() {
   const Handle handle = waiting_.front();
   Sequence& sequence = *handle;
   if (running_.empty()) shortage_ = nullptr;
+  // Keys that one adapter has made are of no use to another.
+  sequence.held.prefix = -1 - sequence.adapter();
   // The last token is always read, for its logits.
   if (limits_.shares_prefixes)
     pool_.share(sequence.held, shareable(sequence.input, sequence.length() - 1));
@@ -204,12 +207,14 @@ void Scheduler::fill(Step& step, std::vector<Handle>& draws, const Handle& handl
       waiting_.empty() ? ceil_div(rest, ceil_div(rest, most)) : std::min(rest, most);
   step.rows.add(sequence.input, sequence.computed, sequence.computed + count, sequence.held.pages,
                 sequence.seat, -1 - sequence.draw);
+  step.row_adapters.insert(step.row_adapters.end(), count, sequence.adapter());
   sequence.computed += count;
   // Each layer stores its keys before it attends, so others in this very step may share them.
   publish(sequence);
   if (count < rest) return;
   sequence.draw = static_cast<std::int32_t>(draws.size());
   step.draws.add(step.rows.rows() - 1, &sequence);
+  step.draw_adapters.push_back(sequence.adapter());
   ++sequence.unread;
   draws.push_back(handle);
 }

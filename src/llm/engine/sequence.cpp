@@ -6,6 +6,7 @@
 
 #include "base/fail.h"
 #include "base/math.h"
+#include "io/quote.h"
 
 namespace heddle::llm {
 namespace {
@@ -61,6 +62,16 @@ Sampling resolve_sampling(const GenerateOptions& options, const ModelInfo& info)
   return s;
 }
 
+std::int32_t choose_adapter(const GenerateOptions& options, std::span<const std::string> names) {
+  if (!options.adapter) return -1;
+  HEDDLE_REQUIRE(!names.empty(), "generate: the adapter {} needs an Engine that has adapters",
+                 io::quote(*options.adapter));
+  const auto found = std::ranges::find(names, *options.adapter);
+  HEDDLE_REQUIRE(found != names.end(), "generate: there is no adapter {}; the engine has {}",
+                 io::quote(*options.adapter), fmt::join(names, ", "));
+  return static_cast<std::int32_t>(found - names.begin());
+}
+
 }  // namespace
 
 std::shared_ptr<const TokenTable> Lexicon::tokens() const {
@@ -69,11 +80,13 @@ std::shared_ptr<const TokenTable> Lexicon::tokens() const {
 }
 
 Sequence::Sequence(const CausalModel& model, std::int64_t context_length, const Lexicon* lexicon,
-                   Input prompt, const GenerateOptions& options, std::shared_ptr<Answer> answer)
+                   Input prompt, const GenerateOptions& options, std::shared_ptr<Answer> answer,
+                   std::span<const std::string> adapters)
     : input(std::move(prompt)),
       prompt_length_(std::ssize(input.ids)),
       end_(prompt_length_ + std::min(options.max_tokens, context_length - prompt_length_)),
       vocabulary_size_(model.info().vocabulary_size),
+      adapter_(choose_adapter(options, adapters)),
       sampling_(resolve_sampling(options, model.info())),
       stops_(options.stop),
       answer_(std::move(answer)) {

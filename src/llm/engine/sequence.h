@@ -47,15 +47,19 @@ struct Sampling : SamplingDefaults {
 /// One request's tokens, and all that decides when its answer ends.
 class Sequence {
  public:
-  /// Checks the request, on the caller's thread. `lexicon` may be null.
+  /// Checks the request, on the caller's thread. `lexicon` may be null. `adapters` are the names
+  /// that it may choose from.
   Sequence(const CausalModel& model, std::int64_t context_length, const Lexicon* lexicon,
-           Input prompt, const GenerateOptions& options, std::shared_ptr<Answer> answer);
+           Input prompt, const GenerateOptions& options, std::shared_ptr<Answer> answer,
+           std::span<const std::string> adapters = {});
 
   std::int64_t prompt_length() const { return prompt_length_; }
   /// With the tokens that have been drawn and not yet read.
   std::int64_t length() const { return std::ssize(input.ids) + unread; }
   bool wants_more() const { return length() < end_; }
 
+  /// Its place among those names, or -1 for none.
+  std::int32_t adapter() const { return adapter_; }
   const Sampling& sampling() const { return sampling_; }
   /// A bit for each token that may come next; empty where any may.
   std::span<const std::uint32_t> mask() const { return mask_; }
@@ -87,6 +91,7 @@ class Sequence {
   std::int64_t prompt_length_;
   std::int64_t end_;
   std::int64_t vocabulary_size_;
+  std::int32_t adapter_;
   Sampling sampling_;
   std::vector<std::int32_t> stop_ids_;
   StopStrings stops_;
