@@ -4,6 +4,8 @@
 #include <heddle/llm/adapter.h>
 #include <heddle/llm/chat_template.h>
 #include <heddle/llm/engine.h>
+#include <heddle/llm/examples.h>
+#include <heddle/llm/finetune.h>
 #include <heddle/llm/generation.h>
 #include <heddle/llm/grammar.h>
 #include <heddle/llm/lora.h>

@@ -51,6 +51,7 @@ void bind_modes(nb::module_& module);
 void bind_io(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_data(nb::module_& module);
+void bind_finetune(nb::module_& module);
 void bind_text(nb::module_& module);
 void bind_llm(nb::module_& module);
 void bind_lora(nb::module_& module);

@@ -82,6 +82,44 @@ struct ServeArguments {
 /// Serves until SIGINT or SIGTERM, and then finishes the answers in hand.
 void serve(const ServeArguments& arguments);
 
+/// What is left out is as in `llm::FinetuneOptions`.
+struct FinetuneArguments {
+  std::string model;
+  std::string data;
+  std::string out;
+  std::optional<std::string> device;
+  std::optional<std::string> dtype;
+  std::optional<std::string> quantize;
+  std::optional<std::string> system;
+  std::optional<std::string> schedule;
+  std::optional<std::string> eval_data;
+  std::vector<std::string> targets;
+  std::optional<std::int64_t> max_length;
+  std::optional<std::int64_t> rank;
+  std::optional<std::int64_t> steps;
+  std::optional<std::int64_t> epochs;
+  std::optional<std::int64_t> batch_size;
+  std::optional<std::int64_t> warmup_steps;
+  std::optional<std::int64_t> micro_batch_tokens;
+  std::optional<std::int64_t> eval_every;
+  std::optional<std::int64_t> save_every;
+  std::optional<std::uint64_t> seed;
+  std::optional<double> alpha;
+  std::optional<double> dropout;
+  std::optional<double> learning_rate;
+  std::optional<double> weight_decay;
+  std::optional<double> max_grad_norm;
+  std::optional<double> eval_fraction;
+  bool raw = false;
+  bool truncate = false;
+  bool rslora = false;
+  bool full = false;
+  bool checkpoint_activations = false;
+};
+
+/// SIGINT and SIGTERM make it save, and then throw.
+void finetune(const FinetuneArguments& arguments);
+
 struct TuneArguments {
   std::string model;
   std::optional<std::string> out;

@@ -174,6 +174,60 @@ void add_serve(CLI::App& app, ServeArguments& arguments) {
   command.callback([&] { serve(arguments); });
 }
 
+void add_finetune(CLI::App& app, FinetuneArguments& arguments) {
+  CLI::App& command =
+      *app.add_subcommand("finetune", "Train an adapter, or a whole language model, on examples");
+  add_model(command, arguments);
+  const auto add = [&](const char* name, auto& number, const char* help) {
+    const bool is_count = std::is_integral_v<std::remove_reference_t<decltype(*number)>>;
+    add_number(command, name, number, help)->type_name(is_count ? "N" : "R");
+  };
+  command
+      .add_option(
+          "--data", arguments.data,
+          "JSON Lines, JSON or CSV with messages, prompt and completion, text, or input_ids")
+      ->type_name("FILE")
+      ->required();
+  command.add_option("--out", arguments.out, "A new folder, or that of a run to resume")
+      ->type_name("DIR")
+      ->required();
+  add("--steps", arguments.steps, "How long to train (default: by --epochs)");
+  add("--epochs", arguments.epochs, "Passes over the data (default: 3)");
+  command.add_flag("--full", arguments.full, "Train every weight, and no adapter");
+
+  command.option_defaults()->group("Data");
+  command.add_flag("--raw", arguments.raw, "Prompts are plain text, with no chat template");
+  command.add_option("--system", arguments.system, "A system message for rows that have none");
+  add("--max-length", arguments.max_length, "The most tokens of a row (default: the model's)");
+  command.add_flag("--truncate", arguments.truncate, "Cut longer rows, and do not refuse them");
+  command.add_option("--eval-data", arguments.eval_data, "Rows to evaluate on")->type_name("FILE");
+  add("--eval-fraction", arguments.eval_fraction, "Hold this share of the rows out instead");
+  add("--eval-every", arguments.eval_every, "In steps (default: a tenth of the run)");
+
+  command.option_defaults()->group("Adapter");
+  add("--rank", arguments.rank, "Default: 16");
+  add("--alpha", arguments.alpha, "Default: twice the rank");
+  add("--dropout", arguments.dropout, "Of the adapter's inputs (default: 0)");
+  command.add_flag("--rslora", arguments.rslora, "Divide alpha by the rank's square root");
+  add_repeated(command, "--targets", arguments.targets, "NAMES",
+               "Such as q_proj,v_proj (default: every linear layer but the output)");
+
+  command.option_defaults()->group("Training");
+  add("--batch-size", arguments.batch_size, "Examples in a step (default: 8)");
+  add("--learning-rate,--lr", arguments.learning_rate, "Default: 3e-4, or 2e-5 with --full");
+  command.add_option("--schedule", arguments.schedule, "cosine (the default), linear or constant");
+  add("--warmup-steps", arguments.warmup_steps, "Default: a twentieth of the run");
+  add("--weight-decay", arguments.weight_decay, "Default: 0");
+  add("--max-grad-norm", arguments.max_grad_norm, "0 turns clipping off (default: 1)");
+  add("--seed", arguments.seed, "Default: 0");
+  add("--micro-batch-tokens", arguments.micro_batch_tokens,
+      "The most tokens in one pass; fewer need less memory (default: 4096)");
+  command.add_flag("--checkpoint-activations", arguments.checkpoint_activations,
+                   "Save memory by running each layer twice");
+  add("--save-every", arguments.save_every, "In steps (default: about every minute)");
+  command.callback([&] { finetune(arguments); });
+}
+
 constexpr const char* kTensorFileHelp =
     "A safetensors, NumPy, GGUF or PyTorch file, a shard index, or a model folder";
 
@@ -271,6 +325,8 @@ int run(int argc, char** argv) {
   add_chat(app, chatting);
   ServeArguments hosting;
   add_serve(app, hosting);
+  FinetuneArguments training;
+  add_finetune(app, training);
   TuneArguments tuning;
   add_tune(app, tuning);
   InspectArguments inspecting;

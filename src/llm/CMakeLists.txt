@@ -4,6 +4,9 @@ heddle_layer(llm
     generation_settings.cpp lora.cpp unicode.cpp
     engine/answer.cpp engine/engine.cpp engine/limits.cpp engine/pages.cpp engine/runner.cpp
     engine/sampler.cpp engine/scheduler.cpp engine/sequence.cpp engine/stop_strings.cpp
+    finetune/conversation.cpp finetune/data_file.cpp finetune/encoder.cpp finetune/fingerprint.cpp
+    finetune/learner.cpp finetune/log.cpp finetune/out_folder.cpp finetune/plan.cpp
+    finetune/plot.cpp finetune/rows.cpp finetune/run.cpp finetune/settings.cpp
     families/gpt2.cpp families/llama.cpp families/mistral.cpp families/qwen.cpp
     families/qwen3_5.cpp families/qwen3_moe.cpp
     parts/attention.cpp parts/decoder.cpp parts/delta_net.cpp parts/image_processor.cpp
@@ -19,6 +22,7 @@ heddle_layer(llm
     jinja/interpreter.cpp jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp
     jinja/predicates.cpp jinja/printing.cpp jinja/scoping.cpp jinja/strings.cpp jinja/value.cpp
     reply/calls.cpp reply/constraints.cpp reply/format.cpp reply/parameters.cpp reply/parser.cpp
+    reply/spelled_tools.cpp
     tokenizer/added_tokens.cpp tokenizer/bpe.cpp tokenizer/byte_level.cpp tokenizer/decoders.cpp
     tokenizer/gguf.cpp tokenizer/gguf_export.cpp tokenizer/json_file.cpp tokenizer/json_model.cpp
     tokenizer/json_stages.cpp tokenizer/normalizers.cpp tokenizer/pipeline.cpp
@@ -29,7 +33,7 @@ heddle_layer(llm
     weights/gguf_saving.cpp weights/gguf_settings.cpp weights/model_files.cpp weights/stored_weight.cpp
     weights/bitsandbytes.cpp weights/folder_saving.cpp weights/merged.cpp weights/quantizing.cpp
     weights/staging.cpp
-  USES io nn data
+  USES io nn optim data train
   PRIVATE nlohmann_json::nlohmann_json ${HEDDLE_PCRE2_LIBRARY} ${HEDDLE_UTF8PROC_LIBRARY})
 target_include_directories(heddle_llm SYSTEM PRIVATE
   ${HEDDLE_PCRE2_INCLUDE} ${HEDDLE_UTF8PROC_INCLUDE})

@@ -11,6 +11,7 @@ namespace heddle::train {
 namespace {
 
 constexpr int kBarWidth = 24;
+constexpr int kLeastBarWidth = 5;
 constexpr std::chrono::milliseconds kRedrawing{100};
 
 std::string clock_time(double seconds) {
@@ -54,14 +55,17 @@ void Progress::draw() {
   last_drawing_ = Clock::now();
   drawn_ = done_;
   const double seconds = std::chrono::duration<double>(last_drawing_ - start_).count();
-  const int filled = share_of(done_, total_, kBarWidth);
-  std::string line = fmt::format("{} [{:#<{}}{:-<{}}] {}/{} {}", label_, "", filled, "",
-                                 kBarWidth - filled, done_, total_, clock_time(seconds));
+  std::string line = fmt::format("{}/{} {}", done_, total_, clock_time(seconds));
   if (done_ > first_ && done_ < total_) {
     const double left = static_cast<double>(total_ - done_) / static_cast<double>(done_ - first_);
     line += fmt::format(", {} left", clock_time(seconds * left));
   }
   if (!note_.empty()) line += "  " + note_;
+  // On a narrow terminal the bar gives way before the text does.
+  const std::ptrdiff_t room = std::ptrdiff_t(terminal_width()) - std::ssize(label_ + line) - 5;
+  const int width = is_terminal_ ? std::clamp<int>(room, kLeastBarWidth, kBarWidth) : kBarWidth;
+  const int filled = share_of(done_, total_, width);
+  line = fmt::format("{} [{:#<{}}{:-<{}}] {}", label_, "", filled, "", width - filled, line);
   line = is_terminal_ ? "\r" + line.substr(0, terminal_width() - 1) + "\x1b[K" : line + "\n";
   std::fputs(line.c_str(), stderr);
 }

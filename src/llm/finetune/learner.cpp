@@ -1,0 +1,153 @@
+#include "llm/finetune/learner.h"
+
+#include <heddle/llm.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "data/permutation.h"
+#include "io/quote.h"
+#include "llm/finetune/settings.h"
+
+namespace heddle::llm::tuning {
+namespace {
+
+// An overflow costs a repeated step, so the scale starts lower than it usually does.
+constexpr optim::ScalerOptions kScaling{.init_scale = 4096, .growth_interval = 200};
+// That many halvings take any scale that can have worked to far below 1.
+constexpr int kMostAttempts = 40;
+
+std::shared_ptr<Model> load_for_training(const std::string& path, const FinetuneOptions& options) {
+  std::shared_ptr<Model> model = load(path, options.load);
+  if (options.full) {
+    model->requires_grad_();
+  } else {
+    Generator::of(Device("cpu")).manual_seed(options.seed);
+    add_lora(*model, options.lora);
+  }
+  return model;
+}
+
+NamedTensors thawed_parameters(const Model& model) {
+  NamedTensors all = model.named_parameters();
+  std::erase_if(all, [](const auto& named) { return !named.second.requires_grad(); });
+  return all;
+}
+
+optim::Optimizer make_optimizer(const NamedTensors& trained, const FinetuneOptions& options) {
+  const double lr = *options.learning_rate;
+  std::vector<optim::ParameterGroup> groups{
+      {{}, optim::AdamW{.lr = lr, .weight_decay = options.weight_decay}},
+      {{}, optim::AdamW{.lr = lr, .weight_decay = 0}}};
+  for (const auto& [name, parameter] : trained)
+    groups[parameter.dim() > 1 ? 0 : 1].parameters.push_back(parameter);
+  std::erase_if(groups, [](const auto& group) { return group.parameters.empty(); });
+  // The norm is measured only where it has a limit, so no clipping is a limit that is never met.
+  const double limit =
+      options.max_grad_norm > 0 ? options.max_grad_norm : std::numeric_limits<float>::max();
+  return optim::Optimizer(groups, {schedule_of(options), limit});
+}
+
+std::vector<Example> pick(const std::vector<Example>& examples, const Places& places) {
+  std::vector<Example> picked;
+  for (const std::int64_t place : places) picked.push_back(examples[place]);
+  return picked;
+}
+
+std::int64_t count_supervised(const std::vector<Example>& examples, const Places& places) {
+  std::int64_t count = 0;
+  for (const std::int64_t place : places) count += examples[place].supervised_tokens();
+  return count;
+}
+
+}  // namespace
+
+Learner::Learner(const std::string& model, const FinetuneOptions& options)
+    : options_(options),
+      model_(load_for_training(model, options)),
+      trained_(thawed_parameters(*model_)),
+      optimizer_(make_optimizer(trained_, options)) {
+  if (model_->dtype() == DType::f16) scaler_.emplace(model_->device(), kScaling);
+}
+
+std::int64_t Learner::trained_parameters() const {
+  std::int64_t count = 0;
+  for (const auto& [name, parameter] : trained_) count += parameter.numel();
+  return count;
+}
+
+void Learner::be_tracked_by(train::Checkpointer& checkpoints) {
+  const auto load = [this](const train::State& state) {
+    const auto name = &NamedTensors::value_type::first;
+    HEDDLE_REQUIRE(std::ranges::equal(state.tensors, trained_, {}, name, name),
+                   "it holds other parameters than the ones that are trained");
+    model_->load_state_dict(state.tensors, {.strict = false, .cast = false});
+  };
+  checkpoints.track("weights", [this] { return train::State{trained_}; }, load);
+  checkpoints.track("optimizer", optimizer_);
+  if (scaler_) checkpoints.track("scaler", *scaler_);
+}
+
+/// Leaves the gradients of the mean over all the passes' tokens, and gives that mean.
+Tensor Learner::backward(const std::vector<Example>& examples, const std::vector<Places>& passes,
+                         std::int64_t supervised_tokens) {
+  const GradMode taped(true);
+  Tensor total = zeros({}, {DType::f32, model_->device()});
+  for (const Places& pass : passes) {
+    const Tensor loss = model_->loss(pick(examples, pass),
+                                     {.checkpoint_activations = options_.checkpoint_activations});
+    (scaler_ ? scaler_->scale(loss) : loss).backward();
+    const std::int64_t weight = count_supervised(examples, pass);
+    if (passes.size() > 1) optimizer_.accumulate(weight);
+    total = total + loss.detach() * (double(weight) / double(supervised_tokens));
+  }
+  return total;
+}
+
+FinetuneStep Learner::learn(std::int64_t step, const std::vector<Example>& examples,
+                            const Places& batch) {
+  FinetuneStep taken{.learning_rate = *options_.learning_rate * schedule_of(options_).at(step),
+                     .supervised_tokens = count_supervised(examples, batch)};
+  for (const std::int64_t place : batch) taken.tokens += std::ssize(examples[place].ids);
+  const std::vector<Places> passes = pack(examples, batch, options_.micro_batch_tokens);
+  model_->train();
+  // The scaler skips a step whose gradients overflow. It is tried again, so no batch is lost.
+  for (int attempt = 0; attempt < (scaler_ ? kMostAttempts : 1); ++attempt) {
+    if (options_.lora.dropout > 0) {
+      const std::uint64_t key = data::derive_key(options_.seed, data::kKeyForMaps);
+      Generator::of(model_->device()).manual_seed(data::derive_key(key, step));
+    }
+    const Tensor loss = backward(examples, passes, taken.supervised_tokens);
+    if (scaler_) {
+      scaler_->step(optimizer_);
+      scaler_->update();
+    } else {
+      optimizer_.step();
+    }
+    optimizer_.zero_grad();
+    // The step's one wait for the device.
+    const auto numbers = stack({loss, optimizer_.grad_norm()}).to_vector<float>();
+    taken.loss = numbers[0];
+    taken.grad_norm = numbers[1];
+    if (std::isfinite(taken.grad_norm) || !std::isfinite(taken.loss)) break;
+  }
+  return taken;
+}
+
+double Learner::evaluate(const std::vector<Example>& examples) {
+  const NoGrad untaped;
+  model_->eval();
+  Places all(examples.size());
+  std::iota(all.begin(), all.end(), 0);
+  Tensor total = zeros({}, {DType::f32, model_->device()});
+  for (const Places& pass : pack(examples, all, options_.micro_batch_tokens))
+    total = total + model_->loss(pick(examples, pass), {.reduction = LossReduction::sum});
+  return total.item<double>() / double(count_supervised(examples, all));
+}
+
+void Learner::save_result(const std::string& folder) const {
+  options_.full ? save(*model_, folder) : save_adapter(*model_, folder);
+}
+
+}  // namespace heddle::llm::tuning

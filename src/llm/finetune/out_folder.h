@@ -1,0 +1,59 @@
+// The folder of a run, and the record in it that says whose it is.
+#pragma once
+
+#include <heddle/llm/finetune.h>
+
+#include "llm/finetune/rows.h"
+
+namespace heddle::llm::tuning {
+
+/// What a run is made of.
+struct Identity {
+  /// As the user named them. They are only for people to read.
+  std::string model;
+  std::string data;
+  /// Objects of hashes, and one of values.
+  Json model_hashes;
+  Json data_hashes;
+  Json settings;
+};
+
+class OutFolder {
+ public:
+  /// Makes the folder, and keeps other runs out of it while this lives. Throws `ValueError`, and
+  /// changes nothing, where it holds another run or other files.
+  OutFolder(const std::string& path, Identity identity);
+
+  std::string log() const { return path_ + "/log.jsonl"; }
+  std::string checkpoints() const { return path_ + "/checkpoints"; }
+  /// That of a run that has finished.
+  const std::optional<FinetuneResult>& result() const { return result_; }
+
+  /// Marks the folder as this run's. It comes before anything else is written.
+  void begin() const;
+  void write_plot(std::string_view svg) const;
+  /// `write` makes the folder that it is given, whose files then move here, each whole.
+  void publish(const std::function<void(const std::string& folder)>& write) const;
+  /// Records the result, and removes the checkpoints.
+  void finish(const FinetuneResult& result);
+
+ private:
+  struct Lock {
+    Lock() = default;
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+    ~Lock();
+    int handle = -1;
+  };
+
+  std::string record() const { return path_ + "/finetune.json"; }
+  void require_empty() const;
+  void read_record();
+
+  std::string path_;
+  Identity identity_;
+  std::optional<FinetuneResult> result_;
+  Lock lock_;
+};
+
+}  // namespace heddle::llm::tuning
