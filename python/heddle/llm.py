@@ -12,6 +12,8 @@ from heddle._core import (
     Engine,
     EngineStats,
     Example,
+    FinetuneResult,
+    FinetuneStep,
     Generation,
     Grammar,
     MemoryPlan,
@@ -21,8 +23,10 @@ from heddle._core import (
     Token,
     Tokenizer,
     add_lora,
+    finetune,
     load_adapter,
     plan_memory,
+    read_examples,
     remove_adapter,
     save_adapter,
 )
@@ -30,9 +34,9 @@ from heddle._core import (
 __all__ = ["Generation", "Model", "Tokenizer", "load", "render_chat_template", "save"]
 __all__ += ["Alternative", "Engine", "EngineStats", "MemoryPlan", "Request", "Token", "plan_memory"]
 __all__ += ["ChatTemplate", "Reply", "ReplyParser", "ToolCall"]
-__all__ += ["load_adapter", "remove_adapter", "save_adapter"]
 __all__ += ["Grammar", "StreamDecoder"]
-__all__ += ["Example", "add_lora"]
+__all__ += ["add_lora", "load_adapter", "remove_adapter", "save_adapter"]
+__all__ += ["Example", "FinetuneResult", "FinetuneStep", "finetune", "read_examples"]
 
 
 def load(

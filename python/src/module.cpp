@@ -192,4 +192,5 @@ NB_MODULE(_core, module) {
   bind_lora(module);
   bind_chat(module);
   bind_adapters(module);
+  bind_finetune(module);
 }

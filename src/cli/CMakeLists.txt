@@ -1,4 +1,4 @@
-add_executable(heddle_program cache.cpp chat.cpp console.cpp convert.cpp devices.cpp generate.cpp inspect.cpp
+add_executable(heddle_program cache.cpp chat.cpp console.cpp convert.cpp convert_model.cpp devices.cpp generate.cpp inspect.cpp
   finetune.cpp main.cpp messages.cpp model.cpp name_pattern.cpp
   serve.cpp stop_signals.cpp tune.cpp worker.cpp)
 set_target_properties(heddle_program PROPERTIES OUTPUT_NAME heddle)

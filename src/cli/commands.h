@@ -145,6 +145,8 @@ struct ConvertArguments {
   std::string output;
   std::optional<std::string> dtype;
   std::optional<std::string> quantize;
+  std::optional<std::string> adapter;
+  std::optional<std::string> base_quantize;
   std::vector<std::string> include;
   std::vector<std::string> exclude;
   std::vector<std::string> rename;
@@ -152,6 +154,8 @@ struct ConvertArguments {
 };
 
 void convert(const ConvertArguments& arguments);
+/// The part of that which writes a GGUF file, or merges an adapter.
+void convert_model(const ConvertArguments& arguments);
 
 struct WorkerArguments {
   std::optional<std::string> host;

@@ -2,17 +2,14 @@
 #include <heddle/tensor.h>
 
 #include <algorithm>
-#include <cctype>
 #include <set>
 
 #include "base/fail.h"
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/model.h"
 #include "cli/name_pattern.h"
 #include "io/quote.h"
 #include "io/save.h"
-#include "llm/weights/gguf_saving.h"
 
 namespace heddle::cli {
 namespace {
@@ -86,27 +83,12 @@ io::Bytes read_converted(const io::Checkpoint& checkpoint, const std::string& na
   return io::host_bytes(converted);
 }
 
-void convert_model(const ConvertArguments& arguments) {
-  HEDDLE_REQUIRE(arguments.include.empty() && arguments.exclude.empty() &&
-                     arguments.rename.empty() && !arguments.drop_metadata,
-                 "convert: a GGUF file holds a whole model, so --include, --exclude, --rename and "
-                 "--drop-metadata do not apply");
-  HEDDLE_REQUIRE(!arguments.quantize || !arguments.dtype,
-                 "convert: give --quantize or --dtype, not both");
-  HEDDLE_REQUIRE(arguments.dtype != "f64", "convert: llama.cpp runs no model of f64");
-  std::optional<std::string> type = arguments.quantize ? arguments.quantize : arguments.dtype;
-  if (type)
-    std::ranges::transform(*type, type->begin(), [](unsigned char c) { return std::toupper(c); });
-  const std::int64_t count =
-      llm::save_as_gguf(find_model(arguments.input, "cpu", {}).folder, arguments.output, type);
-  print(fmt::format("wrote {} to {}\n", count_of(count, "tensor"), arguments.output));
-}
-
 }  // namespace
 
 void convert(const ConvertArguments& arguments) {
-  if (arguments.output.ends_with(".gguf")) return convert_model(arguments);
-  HEDDLE_REQUIRE(!arguments.quantize, "convert: --quantize writes a file whose name ends in .gguf");
+  const bool is_gguf = arguments.output.ends_with(".gguf");
+  HEDDLE_REQUIRE(is_gguf || !arguments.quantize, "convert: --quantize writes a file whose name ends in .gguf");
+  if (is_gguf || arguments.adapter) return convert_model(arguments);
   const auto checkpoint = io::Checkpoint::open(arguments.input);
   std::vector<io::LazyTensor> tensors;
   for (const auto& [stored, name] : choose_names(checkpoint.names(), arguments)) {

@@ -96,9 +96,9 @@ void add_tune(CLI::App& app, TuneArguments& arguments) {
 }
 
 /// Bound to an optional, an empty folder would count as none.
-void add_adapter(CLI::App& command, std::optional<std::string>& adapter) {
+CLI::Option* add_adapter(CLI::App& command, std::optional<std::string>& adapter) {
   const auto set = [&adapter](const std::string& folder) { adapter = folder; };
-  command.add_option_function<std::string>("--adapter", set, "A LoRA adapter in PEFT's format")
+  return command.add_option_function<std::string>("--adapter", set, "A LoRA adapter in PEFT's format")
       ->type_name("DIR");
 }
 
@@ -243,8 +243,16 @@ void add_convert(CLI::App& app, ConvertArguments& arguments) {
   command.add_option("IN", arguments.input, kTensorFileHelp)->required();
   command
       .add_option("OUT", arguments.output,
-                  "Ends in .safetensors, .npz or .npy; or in .gguf, for a whole model")
+                  "Ends in .safetensors, .npz or .npy; or in .gguf, for a whole model; or with "
+                  "--adapter is a folder")
       ->required();
+  CLI::Option* adapter = add_adapter(command, arguments.adapter)
+                             ->description("A LoRA adapter to merge into the model IN");
+  command
+      .add_option("--base-quantize", arguments.base_quantize,
+                  "Merge into the values that `finetune --quantize` trained on")
+      ->check(CLI::IsMember({"nf4"}))
+      ->needs(adapter);
   command.add_option("--quantize", arguments.quantize, "The type of a GGUF file's matrices")
       ->check(CLI::IsMember({"q8_0", "q4_0"}, CLI::ignore_case));
   command.add_option("--dtype", arguments.dtype, "For floating tensors (default: each one's own)")

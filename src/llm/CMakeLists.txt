@@ -7,8 +7,8 @@ heddle_layer(llm
     finetune/conversation.cpp finetune/data_file.cpp finetune/encoder.cpp finetune/fingerprint.cpp
     finetune/learner.cpp finetune/log.cpp finetune/out_folder.cpp finetune/plan.cpp
     finetune/plot.cpp finetune/rows.cpp finetune/run.cpp finetune/settings.cpp
-    families/gpt2.cpp families/llama.cpp families/mistral.cpp families/qwen.cpp
-    families/qwen3_5.cpp families/qwen3_moe.cpp
+    families/family.cpp families/gpt2.cpp families/llama.cpp families/mistral.cpp
+    families/qwen.cpp families/qwen3_5.cpp families/qwen3_moe.cpp
     parts/attention.cpp parts/decoder.cpp parts/delta_net.cpp parts/image_processor.cpp
     parts/vision_tower.cpp
 

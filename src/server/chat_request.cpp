@@ -3,6 +3,7 @@
 #include "io/quote.h"
 #include "llm/reply/constraints.h"
 #include "server/job.h"
+#include "llm/reply/spelled_tools.h"
 #include "server/messages.h"
 
 namespace heddle::server {
@@ -176,7 +177,7 @@ Job read_chat_request(Fields request, const Setup& setup, const RequireWanted& r
     if (with_tools) variables["tools"] = use.tools;
   } else {
     variables["messages"] = blaming(
-        "messages", [&] { return spell_out_tools(std::move(conversation.messages), use.tools); });
+        "messages", [&] { return llm::reply::spell_out_tools(std::move(conversation.messages), use.tools); });
   }
   const std::string text =
       blaming("messages", [&] { return setup.chat->render_json(dump(variables)); });

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "io/quote.h"
+#include "llm/reply/spelled_tools.h"
 
 namespace heddle::server {
 namespace {
@@ -40,18 +41,6 @@ std::string read_data_url(std::string_view url) {
   return decode_base64(url.substr(head.size() + 1));
 }
 
-/// Goes on with a message's content, where either may be a string or parts.
-void append_content(Json& content, const Json& more) {
-  if (content.is_string() && more.is_string()) {
-    content.get_ref<std::string&>() += more.get_ref<const std::string&>();
-    return;
-  }
-  const auto text_part = [](const Json& text) { return Json{{"type", "text"}, {"text", text}}; };
-  if (content.is_string()) content = Json::array({text_part(content)});
-  if (more.is_string()) return content.push_back(text_part(more));
-  content.insert(content.end(), more.begin(), more.end());
-}
-
 class ConversationReader {
  public:
   ConversationReader(const llm::reply::Format& format, std::int64_t max_pixels,
@@ -77,8 +66,8 @@ class ConversationReader {
     }
     Json& messages = conversation.messages;
     if (role == "system" && messages.size() == 1 && messages[0]["role"] == role) {
-      append_content(messages[0]["content"], "\n\n");
-      append_content(messages[0]["content"], entry["content"]);
+      llm::reply::append_content(messages[0]["content"], "\n\n");
+      llm::reply::append_content(messages[0]["content"], entry["content"]);
     } else {
       messages.push_back(std::move(entry));
     }
@@ -151,12 +140,6 @@ class ConversationReader {
   const RequireWanted& require_wanted_;
 };
 
-void append_text(Json& message, const std::string& text) {
-  Json& content = message["content"];
-  const bool follows_text = content.is_string() && !content.get_ref<const std::string&>().empty();
-  append_content(content, (follows_text ? "\n" : "") + text);
-}
-
 }  // namespace
 
 Conversation read_conversation(Fields& request, const llm::reply::Format& format,
@@ -166,35 +149,6 @@ Conversation read_conversation(Fields& request, const llm::reply::Format& format
   if (reader.conversation.messages.empty())
     request.reject("messages", "must hold a message", "missing_required_parameter");
   return std::move(reader.conversation);
-}
-
-Json spell_out_tools(Json messages, const Json& tools) {
-  if (!tools.empty()) {
-    if (messages[0]["role"] != "system")
-      messages.insert(messages.begin(), Json{{"role", "system"}, {"content", ""}});
-    std::string text = "These functions are yours to call:\n<tools>\n";
-    for (const Json& tool : tools) text += dump(tool["function"]) + "\n";
-    append_text(messages[0], text + "</tools>\nTo call one, write:\n<tool_call>\n" +
-                                 R"({"name": NAME, "arguments": OBJECT})" + "\n</tool_call>");
-  }
-  Json spelled = Json::array();
-  bool follows_result = false;
-  for (Json& message : messages) {
-    for (const Json& call : message["tool_calls"])
-      append_text(message, "<tool_call>\n" + dump(call["function"]) + "\n</tool_call>");
-    message.erase("tool_calls");
-    const bool is_result = message["role"] == "tool";
-    if (is_result) {
-      HEDDLE_REQUIRE(message["content"].is_string(), "a tool's result must be text for this model");
-      if (!follows_result) spelled.push_back({{"role", "user"}, {"content", ""}});
-      append_text(spelled.back(), fmt::format("<tool_response>\n{}\n</tool_response>",
-                                              message["content"].get<std::string>()));
-    } else {
-      spelled.push_back(std::move(message));
-    }
-    follows_result = is_result;
-  }
-  return spelled;
 }
 
 }  // namespace heddle::server

@@ -19,8 +19,4 @@ struct Conversation {
 Conversation read_conversation(Fields& request, const llm::reply::Format& format,
                                std::int64_t max_pixels, const RequireWanted& require_wanted);
 
-/// For a template that knows nothing of tools: describes them in the system message, and writes the
-/// calls and their results as text, all in Hermes's format.
-Json spell_out_tools(Json messages, const Json& tools);
-
 }  // namespace heddle::server

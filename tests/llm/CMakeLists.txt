@@ -3,7 +3,7 @@ heddle_test(text
   USES llm
   PRIVATE nlohmann_json::nlohmann_json)
 
-heddle_test(llm SOURCES adapter_test.cpp generate_test.cpp USES llm)
+heddle_test(llm SOURCES adapter_test.cpp finetune_test.cpp generate_test.cpp USES llm)
 # It is slow on lavapipe. Running the program itself includes it.
 set_tests_properties(llm PROPERTIES ENVIRONMENT "GTEST_FILTER=-*TenThousandSteps*webgpu*")
 if(HEDDLE_WITH_CUDA)

@@ -22,7 +22,7 @@ from llamas import (
 )
 from safetensors.torch import load_file, save_file
 from test_families import save_family
-from test_quantized_models import write_awq, write_gguf
+from test_quantized_models import write_awq, write_gguf, write_hybrid_gguf
 from test_vision import VISION
 
 import heddle
@@ -94,6 +94,11 @@ def test_quantized_bases(tmp_path: Path) -> None:
     assert_round_trip(load_f32(path), twin, tmp_path)
     twin = write_awq(tmp_path / "awq", "llama", {}, ["0.self_attn.k_proj"])
     assert_round_trip(load_f32(tmp_path / "awq"), twin, tmp_path)
+
+
+def test_a_hybrid_gguf_file_whose_heads_have_another_order(tmp_path: Path) -> None:
+    path, twin = write_hybrid_gguf(tmp_path)
+    assert_round_trip(load_f32(path), twin, tmp_path)
 
 
 def test_dense_layers_among_experts(tmp_path: Path) -> None:

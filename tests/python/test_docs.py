@@ -10,16 +10,19 @@ import heddle
 
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = "tensors autograd blas attention dnn prim fft rng sparse modules data training".split()
-PAGES += ["quantized", "inference"]
+ON_SMOLLM2 = ["inference", "finetuning"]
+PAGES += ["quantized", *ON_SMOLLM2]
 
 
 @pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES])
-def test_recipes(page: str) -> None:
+def test_recipes(page: str, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     text = (DOCS / page).read_text(encoding="utf-8")
     recipes = list(re.finditer(r"^```python\n(.*?)^```$", text, re.MULTILINE | re.DOTALL))
     assert recipes
-    if page == "inference.md":
+    if page.removesuffix(".md") in ON_SMOLLM2:
         smollm2_folder()  # skips where it cannot be had
+    (tmp_path / "examples").symlink_to(DOCS.parent / "examples")
+    monkeypatch.chdir(tmp_path)
     heddle.manual_seed(0)
     names: dict[str, object] = {}
     try:

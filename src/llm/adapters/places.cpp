@@ -1,5 +1,7 @@
 #include "llm/adapters/places.h"
 
+#include "llm/parts/delta_net.h"
+
 namespace heddle::llm {
 namespace {
 
@@ -11,6 +13,19 @@ void list_children(const nn::Module& parent, const std::string& prefix,
   }
 }
 
+/// Null unless the layer's columns are in the order of `DeltaSettings::deals_output`.
+const DeltaSettings* dealing_settings(const NamedModule& place) {
+  const auto* delta = dynamic_cast<const DeltaNet*>(place.parent);
+  const bool deals =
+      delta != nullptr && delta->settings().deals_output && &delta->output() == place.module;
+  return deals ? &delta->settings() : nullptr;
+}
+
+/// Takes the first head of each of the groups, then the second of each, and so on.
+Tensor deal_heads(const Tensor& down, std::int64_t groups, std::int64_t head_size) {
+  return down.unflatten(1, {groups, -1, head_size}).transpose(1, 2).flatten(1).contiguous();
+}
+
 }  // namespace
 
 nn::Linear* NamedModule::linear() const {
@@ -18,8 +33,16 @@ nn::Linear* NamedModule::linear() const {
   return name.find(".experts.") == name.npos ? dynamic_cast<nn::Linear*>(module) : nullptr;
 }
 
-Tensor NamedModule::from_stored(const Tensor& down) const { return down; }
-Tensor NamedModule::to_stored(const Tensor& down) const { return down; }
+Tensor NamedModule::from_stored(const Tensor& down) const {
+  const DeltaSettings* delta = dealing_settings(*this);
+  return delta != nullptr ? deal_heads(down, delta->key_heads, delta->value_size) : down;
+}
+
+Tensor NamedModule::to_stored(const Tensor& down) const {
+  const DeltaSettings* delta = dealing_settings(*this);
+  if (delta == nullptr) return down;
+  return deal_heads(down, delta->heads / delta->key_heads, delta->value_size);
+}
 
 std::vector<NamedModule> named_modules(const Model& model) {
   std::vector<NamedModule> all;

@@ -99,7 +99,7 @@ void save_adapter(const Model& model, const std::string& folder) {
 
   io::Json config{{"peft_type", "LORA"},
                   {"task_type", "CAUSAL_LM"},
-                  {"base_model_name_or_path", nullptr},
+                  {"base_model_name_or_path", model.info().name},
                   {"inference_mode", true},
                   {"bias", "none"}};
   describe_scales(layers, config);

@@ -1,4 +1,4 @@
-// What `load` knows of a model family. Each is declared here and listed in load.cpp.
+// What `load` knows of a model family. Each is declared here and listed in family.cpp.
 #pragma once
 
 #include "llm/causal_model.h"
@@ -15,6 +15,9 @@ struct Family {
   std::shared_ptr<Model> (*make)(const Blueprint&);
   WeightNames names = {};
 };
+
+/// Throws `UnsupportedError` naming an architecture or an option that no family has.
+const Family& find_family(const Config& config);
 
 /// Throws what `load` would for its settings, or for the names and shapes of its weights.
 void check_model(const std::string& model);

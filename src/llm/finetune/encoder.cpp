@@ -1,7 +1,6 @@
 #include "llm/finetune/encoder.h"
 
 #include <algorithm>
-#include <array>
 
 #include "data/values.h"
 #include "io/quote.h"
@@ -15,18 +14,6 @@ namespace heddle::llm::tuning {
 namespace {
 
 using Ids = Encoder::Ids;
-
-Geometry geometry_of(const ModelFiles& files) {
-  const std::vector<std::string> architectures = files.config().texts("architectures");
-  for (const Family* family :
-       {&kGpt2, &kLlama, &kMistral, &kQwen2, &kQwen3, &kQwen3Moe, &kQwen35, &kQwen35Text}) {
-    if (architectures.empty() ? family->model_type == files.config().text("model_type", "")
-                              : family->architecture == architectures[0])
-      return family->describe(files);
-  }
-  check_model(files.path());
-  fail<UnsupportedError>("{}: this architecture cannot be fine-tuned", files.path());
-}
 
 bool begins_with(const Ids& ids, const Ids& start) {
   return std::ranges::mismatch(start, ids).in1 == start.end();
@@ -63,7 +50,7 @@ Ids read_numbers(const Json& row, const char* key, std::optional<std::size_t> si
 
 Encoder::Encoder(const ModelFiles& files, ExampleOptions options)
     : path_(files.path()), options_(std::move(options)), stop_ids_(read_stop_ids(files)) {
-  const Geometry geometry = geometry_of(files);
+  const Geometry geometry = find_family(files.config()).describe(files);
   vocabulary_size_ = geometry.vocabulary_size;
   max_length_ = options_.max_length.value_or(geometry.context_length);
   HEDDLE_REQUIRE(max_length_ >= 2 && max_length_ <= geometry.context_length,

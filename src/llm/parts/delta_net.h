@@ -38,6 +38,9 @@ class DeltaNet : public nn::Module {
   /// `x + mix(norm(x))`, for a fusion that has only that norm.
   Tensor forward(const Tensor& x, const LinearFusion& norm, const Batch& batch) const;
 
+  const DeltaSettings& settings() const { return s_; }
+  const nn::Linear& output() const { return *output_; }
+
  private:
   Tensor convolve(const Tensor& x, const Batch& batch) const;
   Tensor recur(const Tensor& mixed, const Tensor& gates, const Batch& batch) const;

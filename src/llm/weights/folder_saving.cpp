@@ -1,5 +1,5 @@
 // Writing a model as transformers does.
-#include "llm/weights/folder_saving.h"
+#include <heddle/llm/model.h>
 
 #include <filesystem>
 #include <set>
@@ -109,8 +109,6 @@ std::vector<std::string> weight_files_in(const std::filesystem::path& folder) {
   return {names.begin(), names.end()};
 }
 
-}  // namespace
-
 void check_save(const Model& model, const std::string& folder, const SaveOptions& options) {
   const DType dtype = options.dtype.value_or(model.dtype());
   HEDDLE_REQUIRE(is_model_dtype(dtype), "save: a model's dtype is f32, f16 or bf16, not {}", dtype);
@@ -132,6 +130,8 @@ void check_save(const Model& model, const std::string& folder, const SaveOptions
                  "name another folder",
                  folder);
 }
+
+}  // namespace
 
 void save(const Model& model, const std::string& folder, const SaveOptions& options) {
   check_save(model, folder, options);
