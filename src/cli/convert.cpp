@@ -87,7 +87,8 @@ io::Bytes read_converted(const io::Checkpoint& checkpoint, const std::string& na
 
 void convert(const ConvertArguments& arguments) {
   const bool is_gguf = arguments.output.ends_with(".gguf");
-  HEDDLE_REQUIRE(is_gguf || !arguments.quantize, "convert: --quantize writes a file whose name ends in .gguf");
+  HEDDLE_REQUIRE(is_gguf || !arguments.quantize,
+                 "convert: --quantize writes a file whose name ends in .gguf");
   if (is_gguf || arguments.adapter) return convert_model(arguments);
   const auto checkpoint = io::Checkpoint::open(arguments.input);
   std::vector<io::LazyTensor> tensors;

@@ -30,7 +30,9 @@ void write_gguf(const FoundModel& base, const ConvertArguments& arguments) {
     std::ranges::transform(*type, type->begin(), [](unsigned char c) { return std::toupper(c); });
   std::function<llm::StoredWeights()> merge;
   if (arguments.adapter)
-    merge = [&] { return llm::merged_weights(*load_adapted(base, *arguments.adapter), DType::f32); };
+    merge = [&] {
+      return llm::merged_weights(*load_adapted(base, *arguments.adapter), DType::f32);
+    };
   const std::int64_t count = llm::save_as_gguf(base.folder, arguments.output, type, merge);
   print(fmt::format("wrote {} to {}\n", count_of(count, "tensor"), arguments.output));
 }
@@ -60,7 +62,8 @@ void convert_model(const ConvertArguments& arguments) {
                  "--exclude, --rename and --drop-metadata do not apply");
   HEDDLE_REQUIRE(!arguments.quantize || !arguments.dtype,
                  "convert: give --quantize or --dtype, not both");
-  HEDDLE_REQUIRE(arguments.dtype != "f64", "convert: a language model is f32, f16 or bf16, not f64");
+  HEDDLE_REQUIRE(arguments.dtype != "f64",
+                 "convert: a language model is f32, f16 or bf16, not f64");
   const FoundModel base = find_model(arguments.input, "cpu", {}, arguments.base_quantize);
   arguments.output.ends_with(".gguf") ? write_gguf(base, arguments) : write_folder(base, arguments);
 }

@@ -98,7 +98,8 @@ void add_tune(CLI::App& app, TuneArguments& arguments) {
 /// Bound to an optional, an empty folder would count as none.
 CLI::Option* add_adapter(CLI::App& command, std::optional<std::string>& adapter) {
   const auto set = [&adapter](const std::string& folder) { adapter = folder; };
-  return command.add_option_function<std::string>("--adapter", set, "A LoRA adapter in PEFT's format")
+  return command
+      .add_option_function<std::string>("--adapter", set, "A LoRA adapter in PEFT's format")
       ->type_name("DIR");
 }
 

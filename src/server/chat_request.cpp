@@ -2,8 +2,8 @@
 
 #include "io/quote.h"
 #include "llm/reply/constraints.h"
-#include "server/job.h"
 #include "llm/reply/spelled_tools.h"
+#include "server/job.h"
 #include "server/messages.h"
 
 namespace heddle::server {
@@ -176,8 +176,9 @@ Job read_chat_request(Fields request, const Setup& setup, const RequireWanted& r
     variables["messages"] = std::move(conversation.messages);
     if (with_tools) variables["tools"] = use.tools;
   } else {
-    variables["messages"] = blaming(
-        "messages", [&] { return llm::reply::spell_out_tools(std::move(conversation.messages), use.tools); });
+    variables["messages"] = blaming("messages", [&] {
+      return llm::reply::spell_out_tools(std::move(conversation.messages), use.tools);
+    });
   }
   const std::string text =
       blaming("messages", [&] { return setup.chat->render_json(dump(variables)); });

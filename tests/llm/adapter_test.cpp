@@ -35,6 +35,7 @@ class Adapters : public test::OnEachDevice {
   std::shared_ptr<Model> model = load(folder.path(), {.device = device()});
   std::vector<nn::Linear*> layers;
 };
+HEDDLE_ON_EACH_FAST_DEVICE(Adapters);
 
 TEST_P(Adapters, GenerateSeesANewScale) {
   const auto adapted = answer();

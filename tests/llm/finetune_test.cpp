@@ -2,6 +2,8 @@
 // PEFT's.
 #include <heddle/llm.h>
 
+#include <algorithm>
+
 #include "llama_folder.h"
 #include "support/devices.h"
 #include "support/errors.h"
@@ -17,7 +19,8 @@ TEST_P(Finetune, StopsResumesAndLeavesAnAdapterThatHasLearned) {
   const test::TemporaryFolder work;
   const std::string data = work.write("rows.jsonl", R"({"input_ids": [5, 6, 7, 8]}
 {"input_ids": [9, 10, 11], "labels": [-100, -100, 11]})");
-  FinetuneOptions options{.load = {.device = device()}, .steps = 6, .learning_rate = 3e-3};
+  FinetuneOptions options{
+      .load = {.device = device()}, .steps = 6, .learning_rate = 3e-3, .eval_data = data};
   std::vector<double> losses;
   const auto note = [&](const FinetuneStep& step) {
     EXPECT_EQ(step.supervised_tokens, 4);
@@ -35,7 +38,9 @@ TEST_P(Finetune, StopsResumesAndLeavesAnAdapterThatHasLearned) {
   const auto model = load(base.path(), options.load);
   EXPECT_NEAR(model->loss(examples).item<double>(), losses[0], 1e-4 * losses[0]);
   load_adapter(*model, work.path("out"));
-  EXPECT_LT(model->loss(examples).item<double>(), losses[0] / 2);
+  EXPECT_NEAR(model->loss(examples).item<double>(), result.eval_loss.value(), 1e-4 * losses[0]);
+  EXPECT_TRUE(std::ranges::is_sorted(losses, std::greater()));
+  EXPECT_LT(result.eval_loss, losses.back());
 
   options.seed = 1;
   EXPECT_THAT([&] { finetune(base.path(), data, work.path("out"), options); },

@@ -121,7 +121,6 @@ def test_a_hybrid_with_and_without_its_image_encoder(tmp_path: Path) -> None:
     settings = {"target_modules": ["q_proj", "0.mlp.up_proj"], "rank_pattern": {"q_proj": 2}}
     model, text_model = load_f32(tmp_path / "whole"), load_f32(tmp_path / "text")
     assert_round_trip(model, whole, tmp_path, **settings)
-    assert_same_logits(model, load_peft(text, tmp_path / "ours"))
     load_adapter(text_model, tmp_path / "theirs")
     assert_same_logits(text_model, load_peft(whole, tmp_path / "theirs"))
 

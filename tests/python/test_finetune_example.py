@@ -16,7 +16,7 @@ import heddle
 EXAMPLE = Path(__file__).parents[2] / "examples" / "finetune"
 # The model's own system message would double the tokens.
 SYSTEM = "Orders"
-LONGEST_ANSWER = 10
+LONGEST_ANSWER = 14
 
 
 def answer_all(model: heddle.llm.Model, prompts: list[list[int]]) -> list[list[int]]:
@@ -31,7 +31,7 @@ def test_smollm2_learns_to_write_orders_that_it_has_not_seen(tmp_path: Path) -> 
         json.loads(line) for line in (EXAMPLE / "orders_held_out.jsonl").read_text().splitlines()
     ]
     seen = (EXAMPLE / "orders.jsonl").read_text()
-    assert not any(word in seen for row in rows for word in row["completion"].split("|")[:2])
+    assert not any(word in seen for row in rows for word in row["completion"].split(" | ")[1:3])
     tokenizer: Any = AutoTokenizer.from_pretrained(folder)
     chats = [
         [{"role": "system", "content": SYSTEM}, {"role": "user", "content": row["prompt"]}]
@@ -45,7 +45,7 @@ def test_smollm2_learns_to_write_orders_that_it_has_not_seen(tmp_path: Path) -> 
 
     model = heddle.llm.load(folder, device="cpu", dtype=heddle.float32)
     assert exact_share(answer_all(model, prompts)) < 0.1
-    flags = f"--system {SYSTEM} --device cpu --dtype f32 --steps 20 --batch-size 4 --lr 1e-3"
+    flags = f"--system {SYSTEM} --device cpu --dtype f32 --epochs 1 --batch-size 4 --lr 5e-4"
     files = ["--data", str(EXAMPLE / "orders.jsonl"), "--out", str(tmp_path)]
     subprocess.run([str(PROGRAM), "finetune", folder, *files, *flags.split()], check=True)
     heddle.llm.load_adapter(model, tmp_path)

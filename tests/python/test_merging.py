@@ -61,7 +61,9 @@ def test_a_four_bit_base_gives_sixteen_bit_weights(tmp_path: Path, is_stored_so:
     assert merged.dtype == torch.bfloat16
     assert not hasattr(merged.config, "quantization_config")
     # Half a step of bf16, which is one rounding.
-    torch.testing.assert_close(merged.float().state_dict(), exact.state_dict(), rtol=2**-8, atol=1e-6)
+    torch.testing.assert_close(
+        merged.float().state_dict(), exact.state_dict(), rtol=2**-8, atol=1e-6
+    )
     assert AutoTokenizer.from_pretrained(tmp_path / "out").chat_template == CHAT
     assert merged.generation_config.eos_token_id == [END, 7]
     assert {END, 7} <= set(heddle.llm.load(tmp_path / "out", "cpu").stop_ids)
