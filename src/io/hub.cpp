@@ -174,8 +174,10 @@ std::string resolve_model(const std::string& name_or_folder, const HubOptions& o
   std::error_code ignored;
   if (fs::is_directory(name_or_folder, ignored)) {
     if (fs::exists(fs::path(name_or_folder) / kConfigFile, ignored)) return name_or_folder;
-    fail<IoError>("model: the folder {} has no {}; for a GGUF model, give the file itself",
-                  quote(name_or_folder), kConfigFile);
+    const bool is_adapter = fs::exists(fs::path(name_or_folder) / "adapter_config.json", ignored);
+    fail<IoError>("model: the folder {} has no {}; {}", quote(name_or_folder), kConfigFile,
+                  is_adapter ? "give its base as the model, and this as the adapter"
+                             : "for a GGUF model, give the file itself");
   }
   if (fs::exists(name_or_folder, ignored)) {
     if (map_file(name_or_folder).view.starts_with(kGgufSignature)) return name_or_folder;

@@ -1,7 +1,7 @@
 heddle_layer(llm
   SOURCES
     batch.cpp chat_template.cpp config.cpp kv_cache.cpp load.cpp model.cpp packet.cpp rope.cpp
-    generation_settings.cpp lora.cpp unicode.cpp
+    generation_settings.cpp lora.cpp unicode.cpp weight_watch.cpp
     engine/answer.cpp engine/engine.cpp engine/limits.cpp engine/pages.cpp engine/runner.cpp
     engine/sampler.cpp engine/scheduler.cpp engine/sequence.cpp engine/stop_strings.cpp
     finetune/conversation.cpp finetune/data_file.cpp finetune/encoder.cpp finetune/fingerprint.cpp
@@ -18,7 +18,7 @@ heddle_layer(llm
     grammar/automaton.cpp grammar/formats.cpp grammar/grammar.cpp grammar/graph.cpp
     grammar/json_syntax.cpp grammar/matcher.cpp grammar/numbers.cpp grammar/pattern.cpp
     grammar/schema.cpp grammar/schema_document.cpp grammar/token_table.cpp
-    jinja/context.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/globals.cpp
+    jinja/clock.cpp jinja/context.cpp jinja/expression_parser.cpp jinja/filters.cpp jinja/globals.cpp
     jinja/interpreter.cpp jinja/lexer.cpp jinja/methods.cpp jinja/operators.cpp jinja/parser.cpp
     jinja/predicates.cpp jinja/printing.cpp jinja/scoping.cpp jinja/strings.cpp jinja/value.cpp
     reply/calls.cpp reply/constraints.cpp reply/format.cpp reply/parameters.cpp reply/parser.cpp

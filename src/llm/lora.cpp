@@ -12,8 +12,6 @@
 namespace heddle::llm {
 namespace {
 
-constexpr std::int64_t kLargestRank = 1 << 16;
-
 bool is_target(std::string_view name, const std::string& target) {
   return name == target || name.ends_with("." + target);
 }
@@ -48,8 +46,9 @@ LinearLayers choose_layers(LinearLayers layers, const std::vector<std::string>& 
 
 std::vector<std::string> add_lora(Model& model, const LoraOptions& options) {
   const std::int64_t rank = options.rank;
-  HEDDLE_REQUIRE(rank > 0 && rank <= kLargestRank,
-                 "add_lora: the rank is {}, and must be from 1 to {}", rank, kLargestRank);
+  HEDDLE_REQUIRE(rank > 0 && rank <= LoraOptions::kLargestRank,
+                 "add_lora: the rank is {}, and must be from 1 to {}", rank,
+                 LoraOptions::kLargestRank);
   const double alpha = options.alpha.value_or(2 * static_cast<double>(rank));
   HEDDLE_REQUIRE(alpha > 0 && std::isfinite(alpha), "add_lora: alpha is {}, and must be above 0",
                  alpha);

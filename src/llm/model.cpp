@@ -8,8 +8,8 @@
 #include "base/math.h"
 #include "llm/causal_model.h"
 #include "llm/engine/scheduler.h"
+#include "llm/weight_watch.h"
 #include "nn/lora.h"
-#include "nn/ties.h"
 #include "tensor/indexing/embedding.h"
 
 namespace heddle::llm {
@@ -60,12 +60,6 @@ Tensor all_logits(const CausalModel& model, const std::vector<Input>& inputs) {
   return model.head(model.hidden_states(rows.unpack(packet, cache)));
 }
 
-NamedTensors all_tensors(const Model& model) {
-  NamedTensors all = model.state_dict();
-  for (const auto& [name, buffer] : model.named_buffers()) all.emplace_back(name, buffer.detach());
-  return all;
-}
-
 class ScopedFlag {
  public:
   explicit ScopedFlag(bool& flag) : flag_(flag) { flag_ = true; }
@@ -82,17 +76,11 @@ class ScopedFlag {
 /// A scheduler for one sequence. It shares no prefix, as the weights may be written between calls.
 struct Model::Generator {
   explicit Generator(const CausalModel& model)
-      : weights(all_tensors(model)),
+      : weights(model),
         limits(Limits::for_one_sequence(model.geometry(), model.device())),
         scheduler(model, limits) {}
 
-  /// False once one of the model's tensors has been replaced, which a captured step would miss.
-  bool suits(const Model& model) const {
-    const auto elements = [](const auto& named) { return nn::elements_of(named.second); };
-    return std::ranges::equal(weights, all_tensors(model), {}, elements, elements);
-  }
-
-  NamedTensors weights;
+  WeightWatch weights;
   Limits limits;
   Scheduler scheduler;
 };
@@ -241,7 +229,7 @@ Generation Model::generate(const std::vector<std::int32_t>& prompt_ids,
   const std::scoped_lock lock(mutex_);
   HEDDLE_REQUIRE(!generating_, "generate: on_token cannot generate with the model that called it");
   const ScopedFlag busy(generating_);
-  if (!generator_ || !generator_->suits(*this)) {
+  if (!generator_ || generator_->weights.sees_replacement()) {
     generator_.reset();
     generator_ = std::make_unique<Generator>(model);
   }

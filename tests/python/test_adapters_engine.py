@@ -219,3 +219,20 @@ def test_serve_refuses_adapters_before_it_loads(tuned: Tuned, tmp_path: Path) ->
         flags = [f"--adapter={one}" for one in adapters]
         done = run("serve", tuned.folder, "--name", "m", "--port", 0, *flags)
         assert done.returncode == 1 and message in done.stderr and "needs" not in done.stderr
+
+
+@pytest.mark.parametrize("change", ["step", "write", "adapter"])
+def test_an_engine_refuses_a_model_that_has_changed(tuned: Tuned, change: str) -> None:
+    model = heddle.llm.load(tuned.folder, "cpu")
+    heddle.llm.load_adapter(model, tuned.adapters["a"], trainable=True)
+    with Engine(model, cache_tokens=64) as engine:
+        model.loss([heddle.llm.Example([1, 2, 3])]).backward()
+        assert len(engine.submit([1, 2], **GREEDY).result().token_ids) == 12
+        if change == "step":
+            heddle.optim.SGD([p for p in model.parameters() if p.requires_grad], lr=1).step()
+        elif change == "write":
+            model.state_dict()["model.norm.weight"].mul_(2)
+        else:
+            heddle.llm.load_adapter(model, tuned.adapters["b"])
+        with pytest.raises(ValueError, match="have changed since the engine was made"):
+            engine.submit([1, 2])

@@ -18,8 +18,9 @@ from llamas import edit_json, random_ids, relative_error, save_random
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from serving import PROGRAM
+from test_families import save_family
 from transformers import AutoModelForCausalLM, GPT2Config
-from tuning import save_base, write_rows
+from tuning import CHAT, save_base, write_rows
 
 import heddle
 
@@ -211,6 +212,23 @@ def test_gpt2_trains_on_text_without_a_template(base: Path, tmp_path: Path) -> N
     assert run([str(PROGRAM), "generate", str(model), *flags]).stdout == "four\n"
 
 
+@pytest.mark.parametrize("full", [False, True], ids=["lora", "full"])
+@pytest.mark.parametrize("name", ["mistral", "qwen2", "qwen3_odd", "qwen3_moe_mixed", "qwen3_5"])
+def test_what_each_family_learns_is_what_it_saves(tmp_path: Path, name: str, full: bool) -> None:
+    saved = save_family(tmp_path / "base", name)
+    rows = [{"input_ids": x, "labels": x} for x in (random_ids(n).tolist() for n in (31, 9, 24))]
+    data, out = write_rows(tmp_path / "a.jsonl", *rows), tmp_path / "out"
+    before = mean_loss(saved, rows).item()
+    result = tune(
+        tmp_path / "base", data, out, steps=2, learning_rate=3e-4, eval_data=data, full=full
+    )
+    load = AutoModelForCausalLM.from_pretrained
+    saved = load(out) if full else PeftModel.from_pretrained(saved, out)
+    assert logged(out)[0]["loss"] == pytest.approx(before, rel=1e-4)
+    assert result.eval_loss == pytest.approx(mean_loss(saved, rows).item(), rel=1e-4)
+    assert result.eval_loss < 0.995 * before
+
+
 def test_each_epoch_takes_every_row_once_in_a_new_order(
     base: Path, data: Path, tmp_path: Path
 ) -> None:
@@ -272,6 +290,38 @@ def test_a_run_stopped_in_its_second_epoch_resumes(
         log.write('{"step": 7, "loss": 1}\n{"step": 8, "lo')
     assert tune(base, data, tmp_path, **RUN).resumed_from == 6
     assert_same_run(tmp_path, unbroken)
+
+
+def test_a_template_that_writes_the_time_resumes_with_the_same_tokens(
+    data: Path, tmp_path: Path
+) -> None:
+    model = save_base(tmp_path / "model", "{{ strftime_now('%d %H %M %S') }}" + CHAT)
+    tune(model, data, tmp_path / "a", on_step=lambda step: step.step < 2, **RUN)
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    for name, zone in (("a", "AAA+12"), ("b", "BBB-12")):
+        words = command(model, data, tmp_path / name, **RUN)
+        subprocess.run(words, env=os.environ | {"TZ": zone}, check=True)
+    assert_same_run(tmp_path / "a", tmp_path / "b")
+
+
+def test_a_damaged_folder_says_what_to_do(
+    base: Path, data: Path, unbroken: Path, tmp_path: Path
+) -> None:
+    tune(base, data, tmp_path, save_every=2, on_step=lambda step: step.step < 3, **RUN)
+    latest = max(tmp_path.glob("checkpoints/checkpoint-*"))
+    (latest / "weights.safetensors").write_bytes(b"")
+    with pytest.raises(ValueError, match=f"since it was saved; remove the folder {latest} to"):
+        tune(base, data, tmp_path, **RUN)
+    shutil.rmtree(latest)
+    log = tmp_path / "log.jsonl"
+    log.write_text("\n".join(log.read_text().splitlines()[:2]))  # As an editor may save it.
+    assert tune(base, data, tmp_path, **RUN).resumed_from == 2
+    assert_same_run(tmp_path, unbroken)
+    with pytest.raises(OSError, match="give its base as the model"):
+        heddle.llm.load(tmp_path)
+    (tmp_path / ADAPTER).unlink()
+    with pytest.raises(ValueError, match="its weights are gone"):
+        tune(base, data, tmp_path, **RUN)
 
 
 def test_ctrl_c_within_a_step_saves_after_it(base: Path, data: Path, tmp_path: Path) -> None:

@@ -298,6 +298,16 @@ def test_real_templates_learn_each_answer_after_its_prompt(
             assert not re.search("ASK|RULES|RESULT|assistant", learned)
 
 
+def test_what_a_template_would_leave_out_is_refused(own: Path, tmp_path: Path) -> None:
+    adopt_template(own, "meta-llama-Llama-3.1-8B-Instruct", "<|eot_id|>")
+    row = {"messages": [user("a"), call({"city": "Oslo"}) | {"content": "b"}], "tools": TOOLS}
+    with pytest.raises(ValueError, match="leaves out the 'content' of an answer that calls tools"):
+        marked(own, write_rows(tmp_path / "a.jsonl", row))
+    row = {"system": "S", "prompt": "a", "completion": "b"}
+    with pytest.raises(ValueError, match="'system' needs a chat template"):
+        marked(own, write_rows(tmp_path / "a.jsonl", row), raw=True)
+
+
 def test_reasoning_that_later_turns_drop_is_learned(own: Path, tmp_path: Path) -> None:
     adopt_template(own, "Qwen-Qwen3-0.6B", "<|im_end|>")
     messages = [user("a"), assistant("b", reasoning_content="WHY"), user("c"), assistant("d")]
@@ -344,6 +354,13 @@ def test_a_template_whose_answer_does_not_continue_its_prompt_is_refused(
         ({"input_ids": [1, 2.5]}, r"input_ids\[1\] is '2.5'"),
         ({"input_ids": [1, 2], "labels": [1]}, "there are 1 'labels' for 2"),
         ({"input_ids": [1, 2], "labels": [1, -100]}, "nothing is supervised"),
+        ({"input_ids": [1, 2], "loss_mask": [1, 0]}, "nothing is supervised"),
+        ({"input_ids": [1, 2], "seq_lengths": [1, 1]}, "'seq_lengths' is not supported"),
+        ({"text": "<image>", "images": ["a.png"]}, "only text .* has 'images'"),
+        (
+            {"messages": [user("a"), assistant("b", reasoning_content="c")]},
+            "the chat template leaves out the 'reasoning_content'",
+        ),
         ({"input_ids": []}, "nothing is supervised"),
         ({"text": "a" * 1023}, "it reaches 1025 tokens, and the model's context length is 1024"),
         ("text", "a row must be a JSON object, not string"),
@@ -377,6 +394,7 @@ def test_a_bad_row_is_named_by_its_line(model: Path, tmp_path: Path, row: Any, c
             ["line 2: messages: the JSON is malformed"],
         ),
         ("a.csv", "question,answer\na,b\n", ["line 1: 'question,answer' is neither"]),
+        ("a.csv", "question,kind\na,text\nb,c\n", ["line 1: 'question,kind' is neither"]),
         ("a.csv", "prompt,completion\n", ["the file has no rows"]),
     ],
 )

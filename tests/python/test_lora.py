@@ -10,6 +10,7 @@ import torch
 from llamas import logits, random_ids, relative_error, save_llama
 from oracle import ours, theirs
 from test_families import save_family
+from test_nf4 import round_layers
 
 import heddle
 from heddle.llm import Example
@@ -153,6 +154,17 @@ def test_every_weight_has_a_gradient_through_the_logits_and_the_loss(
     assert_same_gradients(model, oracle)
     model.zero_grad()
     model.loss([Example(row) for row in ids.tolist()]).backward()
+    assert_same_gradients(model, oracle)
+
+
+def test_gradients_pass_through_a_four_bit_base(tmp_path: Path, device: str) -> None:
+    oracle = round_layers(save_tame(tmp_path, "qwen2"))
+    model = heddle.llm.load(tmp_path, device=device, quantize="nf4")
+    heddle.llm.add_lora(model, rank=4, alpha=8)
+    disturb(model)
+    oracle, batch = wrap_alike(oracle, model, r=4, lora_alpha=8), examples(31, 9, 24)
+    model.loss(batch).backward()
+    oracle_loss(oracle, batch).backward()
     assert_same_gradients(model, oracle)
 
 

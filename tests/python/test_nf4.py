@@ -206,7 +206,8 @@ def test_generate_and_the_engine_take_it(tmp_path: Path) -> None:
 
 MEASURE = """
 import re, sys, heddle
-def status(key): return 1024 * int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
+def status(key):
+    return 1024 * int(re.search(key + r":\\s*(\\d+)", open("/proc/self/status").read())[1])
 device = heddle.Device("cpu")
 before = status("VmRSS")
 model = heddle.llm.load(sys.argv[1], device, quantize="nf4")

@@ -1,6 +1,5 @@
 """`heddle.llm.save` and merged adapters, as transformers and PEFT read and make them."""
 
-import json
 import resource
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,6 @@ import torch
 import transformers
 from llamas import (
     HYBRID,
-    edit_json,
     logits,
     random_ids,
     relative_error,
@@ -132,6 +130,10 @@ def test_what_cannot_be_saved(tmp_path: Path) -> None:
     (tmp_path / "adapter_config.json").write_text("{}")
     with pytest.raises(ValueError, match="holds an adapter"):
         heddle.llm.save(model, tmp_path)
+    (tmp_path / "used").mkdir()
+    (tmp_path / "used/chat_template.jinja").write_text("another model's")
+    with pytest.raises(ValueError, match=r"holds chat_template\.jinja, which this model lacks"):
+        heddle.llm.save(model, tmp_path / "used")
     (tmp_path / "in").rename(tmp_path / "moved")
     with pytest.raises(OSError, match="is gone"):
         heddle.llm.save(model, tmp_path / "out")

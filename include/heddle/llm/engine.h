@@ -102,7 +102,8 @@ class Request {
 };
 
 /// Runs requests on a thread of its own, each joining and leaving the batch as it comes and ends.
-/// Any thread may call it. Do not change the model's tensors while it lives.
+/// Any thread may call it. Once the model's tensors have changed, as in training, `submit` throws
+/// `ValueError`. Do not change them while a request runs.
 class Engine {
  public:
   /// Loads a hub name, a folder or a GGUF file, with its tokenizer. Throws as `llm::load` does,

@@ -12,6 +12,8 @@ namespace heddle::llm {
 
 /// See `nn::Lora`.
 struct LoraOptions {
+  static constexpr std::int64_t kLargestRank = 1 << 16;
+
   std::int64_t rank = 16;
   /// Twice the rank where it is left out.
   std::optional<double> alpha = {};

@@ -129,7 +129,8 @@ struct SaveOptions {
 ///
 /// It replaces a model that the folder holds only once the new one is on the disk, and leaves other
 /// files alone. Throws `UnsupportedError` for a model from a GGUF file, `ValueError` for a folder
-/// that holds an adapter or a weight too large for the dtype, and `IoError`.
+/// that holds an adapter or another model's settings, or a weight too large for the dtype, and
+/// `IoError`.
 void save(const Model& model, const std::string& folder, const SaveOptions& options = {});
 
 }  // namespace heddle::llm

@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "llm/engine/scheduler.h"
+#include "llm/weight_watch.h"
 
 namespace heddle::llm {
 
@@ -62,6 +63,9 @@ class Engine::Worker {
   }
 
   std::vector<Request> submit(const Prompt& prompt, std::span<const GenerateOptions> options) {
+    HEDDLE_REQUIRE(!weights_.sees_write() && !weights_.sees_replacement(),
+                   "generate: the model's tensors have changed since the engine was made; make a "
+                   "new one, or use the model's own generate");
     const Input input = causal().read("generate", prompt, limits);
     std::vector<Request> requests;
     std::vector<std::shared_ptr<Sequence>> sequences;
@@ -133,6 +137,7 @@ class Engine::Worker {
 
   std::optional<Lexicon> lexicon_;
   Scheduler scheduler_;
+  const WeightWatch weights_{*model};
 
   mutable std::mutex mutex_;
   std::condition_variable posted_;

@@ -50,7 +50,7 @@ Json template_call(const Json& call, const reply::Format& format) {
   const Json* wrapped = find_member(call, "function");
   const Json& function = wrapped != nullptr ? *wrapped : call;
   const Json* given = find_member(function, "arguments");
-  const bool has_none = given == nullptr || *given == "";
+  const bool has_none = given == nullptr || *given == Json("");
   Json arguments = has_none ? Json::object() : unpacked(*given, "a call's arguments");
   HEDDLE_REQUIRE(arguments.is_object(), "a call's arguments must be a JSON object, not {}",
                  arguments.type_name());
@@ -169,22 +169,42 @@ Conversation::Conversation(const Json& row, const ChatTemplate& chat,
   }
 }
 
-std::string Conversation::render_range(std::size_t first, std::size_t end, bool prompts) const {
-  Json context = variables_;
+Json Conversation::range(std::size_t first, std::size_t end) const {
   const Json::array_t& all = messages_.get_ref<const Json::array_t&>();
-  context["messages"] = Json::array_t(all.data() + first, all.data() + end);
+  return Json::array_t(all.data() + first, all.data() + end);
+}
+
+std::string Conversation::render_messages(Json messages, bool prompts) const {
+  Json context = variables_;
+  context["messages"] = std::move(messages);
   context["add_generation_prompt"] = prompts;
   return chat_.render_json(context.dump());
 }
 
+/// A template may escape or trim a text, so it is changed to see whether the template reads it.
+void Conversation::require_written(std::size_t place, const char* key,
+                                   const std::string& whole) const {
+  const Json& message = messages_[place];
+  if (!message.contains(key) || reply::trim(text_of(message, key)).empty()) return;
+  Json changed = range(0, place + 1);
+  changed[place][key] = text_of(message, key) + ".";
+  HEDDLE_REQUIRE(render_messages(std::move(changed), false) != whole,
+                 "the chat template leaves out the '{}' of an answer{}, so it cannot be learned; "
+                 "remove it{}",
+                 key, message.contains("tool_calls") ? " that calls tools" : "",
+                 message.contains("tool_calls") ? "" : ", or write it into 'content'");
+}
+
 Conversation::Turn Conversation::render(std::size_t place) const {
-  const std::string prompt = render_range(0, place, true);
-  const std::string whole = render_range(0, place + 1, false);
+  const std::string prompt = render_messages(range(0, place), true);
+  const std::string whole = render_messages(range(0, place + 1), false);
+  require_written(place, "reasoning_content", whole);
+  if (messages_[place].contains("tool_calls")) require_written(place, "content", whole);
   if (whole.starts_with(prompt)) return {prompt, whole.substr(prompt.size())};
 
   // Mistral's templates write the system message only in a prompt, so it hides where that ends.
   if (messages_[0]["role"] == "system" && place > 1) {
-    const std::string bare = render_range(1, place, true);
+    const std::string bare = render_messages(range(1, place), true);
     if (whole.starts_with(bare)) return {prompt, whole.substr(bare.size())};
   }
   const auto [own, other] = std::ranges::mismatch(prompt, whole);

@@ -28,11 +28,14 @@ class Conversation {
     /// With whatever the template writes after it.
     std::string answer;
   };
-  /// Throws `ValueError` unless the template writes the answer as a continuation of its prompt.
+  /// Throws `ValueError` unless the template writes the whole answer, as a continuation of its
+  /// prompt.
   Turn render(std::size_t place) const;
 
  private:
-  std::string render_range(std::size_t first, std::size_t end, bool prompts) const;
+  Json range(std::size_t first, std::size_t end) const;
+  std::string render_messages(Json messages, bool prompts) const;
+  void require_written(std::size_t place, const char* key, const std::string& whole) const;
 
   const ChatTemplate& chat_;
   Json variables_ = Json::object();

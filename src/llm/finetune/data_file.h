@@ -16,7 +16,7 @@ struct DataFile {
   std::vector<Example> take_share(double fraction, std::uint64_t seed);
 
   std::vector<std::vector<Example>> rows;
-  /// Of the text and not the tokens, as some templates write today's date.
+  /// Of the file's text.
   std::string hash;
 };
 

@@ -131,21 +131,28 @@ void Encoder::end_turn(Ids& answer) const {
 }
 
 Example Encoder::from_ids(const Json& row) const {
+  for (const char* key : {"seq_lengths", "position_ids"}) {
+    HEDDLE_REQUIRE(!io::find_member(row, key),
+                   "'{}' is not supported; give each sequence a row, and they will be packed", key);
+  }
   const Ids ids = read_numbers(row, "input_ids", {}, vocabulary_size_);
   const auto mask = [&](const char* key) {
     return io::find_member(row, key) ? read_numbers(row, key, ids.size(), 2) : Ids(ids.size(), 1);
   };
-  const Ids labels = io::find_member(row, "labels")
-                         ? read_numbers(row, "labels", ids.size(), vocabulary_size_, kUnsupervised)
-                         : ids;
+  Ids labels = io::find_member(row, "labels")
+                   ? read_numbers(row, "labels", ids.size(), vocabulary_size_, kUnsupervised)
+                   : ids;
   const Ids is_real = mask("attention_mask");
-  const Ids is_completion = mask("completion_mask");
-  const Ids is_assistants = mask("assistant_masks");
+  for (const char* key : {"completion_mask", "assistant_masks", "loss_mask"}) {
+    const Ids counts = mask(key);
+    for (std::size_t i = 0; i < ids.size(); ++i)
+      labels[i] = counts[i] == 1 ? labels[i] : kUnsupervised;
+  }
   Example example;
   for (std::size_t i = 0; i < ids.size(); ++i) {
     if (is_real[i] == 0) continue;
     example.ids.push_back(ids[i]);
-    example.labels.push_back(is_completion[i] * is_assistants[i] == 1 ? labels[i] : kUnsupervised);
+    example.labels.push_back(labels[i]);
   }
   return example;
 }
@@ -191,10 +198,16 @@ std::vector<Example> Encoder::from_conversation(const Json& row) const {
 
 std::vector<Example> Encoder::from_any(const Json& row) const {
   const auto has = [&](const char* key) { return io::find_member(row, key) != nullptr; };
+  for (const char* key : {"image", "images", "video", "videos", "audio", "audios"}) {
+    HEDDLE_REQUIRE(!has(key) || row[key].empty() || row[key] == Json(""),
+                   "only text can be learned from, and the row has '{}'", key);
+  }
   if (has("input_ids")) return {from_ids(row)};
   if (has("messages")) return from_conversation(row);
   if (has("prompt") || has("completion")) {
     if (chat_ || row.value("prompt", Json()).is_array()) return from_conversation(row);
+    HEDDLE_REQUIRE(!has("system") || row["system"] == Json(""),
+                   "'system' needs a chat template; write it into the prompt");
     const std::string& prompt = required_text(row, "prompt");
     return {from_text(prompt, required_text(row, "completion"))};
   }

@@ -14,9 +14,10 @@ StepLog::StepLog(std::string path, std::int64_t last_step)
   require_written(file_ != nullptr);
   std::ifstream earlier(path_);
   std::int64_t kept_bytes = 0;
-  // A line without its end was cut short.
-  for (std::string line; std::getline(earlier, line) && !earlier.eof();) {
+  bool lacks_end = false;
+  for (std::string line; std::getline(earlier, line);) {
     const io::Json entry = io::Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (earlier.eof() && entry.is_discarded()) break;  // It was cut short.
     const auto number = [&](const char* key) {
       const io::Json* found = io::find_member(entry, key);
       return found && found->is_number() ? std::optional(found->get<double>()) : std::nullopt;
@@ -25,9 +26,11 @@ StepLog::StepLog(std::string path, std::int64_t last_step)
     if (step > double(last_step)) break;
     if (const auto loss = number("loss")) training_.push_back({step, *loss});
     if (const auto loss = number("eval_loss")) held_out_.push_back({step, *loss});
-    kept_bytes += std::ssize(line) + 1;
+    lacks_end = earlier.eof();
+    kept_bytes += std::ssize(line) + (lacks_end ? 0 : 1);
   }
   require_written(ftruncate(fileno(file_.get()), kept_bytes) == 0);
+  if (lacks_end) require_written(std::fputc('\n', file_.get()) != EOF);
 }
 
 void StepLog::require_written(bool is_written) const {

@@ -68,6 +68,17 @@ std::vector<std::string> describe_changes(const Json& record, const Identity& no
 
 }  // namespace
 
+std::optional<std::int64_t> recorded_clock(const std::string& path) {
+  try {
+    const Json saved = io::parse_ordered_json(read_file(path + "/" + kRecordFile));
+    const Json* clock = io::find_member(saved, "clock");
+    if (clock == nullptr || !clock->is_number_integer()) return std::nullopt;
+    return clock->get<std::int64_t>();
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 OutFolder::Lock::~Lock() {
   if (handle >= 0) close(handle);
 }
@@ -110,6 +121,7 @@ void OutFolder::read_record() {
                              printed(saved["format_version"]), kFormatVersion);
     }
     changes = describe_changes(saved, identity_);
+    if (saved.at("clock") != identity_.clock) changes.emplace_back("its clock has changed");
     const Json* result = io::find_member(saved, "result");
     if (result == nullptr) return;
     const auto steps = result->at("steps").get<std::int64_t>();
@@ -131,7 +143,8 @@ void OutFolder::begin() const {
              {"data", identity_.data},
              {"model_hashes", identity_.model_hashes},
              {"data_hashes", identity_.data_hashes},
-             {"settings", identity_.settings}};
+             {"settings", identity_.settings},
+             {"clock", identity_.clock}};
   if (result_) {
     saved["result"] = {{"steps", result_->steps}, {"loss", result_->loss}};
     if (result_->eval_loss) saved["result"]["eval_loss"] = *result_->eval_loss;

@@ -7,6 +7,8 @@
 
 namespace heddle::llm::tuning {
 
+inline constexpr const char* kRecordFile = "finetune.json";
+
 /// What a run is made of.
 struct Identity {
   /// As the user named them. They are only for people to read.
@@ -16,7 +18,12 @@ struct Identity {
   Json model_hashes;
   Json data_hashes;
   Json settings;
+  /// The `jinja::clock_reading` for chat templates that write the date.
+  std::int64_t clock;
 };
+
+/// The `clock` of the run in that folder, if it has one. It throws nothing, and takes no lock.
+std::optional<std::int64_t> recorded_clock(const std::string& path);
 
 class OutFolder {
  public:
@@ -46,7 +53,7 @@ class OutFolder {
     int handle = -1;
   };
 
-  std::string record() const { return path_ + "/finetune.json"; }
+  std::string record() const { return path_ + "/" + kRecordFile; }
   void require_empty() const;
   void read_record();
 

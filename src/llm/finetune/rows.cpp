@@ -17,9 +17,9 @@ namespace csv = data::csv;
 /// A table's header has one of these.
 constexpr std::array<std::string_view, 5> kKeyColumns{"messages", "prompt", "completion", "text",
                                                       "input_ids"};
-constexpr std::array<std::string_view, 8> kJsonColumns{
-    "messages", "tools",          "chat_template_kwargs", "input_ids",
-    "labels",   "attention_mask", "completion_mask",      "assistant_masks"};
+constexpr std::array<std::string_view, 9> kJsonColumns{
+    "messages",       "tools",           "chat_template_kwargs", "input_ids", "labels",
+    "attention_mask", "completion_mask", "assistant_masks",      "loss_mask"};
 constexpr int kMostTitleRecords = 20;
 
 Json parse_value(std::string_view text) {
@@ -108,9 +108,15 @@ Header find_header(const data::TextFile& file) {
     Header found{{delimiter, /*quoted=*/true, /*trims=*/true}};
     csv::Records reader(file, found.dialect, {});
     try {
+      // A title is one cell, or narrower than the table. After any other record, "text" is a value.
+      std::size_t widest = 1;
       for (int i = 0; found.key_columns == 0 && i < kMostTitleRecords && reader.read(found.record);
-           ++i)
-        found.key_columns = std::ranges::count_if(column_names(found.record), is_key);
+           ++i) {
+        const std::vector<std::string> names = column_names(found.record);
+        if (widest == 1 || names.size() > widest)
+          found.key_columns = std::ranges::count_if(names, is_key);
+        widest = std::max(widest, names.size());
+      }
     } catch (const ValueError&) {
       continue;
     }

@@ -7,12 +7,15 @@
 #include <cmath>
 #include <filesystem>
 
+#include "io/shards.h"
+#include "llm/adapters/places.h"
 #include "llm/finetune/data_file.h"
 #include "llm/finetune/fingerprint.h"
 #include "llm/finetune/learner.h"
 #include "llm/finetune/log.h"
 #include "llm/finetune/out_folder.h"
 #include "llm/finetune/settings.h"
+#include "llm/jinja/clock.h"
 
 namespace heddle::llm {
 namespace tuning {
@@ -23,6 +26,16 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::minutes kLeastSavingInterval{1};
 // Saving by the clock takes at most a twentieth of the time.
 constexpr int kTrainingPerSaving = 20;
+
+void require_result(const std::string& out, bool is_full) {
+  const auto has = [&](const char* file) {
+    std::error_code ignored;
+    return std::filesystem::exists(out + "/" + file, ignored);
+  };
+  HEDDLE_REQUIRE(
+      is_full ? has(io::kWeightsFile) || has(io::kWeightsIndexFile) : has(kAdapterWeightsFile),
+      "finetune: the run in {} has finished, but its weights are gone; name a new folder", out);
+}
 
 void require_plain_weights(const ModelFiles& files) {
   std::error_code ignored;
@@ -35,6 +48,16 @@ void require_plain_weights(const ModelFiles& files) {
         "finetune: full cannot train quantised weights, such as {}; train an adapter, or "
         "start from the model in 16 bits",
         name);
+  }
+}
+
+std::optional<train::State> restore_latest(train::Checkpointer& checkpoints) {
+  try {
+    return checkpoints.restore();
+  } catch (const ValueError& error) {
+    const std::string_view cause = error.what();
+    fail("{}; remove the folder {} to resume from before it", cause.substr(0, cause.find("; ")),
+         checkpoints.checkpoints().back());
   }
 }
 
@@ -51,7 +74,8 @@ std::string progress_note(const FinetuneStep& step, double rate, std::optional<d
 
 struct Run::State {
   /// Gives the files' hashes.
-  Json read_data(const ModelFiles& files, const std::string& data) {
+  Json read_data(const ModelFiles& files, const std::string& data, std::int64_t clock) {
+    const jinja::StoppedClock stopped(clock);
     const Encoder encoder(files, options.examples);
     DataFile file(data, encoder);
     Json hashes{{"data", file.hash}};
@@ -69,7 +93,7 @@ struct Run::State {
 
   void restore() {
     learner->be_tracked_by(checkpoints.emplace(folder->checkpoints()));
-    if (const std::optional<train::State> saved = checkpoints->restore()) {
+    if (const std::optional<train::State> saved = restore_latest(*checkpoints)) {
       io::reading(folder->checkpoints(), [&] {
         const Json own = io::parse_ordered_json(saved->json);
         result.resumed_from = result.steps = own.at("steps").get<std::int64_t>();
@@ -164,14 +188,18 @@ Run::Run(const std::string& model, const std::string& data, const std::string& o
   LoadOptions& load = run.options.load;
   if (!load.device) load.device = Device::best();
   const ModelFiles files(model);
-  Json data_hashes = run.read_data(files, data);
+  const std::int64_t clock = recorded_clock(out).value_or(jinja::clock_reading());
+  Json data_hashes = run.read_data(files, data, clock);
   if (options.full) require_plain_weights(files);
   if (!load.dtype) load.dtype = files.stored_dtype();
   run.options = with_defaults(run.options, run.plan().steps_per_epoch());
   run.folder.emplace(out, Identity{model, data, fingerprint_model(files.path()),
-                                   std::move(data_hashes), deciding_settings(run.options)});
+                                   std::move(data_hashes), deciding_settings(run.options), clock});
   run.result = run.folder->result().value_or(FinetuneResult{.total_steps = *run.options.steps});
-  if (run.result.finished()) return;
+  if (run.result.finished()) {
+    require_result(out, options.full);
+    return;
+  }
   run.learner.emplace(model, run.options);
   run.restore();
   run.folder->begin();

@@ -13,9 +13,10 @@ namespace {
 constexpr std::array<std::string_view, 3> kSchedules{"cosine", "linear", "constant"};
 constexpr std::int64_t kMostSteps = 1'000'000'000;
 
-void require_count(const char* name, std::optional<std::int64_t> count, std::int64_t least = 1) {
-  HEDDLE_REQUIRE(!count || (*count >= least && *count <= kMostSteps),
-                 "finetune: {} must be from {} to {}, not {}", name, least, kMostSteps, *count);
+void require_count(const char* name, std::optional<std::int64_t> count, std::int64_t least = 1,
+                   std::int64_t most = kMostSteps) {
+  HEDDLE_REQUIRE(!count || (*count >= least && *count <= most),
+                 "finetune: {} must be from {} to {}, not {}", name, least, most, *count);
 }
 
 void require_amount(const char* name, double amount) {
@@ -47,7 +48,7 @@ void check_options(const FinetuneOptions& options) {
   require_count("micro_batch_tokens", options.micro_batch_tokens);
   require_count("eval_every", options.eval_every);
   require_count("save_every", options.save_every);
-  require_count("rank", options.lora.rank);
+  require_count("rank", options.lora.rank, 1, LoraOptions::kLargestRank);
   require_amount("learning_rate", options.learning_rate.value_or(1));
   HEDDLE_REQUIRE(options.learning_rate != 0, "finetune: a learning_rate of 0 would learn nothing");
   require_amount("weight_decay", options.weight_decay);

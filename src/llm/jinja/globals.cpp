@@ -3,6 +3,7 @@
 
 #include "base/fail.h"
 #include "llm/jinja/builtins.h"
+#include "llm/jinja/clock.h"
 #include "llm/jinja/limits.h"
 #include "llm/jinja/printing.h"
 #include "llm/jinja/strings.h"
@@ -31,13 +32,13 @@ Value raise_exception(const Arguments& arguments) {
 
 Value strftime_now(const Arguments& arguments) {
   const std::string format = arguments.bind({"format"}, 1)[0]->text();
-  // Python gives these meanings of its own.
-  for (const char* directive : {"%f", "%z", "%Z", "%:"}) {
+  // Python gives these meanings of its own, or they need a time zone.
+  for (const char* directive : {"%f", "%z", "%Z", "%:", "%s"}) {
     if (format.find(directive) != format.npos) refuse(fmt::format("'{}' in a date", directive));
   }
-  const std::time_t now = std::time(nullptr);
+  const std::time_t now = clock_reading();
   std::tm local{};
-  localtime_r(&now, &local);
+  gmtime_r(&now, &local);
   std::array<char, 1024> text{};
   const std::size_t size = std::strftime(text.data(), text.size(), format.c_str(), &local);
   HEDDLE_REQUIRE(size > 0 || format.empty(), "strftime_now: the date is too long");

@@ -2,6 +2,9 @@
 
 #include <heddle/tensor.h>
 
+#include <algorithm>
+#include <cstring>
+
 #include "base/math.h"
 #include "io/formats/contents.h"
 #include "io/json.h"
@@ -33,8 +36,8 @@ class BitsandbytesWeight {
     const io::TensorInfo& codes = checkpoint_.info(name_);
     require("", codes.dtype, ceil_div(element_count(shape_), 2 * size_of(codes.dtype)));
     require(".quant_map", DType::f32, blas::kNf4Values.size());
-    if (std::memcmp(checkpoint_.at(name_ + ".quant_map").bytes.data(), blas::kNf4Values.data(),
-                    sizeof blas::kNf4Values) != 0)
+    if (!std::ranges::equal(checkpoint_.at(name_ + ".quant_map").bytes,
+                            std::as_bytes(std::span(blas::kNf4Values))))
       state.refuse("codebook", name_ + ".quant_map", "only the levels of NF4");
     require(".absmax", state.has("nested_blocksize") ? DType::u8 : DType::f32, blocks);
     if (!state.has("nested_blocksize")) return;

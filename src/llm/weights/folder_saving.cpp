@@ -129,6 +129,12 @@ void check_save(const Model& model, const std::string& folder, const SaveOptions
                  "save: {} holds an adapter, which transformers would add to a model saved there; "
                  "name another folder",
                  folder);
+  for (const std::string& name : companions_in(folder)) {
+    HEDDLE_REQUIRE(std::filesystem::is_regular_file(origin.path + "/" + name, ignored),
+                   "save: {} holds {}, which this model lacks and would be loaded with; remove it, "
+                   "or name another folder",
+                   folder, name);
+  }
 }
 
 }  // namespace
