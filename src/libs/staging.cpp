@@ -4,7 +4,7 @@ namespace heddle::libs {
 
 using namespace kernel;
 
-void Staging::write(int columns, const Pair& pair, const Send& send) const {
+void Staging::write(int columns, const Pair& pair, const Send& send, const Value& lane) const {
   const DType dtype = tiles_.layout().dtype;
   const int width = tiles_.layout().columns;
   const int pieces = columns / width;
@@ -18,8 +18,7 @@ void Staging::write(int columns, const Pair& pair, const Send& send) const {
       std::vector<Value> pairs;
       for (int index = 0; index < 8; index += 2)
         pairs.push_back(cast(pair((piece * width + offset) / 2 + index), dtype));
-      store_matrices(buffer.memory(),
-                     buffer.index(lane_index() & 15, offset + (lane_index() >> 4) * 8),
+      store_matrices(buffer.memory(), buffer.index(lane & 15, offset + (lane >> 4) * 8),
                      concatenate(pairs));
     }
     fence_async();

@@ -24,8 +24,9 @@ class Staging {
   /// Takes a piece that is complete, and its first column.
   using Send = std::function<void(const kernel::SharedTile& piece, int column)>;
 
-  /// `columns` is whole pieces.
-  void write(int columns, const Pair& pair, const Send& send) const;
+  /// `columns` is whole pieces. `lane` equals `lane_index()`.
+  void write(int columns, const Pair& pair, const Send& send,
+             const kernel::Value& lane = kernel::lane_index()) const;
 
   /// For a `Send`: has one thread start the copy.
   static void copy(const std::function<void()>& start);

@@ -8,6 +8,11 @@
 namespace heddle::llm {
 namespace {
 
+const test::LlamaShape kLlama1B{
+    .width = 2048, .inner_width = 8192, .heads = 32, .key_heads = 8, .vocabulary = 128256};
+const test::LlamaShape kLlama8B{
+    .width = 4096, .inner_width = 14336, .heads = 32, .key_heads = 8, .vocabulary = 128256};
+
 using CompileGeneration = testing::TestWithParam<std::string>;
 
 void compile_generation(test::LlamaShape shape, std::initializer_list<DType> dtypes) {
@@ -33,37 +38,30 @@ TEST_P(CompileGeneration, SmolLM2) {
       {DType::bf16, DType::f16, DType::f32});
 }
 
-TEST_P(CompileGeneration, Llama1B) {
-  compile_generation(
-      {.width = 2048, .inner_width = 8192, .heads = 32, .key_heads = 8, .vocabulary = 128256},
-      {DType::bf16, DType::f32});
-}
+TEST_P(CompileGeneration, Llama1B) { compile_generation(kLlama1B, {DType::bf16, DType::f32}); }
 
-TEST_P(CompileGeneration, Llama8B) {
-  compile_generation(
-      {.width = 4096, .inner_width = 14336, .heads = 32, .key_heads = 8, .vocabulary = 128256},
-      {DType::bf16, DType::f16});
-}
+TEST_P(CompileGeneration, Llama8B) { compile_generation(kLlama8B, {DType::bf16, DType::f16}); }
 
 using CompileFinetuning = testing::TestWithParam<std::string>;
 
-TEST_P(CompileFinetuning, Llama1B) {
-  const auto device = test::compile_only_device(GetParam());
-  if (!device) GTEST_SKIP() << "the compiler is absent";
-  const test::LlamaFolder folder({.layers = 2,
-                                  .width = 2048,
-                                  .inner_width = 8192,
-                                  .heads = 32,
-                                  .key_heads = 8,
-                                  .vocabulary = 128256,
-                                  .dtype = DType::bf16,
-                                  .random = false});
-  const auto model = load(folder.path(), {.device = device});
+void compile_finetuning(test::LlamaShape shape, LoadOptions options) {
+  options.device = test::compile_only_device(CompileFinetuning::GetParam());
+  if (!options.device) GTEST_SKIP() << "the compiler is absent";
+  shape.layers = 2;
+  shape.dtype = DType::bf16;
+  shape.random = false;
+  const auto model = load(test::LlamaFolder(shape).path(), options);
   add_lora(*model);
   model->loss(std::vector(4, Example{std::vector<std::int32_t>(2048)})).backward();
-  device->synchronize();
+  options.device->synchronize();
   for (const Tensor& parameter : model->parameters())
     EXPECT_EQ(parameter.grad().defined(), parameter.requires_grad());
+}
+
+TEST_P(CompileFinetuning, Llama1B) { compile_finetuning(kLlama1B, {}); }
+
+TEST_P(CompileFinetuning, Llama8BInNf4) {
+  compile_finetuning(kLlama8B, {.quantize = blas::Format::nf4});
 }
 
 HEDDLE_WITH_EACH_CUDA_COMPILER(CompileFinetuning);

@@ -182,10 +182,14 @@ void HopperBlock::store(std::string_view name, const Task& task, int registers,
   // Two results of different widths do not take the buffers in one rotation.
   if (inputs_.has("out") && inputs_.has("out2") && x_.layout() != x2_.value().layout())
     Staging::finish();
-  staging_.write(2 * registers, pair, [&](const SharedTile& piece, int column) {
+  const auto send = [&](const SharedTile& piece, int column) {
     Staging::copy(
         [&] { inputs_.tensor_map(tiles).store(piece, {task.batch, task.head, row, column}); });
-  });
+  };
+  // A band's bounds take the registers in which ptxas would keep these addresses between tasks. It
+  // cannot move a shuffle out of the loop.
+  const Value lane = lane_index();
+  staging_.write(2 * registers, pair, send, inputs_.has("band") ? shuffle(lane, lane) : lane);
 }
 
 }  // namespace heddle::dnn::flash
