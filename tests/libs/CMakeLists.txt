@@ -12,10 +12,10 @@ set_tests_properties(libs_unlisted PROPERTIES PASS_REGULAR_EXPRESSION "add_this_
 
 # Those that only compile are a test of their own, so that two cores share the work.
 add_test(NAME libs_compile COMMAND test_libs "--gtest_filter=*/sm*:*/gfx*")
-# Lavapipe takes minutes to compile the next three, and `check:1` runs the same candidates as the
+# Lavapipe takes minutes to compile the next four, and `check:1` runs the same candidates as the
 # last. Running the program itself includes them.
 set_tests_properties(libs PROPERTIES ENVIRONMENT
-  "GTEST_FILTER=-*/sm*:*/gfx*:Tuned.*webgpu*:Gemm.Takes*webgpu*:Paged.Decodes/webgpu*:Tuned.Every*/gpuschedules")
+  "GTEST_FILTER=-*/sm*:*/gfx*:Tuned.*webgpu*:Gemm.Takes*webgpu*:Gemm.AddsALow*webgpu*:Paged.Decodes/webgpu*:Tuned.Every*/gpuschedules")
 set_tests_properties(libs libs_compile PROPERTIES COST 100)
 
 # Only the fuser makes kernels outside the list.

@@ -195,8 +195,7 @@ def test_save_says_which_value_is_no_tensor(tmp_path: Path) -> None:
 
 
 def test_the_manuals_examples(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.chdir(tmp_path)
-    test_docs.test_recipes("files.md")
+    test_docs.test_recipes("files.md", tmp_path, monkeypatch)
     assert (tmp_path / "model.safetensors").exists()
 
 

@@ -25,7 +25,8 @@ def test_a_low_rank_product_has_derivatives(device: str, second: str) -> None:
         return x @ weight.T + (x @ other.T if second == "down" else other) @ up.T + residual
 
     other = (2, 4) if second == "down" else (2, 3, 2)
-    inputs = operands((2, 3, 4), (5, 4), (5, 2), other, (2, 3, 5))
+    # With larger ones, the second derivatives cancel until PyTorch's own are 1e-4 off.
+    inputs = [x / 2 for x in operands((2, 3, 4), (5, 4), (5, 2), other, (2, 3, 5))]
     assert_twins(layer, inputs, device, max(derivatives(device), 1))
 
 
