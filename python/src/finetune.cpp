@@ -8,6 +8,7 @@
 #include "fields.h"
 #include "llm/finetune/run.h"
 #include "llm/finetune/settings.h"
+#include "llm_options.h"
 
 namespace heddle::python {
 namespace {
@@ -114,12 +115,10 @@ void bind_finetune(nb::module_& module) {
          std::uint64_t seed, nb::handle eval_data, double eval_fraction,
          std::int64_t micro_batch_tokens, bool checkpoint_activations, Count eval_every,
          Count save_every, bool progress, const std::optional<nb::callable>& on_step) {
-        HEDDLE_REQUIRE(!targets || !targets->empty(),
-                       "finetune: the list of targets is empty; give None for every linear layer");
-        llm::FinetuneOptions options{
-            .load = {to_options(dtype, device).device, dtype},
+        const llm::FinetuneOptions options{
+            .load = placement(device, dtype, quantize),
             .examples = {raw, system, max_length, truncate},
-            .lora = {rank, alpha, dropout, rslora, targets.value_or(std::vector<std::string>())},
+            .lora = {rank, alpha, dropout, rslora, to_targets("finetune", targets)},
             .full = full,
             .steps = steps,
             .epochs = epochs,
@@ -137,7 +136,6 @@ void bind_finetune(nb::module_& module) {
             .eval_every = eval_every,
             .save_every = save_every,
             .progress = progress};
-        if (quantize) options.load.quantize = blas::parse_format(*quantize);
         const std::array paths{to_path(model), to_path(data), to_path(out)};
         return without_gil([&] {
           llm::tuning::Run run(paths[0], paths[1], paths[2], options);

@@ -5,7 +5,7 @@
 
 #include <set>
 
-#include "bindings.h"
+#include "llm_options.h"
 
 namespace heddle::python {
 namespace {
@@ -67,13 +67,6 @@ Generation generate(Model& model, const TokenIds& prompt_ids, const llm::Generat
     });
   };
   return without_gil([&] { return model.generate(prompt_ids, options, goes_on); });
-}
-
-llm::LoadOptions placement(const std::optional<DeviceName>& device, std::optional<DType> dtype,
-                           const std::optional<std::string>& quantize) {
-  llm::LoadOptions options{.device = to_options(dtype, device).device, .dtype = dtype};
-  if (quantize) options.quantize = blas::parse_format(*quantize);
-  return options;
 }
 
 using Folders = std::optional<std::map<std::string, nb::object>>;

@@ -1,6 +1,7 @@
 // Training a language model in one's own loop.
 #include <heddle/llm.h>
 
+#include "llm_options.h"
 #include "operators.h"
 
 namespace heddle::python {
@@ -36,11 +37,8 @@ void bind_lora(nb::module_& module) {
       "add_lora",
       [](llm::Model& model, std::int64_t rank, std::optional<double> alpha, double dropout,
          bool rslora, const std::optional<std::vector<std::string>>& targets) {
-        if (targets && targets->empty())
-          throw ValueError(
-              "add_lora: the list of targets is empty; give None for every linear layer");
-        return llm::add_lora(
-            model, {rank, alpha, dropout, rslora, targets.value_or(std::vector<std::string>())});
+        return llm::add_lora(model,
+                             {rank, alpha, dropout, rslora, to_targets("add_lora", targets)});
       },
       "model"_a, nb::kw_only(), "rank"_a = llm::LoraOptions().rank, "alpha"_a = nb::none(),
       "dropout"_a = 0.0, "rslora"_a = false, "targets"_a = nb::none(),

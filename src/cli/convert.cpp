@@ -65,11 +65,7 @@ NewNames choose_names(const std::vector<std::string>& all, const ConvertArgument
 }
 
 io::Bytes read_converted(const io::Checkpoint& checkpoint, const std::string& name, DType dtype) {
-  if (checkpoint.info(name).dtype == dtype) {
-    const io::StoredTensor stored = checkpoint.at(name);
-    return {{reinterpret_cast<const char*>(stored.bytes.data()), stored.bytes.size()},
-            stored.owner};
-  }
+  if (checkpoint.info(name).dtype == dtype) return io::bytes_in(checkpoint.at(name));
   // With one axis, all tensors of a dtype share a few kernels.
   const Tensor stored = checkpoint.load(name).view({element_count(checkpoint.info(name).shape)});
   const Tensor converted = stored.to(dtype);

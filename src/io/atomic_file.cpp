@@ -97,4 +97,10 @@ void AtomicFile::commit() {
   check(fsync(folder_.number) == 0 || errno == EINVAL);
 }
 
+void write_durably(const std::string& path, std::string_view content) {
+  AtomicFile file(path);
+  file.write(content);
+  file.commit();
+}
+
 }  // namespace heddle::io

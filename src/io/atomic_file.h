@@ -47,4 +47,7 @@ class AtomicFile {
   std::int64_t position_ = 0;
 };
 
+/// The whole of an `AtomicFile` at once.
+void write_durably(const std::string& path, std::string_view content);
+
 }  // namespace heddle::io

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <heddle/io/checkpoint.h>
+
 #include "io/formats/contents.h"
 
 namespace heddle::io {
@@ -17,5 +19,10 @@ bool takes_metadata(const std::string& path);
 
 /// The elements in row-major order. Waits for the device.
 Bytes host_bytes(const Tensor& tensor);
+
+/// The same memory, with its owner.
+inline Bytes bytes_in(const StoredTensor& tensor) {
+  return {{reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size()}, tensor.owner};
+}
 
 }  // namespace heddle::io

@@ -7,37 +7,36 @@
 
 #include "base/fail.h"
 #include "io/quote.h"
-#include "llm/linear_layers.h"
+#include "llm/adapters/places.h"
 
 namespace heddle::llm {
 namespace {
 
-bool is_target(std::string_view name, const std::string& target) {
-  return name == target || name.ends_with("." + target);
-}
+using LinearLayers = std::vector<NamedModule>;
 
 std::string list_candidates(const LinearLayers& layers) {
   std::vector<std::string> ends;
-  for (const auto& [name, layer] : layers) {
-    const std::string end = name.substr(name.rfind('.') + 1);
+  for (const NamedModule& layer : layers) {
+    const std::string end = layer.name.substr(layer.name.rfind('.') + 1);
     if (std::ranges::count(ends, end) == 0) ends.push_back(end);
   }
-  return fmt::format("{}, or a longer name such as {}", fmt::join(ends, ", "), layers.at(0).first);
+  return fmt::format("{}, or a longer name such as {}", fmt::join(ends, ", "), layers.at(0).name);
 }
 
 LinearLayers choose_layers(LinearLayers layers, const std::vector<std::string>& targets) {
   // An adapter in the vision tower would get no gradient from text.
-  std::erase_if(layers, [](const auto& layer) { return layer.first.starts_with("model.visual."); });
+  std::erase_if(layers, [](const auto& layer) { return layer.encodes_images(); });
   for (const std::string& target : targets) {
-    HEDDLE_REQUIRE(std::ranges::any_of(
-                       layers, [&](const auto& layer) { return is_target(layer.first, target); }),
-                   "add_lora: the target {} matches no linear layer; the candidates are {}",
-                   io::quote(target), list_candidates(layers));
+    HEDDLE_REQUIRE(
+        std::ranges::any_of(layers,
+                            [&](const auto& layer) { return name_ends_with(layer.name, target); }),
+        "add_lora: the target {} matches no linear layer; the candidates are {}", io::quote(target),
+        list_candidates(layers));
   }
   std::erase_if(layers, [&](const auto& layer) {
-    if (targets.empty()) return layer.first == "lm_head";
-    return std::ranges::none_of(targets,
-                                [&](const auto& target) { return is_target(layer.first, target); });
+    if (targets.empty()) return layer.name == "lm_head";
+    return std::ranges::none_of(
+        targets, [&](const auto& target) { return name_ends_with(layer.name, target); });
   });
   return layers;
 }
@@ -54,14 +53,17 @@ std::vector<std::string> add_lora(Model& model, const LoraOptions& options) {
                  alpha);
   HEDDLE_REQUIRE(options.dropout >= 0 && options.dropout < 1,
                  "add_lora: the dropout is {}, and must be from 0 to under 1", options.dropout);
-  const LinearLayers all = linear_layers(model);
-  for (const auto& [name, layer] : all)
-    HEDDLE_REQUIRE(!layer->lora(), "add_lora: the layer {} has an adapter already", name);
+  LinearLayers all = named_modules(model);
+  std::erase_if(all, [](const NamedModule& module) { return module.linear() == nullptr; });
+  for (const NamedModule& layer : all) {
+    HEDDLE_REQUIRE(!layer.linear()->lora(), "add_lora: the layer {} has an adapter already",
+                   layer.name);
+  }
   const LinearLayers chosen = choose_layers(all, options.targets);
 
   std::vector<nn::Lora> adapters;
-  for (const auto& [name, layer] : chosen) {
-    const Shape shape = layer->shape();
+  for (const NamedModule& layer : chosen) {
+    const Shape shape = layer.linear()->shape();
     // As in PEFT, `down` starts as a linear layer's weights do.
     const double bound = 1 / std::sqrt(static_cast<double>(shape[1]));
     const Tensor down = empty({rank, shape[1]}, {DType::f32, Device("cpu")})
@@ -73,9 +75,9 @@ std::vector<std::string> add_lora(Model& model, const LoraOptions& options) {
   }
   model.requires_grad_(false);
   std::vector<std::string> names;
-  for (const auto& [name, layer] : chosen) {
-    layer->set_lora(adapters[names.size()]);
-    names.push_back(name);
+  for (const NamedModule& layer : chosen) {
+    layer.linear()->set_lora(adapters[names.size()]);
+    names.push_back(layer.name);
   }
   return names;
 }

@@ -20,12 +20,6 @@ constexpr const char* kManifest = "/checkpoint.json";
 std::string tensors_file(const std::string& part) { return part + ".safetensors"; }
 std::string json_file(const std::string& part) { return part + ".state.json"; }
 
-void write_durably(const std::string& path, std::string_view content) {
-  io::AtomicFile file(path);
-  file.write(content);
-  file.commit();
-}
-
 Json fingerprint(const std::string& path) {
   const MappedFile file(path);
   return {{"bytes", file.size()},
@@ -49,7 +43,7 @@ void CheckpointWriter::write(const std::string& part, const State& state) {
   std::vector<std::string>& files = files_[part];
   if (!state.json.empty()) {
     io::parse_json(state.json, fmt::format("save: the JSON of {}", part));
-    write_durably(folder_ + "/" + files.emplace_back(json_file(part)), state.json);
+    io::write_durably(folder_ + "/" + files.emplace_back(json_file(part)), state.json);
   }
   if (state.tensors.empty()) return;
   io::save(folder_ + "/" + files.emplace_back(tensors_file(part)), state.tensors);
@@ -66,7 +60,7 @@ void CheckpointWriter::finish() const {
   }
   const Json manifest{
       {"format", kFormat}, {"version", kVersion}, {"parts", parts}, {"order", orders_}};
-  write_durably(folder_ + kManifest, manifest.dump(2) + "\n");
+  io::write_durably(folder_ + kManifest, manifest.dump(2) + "\n");
 }
 
 CheckpointReader::CheckpointReader(std::string folder) : folder_(std::move(folder)) {

@@ -27,12 +27,6 @@ void on_disk(const Work& work) {
   }
 }
 
-void write_durably(const std::string& path, std::string_view content) {
-  io::AtomicFile file(path);
-  file.write(content);
-  file.commit();
-}
-
 std::string printed(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
@@ -149,10 +143,12 @@ void OutFolder::begin() const {
     saved["result"] = {{"steps", result_->steps}, {"loss", result_->loss}};
     if (result_->eval_loss) saved["result"]["eval_loss"] = *result_->eval_loss;
   }
-  write_durably(record(), printed(saved, 2) + "\n");
+  io::write_durably(record(), printed(saved, 2) + "\n");
 }
 
-void OutFolder::write_plot(std::string_view svg) const { write_durably(path_ + "/loss.svg", svg); }
+void OutFolder::write_plot(std::string_view svg) const {
+  io::write_durably(path_ + "/loss.svg", svg);
+}
 
 void OutFolder::publish(const std::function<void(const std::string& folder)>& write) const {
   const std::string staging = path_ + "/.unfinished";

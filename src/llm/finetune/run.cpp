@@ -38,8 +38,7 @@ void require_result(const std::string& out, bool is_full) {
 }
 
 void require_plain_weights(const ModelFiles& files) {
-  std::error_code ignored;
-  HEDDLE_REQUIRE(std::filesystem::is_directory(files.path(), ignored),
+  HEDDLE_REQUIRE(!files.is_gguf(),
                  "finetune: full needs a model's folder, and not a GGUF file; train an adapter, or "
                  "start from the model in 16 bits");
   for (const auto& [name, weight] : files.weights({})) {

@@ -9,6 +9,7 @@
 #include "io/formats/contents.h"
 #include "io/json.h"
 #include "io/quote.h"
+#include "io/save.h"
 #include "llm/weights/quantizing.h"
 
 namespace heddle::llm {
@@ -22,8 +23,8 @@ class BitsandbytesWeight {
   BitsandbytesWeight(io::Checkpoint checkpoint, std::string name)
       : checkpoint_(std::move(checkpoint)), name_(std::move(name)) {
     const std::string source = io::quote(name_ + std::string(kStateEnding));
-    const io::Json json =
-        io::parse_json(bytes_in(checkpoint_.at(name_ + std::string(kStateEnding))).view, source);
+    const io::Json json = io::parse_json(
+        io::bytes_in(checkpoint_.at(name_ + std::string(kStateEnding))).view, source);
     HEDDLE_REQUIRE(json.is_object(), "{}: it must hold a JSON object", source);
     const Config state(source, json);
     for (const std::int32_t size : state.ids("shape")) shape_.push_back(size);

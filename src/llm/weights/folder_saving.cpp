@@ -65,12 +65,6 @@ std::string saved_settings(const std::string& original, DType dtype, bool is_tie
   return settings.dump(2) + "\n";
 }
 
-void write_text(const std::string& path, std::string_view text) {
-  io::AtomicFile file(path);
-  file.write(text);
-  file.commit();
-}
-
 void write_weights(Staging& staging, const StoredWeights& weights, std::int64_t shard_bytes) {
   std::vector<std::vector<io::LazyTensor>> shards;
   std::int64_t total = 0;
@@ -81,7 +75,7 @@ void write_weights(Staging& staging, const StoredWeights& weights, std::int64_t 
       room = shard_bytes;
     }
     shards.back().push_back(
-        {name, weight.dtype, weight.shape, [read = weight.read] { return bytes_in(read()); }});
+        {name, weight.dtype, weight.shape, [read = weight.read] { return io::bytes_in(read()); }});
     room -= bytes;
     total += bytes;
   }
@@ -93,7 +87,8 @@ void write_weights(Staging& staging, const StoredWeights& weights, std::int64_t 
     io::save_lazily(staging.add(file), shards[i], {{"format", "pt"}});
     for (const io::LazyTensor& tensor : shards[i]) index["weight_map"][tensor.name] = file;
   }
-  if (shards.size() > 1) write_text(staging.add(io::kWeightsIndexFile), index.dump(2) + "\n");
+  if (shards.size() > 1)
+    io::write_durably(staging.add(io::kWeightsIndexFile), index.dump(2) + "\n");
 }
 
 /// An earlier model's, which would be read in the place of the new ones, or lie unused.
@@ -146,11 +141,11 @@ void save(const Model& model, const std::string& folder, const SaveOptions& opti
   const StoredWeights weights = merged_weights(model, dtype);
   Staging staging(folder);
   for (const std::string& name : companions_in(origin.path))
-    write_text(staging.add(name), read_file(origin.path + "/" + name));
+    io::write_durably(staging.add(name), read_file(origin.path + "/" + name));
   write_weights(staging, weights, options.shard_bytes);
   // No model loads without this file, so it goes first and comes last.
-  write_text(staging.add("config.json"),
-             saved_settings(origin.settings.value(), dtype, !weights.contains(kHeadName)));
+  io::write_durably(staging.add("config.json"),
+                    saved_settings(origin.settings.value(), dtype, !weights.contains(kHeadName)));
   std::vector<std::string> outdated = weight_files_in(folder);
   outdated.insert(outdated.begin(), "config.json");
   staging.publish(outdated);

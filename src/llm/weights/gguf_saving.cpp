@@ -40,7 +40,7 @@ const GgufArchitecture& architecture_for(const Config& config) {
 
 io::Bytes encode_for_gguf(const io::StoredTensor& stored, const io::GgmlType& type) {
   const DType dtype = io::dtype_stored_as(type.name).value_or(DType::f32);
-  io::Bytes bytes = bytes_in(stored);
+  io::Bytes bytes = io::bytes_in(stored);
   if (stored.dtype != dtype) {
     // With one axis, all tensors of a dtype share a few kernels.
     const Tensor given =

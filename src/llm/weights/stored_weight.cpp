@@ -91,10 +91,6 @@ io::StoredTensor with_bytes(DType dtype, const Shape& shape, const io::Bytes& by
   return {dtype, shape, std::as_bytes(std::span(bytes.view)), bytes.owner};
 }
 
-io::Bytes bytes_in(const io::StoredTensor& tensor) {
-  return {{reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size()}, tensor.owner};
-}
-
 io::StoredTensor stored_copy(const Tensor& tensor) {
   return with_bytes(tensor.dtype(), tensor.shape(), io::host_bytes(tensor));
 }

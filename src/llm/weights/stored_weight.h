@@ -45,7 +45,6 @@ using StoredWeights = std::map<std::string, StoredWeight>;
 StoredWeights folder_weights(const std::string& folder, const Config& config);
 
 io::StoredTensor with_bytes(DType dtype, const Shape& shape, const io::Bytes& bytes);
-io::Bytes bytes_in(const io::StoredTensor& tensor);
 /// Keeps the host's copy of the elements alive.
 io::StoredTensor stored_copy(const Tensor& tensor);
 
