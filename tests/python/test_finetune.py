@@ -25,6 +25,7 @@ from tuning import CHAT, save_base, write_rows
 import heddle
 
 ADAPTER = "adapter_model.safetensors"
+DEVICE = os.environ.get("HEDDLE_DEVICE", "cpu")
 # Ten rows are trained on, in epochs of four steps.
 RUN: dict[str, Any] = {"steps": 10, "batch_size": 3, "dropout": 0.2, "eval_fraction": 0.2}
 
@@ -48,11 +49,11 @@ def unbroken(base: Path, data: Path, tmp_path_factory: pytest.TempPathFactory) -
 
 
 def tune(model: Path, data: Path, out: Path, **options: Any) -> heddle.llm.FinetuneResult:
-    return heddle.llm.finetune(model, data, out, **({"device": "cpu"} | options))
+    return heddle.llm.finetune(model, data, out, **({"device": DEVICE} | options))
 
 
 def command(model: Path, data: Path, out: Path, **options: Any) -> list[str]:
-    words = [PROGRAM, "finetune", model, "--data", data, "--out", out, "--device", "cpu"]
+    words = [PROGRAM, "finetune", model, "--data", data, "--out", out, "--device", DEVICE]
     for name, value in options.items():
         words += ["--" + name.replace("_", "-"), *([] if value is True else [value])]
     return [str(word) for word in words]
@@ -130,7 +131,7 @@ def test_a_run_follows_pytorch(base: Path, tmp_path: Path, options: dict[str, An
         saved: Any = AutoModelForCausalLM.from_pretrained(out)
         assert heddle.llm.ChatTemplate.from_model(str(out))
     else:
-        start = heddle.llm.load(base, device="cpu")
+        start = heddle.llm.load(base, device=DEVICE)
         heddle.manual_seed(3)
         heddle.llm.add_lora(start)
         heddle.llm.save_adapter(start, tmp_path / "start")
@@ -208,7 +209,7 @@ def test_gpt2_trains_on_text_without_a_template(base: Path, tmp_path: Path) -> N
     data = write_rows(tmp_path / "a.jsonl", {"prompt": "2+2=", "completion": "four"})
     done = run(command(model, data, tmp_path / "out", steps=30, lr=0.01, targets="c_attn, c_fc"))
     assert done.returncode == 0, done.stderr
-    flags = ["--adapter", str(tmp_path / "out"), "--prompt", "2+2=", "--device", "cpu"]
+    flags = ["--adapter", str(tmp_path / "out"), "--prompt", "2+2=", "--device", DEVICE]
     assert run([str(PROGRAM), "generate", str(model), *flags]).stdout == "four\n"
 
 

@@ -28,6 +28,7 @@ import heddle
 from heddle import QuantizedWeight
 
 LEVELS = bnb.get_4bit_type("nf4", device="cpu")
+HALVES = (LEVELS[:-1] + LEVELS[1:]) / 2
 
 
 def unpacked(packed: torch.Tensor) -> torch.Tensor:
@@ -93,24 +94,35 @@ def test_codes_and_layout(device: str, shape: tuple[int, int], block: int, dtype
         assert torch.equal(theirs(weight.dequantize()), bnb.dequantize_4bit(packed, state))
 
 
-def test_ties_and_zeros() -> None:
-    halves = (LEVELS[:-1] + LEVELS[1:]) / 2
-    near = torch.stack([(halves.view(torch.int32) + i).view(torch.float32) for i in range(-2, 2)])
+def ties_and_zeros() -> torch.Tensor:
+    """Blocks of the floats around each bound between two codes, and last a block of zeros."""
+    near = torch.stack([(HALVES.view(torch.int32) + i).view(torch.float32) for i in range(-2, 2)])
     sizes = torch.cat([torch.ones(1), values(198).abs(), torch.zeros(1)])[:, None]
-    x = torch.cat([near.flatten(), torch.ones(4)]) * sizes
+    return torch.cat([near.flatten(), torch.ones(4)]) * sizes
+
+
+def test_ties_and_zeros_on_a_gpu(gpu: str) -> None:
+    x = ties_and_zeros()
+    weight = QuantizedWeight.quantize(ours(x, gpu), "nf4", 64)
+    expected = bnb.quantize_4bit(x.to(gpu), quant_type="nf4")[0].cpu()
+    assert torch.equal(theirs(weight.to_bitsandbytes()[0]), expected)
+
+
+def test_ties_and_zeros() -> None:
+    x = ties_and_zeros()
     weight = QuantizedWeight.quantize(ours(x, "cpu"), "nf4", 64)
     codes = unpacked(theirs(weight.to_bitsandbytes()[0])).view(x.shape)
     expected = unpacked(bnb.quantize_4bit(x, quant_type="nf4")[0]).view(x.shape)
     # bitsandbytes' GPU kernel has four bounds that are one float from those on the CPU.
-    scaled = x * (1 / sizes)
+    scaled = x * (1 / x[:, -1:])
     for i, bound in [(0, -0.84809643), (8, 0.120255254), (12, 0.5016634), (14, 0.8614784)]:
-        between = scaled == max(halves[i], torch.tensor(bound))
+        between = scaled == max(HALVES[i], torch.tensor(bound))
         assert between.any()
-        expected[between] = i + 1 if bound < halves[i] else i
+        expected[between] = i + 1 if bound < HALVES[i] else i
     expected[-1] = 0  # It also gives zeros the code 0, where the CPU gives 7.
     assert torch.equal(codes, expected)
     assert not theirs(weight.dequantize())[-1].any()
-    assert not torch.equal(torch.bucketize(x / sizes, halves), torch.bucketize(scaled, halves))
+    assert not torch.equal(torch.bucketize(x / x[:, -1:], HALVES), torch.bucketize(scaled, HALVES))
 
 
 def test_bad_layouts() -> None:
