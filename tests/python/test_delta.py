@@ -103,6 +103,16 @@ def test_sixteen_bits_are_as_close_as_transformers(device, dtype, k, v):
         assert all(found[x] <= 2 * max(limits[x], limits["output"]) for x in NAMES), (found, limits)
 
 
+def test_a_quick_decay_has_an_accurate_gradient(device):
+    """It is 3000 times smaller than what each token reads of its own update."""
+    inputs = make_inputs(1, 70, 1, 1, 16, 16, torch.bfloat16)
+    inputs[3] = torch.full_like(inputs[3], -8)
+    exact = outcome(recurrence, [x.double() for x in inputs])
+    for schedule in schedules(device):
+        found = errors(outcome(with_heddle(schedule=schedule), inputs, device), exact)
+        assert found["d_decay"] < (1e-5 if schedule == "plain" else 2**-7), schedule
+
+
 def test_packed_sequences_are_apart(device):
     offsets = [0, 1, 1, 66, 130, 133]
     inputs = make_inputs(1, offsets[-1], 1, 1, 16, 16, torch.float16, sequences=5)

@@ -47,9 +47,17 @@ class Steps {
       const Value chunk = goes_back ? stretch_.chunks() - 1 - turn : turn;
       const Value first = stretch_.begin + chunk * kChunk;
       const Value count = min(stretch_.end - first, kChunk);
-      if (config_.pass == Pass::columns_back) anchor(stretch_.slot(chunk));
-      for (const Value i : range(count).unroll(1)) step(first + (goes_back ? count - 1 - i : i));
-      if (config_.pass == Pass::columns && inputs_.has("kept")) store("kept", stretch_.slot(chunk));
+      for (const Value i : range(count).unroll(1)) {
+        const Value place = goes_back ? count - 1 - i : i;
+        const auto at_last = [&](const auto& body) { if_(place == count - 1, body); };
+        if (config_.pass == Pass::columns && inputs_.has("kept"))
+          at_last([&] { store("kept", stretch_.slot(chunk)); });
+        step(first + place);
+        if (config_.pass == Pass::columns_back) {
+          at_last([&] { anchor(stretch_.slot(chunk)); });
+          give("decay_terms", first + place, product_);
+        }
+      }
     }
     if (inputs_.has("to")) store("to", stretch_.row_of(false));
   }
@@ -145,6 +153,9 @@ class Steps {
       return element * probe(i);
     });
   }
+  Value dot(const Vector& probe) const {
+    return sum([&](const Element& i) { return get(i) * probe(i); });
+  }
   Value decay(const Value& factor, const Vector& probe) const {
     return change([&](const Element& i) { return get(i) * factor; }, probe);
   }
@@ -157,9 +168,11 @@ class Steps {
   }
 
   /// A decay's gradient is the product of G and S, which each token changes by a simple term. It is
-  /// taken afresh at the end of each chunk, so that rounding cannot add up.
+  /// taken afresh before each chunk's last token, so that rounding cannot add up. What a token
+  /// reads of its own update would cancel, and is left out: it would swamp the gradient of a quick
+  /// decay.
   void anchor(const Value& slot) {
-    product_ = sum([&](const Element& i) { return get(i) * load("kept", slot, i); });
+    product_ = dot([&](const Element& i) { return load("kept", slot, i); });
   }
 
   void step(const Value& t) {
@@ -170,17 +183,26 @@ class Steps {
       const Vector key = along("keys", t, key_head_);
       const Vector query = along("queries", t, key_head_);
       const Value value = own("values", t, head_);
-      const Value r = value - decay(factor, key);
-      give("out", t, add({key, r * rate}, query) * scale);
-      if (inputs_.has("r")) give("r", t, r);
+      const Value recalled = decay(factor, key);
+      const Value r = value - recalled;
+      const Value update = r * rate;
+      if (inputs_.has("r")) {
+        give("r", t, r);
+        give("recalled", t, recalled);
+        give("asked", t, dot(query) * scale);
+        for_each_element([&](const Element& i) { set(i, get(i) + update * key(i)); });
+      } else {
+        give("out", t, add({key, update}, query) * scale);
+      }
     } else if (config_.pass == Pass::columns_back) {
       const Vector key = along("keys", t, key_head_);
       const Value dy = own("dy", t, head_);
+      const Value r = own("r", t, head_);
+      const Value to_later = dot(key) * r;
       const Value du = add({along("queries", t, key_head_), dy * scale}, key);
       subtract_and_decay({key, du * rate}, factor);
-      product_ += own("out", t, head_) * dy - own("values", t, head_) * du * rate;
-      give("decay_terms", t, product_);
-      give("rate_terms", t, du * own("r", t, head_));
+      product_ += own("asked", t, head_) * dy - (own("recalled", t, head_) * du + to_later) * rate;
+      give("rate_terms", t, du * r);
       give("du", t, du);
       give("dv", t, du * rate);
     } else if (config_.pass == Pass::rows) {
@@ -280,18 +302,20 @@ void run_steps_backward(const Stream& stream, const Problem& given, const Backwa
   const View r = like(dy);
   const View du = like(dy);
   {
-    const View out = like(dy);
+    const View asked = like(dy);
+    const View recalled = like(dy);
     const View kept =
         libs::scratch(stream, DType::f32,
                       {problem.slots(), problem.heads(), problem.key_size(), problem.value_size()});
     libs::Arguments first;
     launch_steps(stream, problem, Pass::columns, forwards,
-                 first.out("out", out).out("r", r).out("kept", kept));
+                 first.out("asked", asked).out("recalled", recalled).out("r", r).out("kept", kept));
     const View decay_terms = like(dy);
     const View rate_terms = like(dy);
     libs::Arguments second;
-    second.in("out", out).in("r", r).in("kept", kept).in("dy", dy).out("du", du);
-    second.out("dv", gradients.values)
+    second.in("asked", asked).in("recalled", recalled).in("r", r).in("kept", kept).in("dy", dy);
+    second.out("du", du)
+        .out("dv", gradients.values)
         .out("decay_terms", decay_terms)
         .out("rate_terms", rate_terms);
     launch_steps(stream, problem, Pass::columns_back, backward.ends, second);
