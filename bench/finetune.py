@@ -18,6 +18,7 @@ from measure import (
     gpu,
     heddle_seconds,
     own_copy,
+    relative_error,
     require_close,
     torch_gpu_seconds,
 )
@@ -53,31 +54,56 @@ class Ours:
 
 
 class Theirs:
-    def __init__(self, folder: Path, device: heddle.Device, ids: torch.Tensor) -> None:
-        base = transformers.AutoModelForCausalLM.from_pretrained(folder, device_map=device.name)
+    def __init__(self, folder: Path, device: heddle.Device, ids: torch.Tensor, **load: Any) -> None:
+        base = transformers.AutoModelForCausalLM.from_pretrained(
+            folder, device_map=device.name, **load
+        )
         config = peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
         self.model: Any = peft.get_peft_model(base, config).train()
+        self._ids = ids.to(device.name)
         optimizer = training.adamw(torch, trained(self.model))
-        self.step = training.stepper(
-            torch, device.type, self._loss, optimizer, [ids.to(device.name)]
-        )
+        self.step = training.stepper(torch, device.type, self.loss, optimizer, [])
 
-    def _loss(self, ids: torch.Tensor) -> Any:
-        return self.model(input_ids=ids, labels=ids, use_cache=False).loss
+    def loss(self) -> Any:
+        return self.model(input_ids=self._ids, labels=self._ids, use_cache=False).loss
 
 
-def twins(folder: Path, device: heddle.Device, ids: torch.Tensor) -> tuple[Ours, Theirs]:
-    """From the same start, once their first gradients and losses have agreed."""
-    ours, theirs = Ours(folder, device, ids), Theirs(folder, device, ids)
+def gradients(library: Any, model: Any) -> Any:
+    return library.cat([parameter.grad.flatten() for parameter in trained(model)])
+
+
+def gradients_in_f32(folder: Path, device: heddle.Device, ids: torch.Tensor, start: Any) -> Any:
+    wide = Theirs(folder, device, ids, dtype=torch.float32)
+    wide.model.gradient_checkpointing_enable({"use_reentrant": False})
+    for own, other in zip(trained(wide.model), trained(start), strict=True):
+        own.detach().copy_(other.detach())
+    wide.loss().backward()
+    return gradients(torch, wide.model)
+
+
+def twins(
+    folder: Path, device: heddle.Device, ids: torch.Tensor
+) -> tuple[Ours, Theirs, dict[str, float]]:
+    """From the same start, once their first losses have agreed, and each one's gradient error.
+
+    Over 32 layers bf16 leaves errors of several per cent, so both are held against f32.
+    """
+    theirs = Theirs(folder, device, ids)
+    exact = gradients_in_f32(folder, device, ids, theirs.model)
+    give_back_memory()
+    ours = Ours(folder, device, ids)
     with heddle.no_grad():
         for own, other in zip(trained(ours.model), trained(theirs.model), strict=True):
             own.copy_(own_copy(other))
     training.require_same_losses(ours.step, theirs.step, 1)
-    own = heddle.cat([parameter.grad.flatten() for parameter in trained(ours.model)])
-    other = torch.cat([parameter.grad.flatten() for parameter in trained(theirs.model)])
-    require_close(torch.from_dlpack(own), other, 0.1)
+    own = torch.from_dlpack(gradients(heddle, ours.model))
+    errors = {
+        "ours": relative_error(own, exact),
+        "peer": relative_error(gradients(torch, theirs.model), exact),
+    }
+    require_close(own, exact, min(0.1, 1.1 * errors["peer"]))
     training.require_same_losses(ours.step, theirs.step)
-    return ours, theirs
+    return ours, theirs, errors
 
 
 def random_batch(size: str) -> torch.Tensor:
@@ -103,9 +129,9 @@ def label(size: str) -> str:
 
 def against_peft(size: str) -> Result:
     device = gpu()
-    ours, theirs = twins(random_llamas.saved(size), device, random_batch(size))
+    ours, theirs, errors = twins(random_llamas.saved(size), device, random_batch(size))
     figure = alternate(rate(size, ours.step, device), rate(size, theirs.step, None), rounds=3)
-    return Result(UNIT, device.description, {label(size): figure})
+    return Result(UNIT, device.description, {label(size): figure}, {"gradient_error": errors})
 
 
 def nf4() -> Result:
@@ -123,7 +149,7 @@ def memory() -> Result:
     folder = random_llamas.saved("1B")
     give_back_memory()
     before = device.memory_stats().allocated_bytes, torch.cuda.memory_allocated()
-    ours, theirs = twins(folder, device, random_batch("1B"))
+    ours, theirs, _ = twins(folder, device, random_batch("1B"))
     device.synchronize()
     device.reset_peak()
     torch.cuda.reset_peak_memory_stats()

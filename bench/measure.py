@@ -53,9 +53,13 @@ def give_back_memory() -> None:
         gpu().empty_cache()
 
 
-def require_close(ours: torch.Tensor, reference: torch.Tensor, limit: float) -> None:
+def relative_error(ours: torch.Tensor, reference: torch.Tensor) -> float:
     wide = torch.promote_types(reference.dtype, torch.float32)
-    error = float((ours.to(wide) - reference.to(wide)).norm() / reference.to(wide).norm())
+    return float((ours.to(wide) - reference.to(wide)).norm() / reference.to(wide).norm())
+
+
+def require_close(ours: torch.Tensor, reference: torch.Tensor, limit: float) -> None:
+    error = relative_error(ours, reference)
     if not error <= limit:
         raise AssertionError(f"the relative error is {error:.3g}, past {limit:.3g}")
 

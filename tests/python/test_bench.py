@@ -78,7 +78,7 @@ def save_small(folder: Path) -> None:
 
 def test_a_small_adapter_takes_the_steps_of_peft(tmp_path: Path) -> None:
     save_small(tmp_path)
-    ours, theirs = finetune.twins(tmp_path, heddle.Device("cpu"), torch.randint(2000, (2, 24)))
+    ours, theirs, _ = finetune.twins(tmp_path, heddle.Device("cpu"), torch.randint(2000, (2, 24)))
     assert ours.step().item() == pytest.approx(theirs.step().item(), rel=0.01)
 
 

@@ -94,22 +94,26 @@ def test_codes_and_layout(device: str, shape: tuple[int, int], block: int, dtype
         assert torch.equal(theirs(weight.dequantize()), bnb.dequantize_4bit(packed, state))
 
 
-def ties_and_zeros() -> torch.Tensor:
-    """Blocks of the floats around each bound between two codes, and last a block of zeros."""
+def ties_and_zeros(sizes: torch.Tensor) -> torch.Tensor:
+    """A block for each size, of the floats around the bounds between codes. The last is zeros."""
     near = torch.stack([(HALVES.view(torch.int32) + i).view(torch.float32) for i in range(-2, 2)])
-    sizes = torch.cat([torch.ones(1), values(198).abs(), torch.zeros(1)])[:, None]
-    return torch.cat([near.flatten(), torch.ones(4)]) * sizes
+    return torch.cat([near.flatten(), torch.ones(4)]) * torch.cat([sizes, torch.zeros(1)])[:, None]
 
 
-def test_ties_and_zeros_on_a_gpu(gpu: str) -> None:
-    x = ties_and_zeros()
-    weight = QuantizedWeight.quantize(ours(x, gpu), "nf4", 64)
-    expected = bnb.quantize_4bit(x.to(gpu), quant_type="nf4")[0].cpu()
-    assert torch.equal(theirs(weight.to_bitsandbytes()[0]), expected)
+def test_codes_equal_those_of_the_gpu_kernel(gpu: str) -> None:
+    """Its approximate reciprocal is exact for powers of two, and near enough for any bf16."""
+    sizes = 1 + torch.arange(128)[:, None, None] / 128
+    weights = (sizes.flatten() * 2.0 ** -torch.arange(7)[:, None]).view(56, 16).minimum(sizes)
+    blocks = torch.cat([weights, -weights, sizes.expand(-1, 56, 32)], 2)
+    every_pair = blocks.view(-1, 64).bfloat16()
+    for x in (ties_and_zeros(2.0 ** torch.arange(-9, 9)), every_pair):
+        weight = QuantizedWeight.quantize(ours(x, gpu), "nf4", 64)
+        expected = bnb.quantize_4bit(x.to(gpu), quant_type="nf4")[0].cpu()
+        assert torch.equal(theirs(weight.to_bitsandbytes()[0]), expected)
 
 
 def test_ties_and_zeros() -> None:
-    x = ties_and_zeros()
+    x = ties_and_zeros(torch.cat([torch.ones(1), values(198).abs()]))
     weight = QuantizedWeight.quantize(ours(x, "cpu"), "nf4", 64)
     codes = unpacked(theirs(weight.to_bitsandbytes()[0])).view(x.shape)
     expected = unpacked(bnb.quantize_4bit(x, quant_type="nf4")[0]).view(x.shape)
