@@ -60,50 +60,56 @@ class Theirs:
         )
         config = peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
         self.model: Any = peft.get_peft_model(base, config).train()
+        self._optimizer = training.adamw(torch, trained(self.model))
         self._ids = ids.to(device.name)
-        optimizer = training.adamw(torch, trained(self.model))
-        self.step = training.stepper(torch, device.type, self.loss, optimizer, [])
 
-    def loss(self) -> Any:
-        return self.model(input_ids=self._ids, labels=self._ids, use_cache=False).loss
+    def step(self) -> Any:
+        self._optimizer.zero_grad()
+        is_narrow = self.model.dtype == torch.bfloat16
+        with torch.autocast(self._ids.device.type, torch.bfloat16, enabled=is_narrow):
+            loss = self.model(input_ids=self._ids, labels=self._ids, use_cache=False).loss
+        loss.backward()
+        self._optimizer.step()
+        return loss.detach()
 
 
-def gradients(library: Any, model: Any) -> Any:
-    return library.cat([parameter.grad.flatten() for parameter in trained(model)])
-
-
-def gradients_in_f32(folder: Path, device: heddle.Device, ids: torch.Tensor, start: Any) -> Any:
-    wide = Theirs(folder, device, ids, dtype=torch.float32)
-    wide.model.gradient_checkpointing_enable({"use_reentrant": False})
-    for own, other in zip(trained(wide.model), trained(start), strict=True):
-        own.detach().copy_(other.detach())
-    wide.loss().backward()
-    return gradients(torch, wide.model)
+def first_steps(library: Any, side: Ours | Theirs) -> tuple[list[float], torch.Tensor]:
+    """Their losses, and the gradients of the first."""
+    losses = [side.step().item()]
+    gradients = library.cat([parameter.grad.flatten() for parameter in trained(side.model)])
+    losses += [side.step().item() for _ in range(training.CHECKED_STEPS - 1)]
+    return losses, torch.from_dlpack(gradients)
 
 
 def twins(
     folder: Path, device: heddle.Device, ids: torch.Tensor
-) -> tuple[Ours, Theirs, dict[str, float]]:
-    """From the same start, once their first losses have agreed, and each one's gradient error.
+) -> tuple[Ours, Theirs, dict[str, object]]:
+    """From the same start, with how near each one's first steps are to PEFT's in f32.
 
-    Over 32 layers bf16 leaves errors of several per cent, so both are held against f32.
+    PEFT in bf16 is no oracle: it rounds a layer's result before it adds a young adapter's share.
     """
     theirs = Theirs(folder, device, ids)
-    exact = gradients_in_f32(folder, device, ids, theirs.model)
+    wide = Theirs(folder, device, ids, dtype=torch.float32)
+    wide.model.gradient_checkpointing_enable({"use_reentrant": False})
+    for own, other in zip(trained(wide.model), trained(theirs.model), strict=True):
+        own.detach().copy_(other.detach())
+    exact_losses, exact = first_steps(torch, wide)
+    del wide
     give_back_memory()
     ours = Ours(folder, device, ids)
-    with heddle.no_grad():
-        for own, other in zip(trained(ours.model), trained(theirs.model), strict=True):
-            own.copy_(own_copy(other))
-    training.require_same_losses(ours.step, theirs.step, 1)
-    own = torch.from_dlpack(gradients(heddle, ours.model))
+    for own, other in zip(trained(ours.model), trained(theirs.model), strict=True):
+        own.detach().copy_(own_copy(other))
+    losses, gradients = first_steps(heddle, ours)
+    peer_losses, peer_gradients = first_steps(torch, theirs)
     errors = {
-        "ours": relative_error(own, exact),
-        "peer": relative_error(gradients(torch, theirs.model), exact),
+        "ours": relative_error(gradients, exact),
+        "peer": relative_error(peer_gradients, exact),
     }
-    require_close(own, exact, min(0.1, 1.1 * errors["peer"]))
-    training.require_same_losses(ours.step, theirs.step)
-    return ours, theirs, errors
+    require_close(gradients, exact, min(0.1, 1.1 * errors["peer"]))
+    for loss, exact_loss in zip(losses, exact_losses, strict=True):
+        require_close(torch.tensor(loss), torch.tensor(exact_loss), 0.01)
+    all_losses = {"ours": losses, "peer": peer_losses, "f32": exact_losses}
+    return ours, theirs, {"gradient_error": errors, "losses": all_losses}
 
 
 def random_batch(size: str) -> torch.Tensor:
@@ -129,9 +135,9 @@ def label(size: str) -> str:
 
 def against_peft(size: str) -> Result:
     device = gpu()
-    ours, theirs, errors = twins(random_llamas.saved(size), device, random_batch(size))
+    ours, theirs, notes = twins(random_llamas.saved(size), device, random_batch(size))
     figure = alternate(rate(size, ours.step, device), rate(size, theirs.step, None), rounds=3)
-    return Result(UNIT, device.description, {label(size): figure}, {"gradient_error": errors})
+    return Result(UNIT, device.description, {label(size): figure}, notes)
 
 
 def nf4() -> Result:
@@ -153,7 +159,8 @@ def memory() -> Result:
     device.synchronize()
     device.reset_peak()
     torch.cuda.reset_peak_memory_stats()
-    training.require_same_losses(ours.step, theirs.step, 1)
+    ours.step().item()
+    theirs.step().item()
     after = device.memory_stats().peak_allocated_bytes, torch.cuda.max_memory_allocated()
     own, other = ((peak - base) / 2**30 for peak, base in zip(after, before, strict=True))
     tokens = SEQUENCES["1B"] * LENGTH
