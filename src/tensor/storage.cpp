@@ -109,6 +109,32 @@ bool Region::coincides_with(const Region& other) const {
   return true;
 }
 
+namespace {
+
+/// Whether each keeps to a stretch of its own, in the period of the strides from `least` up.
+bool take_turns(const Region& a, const Region& b, std::int64_t least) {
+  std::int64_t period = 0;
+  const auto stretch = [&](const Region& region) {
+    std::int64_t length = 1;
+    for (int axis = 0; axis < region.rank(); ++axis) {
+      if (region.shape[axis] <= 1) continue;
+      if (region.strides[axis] >= least) {
+        period = std::gcd(period, region.strides[axis]);
+      } else {
+        length += (region.shape[axis] - 1) * region.strides[axis];
+      }
+    }
+    return length;
+  };
+  const std::int64_t first = stretch(a);
+  const std::int64_t second = stretch(b);
+  if (period == 0) return false;
+  const std::int64_t start = ((b.offset - a.offset) % period + period) % period;
+  return first <= start && start + second <= period;
+}
+
+}  // namespace
+
 bool Region::may_overlap(const Region& other) const {
   if (storage != other.storage || !storage) return false;
   const int width = size_of(dtype());
@@ -117,14 +143,13 @@ bool Region::may_overlap(const Region& other) const {
       std::min((offset + extent()) * width, (other.offset + other.extent()) * other_width))
     return false;
   if (width != other_width) return true;
-  // They may still interleave, as the real and the imaginary parts of complex numbers do.
-  std::int64_t period = 0;
+  // They may still interleave, as the halves of rows and the parts of complex numbers do.
   for (const Region* region : {this, &other}) {
     for (int axis = 0; axis < region->rank(); ++axis) {
-      if (region->shape[axis] > 1) period = std::gcd(period, region->strides[axis]);
+      if (region->shape[axis] > 1 && take_turns(*this, other, region->strides[axis])) return false;
     }
   }
-  return period == 0 || (offset - other.offset) % period == 0;
+  return true;
 }
 
 void Region::drop_axis(int axis) {

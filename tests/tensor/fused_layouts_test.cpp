@@ -1,6 +1,8 @@
 // Epilogues of matrix products, transposed operands and packed arithmetic.
 #include <heddle/runtime/autotune.h>
 
+#include <random>
+
 #include "support/files.h"
 #include "tensor/fusion_checks.h"
 
@@ -32,6 +34,47 @@ TEST_P(FusedLayouts, AHeldProductIsStoredBesideResultsOfAnyDtype) {
     return Results{product, product > 0, (product + arange(56, on()).view({7, 8})).to(DType::i16)};
   };
   EXPECT_EQ(launches_of(results, 0), 1);
+}
+
+TEST_P(FusedLayouts, AWideProductKeepsItsPrecisionInAnEpilogue) {
+  const Tensor a = eighths({7, 256}, DType::bf16);
+  const Tensor b = eighths({256, 8}, DType::bf16);
+  EXPECT_EQ(launches_of([&] { return Results{mm(a, b, DType::f32) * 3}; }, 0), 1);
+  EXPECT_TRUE(equal(mm(a, b, DType::f32) * 3, mm(a.to(DType::f32), b.to(DType::f32)) * 3));
+}
+
+TEST_P(FusedLayouts, TheHalvesOfRowsAreWrittenTogether) {
+  const std::vector<Tensor> halves = eighths({5, 3, 14}, DType::f16).chunk(2, -1);
+  const auto joined = [&] {
+    return Results{cat({halves[0] - halves[1], halves[0] * halves[1]}, -1)};
+  };
+  EXPECT_EQ(launches_of(joined, 0), 1);
+}
+
+TEST_P(FusedLayouts, BlocksOfOneTensorAreReadBeforeTheyAreOverwritten) {
+  std::mt19937 random(1);
+  const auto below = [&](std::int64_t end) { return static_cast<std::int64_t>(random() % end); };
+  for (int trial = 0; trial < 40; ++trial) {
+    const Tensor whole = arange(4 * 6 * 8, on()).view({4, 6, 8});
+    const Tensor expected = whole.clone();
+    // The source, the destination, and the destination's twin.
+    std::array blocks{whole, whole, expected};
+    for (int axis = 0; axis < 3; ++axis) {
+      const std::int64_t length = 2 + below(2);
+      const auto cut = [&](std::span<Tensor> some) {
+        const std::int64_t step = 1 + below((whole.size(axis) - 1) / (length - 1));
+        const std::int64_t span = (length - 1) * step + 1;
+        const std::int64_t first = below(whole.size(axis) - span + 1);
+        for (Tensor& block : some) block = block.slice(axis, first, first + span, step);
+      };
+      cut(std::span(blocks).first(1));
+      cut(std::span(blocks).last(2));
+    }
+    blocks[2].add_(blocks[0]);
+    whole.device().synchronize();
+    blocks[1].add_(blocks[0]);
+    ASSERT_TRUE(equal(whole, expected)) << trial;
+  }
 }
 
 TEST_P(FusedLayouts, AProductTakesNeitherHalfOfANormNorWhatItCannotIndex) {

@@ -179,6 +179,7 @@ Tensor Memo::values(Recomputed& recomputed) {
   std::unique_lock lock(memo_mutex());
   if (held_.defined()) return held_;
   const std::shared_ptr<const Recipe> recipe = recipe_;
+  const bool will_be_stored = outlives_memory_;
   lock.unlock();
   if (!recipe) {
     fail<Error>(
@@ -189,8 +190,9 @@ Tensor Memo::values(Recomputed& recomputed) {
 
   Record record = recipe->record;
   std::vector<Tensor> inputs;  // Held until the record is queued.
+  Recomputed own;              // Steps that were kept for other nodes would be stored with it.
   for (std::size_t i = 0; i < record.reads.size(); ++i) {
-    inputs.push_back(recipe->inputs[i]->values(recomputed));
+    inputs.push_back(recipe->inputs[i]->values(will_be_stored ? own : recomputed));
     record.reads[i].storage = region_of(inputs.back()).storage;
   }
   Tensor result = make_result(queue_, dtype_, {count_});

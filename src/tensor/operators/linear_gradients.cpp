@@ -32,8 +32,19 @@ struct ProductDerivative {
       if (back.wants(added)) gradients[added] = back.grad();
     }
     const Tensor grad = back.grad().to(factors);
-    const Tensor x = back.saved(kInput);
     const Tensor down = back.saved(kDown);
+    const bool passes_down = has_down && back.wants(kInput);
+    Tensor thin;
+    if (passes_down || back.wants(kDown) || back.wants(kReduced))
+      thin = run_linear(grad, {back.saved(kUp).to(factors).t()}, {});
+    if (back.wants(kReduced)) gradients[kReduced] = thin;
+    if (back.wants(kInput)) {
+      const LowRank low_rank = passes_down ? LowRank{.up = down.t(), .reduced = thin} : LowRank();
+      gradients[kInput] =
+          run_linear(grad, {weight(back).matrix(factors).t()}, {.low_rank = low_rank});
+    }
+    // These wait in the queue, so an input that is made again shares a pass with its own gradient.
+    const Tensor x = back.saved(kInput);
     if (back.wants(kWeight))
       gradients[kWeight] = is_column_major ? mm(x.t(), grad).t() : mm(grad.t(), x);
     if (back.wants(kUp)) {
@@ -42,17 +53,7 @@ struct ProductDerivative {
                                                            : back.saved(kReduced).to(factors);
       gradients[kUp] = mm(grad.t(), reduced, DType::f32);
     }
-    const bool passes_down = has_down && back.wants(kInput);
-    Tensor thin;
-    if (passes_down || back.wants(kDown) || back.wants(kReduced))
-      thin = run_linear(grad, {back.saved(kUp).to(factors).t()}, {});
-    if (back.wants(kReduced)) gradients[kReduced] = thin;
     if (back.wants(kDown)) gradients[kDown] = mm(thin.t(), x, DType::f32);
-    if (back.wants(kInput)) {
-      const LowRank low_rank = passes_down ? LowRank{.up = down.t(), .reduced = thin} : LowRank();
-      gradients[kInput] =
-          run_linear(grad, {weight(back).matrix(factors).t()}, {.low_rank = low_rank});
-    }
     return gradients;
   }
 };

@@ -47,10 +47,14 @@ Tensor multiply_into(const char* name, const Tensor& a, const Tensor& b, int ran
   call.save(call.wants(1) ? a : Tensor());
   call.save(call.wants(0) ? b : Tensor());
   const Tensor out = make_result(queue_of(a), dtype, shape);
-  run_library(name, {out}, {a, b},
-              [options = product_options()](const Stream& stream, Views writes, Views reads) {
-                blas::gemm(stream, writes[0], reads[0], reads[1], {}, options);
-              });
+  if (rank == 2 && is_floating(a.dtype()) && size_of(a.dtype()) == 2 && dtype == DType::f32) {
+    queue_gemm(name, out, a, b);
+  } else {
+    run_library(name, {out}, {a, b},
+                [options = product_options()](const Stream& stream, Views writes, Views reads) {
+                  blas::gemm(stream, writes[0], reads[0], reads[1], {}, options);
+                });
+  }
   return call.result(out, [name, factors = a.dtype()](const Backward& back) {
     // A wider gradient may lie outside the range of f16.
     const DType dtype = factors == DType::f16 ? DType::f32 : factors;
