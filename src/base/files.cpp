@@ -81,6 +81,12 @@ void write_file_atomically(const std::string& path, std::string_view content) {
   }
 }
 
+void make_durable(const std::string& folder) {
+  const Descriptor handle(open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC), "sync", folder);
+  // Some file systems cannot sync a folder, and need not.
+  if (fsync(handle.get()) != 0 && errno != EINVAL) fail_on("sync", folder);
+}
+
 std::string file_to_replace(std::string_view operation, const std::string& path) {
   namespace fs = std::filesystem;
   std::error_code error;

@@ -12,6 +12,9 @@ std::string read_file(const std::string& path);
 /// Readers see the old content or the new, never a part.
 void write_file_atomically(const std::string& path, std::string_view content);
 
+/// Returns once the names in the folder are on the disk.
+void make_durable(const std::string& folder);
+
 /// For a path that a user gives, since an atomic write replaces whatever has the name: the file
 /// that a link leads to. It refuses a folder or a device.
 std::string file_to_replace(std::string_view operation, const std::string& path);

@@ -1,4 +1,6 @@
 // From a model's name to its memory, its weights and its engine.
+#include "llm/load.h"
+
 #include <heddle/llm/engine.h>
 
 #include <algorithm>
@@ -78,6 +80,13 @@ struct Found {
 
 std::shared_ptr<Model> load(const std::string& model, const LoadOptions& options) {
   return Found(model, options).load();
+}
+
+std::shared_ptr<Model> load_resolved(const std::string& name, const std::string& path,
+                                     const LoadOptions& options) {
+  Found found(path, options);
+  found.name = name;
+  return found.load();
 }
 
 void check_model(const std::string& model) {

@@ -1,13 +1,10 @@
 #include "train/folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <charconv>
 #include <filesystem>
 
 #include "base/fail.h"
+#include "base/files.h"
 
 namespace heddle::train {
 namespace {
@@ -20,17 +17,6 @@ constexpr const char* kUnfinished = "/.unfinished";
 
 void require_done(const std::error_code& error, std::string_view deed, const std::string& path) {
   if (error) fail<IoError>("cannot {} {}: {}", deed, path, error.message());
-}
-
-std::error_code last_error() { return {errno, std::generic_category()}; }
-
-void make_durable(const std::string& folder) {
-  const int handle = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  // Some file systems cannot sync a folder, and need not.
-  const bool is_done = handle >= 0 && (fsync(handle) == 0 || errno == EINVAL);
-  const std::error_code error = is_done ? std::error_code() : last_error();
-  if (handle >= 0) close(handle);
-  require_done(error, "sync", folder);
 }
 
 void remove_tree(const std::string& path) {
@@ -53,10 +39,6 @@ RunFolder::RunFolder(const std::string& path) {
   std::error_code error;
   path_ = fs::absolute(path, error).string();
   require_done(error, "find", path);
-}
-
-RunFolder::~RunFolder() {
-  if (lock_ >= 0) close(lock_);
 }
 
 std::map<std::int64_t, std::string> RunFolder::list() const {
@@ -82,20 +64,14 @@ std::int64_t RunFolder::latest() const {
 }
 
 void RunFolder::claim() {
-  if (lock_ >= 0) return;
+  if (lock_.is_held()) return;
   std::error_code error;
   if (fs::create_directories(path_, error)) make_durable(path_ + "/..");
   require_done(error, "make", path_);
-  const std::string name = path_ + "/.lock";
-  const int handle = open(name.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (handle < 0) require_done(last_error(), "open", name);
-  // Where the file system has no locks, the run goes on without.
-  if (flock(handle, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    close(handle);
+  if (!lock_.try_take(path_ + "/.lock")) {
     fail<IoError>("save: another Checkpointer is saving into {}; give each run its own folder",
                   path_);
   }
-  lock_ = handle;
 }
 
 std::string RunFolder::add(const std::function<void(const std::string& folder)>& fill) const {

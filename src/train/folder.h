@@ -6,14 +6,13 @@
 #include <map>
 #include <string>
 
+#include "base/process_lock.h"
+
 namespace heddle::train {
 
 class RunFolder {
  public:
   explicit RunFolder(const std::string& path);
-  RunFolder(const RunFolder&) = delete;
-  RunFolder& operator=(const RunFolder&) = delete;
-  ~RunFolder();
 
   const std::string& path() const { return path_; }
   /// Each checkpoint's path, by its number.
@@ -30,7 +29,7 @@ class RunFolder {
 
  private:
   std::string path_;
-  int lock_ = -1;
+  ProcessLock lock_;
 };
 
 }  // namespace heddle::train

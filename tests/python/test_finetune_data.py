@@ -393,6 +393,7 @@ def test_a_bad_row_is_named_by_its_line(model: Path, tmp_path: Path, row: Any, c
             "messages\n\"[{'role': 'user'}]\"\n",
             ["line 2: messages: the JSON is malformed"],
         ),
+        ("a.csv", 'text\na\n"b\n', ["line 3: a quote is never closed; close it, or use JSON"]),
         ("a.csv", "question,answer\na,b\n", ["line 1: 'question,answer' is neither"]),
         ("a.csv", "question,kind\na,text\nb,c\n", ["line 1: 'question,kind' is neither"]),
         ("a.csv", "prompt,completion\n", ["the file has no rows"]),

@@ -32,8 +32,8 @@ bool Records::read_any(Record& record) {
       file_.refuse(
           first_line,
           "a cell opens with a quote, and goes on after the one that closes it on line {}; "
-          "double the quotes inside a cell, or turn `quoted` off",
-          next_.line);
+          "double the quotes inside a cell, or {}",
+          next_.line, dialect_.other_remedy);
     }
     ++next_.offset;
     spaced += is_at(' ') ? 1 : 0;
@@ -56,7 +56,7 @@ void Records::read_quoted(std::string& cell) {
     if (c == '"') ++next_.offset;
     cell += c;
   }
-  file_.refuse(first_line, "a quote is never closed; close it, or turn `quoted` off");
+  file_.refuse(first_line, "a quote is never closed; close it, or {}", dialect_.other_remedy);
 }
 
 void Records::read_plain(std::string& cell) {

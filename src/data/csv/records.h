@@ -13,6 +13,8 @@ struct Dialect {
   bool quoted = true;
   /// Whether the spaces around a cell are only layout, as in "a, b, c".
   bool trims = false;
+  /// What an error advises for a stray quote, besides mending it.
+  const char* other_remedy = "turn `quoted` off";
 };
 
 struct Record {

@@ -18,8 +18,8 @@ constexpr optim::ScalerOptions kScaling{.init_scale = 4096, .growth_interval = 2
 // That many halvings take any scale that can have worked to far below 1.
 constexpr int kMostAttempts = 40;
 
-std::shared_ptr<Model> load_for_training(const std::string& path, const FinetuneOptions& options) {
-  std::shared_ptr<Model> model = load(path, options.load);
+std::shared_ptr<Model> ready_to_train(std::shared_ptr<Model> model,
+                                      const FinetuneOptions& options) {
   if (options.full) {
     model->requires_grad_();
   } else {
@@ -63,9 +63,9 @@ std::int64_t count_supervised(const std::vector<Example>& examples, const Places
 
 }  // namespace
 
-Learner::Learner(const std::string& model, const FinetuneOptions& options)
+Learner::Learner(std::shared_ptr<Model> model, const FinetuneOptions& options)
     : options_(options),
-      model_(load_for_training(model, options)),
+      model_(ready_to_train(std::move(model), options)),
       trained_(thawed_parameters(*model_)),
       optimizer_(make_optimizer(trained_, options)) {
   if (model_->dtype() == DType::f16) scaler_.emplace(model_->device(), kScaling);

@@ -11,8 +11,8 @@ namespace heddle::llm::tuning {
 
 class Learner {
  public:
-  /// Loads the model. The options have their defaults.
-  Learner(const std::string& model, const FinetuneOptions& options);
+  /// The model is freshly loaded, and the options have their defaults.
+  Learner(std::shared_ptr<Model> model, const FinetuneOptions& options);
 
   std::int64_t trained_parameters() const;
   /// What is trained, and not the frozen weights.

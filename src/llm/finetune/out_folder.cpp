@@ -1,9 +1,5 @@
 #include "llm/finetune/out_folder.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
-#include <unistd.h>
-
 #include <filesystem>
 #include <set>
 
@@ -73,10 +69,6 @@ std::optional<std::int64_t> recorded_clock(const std::string& path) {
   }
 }
 
-OutFolder::Lock::~Lock() {
-  if (handle >= 0) close(handle);
-}
-
 OutFolder::OutFolder(const std::string& path, Identity identity) : identity_(std::move(identity)) {
   HEDDLE_REQUIRE(!path.empty(), "finetune: the name of the output folder is empty");
   on_disk([&] {
@@ -85,9 +77,7 @@ OutFolder::OutFolder(const std::string& path, Identity identity) : identity_(std
     HEDDLE_REQUIRE(!fs::exists(path_) || fs::is_directory(path_),
                    "finetune: {} is a file; name a new folder", path_);
     fs::create_directories(path_);
-    lock_.handle = open(path_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    // Where the file system has no such locks, the checkpoints still have their own.
-    if (flock(lock_.handle, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (!lock_.try_take(path_))
       fail<IoError>("finetune: another run is using {}; wait for it, or name another folder",
                     path_);
     fs::exists(record()) ? read_record() : require_empty();

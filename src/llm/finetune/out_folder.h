@@ -3,6 +3,7 @@
 
 #include <heddle/llm/finetune.h>
 
+#include "base/process_lock.h"
 #include "llm/finetune/rows.h"
 
 namespace heddle::llm::tuning {
@@ -45,14 +46,6 @@ class OutFolder {
   void finish(const FinetuneResult& result);
 
  private:
-  struct Lock {
-    Lock() = default;
-    Lock(const Lock&) = delete;
-    Lock& operator=(const Lock&) = delete;
-    ~Lock();
-    int handle = -1;
-  };
-
   std::string record() const { return path_ + "/" + kRecordFile; }
   void require_empty() const;
   void read_record();
@@ -60,7 +53,7 @@ class OutFolder {
   std::string path_;
   Identity identity_;
   std::optional<FinetuneResult> result_;
-  Lock lock_;
+  ProcessLock lock_;
 };
 
 }  // namespace heddle::llm::tuning

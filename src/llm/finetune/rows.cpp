@@ -105,7 +105,7 @@ Header find_header(const data::TextFile& file) {
   };
   std::optional<Header> best;
   for (const char delimiter : std::string_view(",;\t|")) {
-    Header found{{delimiter, /*quoted=*/true, /*trims=*/true}};
+    Header found{{delimiter, /*quoted=*/true, /*trims=*/true, "use JSON Lines"}};
     csv::Records reader(file, found.dialect, {});
     try {
       // A title is one cell, or narrower than the table. After any other record, "text" is a value.

@@ -16,6 +16,7 @@
 #include "llm/finetune/out_folder.h"
 #include "llm/finetune/settings.h"
 #include "llm/jinja/clock.h"
+#include "llm/load.h"
 
 namespace heddle::llm {
 namespace tuning {
@@ -199,7 +200,7 @@ Run::Run(const std::string& model, const std::string& data, const std::string& o
     require_result(out, options.full);
     return;
   }
-  run.learner.emplace(model, run.options);
+  run.learner.emplace(load_resolved(model, files.path(), run.options.load), run.options);
   run.restore();
   run.folder->begin();
   run.log.emplace(run.folder->log(), run.result.steps);

@@ -1,12 +1,9 @@
 #include "llm/weights/staging.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
-#include <cerrno>
-
 #include "base/fail.h"
+#include "base/files.h"
 
 namespace heddle::llm {
 namespace {
@@ -26,13 +23,7 @@ bool make_folders(const std::filesystem::path& path) {
 
 Staging::Staging(const std::string& folder)
     : folder_(folder), stage_(folder_ / ".heddle-saving"), made_folder_(make_folders(folder_)) {
-  lock_ = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (lock_ < 0) require_written({errno, std::generic_category()}, folder_);
-  // Where the file system has no locks, it goes on without.
-  if (flock(lock_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
-    close(lock_);
-    fail<IoError>("save: another model is being saved into {}", folder);
-  }
+  if (!lock_.try_take(folder)) fail<IoError>("save: another model is being saved into {}", folder);
   std::error_code ignored;
   std::filesystem::remove_all(stage_, ignored);
 }
@@ -42,8 +33,6 @@ Staging::~Staging() {
   if (!is_only_copy_) std::filesystem::remove_all(stage_, ignored);
   // This leaves a folder that has files.
   if (made_folder_) rmdir(folder_.c_str());
-  flock(lock_, LOCK_UN);
-  close(lock_);
 }
 
 std::string Staging::add(const std::string& name) {
@@ -73,9 +62,7 @@ void Staging::publish(const std::vector<std::string>& outdated) {
     require_placed(error, name);
   }
   is_only_copy_ = false;
-  // EINVAL: this file system has no way to sync a folder.
-  if (fsync(lock_) != 0 && errno != EINVAL)
-    require_written({errno, std::generic_category()}, folder_);
+  make_durable(folder_);
 }
 
 }  // namespace heddle::llm

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "base/process_lock.h"
+
 namespace heddle::llm {
 
 /// Files that are written in a hidden part of a folder, and join its others once all are whole.
@@ -28,7 +30,7 @@ class Staging {
   std::filesystem::path folder_;
   std::filesystem::path stage_;
   std::vector<std::string> names_;
-  int lock_ = -1;
+  ProcessLock lock_;
   bool made_folder_ = false;
   bool is_only_copy_ = false;
 };
