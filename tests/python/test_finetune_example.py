@@ -1,6 +1,7 @@
-"""SmolLM2 learns the shipped orders on the CPU."""
+"""SmolLM2 learns the shipped orders, on the CPU unless HEDDLE_DEVICE names another."""
 
 import json
+import os
 import subprocess
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import heddle
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "finetune"
+DEVICE = os.environ.get("HEDDLE_DEVICE", "cpu")
 # The model's own system message would double the tokens.
 SYSTEM = "Orders"
 LONGEST_ANSWER = 14
@@ -43,9 +45,9 @@ def test_smollm2_learns_to_write_orders_that_it_has_not_seen(tmp_path: Path) -> 
         texts = tokenizer.batch_decode(answers, skip_special_tokens=True)
         return sum(t == row["completion"] for t, row in zip(texts, rows, strict=True)) / len(rows)
 
-    model = heddle.llm.load(folder, device="cpu", dtype=heddle.float32)
+    model = heddle.llm.load(folder, device=DEVICE, dtype=heddle.float32)
     assert exact_share(answer_all(model, prompts)) < 0.1
-    flags = f"--system {SYSTEM} --device cpu --dtype f32 --epochs 1 --batch-size 4 --lr 5e-4"
+    flags = f"--system {SYSTEM} --device {DEVICE} --dtype f32 --epochs 1 --batch-size 4 --lr 5e-4"
     files = ["--data", str(EXAMPLE / "orders.jsonl"), "--out", str(tmp_path)]
     subprocess.run([str(PROGRAM), "finetune", folder, *files, *flags.split()], check=True)
     heddle.llm.load_adapter(model, tmp_path)
