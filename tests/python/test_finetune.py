@@ -201,6 +201,20 @@ def test_a_step_that_overflows_f16_is_taken_again(base: Path, tmp_path: Path) ->
         assert narrow["loss"] == pytest.approx(exact["loss"], rel=0.01)
 
 
+def test_an_adapter_names_its_base_as_the_hub_does(
+    base: Path, data: Path, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    cached = tmp_path / "models--some--model"
+    shutil.copytree(base, cached / "snapshots" / ("a" * 40))
+    (cached / "refs").mkdir()
+    (cached / "refs" / "main").write_text("a" * 40)
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    tune(Path("some/model"), data, tmp_path / "out", steps=1)
+    settings = json.loads((tmp_path / "out" / "adapter_config.json").read_text())
+    assert settings["base_model_name_or_path"] == "some/model"
+
+
 def test_gpt2_trains_on_text_without_a_template(base: Path, tmp_path: Path) -> None:
     model = tmp_path / "gpt2"
     sizes = {"n_embd": 64, "n_layer": 1, "n_head": 4, "vocab_size": 259}

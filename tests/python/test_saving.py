@@ -1,5 +1,7 @@
 """`heddle.llm.save` and merged adapters, as transformers and PEFT read and make them."""
 
+import fcntl
+import os
 import resource
 from pathlib import Path
 from typing import Any
@@ -117,6 +119,18 @@ def test_a_failure_leaves_the_folder_as_it_was(tmp_path: Path) -> None:
         with pytest.raises(ValueError, match=r"'model\.norm\.weight' is too large for f16"):
             heddle.llm.save(model, folder, dtype=heddle.float16, shard_bytes=70_000)
     assert contents(source) == before and not (tmp_path / "out").exists()
+
+
+def test_one_save_at_a_time(tmp_path: Path) -> None:
+    save_llama(tmp_path)
+    model = heddle.llm.load(tmp_path, device="cpu")
+    other = os.open(tmp_path, os.O_RDONLY)
+    fcntl.flock(other, fcntl.LOCK_EX)
+    with pytest.raises(OSError, match="another model is being saved"):
+        heddle.llm.save(model, tmp_path)
+    os.close(other)
+    for _ in range(2):
+        heddle.llm.save(model, tmp_path)
 
 
 def test_what_cannot_be_saved(tmp_path: Path) -> None:
