@@ -26,12 +26,16 @@ import heddle
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
 
 
-def llama_cpp(program: str, *arguments: Any) -> subprocess.CompletedProcess[str]:
+def llama_command(program: str, *arguments: Any) -> list[str]:
     found = shutil.which(program, path=CACHE / "heddle-llama/bin") or shutil.which(program)
     if not found:
         pytest.skip(f"{program} is absent; `scripts/install.sh llama` fetches it")
+    return [found, *map(str, arguments)]
+
+
+def llama_cpp(program: str, *arguments: Any) -> subprocess.CompletedProcess[str]:
     result = subprocess.run(
-        [found, *map(str, arguments)],
+        llama_command(program, *arguments),
         stdin=subprocess.DEVNULL,
         capture_output=True,
         encoding="utf-8",
@@ -61,15 +65,24 @@ def save_model(folder: Path, name: str) -> Any:
     return oracle
 
 
+def llama_perplexity(path: Path, text: str, context: int, chunks: int) -> float:
+    """It drops its last lines if it exits, so it gets far more text and is stopped."""
+    (path.parent / "text").write_text(text * (1 + 200_000 // len(text)))
+    flags = ["-f", path.parent / "text", "-c", context, "-b", context, "--no-warmup", "-t", 1]
+    command = llama_command("llama-perplexity", "-m", path, *flags)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+        log = b""
+        while not (found := re.search(rb"\[%d\]([\d.]+)," % chunks, log)):
+            more = os.read(process.stdout.fileno(), 1 << 16)
+            assert more, log[-2000:]
+            log += more
+        process.kill()
+    return float(found[1])
+
+
 def perplexities(path: Path, text: str, context: int, chunks: int) -> tuple[float, float]:
     """Ours and llama.cpp's, which scores the second half of each chunk."""
-    (path.parent / "text").write_text(text)
-    flags = ["-f", path.parent / "text", "-c", context, "-b", context, "--chunks", chunks]
-    # It can exit before its last line is written.
-    logs = (
-        llama_cpp("llama-perplexity", "-m", path, "--no-warmup", "-t", 1, *flags) for _ in range(8)
-    )
-    theirs = next(found for log in logs for found in re.findall(r"PPL = ([\d.]+) ", log.stderr))
+    theirs = llama_perplexity(path, text, context, chunks)
     ids = torch.tensor(heddle.llm.Tokenizer.from_model(str(path)).encode(text)[: chunks * context])
     model = heddle.llm.load(path, device="cpu")
     losses = [
@@ -78,7 +91,7 @@ def perplexities(path: Path, text: str, context: int, chunks: int) -> tuple[floa
         )
         for chunk in ids.view(chunks, context)
     ]
-    return math.exp(sum(losses) / chunks), float(theirs)
+    return math.exp(sum(losses) / chunks), theirs
 
 
 @pytest.mark.parametrize("name", FILES)
