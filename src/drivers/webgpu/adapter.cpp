@@ -1,13 +1,9 @@
 #include "drivers/webgpu/adapter.h"
 
 #include <fmt/ranges.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <cstdlib>
-#include <iostream>
 #include <set>
 #include <sstream>
 #include <utility>
@@ -27,22 +23,6 @@ struct FoundAdapter {
   std::uint32_t vendor;
   std::string description;
 };
-
-/// Ends the `exit` of a child of `fork` before it reaches the handlers that exist by now. NVIDIA's
-/// frees what the child shares with its parent: the child crashes, and the parent waits for ever.
-void keep_children_from_exit_handlers() {
-#ifdef __GLIBC__
-  static const pid_t parent = getpid();
-  on_exit(
-      [](int status, void*) {
-        if (getpid() == parent) return;
-        std::cout.flush();
-        std::fflush(nullptr);
-        _exit(status);
-      },
-      nullptr);
-#endif
-}
 
 std::vector<FoundAdapter> find_adapters() {
   // Without this folder, Mesa's layer that sorts the adapters prints errors about Wayland.
@@ -66,6 +46,7 @@ std::vector<FoundAdapter> find_adapters() {
                                  info.adapterType == WGPUAdapterType_CPU ? ", software" : "")});
     api().AdapterInfoFreeMembers(info);
   }
+  // NVIDIA's has its handlers before any device opens.
   if (std::ranges::count(found, kNvidia, &FoundAdapter::vendor) > 0)
     keep_children_from_exit_handlers();
   std::ranges::stable_sort(found, {}, [](const FoundAdapter& each) {

@@ -2,8 +2,12 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
 #include <optional>
 #include <sstream>
 #include <utility>
@@ -74,6 +78,20 @@ thread_local std::optional<Refusal>* current_refusal = nullptr;
 const Api& api() {
   if (const Api* functions = api_unless_closed()) return *functions;
   throw DeviceError(reason_closed.load());
+}
+
+void keep_children_from_exit_handlers() {
+#ifdef __GLIBC__
+  static const pid_t parent = getpid();
+  on_exit(
+      [](int status, void*) {
+        if (getpid() == parent) return;
+        std::cout.flush();
+        std::fflush(nullptr);
+        _exit(status);
+      },
+      nullptr);
+#endif
 }
 
 void close_api() {

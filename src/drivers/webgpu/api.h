@@ -43,6 +43,9 @@ const Api& api();
 /// For a process that is exiting. A Vulkan driver's exit handlers may unload its code, and a static
 /// object that is older than the device is destroyed after them.
 void close_api();
+/// Ends the `exit` of a child of `fork` before it reaches the handlers that exist by now. A Vulkan
+/// driver's may wait for threads that the child lacks, or free what it shares with its parent.
+void keep_children_from_exit_handlers();
 const Api* api_unless_closed();
 
 template <auto Release>

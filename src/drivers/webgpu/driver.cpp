@@ -64,7 +64,10 @@ class WebGpuDriver : public Driver {
   explicit WebGpuDriver(int ordinal) : adapter_(ordinal) {
     // Exit handlers run latest first, so this one runs before those of the adapter's compiler,
     // which the probe has started by now and which queued work may still need.
-    [[maybe_unused]] static const int registered = std::atexit(finish_all);
+    [[maybe_unused]] static const int registered = [] {
+      keep_children_from_exit_handlers();
+      return std::atexit(finish_all);
+    }();
     const std::lock_guard lock(open_drivers().mutex);
     open_drivers().all.insert(this);
   }
