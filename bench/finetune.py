@@ -159,8 +159,7 @@ def memory() -> Result:
     device.synchronize()
     device.reset_peak()
     torch.cuda.reset_peak_memory_stats()
-    ours.step().item()
-    theirs.step().item()
+    training.require_same_losses(ours.step, theirs.step, 1)
     after = device.memory_stats().peak_allocated_bytes, torch.cuda.max_memory_allocated()
     own, other = ((peak - base) / 2**30 for peak, base in zip(after, before, strict=True))
     tokens = SEQUENCES["1B"] * LENGTH
