@@ -60,20 +60,17 @@ class Theirs:
         )
         config = peft.LoraConfig(r=RANK, lora_alpha=2 * RANK, target_modules="all-linear")
         self.model: Any = peft.get_peft_model(base, config).train()
-        self._optimizer = training.adamw(torch, trained(self.model))
-        self._ids = ids.to(device.name)
+        optimizer = training.adamw(torch, trained(self.model))
+        is_narrow = base.dtype == torch.bfloat16
+        self.step = training.stepper(
+            torch, device.type, self._loss, optimizer, [ids.to(device.name)], autocast=is_narrow
+        )
 
-    def step(self) -> Any:
-        self._optimizer.zero_grad()
-        is_narrow = self.model.dtype == torch.bfloat16
-        with torch.autocast(self._ids.device.type, torch.bfloat16, enabled=is_narrow):
-            loss = self.model(input_ids=self._ids, labels=self._ids, use_cache=False).loss
-        loss.backward()
-        self._optimizer.step()
-        return loss.detach()
+    def _loss(self, ids: torch.Tensor) -> Any:
+        return self.model(input_ids=ids, labels=ids, use_cache=False).loss
 
 
-def first_steps(library: Any, side: Ours | Theirs) -> tuple[list[float], torch.Tensor]:
+def first_steps(library: Any, side: Any) -> tuple[list[float], torch.Tensor]:
     """Their losses, and the gradients of the first."""
     losses = [side.step().item()]
     gradients = library.cat([parameter.grad.flatten() for parameter in trained(side.model)])

@@ -1,7 +1,16 @@
 """Decoding one sequence, as the rate at which it reads weights against that of a plain copy."""
 
 import torch
-from measure import Result, Sample, alternate, decoding_rate, gpu, require_close, torch_gpu_seconds
+from measure import (
+    Result,
+    Sample,
+    alternate,
+    decoding_rate,
+    gpu,
+    relative_error,
+    require_close,
+    torch_gpu_seconds,
+)
 from random_llamas import llama3, make_oracle, saved, step_bytes
 
 import heddle
@@ -29,7 +38,7 @@ def decode_sample(device: heddle.Device, size: str) -> tuple[Sample, int]:
     with torch.no_grad():
         rounded = oracle(prompt).logits
         exact = oracle.float()(prompt).logits
-    oracle_error = float((rounded - exact).norm() / exact.norm())
+    oracle_error = relative_error(rounded, exact)
     require_close(torch.from_dlpack(model(heddle.from_dlpack(prompt))), exact, 2 * oracle_error)
     del oracle
     torch.cuda.empty_cache()

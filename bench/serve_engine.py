@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from gpu_decode import copy_rate
-from measure import PROGRAM, Result, alternate, gpu, require_close
+from measure import PROGRAM, Result, alternate, gpu, relative_error, require_close
 from random_llamas import llama3, make_oracle, saved, step_bytes
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -47,7 +47,7 @@ def check_answers(engine: heddle.llm.Engine, prompts: list[list[int]], tokens: i
 
     oracle = make_oracle(llama3("8B"))
     rounded, exact = logprobs(oracle), logprobs(oracle.float())
-    require_close(ours, exact, 2 * float((rounded - exact).norm() / exact.norm()))
+    require_close(ours, exact, 2 * relative_error(rounded, exact))
     del oracle
     torch.cuda.empty_cache()
 

@@ -12,10 +12,12 @@ import heddle
 CHECKED_STEPS = 3
 
 
-def stepper(library: Any, kind: str, model: Any, optimizer: Any, batch: Sequence[Any]) -> Work:
+def stepper(
+    library: Any, kind: str, model: Any, optimizer: Any, batch: Sequence[Any], autocast: bool = True
+) -> Work:
     def step() -> Any:
         optimizer.zero_grad()
-        with library.autocast(kind, dtype=library.bfloat16):
+        with library.autocast(kind, dtype=library.bfloat16, enabled=autocast):
             loss = model(*batch)
         loss.backward()
         optimizer.step()
