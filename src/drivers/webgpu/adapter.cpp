@@ -1,6 +1,7 @@
 #include "drivers/webgpu/adapter.h"
 
 #include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
