@@ -70,7 +70,7 @@ void bind_reports(nb::module_& module) {
       .def_ro("tokens", &FinetuneStep::tokens)
       .def_ro("supervised_tokens", &FinetuneStep::supervised_tokens)
       .def_ro("seconds", &FinetuneStep::seconds)
-      .def_ro("memory_bytes", &FinetuneStep::memory_bytes);
+      .def_ro("peak_memory_bytes", &FinetuneStep::peak_memory_bytes);
   def_repr(step, {"step", "total_steps", "epoch", "loss", "eval_loss"});
   nb::class_<FinetuneResult> result(module, "FinetuneResult", "How far a run has come.");
   result.def_ro("resumed_from", &FinetuneResult::resumed_from)
@@ -110,7 +110,7 @@ void bind_finetune(nb::module_& module) {
          std::optional<DType> dtype, const Text& quantize, bool raw, const Text& system,
          Count max_length, bool truncate, std::int64_t rank, Real alpha, double dropout,
          bool rslora, const std::optional<std::vector<std::string>>& targets, bool full,
-         Count steps, Count epochs, std::int64_t batch_size, Real learning_rate,
+         Count steps, Real epochs, std::int64_t batch_size, Real learning_rate,
          std::string_view schedule, Count warmup_steps, double weight_decay, double max_grad_norm,
          std::uint64_t seed, nb::handle eval_data, double eval_fraction,
          std::int64_t micro_batch_tokens, bool checkpoint_activations, Count eval_every,
@@ -144,8 +144,8 @@ void bind_finetune(nb::module_& module) {
       },
       "model"_a, "data"_a, "out"_a, nb::kw_only(), "device"_a = nb::none(), "dtype"_a = nb::none(),
       "quantize"_a = nb::none(), "raw"_a = false, "system"_a = nb::none(),
-      "max_length"_a = nb::none(), "truncate"_a = false, "rank"_a = usual.lora.rank,
-      "alpha"_a = nb::none(), "dropout"_a = usual.lora.dropout, "rslora"_a = false,
+      "max_length"_a = nb::none(), "truncate"_a = false, "lora_rank"_a = usual.lora.rank,
+      "lora_alpha"_a = nb::none(), "lora_dropout"_a = usual.lora.dropout, "rslora"_a = false,
       "targets"_a = nb::none(), "full"_a = false, "steps"_a = nb::none(), "epochs"_a = nb::none(),
       "batch_size"_a = usual.batch_size, "learning_rate"_a = nb::none(), "schedule"_a = "cosine",
       "warmup_steps"_a = nb::none(), "weight_decay"_a = usual.weight_decay,

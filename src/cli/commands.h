@@ -97,13 +97,13 @@ struct FinetuneArguments {
   std::optional<std::int64_t> max_length;
   std::optional<std::int64_t> rank;
   std::optional<std::int64_t> steps;
-  std::optional<std::int64_t> epochs;
   std::optional<std::int64_t> batch_size;
   std::optional<std::int64_t> warmup_steps;
   std::optional<std::int64_t> micro_batch_tokens;
   std::optional<std::int64_t> eval_every;
   std::optional<std::int64_t> save_every;
   std::optional<std::uint64_t> seed;
+  std::optional<double> epochs;
   std::optional<double> alpha;
   std::optional<double> dropout;
   std::optional<double> learning_rate;

@@ -47,6 +47,9 @@ void write_folder(const FoundModel& base, const ConvertArguments& arguments) {
   std::error_code ignored;
   HEDDLE_REQUIRE(!std::filesystem::equivalent(base.folder, out, ignored),
                  "convert: the merged model would replace its base; name another folder");
+  HEDDLE_REQUIRE(!std::filesystem::exists(out / "config.json", ignored),
+                 "convert: {} holds a model already; remove it, or name another folder",
+                 arguments.output);
   llm::SaveOptions options;
   if (arguments.dtype) options.dtype = parse_dtype(*arguments.dtype);
   llm::save(*load_adapted(base, arguments.adapter.value()), out, options);

@@ -63,7 +63,7 @@ void run_finetuning(const FinetuneArguments& arguments) {
     return print(fmt::format("{} has already finished its {} ({})\n", arguments.out,
                              count_of(before.steps, "step"), describe_losses(before)));
   }
-  const StopSignals signals({SIGINT, SIGTERM});
+  const StopSignals signals({SIGINT, SIGTERM, SIGHUP});
   report(run.summary());
   if (before.steps > 0) report(fmt::format("resuming after step {}", before.steps));
   const llm::FinetuneResult result = run.train([&](const auto&) { return !signals.caught(); });

@@ -206,9 +206,9 @@ void add_finetune(CLI::App& app, FinetuneArguments& arguments) {
   add("--eval-every", arguments.eval_every, "In steps (default: a tenth of the run)");
 
   command.option_defaults()->group("Adapter");
-  add("--rank", arguments.rank, "Default: 16");
-  add("--alpha", arguments.alpha, "Default: twice the rank");
-  add("--dropout", arguments.dropout, "Of the adapter's inputs (default: 0)");
+  add("--lora-rank", arguments.rank, "Default: 16");
+  add("--lora-alpha", arguments.alpha, "Default: twice the rank");
+  add("--lora-dropout", arguments.dropout, "Of the adapter's inputs (default: 0)");
   command.add_flag("--rslora", arguments.rslora, "Divide alpha by the rank's square root");
   add_repeated(command, "--targets", arguments.targets, "NAMES",
                "Such as q_proj,v_proj (default: every linear layer but the output)");

@@ -13,10 +13,12 @@ StopSignals::StopSignals(const std::vector<int>& numbers) {
   stop_was_asked = false;
   struct sigaction action{};
   action.sa_handler = [](int) { stop_was_asked = true; };
-  action.sa_flags = SA_RESETHAND | SA_RESTART;
   for (const int number : numbers) {
     struct sigaction earlier{};
-    sigaction(number, &action, &earlier);
+    sigaction(number, nullptr, &earlier);
+    if (number == SIGHUP && earlier.sa_handler == SIG_IGN) continue;
+    action.sa_flags = SA_RESTART | (number == SIGHUP ? 0 : SA_RESETHAND);
+    sigaction(number, &action, nullptr);
     earlier_.emplace_back(number, earlier);
   }
 }

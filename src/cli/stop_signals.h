@@ -8,6 +8,7 @@
 namespace heddle::cli {
 
 /// Catches each signal once while it lives, so a second ends the process. Only one may live.
+/// SIGHUP is caught each time, as both a terminal and its shell send it, and never under `nohup`.
 class StopSignals {
  public:
   explicit StopSignals(const std::vector<int>& numbers);

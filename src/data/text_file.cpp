@@ -41,7 +41,8 @@ constexpr std::array<Signature, 6> kOtherFormats{
 
 }  // namespace
 
-TextFile::TextFile(std::string path, const std::string& encoding) : path_(std::move(path)) {
+TextFile::TextFile(std::string path, const std::optional<std::string>& encoding)
+    : path_(std::move(path)) {
   std::error_code is_no_file;
   if (std::filesystem::file_size(path_, is_no_file) > kMostBytesRead && !is_no_file) {
     mapping_.emplace(path_);
@@ -57,14 +58,14 @@ TextFile::TextFile(std::string path, const std::string& encoding) : path_(std::m
 
   const auto* mark = std::ranges::find_if(kByteOrderMarks, starts);
   if (mark != kByteOrderMarks.end()) text_.remove_prefix(mark->bytes.size());
-  const std::string stored = mark != kByteOrderMarks.end() ? mark->meaning : encoding;
+  const std::string stored = mark != kByteOrderMarks.end() ? mark->meaning : encoding.value_or("");
   if (!stored.empty() && stored != "UTF-8") convert_from(stored);
 
   if (const std::size_t null = text_.find('\0'); null != std::string_view::npos)
     refuse(line_at(null), "there is a null byte; remove it, or if this is UTF-16, save as UTF-8");
   if (const std::size_t valid = valid_utf8_bytes(text_); valid < text_.size()) {
-    refuse(line_at(valid), "the byte {:#x} is not UTF-8; save as UTF-8, or give a CSV's encoding",
-           static_cast<unsigned char>(text_[valid]));
+    refuse(line_at(valid), "the byte {:#x} is not UTF-8; save as UTF-8{}",
+           static_cast<unsigned char>(text_[valid]), encoding ? ", or give its encoding" : "");
   }
   if (text_.ends_with('\x1A')) text_.remove_suffix(1);  // The end of a file that `copy` has joined.
 }

@@ -21,8 +21,9 @@ struct Place {
 /// A file's text as valid UTF-8, with no byte order mark and no null character.
 class TextFile {
  public:
-  /// A byte order mark decides the encoding; otherwise `encoding`, or UTF-8 if that is empty.
-  explicit TextFile(std::string path, const std::string& encoding = {});
+  /// A byte order mark decides the encoding; otherwise `encoding`, or UTF-8 if that is empty. Leave
+  /// it out where the user cannot give one.
+  explicit TextFile(std::string path, const std::optional<std::string>& encoding = {});
 
   const std::string& path() const { return path_; }
   std::string_view text() const { return text_; }

@@ -23,20 +23,23 @@ std::string list_candidates(const LinearLayers& layers) {
   return fmt::format("{}, or a longer name such as {}", fmt::join(ends, ", "), layers.at(0).name);
 }
 
-LinearLayers choose_layers(LinearLayers layers, const std::vector<std::string>& targets) {
+bool is_named(const NamedModule& layer, const std::string& target) {
+  return target == kAllLinear ? layer.name != "lm_head" : name_ends_with(layer.name, target);
+}
+
+LinearLayers choose_layers(LinearLayers layers, std::vector<std::string> targets) {
+  if (targets.empty()) targets.emplace_back(kAllLinear);
   // An adapter in the vision tower would get no gradient from text.
   std::erase_if(layers, [](const auto& layer) { return layer.encodes_images(); });
   for (const std::string& target : targets) {
     HEDDLE_REQUIRE(
-        std::ranges::any_of(layers,
-                            [&](const auto& layer) { return name_ends_with(layer.name, target); }),
+        std::ranges::any_of(layers, [&](const auto& layer) { return is_named(layer, target); }),
         "add_lora: the target {} matches no linear layer; the candidates are {}", io::quote(target),
         list_candidates(layers));
   }
   std::erase_if(layers, [&](const auto& layer) {
-    if (targets.empty()) return layer.name == "lm_head";
-    return std::ranges::none_of(
-        targets, [&](const auto& target) { return name_ends_with(layer.name, target); });
+    return std::ranges::none_of(targets,
+                                [&](const auto& target) { return is_named(layer, target); });
   });
   return layers;
 }

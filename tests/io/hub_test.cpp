@@ -138,6 +138,12 @@ TEST_F(Hub, FillsTheStandardCacheAndThenAsksOnce) {
   EXPECT_TRUE(hub.take_requests().empty());
 }
 
+TEST_F(Hub, FetchesTheTemplateForTools) {
+  const std::string name = "additional_chat_templates/tool_use.jinja";
+  files[name] = "tools";
+  EXPECT_EQ(read_file(resolve_model("org/model") + "/" + name), "tools");
+}
+
 TEST_F(Hub, FetchesTheShardsThatTheIndexNames) {
   files.erase("model.safetensors");
   files["model.safetensors.index.json"] = R"({"weight_map":{"a":"one.bin","b":"sub/two.bin"}})";

@@ -31,6 +31,7 @@ from heddle.llm import load_adapter, remove_adapter, save_adapter
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 QUERY = "base_model.model.model.layers.0.self_attn.q_proj"
 ATTENTION = ["q_proj", "k_proj", "v_proj", "o_proj"]
+BLOCK = ["q_proj", "v_proj"]
 IDS = random_ids(2, 70)
 
 
@@ -82,8 +83,9 @@ def test_every_family(tmp_path: Path, device: str, name: str) -> None:
         {"target_modules": ["o_proj", "0.mlp.gate_proj", "lm_head"]},
         {"target_modules": ATTENTION, "layers_to_transform": [1], "layers_pattern": "layers"},
         {"target_modules": ATTENTION, "exclude_modules": ["0.self_attn.v_proj"]},
+        {"target_modules": ["q_proj", "model.layers.1.mlp.up_proj"], "layers_to_transform": 0},
     ],
-    ids=["rslora", "patterns", "regex", "head", "blocks", "excluded"],
+    ids=["rslora", "patterns", "regex", "head", "blocks", "excluded", "one_block"],
 )
 def test_options(llama: tuple[Path, Any], tmp_path: Path, settings: dict[str, Any]) -> None:
     assert_round_trip(load_f32(llama[0] / "base"), llama[1], tmp_path, **settings)
@@ -104,8 +106,13 @@ def test_a_hybrid_gguf_file_whose_heads_have_another_order(tmp_path: Path) -> No
 def test_dense_layers_among_experts(tmp_path: Path) -> None:
     base = save_family(tmp_path, "qwen3_moe_mixed")
     dense = [f"model.layers.0.mlp.{name}_proj.weight" for name in ("gate", "up", "down")]
-    for modules in (["q_proj"], []):
-        settings = {"target_modules": modules, "target_parameters": dense}
+    # A parameter's name ends in ".weight" for the patterns too, so the first matches nothing.
+    for modules, key in ((["q_proj"], "up_proj"), ([], "up_proj.weight")):
+        settings = {
+            "target_modules": modules,
+            "target_parameters": dense,
+            "alpha_pattern": {key: 40},
+        }
         assert_round_trip(load_f32(tmp_path), base, tmp_path, **settings)
 
     save_peft(base, tmp_path / "experts")
@@ -151,6 +158,10 @@ def test_frozen_or_trainable(llama: tuple[Path, Any]) -> None:
     layers = load_adapter(model, llama[0] / "adapter", trainable=True)
     trained = {name: x.dtype for name, x in model.named_parameters() if x.requires_grad}
     assert trained == {f"{name}.lora_{m}.weight": heddle.float32 for name in layers for m in "AB"}
+    dict(model.named_parameters())["model.norm.weight"].requires_grad_()
+    with pytest.raises(ValueError, match=r"model\.norm\.weight is being trained"):
+        save_adapter(model, llama[0] / "partial")
+    assert not (llama[0] / "partial").exists()
 
 
 def test_generate_follows_the_adapter(llama: tuple[Path, Any], tmp_path: Path, device: str) -> None:
@@ -255,7 +266,16 @@ def test_wrong_settings(llama: tuple[Path, Any], tmp_path: Path) -> None:
         ({"target_modules": None}, "target_modules is missing"),
         ({"target_modules": "(q_proj"}, "'(q_proj' is not a regular expression"),
         ({"target_modules": r"lm_head|((.*)*)*\d"}, "takes too long"),
-        ({"target_modules": ["q_proj", "lm_head"]}, "v_proj', which the target_modules"),
+        ({"target_modules": ["q_proj", "lm_head"]}, "v_proj', which is not among the targets"),
+        (
+            {"layers_to_transform": [0], "target_modules": [*BLOCK, "lm_head"]},
+            "layers.1.self_attn.q_proj', which is not",
+        ),
+        (
+            {"layers_to_transform": [0, 1], "target_modules": [*BLOCK, "lm_head", "k_proj"]},
+            "no matrices for",
+        ),
+        ({"layers_to_transform": [0, 1], "layers_pattern": "h"}, "which is not among the targets"),
         ({"target_modules": ".*"}, "no matrices for 'model.layers.0.self_attn.k_proj'"),
     ]:
         edit_json(spoiled.folder / CONFIG, **changes)

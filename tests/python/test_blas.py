@@ -82,6 +82,9 @@ def test_another_output_dtype(device):
     assert_same(heddle.mm(ours(i, device), ours(j, device), heddle.int32), i.int() @ j.int())
     with pytest.raises(ValueError, match="hold bf16, bf16 and i32"):
         heddle.mm(x, x.t(), heddle.int32)
+    for dtype in (heddle.complex64, heddle.float64, heddle.bool):
+        with pytest.raises(ValueError, match="the output hold bf16, bf16 and"):
+            heddle.mm(x, x.t(), dtype)
 
 
 def test_a_wider_result_holds_what_the_factors_cannot(device):

@@ -14,12 +14,20 @@ from xml.etree import ElementTree
 
 import pytest
 import torch
-from llamas import edit_json, random_ids, relative_error, save_random
+from adapters import load_peft
+from llamas import HYBRID, edit_json, random_ids, relative_error, save_random
 from peft import PeftModel
 from safetensors.torch import load_file, save_file
 from serving import PROGRAM
 from test_families import save_family
-from transformers import AutoModelForCausalLM, GPT2Config
+from test_quantized_models import write_awq, write_gguf
+from test_vision import VISION
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    GPT2Config,
+    Qwen3_5Config,
+)
 from tuning import CHAT, save_base, write_rows
 
 import heddle
@@ -27,7 +35,7 @@ import heddle
 ADAPTER = "adapter_model.safetensors"
 DEVICE = os.environ.get("HEDDLE_DEVICE", "cpu")
 # Ten rows are trained on, in epochs of four steps.
-RUN: dict[str, Any] = {"steps": 10, "batch_size": 3, "dropout": 0.2, "eval_fraction": 0.2}
+RUN: dict[str, Any] = {"steps": 10, "batch_size": 3, "lora_dropout": 0.2, "eval_fraction": 0.2}
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +74,9 @@ def run(words: list[str]) -> subprocess.CompletedProcess[str]:
 def logged(out: Path) -> list[dict[str, Any]]:
     """Without what differs from run to run."""
     entries = [json.loads(line) for line in (out / "log.jsonl").read_text().splitlines()]
-    return [{k: v for k, v in e.items() if k not in ("seconds", "memory_bytes")} for e in entries]
+    return [
+        {k: v for k, v in e.items() if k not in ("seconds", "peak_memory_bytes")} for e in entries
+    ]
 
 
 def contents(folder: Path) -> dict[Path, tuple[bytes, int]]:
@@ -244,12 +254,31 @@ def test_what_each_family_learns_is_what_it_saves(tmp_path: Path, name: str, ful
     assert result.eval_loss < 0.995 * before
 
 
+@pytest.mark.parametrize("kind", ["gguf", "awq", "images"])
+def test_other_kinds_of_base(tmp_path: Path, kind: str) -> None:
+    model = tmp_path
+    if kind == "gguf":
+        model, twin = write_gguf(tmp_path, "llama")
+    elif kind == "awq":
+        twin = write_awq(tmp_path, "llama", {}, [])
+    else:
+        config = Qwen3_5Config(text_config=HYBRID, vision_config=VISION)
+        twin = save_random(tmp_path, config, kind=AutoModelForImageTextToText)
+    rows = [{"input_ids": x, "labels": x} for x in (random_ids(n).tolist() for n in (31, 9, 24))]
+    data, out = write_rows(tmp_path / "a.jsonl", *rows), tmp_path / "out"
+    before = mean_loss(twin, rows).item()
+    result = tune(model, data, out, steps=2, eval_data=data, dtype=heddle.float32)
+    assert logged(out)[0]["loss"] == pytest.approx(before, rel=1e-4)
+    assert result.eval_loss == pytest.approx(mean_loss(load_peft(twin, out), rows).item(), rel=1e-4)
+    assert result.eval_loss < 0.995 * before
+
+
 def test_each_epoch_takes_every_row_once_in_a_new_order(
     base: Path, data: Path, tmp_path: Path
 ) -> None:
     orders = []
     for seed in (0, 1):
-        tune(base, data, tmp_path / str(seed), epochs=2, batch_size=1, seed=seed, rank=1)
+        tune(base, data, tmp_path / str(seed), epochs=2, batch_size=1, seed=seed, lora_rank=1)
         for epoch in (1, 2):
             entries = logged(tmp_path / str(seed))
             orders.append(tuple(e["supervised_tokens"] for e in entries if e["epoch"] == epoch))
@@ -377,12 +406,13 @@ def test_a_killed_run_resumes_to_the_same_adapter(base: Path, data: Path, tmp_pa
     assert_same_run(out, tmp_path / "unbroken")
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_saves_and_a_second_run_is_kept_out(
     base: Path, data: Path, tmp_path: Path, number: int
 ) -> None:
     words = command(base, data, tmp_path, steps=10**6)
-    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+    heeding = ["env", "--default-signal=HUP", *words]
+    with subprocess.Popen(heeding, stderr=subprocess.PIPE, text=True) as process:
         try:
             wait_for_steps(process, tmp_path, 2)
             second = run(words)
@@ -394,6 +424,33 @@ def test_a_signal_saves_and_a_second_run_is_kept_out(
     reached = len(logged(tmp_path))
     assert f"stopped and saved after step {reached} of 1000000" in said
     assert tune(base, data, tmp_path, steps=10**6, on_step=lambda _: False).resumed_from == reached
+
+
+def test_a_run_under_nohup_outlives_its_terminal(base: Path, data: Path, tmp_path: Path) -> None:
+    words = ["env", "--ignore-signal=HUP", *command(base, data, tmp_path, steps=10**6)]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            wait_for_steps(process, tmp_path, 1)
+            process.send_signal(signal.SIGHUP)
+            wait_for_steps(process, tmp_path, (tmp_path / "log.jsonl").read_text().count("\n") + 3)
+        finally:
+            process.kill()
+    assert process.returncode == -signal.SIGKILL
+
+
+def test_finishing_removes_only_its_own_checkpoints(base: Path, data: Path, tmp_path: Path) -> None:
+    tune(base, data, tmp_path, on_step=lambda _: False, **RUN)
+    best = shutil.copy(tmp_path / ADAPTER, tmp_path / "checkpoints" / "best.safetensors")
+    assert tune(base, data, tmp_path, **RUN).finished
+    assert list(tmp_path.glob("checkpoints/[!.]*")) == [best]
+
+
+@pytest.mark.parametrize(("epochs", "steps"), [(0.01, 1), (0.5, 5), (1.1, 11), (1.11, 12)])
+def test_a_fraction_of_an_epoch(base: Path, tmp_path: Path, epochs: float, steps: int) -> None:
+    data = write_rows(tmp_path / "a.jsonl", *[{"text": "a"}] * 10)
+    options = {"epochs": epochs, "batch_size": 1, "targets": ["all-linear"]}
+    assert tune(base, data, tmp_path / "out", **options).steps == steps
+    assert len(load_file(tmp_path / "out" / ADAPTER)) == 2 * 2 * 7
 
 
 def test_a_change_is_refused_by_name(base: Path, data: Path, tmp_path: Path) -> None:
@@ -408,7 +465,7 @@ def test_a_change_is_refused_by_name(base: Path, data: Path, tmp_path: Path) -> 
 
     assert_refused("steps was 10 and is now 11", steps=11)
     assert_refused("learning_rate was 0.0003 and is now 0.1; seed was 0", learning_rate=0.1, seed=1)
-    assert_refused("alpha was 32.0 and is now 8.0; rank was 16 and is now 4", rank=4)
+    assert_refused("lora_alpha was 32.0 and is now 8.0; lora_rank was 16 and is now 4", lora_rank=4)
     assert_refused('quantize was null and is now "nf4"', quantize="nf4")
     assert_refused('dtype was "f32" and is now "bf16"', dtype=heddle.bfloat16)
     assert_refused("raw was false", raw=True)
@@ -457,6 +514,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_checkpoint(
     [
         ({"steps": 0}, "steps must be from 1"),
         ({"steps": 1, "epochs": 1}, "steps or epochs, not both"),
+        ({"epochs": math.nan}, "epochs must be above 0"),
         ({"batch_size": 0}, "batch_size must be"),
         ({"learning_rate": math.nan}, "learning_rate must be finite"),
         ({"schedule": "steps"}, "cosine, linear, constant"),
@@ -464,7 +522,7 @@ def test_a_loss_that_is_not_finite_keeps_the_last_checkpoint(
         ({"eval_fraction": 1}, "eval_fraction must be"),
         ({"eval_every": 1}, "eval_every needs"),
         ({"full": True, "quantize": "nf4"}, "full cannot train quantised weights"),
-        ({"full": True, "rank": 4}, "none of LoRA's options"),
+        ({"full": True, "lora_rank": 4}, "none of LoRA's options"),
         ({"targets": ["query"]}, "query.*q_proj"),
         ({"targets": []}, "the list of targets is empty"),
     ],

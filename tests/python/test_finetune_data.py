@@ -308,6 +308,43 @@ def test_what_a_template_would_leave_out_is_refused(own: Path, tmp_path: Path) -
         marked(own, write_rows(tmp_path / "a.jsonl", row), raw=True)
 
 
+@pytest.mark.parametrize(
+    ("name", "answer", "lost"),
+    [
+        ("Qwen-Qwen3-0.6B", "<think>w1</think>step one<think>w2</think>A", "step one"),
+        ("Qwen3.5-4B", "Use re.sub('<think>.*</think>', '', s) to strip it.", "Use re"),
+        ("deepseek-ai-DeepSeek-V3.1", "<think>WHY</think>A", "WHY"),
+    ],
+)
+def test_an_answer_that_a_template_would_cut_is_refused(
+    own: Path, tmp_path: Path, name: str, answer: str, lost: str
+) -> None:
+    adopt_template(own, name, REAL_ENDS[name])
+    with pytest.raises(ValueError, match=f"a part of an answer's 'content', from '{lost}"):
+        marked(own, write_rows(tmp_path / "a.jsonl", {"prompt": "Q", "completion": answer}))
+
+
+def test_an_answer_that_a_template_only_respaces_is_learned(own: Path, tmp_path: Path) -> None:
+    adopt_template(own, "Qwen3.5-4B", "<|im_end|>")
+    inline = {"prompt": "Q", "completion": "<think>WHY</think> Ä "}
+    apart = {"messages": [user("Q"), assistant("Ä", reasoning="WHY", reasoning_content="")]}
+    for text in marked(own, write_rows(tmp_path / "a.jsonl", inline, apart)):
+        assert "<think>\n«WHY\n</think>\n\n" in text
+
+
+def test_a_call_or_a_turn_that_a_template_cannot_write_is_refused(
+    own: Path, tmp_path: Path
+) -> None:
+    (own / "chat_template.jinja").write_text("{% if tools %}<tool_call>{% endif %}" + CHAT)
+    row = {"messages": [user("a"), call({})], "tools": TOOLS}
+    with pytest.raises(ValueError, match="leaves out the call of 'weather'"):
+        marked(own, write_rows(tmp_path / "a.jsonl", row))
+    adopt_template(own, "Qwen-Qwen3-0.6B", "<|im_end|>")
+    row = {"messages": [user("a"), assistant("b"), assistant("c")]}
+    with pytest.raises(ValueError, match="follows another; join the two"):
+        marked(own, write_rows(tmp_path / "a.jsonl", row))
+
+
 def test_reasoning_that_later_turns_drop_is_learned(own: Path, tmp_path: Path) -> None:
     adopt_template(own, "Qwen-Qwen3-0.6B", "<|im_end|>")
     messages = [user("a"), assistant("b", reasoning_content="WHY"), user("c"), assistant("d")]
@@ -386,6 +423,7 @@ def test_a_bad_row_is_named_by_its_line(model: Path, tmp_path: Path, row: Any, c
             '[\n{"text": "a"},\n{"text":\n1},\n{"text": "b"}',
             ["line 3:", "line 5: the file"],
         ),
+        ("a.json", '[{"text": "a"}, {"text": "a"}, {"text": 1}]', ["line 1, row 3: 'text'"]),
         ("a.json", '[{"text": "a"},\n"b"]', ["line 2: a row must be a JSON object"]),
         ("a.csv", 'text\n"a\nb"\nc, d\n', ["line 4: the count of cells is 2"]),
         (

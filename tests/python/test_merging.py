@@ -81,10 +81,12 @@ def test_merging_into_a_gguf_file(tmp_path: Path) -> None:
 def test_mistakes_write_nothing(tmp_path: Path) -> None:
     base, adapter, out = save_base(tmp_path / "base"), tmp_path / "adapter", tmp_path / "out"
     save_peft(reload(base), adapter)
-    before = contents(base), contents(adapter)
+    other = save_base(tmp_path / "other")
+    before = contents(base), contents(adapter), contents(other)
     for words, cause in [
         ([base, "--adapter", adapter], "would replace its base"),
         ([adapter, "--adapter", adapter], "holds an adapter"),
+        ([other, "--adapter", adapter], "holds a model already"),
         ([out, "--adapter", tmp_path / "absent"], "there is no folder"),
         ([tmp_path / "out.safetensors", "--adapter", adapter], "a model's folder or a GGUF file"),
         ([out, "--adapter", adapter, "--quantize", "q8_0"], "ends in .gguf"),
@@ -92,5 +94,5 @@ def test_mistakes_write_nothing(tmp_path: Path) -> None:
         ([out, "--base-quantize", "nf4"], "requires --adapter"),
     ]:
         assert_one_line(run("convert", base, *words), cause)
-    assert (contents(base), contents(adapter)) == before
-    assert set(tmp_path.iterdir()) == {base, adapter}
+    assert (contents(base), contents(adapter), contents(other)) == before
+    assert set(tmp_path.iterdir()) == {base, adapter, other}

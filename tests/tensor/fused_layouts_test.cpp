@@ -41,6 +41,9 @@ TEST_P(FusedLayouts, AWideProductKeepsItsPrecisionInAnEpilogue) {
   const Tensor b = eighths({256, 8}, DType::bf16);
   EXPECT_EQ(launches_of([&] { return Results{mm(a, b, DType::f32) * 3}; }, 0), 1);
   EXPECT_TRUE(equal(mm(a, b, DType::f32) * 3, mm(a.to(DType::f32), b.to(DType::f32)) * 3));
+  const Tensor wide = a.to(DType::f32);
+  const Tensor other = b.to(DType::f32);
+  EXPECT_TRUE(equal(mm(wide, other, DType::bf16) * 3, mm(a, b) * 3));
 }
 
 TEST_P(FusedLayouts, TheHalvesOfRowsAreWrittenTogether) {

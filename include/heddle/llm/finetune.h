@@ -22,9 +22,10 @@ struct FinetuneOptions {
   /// Trains every weight, and no adapter. The weights cannot be quantised.
   bool full = false;
 
-  /// Give at most one of these two. With neither, it is 3 epochs.
+  /// Give at most one of these two. With neither, it is 3 epochs. A fraction of one is rounded up
+  /// to whole steps.
   std::optional<std::int64_t> steps = {};
-  std::optional<std::int64_t> epochs = {};
+  std::optional<double> epochs = {};
   /// The examples of a step. An epoch's last step takes those that are left.
   std::int64_t batch_size = 8;
   /// AdamW's. Where it is left out, it is 3e-4, or 2e-5 with `full`.
@@ -74,8 +75,8 @@ struct FinetuneStep {
   std::int64_t supervised_tokens = 0;
   /// Without evaluation and saving.
   double seconds = 0;
-  /// The device's peak so far.
-  std::int64_t memory_bytes = 0;
+  /// The device's, so far.
+  std::int64_t peak_memory_bytes = 0;
 };
 
 struct FinetuneResult {

@@ -19,8 +19,8 @@ struct LoraOptions {
   std::optional<double> alpha = {};
   double dropout = 0;
   bool rslora = false;
-  /// Each is a layer's name, or the end of names from after a dot, such as "q_proj". With none, it
-  /// is every linear layer that text passes through, but for the output layer.
+  /// Each is a layer's name, or the end of names from after a dot, such as "q_proj". With none, or
+  /// "all-linear", it is every linear layer that text passes through, but for the output layer.
   std::vector<std::string> targets = {};
 };
 

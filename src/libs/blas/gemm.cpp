@@ -53,14 +53,7 @@ bool is_whole(double number) { return std::abs(number) < 0x1p31 && number == std
 
 }  // namespace
 
-void check_factors(std::string_view name, const Stream& stream, const Problem& problem) {
-  const libs::Checks check(name, stream);
-  check.reals("a", problem.a);
-  check.reals("b", problem.b);
-  check.reals("the output", problem.out);
-  const DType a = problem.a.dtype();
-  const DType b = problem.b.dtype();
-  const DType out = problem.out.dtype();
+void check_dtypes(std::string_view name, DType a, DType b, DType out) {
   const auto is_narrow = [](DType dtype) { return is_floating(dtype) && dtype != DType::f64; };
   const bool float_out = is_narrow(out) && size_of(out) > 1;
   const bool fits = a == DType::f64 ? b == a && out == a
@@ -72,6 +65,14 @@ void check_factors(std::string_view name, const Stream& stream, const Problem& p
       "integer dtype or narrower floats, and the output f64, an integer, or f16, bf16 or "
       "f32 to match",
       name, a, b, out);
+}
+
+void check_factors(std::string_view name, const Stream& stream, const Problem& problem) {
+  const libs::Checks check(name, stream);
+  check.reals("a", problem.a);
+  check.reals("b", problem.b);
+  check.reals("the output", problem.out);
+  check_dtypes(name, problem.a.dtype(), problem.b.dtype(), problem.out.dtype());
   HEDDLE_REQUIRE(problem.options.splits >= 0 && problem.options.splits <= kMostSplits,
                  "{}: K cannot be split into {} parts; give 0 to {}", name, problem.options.splits,
                  kMostSplits);

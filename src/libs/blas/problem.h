@@ -48,7 +48,8 @@ struct Problem {
 
 /// Throws `ValueError` unless the fusion and `out` fit `a` and `b`, which have been checked.
 void check_fusion(std::string_view operation, const Stream& stream, const Problem& problem);
-/// Throws `ValueError` unless `gemm` takes the dtypes and the options.
+/// Throws `ValueError` unless `gemm` takes the dtypes; and the options too.
+void check_dtypes(std::string_view operation, DType a, DType b, DType out);
 void check_factors(std::string_view operation, const Stream& stream, const Problem& problem);
 
 /// Chooses a schedule, and queues the work.

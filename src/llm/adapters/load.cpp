@@ -4,9 +4,9 @@
 
 namespace heddle::llm {
 
-std::vector<std::string> load_adapter(Model& model, const std::string& adapter,
+std::vector<std::string> load_adapter(Model& model, const std::string& folder,
                                       const AdapterOptions& options) {
-  const StoredAdapter stored(adapter);
+  const StoredAdapter stored(folder);
   const std::vector<StoredAdapter::Placed> layers = stored.place(model);
   stored.check_values(model.dtype());
   stored.check_base(model);

@@ -11,6 +11,8 @@ namespace heddle::llm {
 
 inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
 inline constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
+/// PEFT's word for every linear layer but the output layer.
+inline constexpr std::string_view kAllLinear = "all-linear";
 /// A stored name is the first, a layer's name, and one of the others.
 inline constexpr std::string_view kPeftPrefix = "base_model.model.";
 inline constexpr std::string_view kDownSuffix = ".lora_A.weight";

@@ -15,6 +15,8 @@ namespace {
 struct AdaptedLayer {
   NamedModule place;
   nn::Lora lora;
+  /// PEFT is told of the layer's weight, and not of the layer.
+  bool is_parameter = false;
 };
 
 /// The shortest end of the name that none of the `others` has.
@@ -42,10 +44,11 @@ void describe_scales(const std::vector<AdaptedLayer>& layers, io::Json& config) 
   config["lora_alpha"] = alpha_as_json(usual.alpha);
   config["use_rslora"] = usual.rslora;
   config["rank_pattern"] = config["alpha_pattern"] = io::Json::object();
-  for (const auto& [place, lora] : layers) {
+  for (const auto& [place, lora, is_parameter] : layers) {
     // That matches in a model with images and in one without.
     const std::string key =
-        place.name.substr(place.name.starts_with(kNestedBody) ? kNestedBody.size() : 0);
+        place.name.substr(place.name.starts_with(kNestedBody) ? kNestedBody.size() : 0) +
+        (is_parameter ? ".weight" : "");
     const std::int64_t rank = lora.down.size(0);
     const double root = std::sqrt(static_cast<double>(rank));
     const double alpha = lora.rslora == usual.rslora ? lora.alpha
@@ -58,13 +61,10 @@ void describe_scales(const std::vector<AdaptedLayer>& layers, io::Json& config) 
 
 void describe_targets(const std::vector<AdaptedLayer>& layers,
                       const std::vector<std::string>& others, io::Json& config) {
-  const auto is_experts = [](const std::string& name) { return name.ends_with(".experts"); };
-  const bool has_experts = std::ranges::any_of(others, is_experts);
   std::set<std::string> modules;
   std::set<std::string> parameters;
-  for (const auto& [place, lora] : layers) {
-    // In a model with experts, PEFT takes a module of such a name for all the experts' weights.
-    if (has_experts && place.name.find(".mlp.") != std::string::npos) {
+  for (const auto& [place, lora, is_parameter] : layers) {
+    if (is_parameter) {
       parameters.insert(place.name + ".weight");
     } else {
       modules.insert(shortest_target(place.name, others));
@@ -75,6 +75,16 @@ void describe_targets(const std::vector<AdaptedLayer>& layers,
   // PEFT has no dropout for parameters.
   config["lora_dropout"] = parameters.empty() ? layers[0].lora.dropout : 0.0;
   config["fan_in_fan_out"] = layers[0].place.linear()->is_transposed();
+}
+
+void require_frozen_base(const Model& model) {
+  for (const auto& [name, parameter] : model.named_parameters()) {
+    HEDDLE_REQUIRE(
+        !parameter.requires_grad() || name.ends_with(kDownSuffix) || name.ends_with(kUpSuffix),
+        "save_adapter: {} is being trained, and an adapter has no place for it; `save` the whole "
+        "model, or freeze it to leave it out",
+        name);
+  }
 }
 
 }  // namespace
@@ -96,6 +106,13 @@ void save_adapter(const Model& model, const std::string& folder) {
     matrices.emplace_back(name + std::string(kUpSuffix), lora->up);
   }
   HEDDLE_REQUIRE(!layers.empty(), "save_adapter: the model has no LoRA; see add_lora");
+  require_frozen_base(model);
+  // In a model with experts, PEFT takes a module of an MLP's name for all the experts' weights.
+  const auto is_experts = [](const std::string& name) { return name.ends_with(".experts"); };
+  if (std::ranges::any_of(others, is_experts)) {
+    for (AdaptedLayer& layer : layers)
+      layer.is_parameter = layer.place.name.find(".mlp.") != std::string::npos;
+  }
 
   io::Json config{{"peft_type", "LORA"},
                   {"task_type", "CAUSAL_LM"},

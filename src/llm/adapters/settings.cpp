@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -59,8 +60,7 @@ AdapterSettings::Choice AdapterSettings::Choice::read(const Config& config, cons
                                                       bool is_pattern) {
   std::vector<std::string> texts = config.texts(key);
   if (!is_pattern) return {.ends = std::move(texts)};
-  // PEFT's word for every linear layer but the output layer.
-  const std::string pattern = lowered(texts[0]) == "all-linear" ? "(?!lm_head$).*" : texts[0];
+  const std::string pattern = lowered(texts[0]) == kAllLinear ? "(?!lm_head$).*" : texts[0];
   return {.pattern =
               io::reading(config.path() + ": " + key, [&] { return LayerPattern(pattern); })};
 }
@@ -93,12 +93,16 @@ AdapterSettings::AdapterSettings(const std::string& path) {
   for (const std::string& parameter : config.texts("target_parameters")) {
     // That is another way to name a linear layer, and for some the only one. See save.cpp.
     if (!parameter.ends_with("_proj.weight")) refuse_option(config, "target_parameters", parameter);
-    targeted_.ends.push_back(parameter.substr(0, parameter.rfind('.')));
+    parameters_.ends.push_back(parameter.substr(0, parameter.rfind('.')));
   }
-  HEDDLE_REQUIRE(targeted_.pattern || !targeted_.ends.empty(), "{}: target_modules is missing",
-                 path);
-  const io::OrderedJson* blocks = io::find_member(object, "layers_to_transform");
-  adapts_all_targets_ = blocks == nullptr || blocks->empty();
+  HEDDLE_REQUIRE(targeted_.pattern || !targeted_.ends.empty() || !parameters_.ends.empty(),
+                 "{}: target_modules is missing", path);
+  blocks_ = config.ids("layers_to_transform");
+  for (const std::string& list : config.texts("layers_pattern")) {
+    if (list.empty()) continue;
+    block_lists_.push_back(
+        io::reading(path + ": layers_pattern", [&] { return LayerPattern(R"((.*\.)?)" + list); }));
+  }
 
   const auto read_by_layer = [&](const char* usual_key, const char* key, const auto& number) {
     ByLayer values{number(config, usual_key)};
@@ -124,16 +128,38 @@ AdapterSettings::AdapterSettings(const std::string& path) {
   HEDDLE_REQUIRE(dropout_ < 1, "{}: lora_dropout must be under 1, not {}", path, dropout_);
 }
 
+bool AdapterSettings::is_in_chosen_block(std::string_view layer) const {
+  for (std::size_t dot = layer.find('.'); dot != layer.npos; dot = layer.find('.', dot + 1)) {
+    std::int32_t block = 0;
+    const auto [end, error] = std::from_chars(layer.data() + dot + 1, layer.end(), block);
+    if (error != std::errc() || end == layer.end() || *end != '.') continue;
+    const auto precedes = [&](const LayerPattern& list) {
+      return list.matches(layer.substr(0, dot));
+    };
+    if (block_lists_.empty() || std::ranges::any_of(block_lists_, precedes))
+      return std::ranges::count(blocks_, block) > 0;
+  }
+  return false;
+}
+
+// As in PEFT, the choice of blocks narrows only the ends of names, and nothing narrows parameters.
 bool AdapterSettings::targets(std::string_view layer) const {
-  return targeted_.has(layer) && !excluded_.has(layer);
+  if (parameters_.has(layer)) return true;
+  return targeted_.has(layer) && !excluded_.has(layer) &&
+         (blocks_.empty() || targeted_.pattern || std::ranges::count(targeted_.ends, layer) > 0 ||
+          is_in_chosen_block(layer));
+}
+
+std::string AdapterSettings::pattern_key(std::string_view layer) const {
+  return std::string(layer) + (parameters_.has(layer) ? ".weight" : "");
 }
 
 std::int64_t AdapterSettings::rank(std::string_view layer) const {
-  return static_cast<std::int64_t>(ranks_.of(layer));
+  return static_cast<std::int64_t>(ranks_.of(pattern_key(layer)));
 }
 
 nn::Lora AdapterSettings::lora(std::string_view layer) const {
-  return {.alpha = alphas_.of(layer), .rslora = rslora_, .dropout = dropout_};
+  return {.alpha = alphas_.of(pattern_key(layer)), .rslora = rslora_, .dropout = dropout_};
 }
 
 }  // namespace heddle::llm

@@ -17,8 +17,6 @@ class AdapterSettings {
   explicit AdapterSettings(const std::string& path);
 
   bool targets(std::string_view layer) const;
-  /// Whether all that `targets` holds for have matrices, and not only those of some blocks.
-  bool adapts_all_targets() const { return adapts_all_targets_; }
   std::int64_t rank(std::string_view layer) const;
   /// Without its matrices.
   nn::Lora lora(std::string_view layer) const;
@@ -40,9 +38,18 @@ class AdapterSettings {
     std::vector<std::pair<LayerPattern, double>> exceptions;
   };
 
+  bool is_in_chosen_block(std::string_view layer) const;
+  /// What the patterns of ranks and alphas are matched against.
+  std::string pattern_key(std::string_view layer) const;
+
   Choice targeted_;
   Choice excluded_;
-  bool adapts_all_targets_ = true;
+  /// Layers that are named by their weights.
+  Choice parameters_;
+  /// With none, every block is chosen.
+  std::vector<std::int32_t> blocks_;
+  /// What comes before a block's number; anything, with none.
+  std::vector<LayerPattern> block_lists_;
   ByLayer ranks_;
   ByLayer alphas_;
   bool rslora_ = false;

@@ -131,7 +131,7 @@ void StoredAdapter::check_layer(const std::string& name, Layer& layer) const {
   HEDDLE_REQUIRE(down[0] == layer.rank && up[1] == layer.rank,
                  "the matrices of {} are {} and {}, but {} gives it a rank of {}", io::quote(name),
                  heddle::to_string(down), heddle::to_string(up), kAdapterConfigFile, layer.rank);
-  HEDDLE_REQUIRE(settings_.targets(name), "it adapts {}, which the target_modules of {} leave out",
+  HEDDLE_REQUIRE(settings_.targets(name), "it adapts {}, which is not among the targets of {}",
                  io::quote(name), kAdapterConfigFile);
 }
 
@@ -184,7 +184,7 @@ std::vector<StoredAdapter::Placed> StoredAdapter::place(const Model& model) cons
       if (layers_.contains(name)) {
         placed.push_back(one);
       } else if (one.place.linear() != nullptr && !one.place.encodes_images()) {
-        HEDDLE_REQUIRE(!settings_.adapts_all_targets() || !settings_.targets(name),
+        HEDDLE_REQUIRE(!settings_.targets(name),
                        "it has no matrices for {}, which is among its targets; {}", io::quote(name),
                        kAdvice);
       }

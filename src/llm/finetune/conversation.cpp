@@ -1,6 +1,7 @@
 #include "llm/finetune/conversation.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "io/quote.h"
 #include "llm/reply/format.h"
@@ -10,6 +11,8 @@ namespace heddle::llm::tuning {
 namespace {
 
 using io::find_member;
+
+constexpr std::size_t kQuotedBytes = 40;
 
 const std::string& text_of(const Json& object, const char* key) {
   const Json* text = find_member(object, key);
@@ -75,7 +78,8 @@ Json template_message(const Json& message, bool may_be_learned, const reply::For
   if (find_member(message, "name")) entry["name"] = text_of(message, "name");
   copy_call_id(message, entry, "tool_call_id", format);
   for (const char* key : {"thinking", "reasoning", "reasoning_content"}) {
-    if (find_member(message, key)) entry["reasoning_content"] = text_of(message, key);
+    if (find_member(message, key) && entry.value("reasoning_content", "").empty())
+      entry["reasoning_content"] = text_of(message, key);
   }
   if (const Json* calls = find_member(message, "tool_calls")) {
     HEDDLE_REQUIRE(calls->is_array(), "'tool_calls' must be a list, not {}", calls->type_name());
@@ -128,6 +132,46 @@ Json read_tool_list(const Json& row) {
     if (!find_member(tool, "function")) tool = Json{{"type", "function"}, {"function", tool}};
   }
   return tools;
+}
+
+bool is_in_word(char c) {
+  const auto byte = static_cast<unsigned char>(c);
+  return byte >= 0x80 || std::isalnum(byte) != 0;
+}
+
+/// The rest of `text` from its first word that `written` lacks, taken in order; else nothing. Only
+/// words count, as a template may space or escape what lies between them.
+std::string_view unwritten_part(std::string_view text, std::string_view written) {
+  while (true) {
+    text.remove_prefix(std::ranges::find_if(text, is_in_word) - text.begin());
+    const std::string_view word(text.begin(), std::ranges::find_if_not(text, is_in_word));
+    const std::size_t place = written.find(word);
+    if (word.empty() || place == written.npos) return text;
+    written.remove_prefix(place + word.size());
+    text.remove_prefix(word.size());
+  }
+}
+
+/// Templates cut answers at tags such as "</think>", and some write no calls or only the first.
+void require_whole(const Json& message, const Conversation::Turn& turn) {
+  // A prompt may end with the answer's opening tag.
+  const std::size_t lead = std::min(turn.prompt.size(), kQuotedBytes);
+  const std::string written = turn.prompt.substr(turn.prompt.size() - lead) + turn.answer;
+  for (const char* key : {"reasoning_content", "content"}) {
+    if (!message.contains(key)) continue;
+    const std::string_view lost = unwritten_part(text_of(message, key), written);
+    HEDDLE_REQUIRE(lost.empty(),
+                   "the chat template leaves out a part of an answer's '{}', from {}, so it cannot "
+                   "be learned; remove it, or give a raw prompt and completion",
+                   key, io::quote(lost.substr(0, kQuotedBytes)));
+  }
+  std::string names;
+  for (const Json& call : message.value("tool_calls", Json::array()))
+    names += text_of(call["function"], "name") + " ";
+  const std::string_view lost = unwritten_part(names, turn.answer);
+  HEDDLE_REQUIRE(lost.empty(),
+                 "the chat template leaves out the call of {}, so it cannot be learned",
+                 io::quote(lost.substr(0, lost.find(' '))));
 }
 
 }  // namespace
@@ -196,10 +240,16 @@ void Conversation::require_written(std::size_t place, const char* key,
 }
 
 Conversation::Turn Conversation::render(std::size_t place) const {
-  const std::string prompt = render_messages(range(0, place), true);
   const std::string whole = render_messages(range(0, place + 1), false);
   require_written(place, "reasoning_content", whole);
   if (messages_[place].contains("tool_calls")) require_written(place, "content", whole);
+  Turn turn = split(place, whole);
+  require_whole(messages_[place], turn);
+  return turn;
+}
+
+Conversation::Turn Conversation::split(std::size_t place, const std::string& whole) const {
+  const std::string prompt = render_messages(range(0, place), true);
   if (whole.starts_with(prompt)) return {prompt, whole.substr(prompt.size())};
 
   // Mistral's templates write the system message only in a prompt, so it hides where that ends.
@@ -207,14 +257,16 @@ Conversation::Turn Conversation::render(std::size_t place) const {
     const std::string bare = render_messages(range(1, place), true);
     if (whole.starts_with(bare)) return {prompt, whole.substr(bare.size())};
   }
+  HEDDLE_REQUIRE(
+      messages_[place - 1]["role"] != "assistant",
+      "the chat template cannot prompt for an answer that follows another; join the two");
   const auto [own, other] = std::ranges::mismatch(prompt, whole);
-  constexpr std::size_t kShown = 40;
   fail(
       "the chat template prompts with {} where it writes an answer with {}, so the answer cannot "
       "be told; set its switches, such as enable_thinking, in 'chat_template_kwargs', or give a "
       "raw prompt and completion",
-      io::quote(prompt.substr(own - prompt.begin(), kShown)),
-      io::quote(whole.substr(other - whole.begin(), kShown)));
+      io::quote(prompt.substr(own - prompt.begin(), kQuotedBytes)),
+      io::quote(whole.substr(other - whole.begin(), kQuotedBytes)));
 }
 
 }  // namespace heddle::llm::tuning

@@ -35,6 +35,8 @@ class Conversation {
  private:
   Json range(std::size_t first, std::size_t end) const;
   std::string render_messages(Json messages, bool prompts) const;
+  /// `whole` ends with the answer at `place`.
+  Turn split(std::size_t place, const std::string& whole) const;
   void require_written(std::size_t place, const char* key, const std::string& whole) const;
 
   const ChatTemplate& chat_;

@@ -25,13 +25,17 @@ DataFile::DataFile(const std::string& path, const Encoder& encoder) {
   hash = content_hash(file.text());
   std::vector<std::string> shown;
   std::int64_t faults = 0;
+  std::int64_t last_line = 0;
   data::Interruptions interruptions;
   try {
     for_each_row(file, [&](std::int64_t line, const ParseRow& parse) {
       interruptions.poll();
+      std::string place = fmt::format("{}: line {}", path, line);
+      // A whole array may be on one line.
+      if (line == std::exchange(last_line, line))
+        place += fmt::format(", row {}", faults + std::ssize(rows) + 1);
       try {
-        io::reading(fmt::format("{}: line {}", path, line),
-                    [&] { rows.push_back(encoder.encode(parse())); });
+        io::reading(place, [&] { rows.push_back(encoder.encode(parse())); });
       } catch (const ValueError& error) {
         if (++faults <= kMostFaultsShown) shown.emplace_back(error.what());
       }

@@ -47,7 +47,7 @@ void StepLog::add(const FinetuneStep& step) {
                         {"tokens", step.tokens},
                         {"supervised_tokens", step.supervised_tokens},
                         {"seconds", step.seconds},
-                        {"memory_bytes", step.memory_bytes}};
+                        {"peak_memory_bytes", step.peak_memory_bytes}};
   training_.push_back({double(step.step), step.loss});
   if (step.eval_loss) {
     entry["eval_loss"] = *step.eval_loss;

@@ -1,5 +1,6 @@
 #include "llm/finetune/out_folder.h"
 
+#include <algorithm>
 #include <filesystem>
 #include <set>
 
@@ -154,10 +155,18 @@ void OutFolder::publish(const std::function<void(const std::string& folder)>& wr
   });
 }
 
-void OutFolder::finish(const FinetuneResult& result) {
+void OutFolder::finish(const FinetuneResult& result, const std::vector<std::string>& saves) {
   result_ = result;
   begin();
-  on_disk([&] { fs::remove_all(checkpoints()); });
+  on_disk([&] {
+    for (const std::string& save : saves) fs::remove_all(save);
+    const auto is_hidden = [](const fs::path& entry) {
+      return entry.filename().string()[0] == '.';
+    };
+    if (fs::exists(checkpoints()) &&
+        std::ranges::all_of(fs::directory_iterator(checkpoints()), is_hidden))
+      fs::remove_all(checkpoints());
+  });
 }
 
 }  // namespace heddle::llm::tuning

@@ -42,8 +42,8 @@ class OutFolder {
   void write_plot(std::string_view svg) const;
   /// `write` makes the folder that it is given, whose files then move here, each whole.
   void publish(const std::function<void(const std::string& folder)>& write) const;
-  /// Records the result, and removes the checkpoints.
-  void finish(const FinetuneResult& result);
+  /// Records the result, and removes the `saves`. What else a user has put beside them stays.
+  void finish(const FinetuneResult& result, const std::vector<std::string>& saves);
 
  private:
   std::string record() const { return path_ + "/" + kRecordFile; }

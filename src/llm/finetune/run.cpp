@@ -63,7 +63,7 @@ std::optional<train::State> restore_latest(train::Checkpointer& checkpoints) {
 
 /// `rate` is in tokens a second.
 std::string progress_note(const FinetuneStep& step, double rate, std::optional<double> eval_loss) {
-  const double mib = double(step.memory_bytes) / (1 << 20);
+  const double mib = double(step.peak_memory_bytes) / (1 << 20);
   return fmt::format(
       "loss {:.3f}, {:.0f} tokens/s, {}{}", step.loss, rate,
       mib < 1024 ? fmt::format("{:.0f} MiB", mib) : fmt::format("{:.1f} GiB", mib / 1024),
@@ -131,7 +131,7 @@ struct Run::State {
       require_finite(*step.eval_loss, "held-out loss");
       result.eval_loss = step.eval_loss;
     }
-    step.memory_bytes = options.load.device->memory_stats().peak_allocated_bytes;
+    step.peak_memory_bytes = options.load.device->memory_stats().peak_allocated_bytes;
     result.steps = step.step;
     result.loss = step.loss;
     log->add(step);
@@ -163,8 +163,9 @@ struct Run::State {
     if (!result.finished()) return;
     log->sync();
     folder->write_plot(log->plot(result.total_steps));
+    const std::vector<std::string> saves = checkpoints->checkpoints();
     checkpoints.reset();
-    folder->finish(result);
+    folder->finish(result, saves);
   }
 
   FinetuneOptions options;

@@ -30,9 +30,9 @@ Json or_null(const std::optional<T>& value) {
 }
 
 Json lora_settings(const LoraOptions& lora) {
-  return {{"rank", lora.rank},
-          {"alpha", lora.alpha.value_or(2 * double(lora.rank))},
-          {"dropout", lora.dropout},
+  return {{"lora_rank", lora.rank},
+          {"lora_alpha", lora.alpha.value_or(2 * double(lora.rank))},
+          {"lora_dropout", lora.dropout},
           {"rslora", lora.rslora},
           {"targets", std::set(lora.targets.begin(), lora.targets.end())}};
 }
@@ -42,13 +42,15 @@ Json lora_settings(const LoraOptions& lora) {
 void check_options(const FinetuneOptions& options) {
   HEDDLE_REQUIRE(!options.steps || !options.epochs, "finetune: give steps or epochs, not both");
   require_count("steps", options.steps);
-  require_count("epochs", options.epochs);
+  const double epochs = options.epochs.value_or(1);
+  HEDDLE_REQUIRE(epochs > 0 && epochs <= kMostSteps,
+                 "finetune: epochs must be above 0 and at most {}, not {}", kMostSteps, epochs);
   require_count("batch_size", options.batch_size);
   require_count("warmup_steps", options.warmup_steps, 0);
   require_count("micro_batch_tokens", options.micro_batch_tokens);
   require_count("eval_every", options.eval_every);
   require_count("save_every", options.save_every);
-  require_count("rank", options.lora.rank, 1, LoraOptions::kLargestRank);
+  require_count("lora_rank", options.lora.rank, 1, LoraOptions::kLargestRank);
   require_amount("learning_rate", options.learning_rate.value_or(1));
   HEDDLE_REQUIRE(options.learning_rate != 0, "finetune: a learning_rate of 0 would learn nothing");
   require_amount("weight_decay", options.weight_decay);
@@ -68,7 +70,9 @@ void check_options(const FinetuneOptions& options) {
 }
 
 FinetuneOptions with_defaults(FinetuneOptions options, std::int64_t steps_per_epoch) {
-  const std::int64_t steps = options.steps.value_or(options.epochs.value_or(3) * steps_per_epoch);
+  // The last factor keeps 1.1 epochs of 10 steps from being 12.
+  const double exact = options.epochs.value_or(3) * double(steps_per_epoch) * (1 - 1e-12);
+  const std::int64_t steps = options.steps.value_or(std::llround(std::ceil(std::min(exact, 1e18))));
   require_count("steps", steps);
   options.steps = steps;
   options.learning_rate = options.learning_rate.value_or(options.full ? 2e-5 : 3e-4);

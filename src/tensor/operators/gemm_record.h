@@ -9,7 +9,7 @@ namespace heddle::tensors {
 blas::Options product_options();
 
 /// Queues `out = a * b + bias` for factors of one dtype that `blas::gemm` takes. `out` was made
-/// for it, in that dtype or f32, and `bias` has one element for each column or is undefined. The
+/// for it, in f16, bf16 or f32, and `bias` has one element for each column or is undefined. The
 /// pointwise calls that follow can run in its kernel.
 void queue_gemm(const char* name, const Tensor& out, const Tensor& a, const Tensor& b,
                 const Tensor& bias = {});

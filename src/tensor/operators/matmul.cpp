@@ -26,23 +26,6 @@ Tensor as_real_operator(const Tensor& b) {
   return stack({view_as_real(b), times_i}, -3).flatten(-2).flatten(-3, -2);
 }
 
-/// Queues `out = a * b + bias` for matrices whose batches broadcast.
-void queue_product(const char* name, const Tensor& out, const Tensor& a, const Tensor& b,
-                   const Tensor& bias) {
-  if (out.numel() == 0) return;
-  if (is_complex(out.dtype())) {
-    return queue_product(name, view_as_real(out).flatten(-2), view_as_real(a).flatten(-2),
-                         as_real_operator(b), bias);
-  }
-  if (out.dim() == 2 && is_gemm_dtype(out.dtype())) return queue_gemm(name, out, a, b, bias);
-  const Shape batch = joined(batch_shape_of(out), {-1, -1});
-  queue_of(out).submit(library_record(
-      name, {out}, {a.expand(batch), b.expand(batch)},
-      [options = product_options()](const Stream& stream, Views writes, Views reads) {
-        blas::gemm(stream, writes[0], reads[0], reads[1], {}, options);
-      }));
-}
-
 Tensor transposed(const Tensor& matrices) { return matrices.transpose(-2, -1); }
 
 /// A product in the layout of the factor that it is the gradient of.
@@ -92,6 +75,22 @@ Tensor multiply_batches(const char* name, const Tensor& a, const Tensor& b, cons
 }
 
 }  // namespace
+
+void queue_product(const char* name, const Tensor& out, const Tensor& a, const Tensor& b,
+                   const Tensor& bias) {
+  if (out.numel() == 0) return;
+  if (is_complex(out.dtype())) {
+    return queue_product(name, view_as_real(out).flatten(-2), view_as_real(a).flatten(-2),
+                         as_real_operator(b), bias);
+  }
+  if (out.dim() == 2 && is_gemm_dtype(a.dtype())) return queue_gemm(name, out, a, b, bias);
+  const Shape batch = joined(batch_shape_of(out), {-1, -1});
+  queue_of(out).submit(library_record(
+      name, {out}, {a.expand(batch), b.expand(batch)},
+      [options = product_options()](const Stream& stream, Views writes, Views reads) {
+        blas::gemm(stream, writes[0], reads[0], reads[1], {}, options);
+      }));
+}
 
 bool is_column_major(const Tensor& matrices) {
   return matrices.stride(-2) == 1 && matrices.stride(-1) != 1;

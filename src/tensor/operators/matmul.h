@@ -11,6 +11,11 @@ namespace heddle::tensors {
 /// and broadcasts to the result.
 Tensor multiply(const char* name, const Tensor& a, const Tensor& b, const Tensor& bias = {});
 
+/// Queues `out = a * b + bias`, off the tape, for matrices whose batches broadcast. A `bias` is one
+/// that `queue_gemm` takes.
+void queue_product(const char* name, const Tensor& out, const Tensor& a, const Tensor& b,
+                   const Tensor& bias = {});
+
 /// An operand of `beta * x + alpha * a * b`. One in f16 is widened, as either term could overflow
 /// where the sum does not.
 inline Tensor before_scaling(const Tensor& operand, const Scalar& beta, const Scalar& alpha) {

@@ -5,9 +5,9 @@
 #include <heddle/tensor.h>
 
 #include "base/fail.h"
+#include "libs/blas/problem.h"
 #include "tensor/call.h"
 #include "tensor/checks.h"
-#include "tensor/operators/gemm_record.h"
 #include "tensor/operators/library.h"
 #include "tensor/operators/matmul.h"
 #include "tensor/queue.h"
@@ -41,20 +41,14 @@ Tensor multiply_into(const char* name, const Tensor& a, const Tensor& b, int ran
   const Shape shape = product_shape(name, a, b, rank);
   require_factors(name, a, b);
   if (dtype == a.dtype()) return multiply(name, a, b);
+  blas::check_dtypes(name, a.dtype(), b.dtype(), dtype);
   if (could_wrap(a.dtype(), a.size(-1), dtype))
     return multiply_into(name, a.to(DType::i64), b.to(DType::i64), rank, dtype);
   Primitive call(name, {a, b});
   call.save(call.wants(1) ? a : Tensor());
   call.save(call.wants(0) ? b : Tensor());
   const Tensor out = make_result(queue_of(a), dtype, shape);
-  if (rank == 2 && is_floating(a.dtype()) && size_of(a.dtype()) == 2 && dtype == DType::f32) {
-    queue_gemm(name, out, a, b);
-  } else {
-    run_library(name, {out}, {a, b},
-                [options = product_options()](const Stream& stream, Views writes, Views reads) {
-                  blas::gemm(stream, writes[0], reads[0], reads[1], {}, options);
-                });
-  }
+  queue_product(name, out, a, b);
   return call.result(out, [name, factors = a.dtype()](const Backward& back) {
     // A wider gradient may lie outside the range of f16.
     const DType dtype = factors == DType::f16 ? DType::f32 : factors;
