@@ -150,6 +150,7 @@ class ListedKernels : public LibraryTest {
       {"pack", [&] { convolve(8); }},
       {"pack_codes", [&] { weights(); }},
       {"dequantize", [&] { blas::dequantize(stream(), poisoned(f16, {8, 32}), weights()); }},
+      {"dequantize_cpu", [&] { blas::dequantize(stream(), poisoned(f16, {8, 32}), weights()); }},
       {"matvec", [&] { multiply(bf16, 1); }},
       {"matvec_cpu", [&] { multiply(bf16, 1); }},
       {"matvec_across", [&] { multiply(f32, 1, {}, false, Layout::dense); }},

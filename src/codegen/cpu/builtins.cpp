@@ -104,6 +104,10 @@ Builtins find_builtins(std::string_view name, Type type, InstructionSet set) {
   if (name == "fma" || name == "sqrt" || name == "floor" || name == "ceil" || name == "round") {
     return arithmetic(name, type);
   }
+  if (name == "permute") {
+    if (type.bytes() == 32) return {value("permvarsf256", "a, x")};
+    return {value("permvarsf512_mask", "a, x, a, -1"), value("permvarsf512", "a, x")};
+  }
   if (name.ends_with("_masked")) return masked_access(name == "load_masked", type, set);
   if (name.starts_with("gather") || name.starts_with("scatter")) {
     return indexed_access(name, type, set);

@@ -10,6 +10,8 @@ constexpr Helper kHelpers[] = {
     {"bits", "u32", "$T m",
      "u32 r = 0; for (int i = 0; i < $N; ++i) r |= m[i] & 1u << i; return r;"},
     {"select", "$T", "$I m, $T a, $T b", "return ($T)(m & ($I)a | ~m & ($I)b);"},
+    {"permute", "$T", "$T a, $B x",
+     "$T r; for (int i = 0; i < $N; ++i) r[i] = a[x[i] & $N - 1]; return r;"},
     {"min", "$T", "$T a, $T b", "return @select(($I)(a < b) | ($I)(b != b), a, b);"},
     {"max", "$T", "$T a, $T b", "return @select(($I)(a > b) | ($I)(b != b), a, b);"},
     {"abs", "$T", "$T a", "return @select(($I)(a < 0), -a, a);"},

@@ -207,6 +207,7 @@ std::string Printer::lanewise(const ir::Node& node) {
 }
 
 std::string Printer::expression(const ir::Node& node) {
+  if (const auto entry = node.op == Op::select ? look_up(node) : std::nullopt) return *entry;
   if (ir::is_lanewise(node.op)) return lanewise(node);
   const Type result = type(node.result());
   switch (node.op) {

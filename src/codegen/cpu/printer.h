@@ -44,6 +44,16 @@ class Printer : public CPrinter {
   void print_prefetch(const ir::Node& node);
   void print_atomic(const ir::Node& node);
 
+  // printer_tables.cpp
+  /// Nothing unless the select is the top of a table with an entry for each lane.
+  std::optional<std::string> look_up(const ir::Node& select);
+  std::optional<std::int64_t> constant_bits(ir::ValueId value) const;
+  /// The `x` of a condition that is `(x & bit) != 0`.
+  std::optional<ir::ValueId> tested_for(ir::ValueId condition, int bit) const;
+  /// Adds what `value` is for each `index` modulo `count`; false unless those are constants.
+  bool list_entries(ir::ValueId value, ir::ValueId index, int count,
+                    std::vector<std::string>& entries);
+
   Prelude prelude_;
 };
 

@@ -14,6 +14,8 @@ using libs::kAny;
 
 namespace {
 
+constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+
 void trace_pack(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
   const libs::Array codes = inputs.array("codes");
   const int bits = codes.dtype() == DType::i8 ? 8 : 4;
@@ -33,6 +35,30 @@ void trace_pack(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
 constexpr int kDecodedRows = 4;
 constexpr int kDecodingThreads = 128;
 
+/// The stored row for row `place` of the output, and whether there is such a row.
+std::pair<Value, Value> source_row(const libs::Inputs& inputs, const Value& place,
+                                   const Operand<>& when = {}) {
+  if (!inputs.has("ids")) return {place, true};
+  const Value row = inputs.array("ids").load({place}, 1, {.when = when});
+  return {row, (row >= 0) & (row < inputs.scalar("rows"))};
+}
+
+/// A block decodes a row.
+void trace_dequantize_cpu(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
+  const Decoder decoder(inputs);
+  const int width = target().vector_bytes / size_of(DType::f32);
+  const auto [row, known] = source_row(inputs, block_index());
+  for (const Value k : range(0, inputs.scalar("k"), kGroupWeights)) {
+    const Decoder::Group group = decoder.load_group(row, k, known);
+    for (int first = 0; first < kGroupWeights; first += width) {
+      const int within = first % (8 * decoder.planes());
+      const Decoder::Unit unit = decoder.load_unit(row, k + (first - within), {.when = known});
+      const Value weights = decoder.decode(unit, within, width, group, false);
+      inputs.array("out").store({block_index(), k + first}, select(known, weights, kNaN));
+    }
+  }
+}
+
 void trace_dequantize(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
   release_next();
   await_previous();
@@ -47,17 +73,13 @@ void trace_dequantize(const libs::NoConfig& /*config*/, const libs::Inputs& inpu
   std::vector<std::tuple<Decoder::Unit, Decoder::Group, Value>> loaded;
   loaded.reserve(kDecodedRows);
   for (int i = 0; i < kDecodedRows; ++i) {
-    const bool picks = inputs.has("ids");
-    const Value row =
-        picks ? inputs.array("ids").load({first_row + i}, 1, {.when = inside(i)}) : first_row + i;
-    const Value known = picks ? (row >= 0) & (row < inputs.scalar("rows")) : Value(true);
+    const auto [row, known] = source_row(inputs, first_row + i, inside(i));
     const Decoder::Unit unit = decoder.load_unit(row, k - within, {.when = inside(i) & known});
     loaded.emplace_back(unit, decoder.load_group(row, k, inside(i) & known), known);
   }
   for (int i = 0; const auto& [unit, group, known] : loaded) {
     const Value weights = decoder.decode(unit, within, 8, group, true);
-    inputs.array("out").store({first_row + i, k},
-                              select(known, weights, std::numeric_limits<float>::quiet_NaN()),
+    inputs.array("out").store({first_row + i, k}, select(known, weights, kNaN),
                               {.when = inside(i), .aligned = true});
     ++i;
   }
@@ -124,6 +146,7 @@ void dequantize(const Stream& stream, const View& out, const QuantizedWeights& w
 void dequantize_rows(const Stream& stream, const View& out, const QuantizedWeights& weights,
                      const View& ids) {
   static libs::Family<> family("dequantize", trace_dequantize);
+  static libs::Family<> serial("dequantize_cpu", trace_dequantize_cpu);
   const std::int64_t k = check_weights("dequantize", stream, weights);
   const libs::Checks check("dequantize", stream);
   if (ids.defined()) check.indices("the ids", ids, {kAny});
@@ -135,6 +158,8 @@ void dequantize_rows(const Stream& stream, const View& out, const QuantizedWeigh
   arguments.out("out", out).scalar("n", DType::i32, n).scalar("k", DType::i32, k);
   arguments.in("ids", ids).size("rows", weights.codes.size(0));
   Decoder::bind(arguments.scalar("blocks_across", DType::i32, across), weights);
+  if (stream.device().target().has(Feature::serial_blocks))
+    return serial.launch(stream, {}, {.block = 1}, {.blocks = n}, arguments);
   family.launch(stream, {}, {.block = kDecodingThreads},
                 {.blocks = ceil_div(n, kDecodedRows) * across}, arguments);
 }

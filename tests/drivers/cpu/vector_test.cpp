@@ -239,6 +239,36 @@ TEST_P(Vectors, SmallFloatsConvertExactly) {
   }
 }
 
+TEST_P(Vectors, SelectsThatAreATableOrNearlyOne) {
+  constexpr int kCount = 256;
+  constexpr int kEntries = 16;
+  const std::array data{samples(DType::i32, 0, kCount), samples(DType::i32, 1, kCount)};
+  Bench bench(device(), kCount, width());
+  Emitter& out = bench.out;
+  const Values inputs{bench.input(DType::i32, data[0]), bench.input(DType::i32, data[1])};
+  const auto entry = [](std::uint64_t place) { return ir::real_bits(DType::f32, 0.5 + place); };
+  // The bits that are set in `others` come from the second input.
+  const std::function<ValueId(int, int, int)> tree = [&](int first, int count, int others) {
+    const Type type(DType::i32, width());
+    if (count == 1) return out.constant({DType::f32, width()}, std::int64_t(entry(first)));
+    const int bit = count / 2;
+    const ValueId masked =
+        out.binary(Op::bit_and, inputs[(others & bit) != 0 ? 1 : 0], out.constant(type, bit));
+    const ValueId is_set =
+        out.emit(Op::not_equal, {DType::boolean, width()}, {masked, out.constant(type, 0)});
+    const ValueId low = tree(first, bit, others);
+    return out.select(is_set, tree(first + bit, bit, others), low);
+  };
+  std::map<int, ValueId> outputs;
+  for (const int others : {0, 1, 4, 8}) outputs[others] = bench.output(tree(0, kEntries, others));
+  bench.run();
+  for (const auto& [others, output] : outputs) {
+    const Bits found = bench.read(output);
+    for (int i = 0; i < kCount; ++i)
+      ASSERT_EQ(found[i], entry(((data[0][i] & ~others) | (data[1][i] & others)) % kEntries));
+  }
+}
+
 TEST_P(Vectors, MaskedAndIndexedAccessesTouchOnlyTheirLanes) {
   constexpr int kCount = 256;
   Bits active = samples(DType::boolean, 0, kCount);
