@@ -21,7 +21,7 @@ heddle_layer(libs
     dnn/window/pooling.cpp dnn/window/tables.cpp dnn/window/windows.cpp
     dnn/flash/attention.cpp dnn/flash/band.cpp dnn/flash/cpu.cpp dnn/flash/general.cpp
     dnn/flash/hopper.cpp dnn/flash/hopper_backward.cpp dnn/flash/hopper_forward.cpp
-    dnn/flash/plain.cpp dnn/flash/scores.cpp dnn/flash/statistics.cpp
+    dnn/flash/order.cpp dnn/flash/plain.cpp dnn/flash/scores.cpp dnn/flash/statistics.cpp
     dnn/paged/cpu.cpp dnn/paged/general.cpp dnn/paged/paged.cpp dnn/paged/parts.cpp
     dnn/paged/plain.cpp
     fft/butterfly.cpp fft/pass.cpp fft/plan.cpp fft/transform.cpp

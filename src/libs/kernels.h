@@ -54,6 +54,7 @@ inline constexpr auto kKernels = std::to_array<ListedKernel>({
     {"attention_plain", For::gpu},
     {"attention_cpu", For::cpu},
     {"attention_band", For::any},
+    {"attention_order", For::hopper},
     {"attention_statistics", For::any},
     {"paged_general", For::general},
     {"paged_runs", For::general},

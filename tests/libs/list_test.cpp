@@ -165,6 +165,7 @@ class ListedKernels : public LibraryTest {
       {"attention_plain", [&] { attend_densely(plain); }},
       {"attention_cpu", [&] { attend_densely(plain); }},
       {"attention_band", [&] { attend_densely({}, false, counting(i32)); }},
+      {"attention_order", [&] { attend_densely({}, false, counting(i32)); }},
       {"attention_statistics", [&] { attend_densely({}, true); }},
       {"paged_general", [&] { attend(general); }},
       {"paged_runs", [&] { attend(general); }},

@@ -391,3 +391,17 @@ def test_errors_name_their_cause(device):
     with pytest.raises(RuntimeError, match="offset 1 of the packed sequences is 7"):
         F.scaled_dot_product_attention(x, x, x, query_offsets=ends * 7 // 6).cpu()
         heddle.Device(device).synchronize()
+
+
+def test_more_packed_tiles_than_are_sorted_together(device):
+    """A Hopper GPU takes 128 tiles of up to 192 rows at a time, the longest tasks first."""
+    require(device, "hopper")
+    lengths = [3, 150, 7, 90] * 100
+    tensors = inputs("bfloat16", 1, 1, 1, sum(lengths), sum(lengths), 8)
+    tensors["query_offsets"] = offsets(*itertools.accumulate(lengths))
+
+    def apart(q, k, v, query_offsets, **options):
+        parts = zip(*(x.split(lengths, 2) for x in (q, k, v)), strict=True)
+        return torch.cat([formula(*part, **options) for part in parts], 2)
+
+    compare(device, tensors, apart, is_causal=True)

@@ -70,7 +70,11 @@ void launch_hopper(libs::Family<HopperConfig>& family, const Stream& stream, con
   }
   const std::int64_t tasks = Scores::bind(arguments, target, pass, tiling.rows());
   const View counter = libs::scratch(stream, DType::i32, {1});
-  stream.zero(counter.buffer());
+  if (pass.band.table.defined()) {
+    arguments.in("order", order_tiles(stream, pass, tiling.rows(), counter));
+  } else {
+    stream.zero(counter.buffer());
+  }
   family.launch(stream, config,
                 {.block = (tiling.warpgroups + 1) * libs::kWarpgroupThreads, .resident_blocks = 1},
                 {.blocks = std::min<std::int64_t>(tasks, target.processors)},

@@ -68,6 +68,10 @@ struct Pass {
 Band make_band(const Stream& stream, const AttentionOptions& attention, std::int64_t queries,
                std::int64_t keys, bool rows_are_keys);
 
+/// For a band with a table: i32 [tiles of `tile_rows` rows], their numbers with the longest tasks
+/// first. Its kernel also zeroes the i32 `counter`, which saves a launch.
+View order_tiles(const Stream& stream, const Pass& pass, int tile_rows, const View& counter);
+
 struct RowStatistics {
   /// For each query, the offset that `Exponent::power` takes, and the sum of `out * out_gradient`.
   View statistics;
@@ -141,6 +145,7 @@ class Scores {
 
   kernel::Value count() const { return inputs_.scalar("tasks"); }
   /// The longest come first, a few heads at a time, so that their columns stay in the L2 cache.
+  /// It follows an "order" from `order_tiles`, where that is bound.
   Task task(const kernel::Value& index) const;
 
   /// A task meets the columns of this many heads: for keys, those of their group.

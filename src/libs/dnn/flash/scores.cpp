@@ -23,7 +23,11 @@ std::int64_t Scores::bind(libs::Arguments& arguments, const Target& target, cons
       pass.columns() * (pass.head_size() + pass.value_size()) * size_of(pass.y.dtype());
   const std::int64_t fitting = std::max<std::int64_t>(1, target.l2_bytes / column_bytes);
   const std::int64_t most = by_keys ? ceil_div(fitting, group) : fitting * group;
-  const std::int64_t section = ceil_div(matrices, ceil_div(matrices, most));
+  // But the longest tasks of the last section must not outlast all its others.
+  constexpr int kLeastRounds = 4;
+  const std::int64_t filled = matrices * tiles / (kLeastRounds * target.processors);
+  const std::int64_t section =
+      ceil_div(matrices, std::clamp<std::int64_t>(filled, 1, ceil_div(matrices, most)));
 
   const auto number = [&](std::string_view name, std::int64_t value) {
     arguments.scalar(name, DType::i32, value);
@@ -82,8 +86,10 @@ Task Scores::task(const Value& index) const {
   const Value matrix = first + within - tile * width;
   const Value batch = matrix / inputs_.scalar("heads");
   // With a causal mask, late queries and early keys have the most to do.
-  return {batch, matrix - batch * inputs_.scalar("heads"),
-          (role() == Role::keys ? tile : tiles - 1 - tile) * tile_rows_};
+  const Value place = inputs_.has("order")   ? inputs_.array("order").load({tile})
+                      : role() == Role::keys ? tile
+                                             : tiles - 1 - tile;
+  return {batch, matrix - batch * inputs_.scalar("heads"), place * tile_rows_};
 }
 
 Value Scores::heads_met() const {
