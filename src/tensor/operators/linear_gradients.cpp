@@ -10,9 +10,9 @@
 namespace heddle::tensors {
 namespace {
 
-/// The product's inputs. It saves those up to `kReduced`, and then the parts of quantised weights.
+/// The product's inputs. It saves those up to `kReduced`, and then what follows here.
 enum ProductInput : std::uint8_t { kInput, kWeight, kUp, kDown, kReduced, kBias, kResidual };
-constexpr int kFirstQuantizedPart = kReduced + 1;
+enum ProductSaving : std::uint8_t { kRoundedUp = kReduced + 1, kRoundedDown, kFirstQuantizedPart };
 
 struct ProductDerivative {
   DType factors;
@@ -26,17 +26,22 @@ struct ProductDerivative {
     return {.quantized = QuantizedWeight(*format, part(0), part(1), part(2))};
   }
 
+  /// `up` or `down` in the factors' dtype. What the forward pass rounded is not on the tape.
+  Tensor factor(const Backward& back, int given, int rounded) const {
+    return is_grad_enabled() ? back.saved(given).to(factors) : back.saved(rounded);
+  }
+
   Gradients operator()(const Backward& back) const {
     Gradients gradients(kResidual + 1);
     for (const int added : {kBias, kResidual}) {
       if (back.wants(added)) gradients[added] = back.grad();
     }
     const Tensor grad = back.grad().to(factors);
-    const Tensor down = back.saved(kDown);
+    const Tensor down = has_down ? factor(back, kDown, kRoundedDown) : Tensor();
     const bool passes_down = has_down && back.wants(kInput);
     Tensor thin;
     if (passes_down || back.wants(kDown) || back.wants(kReduced))
-      thin = run_linear(grad, {back.saved(kUp).to(factors).t()}, {});
+      thin = run_linear(grad, {factor(back, kUp, kRoundedUp).t()}, {});
     if (back.wants(kReduced)) gradients[kReduced] = thin;
     if (back.wants(kInput)) {
       const LowRank low_rank = passes_down ? LowRank{.up = down.t(), .reduced = thin} : LowRank();
@@ -49,7 +54,7 @@ struct ProductDerivative {
       gradients[kWeight] = is_column_major ? mm(x.t(), grad).t() : mm(grad.t(), x);
     if (back.wants(kUp)) {
       // What the forward pass made of `down` has no place on the tape.
-      const Tensor reduced = has_down && is_grad_enabled() ? run_linear(x, {down.to(factors)}, {})
+      const Tensor reduced = has_down && is_grad_enabled() ? run_linear(x, {down}, {})
                                                            : back.saved(kReduced).to(factors);
       gradients[kUp] = mm(grad.t(), reduced, DType::f32);
     }
@@ -71,8 +76,12 @@ Tensor record_product(const Tensor& x, const LinearWeight& weight, LinearFusion 
   call.save(call.wants(kInput) ? weight.dense : Tensor());
   call.save(thin.up);
   call.save(thin.down);
-  if (has_down) thin.reduced = run_linear(x, {std::exchange(thin.down, {}).to(x.dtype())}, {});
+  const Tensor down = has_down ? std::exchange(thin.down, {}).to(x.dtype()) : Tensor();
+  if (thin.up.defined()) thin.up = thin.up.to(x.dtype());
+  if (has_down) thin.reduced = run_linear(x, {down}, {});
   call.save(call.wants(kUp) ? thin.reduced : Tensor());
+  call.save(thin.up);
+  call.save(down);
   const std::optional<QuantizedWeight>& quantized = weight.quantized;
   if (quantized && call.wants(kInput)) {
     for (const Tensor& part : {quantized->codes(), quantized->scales(), quantized->zeros()})

@@ -89,7 +89,8 @@ HopperBlock::HopperBlock(const HopperConfig& config, const libs::Inputs& inputs)
       x_(make_stages("x", config.row_stages)),
       x2_(inputs.has("x2") ? std::optional(make_stages("x2", config.row_stages)) : std::nullopt),
       staging_(x_.layout().dtype, tiling_.consumers(), config.output_buffers),
-      next_tasks_(config.row_stages),
+      next_task_(1),
+      tasks_(1, tiling_.consumers(), 1),
       rows_(config.row_stages, tiling_.consumers(), 1) {}
 
 SharedTile HopperBlock::make_stages(std::string_view name, int stages) const {
@@ -108,7 +109,8 @@ HopperBlock::Steps HopperBlock::steps_of(const Task& task) const {
 }
 
 /// The whole subgroup finds each task, which keeps that arithmetic out of the threads' few
-/// registers.
+/// registers. It claims one only when it has fetched the last, or a block with a long task would
+/// be as likely as any to get another.
 void HopperBlock::run_producer(const Produce& produce) {
   Variable index = block_index();
   const auto fetch_task = [&] {
@@ -116,15 +118,17 @@ void HopperBlock::run_producer(const Produce& produce) {
     const Steps steps = steps_of(task);
     Variable next = 0;
     if_(lane_index() == 0, [&] {
-      next = block_count() + inputs_.array("counter").memory().atomic_add(0, 1);
       produce(task, steps, [&] {
-        const int bytes = x_.layout().bytes() + (x2_ ? x2_->layout().bytes() : 0);
-        const MBarrier full = rows_.acquire(bytes, [&] { next_tasks_[rows_.stage()] = next; });
+        const MBarrier full =
+            rows_.acquire(x_.layout().bytes() + (x2_ ? x2_->layout().bytes() : 0));
         fetch("x", x_.stage(rows_.stage()), task.batch, task.head, task.first_row, full);
         if (x2_)
           fetch("x2", x2_->stage(rows_.stage()), task.batch, task.head, task.first_row, full);
         rows_.advance();
       });
+      next = block_count() + inputs_.array("counter").memory().atomic_add(0, 1);
+      tasks_.acquire(0, [&] { next_task_[0] = next; });
+      tasks_.advance();
     });
     index = shuffle(next, 0);
   };
@@ -138,10 +142,13 @@ void HopperBlock::run_consumer(const Consume& consume) {
            const Task task = scores_.task(index);
            const Steps steps = steps_of(task);
            rows_.wait_until_full();
-           // The shuffle tells the compiler that the subgroup agrees.
-           index = shuffle(next_tasks_[rows_.stage()], 0);
-           subgroup_barrier();
            consume(task, steps);
+           tasks_.wait_until_full();
+           // The shuffle tells the compiler that the subgroup agrees.
+           index = shuffle(next_task_[0], 0);
+           subgroup_barrier();
+           tasks_.release();
+           tasks_.advance();
          });
   Staging::finish();
 }
@@ -190,10 +197,10 @@ void HopperBlock::store(std::string_view name, const Task& task, int registers,
     Staging::copy(
         [&] { inputs_.tensor_map(tiles).store(piece, {task.batch, task.head, row, column}); });
   };
-  // A band's bounds take the registers in which ptxas would keep these addresses between tasks. It
+  // There are no registers in which to keep these addresses between tasks, as ptxas would. It
   // cannot move a shuffle out of the loop.
   const Value lane = lane_index();
-  staging_.write(2 * registers, pair, send, inputs_.has("band") ? shuffle(lane, lane) : lane);
+  staging_.write(2 * registers, pair, send, shuffle(lane, lane));
 }
 
 }  // namespace heddle::dnn::flash

@@ -87,8 +87,9 @@ class HopperBlock {
   kernel::SharedTile x_;
   std::optional<kernel::SharedTile> x2_;
   libs::Staging staging_;
-  /// Each stage of rows names the task after its own.
-  kernel::Shared<std::int32_t> next_tasks_;
+  /// The one stage of `tasks_`.
+  kernel::Shared<std::int32_t> next_task_;
+  libs::Pipeline tasks_;
   libs::Pipeline rows_;
 };
 
