@@ -52,6 +52,8 @@ struct Fusion {
   Activation activation = Activation::none;
   /// Gives `silu(left half) * right half`, so the output has N / 2 columns.
   bool swiglu = false;
+  /// [M, N]: with `swiglu`, it gets the two halves, as a backward pass needs them.
+  View halves;
   /// The output has N - H * D columns. It excludes `swiglu` and `residual`.
   Heads heads;
   /// Has the output's shape, and is added last. It may be the output itself.

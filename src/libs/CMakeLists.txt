@@ -7,7 +7,7 @@ heddle_layer(libs
     blas/gemm_quantized.cpp blas/grouped.cpp blas/hopper_tiling.cpp blas/matvec_across.cpp
     blas/matvec_cpu.cpp blas/matvec_gpu.cpp blas/quantized.cpp blas/triangular.cpp blas/tuning.cpp
     blas/encoding.cpp blas/expert_rows.cpp blas/gguf_blocks.cpp blas/matvec_quantized.cpp
-    blas/vectors.cpp blas/walk.cpp
+    blas/swiglu_backward.cpp blas/vectors.cpp blas/walk.cpp
     decoding/heads.cpp decoding/history.cpp decoding/tokens.cpp decoding/truncate.cpp
     dnn/dropout.cpp dnn/element_loss.cpp dnn/embedding.cpp dnn/rotary.cpp dnn/softmax.cpp
     dnn/conv/box_gradient.cpp dnn/conv/boxes.cpp dnn/conv/convolution.cpp dnn/conv/cpu.cpp

@@ -33,6 +33,7 @@ inline constexpr auto kKernels = std::to_array<ListedKernel>({
     {"gemm_cpu", For::cpu},
     {"gemm_epilogue", For::any},
     {"gemm_groups", For::any},
+    {"swiglu_backward", For::hopper},
     {"pack", For::gpu},
     {"copy", For::any},
     {"copy_turning", For::cpu},

@@ -15,6 +15,10 @@ constexpr const char* kUpName = "lora_B";
 
 thread_local const LoraScope::Source* current_source = nullptr;
 
+bool has_dropout(const Linear& layer, const Lora& lora) {
+  return lora.dropout > 0 && layer.is_training() && is_grad_enabled();
+}
+
 }  // namespace
 
 double Lora::scale() const {
@@ -66,6 +70,11 @@ LoraScope::~LoraScope() { current_source = outer_; }
 
 const LoraScope::Source* LoraScope::current() { return current_source; }
 
+bool has_plain_lora(const Linear& layer) {
+  const std::optional<Lora> lora = layer.lora();
+  return current_source == nullptr && lora && !has_dropout(layer, *lora);
+}
+
 Tensor apply_lora(std::span<const Linear* const> parts, const Tensor& x, LinearFusion& fusion) {
   fusion.low_rank = {};
   if (current_source != nullptr) {
@@ -77,7 +86,7 @@ Tensor apply_lora(std::span<const Linear* const> parts, const Tensor& x, LinearF
   for (const Linear* part : parts) {
     const std::optional<Lora> lora = part->lora();
     total += lora ? lora->down.size(0) : 0;
-    drops |= lora && lora->dropout > 0 && part->is_training() && is_grad_enabled();
+    drops |= lora && has_dropout(*part, *lora);
   }
   if (total == 0) return x;
   Tensor input = x;

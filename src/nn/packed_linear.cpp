@@ -4,6 +4,9 @@
 
 #include "base/fail.h"
 #include "nn/lora.h"
+#include "nn/quantized.h"
+#include "nn/registry.h"
+#include "tensor/operators/fused_linear.h"
 #include "tensor/storage.h"
 
 namespace heddle::nn {
@@ -131,6 +134,26 @@ Tensor forward_apart(const std::vector<PartRun>& runs, const Tensor& x,
   return y.to(fusion.dtype.value_or(x.dtype()));
 }
 
+/// Gives the fusion the parts' biases and adapters. It returns what `apply_lora` does.
+Tensor add_own_terms(const std::vector<std::shared_ptr<Linear>>& parts, const Tensor& x,
+                     LinearFusion& fusion) {
+  fusion.bias = {};
+  if (std::ranges::any_of(parts, [](const auto& part) { return part->bias().defined(); })) {
+    std::vector<Tensor> biases;
+    for (const auto& part : parts) {
+      const Tensor& rows = part->weight().defined() ? part->weight() : part->get_tensor("codes");
+      biases.push_back(part->bias().defined()
+                           ? part->bias()
+                           : zeros({rows.size(0)}, {part->dtype(), rows.device()}));
+    }
+    fusion.bias = join_rows(biases);
+  }
+  std::vector<const Linear*> layers;
+  layers.reserve(parts.size());
+  for (const auto& part : parts) layers.push_back(part.get());
+  return apply_lora(layers, x, fusion);
+}
+
 }  // namespace
 
 PackedLinear::PackedLinear(Module& owner, std::int64_t in_features, const std::vector<Part>& parts,
@@ -149,23 +172,24 @@ PackedLinear::PackedLinear(Module& owner, std::int64_t in_features, const std::v
 }
 
 Tensor PackedLinear::forward(const Tensor& x, LinearFusion fusion) const {
-  fusion.bias = {};
-  if (std::ranges::any_of(parts_, [](const auto& part) { return part->bias().defined(); })) {
-    std::vector<Tensor> biases;
-    for (const auto& part : parts_) {
-      const Tensor& rows = part->weight().defined() ? part->weight() : part->get_tensor("codes");
-      biases.push_back(part->bias().defined()
-                           ? part->bias()
-                           : zeros({rows.size(0)}, {part->dtype(), rows.device()}));
-    }
-    fusion.bias = join_rows(biases);
-  }
-  std::vector<const Linear*> layers;
-  layers.reserve(parts_.size());
-  for (const auto& part : parts_) layers.push_back(part.get());
-  const Tensor input = apply_lora(layers, x, fusion);
+  const Tensor input = add_own_terms(parts_, x, fusion);
   const std::vector<PartRun> runs = find_runs(parts_);
   return runs.size() == 1 ? runs[0].forward(input, fusion) : forward_apart(runs, input, fusion);
+}
+
+Tensor swiglu_mlp(const PackedLinear& first, const Linear& next, const Tensor& x,
+                  LinearFusion fusion, const Tensor& residual) {
+  const std::vector<PartRun> runs = is_grad_enabled() && has_plain_lora(next)
+                                        ? find_runs(Registry::parts(first))
+                                        : std::vector<PartRun>();
+  if (runs.size() != 1) return next.forward(first.forward(x, fusion), {.residual = residual});
+  const Tensor input = add_own_terms(Registry::parts(first), x, fusion);
+  LinearFusion last{.bias = next.bias(), .residual = residual};
+  apply_lora(std::array{&next}, x, last);
+  const PartRun& run = runs[0];
+  return tensors::swiglu_mlp(input,
+                             {run.quantized ? Tensor() : join_rows(run.dense), run.quantized},
+                             fusion, {dense_matrix(next), next.quantized_weight()}, last);
 }
 
 }  // namespace heddle::nn

@@ -1,7 +1,7 @@
 // What checkpoints and language bindings need of a module, beyond the public API.
 #pragma once
 
-#include <heddle/nn/module.h>
+#include <heddle/nn/layers.h>
 
 namespace heddle::nn {
 
@@ -19,6 +19,7 @@ struct Registry {
   static void remove(Module& module, std::string_view name);
   /// Not that of its children.
   static void set_training(Module& module, bool training) { module.training_ = training; }
+  static const auto& parts(const PackedLinear& layer) { return layer.parts_; }
 };
 
 }  // namespace heddle::nn

@@ -32,7 +32,7 @@ heddle_layer(tensor
     operators/joining.cpp operators/padding.cpp operators/rearrange.cpp
 
     operators/contraction.cpp operators/einsum.cpp operators/fused_linear.cpp
-    operators/linear_gradients.cpp operators/products.cpp
+    operators/linear_gradients.cpp operators/products.cpp operators/swiglu_mlp.cpp
     operators/grouped.cpp operators/quantized.cpp operators/scaled.cpp operators/solve.cpp
 
     operators/fake_quantize.cpp operators/nf4.cpp

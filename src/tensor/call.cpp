@@ -1,5 +1,7 @@
 #include "tensor/call.h"
 
+#include <heddle/tensor/autograd.h>
+
 #include <algorithm>
 
 #include "base/fail.h"
@@ -26,6 +28,23 @@ bool would_record(std::span<const TensorOrScalar> inputs) {
            const Tensor& tensor = Access::tensor_of(input);
            return tensor.defined() && tensor.requires_grad();
          });
+}
+
+Gradients gradients_through(const Backward& back, std::vector<Tensor> inputs,
+                            const std::function<Tensor(const std::vector<Tensor>&)>& twin) {
+  // Each is a tensor of its own, though the caller may have given one twice.
+  std::vector<Tensor> wanted;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    if (back.wants(i)) wanted.push_back(inputs[i] = inputs[i].clone());
+  }
+  Gradients gradients(inputs.size());
+  if (wanted.empty()) return gradients;
+  const std::vector<Tensor> found =
+      autograd::grad({twin(inputs)}, wanted, {.grad_outputs = {back.grad()}, .create_graph = true});
+  for (int i = 0, next = 0; i < std::ssize(inputs); ++i) {
+    if (back.wants(i)) gradients[i] = found[next++];
+  }
+  return gradients;
 }
 
 Gradients not_differentiable(const Backward& back) {

@@ -115,6 +115,11 @@ inline bool would_record(std::initializer_list<TensorOrScalar> inputs) {
   return would_record(std::span(inputs));
 }
 
+/// For a backward pass that is itself recorded: the gradients of `twin`, a composition that gives
+/// the operator's result from its first `inputs`.
+Gradients gradients_through(const Backward& back, std::vector<Tensor> inputs,
+                            const std::function<Tensor(const std::vector<Tensor>&)>& twin);
+
 /// The derivative of an operator that has none: a backward pass that reaches it throws.
 Gradients not_differentiable(const Backward& back);
 

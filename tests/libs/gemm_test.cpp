@@ -1,6 +1,8 @@
 #include <numbers>
 
+#include "libs/blas/swiglu_backward.h"
 #include "libs/products.h"
+#include "libs/schedule.h"
 
 namespace heddle::test {
 namespace {
@@ -164,6 +166,74 @@ TEST_P(Gemm, AddsALowRankProduct) {
   run({f32, 9, 3, 40}, 3, transposed, false);
 }
 
+TEST_P(Gemm, KeepsTheHalvesThatItGates) {
+  const auto run = [&](const Case& c, int splits = 0) {
+    SCOPED_TRACE(to_string(Shape{c.m, c.n, c.k, splits}));
+    const Array a = random(c.dtype, {c.m, c.k});
+    const Array b = random(c.dtype, {c.k, c.n}, transposed, 0.25);
+    const Array bias = random(c.dtype, {c.n});
+    const View out = poisoned(c.dtype, {c.m, c.n / 2});
+    const View halves = poisoned(c.dtype, {c.m, c.n}, c.out);
+    blas::gemm(stream(), out, a.view, b.view, {.bias = bias.view, .swiglu = true, .halves = halves},
+               {.splits = splits});
+    if (!runs()) return;
+    std::vector<double> sums = product(a.values, b, c.m);
+    for (std::int64_t i = 0; i < c.m * c.n; ++i) sums[i] += bias.values[i % c.n];
+    expect_close(halves, sums);
+    std::vector<double> gated;
+    for (std::int64_t i = 0; i < c.m * c.n; ++i) {
+      if (i % c.n < c.n / 2)
+        gated.push_back(sums[i] / (1 + std::exp(-sums[i])) * sums[i + c.n / 2]);
+    }
+    expect_close(out, gated);
+  };
+  run({bf16, 130, large(16 * 1024 + 16, 400), 64}, 1);
+  run({bf16, 70, 256, 64, dense, transposed, padded}, 1);
+  run({bf16, 9, 48, 256}, 2);
+  run({bf16, 1, 90, 64});
+}
+
+TEST_P(Gemm, DifferentiatesSwigluWithTheThinProductsAroundIt) {
+  const auto run = [&](DType dtype, std::int64_t m, std::int64_t width, std::int64_t rank,
+                       std::int64_t next) {
+    SCOPED_TRACE(to_string(Shape{m, width, rank, next}));
+    ASSERT_TRUE(blas::has_swiglu_backward(device().target(), dtype, m, width, rank, next));
+    const Array halves = random(dtype, {m, 2 * width}, dense, 4);
+    const Array slope = random(dtype, {m, width});
+    const Array up = random(dtype, {2 * width, rank});
+    const Array reduced = random(dtype, {m, rank});
+    const Array thin = random(dtype, {m, next});
+    const blas::SwigluGradients found{poisoned(dtype, {m, 2 * width}), poisoned(dtype, {m, rank}),
+                                      poisoned(f32, {2 * width, rank}),
+                                      poisoned(f32, {next, width})};
+    blas::swiglu_backward(stream(), found,
+                          {halves.view, slope.view, up.view, reduced.view, thin.view});
+    if (!runs()) return;
+    std::vector<double> slopes(2 * m * width);
+    std::vector<double> h;
+    for (std::int64_t i = 0; i < m * width; ++i) {
+      const std::int64_t left = i + i / width * width;
+      const double gate = halves.values[left];
+      const double sigmoid = 1 / (1 + std::exp(-gate));
+      slopes[left] =
+          slope.values[i] * halves.values[left + width] * sigmoid * (1 + gate * (1 - sigmoid));
+      slopes[left + width] = slope.values[i] * gate * sigmoid;
+      h.push_back(gate * sigmoid * halves.values[left + width]);
+    }
+    expect_close(found.halves, slopes);
+    expect_close(found.reduced, product(read(found.halves), up, m));
+    expect_close(found.up, product(read(found.halves.transpose(0, 1)), reduced, 2 * width));
+    // The kernel's own rounding of `h` cannot be read.
+    const View rounded = make(dtype, {next, width}, read(found.next_down)).view;
+    expect_close(rounded, product(read(thin.view.transpose(0, 1)), {slope.view, h}, next), 4);
+  };
+  if (!libs::has_schedule(device().target(), Schedule::hopper)) GTEST_SKIP() << "it has no kernel";
+  run(bf16, large(1500, 700), large(9000, 264), 32, 16);
+  run(f16, 70, 136, 64, 32);
+  run(bf16, 1, 8, 5, 3);
+  EXPECT_FALSE(blas::has_swiglu_backward(device().target(), bf16, 64, 64, 128, 64));
+}
+
 TEST_P(Gemm, TurnsHeadsAndAppendsThemToACache) {
   // Three heads of queries, then one of keys and one of values.
   for (const auto& [m, size] :
@@ -224,6 +294,7 @@ TEST_P(Gemm, NamesWhatIsWrong) {
   fails(out, random(f32, {5, 4}).view, {}, "the inner sizes 4 and 5 differ");
   fails(out, random(i32, {4, 4}).view, {}, "hold f32, i32 and f32");
   fails(out, random(f32, {1, 4, 4}).view, {}, "are not [..., M, K] and [..., K, N]");
+  fails(out, a, {.halves = out}, "there are halves only with swiglu");
   fails(out, a, {.swiglu = true}, "the output has shape [4, 4], and must have [4, 2]");
   fails(out, a, {.low_rank = {a, random(f32, {3, 4}).view}}, "the low-rank b has shape [3, 4]");
   fails(out, a, {.low_rank = {out, a}}, "the output overlaps an input");

@@ -2,6 +2,7 @@
 #include <map>
 #include <set>
 
+#include "libs/blas/swiglu_backward.h"
 #include "libs/decoding/decoding.h"
 #include "libs/family.h"
 #include "libs/harness.h"
@@ -151,6 +152,15 @@ class ListedKernels : public LibraryTest {
       {"pack_codes", [&] { weights(); }},
       {"dequantize", [&] { blas::dequantize(stream(), poisoned(f16, {8, 32}), weights()); }},
       {"dequantize_cpu", [&] { blas::dequantize(stream(), poisoned(f16, {8, 32}), weights()); }},
+      {"swiglu_backward",
+       [&] {
+         const auto half = [&](std::int64_t rows, std::int64_t columns) {
+           return floats({rows, columns}, bf16);
+         };
+         blas::swiglu_backward(stream(),
+                               {half(4, 16), half(4, 32), floats({16, 32}), floats({16, 8})},
+                               {half(4, 16), half(4, 8), half(16, 32), half(4, 32), half(4, 16)});
+       }},
       {"matvec", [&] { multiply(bf16, 1); }},
       {"matvec_cpu", [&] { multiply(bf16, 1); }},
       {"matvec_across", [&] { multiply(f32, 1, {}, false, Layout::dense); }},

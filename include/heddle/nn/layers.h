@@ -100,6 +100,8 @@ class PackedLinear {
   Tensor forward(const Tensor& x, LinearFusion fusion = {}) const;
 
  private:
+  friend struct Registry;
+
   std::vector<std::shared_ptr<Linear>> parts_;
 };
 

@@ -45,6 +45,8 @@ void Epilogue::bind(libs::Arguments& arguments, const Problem& problem) {
       .size("items", count_items(problem));
   arguments.in("addend", problem.addend);
   arguments.in("bias", fusion.bias).in("residual", fusion.residual).flag("swiglu", fusion.swiglu);
+  if (fusion.halves.defined())
+    arguments.out("halves", problem.half(0)).out("halves", problem.half(1));
   for (const auto& [name, scales] :
        {std::pair{"row_scales", fusion.row_scales}, {"column_scales", fusion.column_scales}}) {
     const bool is_one = scales.defined() && scales.stride(0) == 0;
@@ -132,9 +134,14 @@ Epilogue::Compute Epilogue::prepare_result(const Value& row, const Value& item, 
     const Value given = cast(matrix.load({row, item}, lanes, access), dtype());
     residual.emplace(inputs_.has("beta") ? given * inputs_.scalar("beta") : given);
   }
-  return [=](const std::vector<Value>& sums) {
+  return [=, halves = inputs_.arrays("halves")](const std::vector<Value>& sums) {
     Variable result = first(sums[0]);
-    if (second) result = times_sigmoid(result, result) * second(sums[1]);
+    if (second) {
+      const std::array<Value, 2> both{result, second(sums[1])};
+      for (std::size_t i = 0; i < halves.size(); ++i)
+        halves[i].store({row, item}, both.at(i), access);
+      result = times_sigmoid(both[0], both[0]) * both[1];
+    }
     if (residual) result += *residual;
     return Value(result);
   };
@@ -187,20 +194,30 @@ Epilogue::Finish Epilogue::prepare(const Value& row, const Value& item, int lane
              const std::vector<Value>& sums) { out.store({row, item}, compute(sums), access); };
 }
 
-Epilogue::Pair Epilogue::finish_pair(const Registers& sums, int index, const Value& row,
-                                     const Value& column, const Value& row_end) const {
-  const Value i = row + libs::fragment_row(index);
+Epilogue::PairPlace Epilogue::place_pair(int index, const Value& row, const Value& column) const {
   const Value own = column + Accumulator::column(0);
   const int offset = index / 4 * 8;
   const Value last = inputs_.has("odd_columns") ? iota(DType::i32, 2) + offset : Value(offset);
   const Value inside = last < cast(inputs_.scalar("items"), DType::i32) - own;
+  return {row + libs::fragment_row(index), cast(own, DType::i64) + offset, inside};
+}
+
+Epilogue::Pair Epilogue::finish_pair(const Registers& sums, int index, const Value& row,
+                                     const Value& column, const Value& row_end) const {
+  const auto [i, j, inside] = place_pair(index, row, column);
   const Access access{.when = inside & (i < row_end), .aligned = true};
-  const Value j = cast(own, DType::i64) + offset;
   // A thread's two rows share what they load by column.
   const Compute compute = prepare_result(i, j, 2, access, {.when = inside, .aligned = true});
   std::vector<Value> parts{libs::get_vector(sums, index, 2)};
   if (inputs_.has("swiglu")) parts.push_back(libs::get_vector(sums, index + sums.size() / 2, 2));
   return {i, j, access, compute(parts)};
+}
+
+Value Epilogue::half_of_pair(const Registers& sums, int index, int part, const Value& row,
+                             const Value& first) const {
+  const auto [i, j, inside] = place_pair(index, row, first);
+  const Scale scale = prepare_scale(i, column(j, part), 2, {.when = inside, .aligned = part == 0});
+  return scale(libs::get_vector(sums, index + part * sums.size() / 2, 2));
 }
 
 void Epilogue::store_fragments(const Registers& sums, const Value& row, const Value& column,

@@ -51,8 +51,19 @@ class Epilogue {
   /// Two of those registers, for a schedule that stores them by itself.
   Pair finish_pair(const kernel::Registers& sums, int index, const kernel::Value& row,
                    const kernel::Value& column, const kernel::Value& row_end) const;
+  /// Likewise what SwiGLU takes from the left (0) or the right (1) half.
+  kernel::Value half_of_pair(const kernel::Registers& sums, int index, int part,
+                             const kernel::Value& row, const kernel::Value& first) const;
 
  private:
+  struct PairPlace {
+    kernel::Value row;
+    kernel::Value column;
+    /// Whether the columns exist.
+    kernel::Value inside;
+  };
+  PairPlace place_pair(int index, const kernel::Value& row, const kernel::Value& column) const;
+
   using Compute = std::function<kernel::Value(const std::vector<kernel::Value>& sums)>;
   using Scale = std::function<kernel::Value(const kernel::Value& sums)>;
 

@@ -120,6 +120,12 @@ void check_fusion(std::string_view name, const Stream& stream, const Problem& pr
                       &heads.angles,     &heads.slots,       &fusion.low_rank.a,
                       &fusion.low_rank.b};
   check.writable("the output", out, reads, fusion.residual);
+  if (fusion.halves.defined()) {
+    HEDDLE_REQUIRE(fusion.swiglu, "{}: there are halves only with swiglu", name);
+    check.array("the halves", fusion.halves, {problem.m(), problem.n()}, {out.dtype()});
+    check.writable("the halves", fusion.halves, reads);
+    check.writable("the halves", fusion.halves, {&out, &fusion.residual});
+  }
   check.writable("the cache", heads.cache, reads);
   check.writable("the cache", heads.cache, {&out});
 }

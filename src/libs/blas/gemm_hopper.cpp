@@ -32,6 +32,7 @@ constexpr int kPrefetchPiece = 512;
 // 128 * 40 + 256 * 232 registers are the 384 * 168 that a block of two consumers starts with.
 constexpr int kProducerRegisters = 40;
 constexpr int kConsumerRegisters = 232;
+constexpr std::array<std::string_view, 2> kHalfTiles{"left_tiles", "right_tiles"};
 
 struct HopperConfig {
   HopperTiling tiling;
@@ -282,6 +283,15 @@ class HopperGemm {
       return epilogue.finish_pair(sums, index, row, first, work.row_end).result;
     };
     const int columns = tiling_.columns / epilogue.columns_per_item();
+    for (int part = 0; part < 2 && inputs_.has(kHalfTiles[0]); ++part) {
+      const auto half = [&](int index) {
+        return epilogue.half_of_pair(sums, index, part, row, first);
+      };
+      staging_->write(columns, half, [&](const SharedTile& piece, int offset) {
+        const TensorMap tiles = inputs_.tensor_map(kHalfTiles.at(part));
+        Staging::copy([&] { tiles.store(piece, {row, first + offset}); });
+      });
+    }
     staging_->write(columns, result, [&](const SharedTile& piece, int offset) {
       const Value column = first + offset;
       if (!inputs_.has("out_tiles")) return copy_piece(piece, work, row, column);
@@ -351,9 +361,21 @@ void launch(const Stream& stream, const Problem& problem, const Factors& factors
   }
   const View& out = problem.out;
   const bool staged = is_staged(out.dtype());
-  if (staged && libs::has_whole_vectors(out) && TiledView::accepts(out))
-    arguments.tensor_map("out_tiles", {out, Staging::layout(out.dtype())}, true);
-  Epilogue::bind_fragments(arguments, problem);
+  const auto takes_tiles = [&](const View& view) {
+    return staged && libs::has_whole_vectors(view) && TiledView::accepts(view);
+  };
+  const auto bind_tiles = [&](std::string_view name, const View& view) {
+    arguments.tensor_map(name, {view, Staging::layout(view.dtype())}, true);
+  };
+  if (takes_tiles(out)) bind_tiles("out_tiles", out);
+  if (problem.fusion.halves.defined() && takes_tiles(out) && takes_tiles(problem.half(0))) {
+    for (const int part : {0, 1}) bind_tiles(kHalfTiles.at(part), problem.half(part));
+    Problem rest = problem;
+    rest.fusion.halves = {};
+    Epilogue::bind_fragments(arguments, rest);
+  } else {
+    Epilogue::bind_fragments(arguments, problem);
+  }
   const std::int64_t tiles = Walk::bind(stream, arguments, problem, tiling.shape(problem));
 
   constexpr int kBarrierBytes = 1024;

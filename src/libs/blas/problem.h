@@ -42,6 +42,8 @@ struct Problem {
     return element_count({out.shape().begin(), out.shape().end() - 2});
   }
   DType sum_dtype() const { return ir::sum_dtype(a.dtype()); }
+  /// The left (0) or the right (1) of `fusion.halves`.
+  View half(int part) const { return fusion.halves.narrow(1, part * n() / 2, n() / 2); }
   /// Whether the epilogue works on pairs of columns.
   bool paired() const { return fusion.swiglu || fusion.heads.angles.defined(); }
 };

@@ -68,9 +68,12 @@ void run_tuned(const TunedSchedule& schedule, const Stream& stream, const Proble
     (moved.weights ? moved.weights->codes : moved.b) = launch.view(2);
     moved.fusion.bias = launch.view(3);
     moved.fusion.residual = launch.view(4);
-    // A trial, which writes to scratch memory, leaves out the tail and its stores. So a product has
-    // one decision, whatever follows it.
-    if (!moved.out.buffer().overlaps(problem.out.buffer())) moved.tail = nullptr;
+    // A trial, which writes to scratch memory, leaves out the tail and all other stores. So a
+    // product has one decision, whatever follows it.
+    if (!moved.out.buffer().overlaps(problem.out.buffer())) {
+      moved.tail = nullptr;
+      moved.fusion.halves = {};
+    }
     schedule.run(stream, moved, launch.candidate);
   });
 }

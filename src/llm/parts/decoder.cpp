@@ -3,6 +3,7 @@
 
 #include "base/fail.h"
 #include "llm/parts/attention.h"
+#include "nn/lora.h"
 #include "nn/quantized.h"
 
 namespace heddle::llm {
@@ -129,7 +130,7 @@ SwigluMlp::SwigluMlp(std::int64_t width, std::int64_t inner_width, bool bias,
 
 Tensor SwigluMlp::after(const Tensor& x, LinearFusion norm) const {
   norm.swiglu = true;
-  return down_->forward(gate_up_.forward(x, norm), {.residual = x});
+  return nn::swiglu_mlp(gate_up_, *down_, x, norm, x);
 }
 
 RotaryEmbedding::RotaryEmbedding(const Rope& rope, const Device& device) : gain_(rope.gain) {

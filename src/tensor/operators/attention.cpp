@@ -79,20 +79,10 @@ Tensor result_laid_out_as(const Tensor& model, std::int64_t size) {
 
 /// The twin's gradients, which are on the tape themselves.
 Gradients differentiable_gradients(const AttentionCall& call, const Backward& back) {
-  // Each is a tensor of its own, though the caller may have given one twice.
-  std::vector<Tensor> inputs = tensors_of(call);
-  std::vector<Tensor> wanted;
-  for (int i = 0; i <= kSinks; ++i) {
-    if (back.wants(i)) wanted.push_back(inputs[i] = inputs[i].clone());
-  }
-  const std::vector<Tensor> found =
-      autograd::grad({composed_attention(with_tensors(call.options, inputs))}, wanted,
-                     {.grad_outputs = {back.grad()}, .create_graph = true});
-  Gradients gradients(kSinks + 1);
-  for (int i = 0, next = 0; i <= kSinks; ++i) {
-    if (back.wants(i)) gradients[i] = found[next++];
-  }
-  return gradients;
+  const auto twin = [&](const std::vector<Tensor>& inputs) {
+    return composed_attention(with_tensors(call.options, inputs));
+  };
+  return gradients_through(back, tensors_of(call), twin);
 }
 
 Gradients flash_gradients(const AttentionOptions& settings, const Backward& back) {

@@ -59,8 +59,8 @@ Shape LinearWeight::product_shape(const char* name, const Tensor& x, const LowRa
   return shape;
 }
 
-Tensor tensors::run_linear(const Tensor& x, const LinearWeight& weight,
-                           const LinearFusion& fusion) {
+Tensor tensors::run_linear(const Tensor& x, const LinearWeight& weight, const LinearFusion& fusion,
+                           const Tensor& halves) {
   const char* name = "fused_linear";
   const LowRank& thin = fusion.low_rank;
   Shape shape = weight.product_shape(name, x, thin);
@@ -89,6 +89,7 @@ Tensor tensors::run_linear(const Tensor& x, const LinearWeight& weight,
                              .low_rank = {reads[9], reads[10]},
                              .bias = reads[3],
                              .swiglu = swiglu,
+                             .halves = writes[2],
                              .heads = {reads[4], rotated, writes[1], reads[5]},
                              .residual = reads[6]};
     if (!format) return blas::gemm(stream, writes[0], reads[0], reads[1], fused, options);
@@ -96,7 +97,7 @@ Tensor tensors::run_linear(const Tensor& x, const LinearWeight& weight,
                          fused, options);
   };
   run_library(
-      name, {as_rows(name, "the result", out, 1), heads.cache},
+      name, {as_rows(name, "the result", out, 1), heads.cache, halves},
       {as_rows(name, "the input", x, 1), quantized ? quantized->codes() : weight.dense.t(),
        fusion.norm_weight, fusion.bias, as_rows(name, "the angles", heads.angles, 1),
        as_rows(name, "the slots", heads.slots, 0),

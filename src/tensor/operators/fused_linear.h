@@ -3,6 +3,8 @@
 
 #include <heddle/tensor/quantized.h>
 
+#include "tensor/call.h"
+
 namespace heddle::tensors {
 
 /// Weights [N, K] that are `dense` or `quantized`.
@@ -19,10 +21,26 @@ struct LinearWeight {
   Shape product_shape(const char* operation, const Tensor& x, const LowRank& low_rank) const;
 };
 
-/// `fused_linear` after autocast.
-Tensor run_linear(const Tensor& x, const LinearWeight& weight, const LinearFusion& fusion);
+/// What a derivative holds of weights that are on the tape.
+struct SavedWeight {
+  static constexpr int kPlaces = 3;
+  /// Takes the call's next `kPlaces`, of which this is the `first`.
+  static SavedWeight save(Primitive& call, int first, const LinearWeight& weight);
+  LinearWeight restore(const Backward& back) const;
+
+  int first;
+  std::optional<QuantizedWeight::Format> format;
+};
+
+/// `fused_linear` after autocast. Off the tape, it can also fill `blas::Fusion::halves`.
+Tensor run_linear(const Tensor& x, const LinearWeight& weight, const LinearFusion& fusion,
+                  const Tensor& halves = {});
 
 /// The same on the tape, for arguments whose shapes `run_linear` has checked.
 Tensor record_linear(const Tensor& x, const LinearWeight& weight, const LinearFusion& fusion);
+
+/// `fused_linear` with `fusion`, which has `swiglu`, and then again with `next_fusion`.
+Tensor swiglu_mlp(const Tensor& x, const LinearWeight& weight, const LinearFusion& fusion,
+                  const LinearWeight& next_weight, const LinearFusion& next_fusion);
 
 }  // namespace heddle::tensors

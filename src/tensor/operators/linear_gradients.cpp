@@ -11,20 +11,14 @@ namespace heddle::tensors {
 namespace {
 
 /// The product's inputs. It saves those up to `kReduced`, and then what follows here.
-enum ProductInput : std::uint8_t { kInput, kWeight, kUp, kDown, kReduced, kBias, kResidual };
-enum ProductSaving : std::uint8_t { kRoundedUp = kReduced + 1, kRoundedDown, kFirstQuantizedPart };
+enum ProductInput : std::uint8_t { kInput, kUp, kDown, kReduced, kWeight, kBias, kResidual };
+enum ProductSaving : std::uint8_t { kRoundedUp = kReduced + 1, kRoundedDown, kSavedWeight };
 
 struct ProductDerivative {
   DType factors;
-  std::optional<QuantizedWeight::Format> format;
+  SavedWeight weight;
   bool has_down;
   bool is_column_major;
-
-  LinearWeight weight(const Backward& back) const {
-    if (!format) return {back.saved(kWeight)};
-    const auto part = [&](int i) { return back.saved(kFirstQuantizedPart + i); };
-    return {.quantized = QuantizedWeight(*format, part(0), part(1), part(2))};
-  }
 
   /// `up` or `down` in the factors' dtype. What the forward pass rounded is not on the tape.
   Tensor factor(const Backward& back, int given, int rounded) const {
@@ -46,7 +40,7 @@ struct ProductDerivative {
     if (back.wants(kInput)) {
       const LowRank low_rank = passes_down ? LowRank{.up = down.t(), .reduced = thin} : LowRank();
       gradients[kInput] =
-          run_linear(grad, {weight(back).matrix(factors).t()}, {.low_rank = low_rank});
+          run_linear(grad, {weight.restore(back).matrix(factors).t()}, {.low_rank = low_rank});
     }
     // These wait in the queue, so an input that is made again shares a pass with its own gradient.
     const Tensor x = back.saved(kInput);
@@ -67,13 +61,12 @@ struct ProductDerivative {
 Tensor record_product(const Tensor& x, const LinearWeight& weight, LinearFusion fusion) {
   LowRank& thin = fusion.low_rank;
   Primitive call("fused_linear",
-                 {x, weight.dense, thin.up, thin.down, thin.reduced, fusion.bias, fusion.residual});
+                 {x, thin.up, thin.down, thin.reduced, weight.dense, fusion.bias, fusion.residual});
   const bool has_down = thin.down.defined();
   const bool needs_input =
       call.wants(kWeight) || call.wants(kDown) || (has_down && call.wants(kUp));
   // A norm's or an activation's result is cheap to make again, and half of a layer's memory.
   call.save(needs_input ? x : Tensor(), Keeping::recomputed_to_free);
-  call.save(call.wants(kInput) ? weight.dense : Tensor());
   call.save(thin.up);
   call.save(thin.down);
   const Tensor down = has_down ? std::exchange(thin.down, {}).to(x.dtype()) : Tensor();
@@ -82,18 +75,28 @@ Tensor record_product(const Tensor& x, const LinearWeight& weight, LinearFusion 
   call.save(call.wants(kUp) ? thin.reduced : Tensor());
   call.save(thin.up);
   call.save(down);
-  const std::optional<QuantizedWeight>& quantized = weight.quantized;
-  if (quantized && call.wants(kInput)) {
-    for (const Tensor& part : {quantized->codes(), quantized->scales(), quantized->zeros()})
-      call.save(part);
-  }
-  return call.result(
-      run_linear(x, weight, fusion),
-      ProductDerivative{x.dtype(), quantized ? std::optional(quantized->format()) : std::nullopt,
-                        has_down, !quantized && is_column_major(weight.dense)});
+  const SavedWeight saved =
+      SavedWeight::save(call, kSavedWeight, call.wants(kInput) ? weight : LinearWeight());
+  return call.result(run_linear(x, weight, fusion),
+                     ProductDerivative{x.dtype(), saved, has_down,
+                                       !weight.quantized && is_column_major(weight.dense)});
 }
 
 }  // namespace
+
+SavedWeight SavedWeight::save(Primitive& call, int first, const LinearWeight& weight) {
+  const std::optional<QuantizedWeight>& quantized = weight.quantized;
+  call.save(quantized ? quantized->codes() : weight.dense);
+  call.save(quantized ? quantized->scales() : Tensor());
+  call.save(quantized ? quantized->zeros() : Tensor());
+  return {first, quantized ? std::optional(quantized->format()) : std::nullopt};
+}
+
+LinearWeight SavedWeight::restore(const Backward& back) const {
+  const auto part = [&](int i) { return back.saved(first + i); };
+  if (!format) return {part(0)};
+  return {.quantized = QuantizedWeight(*format, part(0), part(1), part(2))};
+}
 
 Tensor record_linear(const Tensor& input, const LinearWeight& given, const LinearFusion& fusion) {
   const char* name = "fused_linear";
