@@ -55,14 +55,16 @@ std::string describe_losses(const llm::FinetuneResult& result) {
 
 void run_finetuning(const FinetuneArguments& arguments) {
   llm::FinetuneOptions options = finetune_options(arguments);
-  options.load =
-      find_model(arguments.model, arguments.device, arguments.dtype, arguments.quantize).placement;
-  llm::tuning::Run run(arguments.model, arguments.data, arguments.out, options);
+  const FoundModel found =
+      find_model(arguments.model, arguments.device, arguments.dtype, arguments.quantize);
+  options.load = found.placement;
+  llm::tuning::Run run(arguments.model, arguments.data, arguments.out, options, found.folder);
   const llm::FinetuneResult before = run.result();
   if (before.finished()) {
     return print(fmt::format("{} has already finished its {} ({})\n", arguments.out,
                              count_of(before.steps, "step"), describe_losses(before)));
   }
+  std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee`, before the run has saved.
   const StopSignals signals({SIGINT, SIGTERM, SIGHUP});
   report(run.summary());
   if (before.steps > 0) report(fmt::format("resuming after step {}", before.steps));

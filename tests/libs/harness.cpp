@@ -63,11 +63,11 @@ std::vector<std::string> LibraryTest::all_names() {
 
 std::vector<std::string> LibraryTest::names() {
   std::vector<std::string> some = all_names();
-  // Hopper is what the kernels are tuned for, and sm_80 stands for the GPUs before it. Of AMD's,
-  // there is one for each size of subgroup.
+  // Hopper is what the kernels are tuned for, and sm_80 stands for the GPUs before it, by the
+  // quicker compiler. Of AMD's, there is one for each size of subgroup.
   std::erase(some, "gfx90a");
   std::erase_if(some, [](const std::string& name) {
-    return name.starts_with("sm_") && !name.starts_with("sm_90a") && !name.starts_with("sm_80");
+    return name.starts_with("sm_") && !name.starts_with("sm_90a") && name != "sm_80_ptx";
   });
   return some;
 }

@@ -1,12 +1,15 @@
 """The heddle program, as a user runs it."""
 
 import hashlib
+import itertools
 import json
 import os
 import shutil
 import subprocess
 import threading
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
@@ -226,13 +229,17 @@ def test_bad_flags(model: Path, flags: list[str], part: str) -> None:
     assert_one_line(run("generate", model, "--prompt", "Hello", *flags), part)
 
 
-def test_a_download_shows_its_progress(model: Path, tmp_path: Path) -> None:
+@contextmanager
+def hub_of(model: Path, home: Path, commits: Iterator[str]) -> Iterator[dict[str, str]]:
+    """Gives the settings for a hub on loopback. Each look at its branch finds the next commit."""
+
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             file = model / Path(self.path).name
             content = file.read_bytes() if file.is_file() else b""
             self.send_response(200 if content else 404)
-            self.send_header("X-Repo-Commit", "1" * 40)
+            if "/resolve/main/" in self.path:
+                self.send_header("X-Repo-Commit", next(commits))
             self.send_header("ETag", f'"{hashlib.sha256(content).hexdigest()}"')
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
@@ -242,15 +249,28 @@ def test_a_download_shows_its_progress(model: Path, tmp_path: Path) -> None:
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         threading.Thread(target=hub.serve_forever, daemon=True).start()
-        settings = {
+        yield {
             "HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}",
-            "HF_HOME": str(tmp_path / "home"),
-            "HF_HUB_CACHE": str(tmp_path / "home" / "hub"),
+            "HF_HOME": str(home),
+            "HF_HUB_CACHE": str(home / "hub"),
             "HF_HUB_OFFLINE": "0",
         }
+        hub.shutdown()
+
+
+def test_fine_tuning_keeps_to_one_commit_of_a_hub_that_moves(model: Path, tmp_path: Path) -> None:
+    data, home = tmp_path / "rows.jsonl", tmp_path / "home"
+    data.write_text('{"text": "Hello"}')
+    with hub_of(model, home, (str(digit) * 40 for digit in range(10))) as settings:
+        done = run("finetune", "org/model", "--data", data, "--out", tmp_path / "out", **settings)
+    assert done.returncode == 0, done.stderr
+    assert [path.name for path in home.glob("hub/*/snapshots/*")] == ["0" * 40]
+
+
+def test_a_download_shows_its_progress(model: Path, tmp_path: Path) -> None:
+    with hub_of(model, tmp_path / "home", itertools.repeat("1" * 40)) as settings:
         flags = ["--prompt", "Hello", "--json", "--max-tokens", 4]
         first, second = (run("generate", "org/model", *flags, **settings) for _ in range(2))
-        hub.shutdown()
     assert any(
         "model.safetensors" in line and "#] 100%" in line for line in first.stderr.splitlines()
     )

@@ -426,6 +426,19 @@ def test_a_signal_saves_and_a_second_run_is_kept_out(
     assert tune(base, data, tmp_path, steps=10**6, on_step=lambda _: False).resumed_from == reached
 
 
+def test_ctrl_c_saves_though_it_has_ended_the_reader_of_the_output(
+    base: Path, data: Path, tmp_path: Path
+) -> None:
+    words = command(base, data, tmp_path, steps=10**6)
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:
+        wait_for_steps(process, tmp_path, 2)
+        assert process.stderr
+        process.stderr.close()
+        process.send_signal(signal.SIGINT)
+    assert process.returncode == 1
+    assert (tmp_path / ADAPTER).exists()
+
+
 def test_a_run_under_nohup_outlives_its_terminal(base: Path, data: Path, tmp_path: Path) -> None:
     words = ["env", "--ignore-signal=HUP", *command(base, data, tmp_path, steps=10**6)]
     with subprocess.Popen(words, stderr=subprocess.PIPE, text=True) as process:

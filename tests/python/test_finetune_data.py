@@ -313,6 +313,7 @@ def test_what_a_template_would_leave_out_is_refused(own: Path, tmp_path: Path) -
     [
         ("Qwen-Qwen3-0.6B", "<think>w1</think>step one<think>w2</think>A", "step one"),
         ("Qwen3.5-4B", "Use re.sub('<think>.*</think>', '', s) to strip it.", "Use re"),
+        ("Qwen3.5-4B", "assistant<think>hm</think>ok", "assistant"),
         ("deepseek-ai-DeepSeek-V3.1", "<think>WHY</think>A", "WHY"),
     ],
 )
@@ -326,8 +327,8 @@ def test_an_answer_that_a_template_would_cut_is_refused(
 
 def test_an_answer_that_a_template_only_respaces_is_learned(own: Path, tmp_path: Path) -> None:
     adopt_template(own, "Qwen3.5-4B", "<|im_end|>")
-    inline = {"prompt": "Q", "completion": "<think>WHY</think> Ä "}
-    apart = {"messages": [user("Q"), assistant("Ä", reasoning="WHY", reasoning_content="")]}
+    inline = {"prompt": "Q", "completion": "<think>WHY</think> Ä\u00a0"}
+    apart = {"messages": [user("Q"), assistant("\u3000Ä", reasoning="WHY", reasoning_content="")]}
     for text in marked(own, write_rows(tmp_path / "a.jsonl", inline, apart)):
         assert "<think>\n«WHY\n</think>\n\n" in text
 

@@ -76,6 +76,7 @@ class StripWalk {
       for (int item = 0; item < config_.stages - 1; ++item) fetch(item, item);
     });
     std::vector<Accumulator> columns;
+    columns.reserve(3 * config_.tiles);
     for (int i = 0; i < 3 * config_.tiles; ++i)
       columns.emplace_back(i % 3 == 2 ? config_.next_rank : config_.rank);
     full_[up_barrier()].wait(0);

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cctype>
+#include <functional>
 
 #include "io/quote.h"
 #include "llm/reply/format.h"
 #include "llm/reply/spelled_tools.h"
+#include "llm/unicode.h"
 
 namespace heddle::llm::tuning {
 namespace {
@@ -134,17 +136,15 @@ Json read_tool_list(const Json& row) {
   return tools;
 }
 
-bool is_in_word(char c) {
-  const auto byte = static_cast<unsigned char>(c);
-  return byte >= 0x80 || std::isalnum(byte) != 0;
-}
+bool is_in_word(char32_t c) { return c < 0x80 ? std::isalnum(int(c)) != 0 : !is_whitespace(c); }
 
 /// The rest of `text` from its first word that `written` lacks, taken in order; else nothing. Only
 /// words count, as a template may space or escape what lies between them.
 std::string_view unwritten_part(std::string_view text, std::string_view written) {
   while (true) {
-    text.remove_prefix(std::ranges::find_if(text, is_in_word) - text.begin());
-    const std::string_view word(text.begin(), std::ranges::find_if_not(text, is_in_word));
+    text = strip_start(text, std::not_fn(is_in_word));
+    const std::string_view word =
+        text.substr(0, text.size() - strip_start(text, is_in_word).size());
     const std::size_t place = written.find(word);
     if (word.empty() || place == written.npos) return text;
     written.remove_prefix(place + word.size());
@@ -154,12 +154,14 @@ std::string_view unwritten_part(std::string_view text, std::string_view written)
 
 /// Templates cut answers at tags such as "</think>", and some write no calls or only the first.
 void require_whole(const Json& message, const Conversation::Turn& turn) {
-  // A prompt may end with the answer's opening tag.
   const std::size_t lead = std::min(turn.prompt.size(), kQuotedBytes);
-  const std::string written = turn.prompt.substr(turn.prompt.size() - lead) + turn.answer;
+  const std::string with_lead = turn.prompt.substr(turn.prompt.size() - lead) + turn.answer;
   for (const char* key : {"reasoning_content", "content"}) {
     if (!message.contains(key)) continue;
-    const std::string_view lost = unwritten_part(text_of(message, key), written);
+    const std::string_view text = reply::trim(text_of(message, key));
+    // A prompt may end with the answer's opening tag.
+    const std::string_view lost =
+        unwritten_part(text, text.starts_with('<') ? with_lead : turn.answer);
     HEDDLE_REQUIRE(lost.empty(),
                    "the chat template leaves out a part of an answer's '{}', from {}, so it cannot "
                    "be learned; remove it, or give a raw prompt and completion",

@@ -181,14 +181,14 @@ struct Run::State {
 };
 
 Run::Run(const std::string& model, const std::string& data, const std::string& out,
-         const FinetuneOptions& options)
+         const FinetuneOptions& options, const std::optional<std::string>& resolved)
     : state_(std::make_unique<State>()) {
   check_options(options);
   State& run = *state_;
   run.options = options;
   LoadOptions& load = run.options.load;
   if (!load.device) load.device = Device::best();
-  const ModelFiles files(model);
+  const ModelFiles files(resolved.value_or(model));
   const std::int64_t clock = recorded_clock(out).value_or(jinja::clock_reading());
   Json data_hashes = run.read_data(files, data, clock);
   if (options.full) require_plain_weights(files);

@@ -13,8 +13,9 @@ namespace heddle::llm::tuning {
 class Run {
  public:
   /// Checks everything, and unless the run has finished, loads the model and the last checkpoint.
+  /// `resolved` is where a hub name has been found already.
   Run(const std::string& model, const std::string& data, const std::string& out,
-      const FinetuneOptions& options);
+      const FinetuneOptions& options, const std::optional<std::string>& resolved = {});
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
   ~Run();

@@ -12,29 +12,29 @@ namespace {
 
 constexpr const char* kMlp = "fused_linear";
 
-/// It saves those before `kMlpResidual`, then the halves, and then each `MlpLayer`.
+/// It saves those before `kMlpResidual`, then the halves, the first bias and each `MlpLayer`.
 enum MlpInput : std::uint8_t { kMlpInput, kFirstUp, kFirstDown, kNextUp, kNextDown, kMlpResidual };
-constexpr int kSavedHalves = kMlpResidual;
+enum MlpSaving : std::uint8_t { kSavedHalves = kMlpResidual, kSavedBias, kSavedLayers };
 
 /// A layer as it ran, off the tape.
 struct MlpLayer {
-  static constexpr int kPlaces = 4 + SavedWeight::kPlaces;
+  static constexpr int kPlaces = 3 + SavedWeight::kPlaces;
 
   static MlpLayer round(const Tensor& x, const LinearWeight& weight, const LinearFusion& fusion) {
     const Tensor up = fusion.low_rank.up.to(x.dtype());
     const Tensor down = fusion.low_rank.down.to(x.dtype());
-    return {weight, fusion.bias, up, down, run_linear(x, {down}, {})};
+    return {weight, up, down, run_linear(x, {down}, {})};
   }
 
   SavedWeight save(Primitive& call, int first) const {
     const SavedWeight saved = SavedWeight::save(call, first, weight);
-    for (const Tensor& tensor : {bias, up, down, reduced}) call.save(tensor);
+    for (const Tensor& tensor : {up, down, reduced}) call.save(tensor);
     return saved;
   }
 
   static MlpLayer restore(const Backward& back, const SavedWeight& saved) {
     const auto part = [&](int i) { return back.saved(saved.first + SavedWeight::kPlaces + i); };
-    return {saved.restore(back), part(0), part(1), part(2), part(3)};
+    return {saved.restore(back), part(0), part(1), part(2)};
   }
 
   /// `thin` is the gradient of `reduced`.
@@ -44,7 +44,6 @@ struct MlpLayer {
   }
 
   LinearWeight weight;
-  Tensor bias;
   Tensor up;
   Tensor down;
   Tensor reduced;
@@ -53,12 +52,13 @@ struct MlpLayer {
 /// Those of the two layers apart, which are on the tape themselves.
 Gradients composed_mlp_gradients(const Backward& back, const MlpLayer& first,
                                  const MlpLayer& next) {
-  std::vector<Tensor> given;
-  for (int i = 0; i < kMlpResidual; ++i) given.push_back(back.saved(i));
+  std::vector<Tensor> given(kMlpResidual);
+  for (int i = 0; i < kMlpResidual; ++i) given[i] = back.saved(i);
   return gradients_through(back, given, [&](const std::vector<Tensor>& in) {
-    const Tensor h = run_linear(
-        in[kMlpInput], first.weight,
-        {.low_rank = {in[kFirstUp], in[kFirstDown]}, .bias = first.bias, .swiglu = true});
+    const Tensor h = run_linear(in[kMlpInput], first.weight,
+                                {.low_rank = {in[kFirstUp], in[kFirstDown]},
+                                 .bias = back.saved(kSavedBias),
+                                 .swiglu = true});
     return run_linear(h, next.weight, {.low_rank = {in[kNextUp], in[kNextDown]}});
   });
 }
@@ -95,15 +95,16 @@ Tensor record_mlp(const Tensor& x, const LinearWeight& weight, const LinearFusio
   const Tensor halves = result_beside(x, x.dtype(), {x.size(0), weight.columns()});
   const Tensor h = run_linear(
       x, weight,
-      {.low_rank = {.up = first.up, .reduced = first.reduced}, .bias = first.bias, .swiglu = true},
+      {.low_rank = {.up = first.up, .reduced = first.reduced}, .bias = fusion.bias, .swiglu = true},
       halves);
   const MlpLayer next = MlpLayer::round(h, next_weight, next_fusion);
   call.save(halves);
-  const std::array saved{first.save(call, kSavedHalves + 1),
-                         next.save(call, kSavedHalves + 1 + MlpLayer::kPlaces)};
+  call.save(fusion.bias);
+  const std::array saved{first.save(call, kSavedLayers),
+                         next.save(call, kSavedLayers + MlpLayer::kPlaces)};
   const Tensor out = run_linear(h, next_weight,
                                 {.low_rank = {.up = next.up, .reduced = next.reduced},
-                                 .bias = next.bias,
+                                 .bias = next_fusion.bias,
                                  .residual = next_fusion.residual});
   return call.result(out, [saved](const Backward& back) {
     Gradients gradients = (is_grad_enabled() ? composed_mlp_gradients : fused_mlp_gradients)(
