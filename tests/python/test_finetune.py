@@ -318,6 +318,8 @@ def test_a_run_stopped_in_its_second_epoch_resumes(
         if step.step == 6 and way == "raises":
             raise LookupError
         if step.step == 6 and way == "interrupt":
+            # A shell's background jobs start with it ignored.
+            signal.signal(signal.SIGINT, signal.default_int_handler)
             signal.raise_signal(signal.SIGINT)
         return step.step < 6
 

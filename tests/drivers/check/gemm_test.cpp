@@ -4,6 +4,7 @@
 #include <map>
 
 #include "drivers/check/driver.h"
+#include "libs/blas/swiglu_backward.h"
 #include "planted.h"
 #include "support/tampering.h"
 
@@ -19,11 +20,22 @@ using testing::Pair;
 using testing::StartsWith;
 
 bool synchronises(Op op) {
-  constexpr std::array kAll{Op::barrier,           Op::subgroup_barrier, Op::cluster_barrier,
-                            Op::mbarrier_init,     Op::mbarrier_arrive,  Op::mbarrier_expect,
-                            Op::mbarrier_wait,     Op::fence_async,      Op::wgmma_fence,
-                            Op::wgmma_commit,      Op::wgmma_wait,       Op::tensor_store_commit,
-                            Op::tensor_store_wait, Op::copy_commit,      Op::copy_wait};
+  constexpr std::array kAll{Op::barrier,
+                            Op::named_barrier,
+                            Op::subgroup_barrier,
+                            Op::cluster_barrier,
+                            Op::mbarrier_init,
+                            Op::mbarrier_arrive,
+                            Op::mbarrier_expect,
+                            Op::mbarrier_wait,
+                            Op::fence_async,
+                            Op::wgmma_fence,
+                            Op::wgmma_commit,
+                            Op::wgmma_wait,
+                            Op::tensor_store_commit,
+                            Op::tensor_store_wait,
+                            Op::copy_commit,
+                            Op::copy_wait};
   return std::ranges::count(kAll, op) > 0;
 }
 
@@ -153,12 +165,24 @@ TEST(GeneralGemm, NeedsEachSynchronisation) {
 TEST(HopperAttention, NeedsEachSynchronisation) {
   // Each ring is set up with a fence and a barrier, and the last barrier would do for all.
   EXPECT_THAT(unnoticed(delete_each(small_hopper(), "attention_hopper", attend<Schedule::hopper>)),
-              ElementsAre("barrier 0", "barrier 1", kSetUpFence, "fence_async 1", "fence_async 2"));
-  // One wait is there only for ptxas. Later ones cover a subgroup's barrier, and a commit.
+              ElementsAre("barrier 0", "barrier 1", "barrier 2", kSetUpFence, "fence_async 1",
+                          "fence_async 2", "fence_async 3"));
+  // One wait is there only for ptxas. A later commit covers another.
   EXPECT_THAT(unnoticed(delete_each(small_hopper(), "attention_hopper_backward",
                                     attend<Schedule::hopper, true>)),
-              ElementsAre("barrier 0", kSetUpFence, "fence_async 1", "mbarrier_wait 4",
-                          "subgroup_barrier 0", "wgmma_commit 2"));
+              ElementsAre("barrier 0", "barrier 1", kSetUpFence, "fence_async 1", "fence_async 2",
+                          "mbarrier_wait 5", "wgmma_commit 2"));
+}
+
+TEST(SwigluBackward, NeedsEachSynchronisation) {
+  const auto faults = delete_each(small_hopper(), "swiglu_backward", [](const Device& device) {
+    const auto half = [&](const Shape& shape) { return zeroed(device, DType::bf16, shape); };
+    blas::swiglu_backward(
+        device.stream(), {half({600, 256}), half({600, 64}), half({256, 64}), half({32, 128})},
+        {half({600, 256}), half({600, 128}), half({256, 64}), half({600, 64}), half({600, 32})});
+  });
+  // Each of the four accumulators of a tile has a fence and a wait, which can cover one another.
+  EXPECT_THAT(unnoticed(faults), ElementsAre(kSetUpFence, "wgmma_fence 4", "wgmma_wait 0"));
 }
 
 TEST(GeneralAttention, NeedsEachSynchronisation) {
