@@ -19,15 +19,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "config.json";
-constexpr const char* kOptionalFiles[] = {"generation_config.json",
-                                          "tokenizer.json",
-                                          "tokenizer_config.json",
-                                          "chat_template.jinja",
-                                          "special_tokens_map.json",
-                                          "chat_template.json",
-                                          "processor_config.json",
-                                          "preprocessor_config.json",
-                                          "additional_chat_templates/tool_use.jinja"};
+constexpr const char* kOptionalFiles[] = {
+    "generation_config.json", "tokenizer.json",           "tokenizer_config.json",
+    "chat_template.jinja",    "special_tokens_map.json",  "chat_template.json",
+    "processor_config.json",  "preprocessor_config.json", kToolTemplateFile};
 
 bool is_plain_name(const std::string& text) {
   return stays_inside_folder(text) && escape_url(text, "/") == text && text.size() <= 200 &&

@@ -10,6 +10,8 @@ namespace heddle::io {
 
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
+/// Beside them, the chat template for conversations that have tools.
+constexpr const char* kToolTemplateFile = "additional_chat_templates/tool_use.jinja";
 
 /// The shard of each tensor, as a relative path that stays inside the index's folder.
 std::map<std::string, std::string> read_shard_index(const std::string& path);

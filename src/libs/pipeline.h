@@ -7,6 +7,27 @@
 
 namespace heddle::libs {
 
+/// A thread's place in a ring of stages, and the phase of their barriers that it waits for.
+class RingPlace {
+ public:
+  explicit RingPlace(int stages) : stages_(stages) {}
+
+  kernel::Value stage() const { return stage_; }
+  kernel::Value previous_stage() const { return select(stage_ == 0, stages_, stage_) - 1; }
+  kernel::Value parity() const { return parity_; }
+
+  void advance() {
+    const kernel::Value wraps = stage_ == stages_ - 1;
+    stage_ = select(wraps, 0, stage_ + 1);
+    parity_ ^= cast(wraps, DType::i32);
+  }
+
+ private:
+  int stages_;
+  kernel::Variable stage_ = 0;
+  kernel::Variable parity_ = 0;
+};
+
 /// Each thread keeps its own place in the ring. With a cluster, every block's producer writes to
 /// the stages of all, so a stage is free once the consumers of all have released it.
 class Pipeline {
@@ -28,37 +49,32 @@ class Pipeline {
     }
   }
 
-  kernel::Value stage() const { return stage_; }
-
-  void advance() {
-    const kernel::Value wraps = stage_ == stages_ - 1;
-    stage_ = select(wraps, 0, stage_ + 1);
-    parity_ ^= cast(wraps, DType::i32);
-  }
+  kernel::Value stage() const { return place_.stage(); }
+  void advance() { place_.advance(); }
 
   /// For the producer: waits until the stage is free, and gives the barrier for `bytes` of copies.
   /// The consumers see what it stores in `fill` too.
   kernel::MBarrier acquire(int bytes, const std::function<void()>& fill = {}) const {
-    free_[stage_].wait(parity_ ^ 1);
+    free_[stage()].wait(place_.parity() ^ 1);
     if (fill) fill();
-    full_[stage_].arrive_expecting(bytes);
-    return full_[stage_];
+    full_[stage()].arrive_expecting(bytes);
+    return full_[stage()];
   }
 
   /// For the producer, at the end: other blocks may signal this one until every stage is free.
   void drain() {
     for (int i = 0; cluster_ > 1 && i < stages_; ++i) {
-      free_[stage_].wait(parity_ ^ 1);
+      free_[stage()].wait(place_.parity() ^ 1);
       advance();
     }
   }
 
-  void wait_until_full() const { full_[stage_].wait(parity_); }
+  void wait_until_full() const { full_[stage()].wait(place_.parity()); }
 
   /// For a whole subgroup of consumers, once it has finished with the current stage.
-  void release() const { signal(free_[stage_]); }
+  void release() const { signal(free_[stage()]); }
   /// The same for the stage before.
-  void release_previous() const { signal(free_[select(stage_ == 0, stages_, stage_) - 1]); }
+  void release_previous() const { signal(free_[place_.previous_stage()]); }
 
  private:
   void signal(const kernel::MBarrier& barrier) const {
@@ -75,8 +91,7 @@ class Pipeline {
   int cluster_;
   kernel::MBarrier full_;
   kernel::MBarrier free_;
-  kernel::Variable stage_ = 0;
-  kernel::Variable parity_ = 0;
+  RingPlace place_{stages_};
 };
 
 }  // namespace heddle::libs

@@ -5,6 +5,7 @@
 
 #include "base/files.h"
 #include "io/json.h"
+#include "io/shards.h"
 #include "llm/jinja/context.h"
 #include "llm/jinja/interpreter.h"
 #include "llm/tokenizer/gguf.h"
@@ -100,7 +101,7 @@ void read_template_setting(const Json& settings, const fs::path& path, ModelTemp
 void read_folder_templates(const fs::path& folder, ModelTemplates& templates) {
   if (const fs::path path = folder / "chat_template.jinja"; is_present(path))
     templates.ordinary.emplace(read_file(path), path);
-  if (const fs::path path = folder / "additional_chat_templates/tool_use.jinja"; is_present(path))
+  if (const fs::path path = folder / io::kToolTemplateFile; is_present(path))
     templates.tool_use.emplace(read_file(path), path);
   const fs::path processor_path = folder / "chat_template.json";
   read_template_setting(read_if_present(processor_path), processor_path, templates);

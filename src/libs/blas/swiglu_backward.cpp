@@ -10,6 +10,7 @@
 #include "libs/blas/problem.h"
 #include "libs/fragments.h"
 #include "libs/pack.h"
+#include "libs/pipeline.h"
 #include "libs/schedule.h"
 
 namespace heddle::blas {
@@ -94,7 +95,9 @@ class StripWalk {
   }
 
  private:
-  int up_barrier() const { return kWalkers * config_.stages; }
+  /// The stages of all the walkers.
+  int slots() const { return kWalkers * config_.stages; }
+  int up_barrier() const { return slots(); }
   Value first_row(const Value& step) const { return (step * shares_ + share_) * kSide; }
   Value first_column(const Value& tile) const {
     return (block_index(0) * config_.tiles + tile) * kSide;
@@ -150,8 +153,8 @@ class StripWalk {
 
   void take(const Value& step, int tile, const Accumulator& rows,
             std::span<const Accumulator> columns) {
-    const Value slot = walker_ * config_.stages + stage_;
-    full_[slot].wait(parity_);
+    const Value slot = walker_ * config_.stages + place_.stage();
+    full_[slot].wait(place_.parity());
     differentiate(slot);
     fence_async();
     named_barrier(1 + walker_, libs::kWarpgroupThreads);
@@ -163,8 +166,7 @@ class StripWalk {
       tensor_store_commit();
       // Past that barrier, only the last item's copies can still be reading its stage.
       tensor_store_wait(1);
-      fetch(step * config_.tiles + (tile + config_.stages - 1),
-            select(stage_ == 0, config_.stages, stage_) - 1);
+      fetch(step * config_.tiles + (tile + config_.stages - 1), place_.previous_stage());
     });
     rows.fence();
     for (const Accumulator& sums : columns) sums.fence();
@@ -175,9 +177,7 @@ class StripWalk {
     Accumulator::commit();
     rows.wait(0);
     for (const Accumulator& sums : columns) sums.wait(0);
-    const Value wraps = stage_ == config_.stages - 1;
-    stage_ = select(wraps, 0, stage_ + 1);
-    parity_ ^= cast(wraps, DType::i32);
+    place_.advance();
   }
 
   void store_sums(std::string_view name, const Value& part, const Value& first, const Value& end,
@@ -191,9 +191,9 @@ class StripWalk {
 
   const SwigluConfig& config_;
   const libs::Inputs& inputs_;
-  const SharedTile wide_ = make_stages(kWideTiles[0], 3 * kWalkers * config_.stages);
-  const SharedTile reduced_ = make_stages("reduced", kWalkers* config_.stages);
-  const SharedTile next_thin_ = make_stages("next_thin", kWalkers* config_.stages);
+  const SharedTile wide_ = make_stages(kWideTiles[0], 3 * slots());
+  const SharedTile reduced_ = make_stages("reduced", slots());
+  const SharedTile next_thin_ = make_stages("next_thin", slots());
   const SharedTile up_ = make_stages(kUpTiles[0], 2 * config_.tiles);
   /// One for each walker's stages, and then one for `up_`.
   const MBarrier full_{up_barrier() + 1};
@@ -203,8 +203,7 @@ class StripWalk {
   const Value shares_ = block_count(1) * kWalkers;
   const Value share_ = block_index(1) * kWalkers + walker_;
   const Value steps_ = (inputs_.scalar("row_tiles") - share_ + shares_ - 1) / shares_;
-  Variable stage_ = 0;
-  Variable parity_ = 0;
+  libs::RingPlace place_{config_.stages};
 };
 
 /// `parts` may have further columns.

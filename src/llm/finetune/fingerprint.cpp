@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "data/interruptions.h"
+#include "io/shards.h"
 
 namespace heddle::llm::tuning {
 namespace {
@@ -53,10 +54,9 @@ Json fingerprint_model(const std::string& path) {
     hashes["metadata"] = content_hash(listing);
     return hashes;
   }
-  for (const char* name :
-       {"config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json",
-        "special_tokens_map.json", "chat_template.jinja", "chat_template.json",
-        "additional_chat_templates/tool_use.jinja"}) {
+  for (const char* name : {"config.json", "generation_config.json", "tokenizer.json",
+                           "tokenizer_config.json", "special_tokens_map.json",
+                           "chat_template.jinja", "chat_template.json", io::kToolTemplateFile}) {
     const std::string file = path + "/" + name;
     if (std::filesystem::exists(file, ignored)) hashes[name] = content_hash(read_file(file));
   }

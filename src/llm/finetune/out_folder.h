@@ -42,7 +42,8 @@ class OutFolder {
   void write_plot(std::string_view svg) const;
   /// `write` makes the folder that it is given, whose files then move here, each whole.
   void publish(const std::function<void(const std::string& folder)>& write) const;
-  /// Records the result, and removes the `saves`. What else a user has put beside them stays.
+  /// Records the result, and removes the `saves`. Their folder goes too, unless it then holds
+  /// something that is not hidden.
   void finish(const FinetuneResult& result, const std::vector<std::string>& saves);
 
  private:
