@@ -22,7 +22,7 @@ include(cmake/Layers.cmake)
 include(cmake/Dependencies.cmake)
 
 # Each layer may use only those before it.
-set(heddle_layers base ir codegen runtime drivers kernel libs tensor io nn optim data train llm server cli)
+set(heddle_layers base ir codegen runtime drivers kernel libs tensor io dist nn optim data train llm server cli)
 foreach(layer IN LISTS heddle_layers)
   add_subdirectory(src/${layer})
 endforeach()

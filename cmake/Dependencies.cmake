@@ -13,7 +13,7 @@ find_package(SQLite3 REQUIRED)
 find_path(HEDDLE_ZIP_INCLUDE zip.h REQUIRED)
 find_library(HEDDLE_ZIP_LIBRARY zip REQUIRED)
 
-# heddle_fetch(name github-repository tag [FetchContent_Declare options...])
+# heddle_fetch(name github-repository tag-or-commit [FetchContent_Declare options...])
 # Builds a library as static, position-independent code, and sets <name>_SOURCE_DIR.
 function(heddle_fetch name repository tag)
   set(BUILD_SHARED_LIBS OFF)
@@ -21,7 +21,7 @@ function(heddle_fetch name repository tag)
   set(CMAKE_POLICY_DEFAULT_CMP0077 NEW)  # Lets plain variables set the library's options.
   message(STATUS "${name} is not installed: fetching ${repository} ${tag}")
   FetchContent_Declare(${name}
-    URL "https://github.com/${repository}/archive/refs/tags/${tag}.tar.gz" ${ARGN})
+    URL "https://github.com/${repository}/archive/${tag}.tar.gz" ${ARGN})
   FetchContent_MakeAvailable(${name})
   set_property(GLOBAL APPEND PROPERTY HEDDLE_FETCHED ${name})
   set(${name}_SOURCE_DIR "${${name}_SOURCE_DIR}" PARENT_SCOPE)
@@ -84,6 +84,24 @@ elseif(HEDDLE_HTTPLIB_LIBRARY)
   set(HEDDLE_HTTPLIB_LIBRARY PkgConfig::HEDDLE_HTTPLIB)
 else()
   set(HEDDLE_HTTPLIB_LIBRARY "")
+endif()
+
+find_path(HEDDLE_ASIO_INCLUDE asio.hpp)
+if(NOT HEDDLE_ASIO_INCLUDE)
+  # SOURCE_SUBDIR names a folder without a CMakeLists.txt: only the headers are wanted.
+  heddle_fetch(asio chriskohlhoff/asio asio-1-30-2 SOURCE_SUBDIR none)
+  set(HEDDLE_ASIO_INCLUDE "${asio_SOURCE_DIR}/asio/include")
+endif()
+
+find_path(HEDDLE_GLOO_INCLUDE gloo/allreduce.h)
+find_library(HEDDLE_GLOO_LIBRARY gloo)
+if(NOT HEDDLE_GLOO_INCLUDE OR NOT HEDDLE_GLOO_LIBRARY)
+  # It has no releases. This is the commit that Debian 12 has.
+  set(CMAKE_POLICY_VERSION_MINIMUM 3.5)
+  heddle_fetch(gloo pytorch/gloo 5b143513263133af2b95547e97c07cebeb72bf72)
+  target_compile_options(gloo PRIVATE -include cstdint)
+  set(HEDDLE_GLOO_INCLUDE "$<TARGET_PROPERTY:gloo,INCLUDE_DIRECTORIES>")
+  set(HEDDLE_GLOO_LIBRARY gloo)
 endif()
 
 # Only its headers are needed here. scripts/install.sh puts them in the user's cache.

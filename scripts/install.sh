@@ -38,6 +38,7 @@ check_build() {
   has_header nlohmann/json.hpp || optional+=(nlohmann-json3-dev)
   has_header CLI/CLI.hpp || optional+=(libcli11-dev)
   has_header asio.hpp || optional+=(libasio-dev)
+  has_header gloo/allreduce.h || optional+=(libgloo-dev)
   has_header xxhash.h || optional+=(libxxhash-dev)
   has_header pcre2.h || optional+=(libpcre2-dev)
   has_header utf8proc.h || optional+=(libutf8proc-dev)
@@ -46,6 +47,7 @@ check_build() {
 
 check_test() {
   has_program ccache || optional+=(ccache)
+  has_program mpirun || required+=(openmpi-bin)
   has_header gmock/gmock.h || optional+=(libgmock-dev)
 }
 

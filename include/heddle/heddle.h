@@ -3,6 +3,7 @@
 
 #include <heddle/base.h>
 #include <heddle/data.h>
+#include <heddle/dist.h>
 #include <heddle/io.h>
 #include <heddle/ir.h>
 #include <heddle/kernel.h>

@@ -2,4 +2,5 @@
 #pragma once
 
 #include <heddle/train/checkpointer.h>
+#include <heddle/train/data_parallel.h>
 #include <heddle/train/progress.h>

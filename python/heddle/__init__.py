@@ -10,6 +10,7 @@ from heddle import amp as amp
 from heddle import autograd as autograd
 from heddle import autotune as autotune
 from heddle import data as data
+from heddle import distributed as distributed
 from heddle import fft as fft
 from heddle import io as io
 from heddle import linalg as linalg

@@ -8,9 +8,10 @@ from typing import Any
 from heddle import _core
 from heddle._core import Generator, Module, Progress, Tensor
 from heddle._state import decode, encode
+from heddle.distributed._groups import ProcessGroup, native_group, optional_group
 from heddle.optim import Optimizer
 
-__all__ = ["Checkpointer", "Progress"]
+__all__ = ["Checkpointer", "DataParallel", "Progress"]
 
 
 def _has_own_state(part: object, base: Any) -> bool:
@@ -24,11 +25,21 @@ class Checkpointer:
     """Saves a run into numbered folders under `folder`, and resumes it.
 
     Each keyword names a part: a module, a tensor, a `Generator`, or anything with `state_dict` and
-    `load_state_dict`. The devices' own generators are always saved.
+    `load_state_dict`. The devices' own generators are always saved. With a `group`, all its ranks
+    save and restore together, each in a folder of its own.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], *, keep: int = 2, **parts: Any) -> None:
-        self._native: _core.Checkpointer | None = _core.Checkpointer(folder, keep)
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        keep: int = 2,
+        group: ProcessGroup | None = None,
+        **parts: Any,
+    ) -> None:
+        self._native: _core.Checkpointer | None = _core.Checkpointer(
+            folder, keep, optional_group(group)
+        )
         self._parts: dict[str, Any] = {}
         for name, part in parts.items():
             self.track(name, part)
@@ -80,13 +91,46 @@ class Checkpointer:
 
     def restore(self, checkpoint: str | os.PathLike[str] | None = None) -> dict[str, Any] | None:
         """Loads that one or the latest, and gives the caller's own state; None if there is none."""
-        if checkpoint is None:
-            if not (known := self.checkpoints()):
-                return None
-            checkpoint = known[-1]
-        state: dict[str, Any] = decode(self._run.restore(checkpoint))
+        own = self._run.restore_latest() if checkpoint is None else self._run.restore(checkpoint)
+        state: dict[str, Any] | None = None if own is None else decode(own)
         return state
 
     def checkpoints(self) -> list[str]:
-        """Their paths, the oldest first."""
+        """Their paths on this rank, the oldest first."""
         return self._run.checkpoints()
+
+
+class DataParallel:
+    """Keeps a module the same on every rank of a group, while each works on its part of a batch.
+
+    Call the module itself for the forward pass, and this object's `backward` in place of the
+    loss's. The group is the whole job unless one is given.
+    """
+
+    def __init__(
+        self,
+        module: Module,
+        group: ProcessGroup | None = None,
+        *,
+        bucket_bytes: int = 25 << 20,
+        allow_unused: bool = True,
+        broadcast_buffers: bool = True,
+    ) -> None:
+        if not isinstance(module, Module):
+            raise TypeError(f"DataParallel: a {type(module).__name__} is no heddle module")
+        module.state_dict()  # It refuses parts whose state would be passed over.
+        self._module = module
+        options = bucket_bytes, allow_unused, broadcast_buffers
+        self._core = _core.DataParallel(module, native_group(group), *options)
+
+    def backward(self, loss: Tensor | None, weight: Tensor | float = 1) -> Tensor:
+        """Adds the gradients of the mean of all ranks' losses, and gives that mean.
+
+        `weight` is the count of tokens or samples that `loss` is the mean of. A rank with no batch
+        passes None.
+        """
+        return self._core.backward(loss, weight)
+
+    def accumulate(self, loss: Tensor | None, weight: Tensor | float = 1) -> None:
+        """The same for a micro-batch before the step's last, with no communication."""
+        self._core.accumulate(loss, weight)

@@ -49,6 +49,7 @@ void bind_kernel_cache(nb::module_& module);
 void bind_autotune(nb::module_& module);
 void bind_modes(nb::module_& module);
 void bind_io(nb::module_& module);
+void bind_distributed(nb::module_& module);
 void bind_nn(nb::module_& module);
 void bind_data(nb::module_& module);
 void bind_finetune(nb::module_& module);

@@ -58,6 +58,12 @@ FinetuneResult train_on_thread(llm::tuning::Run& run, const std::optional<nb::ca
   return reached;
 }
 
+std::optional<dist::Group> to_group(nb::handle group) {
+  if (group.is_none()) return std::nullopt;
+  return nb::cast<dist::Group>(
+      nb::module_::import_("heddle.distributed._groups").attr("native_group")(group));
+}
+
 void bind_reports(nb::module_& module) {
   nb::class_<FinetuneStep> step(module, "FinetuneStep", "A step that has been taken.");
   step.def_ro("step", &FinetuneStep::step)
@@ -114,7 +120,8 @@ void bind_finetune(nb::module_& module) {
          std::string_view schedule, Count warmup_steps, double weight_decay, double max_grad_norm,
          std::uint64_t seed, nb::handle eval_data, double eval_fraction,
          std::int64_t micro_batch_tokens, bool checkpoint_activations, Count eval_every,
-         Count save_every, bool progress, const std::optional<nb::callable>& on_step) {
+         Count save_every, bool progress, nb::handle group,
+         const std::optional<nb::callable>& on_step) {
         const llm::FinetuneOptions options{
             .load = placement(device, dtype, quantize),
             .examples = {raw, system, max_length, truncate},
@@ -135,7 +142,8 @@ void bind_finetune(nb::module_& module) {
             .checkpoint_activations = checkpoint_activations,
             .eval_every = eval_every,
             .save_every = save_every,
-            .progress = progress};
+            .progress = progress,
+            .group = to_group(group)};
         const std::array paths{to_path(model), to_path(data), to_path(out)};
         return without_gil([&] {
           llm::tuning::Run run(paths[0], paths[1], paths[2], options);
@@ -152,9 +160,10 @@ void bind_finetune(nb::module_& module) {
       "max_grad_norm"_a = usual.max_grad_norm, "seed"_a = usual.seed, "eval_data"_a = nb::none(),
       "eval_fraction"_a = usual.eval_fraction, "micro_batch_tokens"_a = usual.micro_batch_tokens,
       "checkpoint_activations"_a = false, "eval_every"_a = nb::none(), "save_every"_a = nb::none(),
-      "progress"_a = false, "on_step"_a = nb::none(),
+      "progress"_a = false, "group"_a = nb::none(), "on_step"_a = nb::none(),
       "Trains an adapter, or with full every weight, into the folder out. on_step is given each "
-      "FinetuneStep, and returns False to save and stop, as Ctrl-C does. The same call resumes.");
+      "FinetuneStep, and returns False to save and stop, as Ctrl-C does. The same call resumes. "
+      "The ranks of a group share each step.");
 }
 
 }  // namespace heddle::python

@@ -1,10 +1,13 @@
 // The extension module `heddle._core`, and the conversions that its parts share.
+#include <heddle/dist/group.h>
+
 #include "operators.h"
 
 namespace heddle::python {
 namespace {
 
 nb::handle numerical_error_class;
+nb::handle dist_error_class;
 
 void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
   // A message may quote a file's bytes, which need not be UTF-8.
@@ -23,6 +26,8 @@ void translate_error(const std::exception_ptr& thrown, void* /*payload*/) {
     raise(PyExc_OSError, error);
   } catch (const NumericalError& error) {
     raise(numerical_error_class.ptr(), error);
+  } catch (const dist::DistError& error) {
+    raise(dist_error_class.ptr(), error);
   } catch (const OutOfMemoryError& error) {
     const nb::object exception = to_exception(error);
     PyErr_SetObject(exception.type().ptr(), exception.ptr());
@@ -39,6 +44,9 @@ void bind_errors(nb::module_& module) {
   numerical_error_class = PyErr_NewException("heddle._core.NumericalError", bases.ptr(), nullptr);
   if (!numerical_error_class) throw nb::python_error();
   module.attr("NumericalError") = numerical_error_class;
+  dist_error_class = PyErr_NewException("heddle._core.DistError", PyExc_RuntimeError, nullptr);
+  if (!dist_error_class) throw nb::python_error();
+  module.attr("DistError") = dist_error_class;
 }
 
 void bind_dtypes(nb::module_& module) {
@@ -185,6 +193,7 @@ NB_MODULE(_core, module) {
   bind_graph(module);
   bind_readback(module);
   bind_io(module);
+  bind_distributed(module);
   bind_nn(module);
   bind_data(module);
   bind_text(module);

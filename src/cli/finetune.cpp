@@ -55,24 +55,30 @@ std::string describe_losses(const llm::FinetuneResult& result) {
 
 void run_finetuning(const FinetuneArguments& arguments) {
   llm::FinetuneOptions options = finetune_options(arguments);
+  if (const auto launched = dist::Rendezvous::from_environment())
+    options.group.emplace(*launched, dist::GroupOptions{.device = arguments.device});
+  const bool speaks = !options.group || options.group->rank() == 0;
   const FoundModel found =
-      find_model(arguments.model, arguments.device, arguments.dtype, arguments.quantize);
+      find_model(arguments.model, options.group ? options.group->device().name() : arguments.device,
+                 arguments.dtype, arguments.quantize);
   options.load = found.placement;
   llm::tuning::Run run(arguments.model, arguments.data, arguments.out, options, found.folder);
   const llm::FinetuneResult before = run.result();
   if (before.finished()) {
+    if (!speaks) return;
     return print(fmt::format("{} has already finished its {} ({})\n", arguments.out,
                              count_of(before.steps, "step"), describe_losses(before)));
   }
   std::signal(SIGPIPE, SIG_IGN);  // Ctrl-C also ends a `tee`, before the run has saved.
   const StopSignals signals({SIGINT, SIGTERM, SIGHUP});
-  report(run.summary());
-  if (before.steps > 0) report(fmt::format("resuming after step {}", before.steps));
+  if (speaks) report(run.summary());
+  if (speaks && before.steps > 0) report(fmt::format("resuming after step {}", before.steps));
   const llm::FinetuneResult result = run.train([&](const auto&) { return !signals.caught(); });
   if (!result.finished()) {
     fail<Error>("finetune: stopped and saved after step {} of {}; the same command resumes",
                 result.steps, result.total_steps);
   }
+  if (!speaks) return;
   print(fmt::format("{} holds the {} after {} ({})\n", arguments.out,
                     arguments.full ? "model" : "adapter", count_of(result.steps, "step"),
                     describe_losses(result)));

@@ -25,7 +25,7 @@ NamedNumbers what_fixes_order(const Recipe& recipe) {
   const LoaderOptions& options = recipe.options();
   return {{"seed", static_cast<std::int64_t>(options.seed)},
           {"length", recipe.samples()},
-          {"batch_size", options.batch_size},
+          {"batch_size", recipe.joined_batch_size()},
           {"shuffle", options.shuffle},
           {"drop_last", options.drop_last}};
 }

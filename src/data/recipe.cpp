@@ -35,25 +35,35 @@ Recipe::Recipe(const Dataset& dataset, LoaderOptions options)
                  kMostWorkers);
   HEDDLE_REQUIRE(options_.prefetch_factor >= 1,
                  "loader: prefetch_factor is {}, and must be at least 1", options_.prefetch_factor);
+  HEDDLE_REQUIRE(options_.rank >= 0 && options_.rank < options_.world_size,
+                 "loader: there is no rank {} in a world of {}", options_.rank,
+                 options_.world_size);
+  HEDDLE_REQUIRE(options_.batch_size <= INT64_MAX / options_.world_size,
+                 "loader: a batch_size of {} is too large for {} ranks", options_.batch_size,
+                 options_.world_size);
   require_sound(options_.padding);
   HEDDLE_REQUIRE(
       !options_.collate_fn || !pads(options_.padding),
       "loader: a collate_fn would ignore the padding; pass that to default_collate in it");
   HEDDLE_REQUIRE(batches() > 0 || samples() == 0,
-                 "loader: drop_last would drop all {} samples, as batch_size is {}", samples(),
-                 options_.batch_size);
+                 "loader: drop_last would drop all {} samples, as batch_size is {}{}", samples(),
+                 options_.batch_size, options_.world_size > 1 ? " on each rank" : "");
   if (options_.device) uploader_.emplace(*options_.device);
 }
 
 std::int64_t Recipe::batches() const {
-  const bool has_short_one = !options_.drop_last && samples() % options_.batch_size != 0;
-  return samples() / options_.batch_size + (has_short_one ? 1 : 0);
+  const bool has_short_one = !options_.drop_last && samples() % joined_batch_size() != 0;
+  return samples() / joined_batch_size() + (has_short_one ? 1 : 0);
 }
 
 std::vector<std::int64_t> Recipe::indices_at(Position position) const {
-  const std::int64_t first = position.batch * options_.batch_size;
-  std::vector<std::int64_t> indices(std::min(options_.batch_size, samples() - first));
-  std::iota(indices.begin(), indices.end(), first);
+  const std::int64_t first = position.batch * joined_batch_size();
+  const std::int64_t count = std::min(joined_batch_size(), samples() - first);
+  const auto start_of = [&](std::int64_t rank) {
+    return count / options_.world_size * rank + std::min(count % options_.world_size, rank);
+  };
+  std::vector<std::int64_t> indices(start_of(options_.rank + 1) - start_of(options_.rank));
+  std::iota(indices.begin(), indices.end(), first + start_of(options_.rank));
   if (!options_.shuffle) return indices;
   const Permutation order(samples(),
                           derive_key(epoch_key(options_.seed, position.epoch), kKeyForShuffle));
@@ -67,6 +77,7 @@ std::optional<Batch> Recipe::make(Position position, const std::function<bool()>
   tensors::modes() = {};
 
   const std::vector<std::int64_t> indices = indices_at(position);
+  if (indices.empty()) return Batch();
   std::optional<Batch> batch;
   if (!options_.collate_fn && !pads(options_.padding)) batch = source_->gather(indices);
   if (!batch) {

@@ -27,6 +27,8 @@ class Recipe {
 
   const LoaderOptions& options() const { return options_; }
   std::int64_t samples() const { return source_->size(); }
+  /// Of all ranks together.
+  std::int64_t joined_batch_size() const { return options_.batch_size * options_.world_size; }
   /// In an epoch.
   std::int64_t batches() const;
 

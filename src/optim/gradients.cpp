@@ -1,12 +1,14 @@
 #include "optim/gradients.h"
 
 #include <algorithm>
+#include <cmath>
 #include <unordered_set>
 
 #include "base/fail.h"
 #include "optim/updates.h"
 #include "tensor/checks.h"
 #include "tensor/layout.h"
+#include "tensor/operators/library.h"
 
 namespace heddle::optim {
 
@@ -40,6 +42,33 @@ Tensor clipping_factor(const Tensor& norm, double max_norm) {
 void require_max_norm(const char* operation, double max_norm) {
   HEDDLE_REQUIRE(max_norm > 0, "{}: the greatest norm is {}, and must be above 0", operation,
                  max_norm);
+}
+
+void require_weight(const char* operation, const TensorOrScalar& weight) {
+  if (const Tensor& given = tensors::Access::tensor_of(weight); given.defined()) {
+    HEDDLE_REQUIRE(given.numel() == 1 && !is_complex(given.dtype()),
+                   "{}: the weight must be one real number, not {} of {}", operation,
+                   to_string(given.shape()), given.dtype());
+    return;
+  }
+  const auto number = tensors::Access::scalar_of(weight)->to<double>();
+  HEDDLE_REQUIRE(std::isfinite(number) && number >= 0,
+                 "{}: the weight is {}, and must be finite and 0 or more", operation, number);
+}
+
+void set_weight(const Tensor& number, const TensorOrScalar& weight) {
+  const Tensor& given = tensors::Access::tensor_of(weight);
+  if (!given.defined()) {
+    number.fill_(*tensors::Access::scalar_of(weight));
+    return;
+  }
+  number.copy_(given.view(Shape{}));
+  tensors::run_library("accumulate", {number}, {number},
+                       [](const Stream& stream, tensors::Views /*writes*/, tensors::Views reads) {
+                         libs::Arguments arguments;
+                         check_weight().launch(stream, {}, {.block = 1}, {.blocks = 1},
+                                               arguments.in("weight", reads[0]));
+                       });
 }
 
 Gradients::Gradients(const char* operation, const std::vector<Tensor>& parameters) {

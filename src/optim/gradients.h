@@ -15,6 +15,11 @@ Tensor joint_norm(std::span<Sweep> sweeps, const TensorOptions& place);
 Tensor clipping_factor(const Tensor& norm, double max_norm);
 void require_max_norm(const char* operation, double max_norm);
 
+/// For the count of tokens or samples that a loss is the mean of.
+void require_weight(const char* operation, const TensorOrScalar& weight);
+/// Writes one that has passed that. If it is a tensor with a bad value, the next wait throws.
+void set_weight(const Tensor& number, const TensorOrScalar& weight);
+
 class Gradients {
  public:
   /// Throws `ValueError` unless there are some, all on one device.

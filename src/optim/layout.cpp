@@ -65,6 +65,13 @@ void allocate(Bucket& bucket, const Rule& rule, const Device& device) {
 
 }  // namespace
 
+std::vector<Tensor> parameters_of(const std::vector<ParameterGroup>& groups) {
+  std::vector<Tensor> all;
+  for (const ParameterGroup& group : groups)
+    all.insert(all.end(), group.parameters.begin(), group.parameters.end());
+  return all;
+}
+
 std::vector<const char*> arrays_of(const Rule& rule, DType dtype) {
   std::vector<const char*> names = moments_of(rule);
   if (size_of(dtype) == 2) names.push_back("master");
@@ -84,14 +91,21 @@ Tensor Bucket::count(std::size_t member, Count which) const {
   return counts[static_cast<int>(which)].slice(0, all[member].first_block, end);
 }
 
-Layout::Layout(const std::vector<ParameterGroup>& groups, const ParameterStates& kept) {
+Layout::Layout(const std::vector<ParameterGroup>& groups, const ParameterStates& kept,
+               Shards shards)
+    : shards_(std::move(shards)) {
+  const std::vector<Tensor> all = parameters_of(groups);
+  const auto is_stepped = [&](std::size_t place) {
+    return needs_state(all[place]) || kept.contains(place) || shards_.is_dealt(place);
+  };
+  shards_.deal(all, is_stepped);
   for (std::size_t group = 0; group < groups.size(); ++group) {
     const Rule& rule = groups[group].rule;
     for (const Tensor& parameter : groups[group].parameters) {
       const std::size_t place = has_.size();
-      has_.push_back(needs_state(parameter) || kept.contains(place));
+      if (is_stepped(place)) require_steppable(rule, place, parameter);
+      has_.push_back(is_stepped(place) && !shards_.is_foreign(place));
       if (!has_.back()) continue;
-      require_steppable(rule, place, parameter);
       if (device_)
         tensors::require_same_device("Optimizer", buckets_[0].members[0].parameter, parameter);
       device_ = parameter.device();
@@ -117,7 +131,8 @@ bool Layout::suits(const std::vector<ParameterGroup>& groups) const {
   std::size_t place = 0;
   for (const ParameterGroup& group : groups) {
     for (const Tensor& parameter : group.parameters) {
-      if (!has(place++) && needs_state(parameter)) return false;
+      if (!has(place) && !shards_.is_foreign(place) && needs_state(parameter)) return false;
+      ++place;
     }
   }
   return std::ranges::all_of(buckets_, [&](const Bucket& bucket) {
@@ -139,6 +154,7 @@ void Layout::allocate_sums() {
   for (const Bucket& bucket : buckets_)
     all.push_back(empty({bucket.bundle.length()}, {bucket.wide(), device_}));
   for (std::size_t i = 0; i < all.size(); ++i) buckets_[i].sums = all[i].zero_();
+  has_sums_ = true;
 }
 
 void Layout::clear_sums() const {

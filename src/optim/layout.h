@@ -4,6 +4,7 @@
 #include <map>
 
 #include "libs/views.h"
+#include "optim/shards.h"
 #include "optim/updates.h"
 
 namespace heddle::optim {
@@ -43,15 +44,18 @@ using ParameterStates = std::map<std::size_t, ParameterState>;
 class Layout {
  public:
   Layout() = default;
-  /// With fresh state for the parameters that require gradients or have a place in `kept`.
-  Layout(const std::vector<ParameterGroup>& groups, const ParameterStates& kept);
+  /// With fresh state for the parameters that require gradients or have a place in `kept`, unless
+  /// they are another rank's. It deals those that have no owner.
+  Layout(const std::vector<ParameterGroup>& groups, const ParameterStates& kept, Shards shards);
+
+  const Shards& shards() const { return shards_; }
 
   /// Whether it has every parameter that needs state, as that now is, with its rule's arrays.
   bool suits(const std::vector<ParameterGroup>& groups) const;
   bool has(std::size_t place) const { return place < has_.size() && has_[place]; }
 
   const std::vector<Bucket>& buckets() const { return buckets_; }
-  bool has_sums() const { return !buckets_.empty() && buckets_[0].sums.defined(); }
+  bool has_sums() const { return has_sums_; }
   void allocate_sums();
   void clear_sums() const;
 
@@ -64,7 +68,12 @@ class Layout {
   std::vector<Bucket> buckets_;
   std::vector<bool> has_;
   std::optional<Device> device_;
+  Shards shards_;
+  bool has_sums_ = false;
 };
+
+/// Those of all the groups, by their places.
+std::vector<Tensor> parameters_of(const std::vector<ParameterGroup>& groups);
 
 /// The names of the flat arrays that a parameter of that dtype has.
 std::vector<const char*> arrays_of(const Rule& rule, DType dtype);

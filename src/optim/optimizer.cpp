@@ -37,12 +37,14 @@ void require_group(const char* operation, std::size_t group, std::span<const Par
 
 /// Where the numbers live: with the state, and in f64 if any of that is.
 TensorOptions place_for(const std::vector<ParameterGroup>& groups, const Layout& layout) {
-  const auto& buckets = layout.buckets();
-  const auto first =
-      std::ranges::find_if(groups, [](const auto& own) { return !own.parameters.empty(); });
-  const bool is_double = std::ranges::count(buckets, DType::f64, &Bucket::dtype) > 0;
-  return {is_double ? DType::f64 : DType::f32,
-          (buckets.empty() ? first->parameters[0] : buckets[0].counts).device()};
+  // Other ranks' parameters count too, so that all choose alike.
+  std::vector<Tensor> stepped;
+  const std::vector<Tensor> all = parameters_of(groups);
+  for (std::size_t place = 0; place < all.size(); ++place) {
+    if (layout.has(place) || layout.shards().is_dealt(place)) stepped.push_back(all[place]);
+  }
+  const bool is_double = std::ranges::count(stepped, DType::f64, &Tensor::dtype) > 0;
+  return {is_double ? DType::f64 : DType::f32, (stepped.empty() ? all : stepped)[0].device()};
 }
 
 }  // namespace
@@ -52,8 +54,8 @@ void require_valid(const OptimizerOptions& options) {
 }
 
 void Optimizer::State::lay_out(const std::vector<ParameterGroup>& given,
-                               const ParameterStates& states) {
-  Layout fresh(given, states);
+                               const ParameterStates& states, const Shards& shards) {
+  Layout fresh(given, states, shards);
   if (layout.has_sums()) fresh.allocate_sums();
   if (!states.empty()) fresh.load(states);
   const TensorOptions place = place_for(given, fresh);
@@ -70,7 +72,8 @@ void Optimizer::State::lay_out(const std::vector<ParameterGroup>& given,
   numbers = made;
 }
 
-void Optimizer::State::adopt(const char* operation, std::vector<ParameterGroup> given) {
+void Optimizer::State::adopt(const char* operation, std::vector<ParameterGroup> given,
+                             const std::optional<dist::Group>& shard_over) {
   runtime::require_no_capture(operation,
                               "do it between replays, and run one step before capturing");
   for (const ParameterGroup& group : given) require_valid(group.rule);
@@ -84,7 +87,8 @@ void Optimizer::State::adopt(const char* operation, std::vector<ParameterGroup> 
                        to_string(member.parameter.shape()));
       }
     }
-    lay_out(given, layout.states(/*with_sums=*/true));
+    lay_out(given, layout.states(/*with_sums=*/true),
+            shard_over ? Shards(*shard_over, given) : layout.shards());
   }
   set_groups(std::move(given));
 }
@@ -120,22 +124,16 @@ void Optimizer::State::set_options(const OptimizerOptions& given) {
   options = given;
 }
 
-std::vector<Tensor> Optimizer::State::parameters() const {
-  std::vector<Tensor> all;
-  for (const ParameterGroup& group : groups)
-    all.insert(all.end(), group.parameters.begin(), group.parameters.end());
-  return all;
-}
-
 Optimizer::Optimizer(std::vector<Tensor> parameters, const Rule& rule,
-                     const OptimizerOptions& options)
-    : Optimizer({ParameterGroup{std::move(parameters), rule}}, options) {}
+                     const OptimizerOptions& options, const std::optional<dist::Group>& shard_over)
+    : Optimizer({ParameterGroup{std::move(parameters), rule}}, options, shard_over) {}
 
-Optimizer::Optimizer(const std::vector<ParameterGroup>& groups, const OptimizerOptions& options)
+Optimizer::Optimizer(const std::vector<ParameterGroup>& groups, const OptimizerOptions& options,
+                     const std::optional<dist::Group>& shard_over)
     : state_(std::make_unique<State>()) {
   HEDDLE_REQUIRE(!groups.empty(), "Optimizer: there are no parameters");
   set_options(options);
-  state_->adopt("Optimizer", groups);
+  state_->adopt("Optimizer", groups, shard_over);
 }
 
 Optimizer::Optimizer(Optimizer&&) noexcept = default;

@@ -5,14 +5,8 @@
 
 namespace heddle::optim {
 
-/// Off the tape, without autocast, and with no check for the NaNs that a scaler expects.
-class Unobserved {
- public:
-  Unobserved() { tensors::modes() = {.grad = false, .in_operator = true}; }
-
- private:
-  tensors::ModeScope scope_;
-};
+// A scaler expects NaNs.
+using tensors::Unobserved;
 
 /// Greater at each call. It tells whether a scaler's update came within a window.
 std::uint64_t next_moment();
@@ -33,17 +27,19 @@ struct Numbers {
 
 struct Optimizer::State {
   /// Gives the groups these, if they pass every check, and state that suits them.
-  void adopt(const char* operation, std::vector<ParameterGroup> given);
+  void adopt(const char* operation, std::vector<ParameterGroup> given,
+             const std::optional<dist::Group>& shard_over = {});
   /// Lays the state out again if the parameters have changed.
   void refresh(const char* operation);
   /// With room for the parameters of `states`, and their values.
-  void lay_out(const std::vector<ParameterGroup>& given, const ParameterStates& states);
+  void lay_out(const std::vector<ParameterGroup>& given, const ParameterStates& states,
+               const Shards& shards);
   /// For groups that the layout suits. It sends their settings to the device.
   void set_groups(std::vector<ParameterGroup> given);
   /// Makes the graphs that have captured a step refuse to replay.
   void outdate_captures() const;
   void set_options(const OptimizerOptions& given);
-  std::vector<Tensor> parameters() const;
+  std::vector<Tensor> parameters() const { return parameters_of(groups); }
 
   /// With `scaling`, it gives whether the gradients overflowed.
   Tensor step(const Scaling* scaling);

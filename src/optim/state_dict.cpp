@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "dist/bulk.h"
 #include "optim/entries.h"
 #include "optim/state.h"
 #include "runtime/no_capture.h"
@@ -55,6 +56,51 @@ NamedTensors Optimizer::state_dict() const {
     for (const auto& [name, tensor] : own)
       all.emplace_back(fmt::format("{}.{}", place, name), tensor);
   }
+  state.layout.shards().save(all);
+  return all;
+}
+
+NamedTensors Optimizer::full_state_dict() const {
+  State& state = *state_;
+  const Device host("cpu");
+  const auto copy = [&](const Tensor& own) {
+    return empty(own.shape(), {own.dtype(), host}).copy_(own);
+  };
+  const std::optional<dist::Group> ranks = state.layout.shards().group();
+  if (ranks) {
+    HEDDLE_REQUIRE(!state.is_in_window,
+                   "full_state_dict: gradients are being accumulated; step first");
+    state.refresh("full_state_dict");
+  }
+  NamedTensors all;
+  for (const auto& [name, own] : state_dict()) {
+    if (name != "shard" && name != "owners") all.emplace_back(name, copy(own));
+  }
+  if (!ranks) return all;
+
+  const std::map<std::string, Tensor> held(all.begin(), all.end());
+  const Shards& shards = state.layout.shards();
+  std::vector<std::vector<Tensor>> by_owner(ranks->size());
+  std::size_t place = 0;
+  const auto add = [&](const char* name, const Shape& shape, DType dtype) {
+    const std::string key = fmt::format("{}.{}", place, name);
+    by_owner[shards.owner(place)].push_back(
+        shards.is_foreign(place) ? all.emplace_back(key, empty(shape, {dtype, host})).second
+                                 : held.at(key));
+  };
+  for (const auto& [parameters, rule] : state.groups) {
+    for (const Tensor& parameter : parameters) {
+      if (shards.is_dealt(place)) {
+        add("step", {}, DType::i32);
+        for (const char* name : arrays_of(rule, parameter.dtype()))
+          add(name, parameter.shape(), libs::wide_dtype(parameter.dtype()));
+      }
+      ++place;
+    }
+  }
+  for (int rank = 0; rank < ranks->size(); ++rank)
+    dist::broadcast_all(*ranks, by_owner[rank], rank, " for an optimizer's full_state_dict");
+  std::ranges::sort(all, {}, &NamedTensors::value_type::first);
   return all;
 }
 
@@ -91,13 +137,22 @@ void Optimizer::load_state_dict(const NamedTensors& given) {
       ++place;
     }
   }
+  Shards shards = state.layout.shards();
+  const bool is_shard = shards.load(entries, place);
   entries.require_all_taken();
+  for (std::size_t own = 0; is_shard && own < place; ++own) {
+    HEDDLE_REQUIRE(states.contains(own) == (shards.is_dealt(own) && !shards.is_foreign(own)),
+                   "load_state_dict: the shard does not hold parameter {} as its owners say", own);
+  }
 
-  const auto has_place = [&](const auto& own) { return state.layout.has(own.first); };
-  if (state.layout.suits(groups) && std::ranges::all_of(states, has_place)) {
+  const auto has_place = [&](const auto& own) {
+    return state.layout.has(own.first) || shards.is_foreign(own.first);
+  };
+  if (shards.has_owners_of(state.layout.shards()) && state.layout.suits(groups) &&
+      std::ranges::all_of(states, has_place)) {
     state.layout.load(states);
   } else {
-    state.lay_out(groups, states);
+    state.lay_out(groups, states, shards);
   }
   if (accumulates && !state.layout.has_sums()) state.layout.allocate_sums();
   state.numbers.steps.fill_(steps);

@@ -7,13 +7,16 @@
 #include "optim/gradients.h"
 #include "optim/state.h"
 #include "runtime/no_capture.h"
-#include "tensor/operators/library.h"
 
 namespace heddle::optim {
 namespace {
 
 bool any_defined(const std::vector<Tensor>& tensors) {
   return std::ranges::any_of(tensors, &Tensor::defined);
+}
+
+bool has_any_gradient(const std::vector<Tensor>& parameters) {
+  return std::ranges::any_of(parameters, [](const Tensor& own) { return own.grad().defined(); });
 }
 
 /// Each in its parameter's order of memory, or undefined.
@@ -91,15 +94,6 @@ void finish_direction(const Bucket& bucket, const Rule& rule, const Tensor& dire
                                       : std::sqrt(std::max(1.0, rows / columns)));
 }
 
-void require_weight(const Tensor& weight) {
-  tensors::run_library("accumulate", {weight}, {weight},
-                       [](const Stream& stream, tensors::Views /*writes*/, tensors::Views reads) {
-                         libs::Arguments arguments;
-                         check_weight().launch(stream, {}, {.block = 1}, {.blocks = 1},
-                                               arguments.in("weight", reads[0]));
-                       });
-}
-
 void update(const Work& work, const Rule& rule, const Tensor& settings) {
   const Bucket& bucket = work.bucket;
   std::vector<Tensor> parameters;
@@ -150,13 +144,14 @@ void Optimizer::State::check_window(bool has_gradients) {
 
 Tensor Optimizer::State::step(const Scaling* scaling) {
   const Unobserved unobserved;
+  if (layout.shards().group()) runtime::require_no_capture("step", "a sharded one communicates");
   refresh("step");
   std::vector<Work> all;
   for (const Bucket& bucket : layout.buckets()) {
     Work work{bucket, gradients_of(bucket)};
     if (any_defined(work.gradients)) all.push_back(std::move(work));
   }
-  const bool is_accumulated = all.empty();
+  const bool is_accumulated = all.empty() && !has_any_gradient(parameters());
   check_window(!is_accumulated);
   for (std::size_t i = 0; is_accumulated && i < layout.buckets().size(); ++i)
     all.push_back({layout.buckets()[i]});
@@ -174,7 +169,8 @@ Tensor Optimizer::State::step(const Scaling* scaling) {
   Tensor overflows;
   if (scaling != nullptr || options.max_grad_norm) {
     const bool is_scaled = is_accumulated || scaling != nullptr;
-    const Tensor norm = norm_of(all, is_scaled ? factor : Tensor(), place);
+    const Tensor norm =
+        layout.shards().joint_norm(norm_of(all, is_scaled ? factor : Tensor(), place));
     numbers.grad_norm.copy_(norm);
     if (options.max_grad_norm) factor = factor * clipping_factor(norm, *options.max_grad_norm);
     if (scaling != nullptr) {
@@ -194,24 +190,16 @@ Tensor Optimizer::State::step(const Scaling* scaling) {
 
   for (const Work& work : all) update(work, groups[work.bucket.group].rule, settings);
   is_in_window = false;
+  if (layout.shards().group()) layout.shards().share(parameters());
   return overflows;
 }
 
 void Optimizer::State::accumulate(const TensorOrScalar& weight) {
   const Unobserved unobserved;
-  const Tensor& given = tensors::Access::tensor_of(weight);
-  if (given.defined()) {
-    HEDDLE_REQUIRE(given.numel() == 1 && !is_complex(given.dtype()),
-                   "accumulate: the weight must be one real number, not {} of {}",
-                   to_string(given.shape()), given.dtype());
-  } else {
-    const auto number = tensors::Access::scalar_of(weight)->to<double>();
-    HEDDLE_REQUIRE(std::isfinite(number) && number >= 0,
-                   "accumulate: the weight is {}, and must be finite and 0 or more", number);
-  }
+  require_weight("accumulate", weight);
   refresh("accumulate");
   const std::vector<Tensor> all = parameters();
-  HEDDLE_REQUIRE(std::ranges::any_of(all, [](const Tensor& own) { return own.grad().defined(); }),
+  HEDDLE_REQUIRE(has_any_gradient(all),
                  "accumulate: no parameter has a gradient; call backward first");
   if (!layout.has_sums()) {
     runtime::require_no_capture("accumulate",
@@ -219,9 +207,7 @@ void Optimizer::State::accumulate(const TensorOrScalar& weight) {
     layout.allocate_sums();
   }
   const Tensor factor = numbers.settings[static_cast<int>(Control::grad_factor)];
-  given.defined() ? factor.copy_(given.view(Shape{}))
-                  : factor.fill_(*tensors::Access::scalar_of(weight));
-  if (given.defined()) require_weight(factor);
+  set_weight(factor, weight);
   numbers.window_weight += factor;
   has_captured_sums |= runtime::is_capturing_any();
   if (!std::exchange(is_in_window, true)) window_began = next_moment();

@@ -25,6 +25,10 @@ struct Modes {
   std::shared_ptr<const AutocastState> autocast;
   /// The innermost `checkpoint`, which takes whatever is saved for a backward pass.
   Frame* frame = nullptr;
+  /// In a backward pass: the `checkpoint` whose function began it.
+  Frame* frame_around_pass = nullptr;
+
+  Frame* enclosing_frame() const { return frame != nullptr ? frame : frame_around_pass; }
 };
 
 Modes& modes();
@@ -39,6 +43,15 @@ class ModeScope {
 
  private:
   Modes outer_ = modes();
+};
+
+/// Off the tape, without autocast, and with no check for NaNs.
+class Unobserved {
+ public:
+  Unobserved() { modes() = {.grad = false, .in_operator = true}; }
+
+ private:
+  ModeScope scope_;
 };
 
 }  // namespace heddle::tensors

@@ -1,4 +1,4 @@
 heddle_layer(train
-  SOURCES checkpointer.cpp folder.cpp format.cpp parts.cpp progress.cpp
-  USES nn optim
+  SOURCES buckets.cpp checkpointer.cpp data_parallel.cpp folder.cpp format.cpp parts.cpp progress.cpp
+  USES dist nn optim
   PRIVATE nlohmann_json::nlohmann_json)

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "dist/agreement.h"
 #include "io/json.h"
 #include "io/quote.h"
 #include "runtime/no_capture.h"
@@ -24,7 +25,31 @@ constexpr const char* kRandom = "run.random";
 }  // namespace
 
 struct Checkpointer::Run {
-  Run(const std::string& path, int keep) : folder(path), keep(keep) {}
+  Run(const std::string& path, const CheckpointerOptions& options)
+      : group(options.group),
+        folder(path, group ? group->rank() : 0, group ? group->size() : 1),
+        keep(options.keep) {}
+
+  /// The number of the latest checkpoint that any rank has, after `check`.
+  std::int64_t agree_on_latest(const char* operation, const std::function<void()>& check) const {
+    std::int64_t latest = 0;
+    const auto all =
+        dist::together(group, operation, fmt::format("a Checkpointer's {}", operation), [&] {
+          check();
+          return std::to_string(folder.latest());
+        });
+    for (const std::string& number : all)
+      latest = std::max<std::int64_t>(latest, std::stoll(number));
+    return latest;
+  }
+
+  /// No rank commits a checkpoint before all have prepared it, but some may be killed in between.
+  void catch_up(std::int64_t latest) const {
+    if (folder.latest() < latest && folder.is_prepared(latest)) folder.commit(latest);
+  }
+
+  void write(const std::string& place, const State& own) const;
+  State load(const std::string& checkpoint, const CheckpointReader& reader);
 
   void check_name(const std::string& name) const {
     HEDDLE_REQUIRE(
@@ -63,6 +88,7 @@ struct Checkpointer::Run {
     }
   }
 
+  std::optional<dist::Group> group;
   RunFolder folder;
   int keep;
   std::vector<Part> parts;
@@ -76,7 +102,7 @@ struct Checkpointer::Run {
 };
 
 Checkpointer::Checkpointer(const std::string& folder, const CheckpointerOptions& options)
-    : run_(std::make_unique<Run>(folder, options.keep)) {
+    : run_(std::make_unique<Run>(folder, options)) {
   HEDDLE_REQUIRE(options.keep >= 2, "Checkpointer: it keeps 2 checkpoints or more, not {}",
                  options.keep);
 }
@@ -123,69 +149,106 @@ const Tensor& Checkpointer::only_value(const State& state) {
   return state.tensors[0].second;
 }
 
+void Checkpointer::Run::write(const std::string& place, const State& own) const {
+  CheckpointWriter writer(place);
+  std::vector<Device> devices{Device("cpu")};
+  std::set<const tensors::Storage*> saved;
+  const auto add = [&](const std::string& name, const State& state) {
+    for (const auto& named : state.tensors)
+      saved.insert(tensors::region_of(named.second).storage.get());
+    writer.write(name, state);
+  };
+  for (const Part& part : parts) {
+    const State state = part.save();
+    note_devices(devices, state.tensors);
+    add(part.name, state);
+  }
+  add(kOwn, own);
+  require_parameters_saved(saved);
+  // A step that failed on the device must not be saved as if it had run.
+  for (const Device& device : devices) device.stream().synchronize();
+  writer.write(kRandom, random_state(devices));
+  writer.finish();
+}
+
 std::string Checkpointer::save(const State& own) {
   runtime::require_no_capture("save", "call it between replays");
-  RunFolder& folder = run_->folder;
+  Run& run = *run_;
+  RunFolder& folder = run.folder;
   const auto require_own_run = [&] {
-    HEDDLE_REQUIRE(folder.latest() <= run_->known_latest,
+    HEDDLE_REQUIRE(folder.latest() <= run.known_latest,
                    "save: {} holds a run that saving would replace; restore its latest checkpoint, "
                    "or use another folder",
                    folder.path());
   };
-  require_own_run();
-  folder.claim();
-  require_own_run();
-  std::string path = folder.add([&](const std::string& place) {
-    CheckpointWriter writer(place);
-    std::vector<Device> devices{Device("cpu")};
-    std::set<const tensors::Storage*> saved;
-    const auto write = [&](const std::string& name, const State& state) {
-      for (const auto& named : state.tensors)
-        saved.insert(tensors::region_of(named.second).storage.get());
-      writer.write(name, state);
-    };
-    for (const Part& part : run_->parts) {
-      const State state = part.save();
-      note_devices(devices, state.tensors);
-      write(part.name, state);
-    }
-    write(kOwn, own);
-    run_->require_parameters_saved(saved);
-    // A step that failed on the device must not be saved as if it had run.
-    for (const Device& device : devices) device.stream().synchronize();
-    writer.write(kRandom, random_state(devices));
-    writer.finish();
+  const std::int64_t latest = run.agree_on_latest("save", [&] {
+    folder.require_same_ranks("save");
+    require_own_run();
+    folder.claim();
+    require_own_run();
   });
-  run_->known_latest = folder.latest();
-  folder.keep_latest(run_->keep, std::exchange(run_->origin, run_->known_latest));
+  const std::int64_t number = latest + 1;
+  dist::all_do(run.group, "save", "the writing of a checkpoint", [&] {
+    run.catch_up(latest);
+    folder.prepare(number, [&](const std::string& place) { run.write(place, own); });
+  });
+  run.known_latest = number;
+  std::string path;
+  dist::all_do(run.group, "save", "the end of a save", [&] {
+    path = folder.commit(number);
+    folder.keep_latest(run.keep, std::exchange(run.origin, number));
+  });
   return path;
 }
 
 std::optional<State> Checkpointer::restore() {
-  const std::vector<std::string> all = checkpoints();
-  if (all.empty()) return std::nullopt;
-  return restore(all.back());
+  Run& run = *run_;
+  const std::int64_t latest =
+      run.agree_on_latest("restore", [&] { run.folder.require_same_ranks("restore"); });
+  if (latest == 0) return std::nullopt;
+  dist::all_do(run.group, "restore", "the search for a checkpoint", [&] {
+    run.catch_up(latest);
+    HEDDLE_REQUIRE(run.folder.latest() == latest,
+                   "restore: {} lacks checkpoint {}, which another rank has; give each rank the "
+                   "disk that it had, or restore an earlier one by its path",
+                   run.folder.path(), latest);
+  });
+  return restore(checkpoints().back());
 }
 
 State Checkpointer::restore(const std::string& checkpoint) {
   runtime::require_no_capture("restore", "call it between replays");
-  const std::int64_t latest = run_->folder.latest();
-  const CheckpointReader reader(checkpoint);
-  io::reading(checkpoint, [&] { run_->require_same_parts(reader.parts()); });
-  const auto load = [&](const std::string& name, const std::function<void(const State&)>& take) {
+  Run& run = *run_;
+  std::optional<CheckpointReader> reader;
+  const std::int64_t latest = run.agree_on_latest("restore", [&] {
+    reader.emplace(checkpoint);
+    io::reading(checkpoint, [&] { run.require_same_parts(reader->parts()); });
+  });
+  const std::filesystem::path name =
+      (std::filesystem::path(checkpoint) / "").parent_path().filename();
+  dist::require_same(run.group, "restore", "their checkpoints", {name});
+  State own;
+  dist::all_do(run.group, "restore", "the loading of a checkpoint",
+               [&] { own = run.load(checkpoint, *reader); });
+  std::error_code ignored;
+  if (std::filesystem::equivalent(checkpoint + "/..", run.folder.path(), ignored))
+    run.known_latest = latest;
+  return own;
+}
+
+State Checkpointer::Run::load(const std::string& checkpoint, const CheckpointReader& reader) {
+  const auto give = [&](const std::string& name, const std::function<void(const State&)>& take) {
     io::reading(fmt::format("{}: {}", checkpoint, name), [&] { take(reader.read(name)); });
   };
   std::vector<Device> devices{Device("cpu")};
-  for (const Part& part : run_->parts) {
-    load(part.name, part.load);
+  for (const Part& part : parts) {
+    give(part.name, part.load);
     note_devices(devices, part.save().tensors);
   }
-  load(kRandom, [&](const State& state) { set_random_state(devices, state); });
-  std::error_code ignored;
-  if (std::filesystem::equivalent(checkpoint + "/..", run_->folder.path(), ignored))
-    run_->known_latest = latest;
-  for (const auto& [number, path] : run_->folder.list()) {
-    if (std::filesystem::equivalent(checkpoint, path, ignored)) run_->origin = number;
+  give(kRandom, [&](const State& state) { set_random_state(devices, state); });
+  for (const auto& [number, path] : folder.list()) {
+    std::error_code ignored;
+    if (std::filesystem::equivalent(checkpoint, path, ignored)) origin = number;
   }
   return reader.read(kOwn);
 }

@@ -34,6 +34,11 @@ struct LoaderOptions {
   /// Where a batch's tensors go. They are copied on a stream of the loader's own, and arrive ready
   /// for any stream.
   std::optional<Device> device = {};
+  /// The ranks' batches, joined, are those of one loader with `world_size` times the `batch_size`,
+  /// so all have as many, and no sample is repeated. They share an epoch's short last batch as
+  /// evenly as they can, and one that gets no sample of it gets a null batch.
+  int rank = 0;
+  int world_size = 1;
 };
 
 /// Gives a dataset in batches, epoch after epoch, from a position that can be saved.
@@ -75,7 +80,7 @@ class Loader {
 
   /// i64 scalars on "cpu". "epoch" and "batches" are the position, which counts the batches handed
   /// out and not those made ahead. "seed", "length", "batch_size", "shuffle" and "drop_last" are
-  /// what fixes the order.
+  /// what fixes the order. That size is of all ranks together, so the state suits any rank.
   NamedTensors state_dict() const;
   /// Throws `ValueError`, and changes nothing, unless it is the state of a loader with that order.
   void load_state_dict(const NamedTensors& state);

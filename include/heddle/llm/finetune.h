@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 
+#include <heddle/dist/group.h>
 #include <heddle/llm/examples.h>
 #include <heddle/llm/lora.h>
 #include <heddle/llm/model.h>
@@ -56,6 +57,11 @@ struct FinetuneOptions {
   std::optional<std::int64_t> save_every = {};
   /// Draws a progress bar on standard error.
   bool progress = false;
+
+  /// Its ranks make the same call, and share each step's examples, so the run is that of one
+  /// process. Rank 0 writes the result, the log and the bar; `on_step` runs on all, and any can
+  /// stop them. The device is the group's unless one is given. A run resumes with as many ranks.
+  std::optional<dist::Group> group = {};
 };
 
 /// A step that has been taken.

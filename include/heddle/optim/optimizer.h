@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include <heddle/dist/group.h>
 #include <heddle/optim/rules.h>
 #include <heddle/optim/schedule.h>
 
@@ -32,11 +33,17 @@ struct OptimizerOptions {
 /// The state is laid out again, keeping its values, when a parameter is thawed or converted, or a
 /// group is added or changes a flag. That cannot be captured, and earlier captures refuse to
 /// replay.
+///
+/// With `shard_over`, each rank of that group keeps the state of some parameters, steps those, and
+/// sends them to the others. All must have the same parameters and gradients, as under a
+/// `train::DataParallel`, and make the optimizer and step it together. Its step cannot be captured.
 class Optimizer {
  public:
-  Optimizer(std::vector<Tensor> parameters, const Rule& rule, const OptimizerOptions& options = {});
+  Optimizer(std::vector<Tensor> parameters, const Rule& rule, const OptimizerOptions& options = {},
+            const std::optional<dist::Group>& shard_over = {});
   explicit Optimizer(const std::vector<ParameterGroup>& groups,
-                     const OptimizerOptions& options = {});
+                     const OptimizerOptions& options = {},
+                     const std::optional<dist::Group>& shard_over = {});
   Optimizer(Optimizer&&) noexcept;
   Optimizer& operator=(Optimizer&&) noexcept;
   ~Optimizer();
@@ -76,8 +83,12 @@ class Optimizer {
   double scheduled_lr(std::size_t group = 0) const;
 
   /// The counts, rules and options, and views of the state and of an unfinished window's sums.
-  /// Parameters go by their places, as in "3.exp_avg".
+  /// Parameters go by their places, as in "3.exp_avg". A shard is only for the same rank of as
+  /// many.
   NamedTensors state_dict() const;
+  /// All ranks call it between steps, and each gets on "cpu" a copy of the state that an optimizer
+  /// without shards would have. That loads with any number of ranks.
+  NamedTensors full_state_dict() const;
   /// Takes all of that, so change a rate or a schedule afterwards. Throws `ValueError`, and changes
   /// nothing, unless the kinds of rule and the parameters' shapes are the same.
   void load_state_dict(const NamedTensors& state);

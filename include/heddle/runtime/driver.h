@@ -140,6 +140,8 @@ class Driver : public Resource {
   virtual std::unique_ptr<DriverStream> create_stream(int priority) = 0;
   /// Wraps a foreign stream without owning it. Throws `UnsupportedError` by default.
   virtual std::unique_ptr<DriverStream> adopt_stream(void* native_handle);
+  /// Runs `work`, which calls another library, with this device as the thread's current one.
+  virtual void with_native_context(const std::function<void()>& work) { work(); }
   /// Queues the command, or runs it at once.
   virtual void submit(DriverStream& stream, const Command& command) = 0;
   /// In stream order.

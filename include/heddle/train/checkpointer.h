@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include <heddle/dist/group.h>
 #include <heddle/nn/module.h>
 #include <heddle/optim/optimizer.h>
 
@@ -29,6 +30,10 @@ concept Stateful = requires(T& part, const NamedTensors& state) {
 struct CheckpointerOptions {
   /// How many of the latest checkpoints stay: 2 or more.
   int keep = 2;
+  /// With a group, all its ranks call `save` and `restore` together. Each keeps its own state in a
+  /// folder of its own, so they need not share a disk. A checkpoint counts once all have written
+  /// theirs, and an error on one is an error on all.
+  std::optional<dist::Group> group = {};
 };
 
 /// Saves a run into numbered folders, and resumes it. docs/training.md has the format.
@@ -85,12 +90,13 @@ class Checkpointer {
   std::string save(const State& own = {});
 
   /// Loads the latest checkpoint, and gives the caller's own state; nothing if there is none.
+  /// Throws `ValueError` where another number of ranks has saved it.
   std::optional<State> restore();
   /// Every file is checked before any part changes. Where a part then refuses its state, the error
   /// names it, and those tracked before it have been loaded.
   State restore(const std::string& checkpoint);
 
-  /// Their paths, the oldest first.
+  /// Their paths on this rank, the oldest first.
   std::vector<std::string> checkpoints() const;
 
  private:

@@ -71,6 +71,9 @@ class Loader:
     many there are. `seed` fixes the shuffles and the seeds that `Dataset.map` gives, `padding` is
     for `default_collate`, and `device` is where a batch's tensors go.
 
+    The batches of `world_size` ranks, joined, are those of one loader with that many times the
+    `batch_size`. A rank that gets no sample of an epoch's short last batch gets None.
+
     What reading or collating raises is raised when that batch's turn comes, naming the sample. The
     position then stays, so the next loop tries that batch again.
     """
@@ -88,6 +91,8 @@ class Loader:
         padding: Padding | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         device: Device | str | None = None,
+        rank: int = 0,
+        world_size: int = 1,
     ) -> None:
         if batch_size is None:
             raise TypeError("loader: batch_size cannot be None; go through the dataset itself")
@@ -106,6 +111,8 @@ class Loader:
             _native_padding(padding),
             self._collate,
             device,
+            rank,
+            world_size,
         )
         _workers.watch(self._native)
 

@@ -6,6 +6,7 @@ from typing import Any
 from heddle import _core
 from heddle._core import LrSchedule, Tensor
 from heddle.autograd import enable_grad
+from heddle.distributed._groups import ProcessGroup, optional_group
 
 Parameters = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[dict[str, Any]]
 Rule = tuple[str, dict[str, float]]
@@ -77,7 +78,8 @@ class Optimizer:
     """The base of Heddle's optimizers.
 
     `schedule` multiplies every group's `lr` on the device, by the steps that were not skipped.
-    `max_grad_norm` clips all the gradients together, within the step.
+    `max_grad_norm` clips all the gradients together, within the step. With `shard_over`, each rank
+    of that group keeps the state of some parameters, steps those, and sends them to the others.
     """
 
     def __init__(
@@ -88,6 +90,7 @@ class Optimizer:
         *,
         schedule: LrSchedule | None = None,
         max_grad_norm: float | None = None,
+        shard_over: ProcessGroup | None = None,
         foreach: bool | None = None,
         fused: bool | None = None,
         capturable: bool | None = None,
@@ -100,7 +103,8 @@ class Optimizer:
         given: list[Any] = _tensors(params) if isinstance(params, (Tensor, set)) else list(params)
         groups = given if given and isinstance(given[0], Mapping) else [{"params": given}]
         parsed = [self._parse(group) for group in groups]
-        self._core = _core.Optimizer(parsed, schedule or LrSchedule.constant(), max_grad_norm)
+        schedule = schedule or LrSchedule.constant()
+        self._core = _core.Optimizer(parsed, schedule, max_grad_norm, optional_group(shard_over))
         # A scaler puts its own step here, so that a subclass's `step` is still called.
         self._take_step: Callable[[], None] = self._core.step
         self._groups: list[_Group] = []
@@ -187,6 +191,10 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Tensor]:
         return self._core.state_dict()
+
+    def full_state_dict(self) -> dict[str, Tensor]:
+        """All ranks call it, and get on "cpu" the state of all shards, which any number can load."""
+        return self._core.full_state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:
         self._core.load_state_dict(state_dict)

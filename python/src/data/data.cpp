@@ -141,9 +141,11 @@ void bind_loader(nb::module_& module) {
           [](PythonLoader* self, const Dataset& dataset, std::int64_t batch_size, bool shuffle,
              std::uint64_t seed, bool drop_last, int num_workers, int prefetch_factor,
              const data::Padding& padding, nb::handle collate_fn,
-             const std::optional<DeviceName>& device) {
+             const std::optional<DeviceName>& device, int rank, int world_size) {
             data::LoaderOptions options{batch_size,  shuffle,         seed,   drop_last,
                                         num_workers, prefetch_factor, padding};
+            options.rank = rank;
+            options.world_size = world_size;
             if (!collate_fn.is_none())
               options.collate_fn = collator_of(collate_fn, device.has_value());
             without_gil([&] {
@@ -152,7 +154,8 @@ void bind_loader(nb::module_& module) {
             });
           },
           "dataset"_a, "batch_size"_a, "shuffle"_a, "seed"_a, "drop_last"_a, "num_workers"_a,
-          "prefetch_factor"_a, "padding"_a, "collate_fn"_a.none(), "device"_a.none())
+          "prefetch_factor"_a, "padding"_a, "collate_fn"_a.none(), "device"_a.none(), "rank"_a,
+          "world_size"_a)
       .def("__len__", [](const PythonLoader& self) { return self.loader.size(); })
       .def("epoch", [](const PythonLoader& self) { return self.loader.epoch(); })
       .def(

@@ -63,14 +63,18 @@ void bind_optimizer(nb::module_& module) {
       .def(
           "__init__",
           [](Optimizer* self, const std::vector<Group>& given, const LrSchedule& schedule,
-             Most most) {
+             Most most, const std::optional<dist::Group>& shard_over) {
             std::vector<optim::ParameterGroup> groups;
             groups.reserve(given.size());
             for (const auto& [parameters, rule] : given)
               groups.push_back({parameters, to_rule(rule)});
-            without_gil([&] { new (self) Optimizer(groups, {schedule, most}); });
+            without_gil([&] { new (self) Optimizer(groups, {schedule, most}, shard_over); });
           },
-          "groups"_a, "schedule"_a, "max_grad_norm"_a.none())
+          "groups"_a, "schedule"_a, "max_grad_norm"_a.none(), "shard_over"_a.none())
+      .def("full_state_dict",
+           [](const Optimizer& self) {
+             return to_state_dict(without_gil([&] { return self.full_state_dict(); }));
+           })
       .def("step", &Optimizer::step, ReleaseGil())
       .def("zero_grad", &Optimizer::zero_grad, ReleaseGil())
       .def("accumulate", &Optimizer::accumulate, "weight"_a, ReleaseGil())

@@ -34,12 +34,43 @@ void track_functions(Checkpointer& self, const std::string& name,
       [load](const train::State& state) { load(to_pair(state)); });
 }
 
+void bind_data_parallel(nb::module_& module) {
+  using train::DataParallel;
+  using Loss = std::optional<Tensor>;
+  nb::class_<DataParallel>(module, "DataParallel")
+      .def("__init__",
+           [](DataParallel* self, nn::Module& replica, const dist::Group& group,
+              std::int64_t bucket_bytes, bool allow_unused, bool broadcast_buffers) {
+             without_gil([&] {
+               new (self)
+                   DataParallel(replica, group, {bucket_bytes, allow_unused, broadcast_buffers});
+             });
+           })
+      .def(
+          "backward",
+          [](DataParallel& self, const Loss& loss, const TensorOrScalar& weight) {
+            return self.backward(loss.value_or(Tensor()), weight);
+          },
+          "loss"_a.none(), "weight"_a, ReleaseGil())
+      .def(
+          "accumulate",
+          [](DataParallel& self, const Loss& loss, const TensorOrScalar& weight) {
+            self.accumulate(loss.value_or(Tensor()), weight);
+          },
+          "loss"_a.none(), "weight"_a, ReleaseGil());
+}
+
 }  // namespace
 
 void bind_train(nb::module_& module) {
   nb::class_<Checkpointer>(module, "Checkpointer")
-      .def("__init__", [](Checkpointer* self, nb::handle folder,
-                          int keep) { new (self) Checkpointer(to_path(folder), {keep}); })
+      .def(
+          "__init__",
+          [](Checkpointer* self, nb::handle folder, int keep,
+             const std::optional<dist::Group>& group) {
+            new (self) Checkpointer(to_path(folder), {keep, group});
+          },
+          "folder"_a, "keep"_a, "group"_a.none())
       .def("track_native", track_native<nn::Module&>)
       .def("track_native", track_native<optim::Optimizer&>)
       .def("track_native", track_native<const Generator&>)
@@ -54,11 +85,17 @@ void bind_train(nb::module_& module) {
              const std::string path = to_path(checkpoint);
              return without_gil([&] { return to_pair(self.restore(path)); });
            })
+      .def("restore_latest",
+           [](Checkpointer& self) {
+             const auto own = without_gil([&] { return self.restore(); });
+             return own ? std::optional(to_pair(*own)) : std::nullopt;
+           })
       .def("checkpoints", [](const Checkpointer& self) {
         std::vector<nb::str> paths;
         for (const std::string& path : self.checkpoints()) paths.push_back(from_path(path));
         return paths;
       });
+  bind_data_parallel(module);
   nb::class_<Progress>(module, "Progress")
       .def(nb::init<std::string, std::int64_t, std::int64_t>(), "label"_a, "total"_a, "done"_a = 0)
       .def("advance", &Progress::advance, "count"_a = 1)

@@ -175,6 +175,11 @@ class CudaDriver : public runtime::Driver {
     return std::make_unique<CudaStream>(context_, foreign);
   }
 
+  void with_native_context(const std::function<void()>& work) override {
+    const ScopedContext scope(context_);
+    work();
+  }
+
   void submit(DriverStream& stream, const Command& command) override {
     const ScopedContext scope(context_);
     enqueue(for_work(stream), command);

@@ -1,10 +1,3 @@
-find_path(HEDDLE_ASIO_INCLUDE asio.hpp)
-if(NOT HEDDLE_ASIO_INCLUDE)
-  # SOURCE_SUBDIR names a folder without a CMakeLists.txt: only the headers are wanted.
-  heddle_fetch(asio chriskohlhoff/asio asio-1-30-2 SOURCE_SUBDIR none)
-  set(HEDDLE_ASIO_INCLUDE "${asio_SOURCE_DIR}/asio/include")
-endif()
-
 target_sources(heddle_drivers PRIVATE
   remote/address.cpp remote/background.cpp remote/commands.cpp remote/connection.cpp
   remote/driver.cpp remote/private_socket.cpp remote/protocol.cpp remote/proxies.cpp

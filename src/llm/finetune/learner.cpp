@@ -46,7 +46,9 @@ optim::Optimizer make_optimizer(const NamedTensors& trained, const FinetuneOptio
   // The norm is measured only where it has a limit, so no clipping is a limit that is never met.
   const double limit =
       options.max_grad_norm > 0 ? options.max_grad_norm : std::numeric_limits<float>::max();
-  return optim::Optimizer(groups, {schedule_of(options), limit});
+  // An adapter's state is too small to be worth a broadcast at each step.
+  return optim::Optimizer(groups, {schedule_of(options), limit},
+                          options.full ? options.group : std::nullopt);
 }
 
 std::vector<Example> pick(const std::vector<Example>& examples, const Places& places) {
@@ -78,15 +80,51 @@ std::int64_t Learner::trained_parameters() const {
 }
 
 void Learner::be_tracked_by(train::Checkpointer& checkpoints) {
-  const auto load = [this](const train::State& state) {
+  const NamedTensors own = rank() == 0 ? trained_ : NamedTensors();
+  const auto load = [this, own](const train::State& state) {
     const auto name = &NamedTensors::value_type::first;
-    HEDDLE_REQUIRE(std::ranges::equal(state.tensors, trained_, {}, name, name),
+    HEDDLE_REQUIRE(std::ranges::equal(state.tensors, own, {}, name, name),
                    "it holds other parameters than the ones that are trained");
     model_->load_state_dict(state.tensors, {.strict = false, .cast = false});
   };
-  checkpoints.track("weights", [this] { return train::State{trained_}; }, load);
+  checkpoints.track("weights", [own] { return train::State{own}; }, load);
   checkpoints.track("optimizer", optimizer_);
   if (scaler_) checkpoints.track("scaler", *scaler_);
+}
+
+void Learner::join_ranks() {
+  if (!options_.group) return;
+  for (auto [name, parameter] : trained_) {
+    std::ranges::replace(name, '.', '/');
+    shared_.register_parameter(name, parameter);
+  }
+  replicas_.emplace(shared_, *options_.group);
+}
+
+std::vector<Places> Learner::passes_for(const std::vector<Example>& examples,
+                                        const Places& places) const {
+  const int ranks = options_.group ? options_.group->size() : 1;
+  return pack(examples, share_of(examples, places, rank(), ranks), options_.micro_batch_tokens);
+}
+
+Tensor Learner::loss_of(const std::vector<Example>& examples, const Places& pass) const {
+  return model_->loss(pick(examples, pass),
+                      {.checkpoint_activations = options_.checkpoint_activations});
+}
+
+Tensor Learner::backward_on_ranks(const std::vector<Example>& examples,
+                                  const std::vector<Places>& passes) {
+  const GradMode taped(true);
+  const Tensor one = ones({}, {DType::f32, model_->device()});
+  const Tensor scale = scaler_ ? scaler_->scale(one) : one;
+  Tensor loss;
+  std::int64_t weight = 0;
+  for (const Places& pass : passes) {
+    if (loss.defined()) replicas_->accumulate(loss, weight);
+    loss = loss_of(examples, pass) * scale;
+    weight = count_supervised(examples, pass);
+  }
+  return replicas_->backward(loss, weight) / scale;
 }
 
 /// Leaves the gradients of the mean over all the passes' tokens, and gives that mean.
@@ -95,8 +133,7 @@ Tensor Learner::backward(const std::vector<Example>& examples, const std::vector
   const GradMode taped(true);
   Tensor total = zeros({}, {DType::f32, model_->device()});
   for (const Places& pass : passes) {
-    const Tensor loss = model_->loss(pick(examples, pass),
-                                     {.checkpoint_activations = options_.checkpoint_activations});
+    const Tensor loss = loss_of(examples, pass);
     (scaler_ ? scaler_->scale(loss) : loss).backward();
     const std::int64_t weight = count_supervised(examples, pass);
     if (passes.size() > 1) optimizer_.accumulate(weight);
@@ -110,15 +147,16 @@ FinetuneStep Learner::learn(std::int64_t step, const std::vector<Example>& examp
   FinetuneStep taken{.learning_rate = *options_.learning_rate * schedule_of(options_).at(step),
                      .supervised_tokens = count_supervised(examples, batch)};
   for (const std::int64_t place : batch) taken.tokens += std::ssize(examples[place].ids);
-  const std::vector<Places> passes = pack(examples, batch, options_.micro_batch_tokens);
+  const std::vector<Places> passes = passes_for(examples, batch);
   model_->train();
   // The scaler skips a step whose gradients overflow. It is tried again, so no batch is lost.
   for (int attempt = 0; attempt < (scaler_ ? kMostAttempts : 1); ++attempt) {
     if (options_.lora.dropout > 0) {
       const std::uint64_t key = data::derive_key(options_.seed, data::kKeyForMaps);
-      Generator::of(model_->device()).manual_seed(data::derive_key(key, step));
+      Generator::of(model_->device()).manual_seed(data::derive_key(key, step) + rank());
     }
-    const Tensor loss = backward(examples, passes, taken.supervised_tokens);
+    const Tensor loss = replicas_ ? backward_on_ranks(examples, passes)
+                                  : backward(examples, passes, taken.supervised_tokens);
     if (scaler_) {
       scaler_->step(optimizer_);
       scaler_->update();
@@ -141,8 +179,9 @@ double Learner::evaluate(const std::vector<Example>& examples) {
   Places all(examples.size());
   std::iota(all.begin(), all.end(), 0);
   Tensor total = zeros({}, {DType::f32, model_->device()});
-  for (const Places& pass : pack(examples, all, options_.micro_batch_tokens))
+  for (const Places& pass : passes_for(examples, all))
     total = total + model_->loss(pick(examples, pass), {.reduction = LossReduction::sum});
+  if (options_.group) options_.group->all_reduce(total);
   return total.item<double>() / double(count_supervised(examples, all));
 }
 

@@ -116,7 +116,7 @@ void OutFolder::read_record() {
   });
   // A run that failed in its first step, as for want of memory, has nothing to lose.
   const bool has_begun =
-      result_ || fs::exists(checkpoints()) || (fs::exists(log()) && !fs::is_empty(log()));
+      result_ || fs::exists(checkpoints_in(path_)) || (fs::exists(log()) && !fs::is_empty(log()));
   HEDDLE_REQUIRE(changes.empty() || !has_begun,
                  "finetune: {} holds another run: {}; undo that, or name a new folder", path_,
                  fmt::join(changes, "; "));
@@ -155,18 +155,9 @@ void OutFolder::publish(const std::function<void(const std::string& folder)>& wr
   });
 }
 
-void OutFolder::finish(const FinetuneResult& result, const std::vector<std::string>& saves) {
+void OutFolder::finish(const FinetuneResult& result) {
   result_ = result;
   begin();
-  on_disk([&] {
-    for (const std::string& save : saves) fs::remove_all(save);
-    const auto is_hidden = [](const fs::path& entry) {
-      return entry.filename().string()[0] == '.';
-    };
-    if (fs::exists(checkpoints()) &&
-        std::ranges::all_of(fs::directory_iterator(checkpoints()), is_hidden))
-      fs::remove_all(checkpoints());
-  });
 }
 
 }  // namespace heddle::llm::tuning

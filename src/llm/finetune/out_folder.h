@@ -26,6 +26,8 @@ struct Identity {
 /// The `clock` of the run in that folder, if it has one. It throws nothing, and takes no lock.
 std::optional<std::int64_t> recorded_clock(const std::string& path);
 
+inline std::string checkpoints_in(const std::string& path) { return path + "/checkpoints"; }
+
 class OutFolder {
  public:
   /// Makes the folder, and keeps other runs out of it while this lives. Throws `ValueError`, and
@@ -33,7 +35,6 @@ class OutFolder {
   OutFolder(const std::string& path, Identity identity);
 
   std::string log() const { return path_ + "/log.jsonl"; }
-  std::string checkpoints() const { return path_ + "/checkpoints"; }
   /// That of a run that has finished.
   const std::optional<FinetuneResult>& result() const { return result_; }
 
@@ -42,9 +43,7 @@ class OutFolder {
   void write_plot(std::string_view svg) const;
   /// `write` makes the folder that it is given, whose files then move here, each whole.
   void publish(const std::function<void(const std::string& folder)>& write) const;
-  /// Records the result, and removes the `saves`. Their folder goes too, unless it then holds
-  /// something that is not hidden.
-  void finish(const FinetuneResult& result, const std::vector<std::string>& saves);
+  void finish(const FinetuneResult& result);
 
  private:
   std::string record() const { return path_ + "/" + kRecordFile; }

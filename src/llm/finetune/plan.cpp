@@ -15,6 +15,20 @@ Places Plan::batch(std::int64_t step) const {
   return places;
 }
 
+// The longest first, each to the rank that has the least.
+Places share_of(const std::vector<Example>& examples, Places places, int rank, int ranks) {
+  const auto length = [&](std::int64_t place) { return std::ssize(examples[place].ids); };
+  std::ranges::stable_sort(places, std::greater(), length);
+  std::vector<std::int64_t> tokens(ranks);
+  Places own;
+  for (const std::int64_t place : places) {
+    const auto least = std::ranges::min_element(tokens);
+    *least += length(place);
+    if (least - tokens.begin() == rank) own.push_back(place);
+  }
+  return own;
+}
+
 // The longest first, each into the fullest pass that has room for it.
 std::vector<Places> pack(const std::vector<Example>& examples, Places places, std::int64_t budget) {
   const auto length = [&](std::int64_t place) { return std::ssize(examples[place].ids); };

@@ -22,6 +22,9 @@ struct Plan {
   Places batch(std::int64_t step) const;
 };
 
+/// One rank's part of them. The parts have about as many tokens, and some may be empty.
+Places share_of(const std::vector<Example>& examples, Places places, int rank, int ranks);
+
 /// Deals them into passes of up to `budget` tokens. A longer one has a pass to itself.
 std::vector<Places> pack(const std::vector<Example>& examples, Places places, std::int64_t budget);
 

@@ -37,7 +37,7 @@ class BackwardPass {
  public:
   BackwardPass(const char* operation, const Options& options)
       : operation_(operation), options_(options) {
-    modes() = {.grad = options.create_graph};
+    modes() = {.grad = options.create_graph, .frame_around_pass = modes().enclosing_frame()};
   }
 
   void start_from(const Tensors& outputs) {
@@ -170,6 +170,7 @@ class BackwardPass {
         accumulate(*slot, grad);
       } else if (accumulates_ && visit.is_needed(0)) {
         accumulate(*slot, std::move(grad));
+        if (const auto watcher = slot->watcher.lock()) (*watcher)();
       }
     }
   }

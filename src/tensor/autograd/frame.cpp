@@ -46,6 +46,7 @@ void Frame::run_again() {
   next_place_ = 0;
   next_random_state_ = 0;
   next_read_state_ = 0;
+  next_received_ = 0;
   struct Again {
     explicit Again(bool& flag) : flag(flag) { flag = true; }
     ~Again() { flag = false; }
@@ -90,6 +91,14 @@ Tensor Frame::random_state(const std::function<Tensor()>& fresh) {
 Tensor Frame::read_state(const std::function<Tensor()>& fresh) {
   if (!again_) return read_states_.emplace_back(outer_ ? outer_->read_state(fresh) : fresh());
   return next_read_state_ < read_states_.size() ? read_states_[next_read_state_++] : fresh();
+}
+
+// A function that takes gradients itself runs again during its first run, and may overtake that.
+Tensor Frame::received(const std::function<Tensor()>& communicate) {
+  const std::size_t place = (again_ ? next_received_ : next_received_at_first_)++;
+  if (place < received_.size()) return received_[place];
+  if (first_has_ended_) fail_to_repeat("it now calls more collectives");
+  return received_.emplace_back(outer_ ? outer_->received(communicate) : communicate());
 }
 
 }  // namespace tensors

@@ -26,6 +26,8 @@ struct GradSlot {
   std::recursive_mutex mutex;  // A memory hook may look at it during an accumulation.
   Tensor grad;
   Strides strides;  ///< That a new one gets.
+  /// Runs each time that a backward pass has added to a leaf's.
+  std::weak_ptr<const std::function<void()>> watcher;
 };
 
 struct Node {
