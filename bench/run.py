@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import all_reduce
 import attention
 import cpu_decode
 import finetune
@@ -82,6 +83,7 @@ CASES: dict[str, Callable[[], Result]] = {
     "cpu.conv": libraries.conv_cpu,
     "cpu.decode": cpu_decode.decode,
     "cpu.serve.quantized": serve_quantized.cpu,
+    "cpu.dist.all_reduce": all_reduce.on_gloo,
 }
 
 

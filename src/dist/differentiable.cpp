@@ -5,7 +5,7 @@
 
 #include "base/fail.h"
 #include "dist/job.h"
-#include "tensor/autograd/frame.h"
+#include "dist/once.h"
 #include "tensor/call.h"
 #include "tensor/checks.h"
 
@@ -92,9 +92,8 @@ Tensor apply(const char* name, const Map& map, const Tensor& x, const Group& gro
   Map adjoint = adjoint_of(map, x.shape());
   if (call.is_recorded()) {
     request.purpose = " that requires a gradient";
-    const tensors::Frame* frame = tensors::modes().enclosing_frame();
-    if (frame == nullptr || !frame->is_repeating())
-      adjoint.undoes = Access::team(group).note_taped(request);
+    adjoint.undoes = once_in(tensors::modes().enclosing_frame(),
+                             [&] { return Access::team(group).note_taped(request); });
   }
   Access::submit(group, std::move(request));
   return call.result(result, [name, adjoint, group, how = map.how](const Backward& back) {

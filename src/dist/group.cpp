@@ -2,8 +2,8 @@
 
 #include "base/fail.h"
 #include "dist/job.h"
+#include "dist/once.h"
 #include "runtime/no_capture.h"
-#include "tensor/autograd/frame.h"
 #include "tensor/call.h"
 #include "tensor/checks.h"
 
@@ -59,15 +59,14 @@ Work Access::submit(const Group& group, Request request, bool async) {
 
   bool has_run = false;
   const tensors::Unobserved unobserved;
-  const Tensor received = frame->received([&] {
+  const Tensor received = once_in(frame, [&] {
     has_run = true;
     run(false);
     return output.defined() ? output.clone() : Tensor();
   });
-  HEDDLE_REQUIRE(received.defined() == output.defined() &&
-                     (!output.defined() || received.shape() == output.shape()),
-                 "checkpoint: the function must make the same calls each time, but its collectives "
-                 "have changed");
+  if (received.defined() != output.defined() ||
+      (output.defined() && received.shape() != output.shape()))
+    fail_to_repeat();
   if (!has_run && output.defined()) output.copy_(received);
   return {};
 }

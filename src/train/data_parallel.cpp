@@ -213,9 +213,9 @@ DataParallel::DataParallel(nn::Module& module, const dist::Group& group,
   HEDDLE_REQUIRE(options.bucket_bytes > 0, "DataParallel: bucket_bytes is {}, and must be above 0",
                  options.bucket_bytes);
   std::vector<std::string> lines = describe_replica(module);
-  lines.push_back(fmt::format("bucket_bytes {}, allow_unused {} and broadcast_buffers {}",
-                              options.bucket_bytes, options.allow_unused,
-                              options.broadcast_buffers));
+  lines.insert(lines.begin(),
+               fmt::format("bucket_bytes {}, allow_unused {} and broadcast_buffers {}",
+                           options.bucket_bytes, options.allow_unused, options.broadcast_buffers));
   dist::require_same(group, "DataParallel", "their modules", lines);
   HEDDLE_REQUIRE(!state_->parameters.empty(), "DataParallel: the module has no parameters");
   state_->watch_parameters();

@@ -45,7 +45,7 @@ tcp::endpoint resolve(asio::io_context& loop, const std::string& host, int port)
   return *chosen;
 }
 
-/// All but `has_ended_` belongs to the loop's thread.
+/// What stands before `has_ended_` belongs to the loop's thread, and what follows it to the mutex.
 class SocketLink final : public Link, public std::enable_shared_from_this<SocketLink> {
  public:
   explicit SocketLink(const Loop& loop) : loop_(loop), socket_(*loop) {}
@@ -58,22 +58,23 @@ class SocketLink final : public Link, public std::enable_shared_from_this<Socket
   }
 
   void send(std::string_view message) override {
-    std::string frame;
-    for (std::size_t i = 0; i < kHeaderBytes; ++i)
-      frame += static_cast<char>(message.size() >> (8 * i));
-    frame += message;
-    post([this, frame = std::move(frame)] {
-      if (is_closing_) return;
-      waiting_ += frame;
-      if (writing_.empty()) write();
-    });
+    // Not in the step: the loop takes those of its own thread and of others out of order.
+    {
+      const std::scoped_lock lock(mutex_);
+      if (is_closing_ || has_ended_) return;
+      for (std::size_t i = 0; i < kHeaderBytes; ++i)
+        waiting_ += static_cast<char>(message.size() >> (8 * i));
+      waiting_ += message;
+    }
+    write_soon();
   }
 
   void close() override {
-    post([this] {
+    {
+      const std::scoped_lock lock(mutex_);
       is_closing_ = true;
-      if (writing_.empty()) write();
-    });
+    }
+    write_soon();
   }
 
   const std::string& own_host() const override { return own_host_; }
@@ -102,6 +103,12 @@ class SocketLink final : public Link, public std::enable_shared_from_this<Socket
     asio::post(*loop_, Step([self = shared_from_this(), step = std::move(step)] {
       if (!self->has_ended_) step();
     }));
+  }
+
+  void write_soon() {
+    post([this] {
+      if (writing_.empty()) write();
+    });
   }
 
   void take(Handlers handlers) {
@@ -136,6 +143,7 @@ class SocketLink final : public Link, public std::enable_shared_from_this<Socket
   /// A link that closes reads on until the other side has closed too. With bytes unread the
   /// connection would be reset, and its last messages lost.
   void write() {
+    const std::scoped_lock lock(mutex_);
     if (writing_.empty()) writing_.swap(waiting_);
     if (writing_.empty()) {
       std::error_code ignored;
@@ -159,9 +167,10 @@ class SocketLink final : public Link, public std::enable_shared_from_this<Socket
   std::array<char, 16 << 10> chunk_{};
   std::string partial_;
   std::string writing_;
+  std::atomic<bool> has_ended_ = false;
+  std::mutex mutex_;
   std::string waiting_;
   bool is_closing_ = false;
-  std::atomic<bool> has_ended_ = false;
 };
 
 }  // namespace

@@ -88,7 +88,8 @@ void Learner::be_tracked_by(train::Checkpointer& checkpoints) {
     model_->load_state_dict(state.tensors, {.strict = false, .cast = false});
   };
   checkpoints.track("weights", [own] { return train::State{own}; }, load);
-  checkpoints.track("optimizer", optimizer_);
+  // As a plain part, since on most ranks its parameters are not saved.
+  checkpoints.track<optim::Optimizer>("optimizer", optimizer_);
   if (scaler_) checkpoints.track("scaler", *scaler_);
 }
 

@@ -46,7 +46,7 @@ void Frame::run_again() {
   next_place_ = 0;
   next_random_state_ = 0;
   next_read_state_ = 0;
-  next_received_ = 0;
+  next_outcome_ = 0;
   struct Again {
     explicit Again(bool& flag) : flag(flag) { flag = true; }
     ~Again() { flag = false; }
@@ -94,11 +94,11 @@ Tensor Frame::read_state(const std::function<Tensor()>& fresh) {
 }
 
 // A function that takes gradients itself runs again during its first run, and may overtake that.
-Tensor Frame::received(const std::function<Tensor()>& communicate) {
-  const std::size_t place = (again_ ? next_received_ : next_received_at_first_)++;
-  if (place < received_.size()) return received_[place];
+std::any Frame::once(const std::function<std::any()>& step) {
+  const std::size_t place = (again_ ? next_outcome_ : next_outcome_at_first_)++;
+  if (place < outcomes_.size()) return outcomes_[place];
   if (first_has_ended_) fail_to_repeat("it now calls more collectives");
-  return received_.emplace_back(outer_ ? outer_->received(communicate) : communicate());
+  return outcomes_.emplace_back(outer_ ? outer_->once(step) : step());
 }
 
 }  // namespace tensors

@@ -1,6 +1,7 @@
 // One call of `checkpoint`.
 #pragma once
 
+#include <any>
 #include <mutex>
 
 #include <heddle/tensor/autograd.h>
@@ -39,8 +40,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
   Tensor random_state(const std::function<Tensor()>& fresh);
   /// The same for a state that the function only reads, which its runs need not do alike.
   Tensor read_state(const std::function<Tensor()>& fresh);
-  /// What the next collective gives this rank, if anything. Only one run ever calls `communicate`.
-  Tensor received(const std::function<Tensor()>& communicate);
+  /// For the next step of a communication, which only one run takes. The others get what it gave.
+  std::any once(const std::function<std::any()>& step);
 
  private:
   friend struct Deferred;
@@ -59,8 +60,8 @@ class Frame : public std::enable_shared_from_this<Frame> {
   std::vector<Place> places_;
   std::vector<Tensor> random_states_;
   std::vector<Tensor> read_states_;
-  std::vector<Tensor> received_;
-  std::size_t next_received_at_first_ = 0;
+  std::vector<std::any> outcomes_;
+  std::size_t next_outcome_at_first_ = 0;
 
   std::recursive_mutex mutex_;  // For another run, and what it leaves.
   bool first_has_ended_ = false;
@@ -68,7 +69,7 @@ class Frame : public std::enable_shared_from_this<Frame> {
   std::size_t next_place_ = 0;
   std::size_t next_random_state_ = 0;
   std::size_t next_read_state_ = 0;
-  std::size_t next_received_ = 0;
+  std::size_t next_outcome_ = 0;
 };
 
 }  // namespace heddle::tensors
