@@ -10,3 +10,5 @@ target_include_directories(heddle_dist SYSTEM PRIVATE
   "${HEDDLE_ASIO_INCLUDE}" ${HEDDLE_GLOO_INCLUDE})
 # Asio is slow to compile, so it stays apart from the rest.
 set_source_files_properties(control/network.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# At -O2, gcc leaves the loops of its reductions scalar.
+target_compile_options(heddle_dist PRIVATE -fopenmp-simd)

@@ -19,10 +19,7 @@ Work& Work::operator=(Work&& other) noexcept {
 }
 
 Work::~Work() {
-  try {
-    wait();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the job keeps its failure.
-  }
+  unattended([&] { wait(); });
 }
 
 bool Work::done() const { return !pending_ || pending_->is_done(); }

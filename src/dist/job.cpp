@@ -82,7 +82,7 @@ Job::Job(const Rendezvous& rendezvous, const GroupOptions& options) : process_(g
   try {
     join(rendezvous, options);
   } catch (const std::exception&) {
-    close();
+    unattended([&] { close(); });
     throw;
   }
 }
@@ -130,10 +130,7 @@ Job::~Job() {
     abandoned.insert(abandoned.end(), teams_.begin(), teams_.end());
     return;
   }
-  try {
-    close();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the others have been told.
-  }
+  unattended([&] { close(); });
 }
 
 std::shared_ptr<Team> Job::divide(Team& parent, const std::vector<int>& ranks) {
@@ -173,7 +170,13 @@ void Job::close() {
       if (!failure) failure = std::current_exception();
     }
   }
-  world_->membership().mesh->leave();
+  Mesh& mesh = *world_->membership().mesh;
+  try {
+    if (!failure && mesh.has_unheard_loss()) mesh.require_sound("close");
+  } catch (const DistError&) {
+    failure = std::current_exception();
+  }
+  mesh.leave();
   network_.reset();
   for (const auto& team : std::exchange(teams_, {})) team->disconnect();
   if (failure) std::rethrow_exception(failure);

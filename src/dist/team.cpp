@@ -239,11 +239,11 @@ std::unique_ptr<Pending> Team::start_on_gloo(const Request& request) {
   const auto call = announce(request, could_be_nccl ? " on the host" : "");
   const auto task = own->worker.add(
       call, [mesh = membership_.mesh, gloo = own->gloo, call, transfer = request.transfer] {
-        mesh->await(*call, after(mesh->timeout()));
-        if (transfer.kind == Collective::barrier) return;
         try {
-          gloo->run(transfer);
+          mesh->await(*call, after(mesh->timeout()));
+          if (transfer.kind != Collective::barrier) gloo->run(transfer);
         } catch (const std::exception& error) {
+          mesh->note_loss();
           mesh->blame(*call, fmt::format("Gloo says: {}", error.what()));
         }
       });

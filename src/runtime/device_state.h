@@ -97,6 +97,7 @@ struct DeviceState {
   void keep_fault(const std::exception_ptr& fault);
   /// The same for the waits of one thread, by its `thread_number`.
   void keep_fault(const std::exception_ptr& fault, std::uint64_t thread);
+  void withdraw_fault(const std::exception_ptr& fault);
   void throw_kept_fault();
 
   const std::string name;

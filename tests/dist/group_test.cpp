@@ -74,6 +74,19 @@ TEST(Group, DroppingItLeavesTheJob) {
   });
 }
 
+TEST(Group, ClosingThrowsWhatADroppedWorkCouldNot) {
+  on_ranks(2, [](const Group& world) {
+    if (world.rank() == 0) return world.recv(ones({1}), 1).wait();
+    world.send(ones({1}), 0);
+    EXPECT_THAT(
+        [&] {
+          world.all_reduce(ones({2}), Reduce::sum, /*async=*/true);
+          world.close();
+        },
+        fails_with<DistError>("rank 0 has left"));
+  });
+}
+
 TEST(DataParallel, WeighsTheRanks) {
   on_ranks(3, [](const Group& world) {
     nn::Module model;

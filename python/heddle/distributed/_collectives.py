@@ -1,9 +1,8 @@
 """The collectives that write into given tensors."""
 
-import contextlib
 from collections.abc import Callable, Sequence
 
-from heddle._core import DistError, Tensor, functions
+from heddle._core import Tensor, functions
 from heddle._core import distributed as _dist
 from heddle._core.distributed import ReduceOp
 from heddle.distributed._groups import ProcessGroup, native_group, rank_within
@@ -20,6 +19,7 @@ class Work:
     def __init__(self, native: _dist.Work, finish: Callable[[], object] | None = None) -> None:
         self._native = native
         self._finish = finish
+        self._was_awaited = False
 
     def is_completed(self) -> bool:
         """Whether the transfer has ended. It still needs `wait`."""
@@ -27,6 +27,7 @@ class Work:
 
     def wait(self) -> bool:
         """On NCCL the device's stream waits, and the host does not."""
+        self._was_awaited = True
         self._native.wait()
         finish, self._finish = self._finish, None
         if finish:
@@ -34,7 +35,7 @@ class Work:
         return True
 
     def __del__(self) -> None:
-        with contextlib.suppress(DistError):  # The job's next call raises it.
+        if not self._was_awaited:
             self.wait()
 
 

@@ -147,6 +147,7 @@ void Mesh::set_failure(const std::string& reason) {
 }
 
 void Mesh::throw_failure(const char* operation) const {
+  if (!is_background) is_failure_heard_ = true;
   heddle::fail<DistError>("{}: {}", operation, *failure_);
 }
 

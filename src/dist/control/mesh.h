@@ -5,6 +5,7 @@
 // neither engine can. No tensor passes through here. Ranks are those of the whole job.
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <map>
 #include <optional>
@@ -59,6 +60,11 @@ class Mesh : public std::enable_shared_from_this<Mesh> {
   /// The first reason stays, and goes to every rank.
   void fail(const std::string& reason);
   bool has_failed() const;
+  /// Whether a caller has been thrown the failure.
+  bool is_failure_heard() const { return is_failure_heard_; }
+  /// A call has ended without its result, and no device will say so.
+  void note_loss() { has_loss_ = true; }
+  bool has_unheard_loss() const { return has_loss_ && !is_failure_heard_; }
   /// Throws once the job has failed, or this rank has left.
   void require_sound(const char* operation) const;
   /// It runs once, on the thread that learns of the failure.
@@ -115,6 +121,8 @@ class Mesh : public std::enable_shared_from_this<Mesh> {
   std::optional<std::string> failure_;
   std::vector<std::function<void()>> reactions_;
   bool has_left_ = false;
+  mutable std::atomic<bool> is_failure_heard_ = false;
+  std::atomic<bool> has_loss_ = false;
 };
 
 }  // namespace heddle::dist

@@ -7,6 +7,7 @@
 #include <condition_variable>
 #include <csignal>
 #include <mutex>
+#include <utility>
 
 #include "runtime/callbacks.h"
 
@@ -19,8 +20,20 @@ inline Clock::time_point after(Seconds delay) {
   return Clock::now() + std::chrono::duration_cast<Clock::duration>(delay);
 }
 
-/// On the layer's own threads, which have no caller for Ctrl-C to reach.
+/// Where no caller is there to be given an error or Ctrl-C: on the layer's own threads, and in
+/// destructors.
 inline thread_local bool is_background = false;
+
+/// For a destructor: runs `work`, whose failure the job keeps for its next call.
+template <class Work>
+void unattended(const Work& work) noexcept {
+  const bool before = std::exchange(is_background, true);
+  try {
+    work();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+  }
+  is_background = before;
+}
 
 inline void heed_interrupt() {
   if (!is_background) runtime::check_interrupt();

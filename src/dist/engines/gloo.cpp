@@ -23,6 +23,8 @@ using Context = std::shared_ptr<gloo::Context>;
 
 // Apart from the prefixes of Gloo's own collectives.
 constexpr std::uint8_t kSendSlotPrefix = 0x40;
+// Each costs a round trip. On loopback, this was a tenth quicker than Gloo's own 1 MiB.
+constexpr std::size_t kSegmentBytes = 4 << 20;
 
 /// Gloo's rendezvous, over the links that the ranks have.
 class MeshStore : public gloo::rendezvous::Store {
@@ -78,6 +80,7 @@ void combine(void* out, const void* a, const void* b, std::size_t count) {
   // Unsigned, so that integers wrap.
   using Wide = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
   const auto wide = [](T value) { return static_cast<Wide>(+value); };
+#pragma omp simd
   for (std::size_t i = 0; i < count; ++i) {
     static_cast<T*>(out)[i] = How == Reduce::min   ? std::min(left[i], right[i])
                               : How == Reduce::max ? std::max(left[i], right[i])
@@ -206,6 +209,7 @@ class Run {
       auto call = options<gloo::AllreduceOptions>();
       call.setOutput(output, count);
       call.setReduceFunction(how);
+      call.setMaxSegmentSize(kSegmentBytes);
       gloo::allreduce(call);
     } else if (transfer_.kind == Collective::reduce) {
       // It works in every rank's output.

@@ -85,6 +85,13 @@ NcclEngine::NcclEngine(const Membership& membership, const Call& call, const Dev
   }
 }
 
+NcclEngine::~NcclEngine() {
+  stop();
+  // Whoever has heard of the failure and left the job may go on to use the device.
+  if (fault_ && membership_.mesh->is_failure_heard())
+    runtime::Access::state(stream_.device()).withdraw_fault(fault_);
+}
+
 void NcclEngine::poll(const Call& call, int status, const std::function<bool(int)>& is_over) {
   using namespace std::chrono_literals;
   Mesh& mesh = *membership_.mesh;
@@ -208,9 +215,12 @@ void NcclEngine::spoil_device(const Call& call) {
   Mesh& mesh = *membership_.mesh;
   mesh.fail(fmt::format("rank {} gave up {}", mesh.rank(), call.text));
   try {
-    if (!has_spoiled_device_.exchange(true)) mesh.require_sound(call.operation);
+    mesh.require_sound(call.operation);
   } catch (const Error&) {
-    runtime::Access::state(stream_.device()).keep_fault(std::current_exception());
+    const std::scoped_lock lock(mutex_);
+    if (fault_) return;
+    fault_ = std::current_exception();
+    runtime::Access::state(stream_.device()).keep_fault(fault_);
   }
 }
 

@@ -14,7 +14,7 @@ class NcclEngine {
   NcclEngine(const Membership& membership, const Call& call, const Device& device);
   NcclEngine(const NcclEngine&) = delete;
   NcclEngine& operator=(const NcclEngine&) = delete;
-  ~NcclEngine() { stop(); }
+  ~NcclEngine();
 
   /// Queues it after the work on the device's own stream, and gives its end. For one thread at a
   /// time.
@@ -37,7 +37,7 @@ class NcclEngine {
   std::mutex mutex_;
   nccl::Communicator communicator_ = nullptr;
   std::optional<Event> latest_end_;
-  std::atomic<bool> has_spoiled_device_ = false;
+  std::exception_ptr fault_;  // The one that the device was given.
 };
 
 }  // namespace heddle::dist
