@@ -134,3 +134,7 @@ class DataParallel:
     def accumulate(self, loss: Tensor | None, weight: Tensor | float = 1) -> None:
         """The same for a micro-batch before the step's last, with no communication."""
         self._core.accumulate(loss, weight)
+
+    def drop_accumulated(self) -> None:
+        """Forgets what `accumulate` has taken on this rank, which `zero_grad` does not."""
+        self._core.drop_accumulated()

@@ -35,9 +35,11 @@ Recipe::Recipe(const Dataset& dataset, LoaderOptions options)
                  kMostWorkers);
   HEDDLE_REQUIRE(options_.prefetch_factor >= 1,
                  "loader: prefetch_factor is {}, and must be at least 1", options_.prefetch_factor);
-  HEDDLE_REQUIRE(options_.rank >= 0 && options_.rank < options_.world_size,
-                 "loader: there is no rank {} in a world of {}", options_.rank,
-                 options_.world_size);
+  HEDDLE_REQUIRE(options_.rank || options_.world_size == 1,
+                 "loader: with a world_size of {}, give the rank too", options_.world_size);
+  const int rank = options_.rank.emplace(options_.rank.value_or(0));
+  HEDDLE_REQUIRE(rank >= 0 && rank < options_.world_size,
+                 "loader: there is no rank {} in a world of {}", rank, options_.world_size);
   HEDDLE_REQUIRE(options_.batch_size <= INT64_MAX / options_.world_size,
                  "loader: a batch_size of {} is too large for {} ranks", options_.batch_size,
                  options_.world_size);
@@ -62,8 +64,8 @@ std::vector<std::int64_t> Recipe::indices_at(Position position) const {
   const auto start_of = [&](std::int64_t rank) {
     return count / options_.world_size * rank + std::min(count % options_.world_size, rank);
   };
-  std::vector<std::int64_t> indices(start_of(options_.rank + 1) - start_of(options_.rank));
-  std::iota(indices.begin(), indices.end(), first + start_of(options_.rank));
+  std::vector<std::int64_t> indices(start_of(*options_.rank + 1) - start_of(*options_.rank));
+  std::iota(indices.begin(), indices.end(), first + start_of(*options_.rank));
   if (!options_.shuffle) return indices;
   const Permutation order(samples(),
                           derive_key(epoch_key(options_.seed, position.epoch), kKeyForShuffle));

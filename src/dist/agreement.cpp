@@ -29,7 +29,7 @@ std::vector<std::string> together(Team& team, const char* operation, const std::
     said = kSucceeded + work();
   } catch (const std::exception& error) {
     try {
-      team.tell(operation, what, std::string(1, kFailed) + error.what());
+      team.tell(operation, what, kFailed + gist_of(error));
     } catch (const DistError&) {  // NOLINT(bugprone-empty-catch): this rank's own error says more.
     }
     throw;

@@ -26,6 +26,8 @@ struct Map {
   Shape output_rows = {};
   Shape input_rows = {};
   std::map<int, std::int64_t> undoes = {};
+  /// The axis that the caller named, which the ranks must agree on.
+  std::optional<int> axis = {};
 };
 
 Shape resized(Shape shape, std::int64_t rows) {
@@ -89,9 +91,10 @@ Tensor apply(const char* name, const Map& map, const Tensor& x, const Group& gro
   Tensor result;
   Request request = request_for(map, x, group, result);
   request.undoes = map.undoes;
+  if (map.axis) request.purpose = fmt::format(" along axis {}", *map.axis);
   Map adjoint = adjoint_of(map, x.shape());
   if (call.is_recorded()) {
-    request.purpose = " that requires a gradient";
+    request.purpose += " that requires a gradient";
     adjoint.undoes = once_in(tensors::modes().enclosing_frame(),
                              [&] { return Access::team(group).note_taped(request); });
   }
@@ -142,6 +145,7 @@ std::int64_t share_of(const char* name, const Tensor& rows, const Group& group) 
 Tensor along(const char* name, Map map, const Tensor& rows, const Group& group, int dim,
              std::int64_t size) {
   map.shape = resized(rows.shape(), size);
+  map.axis = tensors::existing_axis(name, rows, dim);
   return apply(name, map, rows, group).movedim({0}, {dim}).contiguous();
 }
 
@@ -198,7 +202,9 @@ Tensor all_to_all(const Tensor& x, const Group& group, int split_dim, int concat
   const int concat = tensors::existing_axis("all_to_all", x, concat_dim);
   const std::int64_t share = share_of("all_to_all", axis_first("all_to_all", x, split), group);
   const Tensor shares = x.unflatten(split, {group.size(), share}).movedim({split}, {0});
-  const Tensor come = apply("all_to_all", {Collective::all_to_all, shares.shape()}, shares, group);
+  const Tensor come =
+      apply("all_to_all", {.kind = Collective::all_to_all, .shape = shares.shape(), .axis = split},
+            shares, group);
   return come.movedim({0}, {concat}).flatten(concat, concat + 1).contiguous();
 }
 

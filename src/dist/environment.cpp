@@ -49,8 +49,9 @@ std::optional<int> number_in(const char* variable) {
 }
 
 int required_number(const Launcher& launcher, const char* variable) {
-  HEDDLE_REQUIRE(setting(variable), "rendezvous: {} is set, but {} is not", launcher.mark,
-                 variable);
+  HEDDLE_REQUIRE(setting(variable),
+                 "rendezvous: {} is set, but {} is not; set both, or neither to run alone",
+                 launcher.mark, variable);
   return *number_in(variable);
 }
 

@@ -134,8 +134,8 @@ Work Group::send_recv(const Tensor& sent, int destination, const Tensor& receive
                         async);
 }
 
-void Group::barrier() const {
-  Access::submit(*this, {"barrier", "barrier", {Collective::barrier}});
+Work Group::barrier(bool async) const {
+  return Access::submit(*this, {"barrier", "barrier", {Collective::barrier}}, async);
 }
 
 }  // namespace heddle::dist

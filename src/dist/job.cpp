@@ -125,9 +125,11 @@ Backend Job::backend_of(const std::vector<int>& world_ranks) const {
 Job::~Job() {
   if (getpid() != process_) {
     // Ending them would wait for threads that only the parent has.
-    static auto& abandoned = *new std::vector<std::shared_ptr<void>>;
-    abandoned.emplace_back(std::move(network_));
-    abandoned.insert(abandoned.end(), teams_.begin(), teams_.end());
+    unattended([&] {
+      static auto& abandoned = *new std::vector<std::shared_ptr<void>>;
+      abandoned.emplace_back(std::move(network_));
+      abandoned.insert(abandoned.end(), teams_.begin(), teams_.end());
+    });
     return;
   }
   unattended([&] { close(); });
@@ -162,6 +164,8 @@ void Job::close() {
   if (getpid() != process_) return;
   const std::scoped_lock lock(mutex_);
   if (teams_.empty()) return;
+  Mesh& mesh = *world_->membership().mesh;
+  const bool has_heard = mesh.is_failure_heard();
   std::exception_ptr failure;
   for (const auto& team : teams_) {
     try {
@@ -170,7 +174,6 @@ void Job::close() {
       if (!failure) failure = std::current_exception();
     }
   }
-  Mesh& mesh = *world_->membership().mesh;
   try {
     if (!failure && mesh.has_unheard_loss()) mesh.require_sound("close");
   } catch (const DistError&) {
@@ -179,7 +182,7 @@ void Job::close() {
   mesh.leave();
   network_.reset();
   for (const auto& team : std::exchange(teams_, {})) team->disconnect();
-  if (failure) std::rethrow_exception(failure);
+  if (failure && !has_heard) std::rethrow_exception(failure);
 }
 
 }  // namespace heddle::dist

@@ -189,6 +189,8 @@ Request Requests::send_recv(const Tensor& sent, std::optional<int> destination,
       destination ? sent : Tensor(),
       source ? received : Tensor(),
       std::map<int, std::string>()};
+  if (!destination || !source)
+    request.advice = "; calls run in order, so ranks that send and receive at once need send_recv";
   for (const std::optional<int> rank : {destination, source}) {
     if (!rank) continue;
     require_rank(operation, *rank);

@@ -22,6 +22,8 @@ struct Request {
   std::string purpose = {};
   /// By rank: for the backward pass of a call, that call's number among those on the two's tapes.
   std::map<int, std::int64_t> undoes = {};
+  /// As `Call::advice`.
+  const char* advice = "";
   /// Whether nothing else uses the tensors until the call has ended, so that it need not copy them.
   bool has_sole_use = false;
 };

@@ -162,7 +162,8 @@ std::shared_ptr<Call> Team::announce(const Request& request, const char* engine,
          (request.keys ? request.keys->at(rank) : request.text) + details + pass_with(rank)});
   }
   if (!membership_.name.empty()) text += " among " + name_ranks(membership_.world_ranks);
-  return membership_.mesh->announce(membership_.name, {request.operation, text}, notices, said);
+  return membership_.mesh->announce(membership_.name, {request.operation, text, request.advice},
+                                    notices, said);
 }
 
 std::vector<std::string> Team::exchange(const char* operation, const std::string& text,
@@ -174,6 +175,7 @@ std::vector<std::string> Team::exchange(const char* operation, const std::string
   or_fail_job(mesh, *call, [&] { mesh.await(*call, after(mesh.timeout())); });
   mesh.finish(*call);
   std::vector<std::string> all;
+  all.reserve(membership_.size());
   for (const int rank : membership_.world_ranks)
     all.push_back(rank == mesh.rank() ? said : *call->answers.at(rank));
   return all;

@@ -34,15 +34,22 @@ class Worker {
   std::thread thread_;
 };
 
+/// Its last line, as an error from Python begins with its traceback.
+inline std::string gist_of(const std::exception& error) {
+  std::string_view text = error.what();
+  text = text.substr(0, text.find_last_not_of('\n') + 1);
+  return std::string(text.substr(text.rfind('\n') + 1));
+}
+
 /// Runs `wait`. Whatever ends it early leaves the call half made, and so fails the job.
 template <class Wait>
 void or_fail_job(Mesh& mesh, const Call& call, const Wait& wait) {
   try {
     wait();
   } catch (const std::exception& error) {
-    const std::string_view cause = error.what();
     mesh.fail("rank " + std::to_string(mesh.rank()) + " gave up " + call.text + ": " +
-              std::string(cause.substr(0, cause.find('\n'))));
+              gist_of(error));
+    mesh.note_thrown();
     throw;
   }
 }

@@ -105,6 +105,7 @@ Layout::Layout(const std::vector<ParameterGroup>& groups, const ParameterStates&
       const std::size_t place = has_.size();
       if (is_stepped(place)) require_steppable(rule, place, parameter);
       has_.push_back(is_stepped(place) && !shards_.is_foreign(place));
+      if (shards_.is_foreign(place)) foreign_dtypes_[place] = parameter.dtype();
       if (!has_.back()) continue;
       if (device_)
         tensors::require_same_device("Optimizer", buckets_[0].members[0].parameter, parameter);
@@ -131,7 +132,9 @@ bool Layout::suits(const std::vector<ParameterGroup>& groups) const {
   std::size_t place = 0;
   for (const ParameterGroup& group : groups) {
     for (const Tensor& parameter : group.parameters) {
-      if (!has(place) && !shards_.is_foreign(place) && needs_state(parameter)) return false;
+      if (shards_.is_foreign(place) ? foreign_dtypes_.at(place) != parameter.dtype()
+                                    : !has(place) && needs_state(parameter))
+        return false;
       ++place;
     }
   }

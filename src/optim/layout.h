@@ -69,6 +69,8 @@ class Layout {
   std::vector<bool> has_;
   std::optional<Device> device_;
   Shards shards_;
+  /// Those of other ranks, by place, as they decide the dtype of the numbers.
+  std::map<std::size_t, DType> foreign_dtypes_;
   bool has_sums_ = false;
 };
 

@@ -181,6 +181,10 @@ void Optimizer::set_lr(double lr, std::optional<std::size_t> group) {
   state_->adopt("set_lr", std::move(all));
 }
 
+const std::optional<dist::Group>& Optimizer::shard_over() const {
+  return state_->layout.shards().group();
+}
+
 const OptimizerOptions& Optimizer::options() const { return state_->options; }
 
 void Optimizer::set_options(const OptimizerOptions& options) { state_->set_options(options); }

@@ -7,6 +7,7 @@
 #include "optim/gradients.h"
 #include "optim/state.h"
 #include "runtime/no_capture.h"
+#include "tensor/autograd/history.h"
 
 namespace heddle::optim {
 namespace {
@@ -199,6 +200,10 @@ void Optimizer::State::accumulate(const TensorOrScalar& weight) {
   require_weight("accumulate", weight);
   refresh("accumulate");
   const std::vector<Tensor> all = parameters();
+  HEDDLE_REQUIRE(
+      std::ranges::none_of(all, [](const Tensor& own) { return bool(tensors::keeper_of(own)); }),
+      "accumulate: the parameters are in a DataParallel, whose ranks would each give "
+      "their own weight; call its accumulate instead");
   HEDDLE_REQUIRE(has_any_gradient(all),
                  "accumulate: no parameter has a gradient; call backward first");
   if (!layout.has_sums()) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/fail.h"
+#include "base/hash.h"
 #include "dist/agreement.h"
 #include "io/json.h"
 #include "io/quote.h"
@@ -36,7 +37,7 @@ struct Checkpointer::Run {
     const auto all =
         dist::together(group, operation, fmt::format("a Checkpointer's {}", operation), [&] {
           check();
-          return std::to_string(folder.latest());
+          return std::to_string(folder.latest_in_sight());
         });
     for (const std::string& number : all)
       latest = std::max<std::int64_t>(latest, std::stoll(number));
@@ -48,7 +49,7 @@ struct Checkpointer::Run {
     if (folder.latest() < latest && folder.is_prepared(latest)) folder.commit(latest);
   }
 
-  void write(const std::string& place, const State& own) const;
+  void write(const std::string& place, const State& own, const std::string& save_id) const;
   State load(const std::string& checkpoint, const CheckpointReader& reader);
 
   void check_name(const std::string& name) const {
@@ -132,6 +133,15 @@ Checkpointer& Checkpointer::track(const std::string& name, Tensor& tensor) {
 }
 
 Checkpointer& Checkpointer::track(const std::string& name, optim::Optimizer& optimizer) {
+  if (const auto& owners = optimizer.shard_over()) {
+    const auto saves = [&](int rank) {
+      return std::ranges::count(run_->group->world_ranks(), rank) > 0;
+    };
+    HEDDLE_REQUIRE(
+        run_->group && std::ranges::all_of(owners->world_ranks(), saves),
+        "track: {} is sharded, so all its ranks must save; give the Checkpointer their group",
+        io::quote(name));
+  }
   track<optim::Optimizer>(name, optimizer);
   run_->optimizers.push_back(&optimizer);
   return *this;
@@ -149,7 +159,8 @@ const Tensor& Checkpointer::only_value(const State& state) {
   return state.tensors[0].second;
 }
 
-void Checkpointer::Run::write(const std::string& place, const State& own) const {
+void Checkpointer::Run::write(const std::string& place, const State& own,
+                              const std::string& save_id) const {
   CheckpointWriter writer(place);
   std::vector<Device> devices{Device("cpu")};
   std::set<const tensors::Storage*> saved;
@@ -168,7 +179,7 @@ void Checkpointer::Run::write(const std::string& place, const State& own) const 
   // A step that failed on the device must not be saved as if it had run.
   for (const Device& device : devices) device.stream().synchronize();
   writer.write(kRandom, random_state(devices));
-  writer.finish();
+  writer.finish(save_id);
 }
 
 std::string Checkpointer::save(const State& own) {
@@ -176,7 +187,7 @@ std::string Checkpointer::save(const State& own) {
   Run& run = *run_;
   RunFolder& folder = run.folder;
   const auto require_own_run = [&] {
-    HEDDLE_REQUIRE(folder.latest() <= run.known_latest,
+    HEDDLE_REQUIRE(folder.latest_in_sight() <= run.known_latest,
                    "save: {} holds a run that saving would replace; restore its latest checkpoint, "
                    "or use another folder",
                    folder.path());
@@ -188,9 +199,11 @@ std::string Checkpointer::save(const State& own) {
     require_own_run();
   });
   const std::int64_t number = latest + 1;
+  const std::string save_id = dist::together(run.group, "save", "the naming of a checkpoint",
+                                             [&] { return run.group ? random_id() : ""; })[0];
   dist::all_do(run.group, "save", "the writing of a checkpoint", [&] {
     run.catch_up(latest);
-    folder.prepare(number, [&](const std::string& place) { run.write(place, own); });
+    folder.prepare(number, [&](const std::string& place) { run.write(place, own, save_id); });
   });
   run.known_latest = number;
   std::string path;
@@ -226,7 +239,9 @@ State Checkpointer::restore(const std::string& checkpoint) {
   });
   const std::filesystem::path name =
       (std::filesystem::path(checkpoint) / "").parent_path().filename();
-  dist::require_same(run.group, "restore", "their checkpoints", {name});
+  dist::require_same(
+      run.group, "restore", "their checkpoints",
+      {fmt::format("{} of the save {}", name.string(), io::quote(reader->save_id()))});
   State own;
   dist::all_do(run.group, "restore", "the loading of a checkpoint",
                [&] { own = run.load(checkpoint, *reader); });

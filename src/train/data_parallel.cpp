@@ -5,18 +5,16 @@
 
 #include "base/fail.h"
 #include "dist/agreement.h"
-#include "dist/bulk.h"
 #include "dist/job.h"
 #include "io/quote.h"
 #include "nn/ties.h"
 #include "optim/gradients.h"
 #include "tensor/autograd/history.h"
 #include "train/buckets.h"
+#include "train/shared_values.h"
 
 namespace heddle::train {
 namespace {
-
-using Watcher = std::function<void()>;
 
 /// All that replicas must agree on, but for the values.
 std::vector<std::string> describe_replica(const nn::Module& module) {
@@ -37,31 +35,12 @@ std::vector<std::string> describe_replica(const nn::Module& module) {
   return lines;
 }
 
-/// An expanded tensor cannot be written, but what it repeats can.
-std::vector<Tensor> distinct_elements(const NamedTensors& named) {
-  std::vector<Tensor> all;
-  for (const auto& [name, tensor] : named) {
-    Tensor own = tensor.detach();
-    for (int axis = 0; axis < own.dim(); ++axis) {
-      if (own.stride(axis) == 0 && own.size(axis) > 1) own = own.narrow(axis, 0, 1);
-    }
-    all.push_back(own);
-  }
-  return all;
-}
-
-NamedTensors persistent_buffers(const nn::Module& module) {
-  NamedTensors buffers = module.named_buffers();
-  if (buffers.empty()) return buffers;
-  std::set<std::string> stored;
-  for (const auto& named : module.state_dict()) stored.insert(named.first);
-  std::erase_if(buffers, [&](const auto& named) { return !stored.contains(named.first); });
-  return buffers;
-}
-
 }  // namespace
 
-struct DataParallel::State {
+struct DataParallel::State : tensors::GradKeeper {
+  State(nn::Module& module, const dist::Group& group, const DataParallelOptions& options)
+      : module(module), group(group), options(options) {}
+
   /// From a step's first micro-batch to its end.
   struct Step {
     Buckets buckets;
@@ -74,17 +53,13 @@ struct DataParallel::State {
     std::optional<dist::Group> sends_on;
   };
 
-  void watch_parameters() {
-    for (std::size_t place = 0; place < parameters.size(); ++place) {
-      const auto slot = tensors::slot_of(parameters[place].second);
-      HEDDLE_REQUIRE(slot->watcher.expired(), "DataParallel: {} is in another; drop that first",
-                     io::quote(parameters[place].first));
-      slot->watcher =
-          watchers.emplace_back(std::make_shared<Watcher>([this, place] { take(place); }));
-    }
+  bool holds_any() const override { return step.has_value(); }
+  void drop_all() override {
+    HEDDLE_REQUIRE(!pass, "DataParallel: its gradients cannot be dropped in its own backward pass");
+    step.reset();
   }
 
-  void take(std::size_t place) {
+  void take(std::size_t place) override {
     const auto& [name, parameter] = parameters[place];
     if (!pass) {
       fail<Error>(
@@ -189,10 +164,7 @@ struct DataParallel::State {
       const Tensor earlier = parameter.grad();
       parameter.set_grad(earlier.defined() ? earlier.add_(means[i]) : means[i]);
     }
-    if (options.broadcast_buffers) {
-      dist::broadcast_all(group, distinct_elements(persistent_buffers(module)), 0,
-                          " for a DataParallel's buffers");
-    }
+    if (options.broadcast_buffers) values.share_written_buffers(module, group);
     return {step->totals[1] / step->totals[0], used};
   }
 
@@ -201,15 +173,15 @@ struct DataParallel::State {
   const DataParallelOptions options;
   const NamedTensors parameters = module.named_parameters();
   std::int64_t taped_calls = dist::Access::team(group).taped_calls();
-  std::vector<std::shared_ptr<const Watcher>> watchers = {};
-  std::optional<Step> step = {};
-  std::optional<Pass> pass = {};
-  dist::Work totals_work = {};
+  SharedValues values;
+  std::optional<Step> step;
+  std::optional<Pass> pass;
+  dist::Work totals_work;
 };
 
 DataParallel::DataParallel(nn::Module& module, const dist::Group& group,
                            const DataParallelOptions& options)
-    : state_(std::make_unique<State>(module, group, options)) {
+    : state_(std::make_shared<State>(module, group, options)) {
   HEDDLE_REQUIRE(options.bucket_bytes > 0, "DataParallel: bucket_bytes is {}, and must be above 0",
                  options.bucket_bytes);
   std::vector<std::string> lines = describe_replica(module);
@@ -218,9 +190,16 @@ DataParallel::DataParallel(nn::Module& module, const dist::Group& group,
                            options.bucket_bytes, options.allow_unused, options.broadcast_buffers));
   dist::require_same(group, "DataParallel", "their modules", lines);
   HEDDLE_REQUIRE(!state_->parameters.empty(), "DataParallel: the module has no parameters");
-  state_->watch_parameters();
-  for (const NamedTensors& tensors : {state_->parameters, module.named_buffers()})
-    dist::broadcast_all(group, distinct_elements(tensors), 0, " for a new DataParallel");
+  for (const auto& [name, parameter] : state_->parameters) {
+    HEDDLE_REQUIRE(!tensors::keeper_of(parameter),
+                   "DataParallel: {} is in another; drop that first", io::quote(name));
+  }
+  for (std::size_t place = 0; place < state_->parameters.size(); ++place) {
+    const auto slot = tensors::slot_of(state_->parameters[place].second);
+    slot->keeper = state_;
+    slot->place_in_keeper = place;
+  }
+  state_->values.share_all(module, group);
 }
 
 DataParallel::DataParallel(DataParallel&&) noexcept = default;
@@ -228,6 +207,7 @@ DataParallel& DataParallel::operator=(DataParallel&&) noexcept = default;
 DataParallel::~DataParallel() = default;
 
 void DataParallel::accumulate(const Tensor& loss, const TensorOrScalar& weight) {
+  if (!loss.defined()) return optim::require_weight("accumulate", weight);
   const Tensor given = state_->begin("accumulate", loss, weight);
   try {
     state_->run_pass(loss, {given});
@@ -236,6 +216,8 @@ void DataParallel::accumulate(const Tensor& loss, const TensorOrScalar& weight) 
     throw;
   }
 }
+
+void DataParallel::drop_accumulated() { state_->drop_all(); }
 
 Tensor DataParallel::backward(const Tensor& loss, const TensorOrScalar& weight) {
   State& state = *state_;

@@ -34,6 +34,10 @@ void move_folder(const std::string& from, const std::string& to) {
   require_done(error, "rename", from);
 }
 
+fs::path folder_of_rank(const fs::path& run, int rank, int ranks) {
+  return run / fmt::format("rank-{}-of-{}", rank, ranks);
+}
+
 /// None where it is absent.
 std::vector<std::string> names_in(const std::string& folder) {
   std::vector<std::string> names;
@@ -68,7 +72,7 @@ RunFolder::RunFolder(const std::string& path, int rank, int ranks) : ranks_(rank
   const fs::path run = fs::absolute(path, error);
   require_done(error, "find", path);
   run_path_ = run;
-  path_ = ranks == 1 ? run : run / fmt::format("rank-{}-of-{}", rank, ranks);
+  path_ = ranks == 1 ? run : folder_of_rank(run, rank, ranks);
 }
 
 std::map<std::int64_t, std::string> RunFolder::list() const { return numbered_in(path_, kPrefix); }
@@ -93,6 +97,16 @@ void RunFolder::require_same_ranks(const char* operation) const {
 std::int64_t RunFolder::latest() const {
   const auto all = list();
   return all.empty() ? 0 : all.rbegin()->first;
+}
+
+std::int64_t RunFolder::latest_in_sight() const {
+  std::int64_t found = latest();
+  if (found > 0 || ranks_ == 1) return found;
+  for (int rank = 0; rank < ranks_; ++rank) {
+    const auto all = numbered_in(folder_of_rank(run_path_, rank, ranks_), kPrefix);
+    if (!all.empty()) found = std::max(found, all.rbegin()->first);
+  }
+  return found;
 }
 
 void RunFolder::claim() {

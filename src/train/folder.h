@@ -20,6 +20,8 @@ class RunFolder {
   std::map<std::int64_t, std::string> list() const;
   /// Its number, or 0.
   std::int64_t latest() const;
+  /// The same, or if it has none, that of any other rank's folder on this disk.
+  std::int64_t latest_in_sight() const;
 
   /// Makes the folder, and keeps other writers out of it from now on.
   void claim();

@@ -52,14 +52,14 @@ void CheckpointWriter::write(const std::string& part, const State& state) {
   if (!std::ranges::is_sorted(names)) orders_[part] = std::move(names);
 }
 
-void CheckpointWriter::finish() const {
+void CheckpointWriter::finish(const std::string& save_id) const {
   Json parts = Json::object();
   for (const auto& [part, files] : files_) {
     parts[part] = Json::object();
     for (const std::string& file : files) parts[part][file] = fingerprint(folder_ + "/" + file);
   }
-  const Json manifest{
-      {"format", kFormat}, {"version", kVersion}, {"parts", parts}, {"order", orders_}};
+  Json manifest{{"format", kFormat}, {"version", kVersion}, {"parts", parts}, {"order", orders_}};
+  if (!save_id.empty()) manifest["save_id"] = save_id;
   io::write_durably(folder_ + kManifest, manifest.dump(2) + "\n");
 }
 
@@ -87,6 +87,8 @@ CheckpointReader::CheckpointReader(std::string folder) : folder_(std::move(folde
       }
     }
     if (const Json* orders = io::find_member(manifest, "order")) orders->get_to(orders_);
+    const Json* id = io::find_member(manifest, "save_id");
+    save_id_ = id != nullptr ? id->get<std::string>() : content_hash(manifest.dump());
   });
 }
 

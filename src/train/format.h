@@ -15,7 +15,8 @@ class CheckpointWriter {
   explicit CheckpointWriter(std::string folder) : folder_(std::move(folder)) {}
 
   void write(const std::string& part, const State& state);
-  void finish() const;
+  /// `save_id` is the same in the parts that several ranks write together, and else empty.
+  void finish(const std::string& save_id) const;
 
  private:
   std::string folder_;
@@ -30,8 +31,11 @@ class CheckpointReader {
 
   std::vector<std::string> parts() const;
   State read(const std::string& part) const;
+  /// Equal for the parts of one save, and for copies of one checkpoint.
+  const std::string& save_id() const { return save_id_; }
 
  private:
+  std::string save_id_;
   std::string folder_;
   NamesByPart files_;
   NamesByPart orders_;  // Of the tensors, unless that is by name.

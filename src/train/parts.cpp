@@ -9,6 +9,7 @@
 #include "io/quote.h"
 #include "nn/registry.h"
 #include "nn/ties.h"
+#include "tensor/autograd/history.h"
 
 namespace heddle::train {
 
@@ -49,6 +50,10 @@ Part gradients_of(const std::string& name, const Holder& holder) {
     State state;
     std::vector<std::string> frozen;
     for (const auto& [own, parameter] : holder().named_parameters()) {
+      const auto keeper = tensors::keeper_of(parameter);
+      HEDDLE_REQUIRE(!keeper || !keeper->holds_any(),
+                     "save: a DataParallel has accumulated micro-batches, which no checkpoint "
+                     "holds; save after its backward");
       if (const Tensor grad = parameter.grad(); grad.defined())
         state.tensors.emplace_back(own, grad);
       if (!parameter.requires_grad()) frozen.push_back(own);
@@ -62,6 +67,7 @@ Part gradients_of(const std::string& name, const Holder& holder) {
     std::map<std::string, Tensor> left(state.tensors.begin(), state.tensors.end());
     const NoGrad untaped;
     for (const auto& [own, parameter] : holder().named_parameters()) {
+      if (const auto keeper = tensors::keeper_of(parameter)) keeper->drop_all();
       const auto saved = left.extract(own);
       restore_gradient(parameter.requires_grad_(!frozen.contains(own)),
                        saved ? saved.mapped() : Tensor());

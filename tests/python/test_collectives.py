@@ -78,7 +78,7 @@ def every_collective(rank, rows, async_op):
         x = blank(rows, 3)
         dist.irecv(x, 0).wait() if async_op else dist.recv(x, 0)
         check(x, whole[0])
-    dist.barrier()
+    call(dist.barrier)
 
 
 def every_size(rank, largest):
@@ -259,6 +259,7 @@ def misuses(rank):
         (lambda: dist.send(x, rank), "to itself"),
         (lambda: dist.all_reduce(x[:1].expand(3, 2)), "all_reduce: "),
         (lambda: dist.all_reduce(heddle.ones(2, requires_grad=True)), "requires a gradient"),
+        (lambda: dist.all_gather([x.clone().requires_grad_(), x], x), "requires a gradient"),
         (lambda: across.reduce_scatter(x[:3]), "3 is not 2 equal shares"),
         (lambda: dist.new_group([0, 0]), "different ranks"),
         (lambda: heddle.Graph.capture(x.device.stream(), lambda: dist.all_reduce(x)), "capture"),

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -207,6 +208,25 @@ def test_buffers_are_those_of_rank_0(device):
     assert together[0] == together[1] == apart[0] != apart[1]
 
 
+def with_quantised_weights(rank, folder):
+    model = heddle.llm.load(folder, device=dist.get_device(), quantize="nf4")
+    heddle.llm.add_lora(model)
+    model.register_buffer("count", on_device([0]))
+    replicas = train.DataParallel(model)
+    before = {name: own._version for name, own in model.named_buffers()}
+    if rank == 1:
+        model.count += 1
+    replicas.backward(model(on_device([[1, 2, rank]])).mean())
+    assert len(before) > 1 and model.count.item() == 0
+    return [name for name, own in model.named_buffers() if own._version != before[name]]
+
+
+def test_only_buffers_that_were_written_are_sent(tmp_path):
+    from tuning import save_base
+
+    assert results(2, with_quantised_weights, save_base(tmp_path)) == [[], ["count"]]
+
+
 def misuses(rank):
     model = replica(rank)
     replicas = train.DataParallel(model, allow_unused=False)
@@ -240,8 +260,28 @@ def test_misuses():
     results(2, misuses)
 
 
+def half_a_step(rank, folder):
+    model = nn.Linear(1, 1, bias=False)
+    replicas, optimizer = train.DataParallel(model), optim.SGD(model.parameters())
+    checkpoints = train.Checkpointer(folder, group=dist.group.WORLD, model=model)
+    checkpoints.save()
+    for abandon in (replicas.drop_accumulated, checkpoints.restore):
+        replicas.accumulate(100 * model.weight.sum())
+        with pytest.raises(ValueError, match="save after its backward"):
+            checkpoints.save()
+        model.zero_grad()
+        abandon()
+        replicas.backward(model.weight.sum())
+        assert model.weight.grad.item() == 1
+    with pytest.raises(ValueError, match="call its accumulate instead"):
+        optimizer.accumulate(rank + 1)
+
+
+def test_micro_batches_are_never_lost_or_counted_unasked(tmp_path):
+    results(2, half_a_step, tmp_path)
+
+
 def overlaps(rank):
-    """Rank 1 cannot end its step before it has every bucket but the first layer's from rank 0."""
     model = nn.Sequential(nn.Linear(4, 4), nn.Linear(4, 4), nn.Linear(4, 4))
     replicas = train.DataParallel(model, bucket_bytes=1)
     x = model[0](heddle.ones(1, 4))
@@ -314,7 +354,7 @@ def fails_in_backward(rank):
 def test_an_error_in_a_backward_pass_reaches_the_others():
     theirs, own = outcomes(2, fails_in_backward, timeout=3000)
     assert isinstance(own, ZeroDivisionError)
-    assert "rank 1 gave up a DataParallel's backward" in str(theirs)
+    assert "rank 1 gave up a DataParallel's backward: ZeroDivisionError" in str(theirs)
 
 
 def make_optimizer(name, model, **options):
@@ -336,9 +376,11 @@ def sharded_or_not(rank, name, dtype, shards):
         model.rare.requires_grad_(step >= 5)
         backward(replicas, model, 0, rank, scaler.scale)
         if step % 2:
+            del replicas  # The gradients are the same on all ranks, and so is this weight.
             optimizer.accumulate(2)
-            backward(replicas, model, 1, rank, scaler.scale)
+            backward(train.DataParallel(model), model, 1, rank, scaler.scale)
             optimizer.accumulate(3)
+            replicas = train.DataParallel(model)
         if step in (3, 6):
             state = optimizer.state_dict() if step == 3 else optimizer.full_state_dict()
             optimizer = make_optimizer(name, model, **options)
@@ -381,7 +423,15 @@ def more_ranks_than_parameters(rank):
         optim.Adam([weight]).load_state_dict(shard)
     with pytest.raises(ValueError, match="the ranks differ in their parameters"):
         optim.Adam([heddle.ones(rank + 1, requires_grad=True)], shard_over=dist.group.WORLD)
-    return weight.tolist()
+    with pytest.raises(ValueError, match="give the Checkpointer their group"):
+        train.Checkpointer("unused", weight=weight, optimizer=optimizer)
+    stepped = weight.tolist()
+    holder = nn.ParameterList([nn.Parameter(weight)])
+    optimizer = optim.SGD(holder.parameters(), max_grad_norm=1, shard_over=dist.group.WORLD)
+    holder.double()[0].sum().backward()
+    optimizer.step()
+    assert optimizer.grad_norm().dtype == heddle.float64
+    return stepped
 
 
 def test_a_rank_may_own_nothing():
@@ -410,6 +460,8 @@ def test_the_loaders_of_all_ranks_join_to_one(length, drop_last, workers):
     assert other.epoch == 2
     with pytest.raises(ValueError, match="no rank 3 in a world of 3"):
         loader(2, rank=3, world_size=3)
+    with pytest.raises(ValueError, match="give the rank too"):
+        loader(2, world_size=3)
 
 
 class Part:
@@ -464,6 +516,41 @@ def test_a_checkpoint_counts_only_when_all_ranks_have_it(tmp_path):
     assert all("has changed since it was saved" in str(error) for error in restart())
     shutil.rmtree(tmp_path / "disk1")
     assert all("lacks checkpoint 3, which another rank has" in str(error) for error in restart())
+
+
+def test_disks_that_have_changed_ranks_are_refused(tmp_path):
+    for run in ("ours", "theirs"):
+        results(2, saves, tmp_path / run, [run])
+    for rank, disk in enumerate(["ours/disk1", "ours/disk0"]):
+        shutil.copytree(tmp_path / disk, tmp_path / f"swapped/disk{rank}")
+    for error in outcomes(2, saves, tmp_path / "swapped", []):
+        assert "lacks checkpoint 1, which another rank has" in str(error)
+    for rank, disk in enumerate(["ours/disk0", "theirs/disk1"]):
+        shutil.copytree(tmp_path / disk, tmp_path / f"mixed/disk{rank}")
+    for error in outcomes(2, saves, tmp_path / "mixed", []):
+        assert "the ranks differ in their checkpoints" in str(error)
+
+
+def stored_run(rank, folder):
+    """Takes the first two steps and saves, or restores that. Then it takes a third."""
+    model = nn.ParameterList([heddle.ones(2), heddle.ones(3)])
+    optimizer = optim.Adam(model.parameters(), 0.1, shard_over=dist.group.WORLD)
+    checkpoints = train.Checkpointer(folder, group=dist.group.WORLD, model=model, adam=optimizer)
+    is_restored = checkpoints.restore() is not None
+    for step in range(2 if is_restored else 0, 3):
+        if step == 2 and not is_restored:
+            checkpoints.save()
+        sum(((own - step) ** 2).sum() for own in model).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return is_restored, heddle.cat(list(model)).tolist()
+
+
+def test_the_first_format_of_a_run_on_ranks_still_opens(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "train/fixtures/ranks-1", tmp_path / "stored")
+    (_, expected), _ = results(2, stored_run, tmp_path / "fresh")
+    for is_restored, found in results(2, stored_run, tmp_path / "stored"):
+        assert is_restored and found == pytest.approx(expected, rel=1e-5)
 
 
 def moves(rank, source, folder):

@@ -10,13 +10,15 @@ from pathlib import Path
 
 import pytest
 import replicated_run
+import test_finetune
 import torch
 from ranks import launch, output_of
 from safetensors.torch import load_file
-from test_finetune import ADAPTER, DEVICE, base, command, data, logged, tune  # noqa: F401
+from test_finetune import ADAPTER, DEVICE, command, logged, tune
 
 DOCS = Path(__file__).parents[2] / "docs"
 LAUNCHERS = ["torchrun", "mpirun"]
+base, data = test_finetune.base, test_finetune.data
 
 
 def loop(folder, *words):
@@ -106,7 +108,7 @@ def test_finetune_under_a_launcher_is_the_run_of_one_process(
     options,
     base,
     data,
-    tmp_path,  # noqa: F811
+    tmp_path,
 ):
     alone, shared = tmp_path / "alone", tmp_path / "shared"
     output_of(launch("mpirun", 1, command(base, data, alone, **RUN, **options)))
@@ -134,7 +136,7 @@ def process_of_rank(rank, out):
 
 
 @pytest.mark.parametrize("options", [{"lora_dropout": 0.2}, {"full": True}], ids=["lora", "full"])
-def test_finetune_resumes_on_ranks(options, base, data, tmp_path):  # noqa: F811
+def test_finetune_resumes_on_ranks(options, base, data, tmp_path):
     def words(out):
         return command(base, data, out, **(RUN | {"steps": 150, "save_every": 7}), **options)
 
@@ -159,7 +161,7 @@ def test_finetune_resumes_on_ranks(options, base, data, tmp_path):  # noqa: F811
     )
 
 
-def test_finetune_refuses_ranks_that_differ(base, data, tmp_path):  # noqa: F811
+def test_finetune_refuses_ranks_that_differ(base, data, tmp_path):
     script = (
         "import sys, heddle\n"
         "world = heddle.distributed.init_process_group(device='cpu')\n"

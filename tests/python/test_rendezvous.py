@@ -111,7 +111,7 @@ def test_a_kind_of_device_goes_by_the_local_rank():
 def from_environment(variables):
     os.environ.update(variables)
     try:
-        dist.init_process_group(device="cpu", timeout=float(variables.get("PATIENCE", 120)))
+        dist.init_process_group(device="cpu")
         return dist.get_rank(), dist.get_local_rank(), sum_and_leave()
     finally:
         for name in variables:
@@ -159,6 +159,46 @@ def test_what_is_no_launcher_and_what_is_wrong():
         assert isinstance(error, ValueError) and message in str(error)
 
 
+def test_the_settings():
+    own = {"HEDDLE_DIST_PORT": free_port(), "MASTER_PORT": 1, "HEDDLE_DIST_TIMEOUT": 3}
+    waits = [
+        outcome_under(PROCESSES[rank], by_hand(rank) | own | {"HEDDLE_DIST_JOB_ID": rank})
+        for rank in range(2)
+    ]
+    first, second = (str(wait()) for wait in waits)
+    assert f"timed out at 127.0.0.1:{own['HEDDLE_DIST_PORT']}: rank 1 did not join" in first
+    assert 'its job id is "1", but the job there is "0"' in second
+
+
+def with_settings(variables):
+    os.environ.update(variables)
+
+
+def in_fresh_processes(variables, function, **options):
+    try:
+        for process in PROCESSES[:2]:
+            process.end()
+            process.start(with_settings, variables)
+            process.outcome()
+        return outcomes(2, function, **options)
+    finally:
+        for process in PROCESSES[:2]:
+            process.end()
+
+
+def reduces_another_way(rank):
+    x = on_device([1.0])
+    with pytest.raises(dist.DistError, match="ranks disagree"):
+        dist.all_reduce(x, [dist.ReduceOp.SUM, dist.ReduceOp.AVG][rank])
+    return x.item()
+
+
+def test_the_settings_of_nccl(gpu):
+    assert in_fresh_processes({"HEDDLE_DIST_CHECK": "1"}, reduces_another_way, device=gpu) == [1, 1]
+    for error in in_fresh_processes({"HEDDLE_NCCL_LIBRARY": "absent.so"}, placement, device=gpu):
+        assert "absent.so" in str(error) and "HEDDLE_DIST_BACKEND=gloo" in str(error)
+
+
 def reduce_four():
     dist.all_reduce(x := on_device([1.0] * 4))
     return x.tolist()
@@ -199,6 +239,8 @@ def test_a_disagreement_names_both_sides(name, device):
 def crossed(rank, how):
     if how == "sends":
         dist.send(heddle.ones(2), 1 - rank)
+    elif how == "axes":
+        dist.functional.all_gather(heddle.ones(2, 2), rank)
     elif how == "sizes":
         dist.recv(heddle.ones(3), 0) if rank else dist.send(heddle.ones(2), 1)
     else:
@@ -208,7 +250,8 @@ def crossed(rank, how):
 @pytest.mark.parametrize(
     ("how", "sides"),
     [
-        ("sends", ["send of f32 [2] to rank 1", "send of f32 [2] to rank 0"]),
+        ("sends", ["send of f32 [2] to rank 1", "send of f32 [2] to rank 0", "need send_recv"]),
+        ("axes", ["along axis 0", "along axis 1"]),
         ("sizes", ["send of f32 [2] to rank 1", "recv of f32 [3] from rank 0"]),
         ("rows", ["sending rows [1, 1]", "sending rows [2, 1]"]),
     ],
@@ -222,6 +265,10 @@ def meets_its_end(rank, victim, number):
     reduce_four()
     dist.barrier()
     if rank == victim:
+        if os.fork() == 0:  # A child that lives on must not hide the death.
+            os.closerange(0, 4)
+            time.sleep(30)
+            os._exit(0)
         os.kill(os.getpid(), number)
     return reduce_four()
 
@@ -277,6 +324,22 @@ def test_a_rank_that_is_hit_in_the_midst_of_transfers(number, device):
         assert any(
             f"rank 1 {how}" in str(error) for how in ("has", "did not", "stopped", "gave up")
         )
+
+
+def reads_a_result_that_never_comes(rank):
+    reduce_four()
+    if rank == 1:
+        time.sleep(1)
+        os.kill(os.getpid(), signal.SIGKILL)
+    dist.all_reduce(x := on_device([1.0] * 4))
+    with pytest.raises(dist.DistError, match="rank 1 has died"):
+        (x + 1).tolist()
+    dist.destroy_process_group()
+    return (heddle.ones(1, device=x.device) + 1).item()
+
+
+def test_a_failure_on_nccl_reaches_the_next_read(gpu):
+    assert outcomes(2, reads_a_result_that_never_comes, device=gpu, timeout=NEVER)[0] == 2
 
 
 def leaves_early(rank):

@@ -36,8 +36,9 @@ struct LoaderOptions {
   std::optional<Device> device = {};
   /// The ranks' batches, joined, are those of one loader with `world_size` times the `batch_size`,
   /// so all have as many, and no sample is repeated. They share an epoch's short last batch as
-  /// evenly as they can, and one that gets no sample of it gets a null batch.
-  int rank = 0;
+  /// evenly as they can, and one that gets no sample of it gets a null batch. Several need a
+  /// `rank`.
+  std::optional<int> rank = {};
   int world_size = 1;
 };
 

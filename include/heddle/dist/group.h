@@ -18,7 +18,10 @@ class Pending;
 class Team;
 
 /// A job could not begin, or has failed: a rank died, stalled, left early or made another call than
-/// the others. Every later call of any of its groups throws this too, on every rank.
+/// the others. Every later call of any of its groups then throws this too, on every rank.
+///
+/// It is also what the other ranks get where one cannot do its part of a joint task, such as a
+/// save. That leaves the job sound.
 class DistError : public Error {
  public:
   using Error::Error;
@@ -91,7 +94,8 @@ class Group {
   /// in that order. It lasts as long as the job.
   std::optional<Group> subgroup(const std::vector<int>& ranks) const;
 
-  /// Waits for this rank's calls, and leaves the job, for all of its groups. Dropping their last
+  /// Waits for this rank's calls, and leaves the job, for all of its groups. It throws a failure
+  /// that has cost a call its result, unless that has been thrown before. Dropping the groups' last
   /// handle does the same, but throws nothing.
   void close() const;
 
@@ -126,8 +130,8 @@ class Group {
   Work send_recv(const Tensor& sent, int destination, const Tensor& received, int source,
                  bool async = false) const;
 
-  /// Returns once every rank has called it, and this rank's earlier calls have ended.
-  void barrier() const;
+  /// Ends once every rank has called it, and this rank's earlier calls have ended.
+  Work barrier(bool async = false) const;
 
  private:
   friend struct Access;

@@ -56,7 +56,8 @@ class Optimizer {
 
   /// Moves each gradient into a sum in f32 or f64, times `weight`: the count of tokens or samples
   /// that the loss was the mean of. Micro-batches then equal one large batch. A weight of 0 adds
-  /// nothing, not even a NaN. The first call allocates the sums, and cannot be captured.
+  /// nothing, not even a NaN. The first call allocates the sums, and cannot be captured. Under a
+  /// `train::DataParallel` it throws `ValueError`: that has its own, which weighs the ranks too.
   void accumulate(const TensorOrScalar& weight = 1);
   /// Forgets what `accumulate` has taken since the last step.
   void drop_accumulated();
@@ -68,6 +69,8 @@ class Optimizer {
   /// The schedule's factor multiplies it. Without a group it is for all, which must have one rate.
   void set_lr(double lr, std::optional<std::size_t> group = {});
 
+  /// Nothing where one rank holds all the state.
+  const std::optional<dist::Group>& shard_over() const;
   const OptimizerOptions& options() const;
   void set_options(const OptimizerOptions& options);
 

@@ -61,7 +61,8 @@ class Checkpointer {
   Checkpointer& track(const std::string& name, nn::Module& module);
   /// The same for the leaf that the variable holds at each save or restore.
   Checkpointer& track(const std::string& name, Tensor& tensor);
-  /// A save is refused unless it holds each parameter that this steps.
+  /// A save is refused unless it holds each parameter that this steps. A sharded one needs a
+  /// `group`.
   Checkpointer& track(const std::string& name, optim::Optimizer& optimizer);
   Checkpointer& track(const std::string& name, const Generator& generator);
   template <Stateful T>

@@ -15,7 +15,7 @@ struct DataParallelOptions {
   /// process. With false, that is a `ValueError` that names it, on every rank.
   bool allow_unused = true;
   /// Whether each `backward` ends by giving all ranks the persistent buffers of rank 0, such as a
-  /// batch norm's statistics.
+  /// batch norm's statistics, where any rank has written them.
   bool broadcast_buffers = true;
 };
 
@@ -50,13 +50,15 @@ class DataParallel {
   Tensor backward(const Tensor& loss, const TensorOrScalar& weight = 1);
 
   /// The same for a micro-batch before the step's last, with no communication. Ranks may have
-  /// different numbers of them. Where the pass throws, the step's earlier ones are lost too, and no
-  /// checkpoint holds them.
+  /// different numbers of them. They leave no `grad`, so `zero_grad` does not touch them. A
+  /// `Checkpointer` refuses to save the module until the step's `backward`.
   void accumulate(const Tensor& loss, const TensorOrScalar& weight = 1);
+  /// Forgets this rank's. So do restoring the module, and an `accumulate` whose pass throws.
+  void drop_accumulated();
 
  private:
   struct State;
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace heddle::train

@@ -91,7 +91,7 @@ class Loader:
         padding: Padding | None = None,
         collate_fn: Callable[[list[Any]], Any] | None = None,
         device: Device | str | None = None,
-        rank: int = 0,
+        rank: int | None = None,
         world_size: int = 1,
     ) -> None:
         if batch_size is None:

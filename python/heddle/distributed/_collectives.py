@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from heddle._core import Tensor, functions
+from heddle._core import Tensor, functions, is_grad_enabled
 from heddle._core import distributed as _dist
 from heddle._core.distributed import ReduceOp
 from heddle.distributed._groups import ProcessGroup, native_group, rank_within
@@ -67,7 +67,13 @@ def _stacked_like(part: Tensor, native: _dist.Group) -> Tensor:
 
 
 def _spreader(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> Callable[[], object]:
-    return lambda: [target.copy_(source) for target, source in zip(targets, sources, strict=True)]
+    if is_grad_enabled() and any(target.requires_grad for target in targets):
+        raise ValueError(
+            "distributed: an output requires a gradient, which would not pass between ranks; "
+            "detach it, or use the differentiable form"
+        )
+    pairs = [(target.detach(), source) for target, source in zip(targets, sources, strict=True)]
+    return lambda: [target.copy_(source) for target, source in pairs]
 
 
 def broadcast(tensor: Tensor, src: int, group: Group = None, async_op: bool = False) -> Work | None:
@@ -196,8 +202,9 @@ def all_to_all(
     targets, sources = rows[: len(outputs)], rows[len(outputs) :]
     received, sent = ([own.shape[0] for own in side] for side in (targets, sources))
     whole = targets[0].new_empty((sum(received), *targets[0].shape[1:]))
+    spread = _spreader(targets, whole.split(received))
     work = native.all_to_all(whole, functions.cat(sources), received, sent, async_op)
-    return _result(work, async_op, _spreader(targets, whole.split(received)))
+    return _result(work, async_op, spread)
 
 
 def send(tensor: Tensor, dst: int, group: Group = None) -> None:
@@ -231,5 +238,5 @@ def send_recv(
     return _result(native.send_recv(sent, to, received, of, async_op), async_op)
 
 
-def barrier(group: Group = None) -> None:
-    native_group(group).barrier()
+def barrier(group: Group = None, async_op: bool = False) -> Work | None:
+    return _result(native_group(group).barrier(async_op), async_op)

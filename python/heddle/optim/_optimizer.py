@@ -193,7 +193,7 @@ class Optimizer:
         return self._core.state_dict()
 
     def full_state_dict(self) -> dict[str, Tensor]:
-        """All ranks call it, and get on "cpu" the state of all shards, which any number can load."""
+        """All ranks call it, and get on "cpu" the state of all shards, for any number to load."""
         return self._core.full_state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Tensor]) -> None:

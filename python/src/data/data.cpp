@@ -141,7 +141,7 @@ void bind_loader(nb::module_& module) {
           [](PythonLoader* self, const Dataset& dataset, std::int64_t batch_size, bool shuffle,
              std::uint64_t seed, bool drop_last, int num_workers, int prefetch_factor,
              const data::Padding& padding, nb::handle collate_fn,
-             const std::optional<DeviceName>& device, int rank, int world_size) {
+             const std::optional<DeviceName>& device, std::optional<int> rank, int world_size) {
             data::LoaderOptions options{batch_size,  shuffle,         seed,   drop_last,
                                         num_workers, prefetch_factor, padding};
             options.rank = rank;
@@ -154,8 +154,8 @@ void bind_loader(nb::module_& module) {
             });
           },
           "dataset"_a, "batch_size"_a, "shuffle"_a, "seed"_a, "drop_last"_a, "num_workers"_a,
-          "prefetch_factor"_a, "padding"_a, "collate_fn"_a.none(), "device"_a.none(), "rank"_a,
-          "world_size"_a)
+          "prefetch_factor"_a, "padding"_a, "collate_fn"_a.none(), "device"_a.none(),
+          "rank"_a.none(), "world_size"_a)
       .def("__len__", [](const PythonLoader& self) { return self.loader.size(); })
       .def("epoch", [](const PythonLoader& self) { return self.loader.epoch(); })
       .def(

@@ -13,7 +13,7 @@ using optim::LrSchedule;
 using optim::Optimizer;
 using Fields = std::map<std::string, double>;
 using NamedRule = std::pair<std::string, Fields>;
-using Group = std::pair<std::vector<Tensor>, NamedRule>;
+using GivenGroup = std::pair<std::vector<Tensor>, NamedRule>;
 
 optim::Rule to_rule(NamedRule named) {
   auto& [name, given] = named;
@@ -62,7 +62,7 @@ void bind_optimizer(nb::module_& module) {
   with_state_dict(nb::class_<Optimizer>(module, "Optimizer"))
       .def(
           "__init__",
-          [](Optimizer* self, const std::vector<Group>& given, const LrSchedule& schedule,
+          [](Optimizer* self, const std::vector<GivenGroup>& given, const LrSchedule& schedule,
              Most most, const std::optional<dist::Group>& shard_over) {
             std::vector<optim::ParameterGroup> groups;
             groups.reserve(given.size());
@@ -81,7 +81,7 @@ void bind_optimizer(nb::module_& module) {
       .def("drop_accumulated", &Optimizer::drop_accumulated, ReleaseGil())
       .def(
           "add_group",
-          [](Optimizer& self, const Group& group) {
+          [](Optimizer& self, const GivenGroup& group) {
             self.add_group({group.first, to_rule(group.second)});
           },
           ReleaseGil())

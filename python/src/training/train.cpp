@@ -52,6 +52,7 @@ void bind_data_parallel(nb::module_& module) {
             return self.backward(loss.value_or(Tensor()), weight);
           },
           "loss"_a.none(), "weight"_a, ReleaseGil())
+      .def("drop_accumulated", &DataParallel::drop_accumulated, ReleaseGil())
       .def(
           "accumulate",
           [](DataParallel& self, const Loss& loss, const TensorOrScalar& weight) {

@@ -4,10 +4,10 @@
 
 #include <heddle/dist/group.h>
 
-#include <random>
 #include <thread>
 
 #include "base/fail.h"
+#include "base/hash.h"
 #include "dist/control/coordinator.h"
 #include "dist/control/messages.h"
 
@@ -22,11 +22,6 @@ std::string machine_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);
   return name.data();
-}
-
-std::string random_token() {
-  std::random_device source;
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", source(), source(), source(), source());
 }
 
 /// Takes the links of the higher ranks, which may have the roster before this one does.
@@ -171,7 +166,7 @@ class Applicant {
   const std::shared_ptr<Doorman> doorman_;
   const Rendezvous& job_;
   const Clock::time_point deadline_;
-  const std::string token_ = random_token();
+  const std::string token_ = random_id();
   bool coordinates_ = false;
   bool has_been_heard_ = false;
   int port_ = 0;

@@ -121,9 +121,9 @@ void Mesh::match(int rank, Lane& lane) {
     if (own.key != theirs.key) {
       const bool is_first = rank_ < rank;
       return set_failure(
-          fmt::format("ranks disagree on their call {}: rank {} is in {}, but rank {} is in {}",
+          fmt::format("ranks disagree on their call {}: rank {} is in {}, but rank {} is in {}{}",
                       lane.matched, std::min(rank_, rank), is_first ? own.text : theirs.text,
-                      std::max(rank_, rank), is_first ? theirs.text : own.text));
+                      std::max(rank_, rank), is_first ? theirs.text : own.text, own.call->advice));
     }
     own.call->answers[rank] = std::move(theirs.said);
   }
@@ -147,7 +147,7 @@ void Mesh::set_failure(const std::string& reason) {
 }
 
 void Mesh::throw_failure(const char* operation) const {
-  if (!is_background) is_failure_heard_ = true;
+  note_thrown();
   heddle::fail<DistError>("{}: {}", operation, *failure_);
 }
 
@@ -220,9 +220,9 @@ void Mesh::blame(const Call& call, const std::string& symptom) {
     }
     return failure_ || silent.empty();
   });
-  set_failure(fmt::format("{}rank {} failed in {}: {}",
+  set_failure(fmt::format("{}rank {} failed in {}: {}{}",
                           silent.empty() ? "" : name_ranks(silent) + " stopped answering, and ",
-                          rank_, call.text, symptom));
+                          rank_, call.text, symptom, call.advice));
   publish_changes(lock);
   throw_failure(call.operation);
 }

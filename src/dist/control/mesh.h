@@ -27,6 +27,8 @@ struct Call {
   const char* operation;
   /// Such as "all_reduce(sum) of f32 [4, 8]".
   std::string text;
+  /// Ends an error that this call may have caused.
+  const char* advice = "";
   /// By rank: what it has said, once its own announcement has matched.
   std::map<int, std::optional<std::string>> answers = {};
 };
@@ -62,6 +64,9 @@ class Mesh : public std::enable_shared_from_this<Mesh> {
   bool has_failed() const;
   /// Whether a caller has been thrown the failure.
   bool is_failure_heard() const { return is_failure_heard_; }
+  void note_thrown() const {
+    if (!is_background) is_failure_heard_ = true;
+  }
   /// A call has ended without its result, and no device will say so.
   void note_loss() { has_loss_ = true; }
   bool has_unheard_loss() const { return has_loss_ && !is_failure_heard_; }

@@ -1,7 +1,5 @@
 #include "dist/control/network.h"
 
-#include <fcntl.h>
-
 #include <asio/executor_work_guard.hpp>
 #include <asio/io_context.hpp>
 #include <asio/ip/tcp.hpp>
@@ -13,6 +11,7 @@
 #include <thread>
 
 #include "base/fail.h"
+#include "base/private_socket.h"
 
 namespace heddle::dist {
 namespace {
@@ -28,9 +27,6 @@ using Moved = std::function<void(const std::error_code&, std::size_t bytes)>;
 constexpr std::size_t kHeaderBytes = 4;
 constexpr std::chrono::seconds kLinger{1};
 constexpr std::chrono::milliseconds kPause{50};
-
-/// A child that kept a socket open would hide this process's death.
-void keep_from_children(int socket) { fcntl(socket, F_SETFD, FD_CLOEXEC); }
 
 /// IPv4 where there is a choice, so that every rank makes the same one.
 tcp::endpoint resolve(asio::io_context& loop, const std::string& host, int port) {
@@ -83,13 +79,14 @@ class SocketLink final : public Link, public std::enable_shared_from_this<Socket
   void note_connected() {
     std::error_code ignored;
     ignored = socket_.set_option(tcp::no_delay(true), ignored);
-    keep_from_children(socket_.native_handle());
+    private_.emplace(socket_.native_handle());
     own_host_ = socket_.local_endpoint(ignored).address().to_string();
     peer_host_ = socket_.remote_endpoint(ignored).address().to_string();
   }
 
   void end() {
     std::error_code ignored;
+    private_.reset();
     ignored = socket_.close(ignored);
     if (has_ended_.exchange(true)) return;
     if (const auto handlers = std::exchange(handlers_, nullptr); handlers && handlers->on_end)
@@ -161,6 +158,7 @@ class SocketLink final : public Link, public std::enable_shared_from_this<Socket
 
   const Loop loop_;
   tcp::socket socket_;
+  std::optional<PrivateSocket> private_;
   std::string own_host_;
   std::string peer_host_;
   std::shared_ptr<const Handlers> handlers_;
@@ -187,6 +185,7 @@ struct Network::State {
     tcp::acceptor acceptor;
     Accept accept;
     asio::steady_timer pause{acceptor.get_executor()};
+    std::optional<PrivateSocket> kept{acceptor.native_handle()};
   };
 
   void add(const std::shared_ptr<SocketLink>& link) {
@@ -235,7 +234,10 @@ Network::~Network() {
   State& state = *state_;
   asio::post(*state.loop, Step([&state] {
     std::error_code ignored;
-    for (const auto& door : state.doors) ignored = door->acceptor.close(ignored);
+    for (const auto& door : state.doors) {
+      door->kept.reset();
+      ignored = door->acceptor.close(ignored);
+    }
     for (const auto& link : state.links) link->close();
   }));
   state.work.reset();
@@ -254,7 +256,6 @@ int Network::listen(const std::string& host, bool everywhere, int port, Accept a
   try {
     const auto door =
         std::make_shared<State::Door>(tcp::acceptor(*state_->loop, wanted), std::move(accept));
-    keep_from_children(door->acceptor.native_handle());
     const int taken = door->acceptor.local_endpoint().port();
     asio::post(*state_->loop,
                Step([&state = *state_, door] { state.serve(state.doors.emplace_back(door)); }));

@@ -1,6 +1,6 @@
 target_sources(heddle_drivers PRIVATE
   remote/address.cpp remote/background.cpp remote/commands.cpp remote/connection.cpp
-  remote/driver.cpp remote/private_socket.cpp remote/protocol.cpp remote/proxies.cpp
+  remote/driver.cpp remote/protocol.cpp remote/proxies.cpp
   remote/session.cpp remote/token.cpp remote/transport.cpp remote/worker.cpp)
 # Asio is slow to compile, so it stays apart from the rest.
 set_source_files_properties(remote/transport.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -17,8 +17,8 @@
 
 #include "base/fail.h"
 #include "base/files.h"
+#include "base/private_socket.h"
 #include "drivers/remote/background.h"
-#include "drivers/remote/private_socket.h"
 
 namespace heddle::drivers::remote {
 namespace {

@@ -170,7 +170,7 @@ class BackwardPass {
         accumulate(*slot, grad);
       } else if (accumulates_ && visit.is_needed(0)) {
         accumulate(*slot, std::move(grad));
-        if (const auto watcher = slot->watcher.lock()) (*watcher)();
+        if (const auto keeper = slot->keeper.lock()) keeper->take(slot->place_in_keeper);
       }
     }
   }

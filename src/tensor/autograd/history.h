@@ -41,5 +41,9 @@ void rewrite_history(const Tensor& tensor, Edge edge);
 
 /// The tensor's own, which it gets at the first call.
 std::shared_ptr<GradSlot> slot_of(const Tensor& tensor);
+/// Null where it has none.
+inline std::shared_ptr<GradKeeper> keeper_of(const Tensor& tensor) {
+  return slot_of(tensor)->keeper.lock();
+}
 
 }  // namespace heddle::tensors

@@ -21,13 +21,23 @@ class Backward;
 using Gradients = std::vector<Tensor>;
 using Derivative = std::function<Gradients(const Backward&)>;
 
+/// Takes leaves' gradients as they come, and keeps them until it has summed them across ranks.
+class GradKeeper {
+ public:
+  virtual ~GradKeeper() = default;
+  /// A backward pass has added to that of the leaf at that place of its own.
+  virtual void take(std::size_t place) = 0;
+  virtual bool holds_any() const = 0;
+  virtual void drop_all() = 0;
+};
+
 /// A tensor's `grad`.
 struct GradSlot {
   std::recursive_mutex mutex;  // A memory hook may look at it during an accumulation.
   Tensor grad;
   Strides strides;  ///< That a new one gets.
-  /// Runs each time that a backward pass has added to a leaf's.
-  std::weak_ptr<const std::function<void()>> watcher;
+  std::weak_ptr<GradKeeper> keeper;
+  std::size_t place_in_keeper = 0;
 };
 
 struct Node {

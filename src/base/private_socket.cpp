@@ -1,4 +1,4 @@
-#include "drivers/remote/private_socket.h"
+#include "base/private_socket.h"
 
 #include <fcntl.h>
 #include <pthread.h>
@@ -8,7 +8,7 @@
 #include <mutex>
 #include <set>
 
-namespace heddle::drivers::remote {
+namespace heddle {
 namespace {
 
 struct Sockets {
@@ -55,4 +55,4 @@ PrivateSocket::~PrivateSocket() {
   sockets.descriptors.erase(descriptor_);
 }
 
-}  // namespace heddle::drivers::remote
+}  // namespace heddle

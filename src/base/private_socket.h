@@ -1,6 +1,6 @@
 #pragma once
 
-namespace heddle::drivers::remote {
+namespace heddle {
 
 /// Keeps a socket from this process's children, whether they run another program or only fork. One
 /// that held it, such as a compiler or a data loader, would hide this process's death from the
@@ -16,4 +16,4 @@ class PrivateSocket {
   int descriptor_;
 };
 
-}  // namespace heddle::drivers::remote
+}  // namespace heddle
