@@ -165,7 +165,6 @@ void Job::close() {
   const std::scoped_lock lock(mutex_);
   if (teams_.empty()) return;
   Mesh& mesh = *world_->membership().mesh;
-  const bool has_heard = mesh.is_failure_heard();
   std::exception_ptr failure;
   for (const auto& team : teams_) {
     try {
@@ -182,7 +181,7 @@ void Job::close() {
   mesh.leave();
   network_.reset();
   for (const auto& team : std::exchange(teams_, {})) team->disconnect();
-  if (failure && !has_heard) std::rethrow_exception(failure);
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace heddle::dist

@@ -121,7 +121,10 @@ void Team::drain() const {
   std::unique_lock lock(order_);
   const std::shared_ptr<Engines> own = engines_;
   lock.unlock();
-  if (own) own->worker.await_all();
+  if (!own) return;
+  own->worker.await_all();
+  if (own->nccl && (!is_background || membership_.mesh->is_failure_heard()))
+    own->nccl->withdraw_fault();
 }
 
 void Team::disconnect() {
@@ -245,7 +248,6 @@ std::unique_ptr<Pending> Team::start_on_gloo(const Request& request) {
           mesh->await(*call, after(mesh->timeout()));
           if (transfer.kind != Collective::barrier) gloo->run(transfer);
         } catch (const std::exception& error) {
-          mesh->note_loss();
           mesh->blame(*call, fmt::format("Gloo says: {}", error.what()));
         }
       });

@@ -29,7 +29,7 @@ class Team {
   explicit Team(Membership membership);
   /// Every member calls it, with the same backend.
   void connect(const Placement& placement, Backend backend);
-  /// Waits for the calls that have been made.
+  /// Waits for the calls that have been made. Their failure is left to the mesh.
   void drain() const;
   /// Frees the engines and the thread, once the rank has left.
   void disconnect();

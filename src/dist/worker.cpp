@@ -42,6 +42,7 @@ struct Worker::Shared {
       mesh->finish(*task.call);
       return true;
     } catch (const std::exception&) {
+      mesh->note_loss();
       return false;
     }
   }
@@ -93,6 +94,10 @@ bool Worker::has_ended(const Task& task) const {
 }
 
 void Worker::await(const Task& task) const {
+  if (!succeeds(task)) shared_->mesh->require_sound(task.call->operation);
+}
+
+bool Worker::succeeds(const Task& task) const {
   const auto has_ended = [&] { return task.has_ended; };
   bool has_succeeded = false;
   try {
@@ -103,7 +108,7 @@ void Worker::await(const Task& task) const {
     shared_->changed.wait_for(lock, kTaskNoticesFailure, has_ended);
     throw;
   }
-  if (!has_succeeded) shared_->mesh->require_sound(task.call->operation);
+  return has_succeeded;
 }
 
 void Worker::await_all() const {
@@ -111,7 +116,7 @@ void Worker::await_all() const {
   if (shared_->tasks.empty()) return;
   const std::shared_ptr<Task> latest = shared_->tasks.back();
   lock.unlock();
-  await(*latest);
+  if (!succeeds(*latest)) shared_->mesh->note_loss();
 }
 
 }  // namespace heddle::dist

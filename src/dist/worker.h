@@ -25,11 +25,13 @@ class Worker {
   bool has_ended(const Task& task) const;
   /// Throws `DistError` unless it succeeds. Ctrl-C fails the job.
   void await(const Task& task) const;
-  /// The same for the latest task, if it is yet to end.
+  /// Only Ctrl-C throws from it.
   void await_all() const;
 
  private:
   struct Shared;
+  bool succeeds(const Task& task) const;
+
   std::shared_ptr<Shared> shared_;
   std::thread thread_;
 };

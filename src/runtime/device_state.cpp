@@ -130,9 +130,9 @@ void DeviceState::keep_fault(const std::exception_ptr& fault, std::uint64_t thre
   kept_faults_.try_emplace(thread, fault);
 }
 
-void DeviceState::withdraw_fault(const std::exception_ptr& fault) {
+bool DeviceState::withdraw_fault(const std::exception_ptr& fault) {
   const std::lock_guard lock(mutex_);
-  std::erase_if(kept_faults_, [&](const auto& kept) { return kept.second == fault; });
+  return std::erase_if(kept_faults_, [&](const auto& kept) { return kept.second == fault; }) > 0;
 }
 
 void DeviceState::throw_kept_fault() {

@@ -97,7 +97,8 @@ struct DeviceState {
   void keep_fault(const std::exception_ptr& fault);
   /// The same for the waits of one thread, by its `thread_number`.
   void keep_fault(const std::exception_ptr& fault, std::uint64_t thread);
-  void withdraw_fault(const std::exception_ptr& fault);
+  /// False if it has been thrown already.
+  bool withdraw_fault(const std::exception_ptr& fault);
   void throw_kept_fault();
 
   const std::string name;

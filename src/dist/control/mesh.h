@@ -67,7 +67,7 @@ class Mesh : public std::enable_shared_from_this<Mesh> {
   void note_thrown() const {
     if (!is_background) is_failure_heard_ = true;
   }
-  /// A call has ended without its result, and no device will say so.
+  /// A call has ended without its result.
   void note_loss() { has_loss_ = true; }
   bool has_unheard_loss() const { return has_loss_ && !is_failure_heard_; }
   /// Throws once the job has failed, or this rank has left.

@@ -85,11 +85,10 @@ NcclEngine::NcclEngine(const Membership& membership, const Call& call, const Dev
   }
 }
 
-NcclEngine::~NcclEngine() {
-  stop();
-  // Whoever has heard of the failure and left the job may go on to use the device.
-  if (fault_ && membership_.mesh->is_failure_heard())
-    runtime::Access::state(stream_.device()).withdraw_fault(fault_);
+void NcclEngine::withdraw_fault() {
+  const std::scoped_lock lock(mutex_);
+  if (fault_ && !runtime::Access::state(stream_.device()).withdraw_fault(fault_))
+    membership_.mesh->note_thrown();
 }
 
 void NcclEngine::poll(const Call& call, int status, const std::function<bool(int)>& is_over) {

@@ -14,7 +14,7 @@ class NcclEngine {
   NcclEngine(const Membership& membership, const Call& call, const Device& device);
   NcclEngine(const NcclEngine&) = delete;
   NcclEngine& operator=(const NcclEngine&) = delete;
-  ~NcclEngine();
+  ~NcclEngine() { stop(); }
 
   /// Queues it after the work on the device's own stream, and gives its end. For one thread at a
   /// time.
@@ -22,6 +22,8 @@ class NcclEngine {
   /// Waits for that end. After a failure, the next wait for the device throws too, as work there
   /// may have used the output.
   void watch(const Event& end, const Call& call);
+  /// Takes that back, for a caller who will hear of the failure another way.
+  void withdraw_fault();
 
  private:
   template <class Action>
