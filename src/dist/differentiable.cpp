@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "dist/job.h"
 #include "dist/once.h"
+#include "dist/weighted_pass.h"
 #include "tensor/call.h"
 #include "tensor/checks.h"
 
@@ -28,6 +29,7 @@ struct Map {
   std::map<int, std::int64_t> undoes = {};
   /// The axis that the caller named, which the ranks must agree on.
   std::optional<int> axis = {};
+  bool is_weighted = false;
 };
 
 Shape resized(Shape shape, std::int64_t rows) {
@@ -46,6 +48,7 @@ Map adjoint_of(Map map, const Shape& input) {
   }
   map.shape = input;
   map.how = Reduce::sum;
+  map.is_weighted = false;
   std::swap(map.destination, map.source);
   std::swap(map.output_rows, map.input_rows);
   return map;
@@ -86,12 +89,26 @@ Request request_for(const Map& map, const Tensor& x, const Group& group, Tensor&
   }
 }
 
+Tensor apply(const char* name, const Map& map, const Tensor& x, const Group& group);
+
+Tensor apply_to_gradient(const char* name, Map adjoint, const Tensor& grad, const Group& group) {
+  // A pass that a checkpoint's function runs again is no part of the one that needs it.
+  WeightedPass* pass = tensors::modes().enclosing_frame() ? nullptr : WeightedPass::current();
+  if (pass == nullptr) return apply(name, adjoint, grad, group);
+  pass->note_foreign_gradients();
+  adjoint.is_weighted = true;
+  const DType wide = size_of(grad.dtype()) < 4 ? DType::f32 : grad.dtype();
+  const Tensor unit = pass->unit().to(grad.device(), real_dtype(wide));
+  return (apply(name, adjoint, grad.to(wide) * unit, group) / unit).to(grad.dtype());
+}
+
 Tensor apply(const char* name, const Map& map, const Tensor& x, const Group& group) {
   tensors::Primitive call(name, {x});
   Tensor result;
   Request request = request_for(map, x, group, result);
   request.undoes = map.undoes;
   if (map.axis) request.purpose = fmt::format(" along axis {}", *map.axis);
+  if (map.is_weighted) request.purpose += " under a DataParallel";
   Map adjoint = adjoint_of(map, x.shape());
   if (call.is_recorded()) {
     request.purpose += " that requires a gradient";
@@ -104,7 +121,7 @@ Tensor apply(const char* name, const Map& map, const Tensor& x, const Group& gro
     // Ranks agree on whether the adjoint is on the tape, though only some gradients may be.
     Tensor grad = back.grad();
     if (is_grad_enabled() && !grad.requires_grad()) grad = grad.detach().requires_grad_();
-    const Tensor sum = apply(name, adjoint, grad, group);
+    const Tensor sum = apply_to_gradient(name, adjoint, grad, group);
     return Gradients{how == Reduce::mean ? sum / group.size() : sum};
   });
 }

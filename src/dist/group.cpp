@@ -19,7 +19,10 @@ Work& Work::operator=(Work&& other) noexcept {
 }
 
 Work::~Work() {
-  unattended([&] { wait(); });
+  unattended([&] {
+    if (std::uncaught_exceptions() > 0 && !done()) pending_->abandon();
+    wait();
+  });
 }
 
 bool Work::done() const { return !pending_ || pending_->is_done(); }

@@ -132,7 +132,10 @@ Job::~Job() {
     });
     return;
   }
-  unattended([&] { close(); });
+  unattended([&] {
+    if (std::uncaught_exceptions() > 0) abandon();
+    close();
+  });
 }
 
 std::shared_ptr<Team> Job::divide(Team& parent, const std::vector<int>& ranks) {
@@ -158,6 +161,12 @@ std::shared_ptr<Team> Job::divide(Team& parent, const std::vector<int>& ranks) {
 void Job::require_own_process(const char* operation) const {
   HEDDLE_REQUIRE(getpid() == process_, "{}: the group is that of the process that forked this one",
                  operation);
+}
+
+void Job::abandon() {
+  if (getpid() != process_) return;
+  const std::scoped_lock lock(mutex_);
+  for (const auto& team : teams_) team->abandon();
 }
 
 void Job::close() {

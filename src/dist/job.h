@@ -19,6 +19,8 @@ class Job {
   std::shared_ptr<Team> divide(Team& parent, const std::vector<int>& ranks);
   /// Throws `ValueError` in a fork, which has none of its threads.
   void require_own_process(const char* operation) const;
+  /// Before `close`, so that a rank that is stopping on an error does not wait for its calls.
+  void abandon();
   void close();
 
  private:
@@ -38,6 +40,7 @@ struct Access {
   static Team& team(const Group& group) { return *group.team_; }
   /// Checks what every call must, and runs it, or gives a recomputation what it received before.
   static Work submit(const Group& group, Request request, bool async = false);
+  static void abandon(const Group& group) { group.job_->abandon(); }
   static Team& usable_team(const Group& group, const char* operation);
 };
 

@@ -127,6 +127,11 @@ void Team::drain() const {
     own->nccl->withdraw_fault();
 }
 
+void Team::abandon() const {
+  const std::scoped_lock lock(order_);
+  if (engines_) engines_->worker.abandon();
+}
+
 void Team::disconnect() {
   std::shared_ptr<Engines> own;
   const std::scoped_lock lock(order_);
@@ -252,7 +257,8 @@ std::unique_ptr<Pending> Team::start_on_gloo(const Request& request) {
         }
       });
   return std::make_unique<Pending>([own, task] { return own->worker.has_ended(*task); },
-                                   [own, task] { own->worker.await(*task); });
+                                   [own, task] { own->worker.await(*task); },
+                                   [own] { own->worker.abandon(); });
 }
 
 std::unique_ptr<Pending> Team::start_on_nccl(const Request& request) {

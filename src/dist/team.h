@@ -13,6 +13,7 @@ class Pending {
  public:
   std::function<bool()> is_done;
   std::function<void()> conclude;
+  std::function<void()> abandon = [] {};
 };
 
 /// Where this rank is, for all of its groups.
@@ -31,6 +32,8 @@ class Team {
   void connect(const Placement& placement, Backend backend);
   /// Waits for the calls that have been made. Their failure is left to the mesh.
   void drain() const;
+  /// As `Worker::abandon`.
+  void abandon() const;
   /// Frees the engines and the thread, once the rank has left.
   void disconnect();
 

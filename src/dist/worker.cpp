@@ -111,6 +111,16 @@ bool Worker::succeeds(const Task& task) const {
   return has_succeeded;
 }
 
+void Worker::abandon() const {
+  std::unique_lock lock(shared_->mutex);
+  if (shared_->tasks.empty()) return;
+  const std::shared_ptr<Call> call = shared_->tasks.front()->call;
+  lock.unlock();
+  Mesh& mesh = *shared_->mesh;
+  mesh.fail("rank " + std::to_string(mesh.rank()) + " stopped on an error, in " + call->text);
+  mesh.note_thrown();
+}
+
 void Worker::await_all() const {
   std::unique_lock lock(shared_->mutex);
   if (shared_->tasks.empty()) return;

@@ -25,6 +25,8 @@ class Worker {
   bool has_ended(const Task& task) const;
   /// Throws `DistError` unless it succeeds. Ctrl-C fails the job.
   void await(const Task& task) const;
+  /// Fails the job if a task is yet to end, for a rank that is stopping on an error.
+  void abandon() const;
   /// Only Ctrl-C throws from it.
   void await_all() const;
 

@@ -6,6 +6,7 @@
 #include "base/fail.h"
 #include "dist/agreement.h"
 #include "dist/job.h"
+#include "dist/weighted_pass.h"
 #include "io/quote.h"
 #include "nn/ties.h"
 #include "optim/gradients.h"
@@ -49,7 +50,11 @@ struct DataParallel::State : tensors::GradKeeper {
   };
   /// During a backward pass.
   struct Pass {
+    Pass(const Tensor& weight, std::optional<dist::Group> sends_on)
+        : weight(weight), weighted(where(weight == 0, 1, weight)), sends_on(std::move(sends_on)) {}
+
     Tensor weight;
+    dist::WeightedPass weighted;
     std::optional<dist::Group> sends_on;
   };
 
@@ -70,7 +75,10 @@ struct DataParallel::State : tensors::GradKeeper {
     const tensors::Unobserved unobserved;
     const Tensor grad = parameter.grad();
     parameter.set_grad({});
-    step->buckets.add(place, grad, pass->weight, pass->sends_on);
+    // Without a weight, all that the pass has of its own is zeros and NaNs.
+    const Tensor& factor =
+        pass->weighted.has_foreign_gradients() ? pass->weighted.unit() : pass->weight;
+    step->buckets.add(place, grad, factor, pass->sends_on);
   }
 
   /// Checks a micro-batch, adds it to the totals, and gives its weight.
@@ -101,7 +109,8 @@ struct DataParallel::State : tensors::GradKeeper {
   }
 
   /// The parameters' gradients are the same afterwards.
-  void run_pass(const Tensor& loss, Pass given) {
+  void run_pass(const Tensor& loss, const Tensor& weight,
+                const std::optional<dist::Group>& sends_on) {
     if (!loss.defined()) return;
     std::vector<Tensor> earlier;
     for (const auto& [name, parameter] : parameters) {
@@ -112,9 +121,9 @@ struct DataParallel::State : tensors::GradKeeper {
       pass.reset();
       for (std::size_t i = 0; i < earlier.size(); ++i) parameters[i].second.set_grad(earlier[i]);
     };
-    pass = std::move(given);
     try {
-      loss.backward();
+      pass.emplace(weight, sends_on);
+      loss.backward((weight != 0).to(loss.device(), loss.dtype()).view(loss.shape()));
     } catch (const std::exception&) {
       restore();
       throw;
@@ -151,7 +160,7 @@ struct DataParallel::State : tensors::GradKeeper {
     request.purpose = " for a DataParallel's backward";
     request.has_sole_use = true;
     if (overlaps) totals_work = dist::Access::submit(group, request, /*async=*/true);
-    run_pass(loss, {weight, overlaps ? std::optional(group) : std::nullopt});
+    run_pass(loss, weight, overlaps ? std::optional(group) : std::nullopt);
     const tensors::Unobserved unobserved;
     if (!overlaps) totals_work = dist::Access::submit(group, request, /*async=*/true);
     step->buckets.send_rest(group);
@@ -210,7 +219,7 @@ void DataParallel::accumulate(const Tensor& loss, const TensorOrScalar& weight) 
   if (!loss.defined()) return optim::require_weight("accumulate", weight);
   const Tensor given = state_->begin("accumulate", loss, weight);
   try {
-    state_->run_pass(loss, {given});
+    state_->run_pass(loss, given, std::nullopt);
   } catch (const std::exception&) {
     state_->step.reset();
     throw;

@@ -39,12 +39,13 @@ bool SharedValues::may_have_changed(const std::string& name, const Tensor& buffe
   const auto seen = seen_.find(name);
   const auto& storage = tensors::region_of(buffer).storage;
   return seen == seen_.end() || seen->second.storage.lock() != storage ||
-         seen->second.version != storage->version || storage->exposed || storage->unwatched;
+         seen->second.version != storage->version ||
+         seen->second.elements != nn::elements_of(buffer) || storage->exposed || storage->unwatched;
 }
 
 void SharedValues::note(const NamedTensors& buffers) {
   for (const auto& [name, own] : buffers)
-    seen_[name] = {tensors::region_of(own).storage, own.version()};
+    seen_[name] = {tensors::region_of(own).storage, own.version(), nn::elements_of(own)};
 }
 
 void SharedValues::share_all(const nn::Module& module, const dist::Group& group) {

@@ -5,7 +5,7 @@
 
 #include <map>
 
-#include "tensor/storage.h"
+#include "nn/ties.h"
 
 namespace heddle::train {
 
@@ -22,6 +22,7 @@ class SharedValues {
   struct Seen {
     std::weak_ptr<tensors::Storage> storage;
     std::int64_t version;
+    nn::Elements elements;
   };
 
   bool may_have_changed(const std::string& name, const Tensor& buffer) const;

@@ -87,6 +87,22 @@ TEST(Group, ClosingThrowsWhatADroppedWorkCouldNot) {
   });
 }
 
+TEST(Group, AnExceptionDoesNotWaitForAnOpenCall) {
+  on_ranks(2, [](const Group& world) {
+    const Group other = *world.subgroup({0, 1});
+    if (world.rank() == 1) {
+      EXPECT_THAT([&] { other.barrier(); }, fails_with<DistError>("rank 0 stopped on an error"));
+      return;
+    }
+    EXPECT_THAT(
+        [&] {
+          const Work work = world.recv(ones({1}), 1, /*async=*/true);
+          throw Error("its own");
+        },
+        fails_with("its own"));
+  });
+}
+
 TEST(DataParallel, WeighsTheRanks) {
   on_ranks(3, [](const Group& world) {
     nn::Module model;

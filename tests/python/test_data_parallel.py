@@ -200,6 +200,12 @@ def with_buffers(rank, broadcasts):
     replicas = train.DataParallel(model, broadcast_buffers=broadcasts)
     assert model.table.tolist() == [1, 1, 1]
     replicas.backward(model(heddle.randn(8, 2, device=dist.get_device())).exp().mean(), 8)
+    views = on_device([[1.0], [2.0], [3.0]])
+    model.register_buffer("row", views[0])
+    for row in (0, rank + 1):
+        model.row = views[row]
+        replicas.backward(None)
+    assert model.row.item() == (2 if broadcasts else rank + 2)
     return model[1].running_mean.tolist()
 
 
@@ -296,22 +302,35 @@ def test_buckets_set_off_during_the_backward_pass():
         assert "rank 0 is in barrier" in str(error) and "the gradients of '0." in str(error)
 
 
-def with_collectives_inside(rank):
-    model = replica(rank)
+def with_collectives_inside(rank, counts, on_subgroup):
+    model, group = replica(rank), dist.new_group() if on_subgroup else None
     replicas = train.DataParallel(model, bucket_bytes=1)
-    x = checkpoint(lambda ids: across.all_reduce(model.embed(ids)).sin(), on_device([rank]))
-    replicas.backward(model.rare(x).sum() if rank else x.sum())
+
+    def shared(ids):
+        x = across.all_reduce(own := model.embed(ids), group=group).sin()
+        (slope,) = heddle.autograd.grad(x.sum(), own, create_graph=True)
+        return x * slope
+
+    for take, count in ((replicas.accumulate, counts[1 - rank]), (replicas.backward, counts[rank])):
+        x = checkpoint(shared, on_device([rank]))
+        logits = (model.rare(x) if rank else x) * (2 if take == replicas.backward else 1)
+        take(F.cross_entropy(logits, on_device([3 if count else IGNORED])), count)
     return weights(model), arrays((name, own.grad) for name, own in model.named_parameters())
 
 
-def test_a_model_may_communicate_itself(device):
+@pytest.mark.parametrize(("counts", "on_subgroup"), [((2, 200), False), ((0, 4), True)])
+def test_a_model_may_communicate_itself(counts, on_subgroup, device):
     import torch
 
-    (start, grads), _ = results(2, with_collectives_inside, device=device)
+    (start, grads), _ = results(2, with_collectives_inside, counts, on_subgroup, device=device)
     model = make_model(torch.nn)
     model.load_state_dict({name: torch.tensor(own) for name, own in start.items()})
-    x = model.embed(torch.tensor([0, 1])).sum(0).sin()
-    ((x.sum() + model.rare(x).sum()) / 2).backward()
+    total = model.embed(torch.tensor([0, 1])).sum(0)
+    x = total.sin() * 2 * total.cos()
+    for rank, logits in enumerate((x, model.rare(x))):
+        for factor, count in ((1, counts[1 - rank]), (2, counts[rank])):
+            loss = torch.nn.functional.cross_entropy(factor * logits, torch.tensor(3))
+            (loss * count / (2 * sum(counts))).backward(retain_graph=True)
     assert_close(grads, arrays((name, own.grad) for name, own in model.named_parameters()))
 
 

@@ -58,9 +58,12 @@ def test_strangers_are_refused_and_the_job_goes_on():
 
 def join_again_and_again(port, rank):
     totals = []
-    for _ in range(5):
-        join(port, rank, 3, {})
-        totals.append(sum_and_leave())
+    for job in range(5):
+        join(port, rank, 3, {"job_id": str(job // 2)})
+        dist.all_reduce(x := heddle.ones(1))
+        time.sleep(0.05 * (rank == 0))
+        dist.destroy_process_group()
+        totals.append(x.item())
     return totals
 
 
@@ -351,6 +354,34 @@ def leaves_early(rank):
 def test_a_rank_that_leaves_is_named():
     _, error = outcomes(2, leaves_early, timeout=NEVER)
     assert "rank 0 has left the job, but rank 1 is in all_reduce(sum) of f32 [4]" in str(error)
+
+
+def raises_with_a_call_open(rank):
+    other = dist.new_group()
+    if rank == 1:
+        dist.barrier(other)
+    work = dist.irecv(heddle.ones(1), 1)
+    raise KeyError(work.is_completed())
+
+
+def test_a_rank_that_stops_on_an_error_does_not_wait_for_its_calls():
+    own, theirs = outcomes(2, raises_with_a_call_open, timeout=NEVER)
+    assert isinstance(own, KeyError)
+    assert "rank 0 stopped on an error, in recv of f32 [1] from rank 1" in str(theirs)
+
+
+def drops_its_work(rank):
+    dist.barrier()
+    if rank == 1:
+        time.sleep(0.3)
+    else:
+        dist.all_reduce(heddle.ones(1), async_op=True)
+
+
+def test_the_failure_of_a_dropped_call_is_raised_at_the_end():
+    assert "rank 1 has left the job, but rank 0 is in all_reduce" in str(
+        outcomes(2, drops_its_work)[0]
+    )
 
 
 def outlives_rank_0(rank):

@@ -51,7 +51,8 @@ class Work {
   Work();
   Work(Work&&) noexcept;
   Work& operator=(Work&&) noexcept;
-  /// Waits, and leaves a failure to the job's next call.
+  /// Waits, and leaves a failure to the job's next call. Where an exception is leaving its scope,
+  /// it fails the job instead of waiting for other hosts.
   ~Work();
 
   /// Whether the transfer has ended. It still needs `wait`.

@@ -47,6 +47,9 @@ class DataParallel {
   /// A rank with no batch passes an undefined loss. That, and a weight of 0, add nothing, not even
   /// a NaN. If all weights are 0, the gradients are zeros and the mean is NaN. Where the backward
   /// pass throws, the job fails.
+  ///
+  /// Gradients that come through differentiable collectives have the weight of their own rank. With
+  /// those, each rank needs a loss, and one of weight 0 must have finite gradients.
   Tensor backward(const Tensor& loss, const TensorOrScalar& weight = 1);
 
   /// The same for a micro-batch before the step's last, with no communication. Ranks may have

@@ -19,7 +19,6 @@ class Work:
     def __init__(self, native: _dist.Work, finish: Callable[[], object] | None = None) -> None:
         self._native = native
         self._finish = finish
-        self._was_awaited = False
 
     def is_completed(self) -> bool:
         """Whether the transfer has ended. It still needs `wait`."""
@@ -27,7 +26,6 @@ class Work:
 
     def wait(self) -> bool:
         """On NCCL the device's stream waits, and the host does not."""
-        self._was_awaited = True
         self._native.wait()
         finish, self._finish = self._finish, None
         if finish:
@@ -35,7 +33,8 @@ class Work:
         return True
 
     def __del__(self) -> None:
-        if not self._was_awaited:
+        # A failure is left to the job's next call, if only to its end.
+        if self._native.succeeds_unattended():
             self.wait()
 
 

@@ -1,6 +1,7 @@
 """The job that this process has joined, and its groups."""
 
 import atexit
+import sys
 from collections.abc import Iterable
 from datetime import timedelta
 from urllib.parse import urlsplit
@@ -121,12 +122,24 @@ def init_process_group(
     return group.WORLD
 
 
-@atexit.register
 def destroy_process_group() -> None:
-    """Waits for this rank's calls, and leaves the job with all its groups, as exiting does."""
+    """Waits for this rank's calls, and leaves the job with all its groups, as exiting does.
+
+    While an exception is being handled, a call that has not ended fails the job instead.
+    """
+    _leave(is_on_error=sys.exc_info()[1] is not None)
+
+
+def _leave(is_on_error: bool) -> None:
     world, group.WORLD = group.WORLD, None
-    if world is not None:
-        native_group(world).close()
+    if world is None:
+        return
+    if is_on_error:
+        native_group(world).abandon()
+    native_group(world).close()
+
+
+atexit.register(lambda: _leave(is_on_error=hasattr(sys, "last_value")))
 
 
 def is_initialized() -> bool:

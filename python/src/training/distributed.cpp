@@ -1,6 +1,7 @@
 // Groups and collectives. `heddle.distributed` gives them PyTorch's names.
 #include <heddle/dist.h>
 
+#include "dist/job.h"
 #include "modules.h"
 
 namespace heddle::python {
@@ -24,6 +25,17 @@ void bind_rendezvous(nb::module_& module) {
 void bind_group(nb::module_& module) {
   nb::class_<dist::Work>(module, "Work")
       .def("done", &dist::Work::done, ReleaseGil())
+      .def(
+          "succeeds_unattended",
+          [](dist::Work& self) {
+            bool has_succeeded = false;
+            dist::unattended([&] {
+              self.wait();
+              has_succeeded = true;
+            });
+            return has_succeeded;
+          },
+          ReleaseGil())
       .def("wait", &dist::Work::wait, ReleaseGil());
   nb::class_<Group>(module, "Group")
       .def(
@@ -44,6 +56,7 @@ void bind_group(nb::module_& module) {
       .def("device", &Group::device)
       .def("backend", &Group::backend)
       .def("subgroup", &Group::subgroup, ReleaseGil())
+      .def("abandon", &dist::Access::abandon, ReleaseGil())
       .def("close", &Group::close, ReleaseGil())
       .def("broadcast", &Group::broadcast, ReleaseGil())
       .def("all_reduce", &Group::all_reduce, ReleaseGil())

@@ -29,6 +29,10 @@ class Coordinator : public std::enable_shared_from_this<Coordinator> {
     int port = 0;
   };
 
+  bool is_vacant(int rank) const {
+    return rank >= 0 && rank < job_.world_size && !seats_[rank].link;
+  }
+
   std::string objection_to(const Message& hello) const {
     if (hello.at("heddle") != kProtocol) return "rank 0 has another version of Heddle";
     if (const std::string id = hello.at("job"); id != job_.job_id)
@@ -44,10 +48,11 @@ class Coordinator : public std::enable_shared_from_this<Coordinator> {
 
   void greet(const std::shared_ptr<Link>& link, const Message& hello) {
     const std::string objection = objection_to(hello);
-    if (!objection.empty() || has_begun_) {
-      // A rank that is started again may come before the old job has gone.
-      post(*link, objection.empty() ? Message{{"waiting", "the job there has begun already"}}
-                                    : Message{{"refused", objection}});
+    // A rank may start again, or join its next job, before the rest of this one has gone.
+    const bool has_gone = has_begun_ && is_vacant(hello.at("rank"));
+    if (has_gone || !objection.empty()) {
+      post(*link, has_gone ? Message{{"waiting", "an earlier job is still there"}}
+                           : Message{{"refused", objection}});
       return link->close();
     }
     const int rank = hello.at("rank");

@@ -258,8 +258,8 @@ bool Mesh::has_failed() const {
 
 void Mesh::require_sound(const char* operation) const {
   const Lock lock(mutex_);
-  HEDDLE_REQUIRE(!has_left_, "{}: the group has been closed", operation);
   if (failure_) throw_failure(operation);
+  HEDDLE_REQUIRE(!has_left_, "{}: the group has been closed", operation);
 }
 
 void Mesh::on_failure(std::function<void()> react) {
