@@ -1,6 +1,7 @@
 """How ranks find each other, and how a job fails."""
 
 import os
+import re
 import signal
 import socket
 import threading
@@ -324,9 +325,9 @@ def test_a_rank_that_is_hit_in_the_midst_of_transfers(number, device):
     victim.end()
     for error in found:
         assert isinstance(error, dist.DistError), error
-        assert any(
-            f"rank 1 {how}" in str(error) for how in ("has", "did not", "stopped", "gave up")
-        )
+        how = {signal.SIGKILL: "has died", signal.SIGSTOP: "stopped answering"}
+        # Ctrl-C may come within a call, or between two.
+        assert re.search(f"rank 1 {how.get(number, '(gave up|has left|stopped on)')}", str(error))
 
 
 def reads_a_result_that_never_comes(rank):

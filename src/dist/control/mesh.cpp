@@ -60,14 +60,8 @@ bool Mesh::attach(int rank, const std::shared_ptr<Link>& link) {
 
 void Mesh::await_links(Clock::time_point deadline) {
   Lock lock(mutex_);
-  std::vector<int> missing;
-  wait_until(changed_, lock, deadline, [&] {
-    missing.clear();
-    for (int rank = 0; rank < std::ssize(peers_); ++rank) {
-      if (rank != rank_ && !peers_[rank].has_answered) missing.push_back(rank);
-    }
-    return failure_ || missing.empty();
-  });
+  wait_until(changed_, lock, deadline, [&] { return failure_ || silent_ranks().empty(); });
+  const std::vector<int> missing = silent_ranks();
   if (!missing.empty())
     set_failure(fmt::format("{} did not connect to rank {}", name_ranks(missing), rank_));
   if (failure_) throw_failure("rendezvous");
@@ -189,11 +183,31 @@ std::string Mesh::explain_absence(const Call& call) const {
       latest.empty() ? "" : fmt::format("; the latest call of rank {} was {}", absent[0], latest));
 }
 
+std::string Mesh::call_the_roll(Lock& lock) {
+  if (failure_) return "";
+  for (Peer& peer : peers_) {
+    peer.has_answered = !peer.link || peer.has_left;
+    if (!peer.has_answered) post(*peer.link, {{"type", "ping"}});
+  }
+  changed_.wait_for(lock, kPongArrives, [&] { return failure_ || silent_ranks().empty(); });
+  return silent_ranks().empty() ? "" : name_ranks(silent_ranks()) + " stopped answering, and ";
+}
+
+std::vector<int> Mesh::silent_ranks() const {
+  std::vector<int> ranks;
+  for (int rank = 0; rank < std::ssize(peers_); ++rank) {
+    if (rank != rank_ && !peers_[rank].has_answered) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
 void Mesh::await(const Call& call, Clock::time_point deadline) {
   Lock lock(mutex_);
   wait_until(changed_, lock, deadline, [&] { return failure_ || absent_from(call).empty(); });
   if (absent_from(call).empty()) return;
-  set_failure(explain_absence(call));
+  const std::string absence = explain_absence(call);
+  // An absent rank may itself be waiting for one that has stopped.
+  set_failure(call_the_roll(lock) + absence);
   publish_changes(lock);
   throw_failure(call.operation);
 }
@@ -208,21 +222,9 @@ void Mesh::finish(const Call& call) {
 
 void Mesh::blame(const Call& call, const std::string& symptom) {
   Lock lock(mutex_);
-  for (const auto& [rank, answer] : call.answers) {
-    peers_[rank].has_answered = false;
-    post(*peers_[rank].link, {{"type", "ping"}});
-  }
-  std::vector<int> silent;
-  changed_.wait_for(lock, kPongArrives, [&] {
-    silent.clear();
-    for (const auto& [rank, answer] : call.answers) {
-      if (!peers_[rank].has_answered) silent.push_back(rank);
-    }
-    return failure_ || silent.empty();
-  });
-  set_failure(fmt::format("{}rank {} failed in {}: {}{}",
-                          silent.empty() ? "" : name_ranks(silent) + " stopped answering, and ",
-                          rank_, call.text, symptom, call.advice));
+  const std::string silence = call_the_roll(lock);
+  set_failure(
+      fmt::format("{}rank {} failed in {}: {}{}", silence, rank_, call.text, symptom, call.advice));
   publish_changes(lock);
   throw_failure(call.operation);
 }

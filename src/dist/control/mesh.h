@@ -112,6 +112,9 @@ class Mesh : public std::enable_shared_from_this<Mesh> {
   void match(int rank, Lane& lane);
   void release_if_done(Peer& peer) const;
   void set_failure(const std::string& reason);
+  /// Pings every rank, and gives the start of an error if any does not answer.
+  std::string call_the_roll(Lock& lock);
+  std::vector<int> silent_ranks() const;
   std::string explain_absence(const Call& call) const;
   [[noreturn]] void throw_failure(const char* operation) const;
   /// Gives the lock up, and runs the reactions to a failure.
