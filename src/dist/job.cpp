@@ -122,14 +122,16 @@ Backend Job::backend_of(const std::vector<int>& world_ranks) const {
              : Backend::gloo;
 }
 
+// Ending them would wait for threads that only the parent has.
+void Job::leave_to_parent() {
+  static auto& kept = *new std::vector<std::shared_ptr<void>>;
+  kept.emplace_back(std::move(network_));
+  kept.insert(kept.end(), teams_.begin(), teams_.end());
+}
+
 Job::~Job() {
   if (getpid() != process_) {
-    // Ending them would wait for threads that only the parent has.
-    unattended([&] {
-      static auto& abandoned = *new std::vector<std::shared_ptr<void>>;
-      abandoned.emplace_back(std::move(network_));
-      abandoned.insert(abandoned.end(), teams_.begin(), teams_.end());
-    });
+    unattended([&] { leave_to_parent(); });
     return;
   }
   unattended([&] {

@@ -25,6 +25,7 @@ class Job {
 
  private:
   void join(const Rendezvous& rendezvous, const GroupOptions& options);
+  void leave_to_parent();
   Backend backend_of(const std::vector<int>& world_ranks) const;
 
   const pid_t process_;
