@@ -7,6 +7,7 @@
 #include "dist/job.h"
 #include "dist/once.h"
 #include "dist/weighted_pass.h"
+#include "libs/views.h"
 #include "tensor/call.h"
 #include "tensor/checks.h"
 
@@ -97,7 +98,7 @@ Tensor apply_to_gradient(const char* name, Map adjoint, const Tensor& grad, cons
   if (pass == nullptr) return apply(name, adjoint, grad, group);
   pass->note_foreign_gradients();
   adjoint.is_weighted = true;
-  const DType wide = size_of(grad.dtype()) < 4 ? DType::f32 : grad.dtype();
+  const DType wide = libs::wide_dtype(grad.dtype());
   const Tensor unit = pass->unit().to(grad.device(), real_dtype(wide));
   return (apply(name, adjoint, grad.to(wide) * unit, group) / unit).to(grad.dtype());
 }

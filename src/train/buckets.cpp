@@ -8,14 +8,13 @@
 #include "base/hash.h"
 #include "dist/job.h"
 #include "io/quote.h"
+#include "libs/views.h"
 
 namespace heddle::train {
 namespace {
 
 // In elements, so that a gradient in any dtype starts where kernels can use their widest loads.
 constexpr std::int64_t kAlignment = 16;
-
-DType summed_as(DType dtype) { return size_of(dtype) < 4 ? DType::f32 : dtype; }
 
 }  // namespace
 
@@ -36,7 +35,7 @@ Buckets::Buckets(const NamedTensors& parameters, std::int64_t bucket_bytes)
     members_[place] = {*index, bucket.length};
     bucket.places.push_back(place);
     bucket.length += (own.numel() + kAlignment - 1) / kAlignment * kAlignment;
-    if (bucket.length * size_of(summed_as(bucket.dtype)) >= bucket_bytes) open.erase(index);
+    if (bucket.length * size_of(libs::wide_dtype(bucket.dtype)) >= bucket_bytes) open.erase(index);
   }
   // Each waits for those before it, so they stand in the order in which they will be full.
   std::ranges::sort(buckets_, std::greater(), [](const Bucket& own) { return own.places.back(); });
@@ -52,7 +51,7 @@ Tensor Buckets::part(const Tensor& flat, std::size_t place) const {
 
 const Tensor& Buckets::sums_of(Bucket& bucket) {
   if (!bucket.sums.defined())
-    bucket.sums = zeros({bucket.length}, {summed_as(bucket.dtype), bucket.device});
+    bucket.sums = zeros({bucket.length}, {libs::wide_dtype(bucket.dtype), bucket.device});
   return bucket.sums;
 }
 

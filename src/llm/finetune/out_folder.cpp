@@ -24,10 +24,6 @@ void on_disk(const Work& work) {
   }
 }
 
-std::string printed(const Json& value, int indent = -1) {
-  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
-}
-
 /// The keys under which two objects differ.
 std::set<std::string> changed_keys(const Json& before, const Json& now) {
   std::set<std::string> keys;

@@ -10,6 +10,11 @@ namespace heddle::llm::tuning {
 
 inline constexpr const char* kRecordFile = "finetune.json";
 
+/// Its text need not be UTF-8.
+inline std::string printed(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
 /// What a run is made of.
 struct Identity {
   /// As the user named them. They are only for people to read.

@@ -72,10 +72,8 @@ std::vector<std::string> lines_of(const Identity& identity, const FinetuneOption
   const Json own{{"eval_every", *options.eval_every}};
   for (const Json* part :
        {&identity.model_hashes, &identity.data_hashes, &identity.settings, &own}) {
-    for (const auto& item : part->items()) {
-      lines.push_back(fmt::format(
-          "{} {}", item.key(), item.value().dump(-1, ' ', false, Json::error_handler_t::replace)));
-    }
+    for (const auto& item : part->items())
+      lines.push_back(fmt::format("{} {}", item.key(), printed(item.value())));
   }
   return lines;
 }
