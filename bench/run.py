@@ -17,6 +17,7 @@ import gemm
 import gemm_kinds
 import gpu_decode
 import libraries
+import hybrid
 import ptx
 import serve_engine
 import serve_http
@@ -74,6 +75,7 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.finetune.memory": finetune.memory,
     "gpu.finetune.8b": partial(finetune.against_peft, "8B"),
     "gpu.finetune.nf4": finetune.nf4,
+    "gpu.hybrid": hybrid.layers,
     "gpu.ptx": ptx.against_nvrtc,
     "gpu.webgpu.stream": webgpu.stream,
     "gpu.webgpu.gemm": webgpu.gemm,

@@ -16,6 +16,7 @@ from heddle._core import (
     FinetuneStep,
     Generation,
     Grammar,
+    Losses,
     MemoryPlan,
     Model,
     Request,
@@ -25,6 +26,7 @@ from heddle._core import (
     add_lora,
     finetune,
     load_adapter,
+    make_hybrid,
     plan_memory,
     read_examples,
     remove_adapter,
@@ -34,6 +36,7 @@ from heddle._core import (
 __all__ = ["Generation", "Model", "Tokenizer", "load", "render_chat_template", "save"]
 __all__ += ["Alternative", "Engine", "EngineStats", "MemoryPlan", "Request", "Token", "plan_memory"]
 __all__ += ["ChatTemplate", "Reply", "ReplyParser", "ToolCall"]
+__all__ += ["Losses", "make_hybrid"]
 __all__ += ["Grammar", "StreamDecoder"]
 __all__ += ["add_lora", "load_adapter", "remove_adapter", "save_adapter"]
 __all__ += ["Example", "FinetuneResult", "FinetuneStep", "finetune", "read_examples"]

@@ -4,6 +4,11 @@
 namespace heddle::python {
 namespace {
 
+using Scale = std::optional<double>;
+using Window = std::optional<std::int64_t>;
+
+}  // namespace
+
 Schedule parse_schedule(std::string_view name) {
   using enum Schedule;
   for (const Schedule schedule : {automatic, hopper, general, plain}) {
@@ -12,11 +17,6 @@ Schedule parse_schedule(std::string_view name) {
   throw ValueError("the schedule must be automatic, hopper, general or plain, not " +
                    std::string(name));
 }
-
-using Scale = std::optional<double>;
-using Window = std::optional<std::int64_t>;
-
-}  // namespace
 
 void bind_attention(Operators& bind) {
   const auto none = nb::none();

@@ -56,6 +56,7 @@ void bind_finetune(nb::module_& module);
 void bind_text(nb::module_& module);
 void bind_llm(nb::module_& module);
 void bind_lora(nb::module_& module);
+void bind_hybrid_models(nb::module_& module);
 void bind_adapters(nb::module_& module);
 void bind_chat(nb::module_& module);
 

@@ -177,6 +177,7 @@ NB_MODULE(_core, module) {
   bind_products(bind, module);
   bind_quantized(bind, module);
   bind_attention(bind);
+  bind_compressed(bind, module);
   bind_layers(bind);
   bind_norms(bind, module);
   bind_losses(bind);
@@ -199,6 +200,7 @@ NB_MODULE(_core, module) {
   bind_text(module);
   bind_llm(module);
   bind_lora(module);
+  bind_hybrid_models(module);
   bind_chat(module);
   bind_adapters(module);
   bind_finetune(module);

@@ -36,6 +36,8 @@ Choice parse_choice(std::string_view what, std::string_view text,
   return static_cast<Choice>(found - names.begin());
 }
 
+Schedule parse_schedule(std::string_view name);
+
 /// Each form releases the GIL for the call. For one that needs the GIL, use the members' own `def`.
 struct Operators {
   /// `heddle.name(...)`.
@@ -68,6 +70,7 @@ struct Operators {
 void bind_attention(Operators& bind);
 void bind_attributes(Operators& bind);
 void bind_autograd(Operators& bind, nb::module_& module);
+void bind_compressed(Operators& bind, nb::module_& module);
 void bind_convolution(nb::module_& module);
 void bind_copies(Operators& bind);
 void bind_exchange(Operators& bind, nb::module_& module);

@@ -9,7 +9,8 @@ heddle_layer(libs
     blas/encoding.cpp blas/expert_rows.cpp blas/gguf_blocks.cpp blas/matvec_quantized.cpp
     blas/swiglu_backward.cpp blas/vectors.cpp blas/walk.cpp
     decoding/heads.cpp decoding/history.cpp decoding/tokens.cpp decoding/truncate.cpp
-    dnn/dropout.cpp dnn/element_loss.cpp dnn/embedding.cpp dnn/rotary.cpp dnn/softmax.cpp
+    dnn/dropout.cpp dnn/element_loss.cpp dnn/embedding.cpp dnn/parts.cpp dnn/rotary.cpp
+    dnn/softmax.cpp
     dnn/conv/box_gradient.cpp dnn/conv/boxes.cpp dnn/conv/convolution.cpp dnn/conv/cpu.cpp
     dnn/conv/direct.cpp dnn/conv/gather.cpp dnn/conv/plain.cpp dnn/conv/problem.cpp
     dnn/conv/tensor_cores.cpp
@@ -22,8 +23,12 @@ heddle_layer(libs
     dnn/flash/attention.cpp dnn/flash/band.cpp dnn/flash/cpu.cpp dnn/flash/general.cpp
     dnn/flash/hopper.cpp dnn/flash/hopper_backward.cpp dnn/flash/hopper_forward.cpp
     dnn/flash/order.cpp dnn/flash/plain.cpp dnn/flash/scores.cpp dnn/flash/statistics.cpp
-    dnn/paged/cpu.cpp dnn/paged/general.cpp dnn/paged/paged.cpp dnn/paged/parts.cpp
-    dnn/paged/plain.cpp
+    dnn/paged/cpu.cpp dnn/paged/general.cpp dnn/paged/paged.cpp dnn/paged/plain.cpp
+    dnn/compressed/attention.cpp dnn/compressed/general.cpp dnn/compressed/general_backward.cpp
+    dnn/compressed/lists.cpp dnn/compressed/plain.cpp dnn/compressed/pooling.cpp
+    dnn/compressed/selector.cpp dnn/compressed/store.cpp dnn/compressed/tiles.cpp
+    dnn/compressed/turn.cpp
+    dnn/hyper/gates.cpp dnn/hyper/streams.cpp
     fft/butterfly.cpp fft/pass.cpp fft/plan.cpp fft/transform.cpp
     prim/compaction.cpp prim/indexed.cpp prim/operator.cpp prim/places.cpp prim/products.cpp
     prim/scan.cpp

@@ -33,4 +33,32 @@ Value across_team(int team, const Value& own, Combine how) {
   return all;
 }
 
+void sum_each(std::vector<Value> own,
+              const std::function<void(const Value&, const Value&, const Value&)>& take) {
+  const auto count = static_cast<int>(own.size());
+  Variable first = 0;
+  Variable leads = true;
+  int spacing = 1;
+  for (int step = 1; step < target().subgroup_size; step *= 2) {
+    // Two lanes share out each two neighbouring values.
+    const Value upper = (lane_index() & step) != 0;
+    std::vector<Value> next;
+    if (own.size() == 1) {
+      next.push_back(own[0] + shuffle_xor(own[0], step));
+      leads &= !upper;
+    } else {
+      if (own.size() % 2 != 0) own.push_back(constant(own[0].type(), 0));
+      for (std::size_t i = 0; i < own.size(); i += 2) {
+        const Value sent = shuffle_xor(select(upper, own[i], own[i + 1]), step);
+        next.push_back(select(upper, own[i + 1], own[i]) + sent);
+      }
+      first += lane_index() & step;
+      spacing *= 2;
+    }
+    own.swap(next);
+  }
+  for (int i = 0; i < std::ssize(own); ++i)
+    take(first + i * spacing, own[i], leads & (first + i * spacing < count));
+}
+
 }  // namespace heddle::libs

@@ -23,4 +23,10 @@ struct Cells {
 /// power of two, up to the subgroup's size.
 kernel::Value across_team(int team, const kernel::Value& own, kernel::Combine how);
 
+/// Sums each of `own` over the subgroup, in about one shuffle each. `take` is then called for some
+/// of the sums in each lane, with a sum's i32 place in `own`; `counts` is true once for each place.
+void sum_each(std::vector<kernel::Value> own,
+              const std::function<void(const kernel::Value& place, const kernel::Value& sum,
+                                       const kernel::Value& counts)>& take);
+
 }  // namespace heddle::libs

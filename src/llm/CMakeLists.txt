@@ -33,6 +33,8 @@ heddle_layer(llm
     weights/gguf_saving.cpp weights/gguf_settings.cpp weights/model_files.cpp weights/stored_weight.cpp
     weights/bitsandbytes.cpp weights/folder_saving.cpp weights/merged.cpp weights/quantizing.cpp
     weights/staging.cpp
+    families/deepseek_v4.cpp families/deepseek_v4_names.cpp families/hybrid.cpp
+    hybrid/make.cpp hybrid/settings.cpp hybrid/stack.cpp
   USES io nn optim data train
   PRIVATE nlohmann_json::nlohmann_json ${HEDDLE_PCRE2_LIBRARY} ${HEDDLE_UTF8PROC_LIBRARY})
 target_include_directories(heddle_llm SYSTEM PRIVATE

@@ -11,7 +11,9 @@ Batch Batch::without_cache(const std::vector<std::span<const std::int32_t>>& seq
   std::vector<std::int32_t> ids;
   std::vector<std::int32_t> positions;
   std::vector<std::int32_t> offsets{0};
+  std::int64_t longest = 0;
   for (const auto& sequence : sequences) {
+    longest = std::max(longest, std::ssize(sequence));
     ids.insert(ids.end(), sequence.begin(), sequence.end());
     for (std::int32_t i = 0; i < std::ssize(sequence); ++i) positions.push_back(i);
     offsets.push_back(static_cast<std::int32_t>(ids.size()));
@@ -26,7 +28,8 @@ Batch Batch::without_cache(const std::vector<std::span<const std::int32_t>>& seq
           .ids = packet["ids"],
           .positions = packet["positions"],
           .places = packet["positions"].unsqueeze(1).expand({-1, 3}),
-          .offsets = packet["offsets"]};
+          .offsets = packet["offsets"],
+          .longest = longest};
 }
 
 void BatchRows::add_row(std::int32_t id, std::int32_t position, std::int32_t slot,
@@ -103,7 +106,8 @@ Batch BatchRows::unpack(const Packet& packet, const KvCache& cache) const {
           .offsets = packet["offsets"],
           .initial_rows = packet["initial_rows"],
           .final_rows = packet["final_rows"],
-          .splices = splices_};
+          .splices = splices_,
+          .longest = packet["page_table"].numel() / sequences() * kPageSize};
 }
 
 }  // namespace heddle::llm

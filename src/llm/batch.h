@@ -83,6 +83,8 @@ struct Batch {
   Tensor initial_rows;
   Tensor final_rows;
   std::vector<Splice> splices;
+  /// No sequence reaches past this many positions.
+  std::int64_t longest = 0;
   /// Whether the backward pass runs each layer again.
   bool recomputes = false;
 
@@ -98,10 +100,13 @@ struct Batch {
   template <class Layer>
   Tensor run_layer(const Tensor& x, const Layer& layer) const {
     if (!recomputes) return layer(x, *this);
-    const auto again = [layer, batch = *this](const autograd::Tensors& inputs) {
-      return autograd::Tensors{layer(inputs[0], batch)};
-    };
-    return autograd::checkpoint(again, {x})[0];
+    return run_layer_for_all(x, [layer](const Tensor& y, const Batch& own) { return autograd::Tensors{layer(y, own)}; })[0];
+  }
+  /// The same for one that gives several tensors.
+  template <class Layer>
+  autograd::Tensors run_layer_for_all(const Tensor& x, const Layer& layer) const {
+    if (!recomputes) return layer(x, *this);
+    return autograd::checkpoint([layer, batch = *this](const autograd::Tensors& inputs) { return layer(inputs[0], batch); }, {x});
   }
 };
 

@@ -10,17 +10,19 @@ namespace heddle::llm {
 
 /// What a model remembers of its files, so that it can be saved.
 struct Origin {
-  /// The folder or the GGUF file, as an absolute path.
-  std::string path;
+  /// The folder or the GGUF file, as an absolute path; empty for a model that was not loaded.
+  std::string path = {};
   /// The text of `config.json`, which a GGUF file lacks.
-  std::optional<std::string> settings;
+  std::optional<std::string> settings = {};
+  /// As in `WeightNames`.
+  std::string (*stored_name)(const std::string& name) = nullptr;
 };
 
 /// What a family's model is made from.
 struct Blueprint {
   const Config& config;
   /// Where further files, such as an image processor's settings, may be.
-  std::string path;
+  std::string path = {};
   Geometry geometry;
   ModelInfo info;
   Device device;
@@ -28,9 +30,12 @@ struct Blueprint {
   /// Whether the output layer is the embedding table.
   bool tied;
   Origin origin = {};
+  /// Whether it starts from random parameters, to be trained.
+  bool is_new = false;
 
-  /// The checkpoint fills the parameters, or puts quantised weights in their place.
+  /// Unless it is new, the checkpoint fills the parameters, or puts quantised weights in their place.
   nn::ModuleOptions options() const {
+    if (is_new) return {.dtype = dtype, .device = device};
     return {.dtype = dtype,
             .device = device,
             .initialize = false,
@@ -60,6 +65,15 @@ class CausalModel : public Model {
   /// The last layer's output [rows, width]. The batch joins its cache. A decoding step is captured,
   /// so this may depend on the batch's shapes, and never waits for its values.
   virtual Tensor hidden_states(const Batch& batch) const = 0;
+  /// Those, with the losses that its layers have of their own, which are undefined where none has.
+  struct Learning {
+    Tensor hidden;
+    Tensor indexer = {};
+    Tensor balance = {};
+  };
+  virtual Learning hidden_states_with_losses(const Batch& batch, bool /*dense*/) const {
+    return {hidden_states(batch)};
+  }
   /// f32 logits [rows, vocabulary].
   Tensor head(const Tensor& hidden) const;
   /// The sum of the cross-entropy of those logits, for i32 `targets` [rows].

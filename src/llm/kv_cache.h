@@ -22,12 +22,19 @@ struct Geometry {
   std::int64_t head_size = 0;
   /// One sequence's part of each of the recurrent layers' f32 states.
   std::vector<Shape> states = {};
+  /// Compressed layers' tables, in the model's dtype: one page's part of each that has pages, and one
+  /// sequence's part of each of the others.
+  std::vector<Shape> tables = {};
+  std::vector<Shape> rings = {};
   /// The largest image's area, which is 0 for a model without images; and what encoding takes for
   /// each of its pixels.
   std::int64_t image_pixels = 0;
   std::int64_t pixel_bytes = 0;
 
-  Shape page_shape() const { return {2 * key_heads, kPageSize, head_size}; }
+  /// One page's part of each attention layer's tensor, and then of each table.
+  std::vector<Shape> page_shapes() const;
+  /// Whether a sequence has anything beside its pages.
+  bool is_recurrent() const { return !states.empty() || !rings.empty(); }
 };
 
 /// What a model remembers of its sequences: pages of keys and values, and a set of recurrent states
@@ -45,13 +52,19 @@ class KvCache {
   const Tensor& layer(std::size_t index) const { return layers_.at(index); }
   /// f32 [sequences, ...].
   const Tensor& state(std::size_t index) const { return states_.at(index); }
+  /// [pages or more, ...].
+  const Tensor& table(std::size_t index) const { return layers_.at(attention_layers_ + index); }
+  /// [sequences, ...].
+  const Tensor& ring(std::size_t index) const { return rings_.at(index); }
 
  private:
-  Shape page_shape_;
+  std::vector<Shape> page_shapes_;
+  std::size_t attention_layers_;
   TensorOptions options_;
   std::int64_t pages_ = 0;
   std::vector<Tensor> layers_;
   std::vector<Tensor> states_;
+  std::vector<Tensor> rings_;
 };
 
 }  // namespace heddle::llm

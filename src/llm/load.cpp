@@ -37,7 +37,10 @@ struct Found {
         family(find_family(files.config())),
         geometry(family.describe(files)),
         dtype(options.dtype ? *options.dtype : files.stored_dtype()),
-        quantizes(options.quantize.has_value()) {}
+        quantizes(options.quantize.has_value()) {
+    if (quantizes && !family.takes_nf4)
+      fail<UnsupportedError>("load: it cannot quantize a model of the family {}", family.model_type);
+  }
 
   MemoryPlan plan(const EngineOptions& options) const {
     const StoredWeights all = quantizes ? weights(*make()) : files.weights(family.names);
@@ -52,6 +55,7 @@ struct Found {
                          read_stop_ids(files),      read_sampling(files.generation()),
                          geometry.image_pixels > 0, name};
     Origin origin{std::filesystem::absolute(files.path())};
+    origin.stored_name = family.names.stored_name;
     if (!files.is_gguf()) origin.settings = read_file(files.config().path());
     return family.make({files.config(), files.path(), geometry, info, device, dtype,
                         files.is_tied(family.names), origin});

@@ -60,6 +60,45 @@ Tensor all_logits(const CausalModel& model, const std::vector<Input>& inputs) {
   return model.head(model.hidden_states(rows.unpack(packet, cache)));
 }
 
+/// The layers' own losses are found only where `dense` is given.
+Losses find_losses(const CausalModel& model, const std::vector<Example>& examples, const LossOptions& options, std::optional<bool> dense) {
+  HEDDLE_REQUIRE(
+      options.reduction == LossReduction::mean || options.reduction == LossReduction::sum,
+      "loss: the reduction must be the mean or the sum");
+  std::vector<std::span<const std::int32_t>> sequences;
+  // Only the rows before a supervised token go through the output layer.
+  std::vector<std::int32_t> rows;
+  std::vector<std::int32_t> targets;
+  std::int64_t first = 0;
+  for (const Example& example : examples) {
+    const std::vector<std::int32_t>& labels = example.labels.empty() ? example.ids : example.labels;
+    const std::int64_t length = std::ssize(example.ids);
+    HEDDLE_REQUIRE(std::ssize(labels) == length, "loss: an example has {} labels for {} ids",
+                   labels.size(), length);
+    HEDDLE_REQUIRE(first + length <= std::numeric_limits<std::int32_t>::max(),
+                   "loss: the examples have more than 2^31 tokens together");
+    check_length("loss", length, model.info());
+    check_ids("loss", example.ids, model.info());
+    for (std::int64_t i = 1; i < length; ++i) {
+      if (labels[i] == kUnsupervised) continue;
+      rows.push_back(static_cast<std::int32_t>(first + i - 1));
+      targets.push_back(labels[i]);
+    }
+    if (length > 0) sequences.emplace_back(example.ids);
+    first += length;
+  }
+  HEDDLE_REQUIRE(!sequences.empty(), "loss: the examples have no tokens");
+  check_ids("loss", targets, model.info());
+  Batch batch = Batch::without_cache(sequences, model.device());
+  batch.recomputes = options.checkpoint_activations && wants_gradients(model);
+  const auto [all, indexer, balance] = dense ? model.hidden_states_with_losses(batch, *dense) : CausalModel::Learning{model.hidden_states(batch)};
+  const Tensor hidden =
+      tensors::embed_tokens(tensor(rows, {.device = model.device()}), all);
+  const Tensor total = model.head_loss(hidden, tensor(targets, {.device = model.device()}));
+  const bool sums = options.reduction == LossReduction::sum || rows.empty();
+  return {sums ? total : total / std::ssize(rows), indexer, balance};
+}
+
 class ScopedFlag {
  public:
   explicit ScopedFlag(bool& flag) : flag_(flag) { flag_ = true; }
@@ -186,40 +225,15 @@ std::int64_t Example::supervised_tokens() const {
 }
 
 Tensor Model::loss(const std::vector<Example>& examples, const LossOptions& options) const {
-  HEDDLE_REQUIRE(
-      options.reduction == LossReduction::mean || options.reduction == LossReduction::sum,
-      "loss: the reduction must be the mean or the sum");
-  std::vector<std::span<const std::int32_t>> sequences;
-  // Only the rows before a supervised token go through the output layer.
-  std::vector<std::int32_t> rows;
-  std::vector<std::int32_t> targets;
-  std::int64_t first = 0;
-  for (const Example& example : examples) {
-    const std::vector<std::int32_t>& labels = example.labels.empty() ? example.ids : example.labels;
-    const std::int64_t length = std::ssize(example.ids);
-    HEDDLE_REQUIRE(std::ssize(labels) == length, "loss: an example has {} labels for {} ids",
-                   labels.size(), length);
-    HEDDLE_REQUIRE(first + length <= std::numeric_limits<std::int32_t>::max(),
-                   "loss: the examples have more than 2^31 tokens together");
-    check_length("loss", length, info_);
-    check_ids("loss", example.ids, info_);
-    for (std::int64_t i = 1; i < length; ++i) {
-      if (labels[i] == kUnsupervised) continue;
-      rows.push_back(static_cast<std::int32_t>(first + i - 1));
-      targets.push_back(labels[i]);
-    }
-    if (length > 0) sequences.emplace_back(example.ids);
-    first += length;
+  return find_losses(CausalModel::of(*this), examples, options, std::nullopt).language;
+}
+
+Losses Model::losses(const std::vector<Example>& examples, const LossOptions& options, bool dense) const {
+  Losses all = find_losses(CausalModel::of(*this), examples, options, dense);
+  for (Tensor* own : {&all.indexer, &all.balance}) {
+    if (!own->defined()) *own = zeros({}, {DType::f32, device_});
   }
-  HEDDLE_REQUIRE(!sequences.empty(), "loss: the examples have no tokens");
-  check_ids("loss", targets, info_);
-  const CausalModel& model = CausalModel::of(*this);
-  Batch batch = Batch::without_cache(sequences, device_);
-  batch.recomputes = options.checkpoint_activations && wants_gradients(*this);
-  const Tensor hidden =
-      tensors::embed_tokens(tensor(rows, {.device = device_}), model.hidden_states(batch));
-  const Tensor total = model.head_loss(hidden, tensor(targets, {.device = device_}));
-  return options.reduction == LossReduction::sum || rows.empty() ? total : total / std::ssize(rows);
+  return all;
 }
 
 Generation Model::generate(const std::vector<std::int32_t>& prompt_ids,

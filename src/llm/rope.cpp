@@ -124,10 +124,22 @@ Rope::Rope(const Config& config, std::int64_t head_size, bool is_multimodal)
   if (config.flag("rope_interleaved", false))
     config.refuse("setting", "rope_interleaved", "only RoPE on the halves of a head");
   const auto size = static_cast<std::int64_t>(static_cast<double>(head_size) * part);
+  find_frequencies(config, rope, size, positive(rope, "rope_theta", config.real("rope_theta", 10000)));
+  refuse_unknown_settings(rope, is_multimodal);
+  if (is_multimodal) axes = interleaved_axes(rope, size / 2);
+}
+
+Rope::Rope(const Config& config, const Config& rope, std::int64_t size, double theta)
+    : context_length(config.size("max_position_embeddings", 1 << 20, kLongestContext)) {
+  HEDDLE_REQUIRE(static_cast<float>(theta) > 0, "{}: RoPE's theta must be above 0", config.path());
+  find_frequencies(config, rope, size, static_cast<float>(theta));
+  refuse_unknown_settings(rope, false);
+}
+
+void Rope::find_frequencies(const Config& config, const Config& rope, std::int64_t size, float theta) {
   HEDDLE_REQUIRE(size > 0 && size % 2 == 0, "{}: RoPE needs an even head size, not {}",
                  config.path(), size);
 
-  const float theta = positive(rope, "rope_theta", config.real("rope_theta", 10000));
   for (std::int64_t i = 0; i < size; i += 2)
     frequencies.push_back(1 / std::pow(theta, static_cast<float>(i) / static_cast<float>(size)));
   const std::string type = rope.text("rope_type", rope.text("type", "default"));
@@ -140,8 +152,6 @@ Rope::Rope(const Config& config, std::int64_t head_size, bool is_multimodal)
   } else if (type != "default") {
     config.refuse("RoPE type", type, "default, linear, llama3 and yarn");
   }
-  refuse_unknown_settings(rope, is_multimodal);
-  if (is_multimodal) axes = interleaved_axes(rope, size / 2);
 }
 
 }  // namespace heddle::llm

@@ -10,6 +10,8 @@ namespace heddle::llm {
 struct Rope {
   /// `is_multimodal` admits Qwen3.5's further settings, among them turning only part of a head.
   Rope(const Config& config, std::int64_t head_size, bool is_multimodal = false);
+  /// For `size` channels that turn, scaled as `rope` says.
+  Rope(const Config& config, const Config& rope, std::int64_t size, double theta);
 
   /// The object that holds its settings.
   static Config settings(const Config& config);
@@ -22,6 +24,9 @@ struct Rope {
   float gain = 1;
   /// `max_position_embeddings`, or as far as YaRN reaches if that is more.
   std::int64_t context_length;
+
+ private:
+  void find_frequencies(const Config& config, const Config& rope, std::int64_t size, float theta);
 };
 
 }  // namespace heddle::llm

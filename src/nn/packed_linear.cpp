@@ -171,6 +171,18 @@ PackedLinear::PackedLinear(Module& owner, std::int64_t in_features, const std::v
   }
 }
 
+PackedLinear Registry::pack(const Module& owner, std::initializer_list<std::string_view> names) {
+  PackedLinear packed;
+  for (const std::string_view name : names) {
+    const Module::Children& children = owner.named_children();
+    const auto child = std::ranges::find(children, name, &Module::Children::value_type::first);
+    auto part = child == children.end() ? nullptr : std::dynamic_pointer_cast<Linear>(child->second);
+    HEDDLE_REQUIRE(part, "Module: its child {} must be a Linear", name);
+    packed.parts_.push_back(std::move(part));
+  }
+  return packed;
+}
+
 Tensor PackedLinear::forward(const Tensor& x, LinearFusion fusion) const {
   const Tensor input = add_own_terms(parts_, x, fusion);
   const std::vector<PartRun> runs = find_runs(parts_);

@@ -16,6 +16,13 @@ inline TensorOptions placement(const ModuleOptions& options) {
   return {dtype, options.device};
 }
 
+/// For small parameters whose precision counts.
+inline ModuleOptions in_f32(ModuleOptions options) {
+  placement(options);
+  options.dtype = DType::f32;
+  return options;
+}
+
 /// Its values are undefined.
 Tensor new_parameter(const Shape& shape, const ModuleOptions& options);
 

@@ -17,8 +17,14 @@ struct Registry {
   static void set_child(Module& module, const std::string& name, std::shared_ptr<Module> child);
   /// A tensor or a child, if there is one.
   static void remove(Module& module, std::string_view name);
+  template <class M>
+  static const M& child(const Module& module, std::string_view name) {
+    return module.child<M>(name);
+  }
   /// Not that of its children.
   static void set_training(Module& module, bool training) { module.training_ = training; }
+  /// The owner's present children of those names, which are `Linear`s, as one product.
+  static PackedLinear pack(const Module& owner, std::initializer_list<std::string_view> names);
   static const auto& parts(const PackedLinear& layer) { return layer.parts_; }
 };
 

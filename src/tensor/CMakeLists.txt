@@ -46,4 +46,7 @@ heddle_layer(tensor
     libraries/histograms.cpp libraries/losses.cpp libraries/norms.cpp libraries/pooling.cpp
     libraries/random.cpp libraries/scans.cpp libraries/segments.cpp libraries/sorting.cpp
     libraries/sparse.cpp libraries/sparse_products.cpp
+    libraries/hyper.cpp
+    compressed/attend.cpp compressed/batched.cpp compressed/entries.cpp compressed/indexer.cpp
+    compressed/projections.cpp
   USES libs)

@@ -37,6 +37,8 @@ constexpr auto kAutocastRules = std::to_array<AutocastRule>({
     {"grouped_mm", lower, lower},
     {"quantized_linear", lower, lower},
     {"scaled_dot_product_attention", lower, lower},
+    {"sparse_attention", lower, lower},
+    {"select_entries", lower, lower},
     {"einsum", lower, lower},
     {"einsum_of_one", lower},  // On its CPU, PyTorch lowers only the products inside.
     {"mv", lower},

@@ -54,9 +54,20 @@ struct LossOptions {
   bool checkpoint_activations = false;
 };
 
+/// All that a model learns from, as f32 scalars. Each is 0 where the model has no such part.
+struct Losses {
+  /// As `Model::loss` gives it.
+  Tensor language;
+  /// The sum over CSA layers of their indexers' losses, which alone train those. Each is a mean over
+  /// tokens, supervised or not.
+  Tensor indexer;
+  /// The sum over a hybrid model's mixtures of experts of `nn::MoE`'s balance loss.
+  Tensor balance;
+};
+
 /// A causal language model, whose tensors have the names of its checkpoint. A token id outside the
-/// vocabulary throws `IndexError`, and a sequence past the context length `ValueError`. Its
-/// parameters start frozen, and it stays on its device and in its dtype.
+/// vocabulary throws `IndexError`, and a sequence past the context length `ValueError`. A loaded
+/// one's parameters start frozen. It stays on its device and in its dtype.
 class Model : public nn::Module {
  public:
   ~Model() override;
@@ -73,6 +84,10 @@ class Model : public nn::Module {
   /// The f32 cross-entropy of the examples' supervised tokens. They are packed into one pass, in
   /// which none attends to another, and their logits never all exist.
   Tensor loss(const std::vector<Example>& examples, const LossOptions& options = {}) const;
+  /// That, with the losses of its layers. For a `dense` warm-up of the indexers, a CSA layer attends
+  /// to every entry that it sees.
+  Losses losses(const std::vector<Example>& examples, const LossOptions& options = {},
+                bool dense = false) const;
 
   /// Continues a prompt of one token or more, on this thread. For text, images or many prompts at
   /// once, use an `Engine`. Calls from several threads take turns. The model keeps its cache and

@@ -101,6 +101,8 @@ class PackedLinear {
 
  private:
   friend struct Registry;
+  PackedLinear() = default;
+
 
   std::vector<std::shared_ptr<Linear>> parts_;
 };

@@ -1,5 +1,12 @@
 """Neural-network modules and operators, with PyTorch's names and arguments."""
 
+from heddle._core import CompressedAttention as CompressedAttention
+from heddle._core import CompressedCache as CompressedCache
+from heddle._core import Compressor as Compressor
+from heddle._core import HyperConnection as HyperConnection
+from heddle._core import HyperHead as HyperHead
+from heddle._core import Indexer as Indexer
+from heddle._core import Rotary as Rotary
 from heddle._core import Dropout as Dropout
 from heddle._core import Embedding as Embedding
 from heddle._core import FakeQuantize as FakeQuantize

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from heddle import _core
 from heddle._core import ExpertDispatch as ExpertDispatch
+from heddle._core import StreamMixing as StreamMixing
 from heddle._core import Tensor
 from heddle._core.layers import *  # noqa: F403
 from heddle.nn._images import *  # noqa: F403

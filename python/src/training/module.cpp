@@ -282,6 +282,7 @@ void bind_nn(nb::module_& module) {
   bind_module(module);
   bind_nn_layers(module);
   bind_fake_quantize(module);
+  bind_hybrid_layers(module);
   bind_init(module);
   bind_optim(module);
   bind_train(module);

@@ -29,6 +29,7 @@ nb::class_<M, Base> module_class(nb::module_& scope, const char* name) {
 void bind_module_attributes(nb::module_& module, nb::class_<nn::Module>& type);
 void bind_nn_layers(nb::module_& module);
 void bind_fake_quantize(nb::module_& module);
+void bind_hybrid_layers(nb::module_& module);
 void bind_init(nb::module_& module);
 void bind_optim(nb::module_& module);
 void bind_train(nb::module_& module);

@@ -46,10 +46,14 @@ std::int64_t working_bytes(const Geometry& geometry, DType dtype, const Limits& 
          limits.image_pixels * geometry.pixel_bytes;
 }
 
-std::int64_t state_bytes(const Geometry& geometry, const Limits& limits) {
+std::int64_t bytes_of(const std::vector<Shape>& shapes, DType dtype) {
   std::int64_t elements = 0;
-  for (const Shape& state : geometry.states) elements += element_count(state);
-  return limits.sequences * elements * size_of(DType::f32);
+  for (const Shape& shape : shapes) elements += element_count(shape);
+  return elements * size_of(dtype);
+}
+
+std::int64_t state_bytes(const Geometry& geometry, DType dtype, const Limits& limits) {
+  return limits.sequences * (bytes_of(geometry.states, DType::f32) + bytes_of(geometry.rings, dtype));
 }
 
 /// Before memory is considered, and without the pages.
@@ -62,7 +66,7 @@ Limits given_limits(const Geometry& geometry, const Device& device, const Engine
       checked("max_step_tokens", options.max_step_tokens,
               std::max(default_step_tokens(device), limits.sequences), limits.sequences, 1 << 17);
   // A recurrent state cannot be taken up at the end of someone else's page.
-  limits.shares_prefixes = options.share_prefixes && geometry.states.empty();
+  limits.shares_prefixes = options.share_prefixes && !geometry.is_recurrent();
   limits.context_length = checked("context_length", options.context_length, geometry.context_length,
                                   2, geometry.context_length);
   limits.image_pixels =
@@ -96,14 +100,17 @@ Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
   const std::int64_t usable =
       is_known ? memory.free_bytes / 10 * 9 - weight_bytes : kCautiousCacheBytes;
   const auto besides_pages = [&] {
-    return state_bytes(geometry, limits) + (is_known ? working_bytes(geometry, dtype, limits) : 0);
+    return state_bytes(geometry, dtype, limits) + (is_known ? working_bytes(geometry, dtype, limits) : 0);
   };
   // Sequences are of no use without pages, which get at least half.
   while (!options.max_sequences && limits.sequences > 1 && besides_pages() > usable / 2)
     limits.sequences /= 2;
 
-  const std::int64_t layer_page = element_count(geometry.page_shape()) * size_of(dtype);
-  const std::int64_t page = geometry.attention_layers * layer_page;
+  const std::vector<Shape> page_shapes = geometry.page_shapes();
+  const std::int64_t page = bytes_of(page_shapes, dtype);
+  // A model may keep nothing in pages, and each still has its places in the tables.
+  std::int64_t layer_page = 2 * sizeof(std::int32_t);
+  for (const Shape& shape : page_shapes) layer_page = std::max(layer_page, bytes_of({shape}, dtype));
   // While the cache grows, one layer is there twice. Images' embeddings last as long as their
   // pages.
   const std::int64_t beside_page =
@@ -123,7 +130,7 @@ Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
 
   limits.pages = ceil_div(tokens, kPageSize);
   memory.cache_tokens = limits.pages * kPageSize;
-  memory.cache_bytes = state_bytes(geometry, limits) + limits.pages * page;
+  memory.cache_bytes = state_bytes(geometry, dtype, limits) + limits.pages * page;
   memory.working_bytes = working_bytes(geometry, dtype, limits) + limits.pages * beside_page;
   memory.max_sequences = limits.sequences;
   limits.context_length = std::min(context, memory.cache_tokens);

@@ -14,6 +14,8 @@ struct Family {
   Geometry (*describe)(const ModelFiles&);
   std::shared_ptr<Model> (*make)(const Blueprint&);
   WeightNames names = {};
+  /// Whether `load` may quantise it.
+  bool takes_nf4 = true;
 };
 
 /// Throws `UnsupportedError` naming an architecture or an option that no family has.
@@ -22,7 +24,9 @@ const Family& find_family(const Config& config);
 /// Throws what `load` would for its settings, or for the names and shapes of its weights.
 void check_model(const std::string& model);
 
+extern const Family kDeepseekV4;
 extern const Family kGpt2;
+extern const Family kHybrid;
 extern const Family kLlama;
 extern const Family kMistral;
 extern const Family kQwen2;

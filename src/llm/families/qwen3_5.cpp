@@ -17,8 +17,8 @@ Config text_part(const Config& config) {
   return config.has("text_config") ? config.child("text_config") : config;
 }
 
-struct HybridSettings : DecoderSettings {
-  HybridSettings(const Config& whole, const std::string& folder, bool sees)
+struct Qwen35Settings : DecoderSettings {
+  Qwen35Settings(const Config& whole, const std::string& folder, bool sees)
       : DecoderSettings(text_part(whole), 256, /*is_multimodal=*/true), delta(text_part(whole)) {
     const Config config = text_part(whole);
     qkv_bias = config.flag("attention_bias", false);
@@ -71,7 +71,7 @@ class CentredNorm : public nn::Module {
 
 class GatedAttention : public nn::Module {
  public:
-  GatedAttention(const HybridSettings& s, std::int64_t index, const nn::ModuleOptions& options)
+  GatedAttention(const Qwen35Settings& s, std::int64_t index, const nn::ModuleOptions& options)
       : attend_{index, s.heads, s.key_heads, s.head_size},
         epsilon_(s.epsilon),
         qkv_(*this, s.width,
@@ -105,8 +105,8 @@ class GatedAttention : public nn::Module {
   std::shared_ptr<CentredNorm> key_norm_;
 };
 
-struct HybridLayer : nn::Module {
-  HybridLayer(const HybridSettings& s, std::int64_t layer, const nn::ModuleOptions& options) {
+struct Qwen35Layer : nn::Module {
+  Qwen35Layer(const Qwen35Settings& s, std::int64_t layer, const nn::ModuleOptions& options) {
     const auto alike =
         std::count(s.is_linear.begin(), s.is_linear.begin() + layer, s.is_linear[layer]);
     if (s.is_linear[layer]) {
@@ -140,9 +140,9 @@ class Qwen35 : public CausalModel {
     }
     embedding_ =
         body->register_module("embed_tokens", nn::Embedding(s_.vocabulary_size, s_.width, options));
-    layers_ = body->register_module("layers", std::make_shared<nn::ModuleList<HybridLayer>>());
+    layers_ = body->register_module("layers", std::make_shared<nn::ModuleList<Qwen35Layer>>());
     for (std::int64_t i = 0; i < s_.layers; ++i)
-      layers_->append(std::make_shared<HybridLayer>(s_, i, options));
+      layers_->append(std::make_shared<Qwen35Layer>(s_, i, options));
     norm_ = body->register_module("norm", CentredNorm(s_.width, s_.epsilon, options));
     rotary_ = body->register_module("rotary_emb", RotaryEmbedding(s_.rope, device()));
     head_ = register_module("lm_head", blueprint.make_head(*embedding_));
@@ -162,9 +162,8 @@ class Qwen35 : public CausalModel {
       x = batch.run_layer(x, [layer = (*layers_)[i], first = norms[2 * i],
                               second = norms[2 * i + 1],
                               angles](const Tensor& y, const Batch& own) {
-        return layer->mlp->after(layer->delta ? layer->delta->forward(y, first, own)
-                                              : layer->attention->forward(y, first, own, angles),
-                                 second);
+        const Tensor mixed = layer->delta ? layer->delta->forward(y, first, own, y) : layer->attention->forward(y, first, own, angles);
+        return layer->mlp->after(mixed, second, mixed);
       });
     }
     return x;
@@ -186,10 +185,10 @@ class Qwen35 : public CausalModel {
     return s_.images->expand(operation, prompt, s_.image_token, limits);
   }
 
-  HybridSettings s_;
+  Qwen35Settings s_;
   std::shared_ptr<VisionTower> tower_;
   std::shared_ptr<nn::Embedding> embedding_;
-  std::shared_ptr<nn::ModuleList<HybridLayer>> layers_;
+  std::shared_ptr<nn::ModuleList<Qwen35Layer>> layers_;
   std::shared_ptr<CentredNorm> norm_;
   std::shared_ptr<RotaryEmbedding> rotary_;
   std::shared_ptr<nn::Linear> head_;
@@ -200,7 +199,7 @@ constexpr Family hybrid_family(std::string_view type, std::string_view architect
                                WeightNames names) {
   return {type, architecture,
           [](const ModelFiles& files) {
-            return HybridSettings(files.config(), files.path(), sees).geometry();
+            return Qwen35Settings(files.config(), files.path(), sees).geometry();
           },
           [](const Blueprint& own) -> std::shared_ptr<Model> {
             return std::make_shared<Qwen35>(own, sees);

@@ -2,7 +2,6 @@
 #include "llm/parts/decoder.h"
 
 #include "base/fail.h"
-#include "llm/parts/attention.h"
 #include "nn/lora.h"
 #include "nn/quantized.h"
 
@@ -10,51 +9,6 @@ namespace heddle::llm {
 namespace {
 
 using std::make_shared;
-
-class DecoderAttention : public nn::Module {
- public:
-  DecoderAttention(const DecoderSettings& s, std::int64_t layer, const nn::ModuleOptions& options)
-      : attend_{layer, s.heads, s.key_heads, s.head_size, s.windows.at(layer)},
-        epsilon_(s.epsilon),
-        qkv_(*this, s.width,
-             {{"q_proj", s.heads * s.head_size},
-              {"k_proj", s.key_heads * s.head_size},
-              {"v_proj", s.key_heads * s.head_size}},
-             s.qkv_bias, options),
-        output_(register_module(
-            "o_proj", nn::Linear(s.heads * s.head_size, s.width, s.output_bias, options))) {
-    if (!s.head_norms) return;
-    query_norm_ = register_module("q_norm", nn::RMSNorm(s.head_size, s.epsilon, options));
-    key_norm_ = register_module("k_norm", nn::RMSNorm(s.head_size, s.epsilon, options));
-  }
-
-  /// `x + attention(norm(x))`.
-  Tensor forward(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch,
-                 const Tensor& angles) const {
-    return output_->forward(mix(x, norm, batch, angles).flatten(1), {.residual = x});
-  }
-
- private:
-  Tensor mix(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch,
-             const Tensor& angles) const {
-    const auto project = [&](const LinearHeads& heads) {
-      return qkv_.forward(x, norm.before({.heads = heads}));
-    };
-    if (!query_norm_) return attend_.after(project, batch, angles);
-    const auto parts = project({})
-                           .unflatten(1, {-1, attend_.head_size})
-                           .split_with_sizes({attend_.heads, 2 * attend_.key_heads}, 1);
-    return attend_(batch, parts[0], parts[1], angles,
-                   {query_norm_->weight(), key_norm_->weight(), epsilon_});
-  }
-
-  SelfAttention attend_;
-  float epsilon_;
-  nn::PackedLinear qkv_;
-  std::shared_ptr<nn::Linear> output_;
-  std::shared_ptr<nn::RMSNorm> query_norm_;
-  std::shared_ptr<nn::RMSNorm> key_norm_;
-};
 
 std::shared_ptr<FeedForward> feed_forward_of(const DecoderSettings& s, std::int64_t layer,
                                              const nn::ModuleOptions& options) {
@@ -73,7 +27,7 @@ class DecoderLayer : public nn::Module {
                                   nn::RMSNorm(s.width, s.epsilon, options))) {}
 
   Tensor forward(const Tensor& x, const Batch& batch, const Tensor& angles) const {
-    return mlp_->forward(attention_->forward(x, *attention_norm_, batch, angles), *mlp_norm_);
+    return mlp_->forward(attention_->forward(x, *attention_norm_, batch, angles, x), *mlp_norm_);
   }
 
  private:
@@ -123,14 +77,41 @@ class DecoderModel : public CausalModel {
 
 }  // namespace
 
+DecoderAttention::DecoderAttention(const DecoderSettings& s, std::int64_t layer, const nn::ModuleOptions& options)
+    : attend_{layer, s.heads, s.key_heads, s.head_size, s.windows.at(layer)},
+      epsilon_(s.epsilon),
+      qkv_(*this, s.width,
+           {{"q_proj", s.heads * s.head_size},
+            {"k_proj", s.key_heads * s.head_size},
+            {"v_proj", s.key_heads * s.head_size}},
+           s.qkv_bias, options),
+      output_(register_module(
+          "o_proj", nn::Linear(s.heads * s.head_size, s.width, s.output_bias, options))) {
+  if (!s.head_norms) return;
+  query_norm_ = register_module("q_norm", nn::RMSNorm(s.head_size, s.epsilon, options));
+  key_norm_ = register_module("k_norm", nn::RMSNorm(s.head_size, s.epsilon, options));
+}
+
+Tensor DecoderAttention::mix(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch, const Tensor& angles) const {
+  const auto project = [&](const LinearHeads& heads) {
+    return qkv_.forward(x, norm.before({.heads = heads}));
+  };
+  if (!query_norm_) return attend_.after(project, batch, angles);
+  const auto parts = project({})
+                         .unflatten(1, {-1, attend_.head_size})
+                         .split_with_sizes({attend_.heads, 2 * attend_.key_heads}, 1);
+  return attend_(batch, parts[0], parts[1], angles,
+                 {query_norm_->weight(), key_norm_->weight(), epsilon_});
+}
+
 SwigluMlp::SwigluMlp(std::int64_t width, std::int64_t inner_width, bool bias,
                      const nn::ModuleOptions& options)
     : gate_up_(*this, width, {{"gate_proj", inner_width}, {"up_proj", inner_width}}, bias, options),
       down_(register_module("down_proj", nn::Linear(inner_width, width, bias, options))) {}
 
-Tensor SwigluMlp::after(const Tensor& x, LinearFusion norm) const {
+Tensor SwigluMlp::after(const Tensor& x, LinearFusion norm, const Tensor& residual) const {
   norm.swiglu = true;
-  return nn::swiglu_mlp(gate_up_, *down_, x, norm, x);
+  return nn::swiglu_mlp(gate_up_, *down_, x, norm, residual);
 }
 
 RotaryEmbedding::RotaryEmbedding(const Rope& rope, const Device& device) : gain_(rope.gain) {

@@ -4,6 +4,7 @@
 #include <heddle/nn.h>
 
 #include "llm/families/family.h"
+#include "llm/parts/attention.h"
 #include "llm/rope.h"
 
 namespace heddle::llm {
@@ -20,10 +21,10 @@ class SwigluMlp : public FeedForward {
   SwigluMlp(std::int64_t width, std::int64_t inner_width, bool bias,
             const nn::ModuleOptions& options);
   Tensor forward(const Tensor& x, const nn::RMSNorm& norm) const override {
-    return after(x, norm.before());
+    return after(x, norm.before(), x);
   }
-  /// The same for a fusion that has only a norm.
-  Tensor after(const Tensor& x, LinearFusion norm) const;
+  /// The same for a fusion that has only a norm, and any residual.
+  Tensor after(const Tensor& x, LinearFusion norm, const Tensor& residual) const;
 
  private:
   nn::PackedLinear gate_up_;
@@ -71,6 +72,27 @@ struct DecoderSettings {
       make_feed_forward;
   /// The most columns that a token has in that.
   std::int64_t feed_forward_columns = 0;
+};
+
+class DecoderAttention : public nn::Module {
+ public:
+  /// It takes that layer's window, and that one of the cache's.
+  DecoderAttention(const DecoderSettings& s, std::int64_t layer, const nn::ModuleOptions& options);
+
+  /// `attention(norm(x))`, plus any residual.
+  Tensor forward(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch, const Tensor& angles, const Tensor& residual) const {
+    return output_->forward(mix(x, norm, batch, angles).flatten(1), {.residual = residual});
+  }
+
+ private:
+  Tensor mix(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch, const Tensor& angles) const;
+
+  SelfAttention attend_;
+  float epsilon_;
+  nn::PackedLinear qkv_;
+  std::shared_ptr<nn::Linear> output_;
+  std::shared_ptr<nn::RMSNorm> query_norm_;
+  std::shared_ptr<nn::RMSNorm> key_norm_;
 };
 
 /// `sliding_window`, which is 4,096 where the file does not mention it.

@@ -56,10 +56,11 @@ DeltaNet::DeltaNet(const DeltaSettings& s, std::int64_t width, float epsilon,
               {"in_proj_b", s.heads},
               {"in_proj_a", s.heads}},
              false, options) {
-  nn::add_parameter(*convolution_, "weight", Shape{s.channels(), 1, s.taps}, options, {});
-  // A decay is an exponential of these, so they stay in f32.
-  for (const char* name : {"dt_bias", "A_log"})
-    register_parameter(name, empty({s.heads}, {DType::f32, options.device}), false);
+  nn::add_parameter(*convolution_, "weight", Shape{s.channels(), 1, s.taps}, options, nn::uniform_for(s.taps));
+  // A decay is an exponential of these, so they stay in f32. A new layer's heads remember from about
+  // one token to a thousand.
+  nn::add_parameter(*this, "dt_bias", Shape{s.heads}, nn::in_f32(options), [](const Tensor& bias) { bias.uniform_(-7, -2.3); });
+  nn::add_parameter(*this, "A_log", Shape{s.heads}, nn::in_f32(options), [](const Tensor& rate) { rate.uniform_(0, 2.7); });
 }
 
 Tensor DeltaNet::convolve(const Tensor& x, const Batch& batch) const {
@@ -108,7 +109,7 @@ Tensor DeltaNet::normalize_and_gate(const Tensor& y, const Tensor& gate) const {
   return (wide * scale * norm_->weight() * silu(gate.to(DType::f32))).to(y.dtype());
 }
 
-Tensor DeltaNet::forward(const Tensor& x, const LinearFusion& norm, const Batch& batch) const {
+Tensor DeltaNet::forward(const Tensor& x, const LinearFusion& norm, const Batch& batch, const Tensor& residual) const {
   const auto parts = input_.forward(x, norm).split_with_sizes(
       {s_.channels(), s_.heads * s_.value_size, 2 * s_.heads}, 1);
   if (batch.cache != nullptr && tensors::would_record({parts[0], convolution_->get_tensor("weight"),
@@ -117,7 +118,7 @@ Tensor DeltaNet::forward(const Tensor& x, const LinearFusion& norm, const Batch&
   Tensor gated = normalize_and_gate(recur(convolve(parts[0], batch), parts[2], batch),
                                     parts[1].unflatten(1, {s_.heads, -1}));
   if (s_.deals_output) gated = gated.unflatten(1, {s_.key_heads, -1}).transpose(1, 2);
-  return output_->forward(gated.flatten(1), {.residual = x});
+  return output_->forward(gated.flatten(1), {.residual = residual});
 }
 
 }  // namespace heddle::llm

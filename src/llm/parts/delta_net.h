@@ -35,8 +35,8 @@ class DeltaNet : public nn::Module {
   DeltaNet(const DeltaSettings& settings, std::int64_t width, float epsilon,
            std::int64_t first_state, const nn::ModuleOptions& options);
 
-  /// `x + mix(norm(x))`, for a fusion that has only that norm.
-  Tensor forward(const Tensor& x, const LinearFusion& norm, const Batch& batch) const;
+  /// `mix(norm(x))` plus any residual, for a fusion that has only that norm.
+  Tensor forward(const Tensor& x, const LinearFusion& norm, const Batch& batch, const Tensor& residual) const;
 
   const DeltaSettings& settings() const { return s_; }
   const nn::Linear& output() const { return *output_; }

@@ -34,6 +34,7 @@ constexpr std::array kCompanionFiles{"added_tokens.json",
 constexpr const char* kFurtherTemplates = "additional_chat_templates";
 
 std::vector<std::string> companions_in(const std::filesystem::path& folder) {
+  if (folder.empty()) return {};
   std::vector<std::string> names(kCompanionFiles.begin(), kCompanionFiles.end());
   std::error_code ignored;
   for (const auto& entry : std::filesystem::directory_iterator(folder / kFurtherTemplates, ignored))
@@ -118,12 +119,14 @@ void check_save(const Model& model, const std::string& folder, const SaveOptions
         origin.path);
   }
   std::error_code ignored;
-  if (!std::filesystem::is_directory(origin.path, ignored))
+  if (!origin.path.empty() && !std::filesystem::is_directory(origin.path, ignored))
     fail<IoError>("save: {} is gone, and with it the model's tokenizer and settings", origin.path);
   HEDDLE_REQUIRE(!std::filesystem::exists(folder + "/adapter_config.json", ignored),
                  "save: {} holds an adapter, which transformers would add to a model saved there; "
                  "name another folder",
                  folder);
+  // A new model's tokenizer is whichever its user puts in the folder.
+  if (origin.path.empty()) return;
   for (const std::string& name : companions_in(folder)) {
     HEDDLE_REQUIRE(std::filesystem::is_regular_file(origin.path + "/" + name, ignored),
                    "save: {} holds {}, which this model lacks and would be loaded with; remove it, "
@@ -138,7 +141,9 @@ void save(const Model& model, const std::string& folder, const SaveOptions& opti
   check_save(model, folder, options);
   const Origin& origin = CausalModel::of(model).origin();
   const DType dtype = options.dtype.value_or(model.dtype());
-  const StoredWeights weights = merged_weights(model, dtype);
+  StoredWeights weights;
+  for (const auto& [name, weight] : merged_weights(model, dtype))
+    weights.emplace(origin.stored_name != nullptr ? origin.stored_name(name) : name, weight);
   Staging staging(folder);
   for (const std::string& name : companions_in(origin.path))
     io::write_durably(staging.add(name), read_file(origin.path + "/" + name));

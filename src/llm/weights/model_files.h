@@ -19,6 +19,8 @@ struct WeightNames {
   /// The model's name for a stored one, or an empty one to pass it over. Null keeps them all.
   std::string (*rename)(const std::string& stored) = nullptr;
   bool tied_by_default = false;
+  /// The name to save a weight under. Null keeps them all.
+  std::string (*stored_name)(const std::string& name) = nullptr;
 };
 
 /// A model as it is stored: its settings and its weights.

@@ -7,9 +7,9 @@
 
 namespace heddle::tensors {
 
-Record library_record(const char* name, std::initializer_list<Tensor> writes,
-                      std::initializer_list<Tensor> reads, LibraryCall call) {
-  const auto regions_of = [&](std::initializer_list<Tensor> tensors) {
+Record library_record(const char* name, std::span<const Tensor> writes,
+                      std::span<const Tensor> reads, LibraryCall call) {
+  const auto regions_of = [&](std::span<const Tensor> tensors) {
     std::vector<Region> regions;
     for (const Tensor& tensor : tensors) {
       if (tensor.defined()) require_same_device(name, *writes.begin(), tensor);

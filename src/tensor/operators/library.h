@@ -7,8 +7,12 @@ namespace heddle::tensors {
 
 /// The tensors are on one device. The first write is defined, and an undefined tensor gives the
 /// call an undefined view.
-Record library_record(const char* name, std::initializer_list<Tensor> writes,
-                      std::initializer_list<Tensor> reads, LibraryCall call);
+Record library_record(const char* name, std::span<const Tensor> writes,
+                      std::span<const Tensor> reads, LibraryCall call);
+inline Record library_record(const char* name, std::initializer_list<Tensor> writes,
+                             std::initializer_list<Tensor> reads, LibraryCall call) {
+  return library_record(name, std::span(writes), std::span(reads), std::move(call));
+}
 
 /// Runs that record at once, so the library's own checks throw from here.
 void run_library(const char* name, std::initializer_list<Tensor> writes,

@@ -213,8 +213,8 @@ void run_cpu(const Stream& stream, const Problem& problem, double parts_scale) {
   const std::int64_t queries = problem.queries.size(0);
   const std::int64_t teams = problem.queries.size(1) / heads;
   const auto wanted = static_cast<std::int64_t>(parts_scale * 2 * target.processors);
-  const int parts = Parts::choose(problem, queries * teams, wanted, 1024);
-  Parts::run(stream, problem, parts, [&](const libs::Arguments& arguments) {
+  const int parts = choose_parts(problem, queries * teams, wanted, 1024);
+  run_in_parts(stream, problem, parts, [&](const libs::Arguments& arguments) {
     attention_kernel.launch(stream,
                             {problem.head_size(), problem.value_size(), problem.page_size(), heads},
                             {.block = 1}, {.blocks = {queries, parts, teams}}, arguments);

@@ -393,8 +393,8 @@ void run_general(const Stream& stream, const Problem& given, double parts_scale)
   const auto wanted = static_cast<std::int64_t>(
       parts_scale * static_cast<double>(std::max<std::int64_t>(resident, 1) * target.processors));
   const int parts =
-      Parts::choose(problem, element_count(grid), wanted, config.queries > 1 ? 1024 : 128);
-  Parts::run(stream, problem, parts, [&](libs::Arguments& arguments) {
+      choose_parts(problem, element_count(grid), wanted, config.queries > 1 ? 1024 : 128);
+  run_in_parts(stream, problem, parts, [&](libs::Arguments& arguments) {
     if (config.queries > 1) arguments.in("runs", list_runs(stream, problem.keys, config.queries));
     for (const std::int64_t size : grid) arguments.scalar("grid", DType::i32, size);
     if (problem.head_size() < config.head_size)

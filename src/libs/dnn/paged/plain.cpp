@@ -301,11 +301,11 @@ void run_plain(const Stream& stream, const Problem& problem, double parts_scale)
       target.shared_bytes / ((problem.head_size() + 2) * size_of(DType::f32));
   while (threads / target.subgroup_size > std::clamp<std::int64_t>(records, 1, 32)) threads /= 2;
   const auto wanted = static_cast<std::int64_t>(parts_scale * 4 * target.processors);
-  const int parts = Parts::choose(problem, tasks * splits, wanted, std::int64_t{512} * splits);
+  const int parts = choose_parts(problem, tasks * splits, wanted, std::int64_t{512} * splits);
   const PlainConfig config{
       problem.head_size(), problem.value_size(), problem.page_size(), width, splits,
       problem.latent};
-  Parts::run(stream, problem, parts, [&](const libs::Arguments& arguments) {
+  run_in_parts(stream, problem, parts, [&](const libs::Arguments& arguments) {
     // Unless told that a few small blocks are enough, ptxas spills to fit one more.
     family.launch(stream, config,
                   {.block = threads,

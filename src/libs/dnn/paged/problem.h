@@ -3,7 +3,7 @@
 
 #include <heddle/dnn.h>
 
-#include "libs/family.h"
+#include "libs/dnn/parts.h"
 
 namespace heddle::dnn::paged {
 
@@ -62,36 +62,20 @@ class Sequence {
   kernel::Value start_;
 };
 
-/// Long contexts are cut into parts, each for a block of its own. A further kernel merges their
-/// results.
-class Parts {
- public:
-  /// How many parts give `tasks` about `wanted` blocks, with none shorter than `shortest` keys.
-  static int choose(const Problem& problem, std::int64_t tasks, std::int64_t wanted,
-                    std::int64_t shortest);
+/// How many parts give `tasks` about `wanted` blocks, with none shorter than `shortest` keys.
+inline int choose_parts(const Problem& problem, std::int64_t tasks, std::int64_t wanted,
+                        std::int64_t shortest) {
+  return Parts::choose(problem.reach(), tasks, wanted, shortest);
+}
 
-  /// Calls `launch` with arguments that have the problem's and where its results go.
-  static void run(const Stream& stream, const Problem& problem, int parts,
-                  const std::function<void(libs::Arguments&)>& launch);
-
-  /// The launch's blocks take the parts along y.
-  explicit Parts(const libs::Inputs& inputs) : inputs_(inputs) {}
-
-  /// This block's share of the keys from `begin` to `end`. Its bounds are multiples of `step`, but
-  /// for those two.
-  std::array<kernel::Value, 2> share(const kernel::Value& begin, const kernel::Value& end,
-                                     int step) const;
-
-  /// Stores elements of the weighted mean over this block's share.
-  void store(const kernel::Value& query, const kernel::Value& head, const kernel::Value& element,
-             const kernel::Value& mean, const kernel::Access& access) const;
-  /// Each share needs this once: the natural logarithm of its total weight.
-  void store_log_total(const kernel::Value& query, const kernel::Value& head,
-                       const kernel::Value& log_total, const kernel::Value& when) const;
-
- private:
-  const libs::Inputs& inputs_;
-};
+/// `Parts::run`, with arguments that have the problem's too.
+inline void run_in_parts(const Stream& stream, const Problem& problem, int parts,
+                         const std::function<void(libs::Arguments&)>& launch) {
+  Parts::run(stream, problem.out, parts, [&](libs::Arguments& arguments) {
+    problem.bind(arguments);
+    launch(arguments);
+  });
+}
 
 // `parts_scale` multiplies the number of parts that each would choose. The first runs Hopper's
 // schedule too, where the options name that.

@@ -1,14 +1,15 @@
 // Cutting long contexts into parts, and merging their results.
+#include "libs/dnn/parts.h"
+
 #include <algorithm>
 #include <bit>
 
 #include "base/math.h"
-#include "libs/dnn/paged/problem.h"
 #include "libs/dnn/softmax.h"
 #include "libs/nest.h"
 #include "libs/pack.h"
 
-namespace heddle::dnn::paged {
+namespace heddle::dnn {
 
 using namespace kernel;
 
@@ -58,18 +59,16 @@ void trace_merge(const MergeConfig& config, const libs::Inputs& inputs) {
 
 }  // namespace
 
-int Parts::choose(const Problem& problem, std::int64_t tasks, std::int64_t wanted,
+int Parts::choose(std::int64_t keys, std::int64_t tasks, std::int64_t wanted,
                   std::int64_t shortest) {
-  const std::int64_t parts = std::min(wanted / tasks, problem.reach() / shortest);
+  const std::int64_t parts = std::min(wanted / tasks, keys / shortest);
   return static_cast<int>(std::clamp<std::int64_t>(parts, 1, kMostParts));
 }
 
-void Parts::run(const Stream& stream, const Problem& problem, int parts,
+void Parts::run(const Stream& stream, const View& out, int parts,
                 const std::function<void(libs::Arguments&)>& launch) {
   static libs::Family<MergeConfig> family("paged_merge", trace_merge);
-  const View& out = problem.out;
   libs::Arguments arguments;
-  problem.bind(arguments);
   if (parts == 1) return launch(arguments.out("out", out));
   const View means =
       libs::scratch(stream, DType::f32, {out.size(0), out.size(1), parts, out.size(2)});
@@ -110,4 +109,4 @@ void Parts::store_log_total(const Value& query, const Value& head, const Value& 
     inputs_.array("log_totals").store({query, head, block_index(1)}, log_total, {.when = when});
 }
 
-}  // namespace heddle::dnn::paged
+}  // namespace heddle::dnn

@@ -1,0 +1,142 @@
+"""A CSA and an HCA layer inside hyper-connections, against transformers' `deepseek_v4`."""
+
+from typing import Any
+
+import torch
+from measure import (
+    Result,
+    alternate,
+    gpu,
+    heddle_seconds,
+    own_copy,
+    require_close,
+    torch_gpu_seconds,
+)
+
+import heddle
+from heddle import nn
+
+WIDTH, HEADS, HEAD_SIZE, TOP_K, TOKENS = 2048, 16, 128, 512, 4096
+KINDS = {"csa": "compressed_sparse_attention", "hca": "heavily_compressed_attention"}
+STEPS = 5
+
+
+class Theirs:
+    """Every other size is `DeepseekV4Config`'s default. Eager attention is the only one it has."""
+
+    def __init__(self, tokens: int) -> None:
+        from transformers import DeepseekV4Config
+        from transformers.models.deepseek_v4 import modeling_deepseek_v4 as v4
+
+        config = DeepseekV4Config(
+            hidden_size=WIDTH,
+            num_attention_heads=HEADS,
+            head_dim=HEAD_SIZE,
+            index_topk=TOP_K,
+            num_hidden_layers=len(KINDS),
+            layer_types=list(KINDS.values()),
+            attn_implementation="eager",
+        )
+        self.layers = torch.nn.ModuleList()
+        for i in range(len(KINDS)):
+            parts = [v4.DeepseekV4HyperConnection(config), v4.DeepseekV4RMSNorm(WIDTH), v4.DeepseekV4Attention(config, i)]
+            for name, value in torch.nn.ModuleList(parts).named_parameters():
+                if not name.endswith(".weight"):
+                    torch.nn.init.normal_(value, std=0.02 if name.endswith("fn") else 0.5)
+            # The hyper-connection computes in f32, and transformers keeps its weights so.
+            self.layers.append(torch.nn.ModuleList([parts[0], *(part.bfloat16() for part in parts[1:])]))
+        self.layers.cuda()
+        self.rotary = v4.DeepseekV4RotaryEmbedding(config).cuda()
+        self.positions = torch.arange(tokens, device="cuda")[None]
+        back = self.positions.T - self.positions
+        near = (back >= 0) & (back < config.sliding_window)
+        self.mask = torch.where(near, 0, -torch.inf).bfloat16()[None, None]
+
+    def step(self, streams: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        self.layers.zero_grad()
+        streams.grad = None
+        angles = {"compress": self.rotary(streams, self.positions, "compress")}
+        x = streams
+        for around, norm, attention in self.layers:
+            post, mix, collapsed = around(x)
+            update = attention(norm(collapsed), angles, self.positions, self.mask)[0]
+            x = post.to(x.dtype)[..., None] * update[..., None, :] + mix.to(x.dtype).mT @ x
+        x.backward(gradient)
+        return x.detach()
+
+
+class Ours:
+    def __init__(self, device: heddle.Device, theirs: Theirs | None = None) -> None:
+        place: dict[str, Any] = {"device": device, "dtype": heddle.bfloat16}
+        sizes: dict[str, Any] = {"heads": HEADS, "head_size": HEAD_SIZE, "top_k": TOP_K}
+        rotary = nn.Rotary(HEAD_SIZE // 8, 160_000)
+        self.parts = [
+            (nn.HyperConnection(WIDTH, **place), nn.RMSNorm(WIDTH, 1e-6, **place), nn.CompressedAttention(WIDTH, kind, rotary=rotary, **sizes, **place))
+            for kind in KINDS
+        ]
+        self.layers = nn.ModuleList([nn.ModuleList(parts) for parts in self.parts])
+        if theirs is not None:
+            self.layers.load_state_dict({name: own_copy(x) for name, x in theirs.layers.state_dict().items()})
+
+    def step(self, streams: heddle.Tensor, gradient: heddle.Tensor, learns_index: bool = False) -> list[heddle.Tensor | None]:
+        """The output and every gradient, which have to be held to be computed."""
+        self.layers.zero_grad()
+        streams.grad = None
+        x, roots, gradients = streams, [], []
+        for around, norm, attention in self.parts:
+            mixing = around.read(x)
+            if learns_index:
+                update, loss = attention.forward_with_loss(norm(mixing.input))
+                if loss.requires_grad:
+                    roots.append(loss)
+                    gradients.append(heddle.ones_like(loss))
+            else:
+                update = attention(norm(mixing.input))
+            x = mixing.write(update)
+        heddle.autograd.backward([x, *roots], [gradient, *gradients])
+        return [x.detach(), streams.grad, *(parameter.grad for parameter in self.layers.parameters())]
+
+
+def peak_bytes(ours: Ours, device: heddle.Device, tokens: int) -> int:
+    """Of a step with the indexer's loss, beside the weights."""
+    ours.layers.zero_grad()
+    device.synchronize()
+    device.reset_peak()
+    before = device.memory_stats().allocated_bytes
+    streams, gradient = (heddle.randn(1, tokens, 4, WIDTH, dtype=heddle.bfloat16, device=device) for _ in range(2))
+    held = ours.step(streams.requires_grad_(), gradient, learns_index=True)
+    device.synchronize()
+    del held
+    return device.memory_stats().peak_allocated_bytes - before
+
+
+def layers() -> Result:
+    device = gpu()
+    torch.manual_seed(0)
+    theirs = Theirs(TOKENS)
+    ours = Ours(device, theirs)
+    streams, gradient = torch.randn(2, 1, TOKENS, 4, WIDTH, device="cuda").bfloat16().unbind()
+    own_streams, own_gradient = own_copy(streams).requires_grad_(), own_copy(gradient)
+    streams.requires_grad_()
+    expected = [theirs.step(streams, gradient), streams.grad]
+    expected += [theirs.layers.get_parameter(name).grad for name, _ in ours.layers.named_parameters()]
+    for own, peer in zip(ours.step(own_streams, own_gradient), expected, strict=True):
+        assert (own is None) == (peer is None)
+        if own is not None:
+            require_close(torch.from_dlpack(own), peer, 0.05)
+
+    def seconds(*inputs: Any) -> float:
+        return heddle_seconds(device, lambda: ours.step(*inputs), STEPS)
+
+    figure = alternate(
+        lambda: TOKENS / seconds(own_streams, own_gradient),
+        lambda: TOKENS / torch_gpu_seconds(lambda: theirs.step(streams, gradient), STEPS),
+        rounds=7,
+    )
+    long = own_streams.detach().repeat(1, 10, 1, 1)
+    notes: dict[str, object] = {
+        "ms_with_indexer_loss": 1e3 * min(seconds(own_streams, own_gradient, True) for _ in range(3)),
+        "ms_at_ten_times_the_tokens": 1e3 * min(seconds(long.detach().requires_grad_(), long) for _ in range(2)),
+        "peak_mib": {tokens: peak_bytes(ours, device, tokens) >> 20 for tokens in (TOKENS, 10 * TOKENS)},
+    }
+    return Result("tokens/s", device.description, {"attention sublayers": figure}, notes)
