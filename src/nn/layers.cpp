@@ -73,7 +73,7 @@ Linear::Linear(const Tensor& weight, const Tensor& bias, bool is_transposed)
 }
 
 Tensor Linear::forward(const Tensor& x) const {
-  if (lora_) return forward(x, {});
+  if (lora_ || LoraScope::current() != nullptr) return forward(x, {});
   if (const auto quantized = quantized_weight()) return quantized_linear(x, *quantized, bias());
   return linear(x, dense_matrix(*this), bias());
 }

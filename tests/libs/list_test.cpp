@@ -4,6 +4,8 @@
 
 #include "libs/blas/swiglu_backward.h"
 #include "libs/decoding/decoding.h"
+#include "libs/dnn/compressed/compressed.h"
+#include "libs/dnn/hyper/hyper.h"
 #include "libs/family.h"
 #include "libs/harness.h"
 #include "libs/map.h"
@@ -68,6 +70,54 @@ class ListedKernels : public LibraryTest {
                               {poisoned(bf16, shape), poisoned(bf16, shape), poisoned(bf16, shape),
                                poisoned(f32, {2, 1}), poisoned(f32, {2, 1})},
                               {}, x, {}, {x, x, x, gates, gates}, options);
+  }
+  /// Two tokens, each of which ends an entry.
+  dnn::compressed::Keys gathered_keys(std::int64_t size, std::int64_t entries = 2) {
+    return {.positions = counting(i32),
+            .entries = random(bf16, {entries, size}).view,
+            .firsts = make(i32, {2}, {0, 0}).view,
+            .reach = {.most = entries, .window = 1}};
+  }
+  /// With DeepSeek-V4's heads on tensor cores, which shows any spill.
+  dnn::compressed::Pass gathering(Schedule schedule, bool is_indexer) {
+    const bool is_large = schedule != plain && device().target().shared_bytes > 200 << 10;
+    const std::int64_t heads = schedule == plain ? 2 : 64;
+    const std::int64_t size = schedule == plain ? 8 : is_large && !is_indexer ? 512 : 128;
+    const View numbers = random(f32, {2, heads}).view;
+    return {random(bf16, {2, heads, size}).view, gathered_keys(size), is_indexer ? numbers : View(),
+            is_indexer ? View() : numbers, 1, schedule};
+  }
+  void attend_gathered(Schedule schedule) {
+    const auto pass = gathering(schedule, false);
+    dnn::compressed::attend(stream(), poisoned(bf16, pass.queries.shape()), pass, {});
+  }
+  void select_gathered(Schedule schedule, std::int64_t entries = 2) {
+    auto pass = gathering(schedule, true);
+    pass.keys = gathered_keys(pass.size(), entries);
+    dnn::compressed::select_entries(stream(), poisoned(i32, {2, 3}), pass);
+  }
+  void gathered_backward(Schedule schedule) {
+    const auto pass = gathering(schedule, false);
+    dnn::compressed::attend_backward(stream(), {poisoned(bf16, pass.queries.shape()), random(f32, {1, 2, pass.size()}).view},
+                                     pass, pass.queries, pass.log_totals);
+  }
+  void compress_blocks() {
+    const dnn::compressed::Keys keys{.positions = counting(i32), .local = random(bf16, {2, 8}).view, .reach = {.ratio = 2, .window = 2}};
+    const dnn::compressed::Pooled out{poisoned(f32, {1, 4}), poisoned(f32, {1, 4}), poisoned(i32, {1}), {}};
+    const View bias = random(f32, {2, 4}).view;
+    dnn::compressed::compress(stream(), out, keys, bias);
+    dnn::compressed::compress_backward(stream(), poisoned(bf16, {2, 8}), out.means, out, keys, bias);
+  }
+  void mix_streams() {
+    const View x = random(bf16, {2, 2, 8}).view;
+    const View merged = poisoned(bf16, {2, 8});
+    const View gates = poisoned(f32, {2, 8});
+    const dnn::hyper::Logits logits{random(f32, {2, 1, 8}).view, poisoned(f32, {2}), random(f32, {8}).view, random(f32, {3}).view, 2, 3, 0};
+    dnn::hyper::read(stream(), merged, x, logits, 0);
+    dnn::hyper::find_gates(stream(), gates, logits);
+    dnn::hyper::gates_backward(stream(), {poisoned(bf16, {2, 8}), poisoned(f32, {2}), poisoned(f32, {2, 11})}, gates, logits, 16);
+    dnn::hyper::mix(stream(), poisoned(bf16, x.shape()), {merged, gates.narrow(1, 0, 2)});
+    dnn::hyper::find_dots(stream(), {poisoned(f32, {2, 2}), merged}, x);
   }
   libs::Penalties penalties() {
     const View two = random(f32, {2}).view;
@@ -301,6 +351,29 @@ class ListedKernels : public LibraryTest {
          fft::forward(stream(), {device().allocate<std::int64_t>(32).reinterpret(complex64), {32}},
                       floats({32}));
        }},
+      {"gathered_general", [&] { attend_gathered(automatic); }},
+      {"gathered_general_scores", [&] { select_gathered(automatic); }},
+      {"gathered_general_backward", [&] { gathered_backward(general); }},
+      {"gathered_plain", [&] { attend_gathered(plain); }},
+      {"gathered_plain_scores", [&] { select_gathered(plain); }},
+      {"gathered_plain_backward", [&] { gathered_backward(plain); }},
+      {"gathered_validate", [&] { dnn::compressed::validate_chosen(stream(), counting(i32), 2); }},
+      {"select_merge", [&] { select_gathered(plain, 512); }},
+      {"compress", [&] { compress_blocks(); }},
+      {"compress_backward", [&] { compress_blocks(); }},
+      {"store_compressed",
+       [&] {
+         const View zeros = make(i32, {2}, {0, 0}).view;
+         dnn::compressed::store_recent(stream(), poisoned(bf16, {2, 8}), {},
+                                       {.positions = counting(i32), .local = random(bf16, {2, 8}).view, .sequences = zeros,
+                                        .offsets = make(i32, {2}, {0, 2}).view, .states = zeros, .reach = {.window = 2}});
+       }},
+      {"turn_pairs", [&] { dnn::compressed::turn_pairs(stream(), poisoned(bf16, {2, 1, 16}), random(bf16, {2, 1, 16}).view, {floats({2, 8}), false, 1}); }},
+      {"hyper_read", [&] { mix_streams(); }},
+      {"hyper_mix", [&] { mix_streams(); }},
+      {"hyper_dots", [&] { mix_streams(); }},
+      {"hyper_gates", [&] { mix_streams(); }},
+      {"hyper_gates_backward", [&] { mix_streams(); }},
       {"sparse_rebase", [&] { square(); }},
       {"sparse_entries", [&] { square(); }},
       {"sparse_keys", [&] { square(); }},

@@ -12,6 +12,7 @@ NOT_ON_CHECK = {
     "test_adapters_engine",
     "test_engine",
     "test_families",
+    "test_hybrid_models",
     "test_vision",
     "test_sampling",
     "test_saving",

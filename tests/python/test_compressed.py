@@ -197,13 +197,10 @@ def cut(tokens, generator):
 @kinds
 @pytest.mark.parametrize("seed", range(6))
 def test_any_chunking_gives_the_whole_result(device, kind, seed):
-    is_slow = device.startswith("check")
-    if is_slow and seed > 0:
-        pytest.skip("too long to interpret")
     generator = random.Random(seed)
     ratio = RATIOS[kind] and generator.choice([1, 3, RATIOS[kind]])
     layer, _ = make_layer(kind, device, ratio=ratio, window=generator.choice([1, 5, 70]))
-    tokens = 24 if is_slow else generator.randrange(60, 420)
+    tokens = 24 if device.startswith("check") else generator.randrange(60, 420)
     x = ours(values(2, tokens, WIDTH, seed=seed), device)
     mask = ours(values(2, tokens, seed=seed + 1) > -1, device) if seed % 2 == 0 else None
     cache = layer.make_cache(2)

@@ -29,8 +29,8 @@ def sublayer(x):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
 @pytest.mark.parametrize(("shape", "rounds"), [((2, 9, 4, 24), 20), ((5, 3, 7), 1), ((1, 10), 3), ((2, 8, 8), 5)])
 def test_against_the_paper(device, dtype, shape, rounds):
-    if dtype != "float32" and rounds != 20 and not device.startswith("cuda"):
-        pytest.skip("a GPU has the time for every case")
+    if dtype != "float32" and rounds != 20 and device == "cpu":
+        pytest.skip("each is a further compilation of the same kernels")
 
     # The bias and the scales are one vector, as three numbers say little of the oracle's error.
     def own(streams, projection, small):

@@ -94,7 +94,7 @@ ATTENTION = {
 
 def check_attention(device, dtype, case, with_loss):
     batch, tokens, entries = case.get("batch", 2), case["tokens"], case["entries"]
-    heads, size, window = case.get("heads", 3), case.get("size", 16), case.get("window", 0)
+    heads, size, window = case.get("heads", 11), case.get("size", 16), case.get("window", 0)
     index_heads, index_size = case.get("index", (2, 8))
     seen = {name: case[name] for name in ("ratio", "first_position") if name in case}
     if case.get("masked"):
@@ -143,8 +143,8 @@ def check_attention(device, dtype, case, with_loss):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("name", ATTENTION)
 def test_attention_and_the_indexer_loss(device, dtype, name):
-    if dtype == "bfloat16" and name not in ("csa", "latent", "long") and not device.startswith("cuda"):
-        pytest.skip("a GPU has the time for every case")
+    if dtype == "bfloat16" and name != "csa" and device == "cpu":
+        pytest.skip("each is a further compilation of the same schedule")
     check_attention(device, dtype, ATTENTION[name], with_loss=True)
 
 
@@ -161,10 +161,14 @@ def test_attention_and_the_indexer_loss(device, dtype, name):
     ],
     ids=lambda case: f"{case['heads']}x{case['size']}",
 )
-def test_the_sizes_of_real_models(gpu, dtype, case):
+def test_the_sizes_of_real_models(device, dtype, case):
+    if device == "cpu":
+        pytest.skip("these are for the tiles of tensor cores")
     usual = {"batch": 1, "tokens": 300, "entries": 150, "ratio": 2, "window": 128, "sinks": True}
-    case = {name: x for name, x in (usual | case).items() if x} | {"schedules": ["automatic"]}
-    check_attention(gpu, dtype, case, with_loss=True)
+    if not device.startswith("cuda"):
+        usual |= {"tokens": 2, "ratio": 0}
+    case = {name: x for name, x in (usual | case).items() if (name, x) != ("window", 0)} | {"schedules": ["automatic"]}
+    check_attention(device, dtype, case, with_loss=True)
 
 
 def test_a_loss_of_several_pieces(device):

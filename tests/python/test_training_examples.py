@@ -56,14 +56,19 @@ class Gpt(torch.nn.Module):
         return self.norm(x) @ self.tokens.weight.T
 
 
+def real_text():
+    """scikit-learn's descriptions of its data sets."""
+    from sklearn import datasets
+
+    pages = sorted((Path(datasets.__file__).parent / "descr").glob("*.rst"))
+    return b"".join(page.read_bytes() for page in pages)
+
+
 @pytest.fixture(scope="module")
 def pytorchs_run(tmp_path_factory):
     """A text that never changes, the first weights, and the losses."""
     folder = tmp_path_factory.mktemp("gpt")
-    from sklearn import datasets
-
-    pages = sorted((Path(datasets.__file__).parent / "descr").glob("*.rst"))
-    text = b"".join(page.read_bytes() for page in pages)
+    text = real_text()
     (folder / "text").write_bytes(text)
     windows = torch.tensor(list(text[: len(text) // 65 * 65])).view(-1, 65)
     loader = heddle.data.Loader(
@@ -105,3 +110,19 @@ def test_a_gpts_loss_follows_pytorchs(language, pytorchs_run, tmp_path):
     again = run(language, "gpt", folder / "text", STEPS, tmp_path).stdout.splitlines()
     assert [line.split()[0] for line in again] == [line.split()[0] for line in lines[100:]]
     assert [float(line.split()[1]) for line in again] == pytest.approx(expected[100:], rel=0.01)
+
+
+def test_a_hybrid_model_learns_a_text_and_continues_it(tmp_path):
+    text = real_text()
+    (tmp_path / "text").write_bytes(text)
+    lines = run("python", "hybrid", tmp_path / "text", STEPS, "--save", tmp_path).stdout.splitlines()
+    _, language, indexer = torch.tensor([[*map(float, line.split())] for line in lines[:STEPS]]).T
+    shares = torch.tensor(list(text)).bincount() / len(text)
+    assert language[-10:].mean() < 0.75 * torch.special.entr(shares).sum()
+    # Within the dense warm-up and within the rest, as the two are over different entries.
+    for phase in (indexer[: STEPS // 4], indexer[STEPS // 4 :]):
+        assert phase[-10:].mean() < 0.8 * phase[:10].mean()
+    answer = "\n".join(lines[STEPS:]).encode()
+    assert answer.startswith(b"The ")
+    assert len(set(answer.split()) & set(text.split())) >= 5
+    assert heddle.llm.load(tmp_path).vocabulary_size == 256

@@ -133,7 +133,7 @@ void select_entries(const Stream& stream, const View& out, const Pass& pass) {
   // One block merges the parts, so it should have no more to do than each of them.
   const auto even = static_cast<std::int64_t>(
       std::sqrt(static_cast<double>(pass.keys.slots()) * static_cast<double>(out.size(1))) / 2);
-  job.parts = Parts::choose(pass.keys.slots(), job.queries(), job.target().processors,
+  job.parts = Parts::choose(pass.keys.slots(), job.queries(), 4 * std::int64_t{job.target().processors},
                             std::max<std::int64_t>({even, out.size(1), 256}));
   const GatheringKernel& kernel = choose("select_entries", job, kGeneralScores, kPlainScores);
   Selector::run(stream, out, job.parts,
