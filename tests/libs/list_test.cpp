@@ -94,7 +94,7 @@ class ListedKernels : public LibraryTest {
   void select_gathered(Schedule schedule, std::int64_t entries = 2) {
     auto pass = gathering(schedule, true);
     pass.keys = gathered_keys(pass.size(), entries);
-    dnn::compressed::select_entries(stream(), poisoned(i32, {2, 3}), pass);
+    dnn::compressed::select_entries(stream(), poisoned(i32, {2, 3}), pass, true);
   }
   void gathered_backward(Schedule schedule) {
     const auto pass = gathering(schedule, false);

@@ -25,16 +25,17 @@ def safe_softmax(scores, dim=-1):
     return scores.masked_fill(nothing, 0).softmax(dim).masked_fill(nothing, 0)
 
 
-def hyper_gates(streams, fn, base, scale, rounds=20):
-    """The paper's form, which has no epsilon. `mix[i, j]` is stream j's share in stream i."""
+def hyper_gates(streams, fn, base, scale, rounds=20, eps=0):
+    """Without an epsilon, it is the paper's form. `mix[i, j]` is stream j's share in stream i."""
     n = streams.size(-2)
     z = (rms(streams.flatten(-2)) @ fn.T).split([n, n, n * n], -1)
     pre, post, logits = (scale[i] * z[i] + base.split([n, n, n * n])[i] for i in range(3))
     mix = logits.unflatten(-1, (n, n)).mT.exp()
-    for _ in range(rounds):
-        mix = mix / mix.sum(-2, keepdim=True)
-        mix = mix / mix.sum(-1, keepdim=True)
-    return pre.sigmoid(), 2 * post.sigmoid(), mix
+    for turn in range(rounds):
+        sums = mix.sum(-2, keepdim=True)
+        mix = mix / (sums + eps) if turn else mix / sums + eps
+        mix = mix / (mix.sum(-1, keepdim=True) + eps)
+    return pre.sigmoid() + eps, 2 * post.sigmoid(), mix
 
 
 def compress(values, gates, bias, overlap, mask):

@@ -27,6 +27,7 @@ def make_layer(kind, device="cpu", **changes):
     """With enough index heads that no score is exactly zero."""
     ranks = {"head_size": 16, "query_rank": 12, "output_rank": 8, "index_heads": 24, "index_head_size": 8}
     options = SIZES | ranks | {"ratio": RATIOS[kind], "rotary": nn.Rotary(ROTARY), "device": device}
+    heddle.manual_seed(0)
     layer = nn.CompressedAttention(WIDTH, kind, **(options | changes))
     return layer, hybrids.shaken(layer)
 

@@ -76,16 +76,16 @@ def save_v4(folder, **changes):
     return model
 
 
-def assert_engine_gives(model, reference, lengths, **options):
+def assert_engine_gives(model, reference, lengths, count=12, **options):
     """The prompts run together and in chunks, and there are more of them than seats."""
     prompts = [random_ids(length, seed=length).tolist() for length in lengths]
     with llm.Engine(model, **({"max_step_tokens": 23, "max_sequences": 3} | options)) as engine:
-        asked = {"max_tokens": 12, "logprobs": 20, "ignore_eos": True, "temperature": 0}
+        asked = {"max_tokens": count, "logprobs": 20, "ignore_eos": True, "temperature": 0}
         requests = [engine.submit(prompt, **asked) for prompt in prompts]
         for prompt, request in zip(prompts, requests, strict=True):
             tokens = list(request)
             ids = torch.tensor([prompt + [token.id for token in tokens[:-1]]])
-            assert_decodes_as(reference(ids)[0, -12:], tokens)
+            assert_decodes_as(reference(ids)[0, -count:], tokens)
         return engine.stats()
 
 
@@ -201,6 +201,7 @@ SIZES |= {"index_heads": 32, "index_head_size": 8, "rotary_size": 4, "experts": 
 
 
 def make_mixed(device, layers=MIXED):
+    heddle.manual_seed(0)
     model = llm.make_hybrid(259, 32, layers, **SIZES, device=device)
     return model, hybrids.shaken(model)
 
@@ -237,7 +238,7 @@ def mixed_reference(weights, ids, layers=MIXED, dense=False):
         at, kinds = f"model.layers.{i}.", (layer, "dense") if isinstance(layer, str) else layer
         parts = zip(kinds, (mixer, mlp), ("attn_hc.", "ffn_hc."), ("input", "post_attention"), strict=True)
         for kind, sublayer, around, norm in parts:
-            pre, post, mix = hybrids.hyper_gates(x, **below(at + around))
+            pre, post, mix = hybrids.hyper_gates(x, **below(at + around), eps=1e-6)
             normed = hybrids.rms((pre[..., None] * x).sum(2)) * weights[f"{at}{norm}_layernorm.weight"]
             x = mix @ x + post[..., None] * sublayer(kind, at, normed)[:, :, None]
     return hybrids.rms(x.mean(2)) * weights["model.norm.weight"] @ weights["lm_head.weight"].T, sum(losses)
@@ -265,7 +266,7 @@ def test_a_hybrids_losses_and_gradients(device, dense, recomputes):
 def test_a_hybrid_in_an_engine(device, layers):
     model, state = make_mixed(device, layers)
     # Too few pages for three at once.
-    stats = assert_engine_gives(model, lambda ids: mixed_reference(state, ids, layers)[0], [90, 91, 92, 1], cache_tokens=288, max_step_tokens=200)
+    stats = assert_engine_gives(model, lambda ids: mixed_reference(state, ids, layers)[0], [20, 31, 27, 1], count=80, cache_tokens=192)
     assert stats.preemptions > 0
 
 

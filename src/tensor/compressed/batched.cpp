@@ -182,7 +182,7 @@ Tensor select_entries(const IndexerInputs& indexer, std::int64_t count, const Vi
                  "{}: a query chooses from 1 to {} entries, not {}", name, dnn::compressed::kMostChosen, count);
   const NoGrad untaped;
   const IndexerInputs own = checked_indexer(name, indexer, {kAnySize, kAnySize}, kAnySize);
-  return select_rows(flat_indexer(own), batch_keys(name, own.queries, own.keys, visibility), count, schedule)
+  return select_rows(flat_indexer(own), batch_keys(name, own.queries, own.keys, visibility), count, true, schedule)
       .view({own.queries.size(0), own.queries.size(1), count});
 }
 

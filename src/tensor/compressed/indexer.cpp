@@ -68,14 +68,14 @@ Gradients scaled_gradients(const Backward& back) {
 
 }  // namespace
 
-Tensor select_rows(const IndexerInputs& indexer, KeyTensors keys, std::int64_t count, Schedule schedule) {
+Tensor select_rows(const IndexerInputs& indexer, KeyTensors keys, std::int64_t count, bool best_first, Schedule schedule) {
   const char* name = "select_entries";
   const Primitive call(name, {indexer.queries, indexer.keys, indexer.weights});
   Tensor out = result_beside(indexer.queries, DType::i32, {indexer.queries.size(0), count});
   run_on_keys(name, {out}, with_entries(std::move(keys), indexer.keys),
               {indexer.queries, indexer.weights.to(DType::f32)},
-              [schedule](const Stream& stream, Views to, const gathered::Keys& own, Views from) {
-                gathered::select_entries(stream, to[0], {from[0], own, from[1], {}, 1, schedule});
+              [best_first, schedule](const Stream& stream, Views to, const gathered::Keys& own, Views from) {
+                gathered::select_entries(stream, to[0], {from[0], own, from[1], {}, 1, schedule}, best_first);
               });
   return out;
 }

@@ -40,7 +40,7 @@ Attended attend_rows(const Tensor& queries, const KeyTensors& keys, const Tensor
 
 // For these two, the indexer's tensors have no batch axis, and its keys lie as the entries do.
 
-Tensor select_rows(const IndexerInputs& indexer, KeyTensors keys, std::int64_t count,
+Tensor select_rows(const IndexerInputs& indexer, KeyTensors keys, std::int64_t count, bool best_first = false,
                    Schedule schedule = Schedule::automatic);
 Tensor indexer_loss(const IndexerInputs& indexer, const Tensor& queries, const KeyTensors& keys,
                     const Tensor& log_totals, const Attending& how);

@@ -127,7 +127,7 @@ void score_entries(const Stream& stream, const View& out, const Pass& pass, floa
   run_scores(job, choose("indexer_loss", job, kGeneralScores, kPlainScores), arguments);
 }
 
-void select_entries(const Stream& stream, const View& out, const Pass& pass) {
+void select_entries(const Stream& stream, const View& out, const Pass& pass, bool best_first) {
   Job job{stream, pass};
   job.other_bytes = Selector::shared_bytes(job.target(), out.size(1));
   // One block merges the parts, so it should have no more to do than each of them.
@@ -136,7 +136,7 @@ void select_entries(const Stream& stream, const View& out, const Pass& pass) {
   job.parts = Parts::choose(pass.keys.slots(), job.queries(), 4 * std::int64_t{job.target().processors},
                             std::max<std::int64_t>({even, out.size(1), 256}));
   const GatheringKernel& kernel = choose("select_entries", job, kGeneralScores, kPlainScores);
-  Selector::run(stream, out, job.parts,
+  Selector::run(stream, out, best_first, job.parts,
                 [&](libs::Arguments& arguments) { run_scores(job, kernel, arguments); });
 }
 

@@ -99,9 +99,9 @@ void validate_chosen(const Stream& stream, const View& chosen, std::int64_t coun
 /// gets `absent`.
 void score_entries(const Stream& stream, const View& out, const Pass& pass, float absent);
 
-/// i32 `out` [T, K]: the entries with the largest of those sums, the best first, the lower first
-/// among equals, and then -1. The sums are never stored.
-void select_entries(const Stream& stream, const View& out, const Pass& pass);
+/// i32 `out` [T, K]: the entries with the largest of those sums, the lower winning among equals, and
+/// then -1. Unless the best come first, they are in rising order. The sums are never stored.
+void select_entries(const Stream& stream, const View& out, const Pass& pass, bool best_first);
 
 struct Gradients {
   /// Like the queries.

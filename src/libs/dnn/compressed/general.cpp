@@ -83,7 +83,7 @@ void trace_general_scores(const Tiling& tiling, const libs::Inputs& inputs) {
   await_previous();
   const SharedTile queries = fetch_heads(inputs, "queries", tiling.size, 0, tiling.heads);
   const KeyTiles tiles(tiling, inputs);
-  ScoreSink sink(inputs);
+  ScoreSink sink(inputs, tiling.keys);
   std::vector<HeadWeight> weights;
   for (int i = 0; i < tiling.heads / 4; ++i)
     weights.emplace_back(inputs, block_index(), Accumulator::column(i / 2 * 4 + i % 2));
@@ -101,10 +101,10 @@ void trace_general_scores(const Tiling& tiling, const libs::Inputs& inputs) {
     const Value half = select(is_second, sums[1], sums[0]) + sent;
     const Value score = half + shuffle_xor(half, 2);
     const Value slot = own_row + libs::fragment_row(0) + (lane_index() & 1) * 8;
-    sink.take(step * tiling.keys + slot, score, tiles.rows(step, slot) >= 0, (lane_index() & 2) == 0);
+    sink.take(step, slot, score, tiles.rows(step, slot) >= 0, (lane_index() & 2) == 0);
     sink.end_step();
   });
-  sink.finish(tiles.list().steps() * tiling.keys);
+  sink.finish(tiles.list().steps());
 }
 
 std::optional<Tiling> tile_attend(const Job& job) {
@@ -148,7 +148,7 @@ void launch_general_attend(const Job& job, libs::Arguments& arguments) {
 void launch_general_scores(const Job& job, libs::Arguments& arguments) {
   static libs::Family<Tiling> family("gathered_general_scores", trace_general_scores);
   const Tiling tiling = tile_scores(job).value();
-  family.launch(job.stream, tiling, {.block = tiling.keys / kWarpRows * kWarp, .resident_blocks = 1},
+  family.launch(job.stream, tiling, {.block = tiling.keys / kWarpRows * kWarp, .resident_blocks = tiling.heads <= 64 ? 3 : 1},
                 {.blocks = {job.queries(), job.parts}}, arguments);
 }
 

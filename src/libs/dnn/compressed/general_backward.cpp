@@ -57,15 +57,18 @@ class TileBackward {
   void differentiate(const Value& step, const SharedTile& keys) {
     const Registers products(DType::f32, 8);
     const Registers slopes(DType::f32, 8);
+    // An indexer's come from memory, during the product.
+    for (int i = 0; i < 8 && !outs_; i += 2) {
+      const Value slot = own_key_ + Accumulator::column(i);
+      libs::set_vector(slopes, i, inputs_.array("slopes").load({block_index(), step * t_.keys + slot}, 2, {tiles_.rows(step, slot, 2) >= 0}));
+    }
     multiply_rows({products}, queries_, own_row_, keys);
     if (outs_) multiply_rows({slopes}, *outs_, own_row_, keys);
     for (int i = 0; i < 8; i += 2) {
       const Value slot = own_key_ + Accumulator::column(i);
       const Value present = tiles_.rows(step, slot, 2) >= 0;
       const Value product = libs::get_vector(products, i, 2);
-      const Value slope =
-          outs_ ? libs::get_vector(slopes, i, 2)
-                : inputs_.array("slopes").load({block_index(), step * t_.keys + slot}, 2, {present});
+      const Value slope = libs::get_vector(slopes, i, 2);
       const auto put = [&](const SharedTile& tile, const Value& pair) {
         tile.memory().store(tile.index(own_row_ + libs::fragment_row(i), slot),
                             cast(select(present, pair, 0), tile.layout().dtype), {.aligned = true});
@@ -81,7 +84,7 @@ class TileBackward {
   void add_to_keys(const Value& step, const Value& first_channel) const {
     const Registers sums(DType::f32, t_.keys / 2);
     const auto add = [&](const SharedTile& rows, const SharedTile& factors) {
-      for (int k = 0; k < t_.heads; k += 16) {
+      for (const Value k : range(0, t_.heads, 16).unroll(2)) {
         const Value left = FactorTile{rows, true}.left(first_channel, k);
         for (int key = 0; key < t_.keys; key += 16)
           add_pair(sums, key, left, FactorTile{factors, true}.right(key, k));
@@ -164,8 +167,10 @@ void launch_general_backward(const Job& job, libs::Arguments& arguments) {
                                        TileBackward(tiling, inputs).trace();
                                      });
   const Tiling tiling = tile_backward(job).value();
-  family.launch(job.stream, tiling,
-                {.block = tiling.strips() * tiling.sharers * kWarp, .resident_blocks = 1},
+  const int threads = tiling.strips() * tiling.sharers * kWarp;
+  // With few sums, 128 registers are enough, and one block's barriers fall during another's work.
+  const int resident = Tiling::padded(tiling.size) <= 64 * tiling.sharers ? 512 / threads : 1;
+  family.launch(job.stream, tiling, {.block = threads, .resident_blocks = resident},
                 {.blocks = {job.queries(), ceil_div(job.pass.heads(), tiling.heads)}}, arguments);
 }
 

@@ -71,7 +71,7 @@ class PlainBlock {
   void scores() const {
     const Value query = block_index();
     const KeyList list(inputs_, query, kPlainStep);
-    ScoreSink sink(inputs_);
+    ScoreSink sink(inputs_, kPlainStep);
     const Shared<float> totals(kPlainStep);
     const auto [begin, end] = sink.share(list.steps());
     for (const Value step : range(begin, end).unroll(1)) {
@@ -89,11 +89,11 @@ class PlainBlock {
         barrier();
       }
       each_thread(kPlainStep, [&](const Value& slot) {
-        sink.take(step * kPlainStep + slot, totals[slot], rows_[slot] >= 0, true);
+        sink.take(step, slot, totals[slot], rows_[slot] >= 0, true);
       });
       sink.end_step();
     }
-    sink.finish(list.steps() * kPlainStep);
+    sink.finish(list.steps());
   }
 
   /// A CPU's block takes every few queries, and has a copy of the keys' gradient to itself.

@@ -14,7 +14,8 @@ Value last_row(const libs::Inputs& inputs, const Value& number) {
   const Value ratio = inputs.scalar("ratio");
   const Value span = inputs.has("offsets") ? Value(1) : ratio;
   Variable last = -1;
-  for (const Value row : range(number * span, min(number * span + span, inputs.scalar("rows")))) {
+  const Value end = min(number * span + span, inputs.scalar("rows"));
+  for (const Value row : range(number * span, end).unroll(8)) {
     const Value position = inputs.array("positions").load({row});
     last = select((position >= 0) & (position % ratio == ratio - 1), row, last);
   }
@@ -53,9 +54,9 @@ void trace_compress(const libs::Inputs& inputs, const libs::Coordinates& at) {
     peak = higher;
     any |= valid;
   };
-  for (const Value back : range(local).unroll(4)) pool("local", "valid", back, last - back);
+  for (const Value back : range(local).unroll(8)) pool("local", "valid", back, last - back);
   if (inputs.has("ring")) {
-    for (const Value back : range(local, count).unroll(4))
+    for (const Value back : range(local, count).unroll(8))
       pool("ring", "ring_valid", back, token.ring_row(token.position() - back));
   }
   inputs.array("means").store({number, channel}, select(total == 0, 0, sum / total));

@@ -1,7 +1,6 @@
 #include "libs/dnn/compressed/selector.h"
 
-#include <bit>
-
+#include "base/math.h"
 #include "libs/prim/keys.h"
 #include "libs/views.h"
 
@@ -11,151 +10,179 @@ using namespace kernel;
 
 namespace {
 
-constexpr int kKeyBytes = 8;
+/// It follows the rank of every score. As an index, it is -1.
+constexpr std::uint32_t kNoKey = ~0U;
+constexpr int kMergeThreads = 512;
 
+/// Between cuts it takes at least as many scores as it keeps, and any step.
 int list_capacity(std::int64_t count) {
-  return static_cast<int>(std::bit_ceil<std::uint64_t>(
-      count + std::max<std::int64_t>(count / 2, Selector::kMostOffers)));
-}
-
-/// It follows every other key, and its index is -1.
-Value no_key() { return ~constant({DType::u32, 2}, 0); }
-
-Value precedes(const Value& a, const Value& b) {
-  return (lane(a, 0) < lane(b, 0)) | ((lane(a, 0) == lane(b, 0)) & (lane(a, 1) < lane(b, 1)));
+  return static_cast<int>(round_up(count + std::max<std::int64_t>(count, 1536), kMergeThreads));
 }
 
 void bind_list(const Stream& stream, libs::Arguments& arguments, const View& out, int parts) {
   const int capacity = list_capacity(out.size(1));
   arguments.count("kept", out.size(1)).choice("capacity", capacity);
   if (Selector::shared_bytes(stream.device().target(), out.size(1)) == 0)
-    arguments.out("list", libs::scratch(stream, DType::u32, {out.size(0), parts, 2 * capacity}));
+    arguments.out("list", libs::scratch(stream, DType::u32, {out.size(0), parts, 2 * std::int64_t{capacity}}));
 }
 
 InOut<Dynamic> list_memory(const libs::Inputs& inputs) {
   if (inputs.has("list")) return inputs.array("list").memory();
-  return Shared<Dynamic>(DType::u32, 2 * inputs.choice("capacity"));
+  return Shared<Dynamic>(DType::u32, std::int64_t{2} * inputs.choice("capacity"));
 }
 
 }  // namespace
 
 int Selector::shared_bytes(const Target& target, std::int64_t count) {
-  const int bytes = list_capacity(count) * kKeyBytes;
+  const int bytes = 2 * list_capacity(count) * size_of(DType::u32);
   return bytes <= target.shared_bytes / 2 ? bytes : 0;
 }
 
-void Selector::run(const Stream& stream, const View& out, int parts,
+void Selector::run(const Stream& stream, const View& out, bool best_first, int parts,
                    const std::function<void(libs::Arguments&)>& launch) {
   static libs::Family<> family("select_merge", merge);
-  libs::Arguments arguments;
-  bind_list(stream, arguments, out, parts);
-  if (parts == 1) return launch(arguments.out("selected", out));
-  const View best = libs::scratch(stream, DType::u32, {out.size(0), parts * out.size(1), 2});
-  launch(arguments.out("best", best));
-  libs::Arguments merged;
-  bind_list(stream, merged, out, 1);
-  merged.out("selected", out).in("offers", best).count("count", best.size(1));
-  family.launch(stream, {}, {.block = kMostOffers}, {.blocks = out.size(0)}, merged);
+  libs::Arguments last;
+  bind_list(stream, last, out, 1);
+  last.out("selected", out).flag("best_first", best_first);
+  if (parts == 1) return launch(last);
+  const View best = libs::scratch(stream, DType::u32, {out.size(0), 2, parts * out.size(1)});
+  libs::Arguments first;
+  bind_list(stream, first, out, parts);
+  launch(first.out("best", best));
+  family.launch(stream, {}, {.block = std::min(kMergeThreads, stream.device().target().max_block_threads)},
+                {.blocks = out.size(0)}, last.in("parts", best).count("count", best.size(2)));
 }
 
 void Selector::merge(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
   release_next();
   await_previous();
-  Selector selector(inputs);
+  Selector selector(inputs, block_size());
   const Value count = inputs.scalar("count");
   for (const Value first : range(0, count, block_size()).unroll(1)) {
     const Value place = first + thread_index();
-    const Value key = inputs.array("offers").load({block_index(), min(place, count - 1), 0}, 2);
-    selector.offer_key(key, place < count);
-    selector.settle();
-    barrier();
+    const auto part = [&](int half) {
+      return select(place < count, inputs.array("parts").load({block_index(), half, place}, 1, {place < count}), kNoKey);
+    };
+    selector.set_key(selector.count_ + thread_index(), {part(0), part(1)}, true);
+    selector.end_step();
   }
   selector.finish();
 }
 
-Selector::Selector(const libs::Inputs& inputs)
+Selector::Selector(const libs::Inputs& inputs, int step)
     : inputs_(inputs),
+      step_(step),
       capacity_(inputs.choice("capacity")),
       keys_(list_memory(inputs)),
       start_(inputs.has("list") ? inputs.array("list").index({block_index(), block_index(1), 0})
-                                : constant(DType::i32, 0)),
-      bar_(no_key()) {
-  if_(thread_index() == 0, [&] { count_[0] = 0; });
+                                : constant(DType::i32, 0)) {}
+
+Selector::Key Selector::key_at(const Value& place, const Value& when) const {
+  const auto half = [&](int offset) { return select(when, keys_.load(start_ + offset + place, 1, {when}), kNoKey); };
+  return {half(0), half(capacity_)};
+}
+
+void Selector::set_key(const Value& place, const Key& key, const Value& when) const {
+  keys_.store(start_ + place, key.rank, {.when = when});
+  keys_.store(start_ + capacity_ + place, key.index, {.when = when});
+}
+
+void Selector::give(const Value& place, const Value& score, const Value& index, const Value& present,
+                    const Value& when) const {
+  const Value rank = prim::KeyOrder{DType::f32, true}.rank(bitcast(score, DType::u32));
+  set_key(count_ + place, {select(present, rank, kNoKey), cast(index, DType::u32)}, when);
+}
+
+void Selector::end_step() {
+  count_ += step_;
+  if_(count_ > capacity_ - step_, [&] { cut(); });
+}
+
+Value Selector::count_below(const Value& rank) const {
+  Variable own = 0;
+  for (const Value first : range(0, count_, block_size()).unroll(4)) {
+    const Value place = first + thread_index();
+    own += cast(key_at(place, place < count_).rank < rank, DType::i32);
+  }
+  return block_reduce(own);
+}
+
+void Selector::cut() {
+  const Value kept = inputs_.scalar("kept");
+  barrier();
+  // The highest rank that no more than K are below, unless exactly K are below an earlier guess.
+  Variable bar = constant(DType::u32, 0);
+  Variable below = 0;
+  Variable bit = select(count_ > kept, constant(DType::u32, 1U << 31), 0);
+  while_([&] { return (bit != 0) & (below < kept); },
+         [&] {
+           const Value count = count_below(bar | bit);
+           bar = select(count <= kept, bar | bit, bar);
+           below = select(count <= kept, count, below);
+           bit >>= 1;
+         });
+  bar = select(count_ > kept, bar, kNoKey);
+  // The first of those at the bar take the places that are left.
+  const Value spare = select(bar == kNoKey, 0, kept - below);
+  Variable better = 0;
+  Variable equal = 0;
+  for (const Value first : range(0, count_, block_size()).unroll(1)) {
+    const Key key = key_at(first + thread_index(), first + thread_index() < count_);
+    // One scan counts both kinds, in the halves of a word.
+    const Scan<Dynamic> counts = block_scan(cast(key.rank < bar, DType::i32) + (cast(key.rank == bar, DType::i32) << 16));
+    const Value equal_before = equal + (counts.exclusive >> 16);
+    barrier();
+    set_key(better + (counts.exclusive & 0xffff) + min(equal_before, spare), key,
+            (key.rank < bar) | ((key.rank == bar) & (equal_before < spare)));
+    better += counts.total & 0xffff;
+    equal += counts.total >> 16;
+  }
+  count_ = better + min(equal, spare);
   barrier();
 }
 
-Value Selector::key_at(const Value& place) const { return keys_.load(start_ + 2 * place, 2); }
-
-void Selector::set_key(const Value& place, const Value& key, const Value& when) const {
-  keys_.store(start_ + 2 * place, key, {.when = when});
-}
-
-void Selector::offer(const Value& score, const Value& index, const Value& when) const {
-  const Value rank = prim::KeyOrder{DType::f32, true}.rank(bitcast(score, DType::u32));
-  offer_key(concatenate({rank, cast(index, DType::u32)}), when);
-}
-
-void Selector::offer_key(const Value& key, const Value& when) const {
-  if_(when & precedes(key, bar_),
-      [&] { set_key(count_.atomic_add(0, 1, {.scope = Scope::block}), key, true); });
-}
-
-/// A bitonic network in which every exchange puts the lesser key first, so that those past the
-/// `count` need no place.
-void Selector::sort(const Value& count) const {
+/// A bitonic network in which every exchange puts the lesser key first, so that those past the end
+/// need no place.
+void Selector::sort() const {
   Variable run = 1;
   Variable distance = 1;
   const auto exchange = [&] {
     const Value mirror = select(distance == run, 2 * run - 1, distance);
-    const Value pairs = (count + (2 * distance - 1)) / (2 * distance) * distance;
+    const Value pairs = ((count_ + (2 * distance - 1)) & -(2 * distance)) >> 1;
     for (const Value pair : range(thread_index(), pairs, block_size())) {
       const Value low = 2 * pair - (pair & (distance - 1));
       const Value high = low ^ mirror;
-      if_(high < count, [&] {
-        const Value first = key_at(low);
-        const Value second = key_at(high);
-        const Value swaps = precedes(second, first);
-        set_key(low, second, swaps);
-        set_key(high, first, swaps);
-      });
+      const Key a = key_at(low, high < count_);
+      const Key b = key_at(high, high < count_);
+      const Value swaps = (b.rank < a.rank) | ((b.rank == a.rank) & (b.index < a.index));
+      set_key(low, b, swaps);
+      set_key(high, a, swaps);
     }
     barrier();
     const Value is_merged = distance == 1;
     run = select(is_merged, 2 * run, run);
     distance = select(is_merged, run, distance >> 1);
   };
-  while_([&] { return run < count; }, exchange);
-}
-
-void Selector::settle() {
-  barrier();
-  const Value count = count_[0];
-  if_(count > capacity_ - kMostOffers, [&] {
-    const Value kept = inputs_.scalar("kept");
-    sort(count);
-    bar_ = key_at(kept - 1);
-    if_(thread_index() == 0, [&] { count_[0] = kept; });
-  });
+  while_([&] { return run < count_; }, exchange);
 }
 
 void Selector::finish() {
-  barrier();
-  const Value count = count_[0];
   const Value kept = inputs_.scalar("kept");
-  sort(count);
+  cut();
+  if (inputs_.has("best_first")) sort();
   for (const Value place : range(thread_index(), kept, block_size())) {
-    Variable key = no_key();
-    if_(place < count, [&] { key = key_at(place); });
+    const Key key = key_at(place, place < count_);
     if (inputs_.has("selected")) {
-      inputs_.array("selected").store({block_index(), place}, cast(lane(key, 1), DType::i32));
+      inputs_.array("selected").store({block_index(), place}, cast(key.index, DType::i32));
     } else {
-      inputs_.array("best").store({block_index(), block_index(1) * kept + place, 0}, key);
+      inputs_.array("best").store({block_index(), 0, block_index(1) * kept + place}, key.rank);
+      inputs_.array("best").store({block_index(), 1, block_index(1) * kept + place}, key.index);
     }
   }
 }
 
-ScoreSink::ScoreSink(const libs::Inputs& inputs) : inputs_(inputs) {
-  if (!inputs.has("scores")) selector_.emplace(inputs);
+ScoreSink::ScoreSink(const libs::Inputs& inputs, int size) : inputs_(inputs), size_(size) {
+  if (!inputs.has("scores")) selector_.emplace(inputs, size);
 }
 
 std::array<Value, 2> ScoreSink::share(const Value& steps) const {
@@ -164,21 +191,21 @@ std::array<Value, 2> ScoreSink::share(const Value& steps) const {
   return {block_index(1) * each, min(block_index(1) * each + each, steps)};
 }
 
-void ScoreSink::take(const Value& slot, const Value& score, const Value& present,
+void ScoreSink::take(const Value& step, const Value& slot, const Value& score, const Value& present,
                      const Value& when) const {
-  if (selector_) return selector_->offer(score, slot, when & present);
-  inputs_.array("scores").store({block_index(), slot},
-                                select(present, score, inputs_.scalar("absent")),
-                                {.when = when & (slot < inputs_.scalar("slots"))});
+  const Value index = step * size_ + slot;
+  if (selector_) return selector_->give(slot, score, index, present, when);
+  inputs_.array("scores").store({block_index(), index}, select(present, score, inputs_.scalar("absent")),
+                                {.when = when & (index < inputs_.scalar("slots"))});
 }
 
 void ScoreSink::end_step() {
-  if (selector_) selector_->settle();
+  if (selector_) selector_->end_step();
 }
 
-void ScoreSink::finish(const Value& slots_taken) {
+void ScoreSink::finish(const Value& steps) {
   if (selector_) return selector_->finish();
-  for (const Value slot : range(slots_taken + thread_index(), inputs_.scalar("slots"), block_size()))
+  for (const Value slot : range(steps * size_ + thread_index(), inputs_.scalar("slots"), block_size()))
     inputs_.array("scores").store({block_index(), slot}, inputs_.scalar("absent"));
 }
 

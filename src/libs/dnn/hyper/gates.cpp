@@ -1,6 +1,5 @@
 // A thread takes a token's gates through all of Sinkhorn's rounds, or back through them.
 #include "libs/dnn/hyper/logits.h"
-#include "libs/map.h"
 
 namespace heddle::dnn::hyper {
 
@@ -95,9 +94,9 @@ class Sinkhorn {
   std::optional<Local<float>> divisors_;
 };
 
-void trace_gates(const libs::Inputs& inputs, const libs::Coordinates& at) {
-  const TokenLogits logits(inputs, at[0], inputs.array("factors").load({at[0]}));
-  const libs::Array out = inputs.array("out").select(at);
+void trace_gates(const libs::Inputs& inputs, const Value& token) {
+  const TokenLogits logits(inputs, token, inputs.array("factors").load({token}));
+  const libs::Array out = inputs.array("out").select(std::array{token});
   const int n = logits.streams();
   for (int i = 0; i < n; ++i) out.store({i}, logits.reading_gate(i));
   if (logits.gates() == n) return;
@@ -106,9 +105,9 @@ void trace_gates(const libs::Inputs& inputs, const libs::Coordinates& at) {
   for (int i = 0; i < n * n; ++i) out.store({2 * n + i}, matrix.at(i));
 }
 
-void trace_gates_backward(const libs::Inputs& inputs, const libs::Coordinates& at) {
-  const TokenLogits logits(inputs, at[0], inputs.array("factors").load({at[0]}));
-  const libs::Array given = inputs.array("gradient").select(at);
+void trace_gates_backward(const libs::Inputs& inputs, const Value& token) {
+  const TokenLogits logits(inputs, token, inputs.array("factors").load({token}));
+  const libs::Array given = inputs.array("gradient").select(std::array{token});
   const int n = logits.streams();
   const int gates = logits.gates();
   std::vector<Variable> slopes;
@@ -119,7 +118,7 @@ void trace_gates_backward(const libs::Inputs& inputs, const libs::Coordinates& a
     const Value own = logits.sigmoid(gate);
     return given.load({gate}) * own * (1 - own) * (gate < n ? 1.0F : 2.0F);
   };
-  const libs::Array terms = inputs.array("terms").select(at);
+  const libs::Array terms = inputs.array("terms").select(std::array{token});
   std::vector<Variable> by_kind(logits.kind(gates - 1) + 1, Variable(0.0F));
   Variable along = 0.0F;
   for (int gate = 0; gate < gates; ++gate) {
@@ -127,33 +126,42 @@ void trace_gates_backward(const libs::Inputs& inputs, const libs::Coordinates& a
     const Value term = slope * logits.normalized(gate);
     by_kind[logits.kind(gate)] += term;
     along += term * logits.scale(gate);
-    inputs.array("out").store({at[0], gate}, slope * logits.scale(gate) * logits.factor());
+    inputs.array("out").store({token, gate}, slope * logits.scale(gate) * logits.factor());
     terms.store({gate}, slope);
   }
   for (int kind = 0; kind < std::ssize(by_kind); ++kind) terms.store({gates + kind}, by_kind[kind]);
-  inputs.array("along").store({at[0]}, -along * logits.factor() * logits.factor() * inputs.scalar("share"));
+  inputs.array("along").store({token}, -along * logits.factor() * logits.factor() * inputs.scalar("share"));
 }
 
-libs::Arguments gate_arguments(const Logits& logits) {
-  libs::Arguments arguments;
+template <void (*body)(const libs::Inputs&, const Value&)>
+void trace_tokens(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
+  release_next();
+  await_previous();
+  if_(global_index() < inputs.scalar("tokens"), [&] { body(inputs, global_index()); });
+}
+
+/// A thread's work is long and its accesses are scattered, so small blocks spread them widely.
+void launch_gates(libs::Family<>& family, const Stream& stream, const Logits& logits, libs::Arguments& arguments) {
+  const std::int64_t tokens = logits.factors.size(0);
   TokenLogits::bind(arguments, logits);
-  return arguments.in("factors", logits.factors).choice("rounds", logits.rounds);
+  arguments.in("factors", logits.factors).choice("rounds", logits.rounds).size("tokens", tokens);
+  family.launch(stream, {}, {.block = 32, .resident_blocks = 1}, {.threads = tokens}, arguments);
 }
 
 }  // namespace
 
 void find_gates(const Stream& stream, const View& gates, const Logits& logits) {
-  static libs::Map map("hyper_gates", trace_gates);
-  map.launch(stream, {gates.size(0)}, gate_arguments(logits).out("out", gates));
+  static libs::Family<> family("hyper_gates", trace_tokens<trace_gates>);
+  launch_gates(family, stream, logits, libs::Arguments().out("out", gates));
 }
 
 void gates_backward(const Stream& stream, const GateGradients& out, const View& gradient,
                     const Logits& logits, std::int64_t elements) {
-  static libs::Map map("hyper_gates_backward", trace_gates_backward);
-  libs::Arguments arguments = gate_arguments(logits);
+  static libs::Family<> family("hyper_gates_backward", trace_tokens<trace_gates_backward>);
+  libs::Arguments arguments;
   arguments.out("out", out.products).out("along", out.along).out("terms", out.terms);
   arguments.in("gradient", gradient).scalar("share", DType::f32, 1 / static_cast<double>(elements));
-  map.launch(stream, {gradient.size(0)}, arguments);
+  launch_gates(family, stream, logits, arguments);
 }
 
 }  // namespace heddle::dnn::hyper
