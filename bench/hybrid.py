@@ -1,12 +1,17 @@
 """A CSA and an HCA layer inside hyper-connections, against transformers' `deepseek_v4`."""
 
 import copy
+import tempfile
+from functools import partial
 from typing import Any
 
 import torch
+import transformers
 from measure import (
+    Figure,
     Result,
     alternate,
+    decoding_rate,
     gpu,
     heddle_seconds,
     own_copy,
@@ -20,33 +25,42 @@ from heddle import nn
 
 WIDTH, HEADS, HEAD_SIZE, TOP_K, TOKENS = 2048, 16, 128, 512, 4096
 KINDS = {"csa": "compressed_sparse_attention", "hca": "heavily_compressed_attention"}
-STEPS = 5
+STEPS, VOCABULARY, NEW_TOKENS = 5, 256, 64
+
+
+def make_config(**further: Any) -> Any:
+    """Every other size is the default. Eager attention is the only kind that it has."""
+    return transformers.DeepseekV4Config(
+        hidden_size=WIDTH,
+        num_attention_heads=HEADS,
+        head_dim=HEAD_SIZE,
+        index_topk=TOP_K,
+        num_hidden_layers=len(KINDS),
+        layer_types=list(KINDS.values()),
+        attn_implementation="eager",
+        **further,
+    )
 
 
 class Theirs:
-    """Every other size is `DeepseekV4Config`'s default. Eager attention is the only one it has."""
-
     def __init__(self, tokens: int) -> None:
-        from transformers import DeepseekV4Config
         from transformers.models.deepseek_v4 import modeling_deepseek_v4 as v4
 
-        config = DeepseekV4Config(
-            hidden_size=WIDTH,
-            num_attention_heads=HEADS,
-            head_dim=HEAD_SIZE,
-            index_topk=TOP_K,
-            num_hidden_layers=len(KINDS),
-            layer_types=list(KINDS.values()),
-            attn_implementation="eager",
-        )
+        config = make_config()
         self.layers = torch.nn.ModuleList()
         for i in range(len(KINDS)):
-            parts = [v4.DeepseekV4HyperConnection(config), v4.DeepseekV4RMSNorm(WIDTH), v4.DeepseekV4Attention(config, i)]
+            parts = [
+                v4.DeepseekV4HyperConnection(config),
+                v4.DeepseekV4RMSNorm(WIDTH),
+                v4.DeepseekV4Attention(config, i),
+            ]
             for name, value in torch.nn.ModuleList(parts).named_parameters():
                 if not name.endswith(".weight"):
                     torch.nn.init.normal_(value, std=0.02 if name.endswith("fn") else 0.5)
             # The hyper-connection computes in f32, and transformers keeps its weights so.
-            self.layers.append(torch.nn.ModuleList([parts[0], *(part.bfloat16() for part in parts[1:])]))
+            self.layers.append(
+                torch.nn.ModuleList([parts[0], *(part.bfloat16() for part in parts[1:])])
+            )
         self.layers.cuda()
         self.rotary = v4.DeepseekV4RotaryEmbedding(config).cuda()
         self.positions = torch.arange(tokens, device="cuda")[None]
@@ -73,14 +87,22 @@ class Ours:
         sizes: dict[str, Any] = {"heads": HEADS, "head_size": HEAD_SIZE, "top_k": TOP_K}
         rotary = nn.Rotary(HEAD_SIZE // 8, 160_000)
         self.parts = [
-            (nn.HyperConnection(WIDTH, **place), nn.RMSNorm(WIDTH, 1e-6, **place), nn.CompressedAttention(WIDTH, kind, rotary=rotary, **sizes, **place))
+            (
+                nn.HyperConnection(WIDTH, **place),
+                nn.RMSNorm(WIDTH, 1e-6, **place),
+                nn.CompressedAttention(WIDTH, kind, rotary=rotary, **sizes, **place),
+            )
             for kind in KINDS
         ]
         self.layers = nn.ModuleList([nn.ModuleList(parts) for parts in self.parts])
         if theirs is not None:
-            self.layers.load_state_dict({name: own_copy(x) for name, x in theirs.layers.state_dict().items()})
+            self.layers.load_state_dict(
+                {name: own_copy(x) for name, x in theirs.layers.state_dict().items()}
+            )
 
-    def step(self, streams: heddle.Tensor, gradient: heddle.Tensor, learns_index: bool = False) -> list[heddle.Tensor | None]:
+    def step(
+        self, streams: heddle.Tensor, gradient: heddle.Tensor, learns_index: bool = False
+    ) -> list[heddle.Tensor | None]:
         """The output and every gradient, which have to be held to be computed."""
         self.layers.zero_grad()
         streams.grad = None
@@ -96,7 +118,11 @@ class Ours:
                 update = attention(norm(mixing.input))
             x = mixing.write(update)
         heddle.autograd.backward([x, *roots], [gradient, *gradients])
-        return [x.detach(), streams.grad, *(parameter.grad for _, parameter in sorted(self.layers.named_parameters()))]
+        return [
+            x.detach(),
+            streams.grad,
+            *(parameter.grad for _, parameter in sorted(self.layers.named_parameters())),
+        ]
 
 
 def peak_bytes(ours: Ours, device: heddle.Device, tokens: int) -> int:
@@ -105,14 +131,18 @@ def peak_bytes(ours: Ours, device: heddle.Device, tokens: int) -> int:
     device.synchronize()
     device.reset_peak()
     before = device.memory_stats().allocated_bytes
-    streams, gradient = (heddle.randn(1, tokens, 4, WIDTH, dtype=heddle.bfloat16, device=device) for _ in range(2))
+    streams, gradient = (
+        heddle.randn(1, tokens, 4, WIDTH, dtype=heddle.bfloat16, device=device) for _ in range(2)
+    )
     held = ours.step(streams.requires_grad_(), gradient, learns_index=True)
     device.synchronize()
     del held
     return device.memory_stats().peak_allocated_bytes - before
 
 
-def require_as_close(own: list[heddle.Tensor | None], theirs: Theirs, streams: torch.Tensor, gradient: torch.Tensor) -> None:
+def require_as_close(
+    own: list[heddle.Tensor | None], theirs: Theirs, streams: torch.Tensor, gradient: torch.Tensor
+) -> None:
     """The output and the gradients are within twice the peer's own error against f32."""
 
     def results(peer: Theirs, dtype: torch.dtype) -> list[torch.Tensor | None]:
@@ -122,11 +152,62 @@ def require_as_close(own: list[heddle.Tensor | None], theirs: Theirs, streams: t
 
     wide = copy.deepcopy(theirs)
     wide.layers.float()
-    for actual, rough, exact in zip(own, results(theirs, torch.bfloat16), results(wide, torch.float32), strict=True):
+    for actual, rough, exact in zip(
+        own, results(theirs, torch.bfloat16), results(wide, torch.float32), strict=True
+    ):
         assert (actual is None) == (exact is None)
         # A few numbers say too little of the peer's error.
         if actual is not None and rough is not None and exact is not None and exact.numel() > 100:
             require_close(torch.from_dlpack(actual), exact, 2 * relative_error(rough, exact))
+
+
+def whole_layers(device: heddle.Device, notes: dict[str, object]) -> Figure:
+    """With their experts too, as a model whose vocabulary is too small to count."""
+    experts = {
+        "n_routed_experts": 8,
+        "num_experts_per_tok": 2,
+        "mlp_layer_types": ["moe"] * len(KINDS),
+    }
+    config = make_config(vocab_size=VOCABULARY, eos_token_id=None, **experts)
+    with torch.device("cuda"):
+        peer = transformers.DeepseekV4ForCausalLM(config)
+    ids = torch.randint(VOCABULARY, (1, TOKENS), device="cuda")
+    with torch.no_grad():
+        exact = peer(ids, labels=ids, use_cache=False).loss.item()
+    with tempfile.TemporaryDirectory() as folder:
+        peer.bfloat16().save_pretrained(folder)
+        model = heddle.llm.load(folder, device=device)
+    model.requires_grad_(True)
+    examples = [heddle.llm.Example(ids[0].tolist())]
+
+    def ours() -> list[heddle.Tensor | None]:
+        model.zero_grad()
+        loss = model.loss(examples)
+        loss.backward()
+        return [loss.detach(), *(parameter.grad for parameter in model.parameters())]
+
+    def theirs() -> None:
+        peer.zero_grad()
+        peer(ids, labels=ids, use_cache=False).loss.backward()
+
+    require_close(torch.from_dlpack(ours()[0]).cpu(), torch.tensor(exact), 1e-3)
+    figure = alternate(
+        lambda: TOKENS / heddle_seconds(device, ours, STEPS),
+        lambda: TOKENS / torch_gpu_seconds(theirs, STEPS),
+        rounds=7,
+    )
+
+    def peer_decodes(count: int) -> float:
+        work = partial(peer.eval().generate, ids, max_new_tokens=count, do_sample=False)
+        return torch_gpu_seconds(work, 1)
+
+    rates = alternate(
+        decoding_rate(model, ids[0].tolist(), NEW_TOKENS, 0),
+        lambda: NEW_TOKENS / (peer_decodes(NEW_TOKENS + 1) - peer_decodes(1)),
+        rounds=3,
+    )
+    notes["decoded_tokens_a_second"] = {"ours": rates.ours, "peer": rates.peer}
+    return figure
 
 
 def layers() -> Result:
@@ -149,8 +230,13 @@ def layers() -> Result:
     )
     long = own_streams.detach().repeat(1, 10, 1, 1)
     notes: dict[str, object] = {
-        "ms_with_indexer_loss": 1e3 * min(seconds(own_streams, own_gradient, True) for _ in range(3)),
-        "ms_at_ten_times_the_tokens": 1e3 * min(seconds(long.detach().requires_grad_(), long) for _ in range(2)),
-        "peak_mib": {tokens: peak_bytes(ours, device, tokens) >> 20 for tokens in (TOKENS, 10 * TOKENS)},
+        "ms_with_indexer_loss": 1e3
+        * min(seconds(own_streams, own_gradient, True) for _ in range(3)),
+        "ms_at_ten_times_the_tokens": 1e3
+        * min(seconds(long.detach().requires_grad_(), long) for _ in range(2)),
+        "peak_mib": {
+            tokens: peak_bytes(ours, device, tokens) >> 20 for tokens in (TOKENS, 10 * TOKENS)
+        },
     }
-    return Result("tokens/s", device.description, {"attention sublayers": figure}, notes)
+    shapes = {"attention sublayers": figure, "whole layers": whole_layers(device, notes)}
+    return Result("tokens/s", device.description, shapes, notes)

@@ -16,8 +16,8 @@ import finetune
 import gemm
 import gemm_kinds
 import gpu_decode
-import libraries
 import hybrid
+import libraries
 import ptx
 import serve_engine
 import serve_http

@@ -42,8 +42,17 @@ def main() -> None:
     places = random.Random(0)
     # A query has its last 16 bytes, and 8 of up to 32 entries or every block of 16.
     model = llm.make_hybrid(
-        256, 64, LAYERS, heads=4, head_size=16, window=16, top_k=8, hca_ratio=16,
-        index_heads=4, index_head_size=16, experts=4,
+        256,
+        64,
+        LAYERS,
+        heads=4,
+        head_size=16,
+        window=16,
+        top_k=8,
+        hca_ratio=16,
+        index_heads=4,
+        index_head_size=16,
+        experts=4,
     )
     optimizer = make_optimizer(model, options.steps)
 

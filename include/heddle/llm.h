@@ -8,6 +8,7 @@
 #include <heddle/llm/finetune.h>
 #include <heddle/llm/generation.h>
 #include <heddle/llm/grammar.h>
+#include <heddle/llm/hybrid.h>
 #include <heddle/llm/lora.h>
 #include <heddle/llm/model.h>
 #include <heddle/llm/reply.h>

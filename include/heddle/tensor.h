@@ -8,12 +8,14 @@
 #include <heddle/tensor/autocast.h>
 #include <heddle/tensor/autograd.h>
 #include <heddle/tensor/complex.h>
+#include <heddle/tensor/compressed.h>
 #include <heddle/tensor/convolution.h>
 #include <heddle/tensor/delta.h>
 #include <heddle/tensor/experts.h>
 #include <heddle/tensor/factories.h>
 #include <heddle/tensor/fft.h>
 #include <heddle/tensor/graph.h>
+#include <heddle/tensor/hyper.h>
 #include <heddle/tensor/indexing.h>
 #include <heddle/tensor/layers.h>
 #include <heddle/tensor/losses.h>

@@ -100,13 +100,17 @@ struct Batch {
   template <class Layer>
   Tensor run_layer(const Tensor& x, const Layer& layer) const {
     if (!recomputes) return layer(x, *this);
-    return run_layer_for_all(x, [layer](const Tensor& y, const Batch& own) { return autograd::Tensors{layer(y, own)}; })[0];
+    return run_layer_for_all(x, [layer](const Tensor& y, const Batch& own) {
+      return autograd::Tensors{layer(y, own)};
+    })[0];
   }
   /// The same for one that gives several tensors.
   template <class Layer>
   autograd::Tensors run_layer_for_all(const Tensor& x, const Layer& layer) const {
     if (!recomputes) return layer(x, *this);
-    return autograd::checkpoint([layer, batch = *this](const autograd::Tensors& inputs) { return layer(inputs[0], batch); }, {x});
+    return autograd::checkpoint(
+        [layer, batch = *this](const autograd::Tensors& inputs) { return layer(inputs[0], batch); },
+        {x});
   }
 };
 

@@ -33,7 +33,8 @@ struct Blueprint {
   /// Whether it starts from random parameters, to be trained.
   bool is_new = false;
 
-  /// Unless it is new, the checkpoint fills the parameters, or puts quantised weights in their place.
+  /// Unless it is new, the checkpoint fills the parameters, or puts quantised weights in their
+  /// place.
   nn::ModuleOptions options() const {
     if (is_new) return {.dtype = dtype, .device = device};
     return {.dtype = dtype,

@@ -11,8 +11,12 @@ std::vector<Shape> Geometry::page_shapes() const {
 }
 
 KvCache::KvCache(const Geometry& geometry, std::int64_t sequences, const TensorOptions& options)
-    : page_shapes_(geometry.page_shapes()), attention_layers_(geometry.attention_layers), options_(options), layers_(page_shapes_.size()) {
-  for (const Shape& shape : geometry.rings) rings_.push_back(empty(tensors::joined({sequences}, shape), options));
+    : page_shapes_(geometry.page_shapes()),
+      attention_layers_(geometry.attention_layers),
+      options_(options),
+      layers_(page_shapes_.size()) {
+  for (const Shape& shape : geometry.rings)
+    rings_.push_back(empty(tensors::joined({sequences}, shape), options));
   for (const Shape& shape : geometry.states)
     states_.push_back(empty(tensors::joined({sequences}, shape), {DType::f32, options.device}));
 }

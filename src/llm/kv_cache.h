@@ -22,8 +22,8 @@ struct Geometry {
   std::int64_t head_size = 0;
   /// One sequence's part of each of the recurrent layers' f32 states.
   std::vector<Shape> states = {};
-  /// Compressed layers' tables, in the model's dtype: one page's part of each that has pages, and one
-  /// sequence's part of each of the others.
+  /// Compressed layers' tables, in the model's dtype: one page's part of each that has pages, and
+  /// one sequence's part of each of the others.
   std::vector<Shape> tables = {};
   std::vector<Shape> rings = {};
   /// The largest image's area, which is 0 for a model without images; and what encoding takes for

@@ -39,7 +39,8 @@ struct Found {
         dtype(options.dtype ? *options.dtype : files.stored_dtype()),
         quantizes(options.quantize.has_value()) {
     if (quantizes && !family.takes_nf4)
-      fail<UnsupportedError>("load: it cannot quantize a model of the family {}", family.model_type);
+      fail<UnsupportedError>("load: it cannot quantize a model of the family {}",
+                             family.model_type);
   }
 
   MemoryPlan plan(const EngineOptions& options) const {

@@ -61,7 +61,8 @@ Tensor all_logits(const CausalModel& model, const std::vector<Input>& inputs) {
 }
 
 /// The layers' own losses are found only where `dense` is given.
-Losses find_losses(const CausalModel& model, const std::vector<Example>& examples, const LossOptions& options, std::optional<bool> dense) {
+Losses find_losses(const CausalModel& model, const std::vector<Example>& examples,
+                   const LossOptions& options, std::optional<bool> dense) {
   HEDDLE_REQUIRE(
       options.reduction == LossReduction::mean || options.reduction == LossReduction::sum,
       "loss: the reduction must be the mean or the sum");
@@ -91,9 +92,9 @@ Losses find_losses(const CausalModel& model, const std::vector<Example>& example
   check_ids("loss", targets, model.info());
   Batch batch = Batch::without_cache(sequences, model.device());
   batch.recomputes = options.checkpoint_activations && wants_gradients(model);
-  const auto [all, indexer, balance] = dense ? model.hidden_states_with_losses(batch, *dense) : CausalModel::Learning{model.hidden_states(batch)};
-  const Tensor hidden =
-      tensors::embed_tokens(tensor(rows, {.device = model.device()}), all);
+  const auto [all, indexer, balance] = dense ? model.hidden_states_with_losses(batch, *dense)
+                                             : CausalModel::Learning{model.hidden_states(batch)};
+  const Tensor hidden = tensors::embed_tokens(tensor(rows, {.device = model.device()}), all);
   const Tensor total = model.head_loss(hidden, tensor(targets, {.device = model.device()}));
   const bool sums = options.reduction == LossReduction::sum || rows.empty();
   return {sums ? total : total / std::ssize(rows), indexer, balance};
@@ -228,7 +229,8 @@ Tensor Model::loss(const std::vector<Example>& examples, const LossOptions& opti
   return find_losses(CausalModel::of(*this), examples, options, std::nullopt).language;
 }
 
-Losses Model::losses(const std::vector<Example>& examples, const LossOptions& options, bool dense) const {
+Losses Model::losses(const std::vector<Example>& examples, const LossOptions& options,
+                     bool dense) const {
   Losses all = find_losses(CausalModel::of(*this), examples, options, dense);
   for (Tensor* own : {&all.indexer, &all.balance}) {
     if (!own->defined()) *own = zeros({}, {DType::f32, device_});

@@ -124,7 +124,8 @@ Rope::Rope(const Config& config, std::int64_t head_size, bool is_multimodal)
   if (config.flag("rope_interleaved", false))
     config.refuse("setting", "rope_interleaved", "only RoPE on the halves of a head");
   const auto size = static_cast<std::int64_t>(static_cast<double>(head_size) * part);
-  find_frequencies(config, rope, size, positive(rope, "rope_theta", config.real("rope_theta", 10000)));
+  find_frequencies(config, rope, size,
+                   positive(rope, "rope_theta", config.real("rope_theta", 10000)));
   refuse_unknown_settings(rope, is_multimodal);
   if (is_multimodal) axes = interleaved_axes(rope, size / 2);
 }
@@ -136,7 +137,8 @@ Rope::Rope(const Config& config, const Config& rope, std::int64_t size, double t
   refuse_unknown_settings(rope, false);
 }
 
-void Rope::find_frequencies(const Config& config, const Config& rope, std::int64_t size, float theta) {
+void Rope::find_frequencies(const Config& config, const Config& rope, std::int64_t size,
+                            float theta) {
   HEDDLE_REQUIRE(size > 0 && size % 2 == 0, "{}: RoPE needs an even head size, not {}",
                  config.path(), size);
 

@@ -176,7 +176,8 @@ PackedLinear Registry::pack(const Module& owner, std::initializer_list<std::stri
   for (const std::string_view name : names) {
     const Module::Children& children = owner.named_children();
     const auto child = std::ranges::find(children, name, &Module::Children::value_type::first);
-    auto part = child == children.end() ? nullptr : std::dynamic_pointer_cast<Linear>(child->second);
+    auto part =
+        child == children.end() ? nullptr : std::dynamic_pointer_cast<Linear>(child->second);
     HEDDLE_REQUIRE(part, "Module: its child {} must be a Linear", name);
     packed.parts_.push_back(std::move(part));
   }

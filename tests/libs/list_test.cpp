@@ -84,8 +84,12 @@ class ListedKernels : public LibraryTest {
     const std::int64_t heads = schedule == plain ? 2 : 64;
     const std::int64_t size = schedule == plain ? 8 : is_large && !is_indexer ? 512 : 128;
     const View numbers = random(f32, {2, heads}).view;
-    return {random(bf16, {2, heads, size}).view, gathered_keys(size), is_indexer ? numbers : View(),
-            is_indexer ? View() : numbers, 1, schedule};
+    return {random(bf16, {2, heads, size}).view,
+            gathered_keys(size),
+            is_indexer ? numbers : View(),
+            is_indexer ? View() : numbers,
+            1,
+            schedule};
   }
   void attend_gathered(Schedule schedule) {
     const auto pass = gathering(schedule, false);
@@ -98,24 +102,37 @@ class ListedKernels : public LibraryTest {
   }
   void gathered_backward(Schedule schedule) {
     const auto pass = gathering(schedule, false);
-    dnn::compressed::attend_backward(stream(), {poisoned(bf16, pass.queries.shape()), random(f32, {1, 2, pass.size()}).view},
-                                     pass, pass.queries, pass.log_totals);
+    dnn::compressed::attend_backward(
+        stream(), {poisoned(bf16, pass.queries.shape()), random(f32, {1, 2, pass.size()}).view},
+        pass, pass.queries, pass.log_totals);
   }
   void compress_blocks() {
-    const dnn::compressed::Keys keys{.positions = counting(i32), .local = random(bf16, {2, 8}).view, .reach = {.ratio = 2, .window = 2}};
-    const dnn::compressed::Pooled out{poisoned(f32, {1, 4}), poisoned(f32, {1, 4}), poisoned(i32, {1}), {}};
+    const dnn::compressed::Keys keys{.positions = counting(i32),
+                                     .local = random(bf16, {2, 8}).view,
+                                     .reach = {.ratio = 2, .window = 2}};
+    const dnn::compressed::Pooled out{
+        poisoned(f32, {1, 4}), poisoned(f32, {1, 4}), poisoned(i32, {1}), {}};
     const View bias = random(f32, {2, 4}).view;
     dnn::compressed::compress(stream(), out, keys, bias);
-    dnn::compressed::compress_backward(stream(), poisoned(bf16, {2, 8}), out.means, out, keys, bias);
+    dnn::compressed::compress_backward(stream(), poisoned(bf16, {2, 8}), out.means, out, keys,
+                                       bias);
   }
   void mix_streams() {
     const View x = random(bf16, {2, 2, 8}).view;
     const View merged = poisoned(bf16, {2, 8});
     const View gates = poisoned(f32, {2, 8});
-    const dnn::hyper::Logits logits{random(f32, {2, 1, 8}).view, poisoned(f32, {2}), random(f32, {8}).view, random(f32, {3}).view, 2, 3, 0};
+    const dnn::hyper::Logits logits{random(f32, {2, 1, 8}).view,
+                                    poisoned(f32, {2}),
+                                    random(f32, {8}).view,
+                                    random(f32, {3}).view,
+                                    2,
+                                    3,
+                                    0};
     dnn::hyper::read(stream(), merged, x, logits, 0);
     dnn::hyper::find_gates(stream(), gates, logits);
-    dnn::hyper::gates_backward(stream(), {poisoned(bf16, {2, 8}), poisoned(f32, {2}), poisoned(f32, {2, 11})}, gates, logits, 16);
+    dnn::hyper::gates_backward(stream(),
+                               {poisoned(bf16, {2, 8}), poisoned(f32, {2}), poisoned(f32, {2, 11})},
+                               gates, logits, 16);
     dnn::hyper::mix(stream(), poisoned(bf16, x.shape()), {merged, gates.narrow(1, 0, 2)});
     dnn::hyper::find_dots(stream(), {poisoned(f32, {2, 2}), merged}, x);
   }
@@ -365,10 +382,18 @@ class ListedKernels : public LibraryTest {
        [&] {
          const View zeros = make(i32, {2}, {0, 0}).view;
          dnn::compressed::store_recent(stream(), poisoned(bf16, {2, 8}), {},
-                                       {.positions = counting(i32), .local = random(bf16, {2, 8}).view, .sequences = zeros,
-                                        .offsets = make(i32, {2}, {0, 2}).view, .states = zeros, .reach = {.window = 2}});
+                                       {.positions = counting(i32),
+                                        .local = random(bf16, {2, 8}).view,
+                                        .sequences = zeros,
+                                        .offsets = make(i32, {2}, {0, 2}).view,
+                                        .states = zeros,
+                                        .reach = {.window = 2}});
        }},
-      {"turn_pairs", [&] { dnn::compressed::turn_pairs(stream(), poisoned(bf16, {2, 1, 16}), random(bf16, {2, 1, 16}).view, {floats({2, 8}), false, 1}); }},
+      {"turn_pairs",
+       [&] {
+         dnn::compressed::turn_pairs(stream(), poisoned(bf16, {2, 1, 16}),
+                                     random(bf16, {2, 1, 16}).view, {floats({2, 8}), false, 1});
+       }},
       {"hyper_read", [&] { mix_streams(); }},
       {"hyper_mix", [&] { mix_streams(); }},
       {"hyper_dots", [&] { mix_streams(); }},

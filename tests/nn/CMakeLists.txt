@@ -1,1 +1,1 @@
-heddle_test(nn SOURCES module_test.cpp quantized_test.cpp USES nn)
+heddle_test(nn SOURCES hybrid_test.cpp module_test.cpp quantized_test.cpp USES nn)

@@ -9,7 +9,9 @@ import heddle
 def schedules(device, dtype):
     """Those that the device has for the dtype."""
     target = heddle.Device(device)
-    hopper = device.startswith("check") or "H100" in target.description or "H200" in target.description
+    hopper = (
+        device.startswith("check") or "H100" in target.description or "H200" in target.description
+    )
     if dtype == torch.float32 or not device.startswith(("check", "cuda")):
         return ["plain"]
     return ["hopper", "general", "plain"] if hopper else ["general", "plain"]
@@ -71,7 +73,9 @@ def index_scores(queries, keys, weights):
 
 
 def select(scores, seen, k):
-    padded = torch.nn.functional.pad(scores.masked_fill(~seen, -torch.inf), (0, k), value=-torch.inf)
+    padded = torch.nn.functional.pad(
+        scores.masked_fill(~seen, -torch.inf), (0, k), value=-torch.inf
+    )
     best, indices = padded.sort(dim=-1, descending=True, stable=True)
     return indices.masked_fill(best.isneginf(), -1)[..., :k].int()
 
@@ -80,7 +84,9 @@ def listed(indices, entries):
     return (indices[..., None] == torch.arange(entries)).any(2)
 
 
-def attend(queries, entries, seen, local=None, window=0, mask=None, sinks=None, scale=None, size=None):
+def attend(
+    queries, entries, seen, local=None, window=0, mask=None, sinks=None, scale=None, size=None
+):
     """The output, and the entries' weights summed over the heads."""
     count, keys = entries.size(1), entries
     if local is not None:
@@ -91,7 +97,9 @@ def attend(queries, entries, seen, local=None, window=0, mask=None, sinks=None, 
     scores = torch.einsum("bthd,bsd->bths", queries, keys) * (scale or queries.size(3) ** -0.5)
     scores = scores.masked_fill(~seen[:, :, None], -torch.inf)
     if sinks is not None:
-        scores = torch.cat([scores, sinks[:, None].to(scores.dtype).expand(*scores.shape[:3], 1)], 3)
+        scores = torch.cat(
+            [scores, sinks[:, None].to(scores.dtype).expand(*scores.shape[:3], 1)], 3
+        )
     weights = safe_softmax(scores)[..., : keys.size(1)]
     return torch.einsum("bths,bsd->bthd", weights, keys[..., :size]), weights[..., :count].sum(2)
 
@@ -111,7 +119,9 @@ def turn(x, positions, size, theta=10000.0):
     angles = angles.view(len(positions), *[1] * (x.dim() - 3), size // 2)
     cos, sin = angles.cos().to(x.dtype), angles.sin().to(x.dtype)
     a, b = x[..., -size::2], x[..., 1 - size :: 2]
-    return torch.cat([x[..., :-size], torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(-2)], -1)
+    return torch.cat(
+        [x[..., :-size], torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(-2)], -1
+    )
 
 
 def compressor(w, prefix, x, mask, rotary):
@@ -125,7 +135,9 @@ def layer(w, x, mask, *, heads, groups, window, rotary, top_k, dense=False):
     """A CompressedAttention with those weights: its output, and its indexer's loss."""
     positions = torch.arange(x.size(1))
     latent = rms(x @ w["q_a_proj.weight"].T) * w["q_a_norm.weight"]
-    queries = turn(rms((latent @ w["q_b_proj.weight"].T).unflatten(2, (heads, -1))), positions, rotary)
+    queries = turn(
+        rms((latent @ w["q_b_proj.weight"].T).unflatten(2, (heads, -1))), positions, rotary
+    )
     local = turn(rms(x @ w["kv_proj.weight"].T) * w["kv_norm.weight"], positions, rotary)
     entries, seen, scores = local[:, :0], visible(x.shape, 0), None
     if "compressor.position_bias" in w:
@@ -134,7 +146,11 @@ def layer(w, x, mask, *, heads, groups, window, rotary, top_k, dense=False):
     if (prefix := "compressor.indexer.") + "position_bias" in w:
         keys, _ = compressor(w, prefix, x.detach(), mask, rotary)
         own = (latent.detach() @ w[prefix + "q_b_proj.weight"].T).unflatten(2, (-1, keys.size(2)))
-        weights = x.detach() @ w[prefix + "scorer.weights_proj.weight"].T / (own.size(2) * own.size(3)) ** 0.5
+        weights = (
+            x.detach()
+            @ w[prefix + "scorer.weights_proj.weight"].T
+            / (own.size(2) * own.size(3)) ** 0.5
+        )
         scores = index_scores(turn(own, positions, rotary), keys, weights)
         seen = seen if dense else listed(select(scores, seen, top_k), entries.size(1))
     mixed, mass = attend(queries, entries, seen, local, window, mask, w["sinks"])
@@ -174,7 +190,9 @@ def load(module, state):
 
 def assert_near(actual, exact, label="", rough=None):
     """Within 1e-4 of the largest value; or with the oracle's `rough` result, twice its error."""
-    actual = theirs(actual.detach()).double() if isinstance(actual, heddle.Tensor) else actual.double()
+    actual = (
+        theirs(actual.detach()).double() if isinstance(actual, heddle.Tensor) else actual.double()
+    )
     assert actual.shape == exact.shape, label
     if exact.numel() == 0:
         return
@@ -195,10 +213,16 @@ def with_gradients(function, inputs, device=None, dtype=None):
     results = list(results) if isinstance(results, tuple) else [results]
     total = 0
     for seed, result in enumerate(results):
-        weights = torch.randn(tuple(result.shape), generator=torch.Generator().manual_seed(seed)).bfloat16().float()
+        weights = (
+            torch.randn(tuple(result.shape), generator=torch.Generator().manual_seed(seed))
+            .bfloat16()
+            .float()
+        )
         total = total + (result * (ours(weights, device) if device else weights)).sum()
     total.backward()
-    return [x.detach() for x in results] + [x.detach() * 0 if x.grad is None else x.grad for x in leaves]
+    return [x.detach() for x in results] + [
+        x.detach() * 0 if x.grad is None else x.grad for x in leaves
+    ]
 
 
 def assert_twins(own, reference, inputs, device):

@@ -19,13 +19,23 @@ from heddle import nn
 WIDTH, ROTARY = 24, 4
 SIZES = {"heads": 2, "groups": 2, "window": 5, "top_k": 3}
 RATIOS = {"csa": 4, "hca": 6, "sliding": None}
-TYPES = {"csa": "compressed_sparse_attention", "hca": "heavily_compressed_attention", "sliding": "sliding_attention"}
+TYPES = {
+    "csa": "compressed_sparse_attention",
+    "hca": "heavily_compressed_attention",
+    "sliding": "sliding_attention",
+}
 kinds = pytest.mark.parametrize("kind", RATIOS)
 
 
 def make_layer(kind, device="cpu", **changes):
     """With enough index heads that no score is exactly zero."""
-    ranks = {"head_size": 16, "query_rank": 12, "output_rank": 8, "index_heads": 24, "index_head_size": 8}
+    ranks = {
+        "head_size": 16,
+        "query_rank": 12,
+        "output_rank": 8,
+        "index_heads": 24,
+        "index_head_size": 8,
+    }
     options = SIZES | ranks | {"ratio": RATIOS[kind], "rotary": nn.Rotary(ROTARY), "device": device}
     heddle.manual_seed(0)
     layer = nn.CompressedAttention(WIDTH, kind, **(options | changes))
@@ -44,10 +54,22 @@ def assert_same_gradients(own, expected):
 def test_a_layer_against_transformers(device, kind):
     layer, state = make_layer(kind, device)
     config = DeepseekV4Config(
-        hidden_size=WIDTH, num_hidden_layers=1, layer_types=[TYPES[kind]], num_attention_heads=2, head_dim=16,
-        q_lora_rank=12, o_groups=2, o_lora_rank=8, sliding_window=5, index_topk=3, index_n_heads=24,
-        index_head_dim=8, partial_rotary_factor=ROTARY / 16, compress_rope_theta=10000.0,
-        compress_rates={TYPES["csa"]: 4, TYPES["hca"]: 6}, attn_implementation="eager",
+        hidden_size=WIDTH,
+        num_hidden_layers=1,
+        layer_types=[TYPES[kind]],
+        num_attention_heads=2,
+        head_dim=16,
+        q_lora_rank=12,
+        o_groups=2,
+        o_lora_rank=8,
+        sliding_window=5,
+        index_topk=3,
+        index_n_heads=24,
+        index_head_dim=8,
+        partial_rotary_factor=ROTARY / 16,
+        compress_rope_theta=10000.0,
+        compress_rates={TYPES["csa"]: 4, TYPES["hca"]: 6},
+        attn_implementation="eager",
     )
     twin = v4.DeepseekV4Attention(config, 0)
     twin.load_state_dict(state)
@@ -61,7 +83,11 @@ def test_a_layer_against_transformers(device, kind):
         return twin(x, angles, positions.expand(2, -1), mask)[0]
 
     inputs = [values(2, 27, WIDTH)]
-    pairs = zip(hybrids.with_gradients(layer, inputs, device), hybrids.with_gradients(reference, inputs), strict=True)
+    pairs = zip(
+        hybrids.with_gradients(layer, inputs, device),
+        hybrids.with_gradients(reference, inputs),
+        strict=True,
+    )
     for own, expected in pairs:
         assert_near(own, expected)
     assert_same_gradients(layer, dict(twin.named_parameters()))
@@ -80,7 +106,8 @@ def test_padding_and_the_indexer_loss_against_f64(device, kind, dense):
         device,
     )
     expected = hybrids.with_gradients(
-        lambda own: hybrids.layer(weights, own, mask, rotary=ROTARY, dense=dense, **SIZES), [x.double()]
+        lambda own: hybrids.layer(weights, own, mask, rotary=ROTARY, dense=dense, **SIZES),
+        [x.double()],
     )
     for place, pair in enumerate(zip(actual, expected, strict=True)):
         assert_near(*pair, place)
@@ -109,10 +136,14 @@ def test_a_compressor_alone(device):
 
 def test_an_indexer_on_a_compressors_keys(device):
     options = {"rotary": nn.Rotary(ROTARY), "device": device}
-    indexer = nn.Indexer(WIDTH, heads=24, head_size=8, top_k=3, makes_keys=False, turns_neighbours=True, **options)
+    indexer = nn.Indexer(
+        WIDTH, heads=24, head_size=8, top_k=3, makes_keys=False, turns_neighbours=True, **options
+    )
     state = hybrids.shaken(indexer)
     x, keys = values(2, 27, WIDTH), values(2, 6, 8, seed=1)
-    queries = hybrids.turn((x @ state["wq_b.weight"].T).unflatten(2, (24, 8)), torch.arange(27), ROTARY)
+    queries = hybrids.turn(
+        (x @ state["wq_b.weight"].T).unflatten(2, (24, 8)), torch.arange(27), ROTARY
+    )
     scores = hybrids.index_scores(queries, keys, x @ state["weights_proj.weight"].T)
     expected = hybrids.select(scores, hybrids.visible(x.shape, 6, ratio=4), 3)
     late = indexer(ours(x[:, 20:], device), keys=ours(keys, device), ratio=4, first_position=20)
@@ -130,7 +161,9 @@ def deepseek_v32(weights, indexers, ids, config):
 
     turned, plain, rank = config.qk_rope_head_dim, config.qk_nope_head_dim, config.kv_lora_rank
     frequencies = 10000.0 ** -(heddle.arange(0, turned, 2, device=ids.device) / turned)
-    angles = F.rotary_angles(heddle.arange(ids.size(1), device=ids.device).expand(*ids.shape), frequencies)
+    angles = F.rotary_angles(
+        heddle.arange(ids.size(1), device=ids.device).expand(*ids.shape), frequencies
+    )
 
     def rope(x):
         return F.rotate(heddle.cat([x[..., ::2], x[..., 1::2]], -1), angles)
@@ -143,29 +176,63 @@ def deepseek_v32(weights, indexers, ids, config):
         q = linear(latent, own + "q_b_proj").unflatten(2, (config.num_attention_heads, -1))
         kv = linear(y, own + "kv_a_proj_with_mqa")
         up = weights[own + "kv_b_proj.weight"].unflatten(0, (config.num_attention_heads, -1))
-        queries = heddle.cat([heddle.einsum("bthp,hpr->bthr", q[..., :plain], up[:, :plain]), rope(q[..., plain:])], -1)
-        entries = heddle.cat([norm(kv[..., :rank], own + "kv_a_layernorm"), rope(kv[:, :, None, rank:])[:, :, 0]], -1)
-        mixed = F.sparse_attention(queries, entries, indexer(y, latent), value_size=rank, scale=(plain + turned) ** -0.5)
-        x = x + linear(heddle.einsum("bthr,hvr->bthv", mixed, up[:, plain:]).flatten(2), own + "o_proj")
+        queries = heddle.cat(
+            [heddle.einsum("bthp,hpr->bthr", q[..., :plain], up[:, :plain]), rope(q[..., plain:])],
+            -1,
+        )
+        entries = heddle.cat(
+            [norm(kv[..., :rank], own + "kv_a_layernorm"), rope(kv[:, :, None, rank:])[:, :, 0]], -1
+        )
+        mixed = F.sparse_attention(
+            queries, entries, indexer(y, latent), value_size=rank, scale=(plain + turned) ** -0.5
+        )
+        x = x + linear(
+            heddle.einsum("bthr,hvr->bthv", mixed, up[:, plain:]).flatten(2), own + "o_proj"
+        )
         y = norm(x, at + "post_attention_layernorm")
-        x = x + linear(F.silu(linear(y, at + "mlp.gate_proj")) * linear(y, at + "mlp.up_proj"), at + "mlp.down_proj")
+        x = x + linear(
+            F.silu(linear(y, at + "mlp.gate_proj")) * linear(y, at + "mlp.up_proj"),
+            at + "mlp.down_proj",
+        )
     return linear(norm(x, "model.norm"), "lm_head")
 
 
 def test_token_level_dsa_against_deepseek_v32(device):
     config = DeepseekV32Config(
-        vocab_size=50, hidden_size=WIDTH, intermediate_size=32, num_hidden_layers=2, first_k_dense_replace=2,
-        num_attention_heads=2, num_key_value_heads=2, q_lora_rank=12, kv_lora_rank=12, qk_rope_head_dim=ROTARY,
-        qk_nope_head_dim=6, v_head_dim=10, index_topk=5, index_n_heads=24, index_head_dim=8,
+        vocab_size=50,
+        hidden_size=WIDTH,
+        intermediate_size=32,
+        num_hidden_layers=2,
+        first_k_dense_replace=2,
+        num_attention_heads=2,
+        num_key_value_heads=2,
+        q_lora_rank=12,
+        kv_lora_rank=12,
+        qk_rope_head_dim=ROTARY,
+        qk_nope_head_dim=6,
+        v_head_dim=10,
+        index_topk=5,
+        index_n_heads=24,
+        index_head_dim=8,
         attn_implementation="eager",
     )
     twin = hybrids.shake(DeepseekV32ForCausalLM(config))
-    options = {"heads": 24, "head_size": 8, "top_k": 5, "latent_width": 12, "rotary": nn.Rotary(ROTARY)}
+    options = {
+        "heads": 24,
+        "head_size": 8,
+        "top_k": 5,
+        "latent_width": 12,
+        "rotary": nn.Rotary(ROTARY),
+    }
     indexers = [
-        hybrids.load(nn.Indexer(WIDTH, **options, device=device), layer.self_attn.indexer.state_dict())
+        hybrids.load(
+            nn.Indexer(WIDTH, **options, device=device), layer.self_attn.indexer.state_dict()
+        )
         for layer in twin.model.layers
     ]
-    weights = {name: ours(value, device).requires_grad_() for name, value in twin.state_dict().items()}
+    weights = {
+        name: ours(value, device).requires_grad_() for name, value in twin.state_dict().items()
+    }
     ids = torch.randint(50, (2, 19), generator=torch.Generator().manual_seed(0))
     logits, expected = deepseek_v32(weights, indexers, ours(ids, device), config), twin(ids).logits
     assert_near(logits, expected.detach())
@@ -178,7 +245,9 @@ def test_token_level_dsa_against_deepseek_v32(device):
 
 
 def test_an_indexers_own_keys_learn_from_the_loss(device):
-    indexer = nn.Indexer(WIDTH, heads=4, head_size=8, top_k=5, rotary=nn.Rotary(ROTARY), device=device)
+    indexer = nn.Indexer(
+        WIDTH, heads=4, head_size=8, top_k=5, rotary=nn.Rotary(ROTARY), device=device
+    )
     x = ours(values(2, 19, WIDTH), device).requires_grad_()
     heads = x.unflatten(2, (3, 8))
     _, loss = F.sparse_attention_with_loss(heads, heads[:, :, 0], indexer.project(x), indexer(x))
@@ -191,7 +260,9 @@ def cut(tokens, generator):
     """Chunks of all sizes, empty ones too."""
     ends = [0]
     while ends[-1] < tokens:
-        ends.append(min(ends[-1] + generator.choice([0, 1, 1, 1, 2, 3, 4, 7, 16, tokens // 3]), tokens))
+        ends.append(
+            min(ends[-1] + generator.choice([0, 1, 1, 1, 2, 3, 4, 7, 16, tokens // 3]), tokens)
+        )
     return [slice(*pair) for pair in itertools.pairwise(ends)]
 
 
@@ -206,7 +277,10 @@ def test_any_chunking_gives_the_whole_result(device, kind, seed):
     mask = ours(values(2, tokens, seed=seed + 1) > -1, device) if seed % 2 == 0 else None
     cache = layer.make_cache(2)
     with heddle.no_grad():
-        parts = [layer(x[:, part], None if mask is None else mask[:, part], cache=cache) for part in cut(tokens, generator)]
+        parts = [
+            layer(x[:, part], None if mask is None else mask[:, part], cache=cache)
+            for part in cut(tokens, generator)
+        ]
         assert_near(heddle.cat(parts, 1), theirs(layer(x, mask)))
     assert (cache.batch, cache.length) == (2, tokens)
 
@@ -252,8 +326,14 @@ def test_an_append_and_a_fork_leave_the_history_where_it_is():
         history = cache.nbytes
         assert history == pytest.approx(16_000 / 4 * (256 + 64) * 4, rel=0.03)
         token = heddle.ones(1, 1, WIDTH)
-        assert memory_taken(lambda: [layer(token, cache=cache).tolist() for _ in range(300)]) < history / 50
-        assert memory_taken(lambda: layer(token.expand(1, 4, -1), cache=cache.fork()).tolist()) < history / 50
+        assert (
+            memory_taken(lambda: [layer(token, cache=cache).tolist() for _ in range(300)])
+            < history / 50
+        )
+        assert (
+            memory_taken(lambda: layer(token.expand(1, 4, -1), cache=cache.fork()).tolist())
+            < history / 50
+        )
     cache.reorder([0] * 8)
     assert cache.nbytes < 1.1 * history
 
@@ -263,7 +343,9 @@ def test_memory_is_linear_in_the_tokens(device, dense):
     if device != "cpu" and not device.startswith("cuda"):
         pytest.skip("too long without a native device")
     # The host has the time for a warm-up only at a larger ratio.
-    layer, _ = make_layer("csa", device, index_heads=1, heads=1, top_k=16, ratio=16 if device == "cpu" else 4)
+    layer, _ = make_layer(
+        "csa", device, index_heads=1, heads=1, top_k=16, ratio=16 if device == "cpu" else 4
+    )
     around, target = nn.HyperConnection(WIDTH, device=device), heddle.Device(device)
 
     def peak(tokens):
@@ -287,7 +369,9 @@ def test_a_cache_in_16_bits_and_under_autocast(device):
         with heddle.autocast(device.split(":")[0], dtype=heddle.bfloat16):
             cache = layer.make_cache(2)
             results = [heddle.cat([layer(part, cache=cache) for part in x.split(20, 1)], 1)]
-        with pytest.raises(ValueError, match="the cache holds bf16 on .*, and the layer now gives f32"):
+        with pytest.raises(
+            ValueError, match="the cache holds bf16 on .*, and the layer now gives f32"
+        ):
             layer(x, cache=cache)
         layer.to(heddle.bfloat16)
         results.append(layer(x.bfloat16(), cache=layer.make_cache(2)))
@@ -308,7 +392,9 @@ def test_a_wrong_cache_is_refused_and_loses_nothing():
                 other(x, cache=cache)
         with pytest.raises(ValueError, match="the cache has a batch of 2, and the input one of 1"):
             layer(x[:1], cache=cache)
-        with pytest.raises(ValueError, match=r"the mask has the shape \[2, 37\], and must have \[2, 27\]"):
+        with pytest.raises(
+            ValueError, match=r"the mask has the shape \[2, 37\], and must have \[2, 27\]"
+        ):
             layer(x, heddle.ones(2, 37).bool(), cache=cache)
         with pytest.raises(IndexError, match="there is no sequence 2 in a batch of 2"):
             cache.reorder([0, 2])

@@ -11,7 +11,7 @@ import heddle
 DOCS = Path(__file__).parents[2] / "docs"
 PAGES = "tensors autograd blas attention dnn prim fft rng sparse modules data training".split()
 ON_SMOLLM2 = ["inference", "finetuning"]
-PAGES += ["quantized", "distributed", *ON_SMOLLM2]
+PAGES += ["quantized", "distributed", "hybrid", *ON_SMOLLM2]
 
 
 @pytest.mark.parametrize("page", [f"{name}.md" for name in PAGES])

@@ -60,7 +60,14 @@ LAYERS = {
 YARN = {"type": "yarn", "factor": 4.0, "original_max_position_embeddings": 256}
 VARIANTS = {
     "usual": LAYERS,
-    "odd": LAYERS | {"compress_rates": {CSA: 3, HCA: 5}, "hc_mult": 2, "mlp_bias": True, "scoring_func": "sigmoid", "tie_word_embeddings": True},
+    "odd": LAYERS
+    | {
+        "compress_rates": {CSA: 3, HCA: 5},
+        "hc_mult": 2,
+        "mlp_bias": True,
+        "scoring_func": "sigmoid",
+        "tie_word_embeddings": True,
+    },
     "older": {"compress_ratios": [0, 4, 128, 0], "num_hash_layers": 1, "rope_scaling": YARN},
 }
 
@@ -71,7 +78,9 @@ def save_v4(folder, **changes):
     model = hybrids.shake(transformers.DeepseekV4ForCausalLM(config)).eval().requires_grad_(False)
     for name, table in model.named_buffers():
         if name.endswith("tid2eid"):
-            table.copy_(torch.rand(len(table), config.n_routed_experts).argsort()[:, : table.size(1)])
+            table.copy_(
+                torch.rand(len(table), config.n_routed_experts).argsort()[:, : table.size(1)]
+            )
     model.save_pretrained(folder)
     return model
 
@@ -97,7 +106,9 @@ def test_deepseek_v4_prefill_and_decoding(tmp_path, device, variant):
         del older["partial_rotary_factor"]
         (tmp_path / "config.json").write_text(json.dumps(older))
     model = llm.load(tmp_path, device=device)
-    shapes = [{name: tuple(x.shape) for name, x in each.state_dict().items()} for each in (model, oracle)]
+    shapes = [
+        {name: tuple(x.shape) for name, x in each.state_dict().items()} for each in (model, oracle)
+    ]
     assert shapes[0] == shapes[1]
     ids = random_ids(2, 150)
     assert relative_error(logits(model, ids), oracle(ids).logits) < 1e-4
@@ -144,7 +155,12 @@ def test_deepseek_v4_from_the_command_line(tmp_path):
 def test_deepseek_v4_under_each_naming_and_saved_again(tmp_path):
     oracle, ids = save_v4(tmp_path), random_ids(1, 30)
     file = tmp_path / "model.safetensors"
-    original = {name.removeprefix("model.").replace("embed_tokens", "embed").replace("hc_head.hc_", "hc_head_"): x for name, x in load_file(file).items()}
+    original = {
+        name.removeprefix("model.")
+        .replace("embed_tokens", "embed")
+        .replace("hc_head.hc_", "hc_head_"): x
+        for name, x in load_file(file).items()
+    }
     for weights in (oracle.state_dict(), original | {"mtp.0.norm.weight": torch.ones(32)}):
         save_file(weights, file)
         model = llm.load(tmp_path)
@@ -156,7 +172,9 @@ def test_deepseek_v4_under_each_naming_and_saved_again(tmp_path):
 
 def test_deepseek_v4_with_an_adapter_in_an_engine(tmp_path):
     oracle = save_v4(tmp_path)
-    adapted = save_peft(oracle, tmp_path / "lora", target_modules=["kv_proj", "q_b_proj", "o_b_proj"])
+    adapted = save_peft(
+        oracle, tmp_path / "lora", target_modules=["kv_proj", "q_b_proj", "o_b_proj"]
+    )
     prompt, asked = random_ids(60).tolist(), {"max_tokens": 6, "logprobs": 20, "temperature": 0}
     with llm.Engine(llm.load(tmp_path), adapters={"a": tmp_path / "lora"}) as engine:
         requests = [engine.submit(prompt, adapter=name, **asked) for name in ("a", None)]
@@ -175,7 +193,11 @@ def test_deepseek_v4_with_an_adapter_in_an_engine(tmp_path):
         ({"scoring_func": "tanh"}, NotImplementedError, "scoring_func"),
         ({"num_key_value_heads": 2}, NotImplementedError, "num_key_value_heads"),
         ({"n_shared_experts": 2}, NotImplementedError, "n_shared_experts"),
-        ({"quantization_config": {"quant_method": "fp8"}}, NotImplementedError, "quantization_config"),
+        (
+            {"quantization_config": {"quant_method": "fp8"}},
+            NotImplementedError,
+            "quantization_config",
+        ),
         ({"o_groups": 3}, ValueError, "config.json: 2 heads of 16 do not form 3 equal groups"),
         ({"num_experts_per_tok": 5}, ValueError, "cannot choose 5 of 4 experts"),
         ({"hc_mult": 9}, ValueError, "from 1 to 8 streams"),
@@ -191,13 +213,29 @@ def test_deepseek_v4_settings_that_are_refused(tmp_path, change, error, message)
 
 def test_deepseek_v4_is_not_quantized(tmp_path):
     save_v4(tmp_path)
-    with pytest.raises(NotImplementedError, match="cannot quantize a model of the family deepseek_v4"):
+    with pytest.raises(
+        NotImplementedError, match="cannot quantize a model of the family deepseek_v4"
+    ):
         llm.load(tmp_path, quantize="nf4")
 
 
 MIXED = [("csa", "moe"), "full", "gated_delta", "hca", "sliding", "csa"]
-SIZES = {"heads": 2, "key_heads": 1, "head_size": 16, "groups": 2, "window": 9, "top_k": 5, "hca_ratio": 48}
-SIZES |= {"index_heads": 32, "index_head_size": 8, "rotary_size": 4, "experts": 4, "expert_width": 16}
+SIZES = {
+    "heads": 2,
+    "key_heads": 1,
+    "head_size": 16,
+    "groups": 2,
+    "window": 9,
+    "top_k": 5,
+    "hca_ratio": 48,
+}
+SIZES |= {
+    "index_heads": 32,
+    "index_head_size": 8,
+    "rotary_size": 4,
+    "experts": 4,
+    "expert_width": 16,
+}
 
 
 def make_mixed(device, layers=MIXED):
@@ -210,12 +248,26 @@ def mixed_reference(weights, ids, layers=MIXED, dense=False):
     """The logits and the indexers' losses, from the definitions and transformers' own layers."""
     common = {"hidden_size": 32, "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 16}
     full = transformers.LlamaConfig(**common, intermediate_size=96, attn_implementation="sdpa")
-    linear = {"linear_num_value_heads": 2, "linear_num_key_heads": 1, "linear_key_head_dim": 16, "linear_value_head_dim": 16}
-    experts = transformers.Qwen3MoeConfig(**common, experts_implementation="eager", num_experts=4, num_experts_per_tok=2, moe_intermediate_size=16, norm_topk_prob=True)
+    linear = {
+        "linear_num_value_heads": 2,
+        "linear_num_key_heads": 1,
+        "linear_key_head_dim": 16,
+        "linear_value_head_dim": 16,
+    }
+    experts = transformers.Qwen3MoeConfig(
+        **common,
+        experts_implementation="eager",
+        num_experts=4,
+        num_experts_per_tok=2,
+        moe_intermediate_size=16,
+        norm_topk_prob=True,
+    )
     losses = []
 
     def below(prefix):
-        return {name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)}
+        return {
+            name.removeprefix(prefix): x for name, x in weights.items() if name.startswith(prefix)
+        }
 
     def call(module, prefix, *inputs):
         return torch.func.functional_call(module, below(prefix), inputs, strict=True)
@@ -225,23 +277,47 @@ def mixed_reference(weights, ids, layers=MIXED, dense=False):
             angles = llama.LlamaRotaryEmbedding(full)(x, torch.arange(x.size(1))[None])
             return call(llama.LlamaAttention(full, 0), at + "self_attn.", x, angles, None)[0]
         if kind == "gated_delta":
-            return call(qwen3_5.Qwen3_5GatedDeltaNet(transformers.Qwen3_5TextConfig(**common, **linear), 0), at + "linear_attn.", x)
-        out, loss = hybrids.layer(below(at + "self_attn."), x, None, heads=2, groups=2, window=9, rotary=4, top_k=5, dense=dense)
+            return call(
+                qwen3_5.Qwen3_5GatedDeltaNet(transformers.Qwen3_5TextConfig(**common, **linear), 0),
+                at + "linear_attn.",
+                x,
+            )
+        out, loss = hybrids.layer(
+            below(at + "self_attn."),
+            x,
+            None,
+            heads=2,
+            groups=2,
+            window=9,
+            rotary=4,
+            top_k=5,
+            dense=dense,
+        )
         losses.append(loss)
         return out
 
     def mlp(kind, at, x):
-        return call(llama.LlamaMLP(full) if kind == "dense" else qwen3_moe.Qwen3MoeSparseMoeBlock(experts), at + "mlp.", x)
+        return call(
+            llama.LlamaMLP(full) if kind == "dense" else qwen3_moe.Qwen3MoeSparseMoeBlock(experts),
+            at + "mlp.",
+            x,
+        )
 
     x = weights["model.embed_tokens.weight"][ids][:, :, None].expand(-1, -1, 4, -1)
     for i, layer in enumerate(layers):
         at, kinds = f"model.layers.{i}.", (layer, "dense") if isinstance(layer, str) else layer
-        parts = zip(kinds, (mixer, mlp), ("attn_hc.", "ffn_hc."), ("input", "post_attention"), strict=True)
+        parts = zip(
+            kinds, (mixer, mlp), ("attn_hc.", "ffn_hc."), ("input", "post_attention"), strict=True
+        )
         for kind, sublayer, around, norm in parts:
             pre, post, mix = hybrids.hyper_gates(x, **below(at + around), eps=1e-6)
-            normed = hybrids.rms((pre[..., None] * x).sum(2)) * weights[f"{at}{norm}_layernorm.weight"]
+            normed = (
+                hybrids.rms((pre[..., None] * x).sum(2)) * weights[f"{at}{norm}_layernorm.weight"]
+            )
             x = mix @ x + post[..., None] * sublayer(kind, at, normed)[:, :, None]
-    return hybrids.rms(x.mean(2)) * weights["model.norm.weight"] @ weights["lm_head.weight"].T, sum(losses)
+    return hybrids.rms(x.mean(2)) * weights["model.norm.weight"] @ weights["lm_head.weight"].T, sum(
+        losses
+    )
 
 
 @pytest.mark.parametrize(("dense", "recomputes"), [(False, False), (True, True)])
@@ -262,11 +338,19 @@ def test_a_hybrids_losses_and_gradients(device, dense, recomputes):
         assert_near(parameter.grad, weights[name].grad, name)
 
 
-@pytest.mark.parametrize("layers", [MIXED, ["sliding"], ["gated_delta"]], ids=["mixed", "sliding", "delta"])
+@pytest.mark.parametrize(
+    "layers", [MIXED, ["sliding"], ["gated_delta"]], ids=["mixed", "sliding", "delta"]
+)
 def test_a_hybrid_in_an_engine(device, layers):
     model, state = make_mixed(device, layers)
     # Too few pages for three at once.
-    stats = assert_engine_gives(model, lambda ids: mixed_reference(state, ids, layers)[0], [20, 31, 27, 1], count=80, cache_tokens=192)
+    stats = assert_engine_gives(
+        model,
+        lambda ids: mixed_reference(state, ids, layers)[0],
+        [20, 31, 27, 1],
+        count=80,
+        cache_tokens=192,
+    )
     assert stats.preemptions > 0
 
 
@@ -280,7 +364,10 @@ def test_a_hybrid_is_saved_and_loaded(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     save_byte_tokenizer(tmp_path)
     llm.save(model, "saved")
-    assert sorted(path.name for path in Path("saved").iterdir()) == ["config.json", "model.safetensors"]
+    assert sorted(path.name for path in Path("saved").iterdir()) == [
+        "config.json",
+        "model.safetensors",
+    ]
     save_byte_tokenizer(Path("saved"))
     llm.save(model, "saved")
     ids = random_ids(1, 57)
@@ -302,9 +389,22 @@ def test_the_caches_bytes_for_each_token(tmp_path):
     """The figures of docs/hybrid.md."""
 
     def bytes_a_token(kind):
-        sizes = {"heads": 16, "head_size": 128, "index_heads": 1, "index_head_size": 128, "mlp_width": 8}
-        llm.save(llm.make_hybrid(8, 8, [kind], **sizes, device="cpu", dtype=heddle.bfloat16), tmp_path)
-        short, long = (llm.plan_memory(tmp_path, dtype=heddle.bfloat16, cache_tokens=n, max_sequences=1).cache_bytes for n in (4096, 40_960))
+        sizes = {
+            "heads": 16,
+            "head_size": 128,
+            "index_heads": 1,
+            "index_head_size": 128,
+            "mlp_width": 8,
+        }
+        llm.save(
+            llm.make_hybrid(8, 8, [kind], **sizes, device="cpu", dtype=heddle.bfloat16), tmp_path
+        )
+        short, long = (
+            llm.plan_memory(
+                tmp_path, dtype=heddle.bfloat16, cache_tokens=n, max_sequences=1
+            ).cache_bytes
+            for n in (4096, 40_960)
+        )
         return (long - short) / (40_960 - 4096)
 
     assert [bytes_a_token(kind) for kind in ("full", "csa", "hca", "sliding")] == [8192, 128, 8, 0]

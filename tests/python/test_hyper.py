@@ -27,7 +27,9 @@ def sublayer(x):
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16"])
-@pytest.mark.parametrize(("shape", "rounds"), [((2, 9, 4, 24), 20), ((5, 3, 7), 1), ((1, 10), 3), ((2, 8, 8), 5)])
+@pytest.mark.parametrize(
+    ("shape", "rounds"), [((2, 9, 4, 24), 20), ((5, 3, 7), 1), ((1, 10), 3), ((2, 8, 8), 5)]
+)
 def test_against_the_paper(device, dtype, shape, rounds):
     if dtype != "float32" and rounds != 20 and device == "cpu":
         pytest.skip("each is a further compilation of the same kernels")
@@ -38,7 +40,9 @@ def test_against_the_paper(device, dtype, shape, rounds):
         return mixing.write(sublayer(mixing.input))
 
     def reference(streams, projection, small):
-        gates = hybrids.hyper_gates(streams.to(small.dtype), projection, small[:-3], small[-3:], rounds)
+        gates = hybrids.hyper_gates(
+            streams.to(small.dtype), projection, small[:-3], small[-3:], rounds
+        )
         pre, post, mix = (x.to(streams.dtype) for x in gates)
         update = sublayer((pre[..., None] * streams).sum(-2))
         return mix @ streams + post[..., None] * update[..., None, :]
@@ -50,11 +54,16 @@ def test_against_the_paper(device, dtype, shape, rounds):
 @pytest.mark.parametrize("width", [16, 2056])
 def test_against_transformers(device, width):
     config = DeepseekV4Config(hidden_size=width, hc_eps=1e-2)
-    around, head = (hybrids.shake(kind(config)) for kind in (v4.DeepseekV4HyperConnection, v4.DeepseekV4HyperHead))
+    around, head = (
+        hybrids.shake(kind(config))
+        for kind in (v4.DeepseekV4HyperConnection, v4.DeepseekV4HyperHead)
+    )
     with torch.no_grad():
         for small in (around.base, around.scale, head.hc_base, head.hc_scale):
             small.copy_(values(len(small)))
-    own_around = hybrids.load(nn.HyperConnection(width, eps=1e-2, device=device), around.state_dict())
+    own_around = hybrids.load(
+        nn.HyperConnection(width, eps=1e-2, device=device), around.state_dict()
+    )
     own_head = hybrids.load(nn.HyperHead(width, eps=1e-2, device=device), head.state_dict())
 
     def reference(streams):
@@ -99,7 +108,10 @@ def test_gradients_however_it_is_used(device, uses):
 
     def reference(streams, *weights):
         pre, post, mix = hybrids.hyper_gates(streams, *weights)
-        return use((pre[..., None] * streams).sum(-2), lambda y: mix @ streams + post[..., None] * y[..., None, :])
+        return use(
+            (pre[..., None] * streams).sum(-2),
+            lambda y: mix @ streams + post[..., None] * y[..., None, :],
+        )
 
     assert_twins(own, reference, make_inputs((2, 9, 4, 24)), device)
 

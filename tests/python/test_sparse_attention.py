@@ -29,11 +29,19 @@ def whole_numbers(*shape, seed, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize(
     ("tokens", "ratio", "overlap", "masked"),
-    [(23, 4, True, False), (23, 4, True, True), (40, 7, False, True), (5, 1, True, False), (3, 4, True, True)],
+    [
+        (23, 4, True, False),
+        (23, 4, True, True),
+        (40, 7, False, True),
+        (5, 1, True, False),
+        (3, 4, True, True),
+    ],
 )
 def test_compress(device, dtype, tokens, ratio, overlap, masked):
     mask = flags(2, tokens) if masked else None
-    inputs = [values(2, tokens, 10, dtype=dtype, seed=i) * 2 for i in range(2)] + [values(ratio, 10)]
+    inputs = [values(2, tokens, 10, dtype=dtype, seed=i) * 2 for i in range(2)] + [
+        values(ratio, 10)
+    ]
     options = moved({"overlap": overlap, "mask": mask}, device)
     assert_twins(
         lambda *x: F.compress(*x, **options)[0],
@@ -100,7 +108,9 @@ def check_attention(device, dtype, case, with_loss):
     if case.get("masked"):
         seen |= {"mask": flags(batch, tokens), "entry_mask": flags(batch, entries, seed=1)}
     visible = hybrids.visible((batch, tokens), entries, **seen)
-    options = seen | {name: case[name] for name in ("scale", "value_size", "window") if name in case}
+    options = seen | {
+        name: case[name] for name in ("scale", "value_size", "window") if name in case
+    }
     if "k" in case:
         # Among them are entries that their queries do not see, and gaps.
         indices = values(batch, tokens, entries + 2).argsort(-1)[..., : case["k"]]
@@ -108,7 +118,11 @@ def check_attention(device, dtype, case, with_loss):
         visible = visible & hybrids.listed(indices, entries)
     shapes = [(batch, tokens, heads, size), (batch, entries, size), (batch, tokens, size), (heads,)]
     if with_loss:
-        shapes += [(batch, tokens, index_heads, index_size), (batch, entries, index_size), (batch, tokens, index_heads)]
+        shapes += [
+            (batch, tokens, index_heads, index_size),
+            (batch, entries, index_size),
+            (batch, tokens, index_heads),
+        ]
     inputs = [values(*shape, dtype=dtype, seed=i) for i, shape in enumerate(shapes)]
     if with_loss:
         inputs[6] = inputs[6] * (index_heads * index_size) ** -0.5
@@ -118,8 +132,14 @@ def check_attention(device, dtype, case, with_loss):
 
     def reference(queries, keys, local, sinks, *indexer):
         out, mass = hybrids.attend(
-            queries, keys, visible, **given(local, sinks), window=window, mask=seen.get("mask"),
-            scale=case.get("scale"), size=case.get("value_size"),
+            queries,
+            keys,
+            visible,
+            **given(local, sinks),
+            window=window,
+            mask=seen.get("mask"),
+            scale=case.get("scale"),
+            size=case.get("value_size"),
         )
         if not indexer:
             return out
@@ -167,7 +187,9 @@ def test_the_sizes_of_real_models(device, dtype, case):
     usual = {"batch": 1, "tokens": 300, "entries": 150, "ratio": 2, "window": 128, "sinks": True}
     if not device.startswith("cuda"):
         usual |= {"tokens": 2, "ratio": 0}
-    case = {name: x for name, x in (usual | case).items() if (name, x) != ("window", 0)} | {"schedules": ["automatic"]}
+    case = {name: x for name, x in (usual | case).items() if (name, x) != ("window", 0)} | {
+        "schedules": ["automatic"]
+    }
     check_attention(device, dtype, case, with_loss=True)
 
 
@@ -196,7 +218,9 @@ def test_hidden_entries_are_never_read(device):
 
 
 def test_a_nan_is_not_lost(device):
-    queries, keys, weights = (ours(values(*shape), device) for shape in [(1, 3, 2, 8), (1, 3, 8), (1, 3, 2)])
+    queries, keys, weights = (
+        ours(values(*shape), device) for shape in [(1, 3, 2, 8), (1, 3, 8), (1, 3, 2)]
+    )
     keys[0, 1, 0] = float("nan")
     assert F.select_entries(queries, keys, weights, 1)[0, :, 0].tolist() == [0, 1, 1]
     out = F.sparse_attention(queries, keys)

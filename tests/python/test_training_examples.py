@@ -115,7 +115,9 @@ def test_a_gpts_loss_follows_pytorchs(language, pytorchs_run, tmp_path):
 def test_a_hybrid_model_learns_a_text_and_continues_it(tmp_path):
     text = real_text()
     (tmp_path / "text").write_bytes(text)
-    lines = run("python", "hybrid", tmp_path / "text", STEPS, "--save", tmp_path).stdout.splitlines()
+    lines = run(
+        "python", "hybrid", tmp_path / "text", STEPS, "--save", tmp_path
+    ).stdout.splitlines()
     _, language, indexer = torch.tensor([[*map(float, line.split())] for line in lines[:STEPS]]).T
     shares = torch.tensor(list(text)).bincount() / len(text)
     assert language[-10:].mean() < 0.75 * torch.special.entr(shares).sum()

@@ -42,8 +42,8 @@ struct HybridConfig {
   std::optional<std::int64_t> key_heads = {};
 
   // See `nn::CompressedOptions`.
-  /// Where these three are left out: half the width, the width over the groups, and a quarter of the
-  /// smaller head's pairs.
+  /// Where these three are left out: half the width, the width over the groups, and a quarter of
+  /// the smaller head's pairs.
   std::optional<std::int64_t> query_rank = {};
   std::optional<std::int64_t> output_rank = {};
   std::optional<std::int64_t> rotary_size = {};

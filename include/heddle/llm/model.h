@@ -58,8 +58,8 @@ struct LossOptions {
 struct Losses {
   /// As `Model::loss` gives it.
   Tensor language;
-  /// The sum over CSA layers of their indexers' losses, which alone train those. Each is a mean over
-  /// tokens, supervised or not.
+  /// The sum over CSA layers of their indexers' losses, which alone train those. Each is a mean
+  /// over tokens, supervised or not.
   Tensor indexer;
   /// The sum over a hybrid model's mixtures of experts of `nn::MoE`'s balance loss.
   Tensor balance;
@@ -84,8 +84,8 @@ class Model : public nn::Module {
   /// The f32 cross-entropy of the examples' supervised tokens. They are packed into one pass, in
   /// which none attends to another, and their logits never all exist.
   Tensor loss(const std::vector<Example>& examples, const LossOptions& options = {}) const;
-  /// That, with the losses of its layers. For a `dense` warm-up of the indexers, a CSA layer attends
-  /// to every entry that it sees.
+  /// That, with the losses of its layers. For a `dense` warm-up of the indexers, a CSA layer
+  /// attends to every entry that it sees.
   Losses losses(const std::vector<Example>& examples, const LossOptions& options = {},
                 bool dense = false) const;
 

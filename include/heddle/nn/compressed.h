@@ -24,12 +24,14 @@ struct CompressorOptions {
   std::int64_t ratio = 4;
   /// See `CompressOptions`.
   bool overlap = false;
-  /// It turns neighbours among an entry's last channels, to the position of its block's first token.
+  /// It turns neighbours among an entry's last channels, to the position of its block's first
+  /// token.
   Rotary rotary = {};
   double epsilon = 1e-6;
 };
 
-/// Makes an entry of `size` channels from each whole block of tokens: pooled, normalised and turned.
+/// Makes an entry of `size` channels from each whole block of tokens: pooled, normalised and
+/// turned.
 class Compressor : public Module {
  public:
   Compressor(std::int64_t width, std::int64_t size, const CompressorOptions& compressor = {},
@@ -69,9 +71,9 @@ struct IndexerContext {
   Visibility visibility = {};
 };
 
-/// DeepSeek's sparse attention (DSA) chooses each query's entries with this. Its parameters have the
-/// names of transformers' `deepseek_v32`. It detaches its input and its latent, and learns only from
-/// the loss of `sparse_attention_with_loss`.
+/// DeepSeek's sparse attention (DSA) chooses each query's entries with this. Its parameters have
+/// the names of transformers' `deepseek_v32`. It detaches its input and its latent, and learns only
+/// from the loss of `sparse_attention_with_loss`.
 class Indexer : public Module {
  public:
   explicit Indexer(std::int64_t width, const IndexerOptions& indexer = {},
@@ -126,10 +128,10 @@ struct CompressedOptions {
 
 /// What one `CompressedAttention` remembers of a batch of sequences, all of one length.
 ///
-/// Entries lie in pages, so an append writes only what is new, and forks share their past. The pages
-/// come from a pool that doubles when it runs out, which copies it; `reserve` prevents that. Each
-/// sequence also has its window and its unfinished blocks, whose size is fixed. Threads take turns
-/// on a cache and its forks.
+/// Entries lie in pages, so an append writes only what is new, and forks share their past. The
+/// pages come from a pool that doubles when it runs out, which copies it; `reserve` prevents that.
+/// Each sequence also has its window and its unfinished blocks, whose size is fixed. Threads take
+/// turns on a cache and its forks.
 class CompressedCache {
  public:
   CompressedCache(CompressedCache&&) noexcept;
@@ -161,24 +163,24 @@ class CompressedCache {
   std::unique_ptr<State> state_;
 };
 
-/// DeepSeek-V4's attention, with the parameters' names of transformers' `deepseek_v4`. Its sinks and
-/// position biases are made in f32 whatever the options' dtype. Padding gives zeros.
+/// DeepSeek-V4's attention, with the parameters' names of transformers' `deepseek_v4`. Its sinks
+/// and position biases are made in f32 whatever the options' dtype. Padding gives zeros.
 class CompressedAttention : public Module {
  public:
   CompressedAttention(std::int64_t width, Compression kind, const CompressedOptions& attention = {},
                       const ModuleOptions& options = {});
 
   Tensor forward(const Tensor& x, const Tensor& mask = {}) const;
-  /// With its indexer's loss, which is 0 unless it is CSA. For a `dense` warm-up, a query attends to
-  /// every entry that it sees.
+  /// With its indexer's loss, which is 0 unless it is CSA. For a `dense` warm-up, a query attends
+  /// to every entry that it sees.
   IndexedAttention forward_with_loss(const Tensor& x, const Tensor& mask = {},
                                      bool dense = false) const;
 
   /// An empty one, for this layer alone, on its device and in its dtype or that of autocast.
   CompressedCache make_cache(std::int64_t batch) const;
-  /// Takes the sequences' next tokens, and appends them to the cache. However a sequence is cut, the
-  /// result is that of `forward` on all of it. It has no gradient and cannot be captured, and throws
-  /// `UnsupportedError` for either; and `ValueError` for another layer's or batch's cache.
+  /// Takes the sequences' next tokens, and appends them to the cache. However a sequence is cut,
+  /// the result is that of `forward` on all of it. It has no gradient and cannot be captured, and
+  /// throws `UnsupportedError` for either; and `ValueError` for another layer's or batch's cache.
   Tensor forward(const Tensor& x, CompressedCache& cache, const Tensor& mask = {}) const;
 
   Compression kind() const { return kind_; }

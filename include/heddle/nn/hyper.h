@@ -7,8 +7,8 @@
 
 namespace heddle::nn {
 
-/// Takes the place of `x + sublayer(x)`, for streams [..., streams, width]. They begin as copies of a
-/// token's embedding. Its parameters are "fn", "base" and "scale".
+/// Takes the place of `x + sublayer(x)`, for streams [..., streams, width]. They begin as copies of
+/// a token's embedding. Its parameters are "fn", "base" and "scale".
 class HyperConnection : public Module {
  public:
   explicit HyperConnection(std::int64_t width, std::int64_t streams = 4,

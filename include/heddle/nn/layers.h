@@ -103,7 +103,6 @@ class PackedLinear {
   friend struct Registry;
   PackedLinear() = default;
 
-
   std::vector<std::shared_ptr<Linear>> parts_;
 };
 

@@ -20,8 +20,8 @@ struct CompressOptions {
 struct CompressedEntries {
   /// [B, T / ratio, D].
   Tensor entries;
-  /// bool [B, T / ratio], where the tokens have a mask: false for an entry that pooled none of them,
-  /// and is zeros.
+  /// bool [B, T / ratio], where the tokens have a mask: false for an entry that pooled none of
+  /// them, and is zeros.
   Tensor mask = {};
 };
 
@@ -51,9 +51,9 @@ struct IndexerInputs {
   Tensor weights;  ///< [B, T, heads].
 };
 
-/// i32 [B, T, count]: the entries with the best scores, of those that each query sees. The best comes
-/// first, and among equals the lower index; -1 fills the rest. A NaN is the best of all. `count` is
-/// from 1 to 8,192. It has no gradient.
+/// i32 [B, T, count]: the entries with the best scores, of those that each query sees. The best
+/// comes first, and among equals the lower index; -1 fills the rest. A NaN is the best of all.
+/// `count` is from 1 to 8,192. It has no gradient.
 Tensor select_entries(const IndexerInputs& indexer, std::int64_t count,
                       const Visibility& visibility = {}, Schedule schedule = Schedule::automatic);
 
@@ -76,9 +76,9 @@ struct SparseAttentionOptions {
   Schedule schedule = Schedule::automatic;
 };
 
-/// [B, T, H, value size] for `queries` [B, T, H, D] and `entries` [B, S, D], each of which is the key
-/// and the value of every head. D is at most 1,024. A query that sees nothing gives zeros. On a GPU,
-/// the keys' gradients are summed by atomics, so their last bits vary from run to run.
+/// [B, T, H, value size] for `queries` [B, T, H, D] and `entries` [B, S, D], each of which is the
+/// key and the value of every head. D is at most 1,024. A query that sees nothing gives zeros. On a
+/// GPU, the keys' gradients are summed by atomics, so their last bits vary from run to run.
 Tensor sparse_attention(const Tensor& queries, const Tensor& entries,
                         const SparseAttentionOptions& options = {});
 

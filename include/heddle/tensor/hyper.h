@@ -1,8 +1,8 @@
 // Manifold-constrained hyper-connections (mHC): a token's state is N streams of C channels, which
 // each sublayer reads, mixes and writes to by gates of its own. docs/hybrid.md has the mathematics.
 //
-// They take f32, f16 and bf16, compute in f32, and ignore autocast. Every tensor has a gradient, but
-// no second derivative.
+// They take f32, f16 and bf16, compute in f32, and ignore autocast. Every tensor has a gradient,
+// but no second derivative.
 #pragma once
 
 #include <heddle/tensor/tensor.h>
@@ -33,7 +33,8 @@ struct HyperOptions {
 class StreamMixing {
  public:
   /// `streams` is [..., N, C], with N from 1 to 8.
-  StreamMixing(const Tensor& streams, const HyperWeights& weights, const HyperOptions& options = {});
+  StreamMixing(const Tensor& streams, const HyperWeights& weights,
+               const HyperOptions& options = {});
 
   /// [..., C]: the gated sum of the streams.
   const Tensor& input() const { return input_; }

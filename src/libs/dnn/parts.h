@@ -8,7 +8,8 @@ namespace heddle::dnn {
 /// results.
 class Parts {
  public:
-  /// How many parts of that many keys give `tasks` about `wanted` blocks, with none under `shortest`.
+  /// How many parts of that many keys give `tasks` about `wanted` blocks, with none under
+  /// `shortest`.
   static int choose(std::int64_t keys, std::int64_t tasks, std::int64_t wanted,
                     std::int64_t shortest);
 

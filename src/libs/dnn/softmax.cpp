@@ -111,14 +111,15 @@ std::pair<Value, LogTotal> normalise(const Value& peak, const Value& total,
   return {share * fast::reciprocal(whole), {top, log(whole)}};
 }
 
-RunningSoftmax::Result RunningSoftmax::finish_rows(const std::array<std::optional<Value>, 2>& sinks) const {
+RunningSoftmax::Result RunningSoftmax::finish_rows(
+    const std::array<std::optional<Value>, 2>& sinks) const {
   std::vector<std::pair<Value, LogTotal>> rows;
   std::vector<Value> empty;
   for (int row = 0; row < 2; ++row) {
     const Value total = across_neighbours(total_.at(row), added);
     const Value peak = peak_.at(row);
-    rows.push_back(
-        normalise(exponent_.huge ? peak : peak * exponent_.factor * (1 / kLog2E), total, sinks.at(row)));
+    rows.push_back(normalise(exponent_.huge ? peak : peak * exponent_.factor * (1 / kLog2E), total,
+                             sinks.at(row)));
     empty.push_back((peak == -kInfinity) & (total == 0));
   }
   return {{rows[0].first, rows[1].first}, {rows[0].second, rows[1].second}, {empty[0], empty[1]}};

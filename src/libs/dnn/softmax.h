@@ -74,7 +74,9 @@ class RunningSoftmax {
     kernel::Value apply(const kernel::Registers& sums, int index) const;
   };
   /// A `sink` is a further score, in natural units, that has no value.
-  Result finish(const std::optional<kernel::Value>& sink = {}) const { return finish_rows({sink, sink}); }
+  Result finish(const std::optional<kernel::Value>& sink = {}) const {
+    return finish_rows({sink, sink});
+  }
   /// The same where the two rows have sinks of their own.
   Result finish_rows(const std::array<std::optional<kernel::Value>, 2>& sinks) const;
 

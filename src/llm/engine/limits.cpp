@@ -53,7 +53,8 @@ std::int64_t bytes_of(const std::vector<Shape>& shapes, DType dtype) {
 }
 
 std::int64_t state_bytes(const Geometry& geometry, DType dtype, const Limits& limits) {
-  return limits.sequences * (bytes_of(geometry.states, DType::f32) + bytes_of(geometry.rings, dtype));
+  return limits.sequences *
+         (bytes_of(geometry.states, DType::f32) + bytes_of(geometry.rings, dtype));
 }
 
 /// Before memory is considered, and without the pages.
@@ -100,7 +101,8 @@ Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
   const std::int64_t usable =
       is_known ? memory.free_bytes / 10 * 9 - weight_bytes : kCautiousCacheBytes;
   const auto besides_pages = [&] {
-    return state_bytes(geometry, dtype, limits) + (is_known ? working_bytes(geometry, dtype, limits) : 0);
+    return state_bytes(geometry, dtype, limits) +
+           (is_known ? working_bytes(geometry, dtype, limits) : 0);
   };
   // Sequences are of no use without pages, which get at least half.
   while (!options.max_sequences && limits.sequences > 1 && besides_pages() > usable / 2)
@@ -110,7 +112,8 @@ Sizing size_engine(const Geometry& geometry, const Device& device, DType dtype,
   const std::int64_t page = bytes_of(page_shapes, dtype);
   // A model may keep nothing in pages, and each still has its places in the tables.
   std::int64_t layer_page = 2 * sizeof(std::int32_t);
-  for (const Shape& shape : page_shapes) layer_page = std::max(layer_page, bytes_of({shape}, dtype));
+  for (const Shape& shape : page_shapes)
+    layer_page = std::max(layer_page, bytes_of({shape}, dtype));
   // While the cache grows, one layer is there twice. Images' embeddings last as long as their
   // pages.
   const std::int64_t beside_page =

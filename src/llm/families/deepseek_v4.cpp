@@ -11,15 +11,18 @@ namespace {
 
 struct ClampedSettings {
   explicit ClampedSettings(const Config& config)
-      : experts(config.size("n_routed_experts", config.size("num_local_experts", 256), dnn::kMostExperts)),
+      : experts(config.size("n_routed_experts", config.size("num_local_experts", 256),
+                            dnn::kMostExperts)),
         chosen(config.size("num_experts_per_tok", 6)),
         inner(config.size("intermediate_size", config.size("moe_intermediate_size", 2048))),
         limit(config.real("swiglu_limit", 10)),
         scale(config.real("routed_scaling_factor", 1.5)),
         bias(config.flag("mlp_bias", false)),
         scoring(config.text("scoring_func", "sqrtsoftplus")) {
-    HEDDLE_REQUIRE(chosen <= experts, "{}: a token cannot choose {} of {} experts", config.path(), chosen, experts);
-    if (scoring != "sqrtsoftplus" && scoring != "sigmoid") config.refuse("scoring_func", scoring, "sqrtsoftplus and sigmoid");
+    HEDDLE_REQUIRE(chosen <= experts, "{}: a token cannot choose {} of {} experts", config.path(),
+                   chosen, experts);
+    if (scoring != "sqrtsoftplus" && scoring != "sigmoid")
+      config.refuse("scoring_func", scoring, "sqrtsoftplus and sigmoid");
     if (!config.flag("norm_topk_prob", true)) config.refuse("norm_topk_prob", "false", "only true");
     if (const std::int64_t shared = config.count("n_shared_experts", 1); shared != 1)
       config.refuse("n_shared_experts", std::to_string(shared), "only 1");
@@ -37,23 +40,27 @@ struct ClampedSettings {
 /// Routed experts and a shared one. In a hashed layer, a table gives each token id its experts.
 class ClampedExperts : public StackMlp {
  public:
-  ClampedExperts(const ClampedSettings& s, std::int64_t width, std::optional<std::int64_t> hashed_ids,
-                 const nn::ModuleOptions& options)
+  ClampedExperts(const ClampedSettings& s, std::int64_t width,
+                 std::optional<std::int64_t> hashed_ids, const nn::ModuleOptions& options)
       : s_(s),
         is_hashed_(hashed_ids.has_value()),
         gate_(register_module("gate", nn::Module())),
         experts_(register_module("experts", nn::Module())),
         shared_(register_module("shared_experts", nn::Module())),
-        shared_gate_up_(*shared_, width, {{"gate_proj", s.inner}, {"up_proj", s.inner}}, s.bias, options),
-        shared_down_(shared_->register_module("down_proj", nn::Linear(s.inner, width, s.bias, options))) {
+        shared_gate_up_(*shared_, width, {{"gate_proj", s.inner}, {"up_proj", s.inner}}, s.bias,
+                        options),
+        shared_down_(
+            shared_->register_module("down_proj", nn::Linear(s.inner, width, s.bias, options))) {
     nn::add_parameter(*gate_, "weight", Shape{s.experts, width}, options, {});
-    gate_->register_buffer(choice_name(), hashed_ids ? empty({*hashed_ids, s.chosen}, {DType::i64, options.device})
-                                                     : empty({s.experts}, {DType::f32, options.device}));
+    gate_->register_buffer(choice_name(),
+                           hashed_ids ? empty({*hashed_ids, s.chosen}, {DType::i64, options.device})
+                                      : empty({s.experts}, {DType::f32, options.device}));
     nn::add_parameter(*experts_, "gate_up_proj", Shape{s.experts, 2 * s.inner, width}, options, {});
     nn::add_parameter(*experts_, "down_proj", Shape{s.experts, width, s.inner}, options, {});
   }
 
-  Sublayer forward(const Tensor& given, const nn::RMSNorm& norm, const Batch& batch, bool /*wants_loss*/) const override {
+  Sublayer forward(const Tensor& given, const nn::RMSNorm& norm, const Batch& batch,
+                   bool /*wants_loss*/) const override {
     const Tensor x = norm(given);
     const ExpertChoices choices = route(x, batch.ids);
     const ExpertDispatch plan(choices.experts, s_.experts);
@@ -74,7 +81,8 @@ class ClampedExperts : public StackMlp {
     const Tensor logits = linear(x.to(DType::f32), gate_->get_tensor("weight").to(DType::f32));
     const Tensor scores = s_.scoring == "sigmoid" ? sigmoid(logits) : sqrt(softplus(logits));
     const Tensor& table = gate_->get_tensor(choice_name());
-    const Tensor experts = is_hashed_ ? index_select(table, 0, ids) : topk(scores.detach() + table, s_.chosen, 1).indices;
+    const Tensor experts = is_hashed_ ? index_select(table, 0, ids)
+                                      : topk(scores.detach() + table, s_.chosen, 1).indices;
     const Tensor own = gather(scores, 1, experts);
     return {own / (sum(own, {1}, /*keepdim=*/true) + 1e-20) * s_.scale, experts};
   }
@@ -97,9 +105,14 @@ class ClampedExperts : public StackMlp {
 nn::Rotary deepseek_rotary(const Config& config, std::int64_t head_size, bool compresses) {
   const Config all = Rope::settings(config);
   const bool is_nested = all.holds_object("main") && all.holds_object("compress");
-  const Config own = is_nested ? all.child(compresses ? "compress" : "main") : compresses ? all : Config::empty(config.path());
-  const double older = config.has("qk_rope_head_dim") ? config.real("qk_rope_head_dim") / static_cast<double>(head_size) : 0.125;
-  const double part = is_nested ? own.real("partial_rotary_factor") : config.real("partial_rotary_factor", older);
+  const Config own = is_nested    ? all.child(compresses ? "compress" : "main")
+                     : compresses ? all
+                                  : Config::empty(config.path());
+  const double older = config.has("qk_rope_head_dim")
+                           ? config.real("qk_rope_head_dim") / static_cast<double>(head_size)
+                           : 0.125;
+  const double part =
+      is_nested ? own.real("partial_rotary_factor") : config.real("partial_rotary_factor", older);
   if (part > 1) config.refuse("partial_rotary_factor", fmt::to_string(part), "at most 1");
   const double theta = is_nested    ? own.real("rope_theta")
                        : compresses ? config.real("compress_rope_theta", 160000)
@@ -112,16 +125,19 @@ nn::Rotary deepseek_rotary(const Config& config, std::int64_t head_size, bool co
 std::vector<Mixer> deepseek_mixers(const Config& config, std::int64_t layers) {
   std::vector<Mixer> mixers;
   if (config.has("layer_types")) {
-    for (const int type : read_types(config, "layer_types", layers, std::span(kMixerTypes).first(3)))
+    for (const int type :
+         read_types(config, "layer_types", layers, std::span(kMixerTypes).first(3)))
       mixers.push_back(static_cast<Mixer>(type));
     return mixers;
   }
   const std::vector<std::int32_t> ratios = config.ids("compress_ratios");
   HEDDLE_REQUIRE(!config.has("compress_ratios") || std::ssize(ratios) >= layers,
-                 "{}: compress_ratios has {} entries for {} layers", config.path(), ratios.size(), layers);
+                 "{}: compress_ratios has {} entries for {} layers", config.path(), ratios.size(),
+                 layers);
   for (std::int64_t i = 0; i < layers; ++i) {
     const std::int32_t ratio = !ratios.empty() ? ratios[i] : i > 2 && i % 2 == 1 ? 4 : 128;
-    if (ratio != 0 && ratio != 4 && ratio != 128) config.refuse("entry of compress_ratios", std::to_string(ratio), "0, 4 and 128");
+    if (ratio != 0 && ratio != 4 && ratio != 128)
+      config.refuse("entry of compress_ratios", std::to_string(ratio), "0, 4 and 128");
     mixers.push_back(ratio == 0 ? Mixer::sliding : ratio == 4 ? Mixer::csa : Mixer::hca);
   }
   return mixers;
@@ -145,18 +161,22 @@ StackSettings read_deepseek_v4(const Config& config) {
   }
   const ClampedSettings own(config);
   s.mlp_columns = own.chosen * (3 * own.inner + 2 * s.width) + 3 * own.inner;
-  s.make_mlp = [=, width = s.width, ids = s.vocabulary_size](std::int64_t layer, const nn::ModuleOptions& options) {
-    return std::make_shared<ClampedExperts>(own, width, is_hashed[layer] != 0 ? std::optional(ids) : std::nullopt, options);
+  s.make_mlp = [=, width = s.width, ids = s.vocabulary_size](std::int64_t layer,
+                                                             const nn::ModuleOptions& options) {
+    return std::make_shared<ClampedExperts>(
+        own, width, is_hashed[layer] != 0 ? std::optional(ids) : std::nullopt, options);
   };
   return s;
 }
 
 }  // namespace
 
-constexpr Family kDeepseekV4{"deepseek_v4", "DeepseekV4ForCausalLM",
-                             [](const ModelFiles& files) { return read_deepseek_v4(files.config()).geometry(); },
-                             [](const Blueprint& own) { return make_stack(own, read_deepseek_v4(own.config)); },
-                             {.rename = from_deepseek_name, .stored_name = to_deepseek_name},
-                             /*takes_nf4=*/false};
+constexpr Family kDeepseekV4{
+    "deepseek_v4",
+    "DeepseekV4ForCausalLM",
+    [](const ModelFiles& files) { return read_deepseek_v4(files.config()).geometry(); },
+    [](const Blueprint& own) { return make_stack(own, read_deepseek_v4(own.config)); },
+    {.rename = from_deepseek_name, .stored_name = to_deepseek_name},
+    /*takes_nf4=*/false};
 
 }  // namespace heddle::llm

@@ -13,31 +13,34 @@ constexpr auto kWholeNames = std::to_array<Renaming>({{"embed.weight", "embed_to
                                                       {"hc_head_scale", "hc_head.hc_scale"}});
 
 /// Within a layer, in this order. A name is given a dot at its end first.
-constexpr auto kNameParts = std::to_array<Renaming>({{".attn.", ".self_attn."},
-                                                     {".ffn.", ".mlp."},
-                                                     {".attn_norm.", ".input_layernorm."},
-                                                     {".ffn_norm.", ".post_attention_layernorm."},
-                                                     {".hc_attn_", ".attn_hc."},
-                                                     {".hc_ffn_", ".ffn_hc."},
-                                                     {".attn_sink.", ".sinks."},
-                                                     {".indexer.compressor.", ".compressor.indexer."},
-                                                     {".indexer.weights_proj.", ".compressor.indexer.scorer.weights_proj."},
-                                                     {".indexer.wq_b.", ".compressor.indexer.q_b_proj."},
-                                                     {".norm.", ".kv_norm."},
-                                                     {".ape.", ".position_bias."},
-                                                     {".wq_a.", ".q_a_proj."},
-                                                     {".wq_b.", ".q_b_proj."},
-                                                     {".q_norm.", ".q_a_norm."},
-                                                     {".wkv.", ".kv_proj."},
-                                                     {".wgate.", ".gate_proj."},
-                                                     {".wo_a.", ".o_a_proj."},
-                                                     {".wo_b.", ".o_b_proj."},
-                                                     {".gate.bias.", ".gate.e_score_correction_bias."}});
+constexpr auto kNameParts =
+    std::to_array<Renaming>({{".attn.", ".self_attn."},
+                             {".ffn.", ".mlp."},
+                             {".attn_norm.", ".input_layernorm."},
+                             {".ffn_norm.", ".post_attention_layernorm."},
+                             {".hc_attn_", ".attn_hc."},
+                             {".hc_ffn_", ".ffn_hc."},
+                             {".attn_sink.", ".sinks."},
+                             {".indexer.compressor.", ".compressor.indexer."},
+                             {".indexer.weights_proj.", ".compressor.indexer.scorer.weights_proj."},
+                             {".indexer.wq_b.", ".compressor.indexer.q_b_proj."},
+                             {".norm.", ".kv_norm."},
+                             {".ape.", ".position_bias."},
+                             {".wq_a.", ".q_a_proj."},
+                             {".wq_b.", ".q_b_proj."},
+                             {".q_norm.", ".q_a_norm."},
+                             {".wkv.", ".kv_proj."},
+                             {".wgate.", ".gate_proj."},
+                             {".wo_a.", ".o_a_proj."},
+                             {".wo_b.", ".o_b_proj."},
+                             {".gate.bias.", ".gate.e_score_correction_bias."}});
 
-constexpr auto kExpertParts = std::to_array<Renaming>({{".w1.", ".gate_proj."}, {".w2.", ".down_proj."}, {".w3.", ".up_proj."}});
+constexpr auto kExpertParts = std::to_array<Renaming>(
+    {{".w1.", ".gate_proj."}, {".w2.", ".down_proj."}, {".w3.", ".up_proj."}});
 
 void replace_part(std::string& name, std::string_view from, std::string_view to) {
-  if (const std::size_t at = name.find(from); at != std::string::npos) name.replace(at, from.size(), to);
+  if (const std::size_t at = name.find(from); at != std::string::npos)
+    name.replace(at, from.size(), to);
 }
 
 }  // namespace

@@ -7,8 +7,8 @@
 namespace heddle::llm {
 namespace {
 
-constexpr std::array kFamilies{&kGpt2,  &kLlama,    &kMistral, &kQwen2,
-                               &kQwen3, &kQwen3Moe, &kQwen35,  &kQwen35Text, &kDeepseekV4, &kHybrid};
+constexpr std::array kFamilies{&kGpt2,     &kLlama,  &kMistral,    &kQwen2,      &kQwen3,
+                               &kQwen3Moe, &kQwen35, &kQwen35Text, &kDeepseekV4, &kHybrid};
 
 /// Other architectures' options, each with the value that does nothing. Files carry many keys that
 /// no model reads, so it would not do to refuse every key that a family leaves unread.

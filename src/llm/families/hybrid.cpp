@@ -21,7 +21,8 @@ class Adopting : public StackMlp {
 struct DenseStackMlp : Adopting<SwigluMlp> {
   explicit DenseStackMlp(SwigluMlp mlp) : Adopting(std::move(mlp)) {}
 
-  Sublayer forward(const Tensor& x, const nn::RMSNorm& norm, const Batch& /*batch*/, bool /*wants_loss*/) const override {
+  Sublayer forward(const Tensor& x, const nn::RMSNorm& norm, const Batch& /*batch*/,
+                   bool /*wants_loss*/) const override {
     return {part().after(x, norm.before(), {})};
   }
 };
@@ -29,7 +30,8 @@ struct DenseStackMlp : Adopting<SwigluMlp> {
 struct SparseStackMlp : Adopting<nn::MoE> {
   explicit SparseStackMlp(nn::MoE mixture) : Adopting(std::move(mixture)) {}
 
-  Sublayer forward(const Tensor& x, const nn::RMSNorm& norm, const Batch& /*batch*/, bool wants_loss) const override {
+  Sublayer forward(const Tensor& x, const nn::RMSNorm& norm, const Batch& /*batch*/,
+                   bool wants_loss) const override {
     if (!wants_loss) return {part().forward(norm(x))};
     const auto [output, loss] = part().forward_with_loss(norm(x));
     return {output, loss};
@@ -40,7 +42,8 @@ struct SparseStackMlp : Adopting<nn::MoE> {
 
 StackSettings read_hybrid(const Config& config) {
   const std::int64_t version = config.size("format_version");
-  if (version > kHybridVersion) config.refuse("format_version", std::to_string(version), std::to_string(kHybridVersion));
+  if (version > kHybridVersion)
+    config.refuse("format_version", std::to_string(version), std::to_string(kHybridVersion));
   StackSettings s(config);
   const std::int64_t layers = config.size("num_hidden_layers", {}, 1024);
   const nn::Rotary rotary{config.size("qk_rope_head_dim"), config.real("rope_theta")};
@@ -53,19 +56,23 @@ StackSettings read_hybrid(const Config& config) {
   const std::int64_t chosen = config.size("num_experts_per_tok");
   s.mlp_columns = 2 * inner;
   if (std::ranges::count(mlps, static_cast<int>(Mlp::moe)) > 0) {
-    HEDDLE_REQUIRE(chosen <= experts, "{}: a token cannot choose {} of {} experts", config.path(), chosen, experts);
+    HEDDLE_REQUIRE(chosen <= experts, "{}: a token cannot choose {} of {} experts", config.path(),
+                   chosen, experts);
     s.mlp_columns = std::max(s.mlp_columns, chosen * (3 * expert_width + 2 * s.width));
   }
-  s.make_mlp = [=, width = s.width](std::int64_t layer, const nn::ModuleOptions& options) -> std::shared_ptr<StackMlp> {
+  s.make_mlp = [=, width = s.width](std::int64_t layer,
+                                    const nn::ModuleOptions& options) -> std::shared_ptr<StackMlp> {
     if (static_cast<Mlp>(mlps[layer]) == Mlp::dense)
       return std::make_shared<DenseStackMlp>(SwigluMlp(width, inner, false, options));
-    return std::make_shared<SparseStackMlp>(nn::MoE(width, expert_width, experts, chosen, {}, options));
+    return std::make_shared<SparseStackMlp>(
+        nn::MoE(width, expert_width, experts, chosen, {}, options));
   };
   return s;
 }
 
-constexpr Family kHybrid{"heddle_hybrid", "HeddleHybridForCausalLM",
-                         [](const ModelFiles& files) { return read_hybrid(files.config()).geometry(); },
-                         [](const Blueprint& own) { return make_stack(own, read_hybrid(own.config)); }};
+constexpr Family kHybrid{
+    "heddle_hybrid", "HeddleHybridForCausalLM",
+    [](const ModelFiles& files) { return read_hybrid(files.config()).geometry(); },
+    [](const Blueprint& own) { return make_stack(own, read_hybrid(own.config)); }};
 
 }  // namespace heddle::llm

@@ -159,12 +159,13 @@ class Qwen35 : public CausalModel {
     for (const auto& [row, embeddings] : batch.splices)
       x.narrow(0, row, embeddings.size(0)).copy_(embeddings);
     for (std::size_t i = 0; i < layers_->size(); ++i) {
-      x = batch.run_layer(x, [layer = (*layers_)[i], first = norms[2 * i],
-                              second = norms[2 * i + 1],
-                              angles](const Tensor& y, const Batch& own) {
-        const Tensor mixed = layer->delta ? layer->delta->forward(y, first, own, y) : layer->attention->forward(y, first, own, angles);
-        return layer->mlp->after(mixed, second, mixed);
-      });
+      x = batch.run_layer(
+          x, [layer = (*layers_)[i], first = norms[2 * i], second = norms[2 * i + 1], angles](
+                 const Tensor& y, const Batch& own) {
+            const Tensor mixed = layer->delta ? layer->delta->forward(y, first, own, y)
+                                              : layer->attention->forward(y, first, own, angles);
+            return layer->mlp->after(mixed, second, mixed);
+          });
     }
     return x;
   }

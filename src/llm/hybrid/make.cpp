@@ -1,4 +1,5 @@
-// A new hybrid model comes from the `config.json` that it will be saved with, so it loads as itself.
+// A new hybrid model comes from the `config.json` that it will be saved with, so it loads as
+// itself.
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -18,7 +19,8 @@ nlohmann::json hybrid_settings(const HybridConfig& c) {
                       {"format_version", kHybridVersion},
                       {"eos_token_id", c.stop_ids},
                       {"rope_theta", c.rope_theta}};
-  const auto put = [](nlohmann::json& place, const char* field, std::int64_t size, std::int64_t most = 1 << 24) {
+  const auto put = [](nlohmann::json& place, const char* field, std::int64_t size,
+                      std::int64_t most = 1 << 24) {
     nn::require_size(kMaker, field, size, most);
     place = size;
   };
@@ -32,7 +34,8 @@ nlohmann::json hybrid_settings(const HybridConfig& c) {
   put(json["head_dim"], "head_size", c.head_size);
   put(json["o_groups"], "groups", c.groups);
   put(json["q_lora_rank"], "query_rank", c.query_rank.value_or((c.width + 1) / 2));
-  put(json["o_lora_rank"], "output_rank", c.output_rank.value_or((c.width + c.groups - 1) / c.groups));
+  put(json["o_lora_rank"], "output_rank",
+      c.output_rank.value_or((c.width + c.groups - 1) / c.groups));
   put(json["sliding_window"], "window", c.window, 1 << 17);
   put(json["compress_rates"][kMixerTypes[0]], "csa_ratio", c.csa_ratio);
   put(json["compress_rates"][kMixerTypes[1]], "hca_ratio", c.hca_ratio);
@@ -40,7 +43,8 @@ nlohmann::json hybrid_settings(const HybridConfig& c) {
   put(json["index_n_heads"], "index_heads", c.index_heads);
   put(json["index_head_dim"], "index_head_size", c.index_head_size);
   const std::int64_t pairs = std::min(c.head_size, c.index_head_size) / 2;
-  put(json["qk_rope_head_dim"], "rotary_size", c.rotary_size.value_or(2 * std::max<std::int64_t>(pairs / 4, 1)));
+  put(json["qk_rope_head_dim"], "rotary_size",
+      c.rotary_size.value_or(2 * std::max<std::int64_t>(pairs / 4, 1)));
   put(json["intermediate_size"], "mlp_width", c.mlp_width.value_or(3 * c.width));
   put(json["moe_intermediate_size"], "expert_width", c.expert_width.value_or(c.width));
   put(json["n_routed_experts"], "experts", c.experts, dnn::kMostExperts);
@@ -51,11 +55,15 @@ nlohmann::json hybrid_settings(const HybridConfig& c) {
   for (const HybridLayer& layer : c.layers) {
     json["layer_types"].push_back(kMixerTypes.at(static_cast<std::size_t>(layer.mixer)));
     json["mlp_layer_types"].push_back(kHybridMlpTypes.at(static_cast<std::size_t>(layer.mlp)));
-    if (layer.mixer == Mixer::gated_delta) nn::require_size(kMaker, "a gated delta layer's head_size", c.head_size, 256);
+    if (layer.mixer == Mixer::gated_delta)
+      nn::require_size(kMaker, "a gated delta layer's head_size", c.head_size, 256);
   }
-  HEDDLE_REQUIRE(c.rope_theta > 0 && c.rope_theta < 1e38, "{}: rope_theta must be finite and above 0, not {}", kMaker, c.rope_theta);
+  HEDDLE_REQUIRE(c.rope_theta > 0 && c.rope_theta < 1e38,
+                 "{}: rope_theta must be finite and above 0, not {}", kMaker, c.rope_theta);
   for (const std::int32_t id : c.stop_ids) {
-    HEDDLE_REQUIRE(id >= 0 && id < c.vocabulary_size, "{}: the stop id {} is outside the vocabulary of {}", kMaker, id, c.vocabulary_size);
+    HEDDLE_REQUIRE(id >= 0 && id < c.vocabulary_size,
+                   "{}: the stop id {} is outside the vocabulary of {}", kMaker, id,
+                   c.vocabulary_size);
   }
   return json;
 }
@@ -63,11 +71,13 @@ nlohmann::json hybrid_settings(const HybridConfig& c) {
 }  // namespace
 
 std::shared_ptr<Model> make_hybrid(const HybridConfig& config, const HybridOptions& options) {
-  HEDDLE_REQUIRE(is_model_dtype(options.dtype), "{}: a model's dtype is f32, f16 or bf16, not {}", kMaker, options.dtype);
+  HEDDLE_REQUIRE(is_model_dtype(options.dtype), "{}: a model's dtype is f32, f16 or bf16, not {}",
+                 kMaker, options.dtype);
   const nlohmann::json json = hybrid_settings(config);
   const Config own(kMaker, json);
   const StackSettings settings = read_hybrid(own);
-  const ModelInfo info{config.vocabulary_size, config.context_length, config.stop_ids, {}, false, "hybrid"};
+  const ModelInfo info{
+      config.vocabulary_size, config.context_length, config.stop_ids, {}, false, "hybrid"};
   return make_stack({.config = own,
                      .geometry = settings.geometry(),
                      .info = info,

@@ -13,7 +13,8 @@ StackSettings::StackSettings(const Config& given)
       context_length(given.size("max_position_embeddings", 1 << 20, 1 << 29)),
       width(given.size("hidden_size", 4096)),
       streams(given.size("hc_mult", 4)),
-      hyper{given.size("hc_sinkhorn_iters", 20), given.real("hc_eps", 1e-6), given.real("rms_norm_eps", 1e-6)} {
+      hyper{given.size("hc_sinkhorn_iters", 20), given.real("hc_eps", 1e-6),
+            given.real("rms_norm_eps", 1e-6)} {
   tensors::check_hyper(given.path().c_str(), streams, width, hyper);
   const std::string activation = given.text("hidden_act", "silu");
   if (activation != "silu" && activation != "swish") given.refuse("activation", activation, "silu");
@@ -38,9 +39,11 @@ void StackSettings::add_layer(Mixer mixer, const nn::Rotary& rotary) {
     if (!delta) delta.emplace(config);
   } else {
     const bool is_csa = mixer == Mixer::csa;
-    const std::int64_t listed = config.child("compress_rates").size(kMixerTypes.at(is_csa ? 0 : 1), is_csa ? 4 : 128);
+    const std::int64_t listed =
+        config.child("compress_rates").size(kMixerTypes.at(is_csa ? 0 : 1), is_csa ? 4 : 128);
     if (mixer != Mixer::sliding)
-      layer.attention.ratio = config.size(is_csa ? "compress_rate_csa" : "compress_rate_hca", listed);
+      layer.attention.ratio =
+          config.size(is_csa ? "compress_rate_csa" : "compress_rate_hca", listed);
     layer.attention.rotary = rotary;
     nn::checked_options(config.path().c_str(), compression_of(mixer), layer.attention);
   }
@@ -53,9 +56,11 @@ Geometry StackSettings::geometry() const {
   sizes.context_length = context_length;
   sizes.width = width;
   sizes.attention_layers = std::ranges::count(layers, Mixer::full, &Layer::mixer);
-  sizes.widest = std::max({sizes.widest, mlp_columns, 2 * streams * width, delta ? 3 * delta->channels() : 0});
+  sizes.widest =
+      std::max({sizes.widest, mlp_columns, 2 * streams * width, delta ? 3 * delta->channels() : 0});
   for (const auto& [mixer, own] : layers) {
-    if (mixer == Mixer::gated_delta) std::ranges::copy(delta.value().states(), std::back_inserter(sizes.states));
+    if (mixer == Mixer::gated_delta)
+      std::ranges::copy(delta.value().states(), std::back_inserter(sizes.states));
     if (mixer == Mixer::gated_delta || mixer == Mixer::full) continue;
     auto shapes = nn::table_shapes(compression_of(mixer), own, kPageSize);
     for (const Shape* shape : shapes.paged()) {
@@ -65,8 +70,10 @@ Geometry StackSettings::geometry() const {
       if (!shape->empty()) sizes.rings.push_back(*shape);
     }
     // The queries and the output, each twice; and the indexer's queries and choices.
-    const std::int64_t index = mixer == Mixer::csa ? own.index_heads * own.index_head_size + own.top_k : 0;
-    sizes.widest = std::max(sizes.widest, 2 * own.heads * own.head_size + own.groups * own.output_rank + index);
+    const std::int64_t index =
+        mixer == Mixer::csa ? own.index_heads * own.index_head_size + own.top_k : 0;
+    sizes.widest = std::max(sizes.widest,
+                            2 * own.heads * own.head_size + own.groups * own.output_rank + index);
   }
   return sizes;
 }
@@ -75,11 +82,13 @@ std::vector<int> read_types(const Config& config, const char* key, std::int64_t 
                             std::span<const char* const> known) {
   const std::vector<std::string> texts = config.texts(key);
   // As in transformers, there may be further ones, for layers that predict later tokens.
-  HEDDLE_REQUIRE(std::ssize(texts) >= layers, "{}: {} has {} entries for {} layers", config.path(), key, texts.size(), layers);
+  HEDDLE_REQUIRE(std::ssize(texts) >= layers, "{}: {} has {} entries for {} layers", config.path(),
+                 key, texts.size(), layers);
   std::vector<int> places;
   for (const std::string& text : std::span(texts).first(layers)) {
     const auto found = std::ranges::find(known, text);
-    if (found == known.end()) config.refuse("layer type", text, fmt::to_string(fmt::join(known, ", ")));
+    if (found == known.end())
+      config.refuse("layer type", text, fmt::to_string(fmt::join(known, ", ")));
     places.push_back(static_cast<int>(found - known.begin()));
   }
   return places;

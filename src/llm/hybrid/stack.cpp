@@ -22,7 +22,8 @@ struct CachePlaces {
 /// Gives a compressed layer its part of an engine's cache.
 class CachedAttention {
  public:
-  CachedAttention(std::shared_ptr<nn::CompressedAttention> layer, const nn::CompressedOptions& options, CachePlaces& taken)
+  CachedAttention(std::shared_ptr<nn::CompressedAttention> layer,
+                  const nn::CompressedOptions& options, CachePlaces& taken)
       : layer_(std::move(layer)) {
     auto shapes = nn::table_shapes(layer_->kind(), options, kPageSize);
     for (int i = 0; const Shape* shape : shapes.paged()) {
@@ -45,7 +46,8 @@ class CachedAttention {
       tokens.states = batch.final_rows;
     }
     const auto [output, own_loss] =
-        nn::CompressedPass(tokens, batch.longest, memory ? &*memory : nullptr).attend(*layer_, x, loss);
+        nn::CompressedPass(tokens, batch.longest, memory ? &*memory : nullptr)
+            .attend(*layer_, x, loss);
     return {output, own_loss};
   }
 
@@ -70,27 +72,36 @@ class CachedAttention {
 
 class StackLayer : public nn::Module {
  public:
-  StackLayer(const StackSettings& s, std::int64_t layer, CachePlaces& taken, const nn::ModuleOptions& options) {
+  StackLayer(const StackSettings& s, std::int64_t layer, CachePlaces& taken,
+             const nn::ModuleOptions& options) {
     const auto& [mixer, attention] = s.layers.at(layer);
     const double epsilon = s.hyper.norm_epsilon;
     if (mixer == Mixer::full) {
-      full_ = register_module("self_attn", make_shared<DecoderAttention>(s.full.value(), taken.layers++, options));
+      full_ = register_module(
+          "self_attn", make_shared<DecoderAttention>(s.full.value(), taken.layers++, options));
     } else if (mixer == Mixer::gated_delta) {
-      delta_ = register_module("linear_attn", DeltaNet(s.delta.value(), s.width, static_cast<float>(epsilon), taken.states, options));
+      delta_ = register_module(
+          "linear_attn",
+          DeltaNet(s.delta.value(), s.width, static_cast<float>(epsilon), taken.states, options));
       taken.states += 2;
     } else {
-      compressed_.emplace(register_module("self_attn", nn::CompressedAttention(s.width, compression_of(mixer), attention, options)),
-                          attention, taken);
+      compressed_.emplace(
+          register_module("self_attn", nn::CompressedAttention(s.width, compression_of(mixer),
+                                                               attention, options)),
+          attention, taken);
     }
     mlp_ = register_module("mlp", s.make_mlp(layer, options));
     mixer_norm_ = register_module("input_layernorm", nn::RMSNorm(s.width, epsilon, options));
     mlp_norm_ = register_module("post_attention_layernorm", nn::RMSNorm(s.width, epsilon, options));
-    around_mixer_ = register_module("attn_hc", nn::HyperConnection(s.width, s.streams, s.hyper, options));
-    around_mlp_ = register_module("ffn_hc", nn::HyperConnection(s.width, s.streams, s.hyper, options));
+    around_mixer_ =
+        register_module("attn_hc", nn::HyperConnection(s.width, s.streams, s.hyper, options));
+    around_mlp_ =
+        register_module("ffn_hc", nn::HyperConnection(s.width, s.streams, s.hyper, options));
   }
 
   /// The next streams; and unless `loss` is none, the indexer's loss and the experts'.
-  autograd::Tensors forward(const Tensor& streams, const Batch& batch, const Tensor& angles, Loss loss) const {
+  autograd::Tensors forward(const Tensor& streams, const Batch& batch, const Tensor& angles,
+                            Loss loss) const {
     const StreamMixing first = around_mixer_->read(streams);
     const Sublayer mixed = mix(first.input(), batch, angles, loss);
     const StreamMixing second = around_mlp_->read(first.write(mixed.output));
@@ -121,17 +132,22 @@ class StackLayer : public nn::Module {
 
 class StackModel : public CausalModel {
  public:
-  StackModel(const Blueprint& blueprint, const StackSettings& s) : CausalModel(blueprint), streams_(s.streams) {
+  StackModel(const Blueprint& blueprint, const StackSettings& s)
+      : CausalModel(blueprint), streams_(s.streams) {
     const nn::ModuleOptions options = blueprint.options();
     const auto body = register_module("model", nn::Module());
-    embedding_ = body->register_module("embed_tokens", nn::Embedding(s.vocabulary_size, s.width, options));
+    embedding_ =
+        body->register_module("embed_tokens", nn::Embedding(s.vocabulary_size, s.width, options));
     layers_ = body->register_module("layers", make_shared<nn::ModuleList<StackLayer>>());
     CachePlaces taken;
     for (std::int64_t i = 0; i < std::ssize(s.layers); ++i)
       layers_->append(make_shared<StackLayer>(s, i, taken, options));
     norm_ = body->register_module("norm", nn::RMSNorm(s.width, s.hyper.norm_epsilon, options));
-    if (s.learns_merging) merge_ = body->register_module("hc_head", nn::HyperHead(s.width, s.streams, s.hyper, options));
-    if (s.full) rotary_ = body->register_module("rotary_emb", RotaryEmbedding(s.full->rope, device()));
+    if (s.learns_merging)
+      merge_ =
+          body->register_module("hc_head", nn::HyperHead(s.width, s.streams, s.hyper, options));
+    if (s.full)
+      rotary_ = body->register_module("rotary_emb", RotaryEmbedding(s.full->rope, device()));
     head_ = register_module("lm_head", blueprint.make_head(*embedding_));
   }
 
@@ -140,17 +156,23 @@ class StackModel : public CausalModel {
     return run(batch, dense ? Loss::dense : Loss::sparse);
   }
 
-  Head prepare_head(const Tensor& hidden) const override { return {*head_, hidden, norm_->before()}; }
+  Head prepare_head(const Tensor& hidden) const override {
+    return {*head_, hidden, norm_->before()};
+  }
 
  private:
   Learning run(const Batch& batch, Loss loss) const {
     const Tensor angles = rotary_ ? rotary_->angles(batch) : Tensor();
-    Tensor x = nn::embed_tokens(batch.ids, *embedding_).unsqueeze(1).expand({-1, streams_, -1}).contiguous();
+    Tensor x = nn::embed_tokens(batch.ids, *embedding_)
+                   .unsqueeze(1)
+                   .expand({-1, streams_, -1})
+                   .contiguous();
     Learning result;
     for (std::size_t i = 0; i < layers_->size(); ++i) {
-      const autograd::Tensors own = batch.run_layer_for_all(x, [layer = (*layers_)[i], angles, loss](const Tensor& y, const Batch& rows) {
-        return layer->forward(y, rows, angles, loss);
-      });
+      const autograd::Tensors own = batch.run_layer_for_all(
+          x, [layer = (*layers_)[i], angles, loss](const Tensor& y, const Batch& rows) {
+            return layer->forward(y, rows, angles, loss);
+          });
       x = own[0];
       if (loss == Loss::none) continue;
       result.indexer = i == 0 ? own[1] : result.indexer + own[1];

@@ -60,8 +60,9 @@ struct StackSettings {
 };
 
 /// As `layer_types` spells them, in the order of `Mixer`.
-inline constexpr std::array kMixerTypes{"compressed_sparse_attention", "heavily_compressed_attention",
-                                        "sliding_attention", "full_attention", "linear_attention"};
+inline constexpr std::array kMixerTypes{"compressed_sparse_attention",
+                                        "heavily_compressed_attention", "sliding_attention",
+                                        "full_attention", "linear_attention"};
 
 /// For the first three.
 inline nn::Compression compression_of(Mixer mixer) {

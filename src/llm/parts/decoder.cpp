@@ -77,7 +77,8 @@ class DecoderModel : public CausalModel {
 
 }  // namespace
 
-DecoderAttention::DecoderAttention(const DecoderSettings& s, std::int64_t layer, const nn::ModuleOptions& options)
+DecoderAttention::DecoderAttention(const DecoderSettings& s, std::int64_t layer,
+                                   const nn::ModuleOptions& options)
     : attend_{layer, s.heads, s.key_heads, s.head_size, s.windows.at(layer)},
       epsilon_(s.epsilon),
       qkv_(*this, s.width,
@@ -85,14 +86,15 @@ DecoderAttention::DecoderAttention(const DecoderSettings& s, std::int64_t layer,
             {"k_proj", s.key_heads * s.head_size},
             {"v_proj", s.key_heads * s.head_size}},
            s.qkv_bias, options),
-      output_(register_module(
-          "o_proj", nn::Linear(s.heads * s.head_size, s.width, s.output_bias, options))) {
+      output_(register_module("o_proj",
+                              nn::Linear(s.heads * s.head_size, s.width, s.output_bias, options))) {
   if (!s.head_norms) return;
   query_norm_ = register_module("q_norm", nn::RMSNorm(s.head_size, s.epsilon, options));
   key_norm_ = register_module("k_norm", nn::RMSNorm(s.head_size, s.epsilon, options));
 }
 
-Tensor DecoderAttention::mix(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch, const Tensor& angles) const {
+Tensor DecoderAttention::mix(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch,
+                             const Tensor& angles) const {
   const auto project = [&](const LinearHeads& heads) {
     return qkv_.forward(x, norm.before({.heads = heads}));
   };

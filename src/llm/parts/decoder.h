@@ -80,12 +80,14 @@ class DecoderAttention : public nn::Module {
   DecoderAttention(const DecoderSettings& s, std::int64_t layer, const nn::ModuleOptions& options);
 
   /// `attention(norm(x))`, plus any residual.
-  Tensor forward(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch, const Tensor& angles, const Tensor& residual) const {
+  Tensor forward(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch, const Tensor& angles,
+                 const Tensor& residual) const {
     return output_->forward(mix(x, norm, batch, angles).flatten(1), {.residual = residual});
   }
 
  private:
-  Tensor mix(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch, const Tensor& angles) const;
+  Tensor mix(const Tensor& x, const nn::RMSNorm& norm, const Batch& batch,
+             const Tensor& angles) const;
 
   SelfAttention attend_;
   float epsilon_;

@@ -56,11 +56,14 @@ DeltaNet::DeltaNet(const DeltaSettings& s, std::int64_t width, float epsilon,
               {"in_proj_b", s.heads},
               {"in_proj_a", s.heads}},
              false, options) {
-  nn::add_parameter(*convolution_, "weight", Shape{s.channels(), 1, s.taps}, options, nn::uniform_for(s.taps));
-  // A decay is an exponential of these, so they stay in f32. A new layer's heads remember from about
-  // one token to a thousand.
-  nn::add_parameter(*this, "dt_bias", Shape{s.heads}, nn::in_f32(options), [](const Tensor& bias) { bias.uniform_(-7, -2.3); });
-  nn::add_parameter(*this, "A_log", Shape{s.heads}, nn::in_f32(options), [](const Tensor& rate) { rate.uniform_(0, 2.7); });
+  nn::add_parameter(*convolution_, "weight", Shape{s.channels(), 1, s.taps}, options,
+                    nn::uniform_for(s.taps));
+  // A decay is an exponential of these, so they stay in f32. A new layer's heads remember from
+  // about one token to a thousand.
+  nn::add_parameter(*this, "dt_bias", Shape{s.heads}, nn::in_f32(options),
+                    [](const Tensor& bias) { bias.uniform_(-7, -2.3); });
+  nn::add_parameter(*this, "A_log", Shape{s.heads}, nn::in_f32(options),
+                    [](const Tensor& rate) { rate.uniform_(0, 2.7); });
 }
 
 Tensor DeltaNet::convolve(const Tensor& x, const Batch& batch) const {
@@ -109,7 +112,8 @@ Tensor DeltaNet::normalize_and_gate(const Tensor& y, const Tensor& gate) const {
   return (wide * scale * norm_->weight() * silu(gate.to(DType::f32))).to(y.dtype());
 }
 
-Tensor DeltaNet::forward(const Tensor& x, const LinearFusion& norm, const Batch& batch, const Tensor& residual) const {
+Tensor DeltaNet::forward(const Tensor& x, const LinearFusion& norm, const Batch& batch,
+                         const Tensor& residual) const {
   const auto parts = input_.forward(x, norm).split_with_sizes(
       {s_.channels(), s_.heads * s_.value_size, 2 * s_.heads}, 1);
   if (batch.cache != nullptr && tensors::would_record({parts[0], convolution_->get_tensor("weight"),

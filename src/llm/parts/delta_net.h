@@ -36,7 +36,8 @@ class DeltaNet : public nn::Module {
            std::int64_t first_state, const nn::ModuleOptions& options);
 
   /// `mix(norm(x))` plus any residual, for a fusion that has only that norm.
-  Tensor forward(const Tensor& x, const LinearFusion& norm, const Batch& batch, const Tensor& residual) const;
+  Tensor forward(const Tensor& x, const LinearFusion& norm, const Batch& batch,
+                 const Tensor& residual) const;
 
   const DeltaSettings& settings() const { return s_; }
   const nn::Linear& output() const { return *output_; }

@@ -118,7 +118,8 @@ class Filling {
     if (!found) return;
     const StoredWeight& weight = found.mapped();
     if (is_integer(place.tensor.dtype())) {
-      HEDDLE_REQUIRE(is_integer(weight.dtype), "the table {} holds {}, and must hold integers", io::quote(weight.name), weight.dtype);
+      HEDDLE_REQUIRE(is_integer(weight.dtype), "the table {} holds {}, and must hold integers",
+                     io::quote(weight.name), weight.dtype);
     } else if (!is_weight_dtype(weight.dtype)) {
       fail<UnsupportedError>(
           "the weight {} is {}; quantized weights must be AWQ's, bitsandbytes' NF4 or in a GGUF "

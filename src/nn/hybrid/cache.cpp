@@ -25,14 +25,19 @@ std::vector<Tensor*> tensors_of(CompressedMemory& memory, Kind kind) {
     std::ranges::copy_if((part->*kind)(), std::back_inserter(all), &Tensor::defined);
   return all;
 }
-std::vector<Tensor*> paged_in(CompressedMemory& memory) { return tensors_of(memory, &CompressedTables<Tensor>::paged); }
-std::vector<Tensor*> rings_in(CompressedMemory& memory) { return tensors_of(memory, &CompressedTables<Tensor>::rings); }
+std::vector<Tensor*> paged_in(CompressedMemory& memory) {
+  return tensors_of(memory, &CompressedTables<Tensor>::paged);
+}
+std::vector<Tensor*> rings_in(CompressedMemory& memory) {
+  return tensors_of(memory, &CompressedTables<Tensor>::rings);
+}
 
 /// Of one page, or of one sequence.
 std::int64_t bytes_of_each(const std::vector<Tensor*>& tables) {
   std::int64_t bytes = 0;
   for (const Tensor* table : tables)
-    bytes += element_count({table->shape().begin() + 1, table->shape().end()}) * size_of(table->dtype());
+    bytes +=
+        element_count({table->shape().begin() + 1, table->shape().end()}) * size_of(table->dtype());
   return bytes;
 }
 
@@ -62,8 +67,10 @@ class PagePool {
   void provide(std::int64_t count, bool doubles) {
     const std::int64_t before = std::ssize(users_);
     if (count <= std::ssize(free_)) return;
-    const std::int64_t pages = std::max(before + count - std::ssize(free_), doubles ? 2 * before : 0);
-    HEDDLE_REQUIRE(pages <= kMostCachedRows / kPageEntries, "CompressedCache: it cannot have more than 2^29 entries");
+    const std::int64_t pages =
+        std::max(before + count - std::ssize(free_), doubles ? 2 * before : 0);
+    HEDDLE_REQUIRE(pages <= kMostCachedRows / kPageEntries,
+                   "CompressedCache: it cannot have more than 2^29 entries");
     for (Tensor* table : paged_in(memory_)) {
       Shape shape = table->shape();
       shape[0] = pages;
@@ -72,7 +79,8 @@ class PagePool {
       *table = larger;
     }
     users_.resize(pages);
-    for (std::int64_t page = pages; page > before;) free_.push_back(static_cast<std::int32_t>(--page));
+    for (std::int64_t page = pages; page > before;)
+      free_.push_back(static_cast<std::int32_t>(--page));
   }
 
   /// A free page, with the content of `source` if there is one.
@@ -99,7 +107,10 @@ class PagePool {
 class CompressedCache::State {
  public:
   State(const std::shared_ptr<Module>& owner, CompressedMemory memory, std::int64_t batch)
-      : owner_(owner), pool_(std::make_shared<PagePool>(memory)), memory_(std::move(memory)), pages_(batch) {
+      : owner_(owner),
+        pool_(std::make_shared<PagePool>(memory)),
+        memory_(std::move(memory)),
+        pages_(batch) {
     for (Tensor* table : paged_in(memory_)) *table = {};
   }
 
@@ -141,10 +152,12 @@ class CompressedCache::State {
   }
 
   void reserve(std::int64_t length, bool doubles) {
-    HEDDLE_REQUIRE(length >= 0 && length <= kMostCachedRows, "CompressedCache: a length must be from 0 to 2^29, not {}", length);
+    HEDDLE_REQUIRE(length >= 0 && length <= kMostCachedRows,
+                   "CompressedCache: a length must be from 0 to 2^29, not {}", length);
     std::int64_t needed = 0;
     for (const auto& pages : pages_)
-      needed += std::max<std::int64_t>(pages_for(length) - std::ssize(pages), 0) + (must_copy(pages, length) ? 1 : 0);
+      needed += std::max<std::int64_t>(pages_for(length) - std::ssize(pages), 0) +
+                (must_copy(pages, length) ? 1 : 0);
     pool_->provide(needed, doubles);
   }
 
@@ -180,12 +193,15 @@ class CompressedCache::State {
   std::int64_t entries_for(std::int64_t length) const {
     return memory_.page_positions == 0 ? 0 : length / (memory_.page_positions / kPageEntries);
   }
-  std::int64_t pages_for(std::int64_t length) const { return ceil_div(entries_for(length), kPageEntries); }
+  std::int64_t pages_for(std::int64_t length) const {
+    return ceil_div(entries_for(length), kPageEntries);
+  }
 
   /// Whether reaching that length writes to a page that others have too.
   bool must_copy(const std::vector<std::int32_t>& pages, std::int64_t length) const {
     const std::int64_t entries = entries_for(length_);
-    return entries_for(length) > entries && entries % kPageEntries != 0 && pool_->is_shared(pages[entries / kPageEntries]);
+    return entries_for(length) > entries && entries % kPageEntries != 0 &&
+           pool_->is_shared(pages[entries / kPageEntries]);
   }
 
   void drop_unused_pages() {
@@ -199,7 +215,8 @@ class CompressedCache::State {
     // Its rows stay multiples of 16 bytes, so every size is in one argument class.
     const std::int64_t width = round_up(std::ssize(pages_[0]) + 1, 4);
     std::vector<std::int32_t> table(batch() * width);
-    for (std::int64_t i = 0; i < batch(); ++i) std::ranges::copy(pages_[i], table.begin() + i * width);
+    for (std::int64_t i = 0; i < batch(); ++i)
+      std::ranges::copy(pages_[i], table.begin() + i * width);
     return tensor(table, {.device = device()}).view({batch(), width});
   }
 
@@ -259,7 +276,8 @@ void CompressedCache::reorder(const std::vector<std::int64_t>& sequences) {
   require_size("CompressedCache", "the batch", std::ssize(sequences));
   for (const std::int64_t sequence : sequences) {
     if (sequence < 0 || sequence >= batch())
-      fail<IndexError>("CompressedCache: there is no sequence {} in a batch of {}", sequence, batch());
+      fail<IndexError>("CompressedCache: there is no sequence {} in a batch of {}", sequence,
+                       batch());
   }
   state().reorder(sequences);
 }
@@ -267,16 +285,21 @@ void CompressedCache::reorder(const std::vector<std::int64_t>& sequences) {
 CompressedCache CompressedAttention::make_cache(std::int64_t batch) const {
   require_size("make_cache", "the batch", batch);
   const Device device = get_tensor("sinks").device();
-  const DType dtype = autocast_dtype(device.target().backend).value_or(child<Linear>("kv_proj").dtype());
+  const DType dtype =
+      autocast_dtype(device.target().backend).value_or(child<Linear>("kv_proj").dtype());
   tensors::require_library_dtype("make_cache", dtype);
   CompressedMemory memory{.page_positions = kPageEntries * own_.ratio.value_or(0)};
   CompressedTables<Shape> shapes = table_shapes(kind_, own_, memory.page_positions);
   const auto make = [&](auto kind_of_shapes, auto kind_of_tensors, std::int64_t count) {
     for (std::size_t i = 0; const Shape* shape : (shapes.*kind_of_shapes)()) {
       if (!shape->empty()) {
-        HEDDLE_REQUIRE(count * shape->at(0) <= kMostCachedRows, "make_cache: {} sequences of {} rows are more than 2^29", count, shape->at(0));
-        *(memory.tables.*kind_of_tensors)().at(i) = zeros(tensors::joined({count}, *shape), {dtype, device});
-        *(memory.flags.*kind_of_tensors)().at(i) = zeros({count, shape->at(0)}, {DType::boolean, device});
+        HEDDLE_REQUIRE(count * shape->at(0) <= kMostCachedRows,
+                       "make_cache: {} sequences of {} rows are more than 2^29", count,
+                       shape->at(0));
+        *(memory.tables.*kind_of_tensors)().at(i) =
+            zeros(tensors::joined({count}, *shape), {dtype, device});
+        *(memory.flags.*kind_of_tensors)().at(i) =
+            zeros({count, shape->at(0)}, {DType::boolean, device});
       }
       ++i;
     }
@@ -285,20 +308,25 @@ CompressedCache CompressedAttention::make_cache(std::int64_t batch) const {
   make(&CompressedTables<Shape>::rings, &CompressedTables<Tensor>::rings, batch);
   // An index key is valid where its entry is.
   memory.flags.index.entries = {};
-  return CompressedCache(std::make_unique<CompressedCache::State>(named_children().at(0).second, std::move(memory), batch));
+  return CompressedCache(std::make_unique<CompressedCache::State>(named_children().at(0).second,
+                                                                  std::move(memory), batch));
 }
 
-Tensor CompressedAttention::forward(const Tensor& x, CompressedCache& cache, const Tensor& mask) const {
+Tensor CompressedAttention::forward(const Tensor& x, CompressedCache& cache,
+                                    const Tensor& mask) const {
   const char* name = "CompressedAttention";
   require_tokens(name, x, width_);
   CompressedCache::State& state = cache.state();
   const auto turn = state.lock();
   HEDDLE_REQUIRE(state.belongs_to(named_children().at(0).second),
-                 "{}: the cache is another layer's; each layer needs one from its own make_cache", name);
-  HEDDLE_REQUIRE(state.batch() == x.size(0), "{}: the cache has a batch of {}, and the input one of {}",
-                 name, state.batch(), x.size(0));
+                 "{}: the cache is another layer's; each layer needs one from its own make_cache",
+                 name);
+  HEDDLE_REQUIRE(state.batch() == x.size(0),
+                 "{}: the cache has a batch of {}, and the input one of {}", name, state.batch(),
+                 x.size(0));
   if (runtime::is_capturing_any())
-    fail<UnsupportedError>("{}: a cache counts its tokens on the host, so a replay would not append to it", name);
+    fail<UnsupportedError>(
+        "{}: a cache counts its tokens on the host, so a replay would not append to it", name);
   const TensorOptions numbers{DType::i32, x.device()};
   tensors::KeyTensors tokens = tensors::batch_tokens(name, x, mask, state.length());
   tokens.states = arange(x.size(0), numbers);
@@ -306,7 +334,8 @@ Tensor CompressedAttention::forward(const Tensor& x, CompressedCache& cache, con
   tokens.offsets = arange(x.size(0) + 1, numbers) * x.size(1);
   return state.append(x.size(1), [&](const CompressedMemory& memory) {
     CompressedPass pass(tokens, state.length() + x.size(1), &memory);
-    return pass.attend(*this, token_rows(x, tokens.valid), CompressedPass::Loss::none).output.unflatten(0, {x.size(0), x.size(1)});
+    return pass.attend(*this, token_rows(x, tokens.valid), CompressedPass::Loss::none)
+        .output.unflatten(0, {x.size(0), x.size(1)});
   });
 }
 

@@ -15,8 +15,9 @@ void add_gates(Module& module, const std::string& prefix, std::int64_t width, st
   const ModuleOptions options = in_f32(given);
   const std::int64_t gates = mixes ? (2 + streams) * streams : streams;
   const auto n = static_cast<double>(streams);
-  add_parameter(module, prefix + "fn", Shape{gates, streams * width}, options,
-                [&](const Tensor& fn) { fn.normal_(0, 1 / std::sqrt(n * static_cast<double>(width))); });
+  add_parameter(
+      module, prefix + "fn", Shape{gates, streams * width}, options,
+      [&](const Tensor& fn) { fn.normal_(0, 1 / std::sqrt(n * static_cast<double>(width))); });
   add_parameter(module, prefix + "base", Shape{gates}, options, [&](const Tensor& base) {
     // Each stream is read by 1 / n and written to by 1, and mostly keeps to itself.
     base.zero_();
@@ -28,8 +29,8 @@ void add_gates(Module& module, const std::string& prefix, std::int64_t width, st
 
 }  // namespace
 
-HyperConnection::HyperConnection(std::int64_t width, std::int64_t streams, const HyperOptions& hyper,
-                                 const ModuleOptions& options)
+HyperConnection::HyperConnection(std::int64_t width, std::int64_t streams,
+                                 const HyperOptions& hyper, const ModuleOptions& options)
     : hyper_(hyper) {
   tensors::check_hyper("HyperConnection", streams, width, hyper);
   add_gates(*this, "", width, streams, true, options);
@@ -54,7 +55,8 @@ HyperHead::HyperHead(std::int64_t width, std::int64_t streams, const HyperOption
 }
 
 Tensor HyperHead::forward(const Tensor& streams) const {
-  return merge_streams(streams, {get_tensor("hc_fn"), get_tensor("hc_base"), get_tensor("hc_scale")}, hyper_);
+  return merge_streams(
+      streams, {get_tensor("hc_fn"), get_tensor("hc_base"), get_tensor("hc_scale")}, hyper_);
 }
 
 }  // namespace heddle::nn

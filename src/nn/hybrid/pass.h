@@ -6,8 +6,8 @@
 
 namespace heddle::nn {
 
-/// One layer's part of a cache. Each table is [pages or sequences, rows, channels], and one that the
-/// layer does not need is undefined. So are the flags, where no token is ever padding.
+/// One layer's part of a cache. Each table is [pages or sequences, rows, channels], and one that
+/// the layer does not need is undefined. So are the flags, where no token is ever padding.
 template <class Table>
 struct CompressedTables {
   struct Stream {
@@ -43,9 +43,10 @@ struct CompressedMemory {
 
 class CompressedPass {
  public:
-  /// `tokens` has the positions and any flags; and with a `memory`, the sequences, their offsets and
-  /// their states. Without one, each sequence is whole. None has more than `longest` tokens.
-  CompressedPass(tensors::KeyTensors tokens, std::int64_t longest, const CompressedMemory* memory = nullptr)
+  /// `tokens` has the positions and any flags; and with a `memory`, the sequences, their offsets
+  /// and their states. Without one, each sequence is whole. None has more than `longest` tokens.
+  CompressedPass(tensors::KeyTensors tokens, std::int64_t longest,
+                 const CompressedMemory* memory = nullptr)
       : tokens_(std::move(tokens)), longest_(longest), memory_(memory) {}
 
   enum class Loss : std::uint8_t { none, sparse, dense };
@@ -53,7 +54,8 @@ class CompressedPass {
   /// For `x` [rows, width]. The loss is undefined unless it is asked for and there is an indexer.
   IndexedAttention attend(const CompressedAttention& layer, const Tensor& x, Loss loss);
   /// The same for a batch of whole sequences, which it checks.
-  static IndexedAttention attend_whole(const CompressedAttention& layer, const Tensor& x, const Tensor& mask, Loss loss);
+  static IndexedAttention attend_whole(const CompressedAttention& layer, const Tensor& x,
+                                       const Tensor& mask, Loss loss);
 
   struct Entries {
     Tensor rows;

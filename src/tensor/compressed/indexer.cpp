@@ -27,27 +27,38 @@ class LossPiece {
  public:
   LossPiece(KeyTensors keys, const Attending& how, std::int64_t first, std::int64_t count)
       : keys_(std::move(keys)), how_(how), first_(first), count_(count) {
-    for (Tensor* array : {&keys_.positions, &keys_.valid, &keys_.firsts, &keys_.chosen}) *array = own(*array);
+    for (Tensor* array : {&keys_.positions, &keys_.valid, &keys_.firsts, &keys_.chosen})
+      *array = own(*array);
   }
 
-  Tensor own(const Tensor& all) const { return all.defined() ? all.narrow(0, first_, count_) : all; }
+  Tensor own(const Tensor& all) const {
+    return all.defined() ? all.narrow(0, first_, count_) : all;
+  }
 
   /// f32 [count, slots], with `weights` or with `log_totals`.
   Tensor scores(const Tensor& queries, const Tensor& entries, const Tensor& weights,
                 const Tensor& log_totals, float absent) const {
     Tensor out = result_beside(queries, DType::f32, {count_, keys_.slots()});
-    run_on_keys("indexer_loss", {out}, with_entries(keys_, entries), {own(queries), own(weights), own(log_totals)},
-                [how = how_, absent](const Stream& stream, Views to, const gathered::Keys& keys, Views from) {
-                  gathered::score_entries(stream, to[0], {from[0], keys, from[1], from[2], how.scale, how.schedule}, absent);
+    run_on_keys("indexer_loss", {out}, with_entries(keys_, entries),
+                {own(queries), own(weights), own(log_totals)},
+                [how = how_, absent](const Stream& stream, Views to, const gathered::Keys& keys,
+                                     Views from) {
+                  gathered::score_entries(
+                      stream, to[0], {from[0], keys, from[1], from[2], how.scale, how.schedule},
+                      absent);
                 });
     return out;
   }
 
-  void add_gradients(const IndexerInputs& gradients, const IndexerInputs& indexer, const Tensor& slopes) const {
+  void add_gradients(const IndexerInputs& gradients, const IndexerInputs& indexer,
+                     const Tensor& slopes) const {
     run_on_keys("indexer_loss", {own(gradients.queries), gradients.keys, own(gradients.weights)},
-                with_entries(keys_, indexer.keys), {own(indexer.queries), own(indexer.weights), slopes},
-                [schedule = how_.schedule](const Stream& stream, Views to, const gathered::Keys& keys, Views from) {
-                  gathered::score_backward(stream, {to[0], to[1], to[2]}, {from[0], keys, from[1], {}, 1, schedule}, from[2]);
+                with_entries(keys_, indexer.keys),
+                {own(indexer.queries), own(indexer.weights), slopes},
+                [schedule = how_.schedule](const Stream& stream, Views to,
+                                           const gathered::Keys& keys, Views from) {
+                  gathered::score_backward(stream, {to[0], to[1], to[2]},
+                                           {from[0], keys, from[1], {}, 1, schedule}, from[2]);
                 });
   }
 
@@ -63,19 +74,23 @@ Gradients scaled_gradients(const Backward& back) {
   // The saved gradients are not on the tape, so they must not pass for constants.
   Primitive call("indexer_loss_backward", {back.result(), given});
   const Tensor share = given / back.saved(3);
-  return call.results({back.saved(0) * share, back.saved(1) * share, back.saved(2) * share}, not_differentiable);
+  return call.results({back.saved(0) * share, back.saved(1) * share, back.saved(2) * share},
+                      not_differentiable);
 }
 
 }  // namespace
 
-Tensor select_rows(const IndexerInputs& indexer, KeyTensors keys, std::int64_t count, bool best_first, Schedule schedule) {
+Tensor select_rows(const IndexerInputs& indexer, KeyTensors keys, std::int64_t count,
+                   bool best_first, Schedule schedule) {
   const char* name = "select_entries";
   const Primitive call(name, {indexer.queries, indexer.keys, indexer.weights});
   Tensor out = result_beside(indexer.queries, DType::i32, {indexer.queries.size(0), count});
   run_on_keys(name, {out}, with_entries(std::move(keys), indexer.keys),
               {indexer.queries, indexer.weights.to(DType::f32)},
-              [best_first, schedule](const Stream& stream, Views to, const gathered::Keys& own, Views from) {
-                gathered::select_entries(stream, to[0], {from[0], own, from[1], {}, 1, schedule}, best_first);
+              [best_first, schedule](const Stream& stream, Views to, const gathered::Keys& own,
+                                     Views from) {
+                gathered::select_entries(stream, to[0], {from[0], own, from[1], {}, 1, schedule},
+                                         best_first);
               });
   return out;
 }
@@ -83,7 +98,8 @@ Tensor select_rows(const IndexerInputs& indexer, KeyTensors keys, std::int64_t c
 // The gradients are found with the loss, so that no piece's scores have to be kept.
 Tensor indexer_loss(const IndexerInputs& indexer, const Tensor& queries, const KeyTensors& keys,
                     const Tensor& log_totals, const Attending& how) {
-  Primitive call("indexer_loss", {indexer.queries, indexer.keys, indexer.weights, queries.detach(), keys.entries.detach()});
+  Primitive call("indexer_loss", {indexer.queries, indexer.keys, indexer.weights, queries.detach(),
+                                  keys.entries.detach()});
   const IndexerInputs wide{indexer.queries, indexer.keys, indexer.weights.to(DType::f32)};
   const TensorOptions floats{DType::f32, queries.device()};
   const std::int64_t rows = queries.size(0);
@@ -91,7 +107,8 @@ Tensor indexer_loss(const IndexerInputs& indexer, const Tensor& queries, const K
   if (call.is_recorded()) {
     const std::int64_t copies = gathered::gradient_copies(queries.device().target(), rows);
     gradients = {empty(indexer.queries.shape(), {indexer.queries.dtype(), queries.device()}),
-                 zeros(joined({copies}, indexer.keys.shape()), floats), zeros(wide.weights.shape(), floats)};
+                 zeros(joined({copies}, indexer.keys.shape()), floats),
+                 zeros(wide.weights.shape(), floats)};
   }
   Tensor total = zeros({}, floats);
   Tensor counted = zeros({}, floats);
@@ -99,17 +116,20 @@ Tensor indexer_loss(const IndexerInputs& indexer, const Tensor& queries, const K
   for (std::int64_t first = 0; first < rows; first += step) {
     const LossPiece piece(keys, how, first, std::min(step, rows - first));
     const Tensor mass = piece.scores(queries, keys.entries, {}, log_totals, 0);
-    const Tensor scores = piece.scores(wide.queries, wide.keys, wide.weights, {}, -std::numeric_limits<float>::infinity());
+    const Tensor scores = piece.scores(wide.queries, wide.keys, wide.weights, {},
+                                       -std::numeric_limits<float>::infinity());
     const Tensor whole = sum(mass, {1}, /*keepdim=*/true);
     const Tensor target = where(mass == 0, 0, mass / whole);
     const Tensor guess = log_softmax(scores, 1);
     total = total + sum(where(target == 0, 0, target * (log(target) - guess)));
     counted = counted + count_nonzero(whole);
-    if (call.is_recorded()) piece.add_gradients(gradients, wide, where(whole == 0, 0, exp(guess) - target));
+    if (call.is_recorded())
+      piece.add_gradients(gradients, wide, where(whole == 0, 0, exp(guess) - target));
   }
   counted = clamp(counted, 1);
   if (call.is_recorded()) {
-    for (const Tensor& kept : {gradients.queries, sum(gradients.keys, {0}), gradients.weights, counted})
+    for (const Tensor& kept :
+         {gradients.queries, sum(gradients.keys, {0}), gradients.weights, counted})
       call.save(kept);
     call.save_result();
   }

@@ -23,7 +23,8 @@ Tensor turn_pairs(const Tensor& x, const Tensor& angles, const PairTurning& how)
     const Tensor gradient = result_beside(given, dtype, given.shape());
     run_library(name, {gradient}, {given, source, back.saved(0)},
                 [how](const Stream& stream, Views to, Views from) {
-                  gathered::turn_pairs_backward(stream, to[0], from[0], from[1], {from[2], how.backwards, how.epsilon});
+                  gathered::turn_pairs_backward(stream, to[0], from[0], from[1],
+                                                {from[2], how.backwards, how.epsilon});
                 });
     return {reverse.result(gradient, not_differentiable)};
   });
@@ -40,7 +41,8 @@ Tensor grouped_linear(const Tensor& x, const Tensor& weight) {
   return call.result(out, [](const Backward& back) {
     Gradients gradients(2);
     if (back.wants(0)) gradients[0] = grouped_linear(back.grad(), back.saved(1).transpose(1, 2));
-    if (back.wants(1)) gradients[1] = bmm(back.grad().permute({1, 2, 0}), back.saved(0).transpose(0, 1));
+    if (back.wants(1))
+      gradients[1] = bmm(back.grad().permute({1, 2, 0}), back.saved(0).transpose(0, 1));
     return gradients;
   });
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <heddle/tensor.h>
-#include <heddle/tensor/compressed.h>
 
 #include "libs/dnn/compressed/compressed.h"
 #include "tensor/operators/library.h"
@@ -17,9 +16,11 @@ KeyTensors batch_tokens(const char* name, const Tensor& batch, const Tensor& mas
                         std::int64_t first_position = 0);
 
 /// `run_library` for a call that reads keys too.
-void run_on_keys(const char* name, std::initializer_list<Tensor> writes, KeyTensors keys,
-                 std::initializer_list<Tensor> reads,
-                 std::function<void(const Stream&, Views writes, const dnn::compressed::Keys&, Views reads)> call);
+void run_on_keys(
+    const char* name, std::initializer_list<Tensor> writes, KeyTensors keys,
+    std::initializer_list<Tensor> reads,
+    std::function<void(const Stream&, Views writes, const dnn::compressed::Keys&, Views reads)>
+        call);
 
 struct Attending {
   std::int64_t value_size;
@@ -40,8 +41,8 @@ Attended attend_rows(const Tensor& queries, const KeyTensors& keys, const Tensor
 
 // For these two, the indexer's tensors have no batch axis, and its keys lie as the entries do.
 
-Tensor select_rows(const IndexerInputs& indexer, KeyTensors keys, std::int64_t count, bool best_first = false,
-                   Schedule schedule = Schedule::automatic);
+Tensor select_rows(const IndexerInputs& indexer, KeyTensors keys, std::int64_t count,
+                   bool best_first = false, Schedule schedule = Schedule::automatic);
 Tensor indexer_loss(const IndexerInputs& indexer, const Tensor& queries, const KeyTensors& keys,
                     const Tensor& log_totals, const Attending& how);
 

@@ -4,9 +4,6 @@
 #include "libs/dnn/hyper/hyper.h"
 
 #include <heddle/tensor.h>
-#include <heddle/tensor/hyper.h>
-
-#include <cmath>
 
 #include "base/fail.h"
 #include "tensor/call.h"
@@ -34,8 +31,13 @@ Tensor project_streams(const Tensor& streams, const Tensor& projection) {
 
 /// From the products, the factors, the bias and the scales.
 dnn::hyper::Logits logits_of(Views four, std::int64_t streams, const HyperOptions& options) {
-  return {four[0], four[1], four[2], four[3], static_cast<int>(streams),
-          static_cast<int>(options.rounds), static_cast<float>(options.epsilon)};
+  return {four[0],
+          four[1],
+          four[2],
+          four[3],
+          static_cast<int>(streams),
+          static_cast<int>(options.rounds),
+          static_cast<float>(options.epsilon)};
 }
 
 /// [T, from, to].
@@ -48,7 +50,8 @@ Tensor gate_gradient(const Tensor& x, const Tensor& gates, const std::array<Tens
   const std::int64_t n = x.size(1);
   const Tensor all = zeros_like(gates);
   if (given[1].defined()) all.narrow(1, n, n).copy_(given[1]);
-  run_library("hyper_dots", {all.narrow(1, 0, n), given[2].defined() ? matrix_among(all, n) : Tensor()},
+  run_library("hyper_dots",
+              {all.narrow(1, 0, n), given[2].defined() ? matrix_among(all, n) : Tensor()},
               {x, given[0], given[2]}, [](const Stream& stream, Views to, Views from) {
                 dnn::hyper::find_dots(stream, {to[0], from[1], to[1], from[2]}, from[0]);
               });
@@ -60,27 +63,33 @@ Gradients read_gradients(const Backward& back, bool mixes, const HyperOptions& o
   const Tensor x = back.saved(0);
   const HyperWeights weights{back.saved(1), back.saved(2), back.saved(3)};
   const Tensor gates = back.saved(6);
-  const auto optional = [&](int output) { return mixes && back.has_grad(output) ? back.grad(output) : Tensor(); };
+  const auto optional = [&](int output) {
+    return mixes && back.has_grad(output) ? back.grad(output) : Tensor();
+  };
   const std::array given{back.grad(0), optional(1), optional(2)};
-  Primitive call(name, {x, weights.projection, weights.bias, weights.scales, given[0], given[1], given[2]});
+  Primitive call(
+      name, {x, weights.projection, weights.bias, weights.scales, given[0], given[1], given[2]});
   const std::int64_t rows = x.size(0);
   const std::int64_t n = x.size(1);
   const std::int64_t count = gates.size(1);
   const Tensor slopes = result_beside(x, x.dtype(), {rows, count});
   const Tensor along = result_beside(x, DType::f32, {rows});
   const Tensor terms = result_beside(x, DType::f32, {rows, count + weights.scales.numel()});
-  run_library(name, {slopes, along, terms},
-              {back.saved(4), back.saved(5), weights.bias, weights.scales, gate_gradient(x, gates, given)},
-              [options, n, elements = n * x.size(2)](const Stream& stream, Views to, Views from) {
-                dnn::hyper::gates_backward(stream, {to[0], to[1], to[2]}, from[4],
-                                           logits_of(from, n, options), elements);
-              });
+  run_library(
+      name, {slopes, along, terms},
+      {back.saved(4), back.saved(5), weights.bias, weights.scales, gate_gradient(x, gates, given)},
+      [options, n, elements = n * x.size(2)](const Stream& stream, Views to, Views from) {
+        dnn::hyper::gates_backward(stream, {to[0], to[1], to[2]}, from[4],
+                                   logits_of(from, n, options), elements);
+      });
   const Tensor dx = result_beside(x, x.dtype(), x.shape());
   run_library(name, {dx},
-              {given[0], gates.narrow(1, 0, n), given[2], given[2].defined() ? matrix_among(gates, n) : Tensor(),
-               x, along, mm(slopes, weights.projection.to(x.dtype())).view(x.shape())},
+              {given[0], gates.narrow(1, 0, n), given[2],
+               given[2].defined() ? matrix_among(gates, n) : Tensor(), x, along,
+               mm(slopes, weights.projection.to(x.dtype())).view(x.shape())},
               [](const Stream& stream, Views to, Views from) {
-                dnn::hyper::mix(stream, to[0], {from[0], from[1], from[2], from[3], from[4], from[5], from[6]});
+                dnn::hyper::mix(stream, to[0],
+                                {from[0], from[1], from[2], from[3], from[4], from[5], from[6]});
               });
   const Tensor sums = sum(terms, {0});
   return call.results({dx, mm(slopes.t(), x.flatten(1), weights.projection.dtype()),
@@ -97,19 +106,25 @@ std::vector<Tensor> read_streams(const char* name, const Tensor& x, const HyperW
   const Tensor products = project_streams(x, weights.projection);
   const Tensor input = result_beside(x, x.dtype(), {rows, x.size(2)});
   const Tensor factors = result_beside(x, DType::f32, {rows});
-  if (mixes || call.is_recorded()) gates = result_beside(x, DType::f32, {rows, weights.bias.numel()});
-  run_library(name, {input, factors, gates}, {products, weights.bias, weights.scales, x},
-              [options, n](const Stream& stream, Views to, Views from) {
-                const auto logits = logits_of(std::array{from[0], to[1], from[1], from[2]}, n, options);
-                dnn::hyper::read(stream, to[0], from[3], logits, static_cast<float>(options.norm_epsilon));
-                if (to[2].defined()) dnn::hyper::find_gates(stream, to[2], logits);
-              });
-  for (const Tensor& kept : {x, weights.projection, weights.bias, weights.scales, products, factors, gates})
+  if (mixes || call.is_recorded())
+    gates = result_beside(x, DType::f32, {rows, weights.bias.numel()});
+  run_library(
+      name, {input, factors, gates}, {products, weights.bias, weights.scales, x},
+      [options, n](const Stream& stream, Views to, Views from) {
+        const auto logits = logits_of(std::array{from[0], to[1], from[1], from[2]}, n, options);
+        dnn::hyper::read(stream, to[0], from[3], logits, static_cast<float>(options.norm_epsilon));
+        if (to[2].defined()) dnn::hyper::find_gates(stream, to[2], logits);
+      });
+  for (const Tensor& kept :
+       {x, weights.projection, weights.bias, weights.scales, products, factors, gates})
     call.save(kept);
   std::vector<Tensor> results{input};
   if (mixes) results.push_back(gates.narrow(1, n, n));
-  if (mixes && call.is_recorded()) results.push_back(zeros({}, {x.dtype(), x.device()}).expand(x.shape()));
-  return call.results(results, [mixes, options](const Backward& back) { return read_gradients(back, mixes, options); });
+  if (mixes && call.is_recorded())
+    results.push_back(zeros({}, {x.dtype(), x.device()}).expand(x.shape()));
+  return call.results(results, [mixes, options](const Backward& back) {
+    return read_gradients(back, mixes, options);
+  });
 }
 
 Gradients write_gradients(const Backward& back) {
@@ -138,8 +153,9 @@ Tensor checked_streams(const char* name, const Tensor& streams, const HyperWeigh
   const std::int64_t gates = mixes ? (2 + n) * n : n;
   const auto require = [&](const char* part, const Tensor& tensor, const Shape& shape) {
     HEDDLE_REQUIRE(tensor.defined(), "{}: {} is missing", name, part);
-    HEDDLE_REQUIRE(tensor.shape() == shape, "{}: {} has the shape {}, and must have {} for streams of {}",
-                   name, part, to_string(tensor.shape()), to_string(shape), to_string(streams.shape()));
+    HEDDLE_REQUIRE(tensor.shape() == shape,
+                   "{}: {} has the shape {}, and must have {} for streams of {}", name, part,
+                   to_string(tensor.shape()), to_string(shape), to_string(streams.shape()));
     require_library_dtype(name, tensor.dtype());
   };
   require("the projection", weights.projection, {gates, n * streams.size(-1)});
@@ -158,13 +174,16 @@ Shape merged_shape(const Tensor& streams) {
 void tensors::check_hyper(const char* name, std::int64_t streams, std::int64_t channels,
                           const HyperOptions& options) {
   HEDDLE_REQUIRE(streams >= 1 && streams <= dnn::hyper::kMostStreams,
-                 "{}: there must be from 1 to {} streams, not {}", name, dnn::hyper::kMostStreams, streams);
+                 "{}: there must be from 1 to {} streams, not {}", name, dnn::hyper::kMostStreams,
+                 streams);
   HEDDLE_REQUIRE(channels >= 1 && channels <= 1 << 24,
                  "{}: a stream must have from 1 to 2^24 channels, not {}", name, channels);
   HEDDLE_REQUIRE(options.rounds >= 1 && options.rounds <= dnn::hyper::kMostRounds,
-                 "{}: there must be from 1 to {} rounds, not {}", name, dnn::hyper::kMostRounds, options.rounds);
+                 "{}: there must be from 1 to {} rounds, not {}", name, dnn::hyper::kMostRounds,
+                 options.rounds);
   for (const double epsilon : {options.epsilon, options.norm_epsilon})
-    HEDDLE_REQUIRE(epsilon >= 0 && epsilon <= 1, "{}: an epsilon must be from 0 to 1, not {}", name, epsilon);
+    HEDDLE_REQUIRE(epsilon >= 0 && epsilon <= 1, "{}: an epsilon must be from 0 to 1, not {}", name,
+                   epsilon);
 }
 
 StreamMixing::StreamMixing(const Tensor& streams, const HyperWeights& weights,
@@ -182,8 +201,9 @@ StreamMixing::StreamMixing(const Tensor& streams, const HyperWeights& weights,
 Tensor StreamMixing::write(const Tensor& update) const {
   const char* name = "hyper_connection";
   HEDDLE_REQUIRE(update.defined(), "{}: the sublayer gave no tensor", name);
-  HEDDLE_REQUIRE(update.shape() == input_.shape(), "{}: the sublayer gave the shape {} for an input of {}",
-                 name, to_string(update.shape()), to_string(input_.shape()));
+  HEDDLE_REQUIRE(update.shape() == input_.shape(),
+                 "{}: the sublayer gave the shape {} for an input of {}", name,
+                 to_string(update.shape()), to_string(input_.shape()));
   HEDDLE_REQUIRE(region_of(streams_).storage->version == version_,
                  "{}: the streams were written to in place after they were read", name);
   require_library_dtype(name, update.dtype());
@@ -194,7 +214,8 @@ Tensor StreamMixing::write(const Tensor& update) const {
     call.save(rows);
     call.save(writing_gates_);
     const Tensor out = result_beside(x, x.dtype(), x.shape());
-    run_library(name, {out}, {rows, writing_gates_, x, matrix_among(gates_, x.size(1)).transpose(1, 2)},
+    run_library(name, {out},
+                {rows, writing_gates_, x, matrix_among(gates_, x.size(1)).transpose(1, 2)},
                 [](const Stream& stream, Views to, Views from) {
                   dnn::hyper::mix(stream, to[0], {from[0], from[1], from[2], from[3]});
                 });
@@ -210,7 +231,8 @@ Tensor StreamMixing::matrix() const {
   return matrix_among(gates_, n).transpose(1, 2).clone().reshape(shape);
 }
 
-Tensor merge_streams(const Tensor& streams, const HyperWeights& weights, const HyperOptions& options) {
+Tensor merge_streams(const Tensor& streams, const HyperWeights& weights,
+                     const HyperOptions& options) {
   const char* name = "merge_streams";
   const Tensor rows = checked_streams(name, streams, weights, options, false);
   Tensor gates;

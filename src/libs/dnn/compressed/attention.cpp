@@ -31,7 +31,8 @@ const GatheringKernel& choose(const char* operation, Job& job, const GatheringKe
     if (is_wasteful && pass.schedule == Schedule::automatic) return "is slower";
     return general.fits(job) ? "" : "lacks the shared memory or the registers for these heads";
   };
-  const Schedule schedule = libs::choose_schedule(operation, job.target(), pass.schedule, objection);
+  const Schedule schedule =
+      libs::choose_schedule(operation, job.target(), pass.schedule, objection);
   return schedule == Schedule::plain ? plain : general;
 }
 
@@ -58,7 +59,8 @@ void run_backward(const char* operation, Job job, const Gradients& gradients,
 
 Value head_number(const libs::Inputs& inputs, const Value& query, const Value& head) {
   const Value exists = head < inputs.scalar("heads");
-  if (inputs.has("weights")) return inputs.array("weights").load({query, head}, 1, {.when = exists});
+  if (inputs.has("weights"))
+    return inputs.array("weights").load({query, head}, 1, {.when = exists});
   const Value log_total = inputs.array("log_totals").load({query, head}, 1, {.when = exists});
   return select(exists, log_total * kLog2E, kInfinity);
 }
@@ -98,10 +100,12 @@ Value HeadWeight::gradient(const Value& product, const Value& slope) const {
 
 void attend(const Stream& stream, const View& out, const Pass& pass, const View& sinks) {
   Job job{stream, pass, static_cast<int>(out.size(2))};
-  const GatheringKernel& kernel = choose("sparse_attention", job, kGeneralAttend, kPlainAttend, out);
+  const GatheringKernel& kernel =
+      choose("sparse_attention", job, kGeneralAttend, kPlainAttend, out);
   if (!pass.log_totals.defined()) {
-    job.parts = Parts::choose(pass.keys.slots() + pass.keys.reach.window,
-                              job.queries() * ceil_div(pass.heads(), 16), job.target().processors, 64);
+    job.parts =
+        Parts::choose(pass.keys.slots() + pass.keys.reach.window,
+                      job.queries() * ceil_div(pass.heads(), 16), job.target().processors, 64);
   }
   Parts::run(stream, out, job.parts, [&](libs::Arguments& arguments) {
     bind_pass(arguments, pass);
@@ -110,13 +114,13 @@ void attend(const Stream& stream, const View& out, const Pass& pass, const View&
 }
 
 void validate_chosen(const Stream& stream, const View& chosen, std::int64_t count) {
-  static libs::Map map("gathered_validate", [](const libs::Inputs& inputs,
-                                               const libs::Coordinates& at) {
-    const Value entry = libs::load_at(inputs.array("chosen"), at);
-    const Value end = inputs.scalar("count");
-    assert_((entry >= -1) & (entry < end), "the index {} of query {} is outside {} entries", entry,
-            at[0], end);
-  });
+  static libs::Map map(
+      "gathered_validate", [](const libs::Inputs& inputs, const libs::Coordinates& at) {
+        const Value entry = libs::load_at(inputs.array("chosen"), at);
+        const Value end = inputs.scalar("count");
+        assert_((entry >= -1) & (entry < end), "the index {} of query {} is outside {} entries",
+                entry, at[0], end);
+      });
   map.launch(stream, chosen.shape(), libs::Arguments().in("chosen", chosen).count("count", count));
 }
 
@@ -133,8 +137,9 @@ void select_entries(const Stream& stream, const View& out, const Pass& pass, boo
   // One block merges the parts, so it should have no more to do than each of them.
   const auto even = static_cast<std::int64_t>(
       std::sqrt(static_cast<double>(pass.keys.slots()) * static_cast<double>(out.size(1))) / 2);
-  job.parts = Parts::choose(pass.keys.slots(), job.queries(), 4 * std::int64_t{job.target().processors},
-                            std::max<std::int64_t>({even, out.size(1), 256}));
+  job.parts =
+      Parts::choose(pass.keys.slots(), job.queries(), 4 * std::int64_t{job.target().processors},
+                    std::max<std::int64_t>({even, out.size(1), 256}));
   const GatheringKernel& kernel = choose("select_entries", job, kGeneralScores, kPlainScores);
   Selector::run(stream, out, best_first, job.parts,
                 [&](libs::Arguments& arguments) { run_scores(job, kernel, arguments); });
@@ -143,7 +148,8 @@ void select_entries(const Stream& stream, const View& out, const Pass& pass, boo
 std::int64_t gradient_copies(const Target& target, std::int64_t queries) {
   constexpr std::int64_t kMostCopies = 32;
   if (!target.has(Feature::serial_blocks)) return 1;
-  return std::clamp<std::int64_t>(std::min<std::int64_t>(target.processors, queries), 1, kMostCopies);
+  return std::clamp<std::int64_t>(std::min<std::int64_t>(target.processors, queries), 1,
+                                  kMostCopies);
 }
 
 void attend_backward(const Stream& stream, const Gradients& gradients, const Pass& pass,

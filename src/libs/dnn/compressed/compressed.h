@@ -1,7 +1,7 @@
 // The kernels of compressed and sparse attention. They trust their callers' shapes.
 //
-// Tokens are flat rows: each sequence's lie together and in order. A query has a list of keys, which
-// are rows of up to three tables. One block takes one query, and gathers those rows itself.
+// Tokens are flat rows: each sequence's lie together and in order. A query has a list of keys,
+// which are rows of up to three tables. One block takes one query, and gathers those rows itself.
 #pragma once
 
 #include <heddle/libs/schedule.h>
@@ -15,7 +15,8 @@ inline constexpr std::int64_t kLargestHead = 1024;
 inline constexpr std::int64_t kMostChosen = 8192;
 
 struct Reach {
-  /// Entry `i` ends at position `i * ratio + ratio - 1`, and is seen from there on. With 0, all are.
+  /// Entry `i` ends at position `i * ratio + ratio - 1`, and is seen from there on. With 0, all
+  /// are.
   std::int64_t ratio = 0;
   /// No sequence has more entries.
   std::int64_t most = 0;
@@ -99,8 +100,8 @@ void validate_chosen(const Stream& stream, const View& chosen, std::int64_t coun
 /// gets `absent`.
 void score_entries(const Stream& stream, const View& out, const Pass& pass, float absent);
 
-/// i32 `out` [T, K]: the entries with the largest of those sums, the lower winning among equals, and
-/// then -1. Unless the best come first, they are in rising order. The sums are never stored.
+/// i32 `out` [T, K]: the entries with the largest of those sums, the lower winning among equals,
+/// and then -1. Unless the best come first, they are in rising order. The sums are never stored.
 void select_entries(const Stream& stream, const View& out, const Pass& pass, bool best_first);
 
 struct Gradients {
@@ -137,7 +138,8 @@ void compress(const Stream& stream, const Pooled& out, const Keys& keys, const V
 void compress_backward(const Stream& stream, const View& gradient, const View& means_gradient,
                        const Pooled& out, const Keys& keys, const View& bias);
 
-/// Copies each sequence's last local rows, and their flags, to `ring` and the optional `ring_valid`.
+/// Copies each sequence's last local rows, and their flags, to `ring` and the optional
+/// `ring_valid`.
 void store_recent(const Stream& stream, const View& ring, const View& ring_valid, const Keys& keys);
 /// Copies those of the local rows that end a block to their pages, likewise.
 void store_entries(const Stream& stream, const View& entries, const View& entries_valid,

@@ -1,5 +1,5 @@
-// Attention and scoring on tensor cores. All of a query's heads share its keys, so the heads are one
-// side of each product and the gathered rows the other.
+// Attention and scoring on tensor cores. All of a query's heads share its keys, so the heads are
+// one side of each product and the gathered rows the other.
 #include <algorithm>
 
 #include "base/math.h"
@@ -43,7 +43,8 @@ void trace_general_attend(const Tiling& tiling, const libs::Inputs& inputs) {
   const int columns = Tiling::padded(tiling.value_size) / tiling.sharers;
   const Value first_head = block_index(2) * tiling.heads;
   const Value own_row = subgroup_index() % tiling.strips() * kWarpRows;
-  const Value own_column = tiling.sharers == 1 ? Value(0) : subgroup_index() / tiling.strips() * columns;
+  const Value own_column =
+      tiling.sharers == 1 ? Value(0) : subgroup_index() / tiling.strips() * columns;
   const SharedTile queries = fetch_heads(inputs, "queries", tiling.size, first_head, tiling.heads);
   const KeyTiles tiles(tiling, inputs);
   const Parts parts(inputs);
@@ -56,12 +57,15 @@ void trace_general_attend(const Tiling& tiling, const libs::Inputs& inputs) {
     for (int i = 0; i < scores.size(); i += 4) {
       const Value present = tiles.rows(step, Accumulator::column(i), 2) >= 0;
       for (const int pair : {i, i + 2})
-        libs::set_vector(scores, pair, select(present, libs::get_vector(scores, pair, 2), -kInfinity));
+        libs::set_vector(scores, pair,
+                         select(present, libs::get_vector(scores, pair, 2), -kInfinity));
     }
     scale_rows(sums, softmax.step(scores));
     add_values(tiling, sums, scores, keys, own_column);
   });
-  const auto head_of = [&](int half) { return first_head + own_row + libs::fragment_row(2 * half); };
+  const auto head_of = [&](int half) {
+    return first_head + own_row + libs::fragment_row(2 * half);
+  };
   const auto result =
       softmax.finish_rows({sink_of(inputs, head_of(0)), sink_of(inputs, head_of(1))});
   for (int half = 0; half < 2; ++half) {
@@ -115,11 +119,12 @@ std::optional<Tiling> tile_attend(const Job& job) {
   if (job.by_warpgroups && (sharers > 2 || columns % (64 * sharers) != 0)) return std::nullopt;
   const auto needed = static_cast<int>(ceil_div(job.pass.heads(), kWarpRows));
   const int fewest = job.by_warpgroups ? 4 : 1;
-  for (int strips = std::clamp(needed, fewest, std::min(4, 8 / sharers)); strips >= fewest; --strips) {
+  for (int strips = std::clamp(needed, fewest, std::min(4, 8 / sharers)); strips >= fewest;
+       --strips) {
     const int keys = strips > 1 && job.pass.size() <= 128 ? 64 : 32;
     for (const int stages : {3, 2}) {
-      const Tiling tiling{job.pass.size(), job.value_size, strips * kWarpRows, keys, stages, sharers,
-                          job.by_warpgroups};
+      const Tiling tiling{job.pass.size(), job.value_size, strips * kWarpRows, keys,
+                          stages,          sharers,        job.by_warpgroups};
       if (tiling.shared_bytes() <= job.target().shared_bytes) return tiling;
     }
   }
@@ -139,17 +144,18 @@ std::optional<Tiling> tile_scores(const Job& job) {
 void launch_general_attend(const Job& job, libs::Arguments& arguments) {
   static libs::Family<Tiling> family("gathered_general", trace_general_attend);
   const Tiling tiling = tile_attend(job).value();
-  family.launch(job.stream, tiling,
-                {.block = tiling.strips() * tiling.sharers * kWarp, .resident_blocks = 1},
-                {.blocks = {job.queries(), job.parts, ceil_div(job.pass.heads(), tiling.heads)}},
-                arguments);
+  family.launch(
+      job.stream, tiling, {.block = tiling.strips() * tiling.sharers * kWarp, .resident_blocks = 1},
+      {.blocks = {job.queries(), job.parts, ceil_div(job.pass.heads(), tiling.heads)}}, arguments);
 }
 
 void launch_general_scores(const Job& job, libs::Arguments& arguments) {
   static libs::Family<Tiling> family("gathered_general_scores", trace_general_scores);
   const Tiling tiling = tile_scores(job).value();
-  family.launch(job.stream, tiling, {.block = tiling.keys / kWarpRows * kWarp, .resident_blocks = tiling.heads <= 64 ? 3 : 1},
-                {.blocks = {job.queries(), job.parts}}, arguments);
+  family.launch(
+      job.stream, tiling,
+      {.block = tiling.keys / kWarpRows * kWarp, .resident_blocks = tiling.heads <= 64 ? 3 : 1},
+      {.blocks = {job.queries(), job.parts}}, arguments);
 }
 
 }  // namespace

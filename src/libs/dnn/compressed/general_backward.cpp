@@ -60,7 +60,9 @@ class TileBackward {
     // An indexer's come from memory, during the product.
     for (int i = 0; i < 8 && !outs_; i += 2) {
       const Value slot = own_key_ + Accumulator::column(i);
-      libs::set_vector(slopes, i, inputs_.array("slopes").load({block_index(), step * t_.keys + slot}, 2, {tiles_.rows(step, slot, 2) >= 0}));
+      libs::set_vector(slopes, i,
+                       inputs_.array("slopes").load({block_index(), step * t_.keys + slot}, 2,
+                                                    {tiles_.rows(step, slot, 2) >= 0}));
     }
     multiply_rows({products}, queries_, own_row_, keys);
     if (outs_) multiply_rows({slopes}, *outs_, own_row_, keys);
@@ -98,7 +100,8 @@ class TileBackward {
       const Value rows = tiles_.rows(step, Accumulator::column(i), 2);
       for (int key = 0; key < 2; ++key) {
         if_(lane(rows, key) >= 0, [&] {
-          const Value place = out.index({0, start + lane(rows, key), first_channel + libs::fragment_row(0)});
+          const Value place =
+              out.index({0, start + lane(rows, key), first_channel + libs::fragment_row(0)});
           out.memory().atomic_add(place, sums.get(i + key));
           if_(t_.size % 16 == 0 ? Value(true) : first_channel + 8 < t_.size,
               [&] { out.memory().atomic_add(place + 8, sums.get(i + key + 2)); });
@@ -149,7 +152,8 @@ std::optional<Tiling> tile_backward(const Job& job) {
   const auto needed = static_cast<int>(ceil_div(job.pass.heads(), kWarpRows));
   for (int strips = std::min(needed, 4); strips > 0; --strips) {
     for (const int sharers : {4, 2}) {
-      const Tiling tiling{size, job.value_size, strips * kWarpRows, sharers * kWarpRows, 2, sharers};
+      const Tiling tiling{size, job.value_size, strips * kWarpRows, sharers * kWarpRows,
+                          2,    sharers};
       const int further = 2 * tiling.heads * (Tiling::padded(job.value_size) + 2 * tiling.keys);
       if (strips * sharers <= kMostWarps && Tiling::padded(size) / sharers <= kMostColumns &&
           tiling.shared_bytes() + further <= job.target().shared_bytes)

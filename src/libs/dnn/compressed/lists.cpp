@@ -22,7 +22,9 @@ void bind_keys(libs::Arguments& arguments, const Keys& keys) {
 }
 
 Token::Token(const libs::Inputs& inputs, const Value& row)
-    : inputs_(inputs), row_(cast(row, DType::i32)), position_(inputs.array("positions").load({row})) {}
+    : inputs_(inputs),
+      row_(cast(row, DType::i32)),
+      position_(inputs.array("positions").load({row})) {}
 
 Value Token::earlier() const {
   return inputs_.has("offsets") ? row_ - inputs_.array("offsets").load({sequence()}) : position_;

@@ -37,7 +37,8 @@ class PlainBlock {
     // Each head's peak, total and latest factor.
     const Shared<float> running(std::int64_t{3} * c_.heads);
     each_thread(c_.heads * c_.value_size, [&](const Value& i) { sums[i] = 0; });
-    each_thread(3 * c_.heads, [&](const Value& i) { running[i] = select(i % 3 == 0, -kInfinity, 0.0F); });
+    each_thread(3 * c_.heads,
+                [&](const Value& i) { running[i] = select(i % 3 == 0, -kInfinity, 0.0F); });
     const auto [begin, end] = parts.share(0, list.steps(), 1);
     for (const Value step : range(begin, end).unroll(1)) {
       look_up(list, step);
@@ -83,7 +84,8 @@ class PlainBlock {
         each_thread(list.filled(step), [&](const Value& slot) {
           Variable total = totals[slot];
           for (int h = 0; h < c_.heads; ++h)
-            total += HeadWeight(inputs_, query, first_head + h).of(products_[h * kPlainStep + slot]);
+            total +=
+                HeadWeight(inputs_, query, first_head + h).of(products_[h * kPlainStep + slot]);
           totals[slot] = total;
         });
         barrier();
@@ -100,14 +102,16 @@ class PlainBlock {
   void backward() const {
     const Shared<float> slopes(std::int64_t{c_.heads} * kPlainStep);
     const Shared<float> sums(std::int64_t{c_.heads} * c_.size);
-    for (const Value query : range(block_index(), inputs_.scalar("count"), block_count()).unroll(1)) {
+    for (const Value query :
+         range(block_index(), inputs_.scalar("count"), block_count()).unroll(1)) {
       const KeyList list(inputs_, query, kPlainStep);
       for (const Value first_head : range(0, inputs_.scalar("heads"), c_.heads).unroll(1)) {
         each_sum([&](const Value&, const Value&, const Value& place) { sums[place] = 0; });
         for (const Value step : range(list.steps()).unroll(1)) {
           look_up(list, step);
           multiply(products_, "queries", c_.size, list, step, query, first_head);
-          if (is_attention()) multiply(slopes, "out_gradient", c_.value_size, list, step, query, first_head);
+          if (is_attention())
+            multiply(slopes, "out_gradient", c_.value_size, list, step, query, first_head);
           barrier();
           differentiate(slopes, step, query, first_head);
           barrier();
@@ -169,7 +173,8 @@ class PlainBlock {
     const int lanes = target().subgroup_size;
     const int keys = std::min(16 / c_.heads, 4);
     std::vector<Value> rows;
-    for (const Value first : range(subgroup_index() * keys, list.filled(step), block_size() / lanes * keys).unroll(1)) {
+    for (const Value first :
+         range(subgroup_index() * keys, list.filled(step), block_size() / lanes * keys).unroll(1)) {
       for (int k = 0; k < keys; ++k) rows.push_back(rows_[first + k]);
       std::vector<Variable> sums(static_cast<std::size_t>(keys) * c_.heads, Variable(0.0F));
       for (const Value start : range(0, size, lanes).unroll(1)) {
@@ -193,14 +198,16 @@ class PlainBlock {
   }
 
   /// A subgroup takes a head, and calls `body` for its slots that have keys.
-  void each_product(const Value& h, const std::function<void(const Value&, const Value&)>& body) const {
+  void each_product(const Value& h,
+                    const std::function<void(const Value&, const Value&)>& body) const {
     for (const Value first : range(0, kPlainStep, target().subgroup_size).unroll(1)) {
       const Value slot = first + lane_index();
       if_(rows_[slot] >= 0, [&] { body(slot, h * kPlainStep + slot); });
     }
   }
   Range<Dynamic> own_heads() const {
-    return range(Value(subgroup_index()), c_.heads, block_size() / target().subgroup_size).unroll(1);
+    return range(Value(subgroup_index()), c_.heads, block_size() / target().subgroup_size)
+        .unroll(1);
   }
 
   /// Turns the products into weights, relative to each head's running peak.
@@ -232,8 +239,8 @@ class PlainBlock {
   }
 
   /// Leaves the weights in `products_`, and the products' gradients in `slopes`.
-  void differentiate(const Shared<float>& slopes, const Value& step,
-                     const Value& query, const Value& first_head) const {
+  void differentiate(const Shared<float>& slopes, const Value& step, const Value& query,
+                     const Value& first_head) const {
     for (const Value h : own_heads()) {
       const Value head = first_head + h;
       const HeadWeight weight(inputs_, query, head);
@@ -267,7 +274,8 @@ class PlainBlock {
         own.emplace_back(sums[h * c_.size + channel]);
         queries.push_back(channel_of("queries", query, first_head + h, channel, true));
         if (is_attention())
-          outs.push_back(channel_of("out_gradient", query, first_head + h, channel, channel < c_.value_size));
+          outs.push_back(
+              channel_of("out_gradient", query, first_head + h, channel, channel < c_.value_size));
       }
       each_key(list, step, channel, [&](const Value& slot, const Value& row, const Value& key) {
         Variable as_key = 0.0F;
@@ -305,7 +313,8 @@ void trace_plain(const PlainConfig& config, const libs::Inputs& inputs) {
 
 PlainConfig configure_plain(const Job& job) {
   int heads = static_cast<int>(std::bit_ceil<unsigned>(std::min(job.pass.heads(), 8)));
-  while (heads > 1 && 4 * heads * (job.pass.size() + 3 * kPlainStep) > job.target().shared_bytes * 3 / 4)
+  while (heads > 1 &&
+         4 * heads * (job.pass.size() + 3 * kPlainStep) > job.target().shared_bytes * 3 / 4)
     heads /= 2;
   return {job.pass.size(), job.value_size, heads};
 }
@@ -326,7 +335,8 @@ void launch_plain_attend(const Job& job, libs::Arguments& arguments) {
 }
 
 void launch_plain_scores(const Job& job, libs::Arguments& arguments) {
-  static libs::Family<PlainConfig> family("gathered_plain_scores", trace_plain<&PlainBlock::scores>);
+  static libs::Family<PlainConfig> family("gathered_plain_scores",
+                                          trace_plain<&PlainBlock::scores>);
   family.launch(job.stream, configure_plain(job), plain_options(job.target()),
                 {.blocks = {job.queries(), job.parts}}, arguments);
 }

@@ -41,8 +41,8 @@ void trace_compress(const libs::Inputs& inputs, const libs::Coordinates& at) {
     const Value column = select(is_own_block, channel + (width - inputs.scalar("size")), channel);
     const Value valid = token.admits(flags, row, true);
     const Value value = inputs.array(table).load_f32({row, column}, 1, {.when = valid});
-    const Value bias = inputs.array("bias").load_f32(
-        {select(is_own_block, ratio, 2 * ratio) - 1 - back, column});
+    const Value bias =
+        inputs.array("bias").load_f32({select(is_own_block, ratio, 2 * ratio) - 1 - back, column});
     const Value gate = inputs.array(table).load_f32({row, width + column}) + bias;
     const Value score = select(valid, gate, -kInfinity);
     const Value higher = max(peak, score);
@@ -61,7 +61,8 @@ void trace_compress(const libs::Inputs& inputs, const libs::Coordinates& at) {
   }
   inputs.array("means").store({number, channel}, select(total == 0, 0, sum / total));
   if (inputs.has("log_totals"))
-    inputs.array("log_totals").store({number, channel}, select(total == 0, kInfinity, peak + log(total)));
+    inputs.array("log_totals")
+        .store({number, channel}, select(total == 0, kInfinity, peak + log(total)));
   if_(channel == 0, [&] {
     inputs.array("starts").store({number}, select(last < 0, 0, token.position() + 1 - ratio));
     if (inputs.has("pooled_valid")) inputs.array("pooled_valid").store({number}, any);
@@ -79,15 +80,16 @@ void trace_compress_backward(const libs::Inputs& inputs, const libs::Coordinates
   const Value ahead = select(column < first_own, 2 * ratio, ratio) - 1 - place;
   const Value last = token.row() + ahead;
   const Value is_inside = last < inputs.scalar("rows");
-  const Value is_pooled =
-      is_inside & (inputs.array("positions").load({last}, 1, {is_inside}) == token.position() + ahead);
+  const Value is_pooled = is_inside & (inputs.array("positions").load({last}, 1, {is_inside}) ==
+                                       token.position() + ahead);
   const Value counts = token.admits("valid", token.row(), is_pooled);
   const auto of_entry = [&](std::string_view name) {
     const Value channel = select(column < first_own, column, column - first_own);
     return inputs.array(name).load_f32({last / ratio, channel}, 1, {.when = counts});
   };
   const libs::Array local = inputs.array("local");
-  const Value gate = local.load_f32({at[0], width + column}) + inputs.array("bias").load_f32({place, column});
+  const Value gate =
+      local.load_f32({at[0], width + column}) + inputs.array("bias").load_f32({place, column});
   const Value share = exp(gate - of_entry("log_totals")) * of_entry("means_gradient");
   const Value spread = local.load_f32({at[0], column}) - of_entry("means");
   inputs.array("gradient").store({at[0], column}, select(counts, share, 0));

@@ -47,7 +47,8 @@ extern const GatheringKernel kPlainBackward;
 kernel::Value sink_of(const libs::Inputs& inputs, const kernel::Value& head);
 /// For the parts' merging, or else for the backward pass.
 void store_log_total(const libs::Inputs& inputs, const kernel::Value& query,
-                     const kernel::Value& head, const LogTotal& log_total, const kernel::Value& when);
+                     const kernel::Value& head, const LogTotal& log_total,
+                     const kernel::Value& when);
 
 /// What a head weighs its keys by, inside a kernel. A head past the last gives every key 0.
 class HeadWeight {

@@ -23,7 +23,8 @@ void bind_list(const Stream& stream, libs::Arguments& arguments, const View& out
   const int capacity = list_capacity(out.size(1));
   arguments.count("kept", out.size(1)).choice("capacity", capacity);
   if (Selector::shared_bytes(stream.device().target(), out.size(1)) == 0)
-    arguments.out("list", libs::scratch(stream, DType::u32, {out.size(0), parts, 2 * std::int64_t{capacity}}));
+    arguments.out("list", libs::scratch(stream, DType::u32,
+                                        {out.size(0), parts, 2 * std::int64_t{capacity}}));
 }
 
 InOut<Dynamic> list_memory(const libs::Inputs& inputs) {
@@ -49,7 +50,8 @@ void Selector::run(const Stream& stream, const View& out, bool best_first, int p
   libs::Arguments first;
   bind_list(stream, first, out, parts);
   launch(first.out("best", best));
-  family.launch(stream, {}, {.block = std::min(kMergeThreads, stream.device().target().max_block_threads)},
+  family.launch(stream, {},
+                {.block = std::min(kMergeThreads, stream.device().target().max_block_threads)},
                 {.blocks = out.size(0)}, last.in("parts", best).count("count", best.size(2)));
 }
 
@@ -61,7 +63,9 @@ void Selector::merge(const libs::NoConfig& /*config*/, const libs::Inputs& input
   for (const Value first : range(0, count, block_size()).unroll(1)) {
     const Value place = first + thread_index();
     const auto part = [&](int half) {
-      return select(place < count, inputs.array("parts").load({block_index(), half, place}, 1, {place < count}), kNoKey);
+      return select(place < count,
+                    inputs.array("parts").load({block_index(), half, place}, 1, {place < count}),
+                    kNoKey);
     };
     selector.set_key(selector.count_ + thread_index(), {part(0), part(1)}, true);
     selector.end_step();
@@ -78,7 +82,9 @@ Selector::Selector(const libs::Inputs& inputs, int step)
                                 : constant(DType::i32, 0)) {}
 
 Selector::Key Selector::key_at(const Value& place, const Value& when) const {
-  const auto half = [&](int offset) { return select(when, keys_.load(start_ + offset + place, 1, {when}), kNoKey); };
+  const auto half = [&](int offset) {
+    return select(when, keys_.load(start_ + offset + place, 1, {when}), kNoKey);
+  };
   return {half(0), half(capacity_)};
 }
 
@@ -87,8 +93,8 @@ void Selector::set_key(const Value& place, const Key& key, const Value& when) co
   keys_.store(start_ + capacity_ + place, key.index, {.when = when});
 }
 
-void Selector::give(const Value& place, const Value& score, const Value& index, const Value& present,
-                    const Value& when) const {
+void Selector::give(const Value& place, const Value& score, const Value& index,
+                    const Value& present, const Value& when) const {
   const Value rank = prim::KeyOrder{DType::f32, true}.rank(bitcast(score, DType::u32));
   set_key(count_ + place, {select(present, rank, kNoKey), cast(index, DType::u32)}, when);
 }
@@ -129,7 +135,8 @@ void Selector::cut() {
   for (const Value first : range(0, count_, block_size()).unroll(1)) {
     const Key key = key_at(first + thread_index(), first + thread_index() < count_);
     // One scan counts both kinds, in the halves of a word.
-    const Scan<Dynamic> counts = block_scan(cast(key.rank < bar, DType::i32) + (cast(key.rank == bar, DType::i32) << 16));
+    const Scan<Dynamic> counts =
+        block_scan(cast(key.rank < bar, DType::i32) + (cast(key.rank == bar, DType::i32) << 16));
     const Value equal_before = equal + (counts.exclusive >> 16);
     barrier();
     set_key(better + (counts.exclusive & 0xffff) + min(equal_before, spare), key,
@@ -195,7 +202,8 @@ void ScoreSink::take(const Value& step, const Value& slot, const Value& score, c
                      const Value& when) const {
   const Value index = step * size_ + slot;
   if (selector_) return selector_->give(slot, score, index, present, when);
-  inputs_.array("scores").store({block_index(), index}, select(present, score, inputs_.scalar("absent")),
+  inputs_.array("scores").store({block_index(), index},
+                                select(present, score, inputs_.scalar("absent")),
                                 {.when = when & (index < inputs_.scalar("slots"))});
 }
 
@@ -205,7 +213,8 @@ void ScoreSink::end_step() {
 
 void ScoreSink::finish(const Value& steps) {
   if (selector_) return selector_->finish();
-  for (const Value slot : range(steps * size_ + thread_index(), inputs_.scalar("slots"), block_size()))
+  for (const Value slot :
+       range(steps * size_ + thread_index(), inputs_.scalar("slots"), block_size()))
     inputs_.array("scores").store({block_index(), slot}, inputs_.scalar("absent"));
 }
 

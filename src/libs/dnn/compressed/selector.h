@@ -52,7 +52,8 @@ class Selector {
   kernel::Variable count_ = 0;
 };
 
-/// Takes the sum over the heads for each slot of a `KeyList`, for `score_entries` or `select_entries`.
+/// Takes the sum over the heads for each slot of a `KeyList`, for `score_entries` or
+/// `select_entries`.
 class ScoreSink {
  public:
   /// For steps of that many slots.

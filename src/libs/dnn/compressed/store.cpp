@@ -16,13 +16,15 @@ Value destination(const libs::Inputs& inputs, const Token& token) {
     const Value ends = (position >= 0) & (position % ratio == ratio - 1);
     return select(ends, token.entry_row(position / ratio, ends), -1);
   }
-  const Value end = inputs.array("offsets").load({inputs.array("sequences").load({token.row()}) + 1});
+  const Value end =
+      inputs.array("offsets").load({inputs.array("sequences").load({token.row()}) + 1});
   const Value is_recent = (position >= 0) & (end - token.row() <= inputs.scalar("window"));
   return select(is_recent, token.ring_row(position), -1);
 }
 
 void store_rows(const Stream& stream, const View& table, const View& flags, const Keys& keys) {
-  static libs::Map map("store_compressed", [](const libs::Inputs& inputs, const libs::Coordinates& at) {
+  static libs::Map map("store_compressed", [](const libs::Inputs& inputs,
+                                              const libs::Coordinates& at) {
     const Token token(inputs, at[0]);
     const Value row = destination(inputs, token);
     if_(row >= 0, [&] {
@@ -38,7 +40,8 @@ void store_rows(const Stream& stream, const View& table, const View& flags, cons
 
 }  // namespace
 
-void store_recent(const Stream& stream, const View& ring, const View& ring_valid, const Keys& keys) {
+void store_recent(const Stream& stream, const View& ring, const View& ring_valid,
+                  const Keys& keys) {
   store_rows(stream, ring, ring_valid,
              {.positions = keys.positions,
               .valid = keys.valid,

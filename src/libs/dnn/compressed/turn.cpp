@@ -40,11 +40,13 @@ class TurnedHead {
         if (is_backward) along += reduce_lanes(source * turned(column));
       });
       const float share = 1.0F / static_cast<float>(c_.size);
-      factor = rsqrt(libs::across_team(c_.team, squares, Combine::add) * share + inputs_.scalar("epsilon"));
+      factor = rsqrt(libs::across_team(c_.team, squares, Combine::add) * share +
+                     inputs_.scalar("epsilon"));
       along = libs::across_team(c_.team, along, Combine::add) * factor * factor * share;
     }
     each_piece([&](const Value& column) {
-      const Value own = is_backward ? turned(column) - load("source", column) * along : turned(column);
+      const Value own =
+          is_backward ? turned(column) - load("source", column) * along : turned(column);
       inputs_.array("out").select(at_).store({column}, own * factor, {.aligned = true});
     });
   }
@@ -89,11 +91,12 @@ class TurnedHead {
 
 void launch_turn(const Stream& stream, const View& out, const View& x, const View& source,
                  const Turning& turning) {
-  static libs::Family<TurnConfig> family("turn_pairs", [](const TurnConfig& config, const libs::Inputs& inputs) {
-    release_next();
-    await_previous();
-    TurnedHead(config, inputs).trace();
-  });
+  static libs::Family<TurnConfig> family("turn_pairs",
+                                         [](const TurnConfig& config, const libs::Inputs& inputs) {
+                                           release_next();
+                                           await_previous();
+                                           TurnedHead(config, inputs).trace();
+                                         });
   const Target& target = stream.device().target();
   const bool is_serial = target.has(Feature::serial_blocks);
   const auto size = static_cast<int>(x.size(2));

@@ -130,21 +130,27 @@ void trace_gates_backward(const libs::Inputs& inputs, const Value& token) {
     terms.store({gate}, slope);
   }
   for (int kind = 0; kind < std::ssize(by_kind); ++kind) terms.store({gates + kind}, by_kind[kind]);
-  inputs.array("along").store({token}, -along * logits.factor() * logits.factor() * inputs.scalar("share"));
+  inputs.array("along").store({token},
+                              -along * logits.factor() * logits.factor() * inputs.scalar("share"));
 }
 
 template <void (*body)(const libs::Inputs&, const Value&)>
 void trace_tokens(const libs::NoConfig& /*config*/, const libs::Inputs& inputs) {
-  release_next();
-  await_previous();
+  // Started early, many blocks would crowd onto whichever few processors had room.
+  if (inputs.has("is_short")) {
+    release_next();
+    await_previous();
+  }
   if_(global_index() < inputs.scalar("tokens"), [&] { body(inputs, global_index()); });
 }
 
 /// A thread's work is long and its accesses are scattered, so small blocks spread them widely.
-void launch_gates(libs::Family<>& family, const Stream& stream, const Logits& logits, libs::Arguments& arguments) {
+void launch_gates(libs::Family<>& family, const Stream& stream, const Logits& logits,
+                  libs::Arguments& arguments) {
   const std::int64_t tokens = logits.factors.size(0);
   TokenLogits::bind(arguments, logits);
   arguments.in("factors", logits.factors).choice("rounds", logits.rounds).size("tokens", tokens);
+  arguments.flag("is_short", tokens <= 128);
   family.launch(stream, {}, {.block = 32, .resident_blocks = 1}, {.threads = tokens}, arguments);
 }
 

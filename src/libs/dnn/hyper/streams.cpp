@@ -1,5 +1,5 @@
-// The passes over the streams. A block takes a token, and each thread the same few channels of every
-// stream.
+// The passes over the streams. A block takes a token, and each thread the same few channels of
+// every stream.
 #include <algorithm>
 #include <bit>
 
@@ -23,7 +23,8 @@ struct StreamConfig {
 class TokenStreams {
  public:
   /// It opens the kernel.
-  TokenStreams(const StreamConfig& config, const libs::Inputs& inputs) : c_(config), inputs_(inputs) {
+  TokenStreams(const StreamConfig& config, const libs::Inputs& inputs)
+      : c_(config), inputs_(inputs) {
     release_next();
     await_previous();
   }
@@ -41,7 +42,8 @@ class TokenStreams {
     gates.reserve(c_.streams);
     for (int i = 0; i < c_.streams; ++i) gates.push_back(logits.reading_gate(i));
     each_piece([&](const Value& column) {
-      inputs_.array("out").store({token_, column}, weigh(load_all("x", column), gates), {.aligned = true});
+      inputs_.array("out").store({token_, column}, weigh(load_all("x", column), gates),
+                                 {.aligned = true});
     });
   }
 
@@ -74,10 +76,12 @@ class TokenStreams {
       const std::vector<Value> streams = load_all("x", column);
       std::vector<Value> others = load_all("others", column);
       others.push_back(load(of_token("vector"), column));
-      for (int i = 0; i < std::ssize(sums); ++i) sums[i] += dot(streams[i / each], others[i % each]);
+      for (int i = 0; i < std::ssize(sums); ++i)
+        sums[i] += dot(streams[i / each], others[i % each]);
       if (inputs_.has("gated_sum")) {
         inputs_.array("gated_sum")
-            .store({token_, column}, weigh(streams, gates_of(of_token("gates"))), {.aligned = true});
+            .store({token_, column}, weigh(streams, gates_of(of_token("gates"))),
+                   {.aligned = true});
       }
     });
     const int count = c_.streams * each;
@@ -93,7 +97,8 @@ class TokenStreams {
       for (const Value i : range(subgroups)) total += partial[i * count + place];
       const Value is_vectors = place % each == each - 1;
       of_token("with_vector").store({place / each}, total, {.when = is_vectors});
-      if (each > 1) of_token("with_others").store({place / each, place % each}, total, {!is_vectors});
+      if (each > 1)
+        of_token("with_others").store({place / each, place % each}, total, {!is_vectors});
     }
   }
 
@@ -175,7 +180,8 @@ void read(const Stream& stream, const View& out, const View& streams, const Logi
   libs::Arguments arguments;
   TokenLogits::bind(arguments, logits);
   arguments.out("out", out).out("factors", logits.factors).in("x", streams);
-  launch_tokens(family, stream, streams, arguments.scalar("norm_epsilon", DType::f32, norm_epsilon));
+  launch_tokens(family, stream, streams,
+                arguments.scalar("norm_epsilon", DType::f32, norm_epsilon));
 }
 
 void mix(const Stream& stream, const View& out, const Mixture& mixture) {
@@ -191,7 +197,8 @@ void find_dots(const Stream& stream, const Dots& dots, const View& streams) {
   libs::Arguments arguments;
   arguments.in("x", streams).out("with_vector", dots.with_vector).in("vector", dots.vector);
   arguments.out("with_others", dots.with_others).in("others", dots.others);
-  launch_tokens(family, stream, streams, arguments.out("gated_sum", dots.gated_sum).in("gates", dots.gates));
+  launch_tokens(family, stream, streams,
+                arguments.out("gated_sum", dots.gated_sum).in("gates", dots.gates));
 }
 
 }  // namespace heddle::dnn::hyper
