@@ -16,7 +16,7 @@ import finetune
 import gemm
 import gemm_kinds
 import gpu_decode
-import hybrid
+import hybrid_layers
 import libraries
 import ptx
 import serve_engine
@@ -75,7 +75,7 @@ CASES: dict[str, Callable[[], Result]] = {
     "gpu.finetune.memory": finetune.memory,
     "gpu.finetune.8b": partial(finetune.against_peft, "8B"),
     "gpu.finetune.nf4": finetune.nf4,
-    "gpu.hybrid": hybrid.layers,
+    "gpu.hybrid": hybrid_layers.layers,
     "gpu.ptx": ptx.against_nvrtc,
     "gpu.webgpu.stream": webgpu.stream,
     "gpu.webgpu.gemm": webgpu.gemm,

@@ -6,22 +6,27 @@ Each step prints its number, the language model's loss and the indexers' loss.
 import argparse
 import random
 from pathlib import Path
+from typing import Any
 
 import heddle
 from heddle import llm, optim
 
-LAYERS = ["csa", ("hca", "moe"), "gated_delta", "csa"]
+LAYERS: list[str | tuple[str, str]] = ["csa", ("hca", "moe"), "gated_delta", "csa"]
 BATCH, CONTEXT = 8, 128
 BALANCE_WEIGHT = 0.01
 
 
 def make_optimizer(model: llm.Model, steps: int) -> optim.Optimizer:
     """Muon takes the layers' projections, and AdamW the rest."""
-    matrices, others = [], []
+    matrices: list[heddle.Tensor] = []
+    others: list[heddle.Tensor] = []
     for name, parameter in model.named_parameters():
         is_projection = name.endswith("proj.weight") and "o_a_proj" not in name
         (matrices if is_projection else others).append(parameter)
-    groups = [{"params": matrices}, {"params": others, "use_muon": False, "weight_decay": 0.0}]
+    groups: list[dict[str, Any]] = [
+        {"params": matrices},
+        {"params": others, "use_muon": False, "weight_decay": 0.0},
+    ]
     optimizer = optim.Muon(groups, 5e-3, adjust_lr_fn="match_rms_adamw")
     optimizer.schedule = optim.LrSchedule.cosine(steps, 0.1).with_warmup(steps // 20 + 1)
     return optimizer

@@ -69,6 +69,7 @@ struct Found {
   std::shared_ptr<Model> load() const {
     auto model = make();
     files.load_into(*model, weights(*model), family.names);
+    if (family.check_values != nullptr) family.check_values(*model);
     return model;
   }
 

@@ -97,7 +97,11 @@ Losses find_losses(const CausalModel& model, const std::vector<Example>& example
   const Tensor hidden = tensors::embed_tokens(tensor(rows, {.device = model.device()}), all);
   const Tensor total = model.head_loss(hidden, tensor(targets, {.device = model.device()}));
   const bool sums = options.reduction == LossReduction::sum || rows.empty();
-  return {sums ? total : total / std::ssize(rows), indexer, balance};
+  const auto weighed = [&](const Tensor& mean) {
+    return mean.defined() && options.reduction == LossReduction::sum ? mean * std::ssize(rows)
+                                                                     : mean;
+  };
+  return {sums ? total : total / std::ssize(rows), weighed(indexer), weighed(balance)};
 }
 
 class ScopedFlag {

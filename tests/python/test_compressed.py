@@ -118,7 +118,9 @@ def test_padding_and_the_indexer_loss_against_f64(device, kind, dense):
 def test_the_indexer_learns_from_its_loss_alone(device):
     layer, _ = make_layer("csa", device)
     x = ours(values(2, 27, WIDTH), device).requires_grad_()
-    layer.forward_with_loss(x)[1].backward()
+    _, loss = layer.forward_with_loss(x)
+    loss /= 4  # in place, as when gradients accumulate
+    loss.backward()
     assert x.grad is None
     for name, parameter in layer.named_parameters():
         assert (parameter.grad is not None) == (".indexer." in name), name
@@ -256,6 +258,20 @@ def test_an_indexers_own_keys_learn_from_the_loss(device):
     assert all(parameter.grad.abs().sum().item() > 0 for parameter in indexer.parameters())
 
 
+def test_a_dense_warm_up_hides_the_padding_that_an_indexer_hides(device):
+    indexer = nn.Indexer(
+        WIDTH, heads=4, head_size=8, top_k=19, rotary=nn.Rotary(ROTARY), device=device
+    )
+    x, mask = ours(values(2, 19, WIDTH), device), ours(torch.arange(19).expand(2, -1) > 4, device)
+    heads = x.unflatten(2, (3, 8))
+    inputs = heads, heads[:, :, 0], indexer.project(x, mask=mask)
+    dense = F.sparse_attention_with_loss(*inputs, mask=mask)
+    chosen = F.sparse_attention_with_loss(*inputs, indexer(x, mask=mask), mask=mask)
+    for own, expected in zip(dense, chosen, strict=True):
+        assert_near(own, theirs(expected.detach()))
+    assert_near(dense[0][:, 5:], theirs(F.sparse_attention(heads[:, 5:], heads[:, 5:, 0])))
+
+
 def cut(tokens, generator):
     """Chunks of all sizes, empty ones too."""
     ends = [0]
@@ -297,7 +313,7 @@ def test_forks_and_reorderings_keep_their_own_pasts(device, kind):
             cache, past = alive.pop(generator.randrange(len(alive)))
             action = generator.random()
             if action < 0.25:
-                alive.append((cache.fork(), past))
+                alive.append((cache.fork() if step % 2 else copy.deepcopy(cache), past))
             elif action < 0.5:
                 order = generator.choices(range(cache.batch), k=generator.randint(1, 3))
                 cache.reorder(order)
@@ -378,6 +394,17 @@ def test_a_cache_in_16_bits_and_under_autocast(device):
     for result in results:
         assert result.dtype == heddle.bfloat16
         assert (result - exact).norm().item() < 0.02 * exact.norm().item()
+
+
+def test_numerical_checks_find_nothing_in_a_cache(device):
+    layer, _ = make_layer("csa", device)
+    x = ours(values(2, 27, WIDTH), device)
+    heddle.set_numerical_checks(finite=True)
+    try:
+        with heddle.no_grad():
+            assert_near(layer(x, cache=layer.make_cache(2)), theirs(layer(x)))
+    finally:
+        heddle.set_numerical_checks()
 
 
 def test_a_wrong_cache_is_refused_and_loses_nothing():

@@ -211,6 +211,16 @@ def test_deepseek_v4_settings_that_are_refused(tmp_path, change, error, message)
         llm.load(tmp_path)
 
 
+def test_deepseek_v4_with_a_table_of_absent_experts(tmp_path):
+    oracle = save_v4(tmp_path)
+    oracle.model.layers[0].mlp.gate.tid2eid[7, 1] = 4
+    oracle.save_pretrained(tmp_path)
+    with pytest.raises(
+        ValueError, match=r"layers\.0\.mlp\.gate\.tid2eid names an expert outside the 4"
+    ):
+        llm.load(tmp_path)
+
+
 def test_deepseek_v4_is_not_quantized(tmp_path):
     save_v4(tmp_path)
     with pytest.raises(
@@ -354,6 +364,19 @@ def test_a_hybrid_in_an_engine(device, layers):
     assert stats.preemptions > 0
 
 
+def test_summed_losses_keep_their_proportions():
+    model, examples = make_mixed("cpu")[0], [llm.Example(random_ids(57).tolist())]
+    mean, total = (model.losses(examples, reduction=how) for how in ("mean", "sum"))
+    for part in ("language", "indexer", "balance"):
+        assert getattr(total, part).item() == pytest.approx(56 * getattr(mean, part).item())
+
+
+def test_a_hybrid_generates_under_autocast():
+    model, _ = make_mixed("cpu", ["hca"])
+    with heddle.autocast("cpu", dtype=heddle.bfloat16):
+        assert len(model.generate(random_ids(57).tolist(), max_tokens=4).token_ids) == 4
+
+
 def test_a_model_without_such_layers_has_no_such_losses():
     losses = llm.make_hybrid(259, 32, ["full"], **SIZES).losses([llm.Example([1, 2, 3])])
     assert losses.indexer.item() == losses.balance.item() == 0
@@ -373,6 +396,11 @@ def test_a_hybrid_is_saved_and_loaded(tmp_path, monkeypatch):
     ids = random_ids(1, 57)
     with heddle.no_grad():
         assert torch.equal(logits(llm.load("saved", device="cpu"), ids), logits(model, ids))
+    for key in ("sliding_window", "index_topk"):
+        llm.save(model, "saved")
+        edit_json(Path("saved/config.json"), **{key: None})
+        with pytest.raises(ValueError, match=key):
+            llm.load("saved")
     edit_json(Path("saved/config.json"), format_version=2)
     with pytest.raises(NotImplementedError, match="format_version"):
         llm.load("saved")

@@ -165,3 +165,15 @@ def test_errors():
     (slope,) = heddle.autograd.grad(around(streams, sublayer).sum(), around.fn, create_graph=True)
     with pytest.raises(RuntimeError, match="hyper_connection_backward"):
         slope.sum().backward()
+
+
+def test_small_gradients_in_f16_reach_the_projection(device):
+    around, streams = nn.HyperConnection(24, device=device), values(2, 9, 4, 24, dtype="float16")
+    given = values(2, 9, 4, 24, dtype="float16", seed=1) / 4096
+
+    def gradient(dtype):
+        out = around(ours(streams.to(dtype), device), lambda x: x)
+        return theirs(heddle.autograd.grad(out, around.fn, ours(given.to(dtype), device))[0])
+
+    exact = gradient(torch.float32)
+    assert (gradient(torch.float16) - exact).norm() < 2e-3 * exact.norm()

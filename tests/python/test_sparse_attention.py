@@ -259,6 +259,7 @@ def test_an_index_outside_the_entries(device, index):
         ({"entry_mask": heddle.ones(2, 4).bool()}, r"must have \[2, 3\]"),
         ({"local": heddle.ones(2, 4, 8), "window": 0}, "the window must be 1 or more"),
         ({"local": heddle.ones(2, 4, 8), "first_position": 1}, "need a first position of 0"),
+        ({"mask": heddle.ones(2, 4).bool()}, "so they need a mask too"),
         ({"sinks": heddle.ones(3)}, r"must have \[2\]"),
         ({"value_size": 9}, "from 1 to the keys' 8"),
         ({"scale": 0.0}, "finite and above 0"),

@@ -55,6 +55,7 @@ struct LossOptions {
 };
 
 /// All that a model learns from, as f32 scalars. Each is 0 where the model has no such part.
+/// With the sum as the reduction, each is its mean times the number of supervised tokens.
 struct Losses {
   /// As `Model::loss` gives it.
   Tensor language;

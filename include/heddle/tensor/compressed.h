@@ -40,7 +40,8 @@ struct Visibility {
   std::int64_t first_position = 0;
   /// bool [B, T]: false for padding, which sees nothing, and whose local rows are not seen.
   Tensor mask = {};
-  /// bool [B, S]: false for entries that are not seen.
+  /// bool [B, S]: false for entries that are not seen. Where they are the queries' own tokens, it
+  /// is `mask` by default. Other entries with a ratio above 0 need it wherever there is a `mask`.
   Tensor entry_mask = {};
 };
 

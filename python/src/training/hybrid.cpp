@@ -116,6 +116,13 @@ void bind_compressed_attention(nb::module_& module) {
       .def_prop_ro("nbytes", &CompressedCache::bytes, ReleaseGil())
       .def("reserve", &CompressedCache::reserve, "length"_a, ReleaseGil())
       .def("fork", &CompressedCache::fork, ReleaseGil())
+      .def("__copy__", &CompressedCache::fork, ReleaseGil())
+      .def(
+          "__deepcopy__",
+          [](const CompressedCache& self, nb::handle /*memo*/) {
+            return without_gil([&] { return self.fork(); });
+          },
+          "memo"_a)
       .def("reorder", &CompressedCache::reorder, "sequences"_a, ReleaseGil());
   const nn::CompressedOptions usual;
   constructed(

@@ -4,7 +4,9 @@
 #include "base/fail.h"
 #include "llm/families/deepseek_v4_names.h"
 #include "llm/hybrid/stack.h"
+#include "llm/weights/fill.h"
 #include "nn/parameters.h"
+#include "nn/registry.h"
 
 namespace heddle::llm {
 namespace {
@@ -169,6 +171,17 @@ StackSettings read_deepseek_v4(const Config& config) {
   return s;
 }
 
+void check_expert_tables(const Model& model) {
+  for (const auto& [prefix, gate] : modules_below(model)) {
+    const Tensor* table = nn::Registry::find_tensor(*gate, "tid2eid");
+    if (table == nullptr) continue;
+    const std::int64_t experts = gate->get_tensor("weight").size(0);
+    HEDDLE_REQUIRE(all((*table >= 0) & (*table < experts)).item<bool>(),
+                   "{}: {}tid2eid names an expert outside the {} that there are", model.info().name,
+                   prefix, experts);
+  }
+}
+
 }  // namespace
 
 constexpr Family kDeepseekV4{
@@ -177,6 +190,7 @@ constexpr Family kDeepseekV4{
     [](const ModelFiles& files) { return read_deepseek_v4(files.config()).geometry(); },
     [](const Blueprint& own) { return make_stack(own, read_deepseek_v4(own.config)); },
     {.rename = from_deepseek_name, .stored_name = to_deepseek_name},
-    /*takes_nf4=*/false};
+    /*takes_nf4=*/false,
+    check_expert_tables};
 
 }  // namespace heddle::llm

@@ -16,6 +16,8 @@ struct Family {
   WeightNames names = {};
   /// Whether `load` may quantise it.
   bool takes_nf4 = true;
+  /// Throws `ValueError` for values that a filled model cannot run with. It may be null.
+  void (*check_values)(const Model&) = nullptr;
 };
 
 /// Throws `UnsupportedError` naming an architecture or an option that no family has.

@@ -44,6 +44,9 @@ StackSettings read_hybrid(const Config& config) {
   const std::int64_t version = config.size("format_version");
   if (version > kHybridVersion)
     config.refuse("format_version", std::to_string(version), std::to_string(kHybridVersion));
+  // No weight's shape would show that DeepSeek-V4's default had taken the place of one of these.
+  for (const char* key : {"sliding_window", "index_topk", "max_position_embeddings"})
+    config.size(key, {}, 1 << 29);
   StackSettings s(config);
   const std::int64_t layers = config.size("num_hidden_layers", {}, 1024);
   const nn::Rotary rotary{config.size("qk_rope_head_dim"), config.real("rope_theta")};

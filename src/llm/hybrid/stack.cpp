@@ -39,7 +39,10 @@ class CachedAttention {
   Sublayer forward(const Tensor& x, const Batch& batch, Loss loss) const {
     tensors::KeyTensors tokens{.positions = batch.positions};
     std::optional<nn::CompressedMemory> memory;
+    // The cache holds the model's own dtype.
+    std::optional<Autocast> exact;
     if (batch.cache != nullptr) {
+      exact.emplace(std::nullopt);
       memory = memory_of(batch);
       tokens.sequences = batch.sequences;
       tokens.offsets = batch.offsets;

@@ -74,7 +74,7 @@ class PagePool {
     for (Tensor* table : paged_in(memory_)) {
       Shape shape = table->shape();
       shape[0] = pages;
-      const Tensor larger = empty(shape, {table->dtype(), table->device()});
+      const Tensor larger = zeros(shape, {table->dtype(), table->device()});
       larger.narrow(0, 0, before).copy_(table->narrow(0, 0, before));
       *table = larger;
     }

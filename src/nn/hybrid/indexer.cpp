@@ -58,14 +58,11 @@ IndexerInputs Indexer::project(const Tensor& x, const IndexerContext& context) c
 }
 
 Tensor Indexer::forward(const Tensor& x, const IndexerContext& context) const {
-  Visibility seen = context.visibility;
-  if (!context.keys.defined()) {
-    HEDDLE_REQUIRE(
-        seen.first_position == 0 && seen.ratio <= 1,
-        "Indexer: its own keys are one for each token from position 0; with another ratio or "
-        "first position, give it the keys");
-    if (!seen.entry_mask.defined()) seen.entry_mask = seen.mask;
-  }
+  const Visibility& seen = context.visibility;
+  HEDDLE_REQUIRE(
+      context.keys.defined() || (seen.first_position == 0 && seen.ratio == 1),
+      "Indexer: its own keys are one for each token from position 0; with another ratio or "
+      "first position, give it the keys");
   const NoGrad untaped;
   return select_entries(project(x, context), own_.top_k, seen);
 }

@@ -82,6 +82,15 @@ KeyTensors batch_keys(const char* name, const Tensor& queries, const Tensor& ent
   const std::int64_t count = std::max<std::int64_t>(entries.size(1), 1);
   keys.entries = flat_entries(entries);
   keys.entries_valid = flags_of(name, "the entries' mask", seen.entry_mask, entries);
+  if (keys.valid.defined() && !keys.entries_valid.defined() && seen.ratio > 0 &&
+      entries.size(1) > 0) {
+    HEDDLE_REQUIRE(
+        seen.ratio == 1 && seen.first_position == 0 && entries.size(1) == queries.size(1),
+        "{}: the tokens have a mask, and the entries are not those very tokens, so they need a "
+        "mask too",
+        name);
+    keys.entries_valid = keys.valid;
+  }
   if (entries.size(1) == 0) keys.entries_valid = zeros({batch}, {DType::boolean, queries.device()});
   keys.firsts = (arange(batch, {DType::i32, queries.device()}) * count)
                     .unsqueeze(1)

@@ -71,8 +71,8 @@ class LossPiece {
 
 Gradients scaled_gradients(const Backward& back) {
   const Tensor given = back.grad();
-  // The saved gradients are not on the tape, so they must not pass for constants.
-  Primitive call("indexer_loss_backward", {back.result(), given});
+  // The saved gradients are not on the tape. With an input that is, they cannot pass for constants.
+  Primitive call("indexer_loss_backward", {back.saved(4), given});
   const Tensor share = given / back.saved(3);
   return call.results({back.saved(0) * share, back.saved(1) * share, back.saved(2) * share},
                       not_differentiable);
@@ -131,7 +131,7 @@ Tensor indexer_loss(const IndexerInputs& indexer, const Tensor& queries, const K
     for (const Tensor& kept :
          {gradients.queries, sum(gradients.keys, {0}), gradients.weights, counted})
       call.save(kept);
-    call.save_result();
+    call.save(call.wants(2) ? indexer.weights : call.wants(1) ? indexer.keys : indexer.queries);
   }
   return call.result(total / counted, scaled_gradients);
 }

@@ -72,7 +72,9 @@ Gradients read_gradients(const Backward& back, bool mixes, const HyperOptions& o
   const std::int64_t rows = x.size(0);
   const std::int64_t n = x.size(1);
   const std::int64_t count = gates.size(1);
-  const Tensor slopes = result_beside(x, x.dtype(), {rows, count});
+  // These are smaller than the streams' gradient by the gates' scales, and would underflow in f16.
+  const DType dtype = x.dtype() == DType::f16 ? DType::f32 : x.dtype();
+  const Tensor slopes = result_beside(x, dtype, {rows, count});
   const Tensor along = result_beside(x, DType::f32, {rows});
   const Tensor terms = result_beside(x, DType::f32, {rows, count + weights.scales.numel()});
   run_library(
@@ -86,13 +88,13 @@ Gradients read_gradients(const Backward& back, bool mixes, const HyperOptions& o
   run_library(name, {dx},
               {given[0], gates.narrow(1, 0, n), given[2],
                given[2].defined() ? matrix_among(gates, n) : Tensor(), x, along,
-               mm(slopes, weights.projection.to(x.dtype())).view(x.shape())},
+               mm(slopes, weights.projection.to(dtype)).view(x.shape())},
               [](const Stream& stream, Views to, Views from) {
                 dnn::hyper::mix(stream, to[0],
                                 {from[0], from[1], from[2], from[3], from[4], from[5], from[6]});
               });
   const Tensor sums = sum(terms, {0});
-  return call.results({dx, mm(slopes.t(), x.flatten(1), weights.projection.dtype()),
+  return call.results({dx, mm(slopes.t(), x.flatten(1).to(dtype), weights.projection.dtype()),
                        sums.narrow(0, 0, count), sums.slice(0, count)},
                       not_differentiable);
 }

@@ -89,6 +89,7 @@ void trace_general_scores(const Tiling& tiling, const libs::Inputs& inputs) {
   const KeyTiles tiles(tiling, inputs);
   ScoreSink sink(inputs, tiling.keys);
   std::vector<HeadWeight> weights;
+  weights.reserve(tiling.heads / 4);
   for (int i = 0; i < tiling.heads / 4; ++i)
     weights.emplace_back(inputs, block_index(), Accumulator::column(i / 2 * 4 + i % 2));
   const Value own_row = subgroup_index() * kWarpRows;

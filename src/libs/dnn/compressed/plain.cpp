@@ -48,6 +48,7 @@ class PlainBlock {
       barrier();
       each_thread(c_.value_size, [&](const Value& channel) {
         std::vector<Variable> own;
+        own.reserve(c_.heads);
         for (int h = 0; h < c_.heads; ++h)
           own.emplace_back(sums[h * c_.value_size + channel] * running[3 * h + 2]);
         each_key(list, step, channel, [&](const Value& slot, const Value&, const Value& key) {

@@ -172,25 +172,38 @@ def whole_layers(device: heddle.Device, notes: dict[str, object]) -> Figure:
     with torch.device("cuda"):
         peer = transformers.DeepseekV4ForCausalLM(config)
     ids = torch.randint(VOCABULARY, (1, TOKENS), device="cuda")
-    with torch.no_grad():
-        exact = peer(ids, labels=ids, use_cache=False).loss.item()
+
+    def theirs() -> None:
+        peer.zero_grad()
+        peer(ids, labels=ids, use_cache=False).loss.backward()
+
+    def peers_gradient() -> torch.Tensor:
+        theirs()
+        return torch.cat(
+            [x.grad.flatten() for _, x in sorted(peer.named_parameters()) if x.grad is not None]
+        )
+
+    # The same weights in f32. RoPE's frequencies and the hyper-connections stay so throughout.
+    narrowed = [x for name, x in peer.named_parameters() if "hc" not in name]
+    for parameter in narrowed:
+        parameter.data = parameter.data.bfloat16().float()
+    exact = peers_gradient()
+    peer.zero_grad()
+    for parameter in narrowed:
+        parameter.data = parameter.data.bfloat16()
     with tempfile.TemporaryDirectory() as folder:
-        peer.bfloat16().save_pretrained(folder)
+        peer.save_pretrained(folder)
         model = heddle.llm.load(folder, device=device)
     model.requires_grad_(True)
     examples = [heddle.llm.Example(ids[0].tolist())]
 
     def ours() -> list[heddle.Tensor | None]:
         model.zero_grad()
-        loss = model.loss(examples)
-        loss.backward()
-        return [loss.detach(), *(parameter.grad for parameter in model.parameters())]
+        model.loss(examples).backward()
+        return [x.grad for _, x in sorted(model.named_parameters())]
 
-    def theirs() -> None:
-        peer.zero_grad()
-        peer(ids, labels=ids, use_cache=False).loss.backward()
-
-    require_close(torch.from_dlpack(ours()[0]).cpu(), torch.tensor(exact), 1e-3)
+    gradient = torch.cat([torch.from_dlpack(x).flatten() for x in ours() if x is not None])
+    require_close(gradient, exact, 2 * relative_error(peers_gradient(), exact))
     figure = alternate(
         lambda: TOKENS / heddle_seconds(device, ours, STEPS),
         lambda: TOKENS / torch_gpu_seconds(theirs, STEPS),
