@@ -11,11 +11,11 @@ add_test(NAME libs_unlisted
 set_tests_properties(libs_unlisted PROPERTIES PASS_REGULAR_EXPRESSION "add_this_name_to_kKernels")
 
 # Those that only compile are a test of their own, so that two cores share the work.
-add_test(NAME libs_compile COMMAND test_libs "--gtest_filter=*/sm*:*/gfx*")
-# Lavapipe takes minutes to compile the next four, and `check:1` runs the same candidates as the
-# last. Running the program itself includes them.
+add_test(NAME libs_compile COMMAND test_libs "--gtest_filter=*/sm*:*/gfx942*:ListedKernels*/gfx*")
+# Lavapipe takes minutes to compile the last four, and so does the C compiler for the GPUs' schedules,
+# which `check` and lavapipe run too. Running the program itself includes them all.
 set_tests_properties(libs PROPERTIES ENVIRONMENT
-  "GTEST_FILTER=-*/sm*:*/gfx*:Tuned.*webgpu*:Gemm.Takes*webgpu*:Gemm.AddsALow*webgpu*:Paged.Decodes/webgpu*:Tuned.Every*/gpuschedules")
+  "GTEST_FILTER=-*/sm*:*/gfx*:*/gpuschedules*:Tuned.*webgpu*:Gemm.Takes*webgpu*:Gemm.AddsALow*webgpu*:Paged.Decodes/webgpu*")
 set_tests_properties(libs libs_compile PROPERTIES COST 100)
 
 # Only the fuser makes kernels outside the list.
