@@ -21,6 +21,7 @@ def make_optimizer(model: llm.Model, steps: int) -> optim.Optimizer:
     matrices: list[heddle.Tensor] = []
     others: list[heddle.Tensor] = []
     for name, parameter in model.named_parameters():
+        # Each group has a matrix of its own in o_a_proj, so that is no one matrix.
         is_projection = name.endswith("proj.weight") and "o_a_proj" not in name
         (matrices if is_projection else others).append(parameter)
     groups: list[dict[str, Any]] = [

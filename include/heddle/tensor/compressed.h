@@ -1,7 +1,7 @@
 // The parts of compressed and sparse attention, for a batch of B sequences of T tokens.
 // docs/hybrid.md has the mathematics and the schedules.
 //
-// They take f32, f16 and bf16, and compute in f32. None forms a matrix of tokens by entries, or
+// They take f32, f16 and bf16, and compute in f32. Their memory is linear in the tokens, and none
 // waits for a GPU. There are no second derivatives.
 #pragma once
 
