@@ -68,15 +68,21 @@ class Theirs:
         near = (back >= 0) & (back < config.sliding_window)
         self.mask = torch.where(near, 0, -torch.inf).bfloat16()[None, None]
 
-    def step(self, streams: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+    def sublayer(self, parts: Any, x: torch.Tensor, angles: Any) -> Any:
+        around, norm, attention = parts
+        post, mix, collapsed = around(x)
+        update = attention(norm(collapsed), angles, self.positions, self.mask)[0]
+        return post.to(x.dtype)[..., None] * update[..., None, :] + mix.to(x.dtype).mT @ x
+
+    def step(
+        self, streams: torch.Tensor, gradient: torch.Tensor, sublayer: Any = None
+    ) -> torch.Tensor:
         self.layers.zero_grad()
         streams.grad = None
         angles = {"compress": self.rotary(streams, self.positions, "compress")}
         x = streams
-        for around, norm, attention in self.layers:
-            post, mix, collapsed = around(x)
-            update = attention(norm(collapsed), angles, self.positions, self.mask)[0]
-            x = post.to(x.dtype)[..., None] * update[..., None, :] + mix.to(x.dtype).mT @ x
+        for parts in self.layers:
+            x = (sublayer or self.sublayer)(parts, x, angles)
         x.backward(gradient)
         return x.detach()
 
@@ -152,13 +158,20 @@ def require_as_close(
 
     wide = copy.deepcopy(theirs)
     wide.layers.float()
+    small = []
     for actual, rough, exact in zip(
         own, results(theirs, torch.bfloat16), results(wide, torch.float32), strict=True
     ):
         assert (actual is None) == (exact is None)
-        # A few numbers say too little of the peer's error.
-        if actual is not None and rough is not None and exact is not None and exact.numel() > 100:
+        if actual is None or rough is None or exact is None:
+            continue
+        if exact.numel() > 100:
             require_close(torch.from_dlpack(actual), exact, 2 * relative_error(rough, exact))
+        else:
+            small.append(torch.stack([torch.from_dlpack(actual).float(), rough.float(), exact]))
+    # A few numbers say too little of the peer's error, so those count together.
+    ours, peers, right = torch.cat(small, 1)
+    require_close(ours, right, 2 * relative_error(peers, right))
 
 
 def whole_layers(device: heddle.Device, notes: dict[str, object]) -> Figure:
@@ -242,7 +255,9 @@ def layers() -> Result:
         rounds=7,
     )
     long = own_streams.detach().repeat(1, 10, 1, 1)
+    compiled = partial(theirs.step, streams, gradient, torch.compile(theirs.sublayer))
     notes: dict[str, object] = {
+        "ms_of_the_compiled_peer": 1e3 * min(torch_gpu_seconds(compiled, STEPS) for _ in range(3)),
         "ms_with_indexer_loss": 1e3
         * min(seconds(own_streams, own_gradient, True) for _ in range(3)),
         "ms_at_ten_times_the_tokens": 1e3

@@ -407,6 +407,29 @@ def test_numerical_checks_find_nothing_in_a_cache(device):
         heddle.set_numerical_checks()
 
 
+def test_an_append_that_runs_out_of_memory_keeps_no_page():
+    device = heddle.Device("check:0")
+    layer, _ = make_layer("hca", device.name)
+    x, cache = ours(values(2, 27, WIDTH), device.name), layer.make_cache(1)
+    cache.reserve(1000)
+    before = cache.nbytes
+    with heddle.no_grad():
+        expected = theirs(layer(x[:1]))
+        device.synchronize()
+        device.empty_cache()
+        device.memory_guard().set_budget(1)
+        try:
+            with pytest.raises(heddle.OutOfMemoryError):
+                layer(x[:1], cache=cache)
+        finally:
+            device.memory_guard().set_budget(None)
+        assert cache.nbytes == before
+        fork = cache.fork()
+        layer(x[:1, :20], cache=cache)
+        layer(x[1:], cache=fork)
+        assert_near(layer(x[:1, 20:], cache=cache), expected[:, 20:])
+
+
 def test_a_wrong_cache_is_refused_and_loses_nothing():
     layer, _ = make_layer("csa")
     x, cache = ours(values(2, 27, WIDTH), "cpu"), layer.make_cache(2)
@@ -425,8 +448,9 @@ def test_a_wrong_cache_is_refused_and_loses_nothing():
             layer(x, heddle.ones(2, 37).bool(), cache=cache)
         with pytest.raises(IndexError, match="there is no sequence 2 in a batch of 2"):
             cache.reorder([0, 2])
-        with pytest.raises(NotImplementedError, match="a replay would not append"):
-            heddle.Graph.capture(x.device.stream(), lambda: layer(x, cache=cache))
+        for work in (lambda: layer(x, cache=cache), lambda: cache.reorder([1, 0]), cache.fork):
+            with pytest.raises(NotImplementedError, match="a graph cannot capture its use"):
+                heddle.Graph.capture(x.device.stream(), work)
         assert_near(heddle.cat([first, layer(x[:, 10:], cache=cache)], 1), theirs(layer(x)))
 
 

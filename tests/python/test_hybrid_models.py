@@ -371,10 +371,18 @@ def test_summed_losses_keep_their_proportions():
         assert getattr(total, part).item() == pytest.approx(56 * getattr(mean, part).item())
 
 
-def test_a_hybrid_generates_under_autocast():
+def test_autocast_leaves_generation_as_it_is():
+    ids = random_ids(1, 57)
+
+    def logprobs(model):
+        return model.generate(ids[0].tolist(), max_tokens=4, logprobs=0).logprobs
+
     model, _ = make_mixed("cpu", ["hca"])
-    with heddle.autocast("cpu", dtype=heddle.bfloat16):
-        assert len(model.generate(random_ids(57).tolist(), max_tokens=4).token_ids) == 4
+    with heddle.autocast("cpu", dtype=heddle.bfloat16), heddle.no_grad():
+        inside, rounded = logprobs(model), logits(model, ids)
+    assert inside == logprobs(model) == logprobs(make_mixed("cpu", ["hca"])[0])
+    with heddle.no_grad():
+        assert relative_error(rounded, logits(model, ids)) < 0.05
 
 
 def test_a_model_without_such_layers_has_no_such_losses():

@@ -31,7 +31,7 @@ def sublayer(x):
     ("shape", "rounds"), [((2, 9, 4, 24), 20), ((5, 3, 7), 1), ((1, 10), 3), ((2, 8, 8), 5)]
 )
 def test_against_the_paper(device, dtype, shape, rounds):
-    if dtype != "float32" and rounds != 20 and device == "cpu":
+    if device == "cpu" and rounds != 20 and (dtype != "float32" or shape[-2] == 8):
         pytest.skip("each is a further compilation of the same kernels")
 
     # The bias and the scales are one vector, as three numbers say little of the oracle's error.

@@ -22,6 +22,7 @@ ELSEWHERE = """
     cache_slots fake_quantize fused_linear gated_delta paged_attention rotary_angles rotate sample
     grouped_mm latent_attention linear_cross_entropy quantized_linear
     scaled_dot_product_attention scaled_mm
+    compress merge_streams select_entries sparse_attention sparse_attention_with_loss
     from_dlpack load save numpy data_ptr cpu cuda item tolist promote_types result_type
     backward data grad grad_fn is_leaf register_hook requires_grad retain_grad
     device dim dtype element_size is_complex is_contiguous is_floating_point mT ndim numel shape

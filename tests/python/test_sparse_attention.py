@@ -200,6 +200,28 @@ def test_a_loss_of_several_pieces(device):
     check_attention(device, "float32", case, with_loss=True)
 
 
+def test_an_indexers_gradients_in_f16_among_many_entries(device):
+    if device.startswith("webgpu"):
+        pytest.skip("it is for the rounding on tensor cores")
+    main = [values(*shape, dtype="float16") for shape in [(1, 1, 2, 8), (1, 20_000, 8)]]
+    shapes = [(1, 1, 16, 16), (1, 20_000, 16), (1, 1, 16)]
+    inputs = [values(*shape, dtype="float16", seed=i + 1) for i, shape in enumerate(shapes)]
+    inputs[2] /= 64
+    seen = hybrids.visible((1, 1), 20_000, ratio=0)
+    mass = hybrids.attend(*(x.double() for x in main), seen)[1]
+
+    def own(*indexer):
+        attended = (ours(x, device) for x in main)
+        return 32768 * F.sparse_attention_with_loss(*attended, indexer, ratio=0)[1]
+
+    def reference(*indexer):
+        return 32768 * hybrids.indexer_loss(mass, hybrids.index_scores(*indexer), seen)
+
+    exact = hybrids.with_gradients(reference, inputs, dtype=torch.float64)
+    for actual, expected in zip(hybrids.with_gradients(own, inputs, device), exact, strict=True):
+        assert (theirs(actual) - expected).norm() < 5e-3 * expected.norm()
+
+
 def test_an_index_counts_as_often_as_it_is_listed(device):
     entries = heddle.tensor([[[3.0], [6.0]]], device=device, requires_grad=True)
     indices = heddle.tensor([[[1, 0, 1]]], device=device)
@@ -260,6 +282,10 @@ def test_an_index_outside_the_entries(device, index):
         ({"local": heddle.ones(2, 4, 8), "window": 0}, "the window must be 1 or more"),
         ({"local": heddle.ones(2, 4, 8), "first_position": 1}, "need a first position of 0"),
         ({"mask": heddle.ones(2, 4).bool()}, "so they need a mask too"),
+        (
+            {"entries": heddle.ones(2, 4, 8), "mask": heddle.ones(2, 4).bool(), "ratio": 0},
+            "mask too",
+        ),
         ({"sinks": heddle.ones(3)}, r"must have \[2\]"),
         ({"value_size": 9}, "from 1 to the keys' 8"),
         ({"scale": 0.0}, "finite and above 0"),
@@ -283,3 +309,9 @@ def test_what_is_unsupported():
         (slope,) = heddle.autograd.grad(result.sum(), queries, create_graph=True)
         with pytest.raises(RuntimeError, match="_backward"):
             slope.sum().backward()
+    for place in range(3):
+        leaves = [x.detach().requires_grad_() for x in indexer]
+        loss = F.sparse_attention_with_loss(queries, queries[:, :, 0], tuple(leaves))[1]
+        (slope,) = heddle.autograd.grad(loss, leaves[place], create_graph=True)
+        with pytest.raises(RuntimeError, match="indexer_loss_backward"):
+            heddle.autograd.grad(loss + slope.square().sum(), leaves[place])

@@ -92,7 +92,7 @@ class Model : public nn::Module {
 
   /// Continues a prompt of one token or more, on this thread. For text, images or many prompts at
   /// once, use an `Engine`. Calls from several threads take turns. The model keeps its cache and
-  /// its captured step for the next call.
+  /// its captured step for the next call. Autocast has no effect on it.
   ///
   /// `on_token` is given each token in turn, and returns false to cancel. It must not call
   /// `generate` on the same model. An exception that it throws reaches the caller, and the model

@@ -145,7 +145,8 @@ class CompressedCache {
   /// pages are not counted.
   std::int64_t bytes() const;
 
-  /// Makes the pool large enough for each sequence to reach that length.
+  /// Makes the pool large enough for each sequence to reach that length. Forks share the
+  /// pool, and may take that room.
   void reserve(std::int64_t length);
   /// One that goes on by itself from the same past.
   CompressedCache fork() const;

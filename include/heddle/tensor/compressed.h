@@ -40,8 +40,8 @@ struct Visibility {
   std::int64_t first_position = 0;
   /// bool [B, T]: false for padding, which sees nothing, and whose local rows are not seen.
   Tensor mask = {};
-  /// bool [B, S]: false for entries that are not seen. Where they are the queries' own tokens, it
-  /// is `mask` by default. Other entries with a ratio above 0 need it wherever there is a `mask`.
+  /// bool [B, S]: false for entries that are not seen. With a `mask` it is needed, unless the ratio
+  /// is 1 and the entries are the queries' own tokens: it is then `mask` by default.
   Tensor entry_mask = {};
 };
 
@@ -79,7 +79,8 @@ struct SparseAttentionOptions {
 
 /// [B, T, H, value size] for `queries` [B, T, H, D] and `entries` [B, S, D], each of which is the
 /// key and the value of every head. D is at most 1,024. A query that sees nothing gives zeros. On a
-/// GPU, the keys' gradients are summed by atomics, so their last bits vary from run to run.
+/// GPU, the gradients of the keys and of an indexer's weights are summed by atomics, so their last
+/// bits vary from run to run.
 Tensor sparse_attention(const Tensor& queries, const Tensor& entries,
                         const SparseAttentionOptions& options = {});
 

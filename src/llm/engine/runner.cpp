@@ -50,7 +50,7 @@ Runner::Runner(const CausalModel& model, const Limits& limits)
 }
 
 void Runner::fill_bank() {
-  const NoGrad untaped;
+  const StepModes modes;
   cache_.grow(1);
   const Step step = padding_step(1, 0, {}, bank_.uses().back());
   const auto pass = [&] { run_once(step, graph_pages(step)); };

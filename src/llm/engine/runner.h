@@ -8,6 +8,12 @@
 
 namespace heddle::llm {
 
+/// Steps are captured and replayed, so they must not depend on the modes of whoever runs them.
+struct StepModes {
+  NoGrad untaped;
+  Autocast exact{std::nullopt};
+};
+
 /// One pass through the model.
 struct Step {
   /// A row's id may be `-1 - draw`, for a token of the step before that the host has not read.

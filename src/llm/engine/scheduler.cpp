@@ -302,7 +302,7 @@ void Scheduler::advance() {
 }
 
 void Scheduler::step() {
-  const NoGrad untaped;
+  const StepModes modes;
   drop_cancelled();
   try {
     advance();
@@ -312,7 +312,7 @@ void Scheduler::step() {
 }
 
 void Scheduler::warm_up() {
-  const NoGrad untaped;
+  const StepModes modes;
   // Its steps overwrite the tokens that a step in flight has drawn.
   retire();
   if (pool_.size() < limits_.pages) {

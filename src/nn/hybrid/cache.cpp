@@ -32,6 +32,12 @@ std::vector<Tensor*> rings_in(CompressedMemory& memory) {
   return tensors_of(memory, &CompressedTables<Tensor>::rings);
 }
 
+void refuse_capture(const char* name) {
+  if (runtime::is_capturing_any())
+    fail<UnsupportedError>(
+        "{}: a cache keeps its counts on the host, so a graph cannot capture its use", name);
+}
+
 /// Of one page, or of one sequence.
 std::int64_t bytes_of_each(const std::vector<Tensor*>& tables) {
   std::int64_t bytes = 0;
@@ -165,21 +171,10 @@ class CompressedCache::State {
   Tensor append(std::int64_t tokens, const std::function<Tensor(const CompressedMemory&)>& run) {
     const std::int64_t length = length_ + tokens;
     reserve(length, true);
-    for (auto& pages : pages_) {
-      if (must_copy(pages, length)) {
-        std::int32_t& open = pages[length_ / memory_.page_positions];
-        pool_->release(std::exchange(open, pool_->take(open)));
-        memory_.page_table = {};
-      }
-      while (std::ssize(pages) < pages_for(length)) {
-        pages.push_back(pool_->take());
-        memory_.page_table = {};
-      }
-    }
-    if (!memory_.page_table.defined()) memory_.page_table = upload_pages();
-    CompressedMemory memory = memory_;
-    pool_->lend(memory);
     try {
+      take_pages(length);
+      CompressedMemory memory = memory_;
+      pool_->lend(memory);
       Tensor result = run(memory);
       length_ = length;
       return result;
@@ -204,6 +199,22 @@ class CompressedCache::State {
            pool_->is_shared(pages[entries / kPageEntries]);
   }
 
+  void take_pages(std::int64_t length) {
+    for (auto& pages : pages_) {
+      if (must_copy(pages, length)) {
+        std::int32_t& open = pages[length_ / memory_.page_positions];
+        pool_->release(std::exchange(open, pool_->take(open)));
+        memory_.page_table = {};
+      }
+      while (std::ssize(pages) < pages_for(length)) {
+        pages.push_back(pool_->take());
+        memory_.page_table = {};
+      }
+    }
+    if (!memory_.page_table.defined()) memory_.page_table = upload_pages();
+  }
+
+  /// A fork would share a page past the length, and never copy it.
   void drop_unused_pages() {
     memory_.page_table = {};
     for (auto& pages : pages_) {
@@ -260,11 +271,13 @@ std::int64_t CompressedCache::bytes() const {
 }
 
 void CompressedCache::reserve(std::int64_t length) {
+  refuse_capture("reserve");
   const auto turn = state().lock();
   state().reserve(length, false);
 }
 
 CompressedCache CompressedCache::fork() const {
+  refuse_capture("fork");
   const auto turn = state().lock();
   std::vector<std::int64_t> all(batch());
   std::iota(all.begin(), all.end(), 0);
@@ -272,6 +285,7 @@ CompressedCache CompressedCache::fork() const {
 }
 
 void CompressedCache::reorder(const std::vector<std::int64_t>& sequences) {
+  refuse_capture("reorder");
   const auto turn = state().lock();
   require_size("CompressedCache", "the batch", std::ssize(sequences));
   for (const std::int64_t sequence : sequences) {
@@ -283,6 +297,7 @@ void CompressedCache::reorder(const std::vector<std::int64_t>& sequences) {
 }
 
 CompressedCache CompressedAttention::make_cache(std::int64_t batch) const {
+  refuse_capture("make_cache");
   require_size("make_cache", "the batch", batch);
   const Device device = get_tensor("sinks").device();
   const DType dtype =
@@ -324,9 +339,7 @@ Tensor CompressedAttention::forward(const Tensor& x, CompressedCache& cache,
   HEDDLE_REQUIRE(state.batch() == x.size(0),
                  "{}: the cache has a batch of {}, and the input one of {}", name, state.batch(),
                  x.size(0));
-  if (runtime::is_capturing_any())
-    fail<UnsupportedError>(
-        "{}: a cache counts its tokens on the host, so a replay would not append to it", name);
+  refuse_capture(name);
   const TensorOptions numbers{DType::i32, x.device()};
   tensors::KeyTensors tokens = tensors::batch_tokens(name, x, mask, state.length());
   tokens.states = arange(x.size(0), numbers);

@@ -82,11 +82,11 @@ KeyTensors batch_keys(const char* name, const Tensor& queries, const Tensor& ent
   const std::int64_t count = std::max<std::int64_t>(entries.size(1), 1);
   keys.entries = flat_entries(entries);
   keys.entries_valid = flags_of(name, "the entries' mask", seen.entry_mask, entries);
-  if (keys.valid.defined() && !keys.entries_valid.defined() && seen.ratio > 0 &&
-      entries.size(1) > 0) {
+  if (keys.valid.defined() && !keys.entries_valid.defined() && entries.size(1) > 0) {
     HEDDLE_REQUIRE(
         seen.ratio == 1 && seen.first_position == 0 && entries.size(1) == queries.size(1),
-        "{}: the tokens have a mask, and the entries are not those very tokens, so they need a "
+        "{}: the tokens have a mask, and the entries are not one for each of them with a ratio of "
+        "1, so they need a "
         "mask too",
         name);
     keys.entries_valid = keys.valid;

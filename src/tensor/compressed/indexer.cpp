@@ -71,11 +71,29 @@ class LossPiece {
 
 Gradients scaled_gradients(const Backward& back) {
   const Tensor given = back.grad();
-  // The saved gradients are not on the tape. With an input that is, they cannot pass for constants.
+  // The saved gradients are not on the tape. With the tie, they cannot pass for constants.
   Primitive call("indexer_loss_backward", {back.saved(4), given});
   const Tensor share = given / back.saved(3);
-  return call.results({back.saved(0) * share, back.saved(1) * share, back.saved(2) * share},
-                      not_differentiable);
+  const auto scaled = [&](int i) { return back.saved(i).to(DType::f32) * share; };
+  return call.results({scaled(0), scaled(1), scaled(2)}, not_differentiable);
+}
+
+/// A scalar that depends on each of the inputs, and keeps none of their memory.
+Tensor tie_to(const IndexerInputs& indexer) {
+  const auto nothing = [](const Tensor& input) { return sum(input.narrow(0, 0, 0)); };
+  return nothing(indexer.queries) + nothing(indexer.keys) + nothing(indexer.weights);
+}
+
+/// What the scores' gradients are multiplied by, until the backward pass. They are about one over
+/// the number of entries, and a user's loss scale comes too late to keep them in the range of f16.
+/// A query's add up to at most 2 in size, so this is nearly the most that cannot overflow.
+Tensor slope_scale(const IndexerInputs& indexer) {
+  if (indexer.queries.dtype() != DType::f16 || indexer.queries.numel() == 0)
+    return ones({}, {DType::f32, indexer.queries.device()});
+  const auto largest = [](const Tensor& x) {
+    return amax(abs(nan_to_num(x.to(DType::f32), 0, 0, 0)));
+  };
+  return 16384 / (clamp(largest(indexer.weights), 1e-10) * clamp(largest(indexer.keys), 1));
 }
 
 }  // namespace
@@ -98,6 +116,8 @@ Tensor select_rows(const IndexerInputs& indexer, KeyTensors keys, std::int64_t c
 // The gradients are found with the loss, so that no piece's scores have to be kept.
 Tensor indexer_loss(const IndexerInputs& indexer, const Tensor& queries, const KeyTensors& keys,
                     const Tensor& log_totals, const Attending& how) {
+  const Tensor tie =
+      would_record({indexer.queries, indexer.keys, indexer.weights}) ? tie_to(indexer) : Tensor();
   Primitive call("indexer_loss", {indexer.queries, indexer.keys, indexer.weights, queries.detach(),
                                   keys.entries.detach()});
   const IndexerInputs wide{indexer.queries, indexer.keys, indexer.weights.to(DType::f32)};
@@ -110,6 +130,7 @@ Tensor indexer_loss(const IndexerInputs& indexer, const Tensor& queries, const K
                  zeros(joined({copies}, indexer.keys.shape()), floats),
                  zeros(wide.weights.shape(), floats)};
   }
+  const Tensor scale = slope_scale(wide);
   Tensor total = zeros({}, floats);
   Tensor counted = zeros({}, floats);
   const std::int64_t step = std::max<std::int64_t>(kPieceScores / keys.slots(), 1);
@@ -124,14 +145,13 @@ Tensor indexer_loss(const IndexerInputs& indexer, const Tensor& queries, const K
     total = total + sum(where(target == 0, 0, target * (log(target) - guess)));
     counted = counted + count_nonzero(whole);
     if (call.is_recorded())
-      piece.add_gradients(gradients, wide, where(whole == 0, 0, exp(guess) - target));
+      piece.add_gradients(gradients, wide, where(whole == 0, 0, (exp(guess) - target) * scale));
   }
   counted = clamp(counted, 1);
   if (call.is_recorded()) {
     for (const Tensor& kept :
-         {gradients.queries, sum(gradients.keys, {0}), gradients.weights, counted})
+         {gradients.queries, sum(gradients.keys, {0}), gradients.weights, counted * scale, tie})
       call.save(kept);
-    call.save(call.wants(2) ? indexer.weights : call.wants(1) ? indexer.keys : indexer.queries);
   }
   return call.result(total / counted, scaled_gradients);
 }
