@@ -88,7 +88,7 @@ class Theirs:
 
 
 class Ours:
-    def __init__(self, device: heddle.Device, theirs: Theirs | None = None) -> None:
+    def __init__(self, device: heddle.Device, theirs: Theirs) -> None:
         place: dict[str, Any] = {"device": device, "dtype": heddle.bfloat16}
         sizes: dict[str, Any] = {"heads": HEADS, "head_size": HEAD_SIZE, "top_k": TOP_K}
         rotary = nn.Rotary(HEAD_SIZE // 8, 160_000)
@@ -101,10 +101,9 @@ class Ours:
             for kind in KINDS
         ]
         self.layers = nn.ModuleList([nn.ModuleList(parts) for parts in self.parts])
-        if theirs is not None:
-            self.layers.load_state_dict(
-                {name: own_copy(x) for name, x in theirs.layers.state_dict().items()}
-            )
+        self.layers.load_state_dict(
+            {name: own_copy(x) for name, x in theirs.layers.state_dict().items()}
+        )
 
     def step(
         self, streams: heddle.Tensor, gradient: heddle.Tensor, learns_index: bool = False

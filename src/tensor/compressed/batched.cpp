@@ -16,17 +16,21 @@ namespace {
 constexpr std::int64_t kMostRows = 1 << 29;
 constexpr std::int64_t kAnySize = -1;
 
+std::string asked_sizes(const Shape& shape) {
+  std::vector<std::string> sizes;
+  for (const std::int64_t size : shape)
+    sizes.push_back(size == kAnySize ? "any" : std::to_string(size));
+  return fmt::format("[{}]", fmt::join(sizes, ", "));
+}
+
 void require_shape(const char* name, const char* part, const Tensor& tensor, const Shape& shape) {
   HEDDLE_REQUIRE(tensor.defined(), "{}: {} is missing", name, part);
   const auto fits = [](std::int64_t own, std::int64_t asked) {
     return asked == kAnySize || own == asked;
   };
-  std::vector<std::string> sizes;
-  for (const std::int64_t size : shape)
-    sizes.push_back(size == kAnySize ? "any" : std::to_string(size));
   HEDDLE_REQUIRE(std::ranges::equal(tensor.shape(), shape, fits),
-                 "{}: {} has the shape {}, and must have [{}]", name, part,
-                 to_string(tensor.shape()), fmt::join(sizes, ", "));
+                 "{}: {} has the shape {}, and must have {}", name, part, to_string(tensor.shape()),
+                 asked_sizes(shape));
 }
 
 void require_floats(const char* name, const char* part, const Tensor& tensor, const Shape& shape) {
@@ -86,8 +90,7 @@ KeyTensors batch_keys(const char* name, const Tensor& queries, const Tensor& ent
     HEDDLE_REQUIRE(
         seen.ratio == 1 && seen.first_position == 0 && entries.size(1) == queries.size(1),
         "{}: the tokens have a mask, and the entries are not one for each of them with a ratio of "
-        "1, so they need a "
-        "mask too",
+        "1, so they need a mask too",
         name);
     keys.entries_valid = keys.valid;
   }
